@@ -1,0 +1,1 @@
+# Marks the package, so that qualified cimports resolve.

@@ -1,0 +1,271 @@
+"""Python's entries to the integrator.
+
+Parameters come as one array with axes (parameter, experiment, arm), and results go to one with axes
+(field, experiment, column). Each batch entry returns the first experiment that it could not answer,
+or -1.
+"""
+
+cimport numpy as cnp
+from cython cimport view
+from libc.math cimport NAN, isnan
+
+from tossup._core cimport law
+from tossup._core.contrast cimport (
+    DIFFERENCE, LIFT, MARGINAL, Contrast, Kind, contrast_cdf, contrast_pdf, contrast_quantile,
+)
+from tossup._core.integrator cimport Arm, Map, Sweep, close_sweep, identity, open_sweep, place, race
+from tossup._core.law cimport describe, mirror, parameter_count
+from tossup._core.vecmath cimport larger
+
+cnp.import_array()
+
+MIN_SHAPE, MAX_SHAPE, MIN_DF = law.MIN_SHAPE, law.MAX_SHAPE, law.MIN_DF
+MAX_SIZE, MAX_LOC_TO_SCALE = law.MAX_SIZE, law.MAX_LOC_TO_SCALE
+
+ctypedef const double[:, :, ::view.contiguous] Input
+ctypedef double[:, :, ::view.contiguous] Output
+
+cdef enum:
+    LONG_BATCH = 4096  # arms: about a millisecond. Taking the GIL back can cost more than a short call
+
+
+cdef struct Job:
+    int family
+    bint minimize
+    # The current experiment's slices of the arrays, and the distance between their fields.
+    const double* parameters
+    const double* inputs
+    double* out
+    Py_ssize_t parameter_stride, input_stride, out_stride
+    # Options, each used by some of the tasks.
+    bint with_prob, with_loss
+    Py_ssize_t control
+    double level
+    Kind kind
+    double (*function)(const Contrast*, double) noexcept nogil
+
+
+ctypedef bint (*Task)(Sweep*, const Job*) noexcept nogil
+
+
+cdef inline bint load_arm(Arm* arm, const Job* job, Py_ssize_t i, bint mirrored, Map map) noexcept nogil:
+    if not describe(&arm.law, job.family, job.parameters + i, job.parameter_stride):
+        return False
+    if mirrored:
+        mirror(&arm.law)
+    place(arm, map)
+    return True
+
+
+cdef bint load_arms(Sweep* sweep, const Job* job) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(sweep.size):
+        if not load_arm(&sweep.arms[i], job, i, job.minimize, identity()):
+            return False
+    return True
+
+
+cdef bint rank_task(Sweep* sweep, const Job* job) noexcept nogil:
+    cdef double* loss = job.out + job.with_prob * job.out_stride
+    return load_arms(sweep, job) and race(
+        sweep, job.out if job.with_prob else NULL, loss if job.with_loss else NULL)
+
+
+cdef bint regret_task(Sweep* sweep, const Job* job) noexcept nogil:
+    cdef double value, cost
+    cdef Py_ssize_t i
+    for i in range(sweep.size):
+        value, cost = job.inputs[i], job.inputs[i + job.input_stride]
+        if not load_arm(&sweep.arms[i], job, i, value < 0, Map(abs(value), abs(value) - 1, -cost)):
+            return False
+    return race(sweep, job.out, job.out + job.out_stride)
+
+
+cdef bint value_remaining_task(Sweep* sweep, const Job* job) noexcept nogil:
+    cdef Contrast contrast = Contrast(sweep, 0, LIFT)
+    cdef Py_ssize_t i
+    if not (load_arms(sweep, job) and race(sweep, NULL, NULL)):
+        return False
+    for i in range(sweep.size):
+        if sweep.arms[i].win > sweep.arms[contrast.pivot].win + 1e-12:
+            contrast.pivot = i
+    if sweep.arms[contrast.pivot].win >= job.level:
+        job.out[0] = 0
+    else:
+        job.out[0] = larger(0, contrast_quantile(&contrast, job.level))
+    return not isnan(job.out[0])
+
+
+cdef bint contrast_task(Sweep* sweep, const Job* job) noexcept nogil:
+    cdef Contrast contrast = Contrast(sweep, 0, job.kind)
+    if not load_arms(sweep, job):
+        return False
+    job.out[0] = job.function(&contrast, job.inputs[0])
+    return not isnan(job.out[0])
+
+
+cdef enum:  # the fields of a summary, after the two that rank_task writes
+    LOW = 2
+    HIGH
+    BEATS_CONTROL
+    LIFT_MEDIAN
+    LIFT_LOW
+    LIFT_HIGH
+    FIELDS
+
+
+cdef bint summary_task(Sweep* sweep, const Job* job) noexcept nogil:
+    cdef Sweep few = sweep[0]  # the same workspace, for one or two arms at a time
+    cdef Contrast marginal = Contrast(&few, 0, MARGINAL), lift = Contrast(&few, 0, LIFT)
+    cdef double tail = (1 - job.level) / 2, below
+    cdef double[FIELDS] row
+    cdef Py_ssize_t i
+    cdef int field, fields
+    if not rank_task(sweep, job):
+        return False
+    for i in range(sweep.size):
+        few.size, fields = 1, BEATS_CONTROL
+        row[BEATS_CONTROL] = row[LIFT_MEDIAN] = row[LIFT_LOW] = row[LIFT_HIGH] = NAN
+        load_arm(&few.arms[0], job, i, False, identity())
+        row[LOW] = contrast_quantile(&marginal, tail)
+        row[HIGH] = contrast_quantile(&marginal, 1 - tail)
+        if job.control >= 0 and i != job.control:
+            few.size, fields = 2, FIELDS
+            few.arms[1] = few.arms[0]
+            load_arm(&few.arms[0], job, job.control, False, identity())
+            below = few.arms[0].win if race(&few, NULL, NULL) else NAN
+            row[BEATS_CONTROL] = below if job.minimize else 1 - below
+            row[LIFT_MEDIAN] = contrast_quantile(&lift, 0.5)
+            row[LIFT_LOW] = contrast_quantile(&lift, tail)
+            row[LIFT_HIGH] = contrast_quantile(&lift, 1 - tail)
+        for field in range(<int>LOW, <int>FIELDS):
+            if field < fields and isnan(row[field]):
+                return False
+            job.out[field * job.out_stride + i] = row[field]
+    return True
+
+
+cdef Py_ssize_t each_experiment(
+    Task task, Sweep* sweep, Job* job,
+    Input parameters, Input inputs, Output out,
+) noexcept nogil:
+    cdef Py_ssize_t row
+    job.parameter_stride = parameters.strides[0] // <Py_ssize_t>sizeof(double)
+    job.input_stride = inputs.strides[0] // <Py_ssize_t>sizeof(double)
+    job.out_stride = out.strides[0] // <Py_ssize_t>sizeof(double)
+    for row in range(parameters.shape[1]):
+        job.parameters, job.inputs, job.out = &parameters[0, row, 0], &inputs[0, row, 0], &out[0, row, 0]
+        if not task(sweep, job):
+            return row
+    return -1
+
+
+cdef Py_ssize_t run(
+    Task task, Job* job, Input parameters,
+    Input inputs, (Py_ssize_t, Py_ssize_t) input_shape,
+    Output out, (Py_ssize_t, Py_ssize_t) out_shape,
+) except -2:
+    """Check sizes against the (fields, columns) that the task needs, then run it on every experiment."""
+    cdef Py_ssize_t rows = parameters.shape[1], arms = parameters.shape[2], failed
+    cdef Sweep sweep
+    if not (
+        0 <= job.family <= law.STUDENT_T and parameters.shape[0] == parameter_count(job.family) and arms > 0
+        and inputs.shape[0] >= input_shape[0] and inputs.shape[1] == rows and inputs.shape[2] >= input_shape[1]
+        and out.shape[0] == out_shape[0] and out.shape[1] == rows and out.shape[2] == out_shape[1]
+    ):
+        raise ValueError("the arrays' shapes do not agree")
+    if not open_sweep(&sweep, arms):
+        raise MemoryError
+    if rows * arms < LONG_BATCH:
+        failed = each_experiment(task, &sweep, job, parameters, inputs, out)
+    else:
+        with nogil:
+            failed = each_experiment(task, &sweep, job, parameters, inputs, out)
+    close_sweep(&sweep)
+    return failed
+
+
+def rank(
+    int family, Input parameters, Output out,
+    bint minimize, bint with_prob, bint with_loss,
+):
+    """Write P(best), the expected loss, or both."""
+    cdef Job job
+    job.family, job.minimize, job.with_prob, job.with_loss = family, minimize, with_prob, with_loss
+    return run(
+        rank_task, &job, parameters, parameters, (0, 0), out, (with_prob + with_loss, parameters.shape[2]))
+
+
+def rank_one(int family, cnp.ndarray parameters not None, bint minimize, bint loss):
+    """P(best) or the loss of a single experiment; None for a batch, or where `rank` would fail.
+
+    This is the path of a web request. It reads the array directly, because two memoryviews would cost
+    as much as the integral.
+    """
+    if not (
+        cnp.PyArray_NDIM(parameters) == 2 and cnp.PyArray_ISCARRAY_RO(parameters)
+        and cnp.PyArray_TYPE(parameters) == cnp.NPY_DOUBLE and 0 <= family <= law.STUDENT_T
+        and parameters.shape[0] == parameter_count(family) and 0 < parameters.shape[1] < LONG_BATCH
+    ):
+        return None
+    cdef cnp.ndarray out = cnp.PyArray_EMPTY(1, &parameters.shape[1], cnp.NPY_DOUBLE, False)
+    cdef Sweep sweep
+    cdef Job job
+    job.family, job.minimize, job.with_prob, job.with_loss = family, minimize, not loss, loss
+    job.parameters, job.parameter_stride = <double*>cnp.PyArray_DATA(parameters), parameters.shape[1]
+    job.out, job.out_stride = <double*>cnp.PyArray_DATA(out), 0
+    if not open_sweep(&sweep, parameters.shape[1]):
+        raise MemoryError
+    cdef bint answered = rank_task(&sweep, &job)
+    close_sweep(&sweep)
+    return out if answered else None
+
+
+def regret(int family, Input parameters, Output out, Input terms):
+    """Write P(best) and the expected loss of value * X - cost. `terms` holds the values, then the costs."""
+    cdef Job job
+    job.family = family
+    return run(regret_task, &job, parameters, terms, (2, parameters.shape[2]), out, (2, parameters.shape[2]))
+
+
+def value_remaining(
+    int family, Input parameters, Output out, bint minimize, double level
+):
+    """Write the `level` quantile of the lift of the best arm over the champion."""
+    cdef Job job
+    job.family, job.minimize, job.level = family, minimize, level
+    return run(value_remaining_task, &job, parameters, parameters, (0, 0), out, (1, 1))
+
+
+def contrast(
+    int family, Input parameters, Output out, Input points,
+    int kind, str function,
+):
+    """Write the "cdf", "pdf" or "ppf" at `points` of the second arm's contrast with the first."""
+    cdef Job job
+    if parameters.shape[2] != 2 or kind not in (DIFFERENCE, LIFT):
+        raise ValueError("a contrast is the difference or lift of two arms")
+    job.family, job.minimize, job.kind = family, False, <Kind>kind
+    if function == "cdf":
+        job.function = contrast_cdf
+    elif function == "pdf":
+        job.function = contrast_pdf
+    else:
+        job.function = contrast_quantile
+    return run(contrast_task, &job, parameters, points, (1, 1), out, (1, 1))
+
+
+def summarise(
+    int family, Input parameters, Output out,
+    bint minimize, Py_ssize_t control, double level,
+):
+    """Write P(best), the loss, the arm's interval, P(beats control), and the lift's median and interval.
+
+    The last four are NaN for the control itself, and for all arms if `control` is negative.
+    """
+    cdef Job job
+    if control >= parameters.shape[2]:
+        raise ValueError("the control is not among the arms")
+    job.family, job.minimize, job.control, job.level = family, minimize, control, level
+    job.with_prob = job.with_loss = True
+    return run(summary_task, &job, parameters, parameters, (0, 0), out, (FIELDS, parameters.shape[2]))

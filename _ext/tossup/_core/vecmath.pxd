@@ -1,0 +1,86 @@
+# Elementary functions that a C compiler can inline and vectorise: no calls, tables or branches.
+#
+# The polynomials are Chebyshev fits (mpmath.chebyfit) on the reduced ranges. Each function is good to
+# a few units in the last place.
+
+from libc.math cimport M_LN2, M_LOG2E
+from libc.stdint cimport uint64_t
+from libc.string cimport memcpy
+
+
+cdef inline uint64_t to_bits(double x) noexcept nogil:
+    cdef uint64_t bits
+    memcpy(&bits, &x, 8)
+    return bits
+
+
+cdef inline double from_bits(uint64_t bits) noexcept nogil:
+    cdef double x
+    memcpy(&x, &bits, 8)
+    return x
+
+
+cdef inline double larger(double x, double y) noexcept nogil:
+    """One instruction, unlike fmax. Gives y if either is NaN."""
+    return x if x > y else y
+
+
+cdef inline double smaller(double x, double y) noexcept nogil:
+    return x if x < y else y
+
+
+cdef inline double vexp(double x) noexcept nogil:
+    """exp(x) for x <= 709. Results too small to be normal numbers are 0, as is that of NaN."""
+    # Adding 1.5 * 2**52 rounds to a whole number k, and leaves k in the low bits.
+    cdef double shifted = x * M_LOG2E + 6755399441055744.0
+    cdef double k = shifted - 6755399441055744.0
+    cdef double r = x - k * 0.6931471803691238 - k * 1.9082149292705877e-10
+    cdef double r2 = r * r
+    cdef double even = 0.5000000000000001 + r2 * (0.04166666666662413 + r2 * (
+        0.0013888888917213717 + r2 * (2.4801521295954376e-05 + r2 * 2.7620088445409746e-07)))
+    cdef double odd = 0.16666666666666669 + r2 * (0.008333333333330062 + r2 * (
+        0.00019841269863053618 + r2 * (2.7557268459997064e-06 + r2 * 2.510038549551032e-08)))
+    cdef double result = from_bits(to_bits(1 + (r + r2 * (even + r * odd))) + (to_bits(shifted) << 52))
+    return result if x > -708 else 0
+
+
+cdef inline double split_exponent(double x, double* exponent) noexcept nogil:
+    """Write a positive normal x as m * 2**exponent with m in [sqrt(1/2), sqrt(2)), and return m - 1."""
+    cdef uint64_t root_half = 0x3FE6A09E667F3BCDULL
+    cdef uint64_t bits = to_bits(x) + (0x3FF0000000000000ULL - root_half)
+    exponent[0] = from_bits((bits >> 52) | 0x4330000000000000ULL) - (4503599627370496.0 + 1023)
+    return from_bits((bits & 0x000FFFFFFFFFFFFFULL) + root_half) - 1
+
+
+cdef inline double reduced_log1pmx(double f) noexcept nogil:
+    """log(1 + f) - f on the range of split_exponent, from log(1 + f) = 2 atanh(f / (2 + f))."""
+    cdef double s = f / (2 + f)
+    cdef double z = s * s
+    cdef double z2 = z * z
+    cdef double even = 0.666666666666667 + z2 * (
+        0.28571428626031065 + z2 * (0.18182889786191042 + z2 * 0.14616721179861816))
+    cdef double odd = 0.3999999999989938 + z2 * (0.2222221112572281 + z2 * 0.15331699633543858)
+    return s * (z * (even + z * odd) - f)
+
+
+cdef inline double vlog(double x) noexcept nogil:
+    """log(x) for a positive normal x."""
+    cdef double exponent
+    cdef double f = split_exponent(x, &exponent)
+    return exponent * M_LN2 + (f + reduced_log1pmx(f))
+
+
+cdef inline double vlog1p(double x) noexcept nogil:
+    """log(1 + x) for finite x > -1."""
+    cdef double exponent
+    cdef double f = split_exponent(1 + x, &exponent)
+    f = x if exponent == 0 else f
+    return exponent * M_LN2 + (f + reduced_log1pmx(f))
+
+
+cdef inline double vlog1pmx(double x) noexcept nogil:
+    """log(1 + x) - x for finite x > -1, with full relative accuracy near 0."""
+    cdef double exponent
+    cdef double f = split_exponent(1 + x, &exponent)
+    f = x if exponent == 0 else f
+    return (exponent * M_LN2 + (f - x)) + reduced_log1pmx(f)

@@ -1,0 +1,87 @@
+"""Build the Cython kernels, once for each class of CPU. Metadata is in pyproject.toml."""
+
+import os
+import shutil
+import sys
+import sysconfig
+from pathlib import Path
+
+import numpy as np
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+KERNELS = Path("_ext/tossup/_core")
+UTILITY = "tossup._core._cyutility"  # Cython's memoryview code, compiled once instead of per module
+SCALAR = {"_cyutility", "arrays", "cpu"}  # nothing in these gains from wider vectors
+
+CHECKED = os.environ.get("TOSSUP_CHECKED") == "1"
+BUILD = Path("build/checked" if CHECKED else "build/release")
+
+AVX2 = ["-mavx2", "-mfma", "-mbmi2"]
+AVX512 = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512vl", "-mprefer-vector-width=512"]
+
+
+def builds() -> dict[str, list[str]]:
+    """Compiler flags by build name. cpu.pyx tests for the same features at import."""
+    if sys.platform == "win32":
+        return {"baseline": ["/O2"]}
+    # CFLAGS replaces Python's own flags, so -O3 is passed here. Never -ffast-math: it breaks the
+    # compensated sums, and changes the arithmetic of the whole process.
+    flags = ["-O3", "-fno-math-errno", "-fno-trapping-math", "-fno-wrapv"]
+    if "clang" not in os.environ.get("CC", sysconfig.get_config_var("CC")) and sys.platform != "darwin":
+        # Otherwise gcc unrolls the loops over 16 nodes before it has tried to vectorise them.
+        flags.append("--param=max-completely-peel-times=8")
+    if not CHECKED and "-g" not in os.environ.get("CFLAGS", "").split():
+        flags.append("-g0")
+    if not (os.environ.get("ARCHFLAGS") or sysconfig.get_platform()).endswith("x86_64"):
+        return {"baseline": flags}
+    if "arm64" in os.environ.get("ARCHFLAGS", ""):  # a universal binary
+        return {"baseline": flags}
+    return {"baseline": flags, "avx2": flags + AVX2, "avx512": flags + AVX512}
+
+
+def translate() -> list[Extension]:
+    """Translate each Cython module to C, once."""
+    modules = [Extension(f"tossup._core.{pyx.stem}", [str(pyx)]) for pyx in sorted(KERNELS.glob("*.pyx"))]
+    return cythonize(
+        [*modules, Extension(UTILITY, [str(BUILD / "_cyutility.c")])],
+        build_dir=str(BUILD),
+        include_path=["_ext"],
+        shared_utility_qualified_name=UTILITY,
+        compiler_directives={
+            "language_level": 3,
+            "cdivision": True,
+            "wraparound": False,
+            "boundscheck": CHECKED,
+            "initializedcheck": CHECKED,
+            "auto_pickle": False,
+        },
+    )
+
+
+def compile_as(module: Extension, build: str) -> Extension:
+    """Describe one build of a translated module."""
+    stem = module.name.rpartition(".")[2]
+    # Object files are named after their sources, so each build needs its own copy.
+    source = BUILD / build / f"{stem}.c"
+    source.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy2(module.sources[0], source)
+    return Extension(
+        module.name if stem in SCALAR else f"tossup._core.{build}.{stem}",
+        [str(source)],
+        include_dirs=[np.get_include()],
+        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
+        extra_compile_args=builds()[build],
+    )
+
+
+BUILD.mkdir(parents=True, exist_ok=True)
+setup(
+    ext_modules=[
+        compile_as(module, build)
+        for module in translate()
+        for build in builds()
+        if build == "baseline" or module.name.rpartition(".")[2] not in SCALAR
+    ],
+    options={"build": {"build_base": str(BUILD)}, "build_ext": {"parallel": os.cpu_count()}},
+)

@@ -1,0 +1,19 @@
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Floats: TypeAlias = NDArray[np.float64]
+
+MIN_SHAPE: float
+MAX_SHAPE: float
+MIN_DF: float
+MAX_SIZE: float
+MAX_LOC_TO_SCALE: float
+
+def rank(family: int, parameters: _Floats, out: _Floats, minimize: bool, with_prob: bool, with_loss: bool) -> int: ...
+def rank_one(family: int, parameters: _Floats, minimize: bool, loss: bool) -> _Floats | None: ...
+def regret(family: int, parameters: _Floats, out: _Floats, terms: _Floats) -> int: ...
+def value_remaining(family: int, parameters: _Floats, out: _Floats, minimize: bool, level: float) -> int: ...
+def contrast(family: int, parameters: _Floats, out: _Floats, points: _Floats, kind: int, function: str) -> int: ...
+def summarise(family: int, parameters: _Floats, out: _Floats, minimize: bool, control: int, level: float) -> int: ...

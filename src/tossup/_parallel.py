@@ -1,0 +1,41 @@
+"""Run a kernel over a batch in chunks, on one thread or several."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from tossup._checks import whole_number
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+
+def thread_count(workers: int) -> int:
+    """Read `workers` as SciPy does: a number of threads, or -1 for one per CPU."""
+    if workers == -1:
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return whole_number(workers, "workers (or -1 for all CPUs)", 1)
+
+
+def in_chunks(work: Callable[[slice], None], size: int, chunk: int, workers: int) -> None:
+    """Call `work` on consecutive slices of range(size). Ctrl-C takes effect between them.
+
+    If several slices raise, the first one's error is the one seen, whatever the number of workers.
+    """
+    threads = thread_count(workers)
+    slices = (slice(start, min(start + chunk, size)) for start in range(0, size, chunk))
+    if threads == 1 or size <= chunk:
+        for part in slices:
+            work(part)
+        return
+
+    from concurrent.futures import ThreadPoolExecutor
+
+    # A pool per call, since one that outlived a fork would hang in the child.
+    pool = ThreadPoolExecutor(threads)
+    try:
+        for _ in pool.map(work, slices):
+            pass
+    finally:
+        pool.shutdown(cancel_futures=True)

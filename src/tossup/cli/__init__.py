@@ -1,0 +1,37 @@
+"""The `tossup` command. Each subcommand is a module that declares its options and builds a result."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+from typing import TYPE_CHECKING
+
+from tossup._config import __version__
+from tossup.cli import compare
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+_COMMANDS = {"compare": compare}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command. Bad input gives a message and exit status 2."""
+    parser = argparse.ArgumentParser(prog="tossup", description="Bayesian A/B/n tests, computed exactly.")
+    parser.add_argument("--version", action="version", version=f"tossup {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in _COMMANDS.items():
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(command)
+        command.add_argument("--json", action="store_true", help="print JSON instead of a table")
+    options = parser.parse_args(argv)
+    try:
+        result = _COMMANDS[options.command].run(options)
+    except (ValueError, TypeError) as error:
+        print(f"tossup {options.command}: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    print(json.dumps(result.to_dict(), indent=2, allow_nan=False) if options.json else result)
+    return 0

@@ -1,0 +1,193 @@
+"""Posteriors for rates: Beta for conversions, and Gamma for events per unit of exposure."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from tossup._checks import Floats, require, stack
+from tossup._core.arrays import add_beta_prior
+from tossup.distributions._data import Samples, count_and_sum, reduce_samples
+from tossup.distributions.base import Integrable, Parameter
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+
+def check_counts(successes: Floats, trials: Floats) -> None:
+    counts = "has {} successes in {} trials; "
+    valid = np.isfinite(successes) & np.isfinite(trials) & (successes >= 0) & (trials >= 0)
+    require(valid, counts + "counts must be finite and not negative", successes, trials)
+    require(successes <= trials, counts + "successes cannot exceed trials", successes, trials)
+
+
+def _prior_pair(prior: Any, family: str, names: tuple[str, ...]) -> Floats:
+    if isinstance(prior, Integrable | str) or not hasattr(prior, "__len__") or len(prior) != 2:
+        raise TypeError(f"prior must be a {family} or a pair ({', '.join(names)}), not {prior!r}")
+    return stack([f"the prior's {name}" for name in names], *prior)
+
+
+class Beta(Integrable):
+    """The Beta distribution, for a conversion rate.
+
+    Its density is proportional to ``x**(a - 1) * (1 - x)**(b - 1)`` on [0, 1].
+
+    Examples
+    --------
+    >>> posterior = ts.Beta.from_counts(successes=[197, 93], trials=[500, 200])
+    >>> posterior
+    Beta(a=[198, 94], b=[304, 108])
+    >>> posterior.mean().round(3)
+    array([0.394, 0.465])
+    """
+
+    __slots__ = ()
+    _family, _names, _positive = 0, ("a", "b"), (True, True)
+
+    a, b = Parameter(0), Parameter(1)
+
+    def __init__(self, a: ArrayLike, b: ArrayLike) -> None:
+        self._hold(stack(self._names, a, b))
+
+    @classmethod
+    def from_counts(
+        cls, successes: ArrayLike, trials: ArrayLike, prior: Beta | tuple[ArrayLike, ArrayLike] = (1, 1)
+    ) -> Self:
+        """The posterior after `successes` in `trials`. Counts may be fractional, as weighted ones are.
+
+        `prior` is a Beta or its two shapes, and is uniform by default.
+        """
+        counts = stack(("successes", "trials"), successes, trials)
+        match prior:
+            case (int() | float() as a, int() | float() as b) if add_beta_prior(counts, a, b):
+                return object.__new__(cls)._hold(counts, (a, b))
+        prior = cls._as_prior(prior)
+        return prior.update(*counts)
+
+    @classmethod
+    def _as_prior(cls, prior: Any) -> Self:
+        """Read a `prior=` argument."""
+        if isinstance(prior, Beta):
+            return cls(prior.a, prior.b)
+        shapes = _prior_pair(prior, "Beta", cls._names)
+        if not (np.isfinite(shapes) & (shapes > 0)).all():
+            raise ValueError(f"the prior's shapes must be positive and finite, not {prior!r}")
+        return cls(*shapes)
+
+    @classmethod
+    def from_samples(cls, samples: Samples, prior: Beta | tuple[ArrayLike, ArrayLike] = (1, 1)) -> Self:
+        """The posterior from outcomes of 0 and 1, given as one array for each arm."""
+        trials, successes = reduce_samples(
+            samples, lambda x: (x == 0) | (x == 1), "outcomes must be 0 or 1", count_and_sum
+        )
+        return cls.from_counts(successes, trials, prior)
+
+    def update(self, successes: ArrayLike, trials: ArrayLike) -> Self:
+        """The posterior after further `successes` in `trials`."""
+        a, b, successes, trials = stack(("a", "b", "successes", "trials"), self.a, self.b, successes, trials)
+        check_counts(np.asarray(successes), np.asarray(trials))
+        return self._updated(np.add(a, successes), b + np.subtract(trials, successes))
+
+    def mean(self) -> Floats:
+        a, b = self._parameters
+        return a / (a + b)  # type: ignore[no-any-return]
+
+    def var(self) -> Floats:
+        n = self.a + self.b
+        return (self.a / n) * (self.b / n) / (n + 1)
+
+    def _logpdf(self, x: Floats) -> Floats:
+        from scipy import stats
+
+        return stats.beta.logpdf(x, self.a, self.b)
+
+    def _tail(self, x: Floats, *, upper: bool) -> Floats:
+        from scipy import special
+
+        return (special.betaincc if upper else special.betainc)(self.a, self.b, np.clip(x, 0, 1))
+
+    def _quantile(self, q: Floats, *, upper: bool) -> Floats:
+        from scipy import special
+
+        return (special.betainccinv if upper else special.betaincinv)(self.a, self.b, q)
+
+
+class Gamma(Integrable):
+    """The Gamma distribution, for a rate of events.
+
+    Its density is proportional to ``x**(shape - 1) * exp(-rate * x)``. Note that SciPy and NumPy take
+    the scale, which is ``1 / rate``.
+
+    Examples
+    --------
+    >>> ts.Gamma.from_counts(events=[10, 15], exposure=10)
+    Gamma(shape=[11, 16], rate=[10, 10])
+    """
+
+    __slots__ = ()
+    _family, _names, _positive = 1, ("shape", "rate"), (True, True)
+
+    shape, rate = Parameter(0), Parameter(1)
+
+    def __init__(self, shape: ArrayLike, rate: ArrayLike) -> None:
+        self._hold(stack(self._names, shape, rate))
+
+    @classmethod
+    def from_counts(
+        cls, events: ArrayLike, exposure: ArrayLike, prior: Gamma | tuple[ArrayLike, ArrayLike] = (1, 0)
+    ) -> Self:
+        """The posterior for the rate of a Poisson process that gave `events` over `exposure`.
+
+        `prior` is a Gamma or its shape and rate. The default is flat, so answers do not depend on the
+        unit of exposure.
+        """
+        pair = prior._parameters if isinstance(prior, Gamma) else _prior_pair(prior, "Gamma", cls._names)
+        if not (np.isfinite(pair) & (pair >= 0)).all():
+            raise ValueError(f"the prior's shape and rate must be finite and not negative, not {prior!r}")
+        name = tuple(pair) if pair.ndim == 1 else "a separate Gamma for each arm"
+        return object.__new__(cls)._hold(_add_events(pair, events, exposure), name)
+
+    @classmethod
+    def from_samples(cls, samples: Samples, prior: Gamma | tuple[ArrayLike, ArrayLike] = (1, 0)) -> Self:
+        """The posterior from each unit's count of events, given as one array for each arm."""
+        exposure, events = reduce_samples(
+            samples, lambda x: (x >= 0) & (x < np.inf), "counts must be finite and not negative", count_and_sum
+        )
+        return cls.from_counts(events, exposure, prior)
+
+    def update(self, events: ArrayLike, exposure: ArrayLike) -> Self:
+        """The posterior after further `events` over `exposure`."""
+        return self._updated(*_add_events(self._parameters, events, exposure))
+
+    def mean(self) -> Floats:
+        return self.shape / self.rate
+
+    def var(self) -> Floats:
+        return self.shape / self.rate / self.rate
+
+    def _logpdf(self, x: Floats) -> Floats:
+        from scipy import stats
+
+        return stats.gamma.logpdf(x, self.shape, scale=1 / self.rate)
+
+    def _tail(self, x: Floats, *, upper: bool) -> Floats:
+        from scipy import special
+
+        return (special.gammaincc if upper else special.gammainc)(self.shape, np.maximum(x, 0) * self.rate)
+
+    def _quantile(self, q: Floats, *, upper: bool) -> Floats:
+        from scipy import special
+
+        return (special.gammainccinv if upper else special.gammaincinv)(self.shape, q) / self.rate
+
+
+def _add_events(prior: Floats, events: ArrayLike, exposure: ArrayLike) -> Floats:
+    stacked = stack(("shape", "rate", "events", "exposure"), *prior, events, exposure)
+    data = stacked[2:]
+    counts = "has {} events in an exposure of {}; "
+    require((np.isfinite(data) & (data >= 0)).all(axis=0), counts + "both must be finite and not negative", *data)
+    require((data[1] > 0) | (data[0] == 0), counts + "events need some exposure", *data)
+    posterior: Floats = stacked[:2] + data
+    require((posterior > 0).all(axis=0), counts + "with so little data, pass a proper Gamma as prior=", *data)
+    return posterior
