@@ -84,3 +84,20 @@ cdef inline double vlog1pmx(double x) noexcept nogil:
     cdef double f = split_exponent(1 + x, &exponent)
     f = x if exponent == 0 else f
     return (exponent * M_LN2 + (f - x)) + reduced_log1pmx(f)
+
+
+cdef inline void vsincos(uint64_t turn, double* sine, double* cosine) noexcept nogil:
+    """A point on the unit circle. Uniform bits in `turn` give a uniform angle; the lowest 10 are unused."""
+    # 52 bits give an angle in (-pi/4, pi/4), one bit swaps the axes, and one bit turns the point round.
+    cdef double x = from_bits((turn << 2 >> 12) | 0x3FF0000000000000ULL) - 1.5 + 1.1102230246251565e-16
+    cdef double z = x * x
+    cdef double s = x * (1.5707963267948966 + z * (-0.6459640975062443 + z * (0.07969262624604301 + z * (
+        -0.004681754132340976 + z * (0.0001604411507421909 + z * (
+            -3.59864335298231e-06 + z * 5.633933781537854e-08))))))
+    cdef double c = 1 + z * (-1.2337005501361697 + z * (0.2536695079010478 + z * (
+        -0.020863480763340773 + z * (0.0009192602745468447 + z * (
+            -2.5202039028029178e-05 + z * (4.710678405505227e-07 - z * 6.329396344967424e-09))))))
+    cdef uint64_t flip = turn & 0x8000000000000000ULL
+    cdef uint64_t swap = (to_bits(s) ^ to_bits(c)) & (0 - (turn >> 62 & 1))
+    sine[0] = from_bits(to_bits(s) ^ swap ^ flip)
+    cosine[0] = from_bits(to_bits(c) ^ swap ^ flip)

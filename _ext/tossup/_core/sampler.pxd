@@ -1,0 +1,96 @@
+from libc.math cimport sqrt
+from libc.stdint cimport uint64_t
+
+from tossup._core.vecmath cimport smaller
+
+
+cdef extern from "numpy/random/bitgen.h" nogil:
+    ctypedef struct bitgen_t:
+        void* state
+        uint64_t (*next_uint64)(void* state) noexcept nogil
+
+
+cdef enum:
+    LANES = 16
+    BLOCK = 256  # every block function takes at most this many draws, and may write up to this many
+    SPARES = 64
+
+
+cdef struct Stream:
+    uint64_t state[4][LANES]  # independent xoshiro256+ generators, stepped side by side
+    bitgen_t* source  # if set, bits come straight from it: a few draws do not repay seeding the lanes
+    # Pairs of a normal and a uniform, for draws that are made one at a time.
+    double spare_normals[SPARES]
+    double spare_uniforms[SPARES]
+    int spares
+
+
+cdef struct Shapes:
+    # A block of Gamma shapes, with the constants of Marsaglia and Tsang's method for each.
+    double shape[BLOCK]
+    double d[BLOCK]
+    double c[BLOCK]
+    bint any_small  # a shape under 1 is drawn as shape + 1, then multiplied by U ** (1 / shape)
+    bint all_one
+
+
+cdef bitgen_t* unwrap(object bit_generator) except NULL
+cdef int seed_from(Stream* stream, object bit_generator) except -1
+cdef void seed_words(Stream* stream, const uint64_t* key, uint64_t index) noexcept nogil
+cdef void refill_spares(Stream* stream) noexcept nogil
+cdef double finish_gamma(Stream* stream, double d, double c, double x, double w) noexcept nogil
+
+cdef void prepare(Shapes* shapes, int n) noexcept nogil
+cdef void prepare_constant(Shapes* shapes, double shape, int n) noexcept nogil
+
+cdef void uniforms(Stream* stream, double* out, int n) noexcept nogil
+cdef void normals(Stream* stream, double* out, int n) noexcept nogil
+cdef void boosted_gammas(Stream* stream, const Shapes* shapes, double* out, int n) noexcept nogil
+cdef void log_boosts(Stream* stream, const Shapes* shapes, double unit, double* out, int n) noexcept nogil
+cdef void gammas(Stream* stream, const Shapes* shapes, double* out, int n) noexcept nogil
+cdef void betas(Stream* stream, const Shapes* a, const Shapes* b, double* out, int n) noexcept nogil
+cdef void student_ts(Stream* stream, const Shapes* half_df, double* out, int n) noexcept nogil
+cdef void dirichlets(
+    Stream* stream, const double* alpha, Py_ssize_t categories, double* out, int n
+) noexcept nogil
+
+
+cdef inline double gamma_d(double shape) noexcept nogil:
+    return shape + (2.0 / 3 if shape < 1 else -1.0 / 3)
+
+
+cdef inline double gamma_c(double d) noexcept nogil:
+    return (1.0 / 3) / sqrt(d)
+
+
+cdef inline double squeezed_gamma(double d, double c, double x, double w) noexcept nogil:
+    """The Gamma draw from a normal x and a uniform w, or -1 if it needs `finish_gamma`.
+
+    With y = c x, the method accepts with chance exp(-3 d R), where R is the integral of t**3 / (1 + t)
+    from 0 to y. Bounding R by y**4 / (4 min(1, 1 + y)) settles nearly every draw without a logarithm.
+    """
+    cdef double y = c * x
+    cdef double v = 1 + y, y2 = y * y
+    return d * v * (v * v) if w * smaller(v, 1) > 0.75 * d * y2 * y2 else -1
+
+
+cdef inline int take_spare(Stream* stream) noexcept nogil:
+    if stream.spares == 0:
+        refill_spares(stream)
+    stream.spares -= 1
+    return stream.spares
+
+
+cdef inline double one_uniform(Stream* stream) noexcept nogil:
+    return stream.spare_uniforms[take_spare(stream)]
+
+
+cdef inline double one_normal(Stream* stream) noexcept nogil:
+    return stream.spare_normals[take_spare(stream)]
+
+
+cdef inline double one_boosted_gamma(Stream* stream, double d, double c) noexcept nogil:
+    cdef int spare = take_spare(stream)
+    cdef double x = stream.spare_normals[spare], w = stream.spare_uniforms[spare]
+    cdef double draw = squeezed_gamma(d, c, x, w)
+    return draw if draw >= 0 else finish_gamma(stream, d, c, x, w)

@@ -1,0 +1,78 @@
+"""A `numpy.random.Generator` whose Beta, Gamma, normal, t and Dirichlet draws are vectorised.
+
+>>> from tossup.random import default_rng
+>>> default_rng(1).beta([198, 94], [304, 108], size=(20_000, 2)).mean(axis=0).round(2)
+array([0.39, 0.47])
+"""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tossup._core import generator as kernels
+from tossup._core.generator import draw
+
+__all__ = ["Generator", "default_rng"]
+
+Seed: TypeAlias = "int | np.random.SeedSequence | np.random.BitGenerator | np.random.Generator | None"
+
+_BETA, _GAMMA, _NORMAL, _STUDENT_T = map(int, kernels.Kind)
+_DOUBLES = (np.float64, float, "float64", "d")
+
+
+class Generator(np.random.Generator):
+    """NumPy's generator, with seven methods replaced. They keep NumPy's signatures and errors.
+
+    All lasting state is in the bit generator. The replaced methods give other draws than NumPy's do for
+    the same seed.
+    """
+
+    __slots__ = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.bit_generator,)
+
+    def beta(self, a: Any, b: Any, size: Any = None) -> Any:
+        """Draw from Beta distributions. See `numpy.random.Generator.beta`."""
+        draws = draw(self.bit_generator, _BETA, a, b, size)
+        return super().beta(a, b, size) if draws is None else draws
+
+    def gamma(self, shape: Any, scale: Any = 1.0, size: Any = None) -> Any:
+        """Draw from Gamma distributions. See `numpy.random.Generator.gamma`."""
+        draws = draw(self.bit_generator, _GAMMA, shape, scale, size)
+        return super().gamma(shape, scale, size) if draws is None else draws
+
+    def standard_gamma(self, shape: Any, size: Any = None, dtype: Any = np.float64, out: Any = None) -> Any:
+        """Draw from Gamma distributions of scale 1. See `numpy.random.Generator.standard_gamma`."""
+        draws = draw(self.bit_generator, _GAMMA, shape, 1.0, size, out) if dtype in _DOUBLES else None
+        return super().standard_gamma(shape, size, dtype, out) if draws is None else draws
+
+    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+        """Draw from normal distributions. See `numpy.random.Generator.normal`."""
+        draws = draw(self.bit_generator, _NORMAL, loc, scale, size)
+        return super().normal(loc, scale, size) if draws is None else draws
+
+    def standard_normal(self, size: Any = None, dtype: Any = np.float64, out: Any = None) -> Any:
+        """Draw from the standard normal distribution. See `numpy.random.Generator.standard_normal`."""
+        draws = draw(self.bit_generator, _NORMAL, 0.0, 1.0, size, out) if dtype in _DOUBLES else None
+        return super().standard_normal(size, dtype, out) if draws is None else draws
+
+    def standard_t(self, df: Any, size: Any = None) -> Any:
+        """Draw from Student's t distributions. See `numpy.random.Generator.standard_t`."""
+        draws = draw(self.bit_generator, _STUDENT_T, df, 1.0, size)
+        return super().standard_t(df, size) if draws is None else draws
+
+    def dirichlet(self, alpha: Any, size: Any = None) -> Any:
+        """Draw from a Dirichlet distribution. See `numpy.random.Generator.dirichlet`."""
+        draws = kernels.dirichlet(self.bit_generator, alpha, size)
+        return super().dirichlet(alpha, size) if draws is None else draws
+
+
+def default_rng(seed: Seed = None) -> Generator:
+    """Make a `Generator` from anything that `numpy.random.default_rng` accepts.
+
+    Given one of NumPy's generators, the result shares its bit generator, and so advances it.
+    """
+    return seed if isinstance(seed, Generator) else Generator(np.random.default_rng(seed).bit_generator)
