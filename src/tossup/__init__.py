@@ -1,5 +1,103 @@
 """Decide between options under uncertainty: Bayesian A/B/n tests, decisions, bandits and particles."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from tossup._config import __version__, show_config
 from tossup.comparison import Comparison, compare, difference, expected_loss, lift, prob_best, value_remaining
-from tossup.distributions import Beta, Gamma, Normal, StudentT
+from tossup.distributions import (
+    Bernoulli,
+    Beta,
+    BetaBinomial,
+    Binomial,
+    Dirichlet,
+    Exponential,
+    Gamma,
+    Hurdle,
+    LogNormal,
+    Normal,
+    Poisson,
+    StudentT,
+    Uniform,
+)
+from tossup.particles import Particles, UnreliableEstimateWarning
+
+# The rest loads on first use, so that importing tossup costs little more than importing NumPy.
+_LAZY = {
+    "Bandit": "bandit",
+    "Conversion": "tables",
+    "Count": "tables",
+    "Decision": "decision",
+    "Design": "planning",
+    "Mean": "tables",
+    "Ratio": "tables",
+    "Regret": "decision",
+    "analyze": "tables",
+    "decide": "decision",
+    "infer": "inference",
+    "stop": "planning",
+    "value_of_information": "decision",
+}
+
+if TYPE_CHECKING:
+    from tossup import plot as plot
+    from tossup import random
+    from tossup.bandit import Bandit
+    from tossup.decision import Decision, Regret, decide, value_of_information
+    from tossup.inference import infer
+    from tossup.planning import Design, stop
+    from tossup.tables import Conversion, Count, Mean, Ratio, analyze
+else:
+
+    def __getattr__(name):
+        if name in ("plot", "random"):
+            return import_module(f"tossup.{name}")
+        if name not in _LAZY:
+            raise AttributeError(f"module 'tossup' has no attribute {name!r}")
+        globals()[name] = getattr(import_module(f"tossup.{_LAZY[name]}"), name)
+        return globals()[name]
+
+    def __dir__():
+        return __all__
+
+
+__all__ = [
+    "Bandit",
+    "Bernoulli",
+    "Beta",
+    "BetaBinomial",
+    "Binomial",
+    "Comparison",
+    "Conversion",
+    "Count",
+    "Decision",
+    "Design",
+    "Dirichlet",
+    "Exponential",
+    "Gamma",
+    "Hurdle",
+    "LogNormal",
+    "Mean",
+    "Normal",
+    "Particles",
+    "Poisson",
+    "Ratio",
+    "Regret",
+    "StudentT",
+    "Uniform",
+    "UnreliableEstimateWarning",
+    "__version__",
+    "analyze",
+    "compare",
+    "decide",
+    "difference",
+    "expected_loss",
+    "infer",
+    "lift",
+    "prob_best",
+    "random",
+    "show_config",
+    "stop",
+    "value_of_information",
+    "value_remaining",
+]

@@ -70,17 +70,21 @@ def _is_real(item: object) -> bool:
     )
 
 
-def stack(names: Sequence[str], *values: ArrayLike) -> Floats:
-    """Broadcast the values together into a new float64 array, along a new first axis."""
-    stacked = arrays.stack(values)
-    if stacked is not None:
-        return stacked
+def broadcast(names: Sequence[str], *values: ArrayLike) -> list[Floats]:
+    """The values as read-only float64 arrays of one shape."""
     columns = [real_array(value, name) for name, value in zip(names, values, strict=True)]
     try:
-        return np.array(np.broadcast_arrays(*columns), order="C")
+        shape = np.broadcast(*columns).shape
     except ValueError:
         shapes = " and ".join(f"{name} {column.shape}" for name, column in zip(names, columns, strict=True))
         raise ValueError(f"the shapes of {shapes} do not match") from None
+    return [np.broadcast_to(column, shape) for column in columns]
+
+
+def stack(names: Sequence[str], *values: ArrayLike) -> Floats:
+    """Broadcast the values together into a new float64 array, along a new first axis."""
+    stacked = arrays.stack(values)
+    return np.array(broadcast(names, *values), order="C") if stacked is None else stacked
 
 
 def real_number(value: Any, name: str) -> float:

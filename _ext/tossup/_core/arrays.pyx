@@ -6,7 +6,7 @@ route, or finds the words for the error.
 
 cimport numpy as cnp
 from cpython.float cimport PyFloat_AS_DOUBLE
-from libc.math cimport INFINITY, fabs
+from libc.math cimport floor
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
@@ -87,31 +87,36 @@ cdef inline Py_ssize_t column_size(cnp.ndarray stacked, Py_ssize_t columns) exce
     return cnp.PyArray_SIZE(stacked) // columns
 
 
-def seal(cnp.ndarray stacked not None, tuple positive not None):
-    """If all values are finite, and positive in the columns so marked, make the array read-only."""
-    cdef Py_ssize_t size = column_size(stacked, len(positive)), column, i
+def seal(cnp.ndarray stacked not None, tuple rules not None):
+    """If each column obeys its rule, which begins (least, most, whole), make the array read-only."""
+    cdef Py_ssize_t size = column_size(stacked, len(rules)), valid = 0, column, i
     cdef const double* values
-    cdef double least
-    cdef bint valid = True
-    for column in range(len(positive)):
-        values, least = data(stacked) + column * size, 0 if positive[column] else -INFINITY
+    cdef double least, most
+    for column in range(len(rules)):
+        values, rule = data(stacked) + column * size, rules[column]
+        least, most = rule[0], rule[1]
         for i in range(size):
-            valid &= (values[i] > least) & (fabs(values[i]) < INFINITY)
-    if valid:
-        cnp.PyArray_CLEARFLAGS(stacked, cnp.NPY_ARRAY_WRITEABLE)
-    return valid
+            valid += (values[i] >= least) & (values[i] <= most)
+        if rule[2]:
+            for i in range(size):
+                valid -= values[i] != floor(values[i])
+    if valid != size * len(rules):
+        return False
+    cnp.PyArray_CLEARFLAGS(stacked, cnp.NPY_ARRAY_WRITEABLE)
+    return True
 
 
 def add_beta_prior(cnp.ndarray counts not None, double a, double b):
-    """If stacked (successes, trials) are possible, turn them into the shapes of the Beta posterior."""
+    """If stacked (successes, trials) are possible, turn them into the Beta posterior's read-only shapes."""
     cdef Py_ssize_t size = column_size(counts, 2), i
     cdef double* successes = data(counts)
     cdef double* trials = successes + size
-    cdef bint valid = 0 < a < INFINITY and 0 < b < INFINITY
+    cdef bint valid = 0 < a < 1e300 and 0 < b < 1e300
     for i in range(size):
-        valid &= (0 <= successes[i]) & (successes[i] <= trials[i]) & (trials[i] < INFINITY)
+        valid &= (0 <= successes[i]) & (successes[i] <= trials[i]) & (trials[i] < 1e300)
     if valid:
         for i in range(size):
             trials[i] = b + (trials[i] - successes[i])
             successes[i] += a
+        cnp.PyArray_CLEARFLAGS(counts, cnp.NPY_ARRAY_WRITEABLE)
     return valid

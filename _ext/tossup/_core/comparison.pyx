@@ -36,7 +36,7 @@ cdef struct Job:
     const double* parameters
     const double* inputs
     double* out
-    Py_ssize_t parameter_stride, input_stride, out_stride
+    Py_ssize_t parameter_stride, out_stride
     # Options, each used by some of the tasks.
     bint with_prob, with_loss
     Py_ssize_t control
@@ -71,14 +71,12 @@ cdef bint rank_task(Sweep* sweep, const Job* job) noexcept nogil:
         sweep, job.out if job.with_prob else NULL, loss if job.with_loss else NULL)
 
 
-cdef bint regret_task(Sweep* sweep, const Job* job) noexcept nogil:
-    cdef double value, cost
+cdef bint shifted_loss_task(Sweep* sweep, const Job* job) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(sweep.size):
-        value, cost = job.inputs[i], job.inputs[i + job.input_stride]
-        if not load_arm(&sweep.arms[i], job, i, value < 0, Map(abs(value), abs(value) - 1, -cost)):
+        if not load_arm(&sweep.arms[i], job, i, job.minimize, Map(1, 0, -job.inputs[i])):
             return False
-    return race(sweep, job.out, job.out + job.out_stride)
+    return race(sweep, NULL, job.out)
 
 
 cdef bint value_remaining_task(Sweep* sweep, const Job* job) noexcept nogil:
@@ -151,7 +149,6 @@ cdef Py_ssize_t each_experiment(
 ) noexcept nogil:
     cdef Py_ssize_t row
     job.parameter_stride = parameters.strides[0] // <Py_ssize_t>sizeof(double)
-    job.input_stride = inputs.strides[0] // <Py_ssize_t>sizeof(double)
     job.out_stride = out.strides[0] // <Py_ssize_t>sizeof(double)
     for row in range(parameters.shape[1]):
         job.parameters, job.inputs, job.out = &parameters[0, row, 0], &inputs[0, row, 0], &out[0, row, 0]
@@ -196,12 +193,15 @@ def rank(
         rank_task, &job, parameters, parameters, (0, 0), out, (with_prob + with_loss, parameters.shape[2]))
 
 
-def rank_one(int family, cnp.ndarray parameters not None, bint minimize, bint loss):
+def rank_one(int family, object columns, bint minimize, bint loss):
     """P(best) or the loss of a single experiment; None for a batch, or where `rank` would fail.
 
     This is the path of a web request. It reads the array directly, because two memoryviews would cost
     as much as the integral.
     """
+    if not cnp.PyArray_CheckExact(columns):
+        return None
+    cdef cnp.ndarray parameters = <cnp.ndarray>columns
     if not (
         cnp.PyArray_NDIM(parameters) == 2 and cnp.PyArray_ISCARRAY_RO(parameters)
         and cnp.PyArray_TYPE(parameters) == cnp.NPY_DOUBLE and 0 <= family <= law.STUDENT_T
@@ -221,11 +221,12 @@ def rank_one(int family, cnp.ndarray parameters not None, bint minimize, bint lo
     return out if answered else None
 
 
-def regret(int family, Input parameters, Output out, Input terms):
-    """Write P(best) and the expected loss of value * X - cost. `terms` holds the values, then the costs."""
+def shifted_loss(int family, Input parameters, Output out, Input handicaps, bint minimize):
+    """Write the expected loss when each arm is made worse by its handicap."""
     cdef Job job
-    job.family = family
-    return run(regret_task, &job, parameters, terms, (2, parameters.shape[2]), out, (2, parameters.shape[2]))
+    cdef Py_ssize_t arms = parameters.shape[2]
+    job.family, job.minimize = family, minimize
+    return run(shifted_loss_task, &job, parameters, handicaps, (1, arms), out, (1, arms))
 
 
 def value_remaining(

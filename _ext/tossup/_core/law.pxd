@@ -57,18 +57,23 @@ cdef inline int parameter_count(int family) noexcept nogil:
     return 3 if family == STUDENT_T else 2
 
 
+cdef inline double stirling_series(double x) noexcept nogil:
+    """log Gamma(x) less Stirling's formula, for x >= 10."""
+    cdef double r = 1 / x
+    cdef double z = r * r
+    return r * (1.0 / 12 - z * (1.0 / 360 - z * (
+        1.0 / 1260 - z * (1.0 / 1680 - z * (1.0 / 1188 - z * (691.0 / 360360))))))
+
+
 cdef inline double stirling_error(double x) noexcept nogil:
-    """log Gamma(x) less Stirling's formula, which keeps normalising constants exact at large counts."""
+    """The same for any positive x. It keeps normalising constants exact at large counts."""
     cdef double shifted = x, product = 1, recurrence = 0
     if x < 10:
         while shifted < 10:
             product *= shifted
             shifted += 1
         recurrence = (shifted - 0.5) * log(shifted) - (x - 0.5) * log(x) - (shifted - x) - log(product)
-    cdef double r = 1 / shifted
-    cdef double z = r * r
-    return recurrence + r * (1.0 / 12 - z * (1.0 / 360 - z * (
-        1.0 / 1260 - z * (1.0 / 1680 - z * (1.0 / 1188 - z * (691.0 / 360360))))))
+    return recurrence + stirling_series(shifted)
 
 
 cdef inline double bernstein_reach(double variance, double skew) noexcept nogil:

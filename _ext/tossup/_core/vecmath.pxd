@@ -101,3 +101,16 @@ cdef inline void vsincos(uint64_t turn, double* sine, double* cosine) noexcept n
     cdef uint64_t swap = (to_bits(s) ^ to_bits(c)) & (0 - (turn >> 62 & 1))
     sine[0] = from_bits(to_bits(s) ^ swap ^ flip)
     cosine[0] = from_bits(to_bits(c) ^ swap ^ flip)
+
+
+cdef enum:
+    SUM_LANES = 16
+
+
+cdef inline double lane_total(const double* lanes) noexcept nogil:
+    """Add up partial sums. A compiler may not reorder one running sum, but it vectorises SUM_LANES."""
+    cdef double total = 0
+    cdef int i
+    for i in range(SUM_LANES):
+        total += lanes[i]
+    return total

@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from tossup._checks import Floats, points, probabilities, stack
+from tossup._checks import Floats, broadcast, points, probabilities, stack
 from tossup._core import comparison as kernels
+from tossup._estimate import estimate
 from tossup._parallel import thread_count
+from tossup.comparison import sampled
 from tossup.comparison.exact import SMALLEST_TAIL, check_range, integrate
-from tossup.distributions import Beta, Gamma, Integrable, Normal, StudentT
+from tossup.comparison.sampled import DRAWS, Posterior
+from tossup.distributions import Beta, Gamma, Hurdle, Integrable, Normal, StudentT
+from tossup.distributions.composite import NO_ORDERS
 
 if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
     from numpy.typing import ArrayLike
+
+    from tossup.random import Seed
 
 Kind = Literal["difference", "lift"]
 
@@ -112,9 +120,91 @@ class ExactContrast(Contrast):
         return result
 
 
-def difference(treatment: Integrable, control: Integrable, *, workers: int = 1) -> Contrast:
-    return ExactContrast("difference", treatment, control, workers)
+class SampledContrast(Contrast):
+    """A contrast known through draws. Every result carries its Monte Carlo error in ``std_error``."""
+
+    __slots__ = ("_draws",)
+
+    def __init__(self, kind: Kind, treatment: Any, control: Any, draws: int, rng: Seed) -> None:
+        from tossup.random import default_rng
+
+        pair = (treatment, control)
+        if len({isinstance(arm, Hurdle) and NO_ORDERS in arm._describe_prior() for arm in pair}) > 1:
+            raise ValueError("one arm has no orders to set its scale; build both arms in one Hurdle, and index it")
+        generator = default_rng(rng)
+        new, old = (sampled.as_draws(arm, draws, generator, arms=False) for arm in pair)
+        if not np.array_equal(new.weights.log, old.weights.log):
+            sizes = f"{len(new.values):,} and {len(old.values):,}"
+            raise ValueError(f"treatment and control must be paired draws with the same weights; they have {sizes}")
+        # Broadcasting aligns the last axes, so the draws go there for a moment.
+        high, low = broadcast(("treatment", "control"), *(np.moveaxis(arm.values, 0, -1) for arm in (new, old)))
+        values = high - low if kind == "difference" else sampled.relative_gap(high, low)
+        self._draws = sampled.Draws(np.moveaxis(values, -1, 0), new.weights)
+
+    def cdf(self, x: ArrayLike) -> Floats:
+        return self._each(points(x), lambda values, x: self._draws.weights.moments(values <= x)[:2])
+
+    def sf(self, x: ArrayLike) -> Floats:
+        return self._each(points(x), lambda values, x: self._draws.weights.moments(values > x)[:2])
+
+    def pdf(self, x: ArrayLike) -> Floats:
+        """The share of draws in a narrow window about `x`, over its width."""
+        weights = self._draws.weights
+
+        def density(values: Floats, x: float) -> tuple[float, float]:
+            low, high = weights.quantiles(values, np.array([0.25, 0.75]))
+            if not 0 < high - low < np.inf:
+                raise ValueError("most of the draws are tied or infinite, so they have no density")
+            width = (high - low) * weights.ess**-0.25
+            share, error, _ = weights.moments(np.abs(values - x) <= width / 2)
+            return share / width, error / width
+
+        return self._each(points(x), density)
+
+    def ppf(self, q: ArrayLike) -> Floats:
+        return self._each(probabilities(q), self._draws.weights.quantiles_and_errors)
+
+    def _each(self, x: Floats, function: Callable[[Any, Any], Sequence[Any]]) -> Floats:
+        columns = self._draws.columns()
+        rows, x = np.broadcast_arrays(np.arange(len(columns)).reshape(self._draws.values.shape[1:]), x)
+        found = [function(columns[row], point) for row, point in zip(rows.flat, x.flat, strict=True)]
+        return estimate(*np.transpose(found).reshape(2, *x.shape))
 
 
-def lift(treatment: Integrable, control: Integrable, *, workers: int = 1) -> Contrast:
-    return ExactContrast("lift", treatment, control, workers)
+def _contrast(kind: Kind, treatment: Any, control: Any, workers: int, draws: int, rng: Seed) -> Contrast:
+    if isinstance(treatment, Integrable) and isinstance(control, Integrable):
+        return ExactContrast(kind, treatment, control, workers)
+    return SampledContrast(kind, treatment, control, draws, rng)
+
+
+def difference(
+    treatment: Posterior, control: Posterior, *, workers: int = 1, draws: int = DRAWS, rng: Seed = None
+) -> Contrast:
+    """The distribution of ``treatment - control``.
+
+    Distributions are taken as independent, and broadcast against each other. Arrays of draws, and values
+    from one set of particles, are taken as paired. The options are those of `prob_best`.
+
+    Examples
+    --------
+    >>> posterior = ts.Beta.from_counts([197, 93], [500, 200])
+    >>> ts.difference(posterior[1], posterior[0]).sf(0.04).round(3)
+    np.float64(0.772)
+    """
+    return _contrast("difference", treatment, control, workers, draws, rng)
+
+
+def lift(
+    treatment: Posterior, control: Posterior, *, workers: int = 1, draws: int = DRAWS, rng: Seed = None
+) -> Contrast:
+    """The distribution of ``(treatment - control) / abs(control)``. See `difference`.
+
+    Its mean may be infinite, so summarise it by its median. A quantile beyond 1e250 is given as inf.
+
+    Examples
+    --------
+    >>> posterior = ts.Beta.from_counts([0, 8], 200)
+    >>> np.round(ts.lift(posterior[1], posterior[0]).interval(0.95), 3)
+    array([  0.997, 352.273])
+    """
+    return _contrast("lift", treatment, control, workers, draws, rng)

@@ -54,7 +54,7 @@ def integrate(
 
     `inputs` has axes (field, *experiments, column).
     """
-    parameters = posterior._parameters
+    parameters = np.asarray(posterior._parameters)
     experiments = parameters.shape[1:-1]
     arms = count_arms(parameters.shape[1:])
     parameters = parameters.reshape(len(parameters), -1, arms)

@@ -54,6 +54,8 @@ class Comparison(Printable):
     prior : str
     is_rate : bool
         Whether the values are conversion rates, which print as percentages.
+    std_error : dict of str to ndarray, or None
+        The Monte Carlo error of each array above, by name, if the comparison came from draws.
     """
 
     names: tuple[str, ...]
@@ -71,13 +73,15 @@ class Comparison(Printable):
     minimize: bool
     prior: str
     is_rate: bool
+    std_error: dict[str, Floats] | None = None
 
     def __getitem__(self, experiment: Any) -> Self:
         """The comparison for some of the experiments in a batch."""
         if self.mean.ndim == 1:
             raise TypeError("this is one experiment; index its arrays, as in .prob_best[0], for an arm")
         key = (*experiment, slice(None)) if isinstance(experiment, tuple) else (experiment, slice(None))
-        return replace(self, **{name: getattr(self, name)[key] for name in COLUMNS})
+        errors = self.std_error and {name: values[key] for name, values in self.std_error.items()}
+        return replace(self, std_error=errors, **{name: getattr(self, name)[key] for name in COLUMNS})
 
     @property
     def champion(self) -> Any:
@@ -112,10 +116,7 @@ class Comparison(Printable):
         if self.mean.ndim > 1:
             return {"experiments": [self[i].to_dict() for i in range(len(self.mean))]}
         return {
-            "arms": [
-                {"name": name} | {column: json_number(getattr(self, column)[i]) for column in COLUMNS}
-                for i, name in enumerate(self.names)
-            ],
+            "arms": [self._arm_dict(arm) for arm in range(len(self.names))],
             "champion": self.champion,
             "control": None if self.control is None else self.names[self.control],
             "level": self.level,
@@ -124,6 +125,13 @@ class Comparison(Printable):
             "summary": self.summary,
             "notes": self._caveats(),
         }
+
+    def _arm_dict(self, arm: int) -> dict[str, Any]:
+        entry: dict[str, Any] = {"name": self.names[arm]}
+        entry |= {column: json_number(getattr(self, column)[arm]) for column in COLUMNS}
+        if self.std_error is not None:
+            entry["std_error"] = {column: json_number(self.std_error[column][arm]) for column in COLUMNS}
+        return entry
 
     @property
     def _superlative(self) -> str:
@@ -135,6 +143,8 @@ class Comparison(Printable):
         scale = 100 if self.is_rate else 1
         if loss == math.inf:
             return "infinite"
+        if loss == 0 and self.std_error is not None:
+            return "~0"
         return f"<{scale * floor:.0e}" if loss < floor else number(scale * loss)
 
     def _caveats(self) -> list[str]:
@@ -143,6 +153,9 @@ class Comparison(Printable):
             caveats.append("The risk is infinite: an arm has too little data (df <= 1) to have a mean.")
         if np.isinf([self.lift, self.lift_low, self.lift_high]).any():
             caveats.append("A lift is infinite: the control may be so near 0 that the ratio has no bound.")
+        if self.std_error is not None:
+            error = 100 * self.std_error["prob_best"].max(initial=0)
+            caveats.append(f"Estimated from draws: each chance has a standard error of up to {error:.2f} points.")
         return caveats
 
     def _report(self) -> Report:

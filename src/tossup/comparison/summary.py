@@ -4,14 +4,21 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from tossup._checks import ArmError, whole_number
 from tossup._core import comparison as kernels
+from tossup.comparison import sampled
 from tossup.comparison.exact import check_level, count_arms, integrate
-from tossup.comparison.report import Comparison
-from tossup.distributions import Beta, Integrable
+from tossup.comparison.report import COLUMNS, Comparison
+from tossup.comparison.sampled import DRAWS, Posterior
+from tossup.distributions import Beta, Composite, Integrable
+from tossup.particles import Particles
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
+
+    from tossup.random import Seed
 
 _LETTERS = tuple("ABCDEFGHIJKLMNOPQRSTUVWXYZ")
 
@@ -44,16 +51,41 @@ def _control_index(control: int | str | None, names: tuple[str, ...]) -> int | N
 
 
 def compare(
-    posterior: Integrable,
+    posterior: Posterior,
     names: Iterable[object] | None = None,
     control: int | str | None = 0,
     level: float = 0.95,
     *,
     minimize: bool = False,
     workers: int = 1,
+    draws: int = DRAWS,
+    rng: Seed = None,
 ) -> Comparison:
+    """Each arm's estimate, chance to be best, risk, and lift over the control.
+
+    Parameters
+    ----------
+    posterior : distribution, Particles or array_like
+        As for `prob_best`, which describes the options after `level` too.
+    names : list, optional
+        A name for each arm. The default is A, B, C and so on. For particles, the names of the values to
+        compare.
+    control : int, str or None
+        The index or name of the arm that lifts are measured against.
+    level : float
+        The probability that each interval holds.
+
+    Examples
+    --------
+    >>> result = ts.compare(ts.Beta.from_counts([680, 700], 1000, prior=(2, 2)), ["old", "new"])
+    >>> result.champion, result.prob_best.round(3)
+    ('new', array([0.167, 0.833]))
+    """
+    level = check_level(level)
+    if not isinstance(posterior, Integrable):
+        return _compare_draws(posterior, names, control, level, minimize=minimize, draws=draws, rng=rng)
     labels = arm_names(names, count_arms(posterior.batch_shape))
-    index, level = _control_index(control, labels), check_level(level)
+    index = _control_index(control, labels)
     options = (minimize, -1 if index is None else index, level)
     try:
         fields = integrate(kernels.summarise, posterior, 8, *options, workers=workers)
@@ -65,3 +97,37 @@ def compare(
         labels, posterior._estimate(), low, high, best, loss, beats, lift, lift_low, lift_high,
         index, level, bool(minimize), posterior._describe_prior(), isinstance(posterior, Beta),
     )  # fmt: skip
+
+
+def _compare_draws(
+    posterior: Posterior,
+    names: Iterable[object] | None,
+    control: int | str | None,
+    level: float,
+    *,
+    minimize: bool,
+    draws: int,
+    rng: Seed,
+) -> Comparison:
+    if isinstance(posterior, Particles) and names is not None and not isinstance(names, str):
+        names = list(names)
+        if all(name in posterior for name in names):
+            posterior = posterior[list(map(str, names))]
+    sample = sampled.as_draws(posterior, draws, rng)
+    labels = arm_names(sample.names if names is None else names, sample.values.shape[-1])
+    index = _control_index(control, labels)
+    columns = sampled.summarise(sample, index, level, minimize=minimize)
+    prior = "as in the model that made the draws"
+    if isinstance(posterior, Composite):
+        columns["mean"] = (posterior.mean(), np.zeros(posterior.batch_shape))
+        prior = posterior._describe_prior()
+    return Comparison(
+        labels,
+        **{name: value for name, (value, _) in columns.items()},
+        control=index,
+        level=level,
+        minimize=bool(minimize),
+        prior=prior,
+        is_rate=False,
+        std_error={name: columns[name][1] for name in COLUMNS},
+    )

@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+import math
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
-from tossup._checks import Floats, points, probabilities, require, stack
-from tossup._core.arrays import seal
+from tossup._checks import Floats, broadcast, points, probabilities, whole_number
+from tossup._core import arrays, densities
+from tossup.distributions._rules import Rule, enforce
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterator, Sequence
 
     from numpy.typing import ArrayLike
+
+    from tossup.random import Generator, Seed
+
+# The prior behind a posterior, kept for reports: itself, its parameters, its name, or None if unknown.
+Prior: TypeAlias = "Parametric | tuple[float, ...] | str | None"
+
+_SMALL = 1000  # parameters up to this many are stacked even if that repeats them
 
 
 class Parameter:
@@ -21,41 +30,62 @@ class Parameter:
     def __init__(self, position: int) -> None:
         self.position = position
 
-    def __get__(self, distribution: Distribution | None, owner: type) -> Floats:
-        return self if distribution is None else distribution._parameters[self.position]  # type: ignore[no-any-return, return-value]
+    def __get__(self, distribution: Any, owner: type) -> Floats:
+        values: Floats = self if distribution is None else distribution._parameters[self.position]  # type: ignore[assignment]
+        return values
 
 
-class Distribution:
-    """An array of independent distributions from one family.
+def unbroadcast(array: Floats) -> Floats:
+    """The smallest view of `array` that broadcasts back to it."""
+    return array[(*(slice(None) if stride else slice(0, 1) for stride in array.strides), ...)]  # type: ignore[arg-type]
+
+
+class Parametric:
+    """An immutable array of independent random variables from one family.
 
     In a comparison the last axis is the arms, and any axes before it are separate experiments.
-    Methods broadcast their argument against that array, as in `scipy.stats`.
     """
 
     __slots__ = ("_parameters", "_prior")
 
     _names: ClassVar[tuple[str, ...]]
-    _positive: ClassVar[tuple[bool, ...]]  # which parameters must exceed 0; all must be finite
+    _rules: ClassVar[tuple[Rule, ...]]
 
-    _parameters: Floats  # read-only, with axes (parameter, *batch)
-    # The prior behind this posterior, for reports: itself, its parameters, its name, or None if unknown.
-    _prior: Distribution | tuple[float, ...] | str | None
+    # Read-only, with axes (parameter, *batch). Where stacking would repeat values many times, as with
+    # particles against observations, it is a tuple of broadcast views instead.
+    _parameters: Floats | tuple[Floats, ...]
+    _prior: Prior
 
-    def _hold(self, parameters: Floats, prior: Distribution | tuple[float, ...] | str | None = None) -> Self:
-        """Check and keep a new array of parameters."""
-        if not seal(parameters, self._positive):
-            for name, positive, values in zip(self._names, self._positive, parameters, strict=True):
-                rule = "positive and finite" if positive else "finite"
-                valid = np.isfinite(values) & ((values > 0) | (not positive))
-                require(valid, f"has {name} = {{}}; {type(self).__name__}'s {name} must be {rule}", values)
-        self._parameters = parameters
+    def _hold(self, columns: tuple[ArrayLike, ...], prior: Prior = None) -> Self:
+        """Check and keep a copy of the parameters."""
+        stacked = arrays.stack(columns)
+        if stacked is not None and arrays.seal(stacked, self._rules):
+            self._parameters = stacked
+        else:
+            self._parameters = self._checked(broadcast(self._names, *columns))
         self._prior = prior
         return self
 
-    def _updated(self, *parameters: ArrayLike) -> Self:
+    def _checked(self, columns: Sequence[Floats]) -> Floats | tuple[Floats, ...]:
+        shape = columns[0].shape
+        owned = [
+            enforce(rule, name, type(self).__name__, unbroadcast(column))
+            for rule, name, column in zip(self._rules, self._names, columns, strict=True)
+        ]
+        views = tuple(np.broadcast_to(column, shape) for column in owned)
+        if math.prod(shape) > _SMALL and any(column.shape != shape for column in owned):
+            return views
+        stacked = np.array(views, order="C")
+        stacked.flags.writeable = False
+        return stacked
+
+    def _like(self, columns: Sequence[ArrayLike], prior: Prior) -> Self:
+        """Another of this family."""
+        return object.__new__(type(self))._hold(tuple(columns), prior)
+
+    def _updated(self, *columns: ArrayLike) -> Self:
         """The posterior with these parameters, which remembers the first prior."""
-        prior = self if self._prior is None else self._prior
-        return object.__new__(type(self))._hold(stack(self._names, *parameters), prior)
+        return self._like(columns, self if self._prior is None else self._prior)
 
     def _describe_prior(self) -> str:
         prior = self._prior
@@ -63,17 +93,16 @@ class Distribution:
             return f"as included in the {type(self).__name__} posteriors given"
         if isinstance(prior, str):
             return prior
-        if isinstance(prior, Distribution):
-            columns = prior._parameters.reshape(len(prior._names), -1)
-            if not columns.size or (columns != columns[:, :1]).any():
+        if isinstance(prior, Parametric):
+            if any(not values.size or values.min() != values.max() for values in prior._parameters):
                 return f"a separate {type(prior).__name__} for each arm"
-            prior = tuple(columns[:, 0])
-        return f"{type(self).__name__}({', '.join(f'{value:.6g}' for value in prior)})"
+            prior = tuple(values.flat[0] for values in prior._parameters)
+        return f"{type(self).__name__}({', '.join([f'{value:.6g}' for value in prior])})"
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
         """The shape of the array of distributions."""
-        return self._parameters.shape[1:]
+        return self._parameters[0].shape
 
     def __len__(self) -> int:
         if not self.batch_shape:
@@ -84,8 +113,7 @@ class Distribution:
         return True
 
     def __getitem__(self, key: Any) -> Self:
-        parameters = np.array([values[key] for values in self._parameters], order="C")
-        return object.__new__(type(self))._hold(parameters, self._prior)
+        return self._like([values[key] for values in self._parameters], self._prior)
 
     def __iter__(self) -> Iterator[Self]:
         return (self[i] for i in range(len(self)))
@@ -94,18 +122,17 @@ class Distribution:
         return type(other) is type(self) and np.array_equal(self._parameters, other._parameters)
 
     def __hash__(self) -> int:
-        return hash((type(self), self.batch_shape, (self._parameters + 0.0).tobytes()))
+        return hash((type(self), self.batch_shape, np.add(self._parameters, 0.0).tobytes()))
 
-    def __getstate__(self) -> tuple[Floats, Any]:
-        return self._parameters, self._prior
+    def __getstate__(self) -> tuple[Any, ...]:
+        return tuple(self._parameters), self._prior
 
-    def __setstate__(self, state: tuple[Floats, Any]) -> None:
-        self._hold(np.array(state[0], order="C"), state[1])
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._hold(*state)
 
     def __repr__(self) -> str:
-        style: Any = {"float_kind": "{:.12g}".format}
-        shown = (np.array2string(np.asarray(v), separator=", ", formatter=style) for v in self._parameters)
-        return f"{type(self).__name__}({', '.join(map('{}={}'.format, self._names, shown))})"
+        shown = map("{}={}".format, self._names, map(show_array, self._parameters))
+        return f"{type(self).__name__}({', '.join(shown)})"
 
     def mean(self) -> Floats:
         """The mean."""
@@ -119,13 +146,44 @@ class Distribution:
         """The standard deviation."""
         return np.sqrt(self.var())
 
+    def sample(self, size: int | tuple[int, ...] = (), rng: Seed = None) -> Floats:
+        """Independent draws, with shape ``(*size, *batch_shape)``. `rng` is a seed or a generator."""
+        from tossup.random import default_rng
+
+        return self._draw(default_rng(rng), (*sample_shape(size), *self.batch_shape))[()]
+
+    def _draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
+        """Fill `shape`, which the batch broadcasts to."""
+        raise NotImplementedError
+
+    def _compact(self) -> list[Floats]:
+        return [unbroadcast(np.asarray(values)) for values in self._parameters]
+
+
+def sample_shape(size: int | tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(whole_number(n, "size") for n in (size if isinstance(size, tuple | list) else [size]))
+
+
+def show_array(values: ArrayLike) -> str:
+    style: Any = {"float_kind": "{:.12g}".format}
+    return np.array2string(np.asarray(values), separator=", ", formatter=style)
+
+
+class Distribution(Parametric):
+    """Random variables with known densities. Methods broadcast their argument, as in `scipy.stats`."""
+
+    __slots__ = ()
+
+    _density: ClassVar[densities.Kind]
+
     def median(self) -> Floats:
         """The median."""
         return self.ppf(0.5)
 
     def support(self) -> tuple[Floats, Floats]:
         """The lowest and highest possible values."""
-        return self.ppf(0.0), self.ppf(1.0)
+        low, high = (np.broadcast_to(bound, self.batch_shape)[()] for bound in self._bounds())
+        return low, high
 
     def pdf(self, x: ArrayLike) -> Floats:
         """The density at `x`."""
@@ -134,7 +192,11 @@ class Distribution:
 
     def logpdf(self, x: ArrayLike) -> Floats:
         """The log of the density at `x`."""
-        return self._logpdf(points(x))
+        operands = np.broadcast_arrays(points(x), *self._density_parameters())
+        out = np.zeros(operands[0].shape)
+        columns = [np.require(np.broadcast_to(v, v.shape).reshape(-1, 1), requirements="A") for v in operands]
+        densities.add_log_density(self._density, columns, np.ones(1), out.reshape(-1))
+        return out[()]
 
     def cdf(self, x: ArrayLike) -> Floats:
         """P(X <= x)."""
@@ -157,8 +219,12 @@ class Distribution:
         tail = (1 - probabilities(confidence, "confidence")) / 2
         return self.ppf(tail), self.isf(tail)
 
-    def _logpdf(self, x: Floats) -> Floats:
-        raise NotImplementedError
+    def _bounds(self) -> tuple[Floats | float, Floats | float]:
+        return -math.inf, math.inf
+
+    def _density_parameters(self) -> Sequence[Floats | float]:
+        """The operands of the kernel that `_density` names."""
+        return tuple(self._parameters)
 
     def _tail(self, x: Floats, *, upper: bool) -> Floats:
         raise NotImplementedError

@@ -7,11 +7,15 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from tossup._checks import Floats, require, stack
+from tossup._core.densities import Kind
 from tossup.distributions._data import Samples, moments, reduce_samples
+from tossup.distributions._rules import POSITIVE, REAL
 from tossup.distributions.base import Integrable, Parameter
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
+
+    from tossup.random import Generator
 
 
 def _checked_moments(n: ArrayLike, mean: ArrayLike, variance: ArrayLike) -> tuple[Floats, Floats, Floats]:
@@ -65,18 +69,18 @@ class Normal(_MeanPosterior):
     """
 
     __slots__ = ()
-    _family, _names, _positive = 2, ("loc", "scale"), (False, True)
+    _family, _density, _names, _rules = 2, Kind.NORMAL, ("loc", "scale"), (REAL, POSITIVE)
 
     loc, scale = Parameter(0), Parameter(1)
 
     def __init__(self, loc: ArrayLike, scale: ArrayLike) -> None:
-        self._hold(stack(self._names, loc, scale))
+        self._hold((loc, scale))
 
     @classmethod
     def _from_flat_prior(cls, n: Floats, mean: Floats, variance: Floats) -> Self:
         require(n > 0, "has n = {}; with no data, pass a Normal as prior=", n)
         require(variance > 0, _NO_SPREAD, n)
-        return object.__new__(cls)._hold(stack(cls._names, mean, np.sqrt(variance / n)), "flat on the mean")
+        return object.__new__(cls)._hold((mean, np.sqrt(variance / n)), "flat on the mean")
 
     def update(self, n: ArrayLike, mean: ArrayLike, variance: ArrayLike) -> Self:
         """The posterior after `n` further values with this `mean`, taking their `variance` as known."""
@@ -92,10 +96,8 @@ class Normal(_MeanPosterior):
     def var(self) -> Floats:
         return self.scale**2
 
-    def _logpdf(self, x: Floats) -> Floats:
-        from scipy import stats
-
-        return stats.norm.logpdf(x, self.loc, self.scale)
+    def _draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
+        return np.asarray(rng.normal(*self._compact(), size=shape))
 
     def _tail(self, x: Floats, *, upper: bool) -> Floats:
         from scipy import special
@@ -118,18 +120,19 @@ class StudentT(_MeanPosterior):
     """
 
     __slots__ = ()
-    _family, _names, _positive = 3, ("df", "loc", "scale"), (True, False, True)
+    _family, _density = 3, Kind.STUDENT_T
+    _names, _rules = ("df", "loc", "scale"), (POSITIVE, REAL, POSITIVE)
 
     df, loc, scale = Parameter(0), Parameter(1), Parameter(2)
 
     def __init__(self, df: ArrayLike, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0) -> None:
-        self._hold(stack(self._names, df, loc, scale))
+        self._hold((df, loc, scale))
 
     @classmethod
     def _from_flat_prior(cls, n: Floats, mean: Floats, variance: Floats) -> Self:
         require(n > 1, "has n = {}; it takes at least two values to estimate a variance", n)
         require(variance > 0, _NO_SPREAD, n)
-        parameters = stack(cls._names, n - 1, mean, np.sqrt(variance / n))
+        parameters = (n - 1, mean, np.sqrt(variance / n))
         return object.__new__(cls)._hold(parameters, "flat on the mean and on the log of the variance")
 
     def update(self, n: ArrayLike, mean: ArrayLike, variance: ArrayLike) -> Self:
@@ -163,10 +166,9 @@ class StudentT(_MeanPosterior):
     def _estimate(self) -> Floats:
         return self.loc
 
-    def _logpdf(self, x: Floats) -> Floats:
-        from scipy import stats
-
-        return stats.t.logpdf(x, self.df, self.loc, self.scale)
+    def _draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
+        df, loc, scale = self._compact()
+        return np.asarray(loc + scale * rng.standard_t(df, shape))
 
     def _tail(self, x: Floats, *, upper: bool) -> Floats:
         from scipy import special

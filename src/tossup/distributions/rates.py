@@ -6,13 +6,20 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from tossup._checks import Floats, require, stack
+from tossup._checks import Floats, broadcast, require, stack
 from tossup._core.arrays import add_beta_prior
+from tossup._core.densities import Kind
 from tossup.distributions._data import Samples, count_and_sum, reduce_samples
+from tossup.distributions._fitting import fit_beta
+from tossup.distributions._gamma_tail import gamma_quantile, gamma_tail
+from tossup.distributions._rules import POSITIVE
 from tossup.distributions.base import Integrable, Parameter
+from tossup.distributions.discrete import BetaBinomial
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
+
+    from tossup.random import Generator
 
 
 def check_counts(successes: Floats, trials: Floats) -> None:
@@ -43,12 +50,12 @@ class Beta(Integrable):
     """
 
     __slots__ = ()
-    _family, _names, _positive = 0, ("a", "b"), (True, True)
+    _family, _density, _names, _rules = 0, Kind.BETA, ("a", "b"), (POSITIVE, POSITIVE)
 
     a, b = Parameter(0), Parameter(1)
 
     def __init__(self, a: ArrayLike, b: ArrayLike) -> None:
-        self._hold(stack(self._names, a, b))
+        self._hold((a, b))
 
     @classmethod
     def from_counts(
@@ -61,9 +68,10 @@ class Beta(Integrable):
         counts = stack(("successes", "trials"), successes, trials)
         match prior:
             case (int() | float() as a, int() | float() as b) if add_beta_prior(counts, a, b):
-                return object.__new__(cls)._hold(counts, (a, b))
-        prior = cls._as_prior(prior)
-        return prior.update(*counts)
+                posterior = object.__new__(cls)
+                posterior._parameters, posterior._prior = counts, (a, b)
+                return posterior
+        return cls._as_prior(prior).update(*counts)
 
     @classmethod
     def _as_prior(cls, prior: Any) -> Self:
@@ -83,11 +91,41 @@ class Beta(Integrable):
         )
         return cls.from_counts(successes, trials, prior)
 
+    @classmethod
+    def fit_prior(cls, successes: ArrayLike, trials: ArrayLike) -> Self:
+        """The Beta from which these arms' rates most likely came, for use as a prior in later experiments.
+
+        It maximises the Beta-binomial marginal likelihood. If the arms vary no more than chance would
+        have them, that grows without limit in ``a + b``, which is then held at the total of `trials`:
+        the prior is never worth more than the data that it was learnt from.
+
+        Examples
+        --------
+        >>> prior = ts.Beta.fit_prior([12, 30, 21, 45, 9], 1000)
+        >>> round(float(prior.mean()), 4)
+        0.0234
+        """
+        successes, trials = broadcast(("successes", "trials"), successes, trials)
+        check_counts(successes, trials)
+        return cls(*fit_beta(successes.ravel(), trials.ravel()))
+
+    def predictive(self, trials: ArrayLike = 1) -> BetaBinomial:
+        """The number of successes in the next `trials`.
+
+        Examples
+        --------
+        The chance that the next trial fails, after three successes in three:
+
+        >>> float(ts.Beta.from_counts(3, 3).predictive().pmf(0).round(12))
+        0.2
+        """
+        return BetaBinomial(trials, self.a, self.b)
+
     def update(self, successes: ArrayLike, trials: ArrayLike) -> Self:
         """The posterior after further `successes` in `trials`."""
-        a, b, successes, trials = stack(("a", "b", "successes", "trials"), self.a, self.b, successes, trials)
-        check_counts(np.asarray(successes), np.asarray(trials))
-        return self._updated(np.add(a, successes), b + np.subtract(trials, successes))
+        a, b, successes, trials = broadcast(("a", "b", "successes", "trials"), self.a, self.b, successes, trials)
+        check_counts(successes, trials)
+        return self._updated(a + successes, b + (trials - successes))
 
     def mean(self) -> Floats:
         a, b = self._parameters
@@ -97,10 +135,11 @@ class Beta(Integrable):
         n = self.a + self.b
         return (self.a / n) * (self.b / n) / (n + 1)
 
-    def _logpdf(self, x: Floats) -> Floats:
-        from scipy import stats
+    def _bounds(self) -> tuple[float, float]:
+        return 0.0, 1.0
 
-        return stats.beta.logpdf(x, self.a, self.b)
+    def _draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
+        return np.asarray(rng.beta(*self._compact(), size=shape))
 
     def _tail(self, x: Floats, *, upper: bool) -> Floats:
         from scipy import special
@@ -126,12 +165,12 @@ class Gamma(Integrable):
     """
 
     __slots__ = ()
-    _family, _names, _positive = 1, ("shape", "rate"), (True, True)
+    _family, _density, _names, _rules = 1, Kind.GAMMA, ("shape", "rate"), (POSITIVE, POSITIVE)
 
     shape, rate = Parameter(0), Parameter(1)
 
     def __init__(self, shape: ArrayLike, rate: ArrayLike) -> None:
-        self._hold(stack(self._names, shape, rate))
+        self._hold((shape, rate))
 
     @classmethod
     def from_counts(
@@ -142,11 +181,11 @@ class Gamma(Integrable):
         `prior` is a Gamma or its shape and rate. The default is flat, so answers do not depend on the
         unit of exposure.
         """
-        pair = prior._parameters if isinstance(prior, Gamma) else _prior_pair(prior, "Gamma", cls._names)
+        pair = np.asarray(prior._parameters) if isinstance(prior, Gamma) else _prior_pair(prior, "Gamma", cls._names)
         if not (np.isfinite(pair) & (pair >= 0)).all():
             raise ValueError(f"the prior's shape and rate must be finite and not negative, not {prior!r}")
         name = tuple(pair) if pair.ndim == 1 else "a separate Gamma for each arm"
-        return object.__new__(cls)._hold(_add_events(pair, events, exposure), name)
+        return object.__new__(cls)._hold(tuple(_add_events(pair, events, exposure)), name)
 
     @classmethod
     def from_samples(cls, samples: Samples, prior: Gamma | tuple[ArrayLike, ArrayLike] = (1, 0)) -> Self:
@@ -158,7 +197,7 @@ class Gamma(Integrable):
 
     def update(self, events: ArrayLike, exposure: ArrayLike) -> Self:
         """The posterior after further `events` over `exposure`."""
-        return self._updated(*_add_events(self._parameters, events, exposure))
+        return self._updated(*_add_events(np.asarray(self._parameters), events, exposure))
 
     def mean(self) -> Floats:
         return self.shape / self.rate
@@ -166,20 +205,18 @@ class Gamma(Integrable):
     def var(self) -> Floats:
         return self.shape / self.rate / self.rate
 
-    def _logpdf(self, x: Floats) -> Floats:
-        from scipy import stats
+    def _bounds(self) -> tuple[float, float]:
+        return 0.0, np.inf
 
-        return stats.gamma.logpdf(x, self.shape, scale=1 / self.rate)
+    def _draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
+        alpha, rate = self._compact()
+        return np.asarray(rng.gamma(alpha, 1 / rate, shape))
 
     def _tail(self, x: Floats, *, upper: bool) -> Floats:
-        from scipy import special
-
-        return (special.gammaincc if upper else special.gammainc)(self.shape, np.maximum(x, 0) * self.rate)
+        return gamma_tail(self.shape, x * self.rate, upper=upper)
 
     def _quantile(self, q: Floats, *, upper: bool) -> Floats:
-        from scipy import special
-
-        return (special.gammainccinv if upper else special.gammaincinv)(self.shape, q) / self.rate
+        return gamma_quantile(self.shape, q, upper=upper) / self.rate
 
 
 def _add_events(prior: Floats, events: ArrayLike, exposure: ArrayLike) -> Floats:

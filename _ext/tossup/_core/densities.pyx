@@ -1,0 +1,259 @@
+"""Log densities, summed over observations without building the particles-by-observations matrix.
+
+Counts enter through Loader's (2000) saddle-point form, log Poisson(k; m) = deviance(k, m) + peak(k),
+in which nothing large cancels. Beta, Gamma, Binomial and BetaBinomial are ratios of such terms.
+"""
+
+from libc.math cimport INFINITY, M_LN2, fabs, sqrt
+
+from tossup._core.law cimport stirling_series
+from tossup._core.vecmath cimport larger, reduced_log1pmx, smaller, split_exponent, vlog, vlog1p, vlog1pmx
+
+
+cpdef enum Kind:  # with the operands that follow x
+    BETA  # a, b
+    GAMMA  # shape, rate
+    NORMAL  # loc, scale
+    STUDENT_T  # df, loc, scale
+    UNIFORM  # low, high
+    LOG_NORMAL  # mu, sigma
+    BINOMIAL  # n, p
+    POISSON  # rate
+    BETA_BINOMIAL  # n, a, b
+
+
+cdef enum:
+    BLOCK = 256
+    OPERANDS = 4
+    MANY = 100_000  # terms that take long enough to release the GIL
+
+
+cdef struct Block:
+    double operand[OPERANDS][BLOCK]
+
+
+cdef double HALF_LOG_2PI = 0.9189385332046728
+
+# By kind: how many operands it has, and which of them each of its two normalisers reads, as bits.
+cdef int[9] OPERAND_COUNT = [3, 3, 3, 4, 3, 3, 3, 2, 4]
+cdef int[9][2] READS = [[6, 0], [2, 0], [4, 0], [10, 0], [6, 0], [4, 0], [0, 3], [0, 1], [12, 3]]
+
+
+cdef inline double any_log(double x) noexcept nogil:
+    """log(x) for any finite x >= 0."""
+    cdef double shift = 64 if x < 1e-300 else 0
+    cdef double result = vlog(x * (18446744073709551616.0 if x < 1e-300 else 1)) - shift * M_LN2
+    return result if x > 0 else -INFINITY
+
+
+cdef inline double deviance(double k, double mean) noexcept nogil:
+    """k log(mean / k) + k - mean."""
+    cdef double ratio = smaller(mean / k, 1e300), exponent
+    cdef double f = split_exponent(ratio * (18446744073709551616.0 if ratio < 1e-300 else 1), &exponent)
+    exponent -= 64 if ratio < 1e-300 else 0
+    cdef double coarse = 0 if exponent == 0 else k * (exponent * M_LN2 + f) + (k - mean)
+    return coarse + k * reduced_log1pmx(f) if ratio > 0 else -INFINITY
+
+
+cdef inline double peak(double k) noexcept nogil:
+    """k log(k) - k - log(k!)."""
+    cdef double large = k + 10 if k < 10 else k
+    cdef double log_large = vlog(large)
+    # (k + 1) (k + 2) ... (k + 10), with its factors paired from the outside in.
+    cdef double q = smaller(k * (k + 11), 1e3)
+    cdef double rising = (q + 10) * (q + 18) * (q + 24) * (q + 28) * (q + 30)
+    cdef double recurrence = k * vlog(larger(k, 1e-300)) - large * log_large + 10 + vlog(rising)
+    return (recurrence if k < 10 else 0) - 0.5 * log_large - HALF_LOG_2PI - stirling_series(large)
+
+
+cdef inline double beta_normaliser(double a, double b) noexcept nogil:
+    return peak(a) + peak(b) - peak(a + b) + any_log(smaller(a, b) * (larger(a, b) / (a + b)))
+
+
+cdef inline double split_deviance(double a, double b, double x, double rest) noexcept nogil:
+    """The deviance of counts a and b from the shares x and `rest`, which sum to 1."""
+    return deviance(a, (a + b) * x) + deviance(b, (a + b) * rest)
+
+
+cdef inline double at_bound(double distance, double shape) noexcept nogil:
+    """What to add where a density was evaluated just inside its bound, instead of on or beyond it."""
+    cdef double limit = INFINITY if shape < 1 else -INFINITY if shape > 1 else 0
+    return 0 if distance > 0 else limit if distance == 0 else -INFINITY
+
+
+cdef inline double inside(double distance) noexcept nogil:
+    return distance if distance > 0 else 1e-150
+
+
+cdef inline bint is_count(double k, double most) noexcept nogil:
+    cdef double rounded = k if k > 4503599627370496.0 else (k + 4503599627370496.0) - 4503599627370496.0
+    return (k >= 0) & (k <= most) & (k == rounded)
+
+
+cdef void parameter_normaliser(Kind kind, const Block* block, double* out, int n) noexcept nogil:
+    cdef const double* p = block.operand[1]
+    cdef const double* q = block.operand[2]
+    cdef const double* r = block.operand[3]
+    cdef double half
+    cdef int i
+    if kind == BETA or kind == BETA_BINOMIAL:
+        p, q = (p, q) if kind == BETA else (q, r)
+        for i in range(n):
+            out[i] = beta_normaliser(p[i], q[i])
+    elif kind == GAMMA:
+        for i in range(n):
+            out[i] = peak(p[i]) + any_log(p[i])
+    elif kind == STUDENT_T:
+        for i in range(n):
+            half = p[i] / 2
+            out[i] = (peak(half) - peak(half + 0.5) - 0.5 * vlog1p(1 / p[i]) + half * vlog1pmx(1 / p[i])
+                      - HALF_LOG_2PI - any_log(r[i]))
+    elif kind == UNIFORM:
+        for i in range(n):
+            out[i] = -any_log(q[i] - p[i])
+    else:
+        for i in range(n):
+            out[i] = -HALF_LOG_2PI - any_log(q[i])
+
+
+cdef void count_normaliser(Kind kind, const Block* block, double* out, int n) noexcept nogil:
+    cdef const double* k = block.operand[0]
+    cdef const double* trials = block.operand[1]
+    cdef int i
+    if kind == POISSON:
+        for i in range(n):
+            out[i] = peak(k[i]) if is_count(k[i], 1e300) else -INFINITY
+    else:
+        for i in range(n):
+            out[i] = (peak(k[i]) + peak(trials[i] - k[i]) - peak(trials[i])
+                      if is_count(k[i], trials[i]) else -INFINITY)
+
+
+cdef void kernel(Kind kind, const Block* block, double* out, int n) noexcept nogil:
+    """The part of the log density that joins x and the parameters. Outside the support it may be NaN."""
+    cdef const double* x = block.operand[0]
+    cdef const double* p = block.operand[1]
+    cdef const double* q = block.operand[2]
+    cdef const double* r = block.operand[3]
+    cdef double y, z, a, b
+    cdef int i
+    if kind == BETA:
+        for i in range(n):
+            y, z = inside(x[i]), inside(1 - x[i])
+            out[i] = (split_deviance(p[i], q[i], y, z) - any_log(y * z)
+                      + at_bound(x[i], p[i]) + at_bound(1 - x[i], q[i]))
+    elif kind == GAMMA:
+        for i in range(n):
+            y = inside(x[i])
+            out[i] = deviance(p[i], q[i] * y) - any_log(y) + at_bound(x[i], p[i])
+    elif kind == NORMAL:
+        for i in range(n):
+            z = (x[i] - p[i]) / q[i]
+            out[i] = -0.5 * z * z
+    elif kind == STUDENT_T:
+        for i in range(n):
+            z = fabs(x[i] - q[i]) / (r[i] * sqrt(p[i]))
+            y = (p[i] + 1) * (0.5 if z < 1e100 else 1) * vlog1p(z * z if z < 1e100 else z)
+            out[i] = -y if z < INFINITY else -INFINITY
+    elif kind == UNIFORM:
+        for i in range(n):
+            out[i] = 0 if (p[i] <= x[i]) & (x[i] <= q[i]) else -INFINITY
+    elif kind == LOG_NORMAL:
+        for i in range(n):
+            y = any_log(x[i])
+            z = (y - p[i]) / q[i]
+            out[i] = -0.5 * z * z - y if x[i] < INFINITY else -INFINITY
+    elif kind == BINOMIAL:
+        for i in range(n):
+            out[i] = split_deviance(x[i], p[i] - x[i], q[i], 1 - q[i])
+    elif kind == POISSON:
+        for i in range(n):
+            out[i] = deviance(x[i], p[i])
+    else:
+        # Likelihood times prior over posterior, which is the same at any rate: take the posterior mean.
+        for i in range(n):
+            a, b = q[i] + x[i], r[i] + (p[i] - x[i])
+            y, z = a / (a + b), b / (a + b)
+            out[i] = split_deviance(x[i], p[i] - x[i], y, z) + split_deviance(q[i], r[i], y, z)
+        for i in range(n):
+            out[i] -= beta_normaliser(q[i] + x[i], r[i] + (p[i] - x[i]))
+
+
+cdef struct Grid:
+    # An operand with axes (row, column). A stride of 0 broadcasts it.
+    const char* data
+    Py_ssize_t row_stride, column_stride
+
+
+cdef inline void load(const Grid* grid, Py_ssize_t row, Py_ssize_t column, double* out, int n) noexcept nogil:
+    cdef const char* first = grid.data + row * grid.row_stride + column * grid.column_stride
+    cdef double value = (<const double*>first)[0]
+    cdef int i
+    if grid.row_stride == 0:
+        for i in range(n):
+            out[i] = value
+    else:
+        for i in range(n):
+            out[i] = (<const double*>(first + i * grid.row_stride))[0]
+
+
+cdef void add_rows(Kind kind, const Grid* grids, const double[::1] counts, double[::1] out) noexcept nogil:
+    cdef Block block
+    cdef double[2][BLOCK] normaliser
+    cdef double[BLOCK] terms
+    cdef double term
+    cdef Py_ssize_t row = 0, column
+    cdef int by_row = 0, by_column = 0, n, distinct, i, j
+    for j in range(OPERAND_COUNT[<int>kind]):
+        by_row |= (grids[j].row_stride != 0) << j
+        by_column |= (grids[j].column_stride != 0) << j
+    while row < out.shape[0]:
+        n = min(BLOCK, out.shape[0] - row)
+        for column in range(counts.shape[0]):
+            for j in range(OPERAND_COUNT[<int>kind]):
+                if column == 0 or by_column >> j & 1:
+                    load(&grids[j], row, column, block.operand[j], n)
+            # A normaliser is computed again only along the axes that its operands vary on.
+            for j in range(2):
+                if column and not READS[<int>kind][j] & by_column:
+                    continue
+                distinct = n if READS[<int>kind][j] & by_row else 1
+                if not READS[<int>kind][j]:
+                    normaliser[j][0] = 0
+                elif j == 0:
+                    parameter_normaliser(kind, &block, normaliser[j], distinct)
+                else:
+                    count_normaliser(kind, &block, normaliser[j], distinct)
+                term = normaliser[j][0]
+                for i in range(distinct, n):
+                    normaliser[j][i] = term
+            kernel(kind, &block, terms, n)
+            for i in range(n):
+                term = terms[i] + normaliser[0][i] + normaliser[1][i]
+                out[row + i] += counts[column] * (term if term == term else -INFINITY)
+        row += n
+
+
+def add_log_density(Kind kind, list operands not None, const double[::1] counts, double[::1] out):
+    """Add to out[i] the sum over j of counts[j] * log f(x[i, j]).
+
+    `operands` is x and then the parameters, each broadcast to (len(out), len(counts)).
+    """
+    cdef Grid[OPERANDS] grids
+    cdef const double[:, :] operand
+    cdef int j
+    if not BETA <= kind <= BETA_BINOMIAL or len(operands) != OPERAND_COUNT[<int>kind]:
+        raise ValueError("wrong number of operands")
+    held = tuple(operands)
+    for j in range(len(held)):
+        operand = held[j]
+        if operand.shape[0] != out.shape[0] or operand.shape[1] != counts.shape[0]:
+            raise ValueError("the arrays' shapes do not agree")
+        if out.shape[0] == 0 or counts.shape[0] == 0:
+            return
+        grids[j] = Grid(<const char*>&operand[0, 0], operand.strides[0], operand.strides[1])
+    if out.shape[0] * counts.shape[0] < MANY:
+        add_rows(kind, grids, counts, out)
+    else:
+        with nogil:
+            add_rows(kind, grids, counts, out)

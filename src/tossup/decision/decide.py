@@ -1,0 +1,129 @@
+"""`decide`: the action with the least expected loss."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tossup._checks import Floats, real_array, whole_number
+from tossup.comparison import expected_loss
+from tossup.comparison.sampled import DRAWS, Posterior, as_draws
+from tossup.decision.expectation import Expectation, NotIntegrableError
+from tossup.decision.regret import Regret
+from tossup.decision.report import Decision
+from tossup.distributions import Distribution, Parametric
+from tossup.particles import Particles, Weights
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from tossup.random import Seed
+
+Losses = Mapping[Any, Callable[[Any], "ArrayLike"]]
+
+
+def decide(
+    posterior: Posterior | Parametric | Mapping[str, Parametric],
+    loss: Regret | Losses,
+    *,
+    workers: int = 1,
+    draws: int = DRAWS,
+    rng: Seed = None,
+) -> Decision:
+    """Find the Bayes action.
+
+    Parameters
+    ----------
+    posterior : distribution, Particles, array of draws, or mapping of names to distributions
+    loss : Regret or mapping
+        A `Regret` chooses among the arms, and takes whatever `expected_loss` does. A mapping gives each
+        action's loss as a vectorised function, which returns one loss for each value that it is given.
+
+        For a single distribution, the function gets a flat array of values and is integrated to 1e-8 of
+        its expected size. For an array of distributions it gets draws with shape ``(draws, *batch)``, so
+        arm 0 is ``p[:, 0]``; for a mapping or for named particles, a mapping of such arrays.
+    workers, draws, rng
+        As for `prob_best`.
+
+    Examples
+    --------
+    >>> decision = ts.decide(ts.Beta(1, 4), {"insure": lambda p: 1, "go bare": lambda p: 50 * p})
+    >>> decision.action, decision.expected_loss.round(8)
+    ('insure', array([ 1., 10.]))
+    """
+    prior = posterior._describe_prior() if isinstance(posterior, Parametric) else "as in the posterior given"
+    if isinstance(loss, Regret):
+        shortfall = expected_loss(posterior, minimize=loss.minimize, workers=workers, draws=draws, rng=rng)  # type: ignore[arg-type]
+        value, cost = loss._terms(shortfall.shape)
+        errors = value * shortfall.std_error if hasattr(shortfall, "std_error") else np.zeros(shortfall.shape)
+        return Decision(tuple(range(shortfall.shape[-1])), value * shortfall + cost, errors, prior)
+
+    if not isinstance(loss, Mapping) or not loss:
+        raise TypeError(f"loss must be a Regret, or a mapping from actions to functions, not {loss!r}")
+    for action, function in loss.items():
+        if not callable(function):
+            raise TypeError(f"the loss for action {action!r} must be a function, not {function!r}")
+    if isinstance(posterior, Distribution) and not posterior.batch_shape:
+        return Decision(tuple(loss), _integrated(posterior, loss), np.zeros(len(loss)), prior)
+    argument, weights = _sample(posterior, draws, rng)
+    live = weights.log > -np.inf
+    moments = [weights.moments(_losses(action, loss[action], argument, live)) for action in loss]
+    means, errors, _ = np.transpose(moments)
+    return Decision(tuple(loss), means, errors, prior)
+
+
+def _integrated(posterior: Distribution, loss: Losses) -> Floats:
+    expectation, means = Expectation(posterior), []
+    for action, function in loss.items():
+        try:
+            means.append(expectation(partial(_losses, action, function)))
+        except NotIntegrableError as error:
+            raise ValueError(f"the loss for action {action!r} {error}") from None
+    return np.array(means)
+
+
+def _sample(posterior: Any, draws: int, rng: Seed) -> tuple[Any, Weights]:
+    """What the loss functions are given, and its weights. All actions share the same draws."""
+    from tossup.random import default_rng
+
+    size, generator = whole_number(draws, "draws", 2), default_rng(rng)
+    if isinstance(posterior, Parametric):
+        posterior = Particles(posterior.sample(size, generator))
+    elif isinstance(posterior, Mapping):
+        if not posterior or not all(isinstance(value, Parametric) for value in posterior.values()):
+            raise TypeError("a mapping must hold distributions; for named draws, pass Particles(draws)")
+        posterior = Particles({name: value.sample(size, generator) for name, value in posterior.items()})
+    elif not isinstance(posterior, Particles):
+        values, weights, _ = as_draws(posterior, draws, rng, arms=False)
+        posterior = Particles(values, weights)
+    return posterior._argument(), posterior._weights
+
+
+def _losses(action: Any, function: Callable[[Any], ArrayLike], argument: Any, live: Any = True) -> Floats:
+    """Call one action's function, and check that it gave a finite loss for every live draw."""
+    named = isinstance(argument, Mapping)
+    size = len(next(iter(argument.values())) if named else argument)
+    subject = f"the loss for action {action!r}"
+    try:
+        with np.errstate(all="ignore"):
+            losses = real_array(function(argument), subject)
+            # A constant is fine, but a function that reduced its draws to one number is a mistake.
+            first = {name: values[:2] for name, values in argument.items()} if named else argument[:2]
+            if losses.ndim == 0 and np.array_equal(function(first), losses, equal_nan=True):
+                losses = np.full(size, losses)
+    except Exception as error:
+        error.add_note(f"in {subject}, which is given arrays of {size:,} values at once")
+        raise
+    if losses.shape != (size,):
+        raise ValueError(
+            f"{subject} has shape {losses.shape}, but needs one value for each of the {size:,} given. "
+            "Draws are on the first axis: write p[:, 0] for an arm, and p.max(axis=1) for the best"
+        )
+    bad = ~np.isfinite(losses) & live
+    if bad.any():
+        where = "" if named else f" at {argument[bad.argmax()]}"
+        raise ValueError(f"{subject} is {losses[bad.argmax()]}{where}; losses must be finite")
+    return losses

@@ -1,0 +1,98 @@
+"""The expectation of a user's function of one parameter, which may have steps and kinks.
+
+The function is opaque and in Python, so the kernels' panels cannot follow it. It is integrated over the
+probability in each tail instead, where every posterior looks alike, by bisecting the panels on which it
+is not smooth. Panels include their ends, so a step cannot hide between two of them.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tossup.distributions import Discrete, Distribution
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from tossup._checks import Floats
+
+_TOLERANCE = 1e-11  # for each panel, as a fraction of the expected size of the function
+_MOST_PANELS = 300_000
+_MOST_TERMS = 10_000_000
+
+# The Clenshaw-Curtis rule on [0, 1], and the rows that give the two highest Chebyshev coefficients.
+_ANGLES = np.linspace(np.pi, 0, 9)
+_NODES = (1 + np.cos(_ANGLES)) / 2
+_TO_CHEBYSHEV = np.linalg.inv(np.cos(np.outer(_ANGLES, np.arange(9))))
+_WEIGHTS = np.array([1 / (1 - k * k) if k % 2 == 0 else 0 for k in range(9)]) @ _TO_CHEBYSHEV
+
+
+class NotIntegrableError(ValueError):
+    """The expectation could not be found to the promised accuracy."""
+
+
+class Expectation:
+    """Expectations under one distribution. Quantiles on the first panels are shared among functions."""
+
+    def __init__(self, distribution: Distribution) -> None:
+        self._distribution = distribution
+        self._first_points: dict[tuple[bool, int], Floats] = {}
+        low, high = distribution.support()
+        self._interior = np.nextafter(low, high), np.nextafter(high, low)
+
+    def __call__(self, function: Callable[[Floats], Floats]) -> float:
+        if isinstance(self._distribution, Discrete):
+            low, high = self._distribution.ppf(1e-100), self._distribution.isf(1e-100)
+            if high - low > _MOST_TERMS:
+                raise NotIntegrableError(f"would be a sum of over {_MOST_TERMS:,} terms")
+            counts = np.arange(low, high + 1)
+            return float(self._distribution.pmf(counts) @ function(counts))
+        return self._half(function, upper=False) + self._half(function, upper=True)
+
+    def _half(self, function: Callable[[Floats], Floats], *, upper: bool) -> float:
+        """Integrate over tail probabilities from 1/2 down to where the rest is negligible."""
+        total = size = 0.0
+        for stretch in range(12):
+            if stretch == 0:
+                edges = -np.log(np.append(np.linspace(0.5, 0.002, 250), np.geomspace(1e-3, 1e-10, 25)))
+            else:
+                edges = -np.log(np.geomspace(10.0 ** (-10 * stretch), 10.0 ** (-10 * stretch - 10), 16))
+            part, part_size = self._stretch(function, edges, size, (upper, stretch))
+            total, size = total + part, size + part_size
+            if stretch and part_size <= 10 * _TOLERANCE * size:
+                return total
+        raise NotIntegrableError("does not converge in the posterior's tail, so its expectation may be infinite")
+
+    def _stretch(
+        self, function: Callable[[Floats], Floats], edges: Floats, known_size: float, key: tuple[bool, int]
+    ) -> tuple[float, float]:
+        """The integrals of the function and of its size, where the tail probability is exp(-t)."""
+        starts, widths = edges[:-1], np.diff(edges)
+        total = size = 0.0
+        used = 0
+        while len(starts):
+            t = starts[:, np.newaxis] + widths[:, np.newaxis] * _NODES
+            x = None if used else self._first_points.get(key)
+            if x is None:
+                x = np.clip(self._distribution._quantile(np.exp(-t), upper=key[0]), *self._interior)
+                self._first_points.setdefault(key, x)
+            used += len(starts)
+            if used > _MOST_PANELS or np.isnan(x).any():
+                raise NotIntegrableError("has too many steps or wiggles to integrate; pass draws instead")
+            values = function(x.flatten()).reshape(x.shape)
+            masses = np.exp(-t) * widths[:, np.newaxis]
+            terms = values * masses
+            sizes = np.abs(terms) @ _WEIGHTS
+            errors = np.abs(terms @ _TO_CHEBYSHEV[-2:].T).sum(axis=1)
+            # Rounding x makes a staircase of any function, which bisecting would chase for ever.
+            grain = np.spacing(np.abs(x).max(axis=1))
+            noise = np.ptp(values, axis=1) * masses[:, 0] * grain / np.maximum(np.ptp(x, axis=1), grain)
+            smooth = np.abs(np.diff(values, axis=1)).max(axis=1) < np.ptp(values, axis=1) / 2
+            allowed = _TOLERANCE * (known_size + size + sizes.sum()) + 4 * noise * smooth
+            done = (errors <= allowed) | (widths < 1e-13)
+            total, size = total + (terms[done] @ _WEIGHTS).sum(), size + sizes[done].sum()
+            widths = np.tile(widths[~done] / 2, 2)
+            starts = np.tile(starts[~done], 2) + widths * (np.arange(len(widths)) >= len(widths) // 2)
+        return total, size

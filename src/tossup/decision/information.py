@@ -1,0 +1,147 @@
+"""What more data are worth: the fall in expected loss that they would bring, before they are seen."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tossup._checks import Floats, real_array, require
+from tossup._core import comparison as kernels
+from tossup.comparison.exact import check_range, count_arms, integrate, require_means
+from tossup.comparison.sampled import DRAWS, Posterior, as_draws, rank_draws
+from tossup.decision.regret import Regret
+from tossup.distributions import Beta, Gamma, Integrable, StudentT
+from tossup._estimate import estimate
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from tossup.random import Seed
+
+_MOST_OUTCOMES = 20_000_000  # of one arm's further trials, times the number of arms
+_NEGLIGIBLE = 1e-20
+
+
+def value_of_information(
+    posterior: Posterior,
+    loss: Regret,
+    trials: ArrayLike | None = None,
+    *,
+    workers: int = 1,
+    draws: int = DRAWS,
+    rng: Seed = None,
+) -> Any:
+    """What it is worth, in the loss's money, to see more data before choosing an arm.
+
+    Keep testing while this exceeds what the further trials would cost.
+
+    Parameters
+    ----------
+    posterior : distribution, Particles or array of draws
+    loss : Regret
+    trials : array_like, optional
+        Further trials for each arm: visitors for `Beta` and `StudentT`, and exposure for `Gamma`. All
+        three are exact, for any number of arms. By default the result is the value of perfect
+        information, which bounds that of any test, and which every posterior has.
+    workers, draws, rng
+        As for `prob_best`.
+
+    Examples
+    --------
+    >>> posterior = ts.Beta.from_counts([197, 93], [500, 200])
+    >>> loss = ts.Regret(value=50, cost=[0, 2])
+    >>> [round(float(ts.value_of_information(posterior, loss, n)), 3) for n in (100, 1000, None)]
+    [0.031, 0.204, 0.272]
+    """
+    if not isinstance(loss, Regret):
+        raise TypeError(f"loss must be a Regret, not {loss!r}")
+    if trials is None or (np.ndim(trials) == 0 and trials == math.inf):
+        return _perfect(posterior, loss, workers, draws, rng)
+    if not isinstance(posterior, Beta | Gamma | StudentT):
+        raise TypeError(
+            f"the value of further trials needs a Beta, Gamma or StudentT posterior, not {type(posterior).__name__}; "
+            "leave trials out for the value of perfect information"
+        )
+    count_arms(posterior.batch_shape)
+    check_range(posterior)
+    more = real_array(trials, "trials")
+    try:
+        more = np.broadcast_to(more, posterior.batch_shape)
+    except ValueError:
+        raise ValueError(f"trials has shape {more.shape}, but the arms have {posterior.batch_shape}") from None
+    require(np.isfinite(more) & (more >= 0), "has {} further trials; they must be finite and not negative", more)
+    if isinstance(posterior, StudentT):
+        # The next posterior mean is itself Student's t; the floor keeps an untested arm a narrow one.
+        shrink = np.sqrt(more / (posterior.df + 1 + more))
+        scale = np.maximum(posterior.scale * np.maximum(shrink, 1e-15), 1e-17 * np.abs(posterior.loc))
+        return _perfect(StudentT(posterior.df, posterior.loc, scale), loss, workers, draws, rng)
+
+    value, cost = loss._terms(posterior.batch_shape)
+    sign = -1 if loss.minimize else 1
+    worth = np.empty(posterior.batch_shape[:-1])
+    for index in np.ndindex(worth.shape):
+        arms = [_next_means(arm, n, len(more[index])) for arm, n in zip(posterior[index], more[index], strict=True)]
+        payoffs = [
+            ((sign * value[index] * means - price)[::sign], chances[::sign])
+            for (means, chances), price in zip(arms, cost[index], strict=True)
+        ]
+        worth[index] = _gain_from_choosing_later(payoffs)
+    return worth[()]
+
+
+def _perfect(posterior: Posterior, loss: Regret, workers: int, draws: int, rng: Seed) -> Any:
+    """The least expected loss among the arms, once each is handicapped by its cost."""
+    if isinstance(posterior, Integrable):
+        require_means(posterior)
+        value, cost = loss._terms(posterior.batch_shape)
+        handicaps = ((cost - cost.min(axis=-1, keepdims=True)) / value)[np.newaxis]
+        losses = integrate(kernels.shifted_loss, posterior, 1, loss.minimize, inputs=handicaps, workers=workers)
+        return (value * losses[0]).min(axis=-1)
+    sample = as_draws(posterior, draws, rng)
+    value, cost = loss._terms(sample.values.shape[1:])
+    payoffs = (-value if loss.minimize else value) * sample.values - cost
+    regrets = rank_draws(sample._replace(values=payoffs), minimize=False)[1]
+    best = np.asarray(regrets).argmin(axis=-1, keepdims=True)
+    return estimate(*(np.take_along_axis(np.asarray(x), best, -1)[..., 0] for x in (regrets, regrets.std_error)))
+
+
+def _next_means(arm: Beta | Gamma, trials: float, arms: int) -> tuple[Floats, Floats]:
+    """The posterior means that further trials could leave, in rising order, and their chances."""
+    if isinstance(arm, Beta):
+        if trials % 1:
+            raise ValueError(f"trials must be whole numbers for Beta arms, not {trials:g}")
+        shape, weight, most = arm.a, arm.a + arm.b, trials
+    else:
+        shape, weight, most = arm.shape, arm.rate, math.inf
+    low, high = arm.ppf(_NEGLIGIBLE), arm.isf(_NEGLIGIBLE)
+    first = max(math.floor(trials * low - 10 * math.sqrt(trials * low) - 50), 0)
+    last = min(math.ceil(trials * high + 10 * math.sqrt(trials * high) + 50), most)
+    if (last - first) * arms > _MOST_OUTCOMES:
+        raise ValueError(
+            f"{trials:g} trials have too many outcomes to add up; they are worth about as much as perfect "
+            "information, so leave trials out"
+        )
+    counts = np.arange(first, last + 1.0)
+    if isinstance(arm, Beta):
+        chances = arm.predictive(trials).pmf(counts)
+    else:
+        from scipy import stats
+
+        chances = stats.nbinom.pmf(counts, shape, weight / (weight + trials))
+    return (shape + counts) / (weight + trials), chances / chances.sum()
+
+
+def _gain_from_choosing_later(payoffs: list[tuple[Floats, Floats]]) -> float:
+    """E[max] - max E for independent discrete payoffs: the area where a rival is above the leader."""
+    leader = int(np.argmax([values @ chances for values, chances in payoffs]))
+    steps = np.sort(np.concatenate([values for values, _ in payoffs]), kind="stable")
+    beaten = np.zeros(len(steps) - 1)
+    for arm, (values, chances) in enumerate(payoffs):
+        passed = np.searchsorted(values, steps[:-1], side="right")
+        if arm == leader:
+            leader_below = np.append(0, np.cumsum(chances))[passed]
+        else:
+            beaten += (1 - beaten) * np.append(np.cumsum(chances[::-1])[::-1], 0)[passed]
+    return float((leader_below * beaten) @ np.diff(steps))

@@ -1,0 +1,287 @@
+"""Posteriors for revenue and ratings, which have no density in closed form and are compared by sampling."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from tossup._checks import Floats, broadcast, real_array, real_number, require
+from tossup._core import tally
+from tossup.distributions._data import Samples, moments, reduce_samples
+from tossup.distributions._rules import POSITIVE
+from tossup.distributions.base import Parameter, Parametric, Prior, sample_shape, show_array
+from tossup.distributions.rates import Beta
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from numpy.typing import ArrayLike, NDArray
+
+    from tossup.random import Generator, Seed
+
+
+class Composite(Parametric):
+    """Random variables that the fused kernel draws, an experiment at a time."""
+
+    __slots__ = ()
+
+    _kind: ClassVar[tally.Kind]
+
+    def _scores(self) -> Floats:
+        return np.empty(0)
+
+    def _experiments(self) -> Floats:
+        """The parameters, with axes (experiment, arm, parameter)."""
+        arms = self.batch_shape[-1] if self.batch_shape else 1
+        stacked = np.stack(tuple(self._parameters), axis=-1)
+        return stacked.reshape(math.prod(self.batch_shape[:-1]), arms, len(self._parameters))
+
+    def _draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
+        experiments, key = self._experiments(), stream_key(rng)
+        draws = math.prod(shape[: len(shape) - len(self.batch_shape)])
+        out = np.empty((*experiments.shape[:2], draws))
+        for index in range(len(experiments) if out.size else 0):
+            tally.simulate(self._kind, experiments[index], self._scores(), key, index, draws, False, out[index], None)
+        return np.moveaxis(out, -1, 0).reshape(shape)
+
+
+def stream_key(rng: Generator) -> NDArray[np.uint64]:
+    """A key to a numbered family of independent streams, so that results need not depend on `workers`."""
+    return rng.integers(2**64, size=4, dtype=np.uint64)
+
+
+NO_ORDERS = "where nobody has bought, values are in units of one typical order"
+
+
+class Hurdle(Composite):
+    """Revenue per visitor: the chance to buy, times the mean order value.
+
+    The chance is ``Beta(a, b)``, and the mean order value is independently inverse Gamma with this
+    `shape` and `scale`. Build it with `from_samples` or `from_moments`.
+
+    Examples
+    --------
+    >>> revenue = ts.Hurdle.from_moments(trials=1000, buyers=[30, 38], mean=[52.0, 49.0], variance=900)
+    >>> revenue.mean().round(2)
+    array([1.61, 1.91])
+    """
+
+    __slots__ = ()
+    _kind, _names, _rules = tally.Kind.HURDLE, ("a", "b", "shape", "scale"), (POSITIVE,) * 4
+
+    a, b, shape, scale = map(Parameter, range(4))
+
+    def __init__(self, a: ArrayLike, b: ArrayLike, shape: ArrayLike, scale: ArrayLike) -> None:
+        self._hold((a, b, shape, scale))
+        require(self.shape > 2, "has shape = {}; Hurdle's shape must exceed 2, for a finite variance", self.shape)
+
+    @classmethod
+    def from_moments(
+        cls,
+        trials: ArrayLike,
+        buyers: ArrayLike,
+        mean: ArrayLike,
+        variance: ArrayLike,
+        prior: Beta | tuple[ArrayLike, ArrayLike] = (1, 1),
+        *,
+        typical_order: float | None = None,
+    ) -> Self:
+        """The posterior from the `mean` and `variance` of what the `buyers` among `trials` visitors spent.
+
+        Parameters
+        ----------
+        trials, buyers : array_like
+        mean, variance : array_like
+            Of the buyers' orders only, with ``buyers - 1`` in the variance's denominator. They are
+            ignored where there are too few buyers to define them, and may be NaN there.
+        prior : Beta or pair
+            On the chance to buy.
+        typical_order : float, optional
+            The prior mean of the order value. By default it is the mean order across the experiment's
+            arms, so that answers do not depend on the currency.
+
+        Notes
+        -----
+        Orders are modelled as Gamma variables, whose spread is estimated for each arm. The posterior of
+        their mean then centres on the sample mean whatever their true shape, as a lognormal model's
+        does not. The prior is worth two orders.
+        """
+        names = ("trials", "buyers", "mean", "variance")
+        trials, buyers, mean, variance = broadcast(names, trials, buyers, mean, variance)
+        chance = Beta.from_counts(buyers, trials, prior)
+        mean, variance = np.where(buyers > 0, mean, 1), np.where(buyers > 1, variance, 0)
+        require(np.isfinite(mean) & (mean > 0), "has a mean order of {}; it must be positive and finite", mean)
+        require(
+            np.isfinite(variance) & (variance >= 0), "has variance = {}; it must be finite and not negative", variance
+        )
+
+        if typical_order is None:
+            axis = -1 if buyers.ndim else None
+            orders = buyers.sum(axis, keepdims=True)
+            spent = (buyers * mean).sum(axis, keepdims=True)
+            typical = np.divide(spent, orders, out=np.ones_like(spent), where=orders > 0)
+            source = "the mean across arms" + ("" if orders.all() else f"; {NO_ORDERS}")
+        else:
+            typical = np.asarray(real_number(typical_order, "typical_order"))
+            source = f"{typical:g}"
+            if typical <= 0:
+                raise ValueError(f"typical_order must be positive, not {typical_order!r}")
+
+        # The squared coefficient of variation, shrunk towards the exponential distribution's 1.
+        df = np.maximum(buyers - 1, 0)
+        information = buyers * (df + 2) / (df * variance / mean / mean + 2)
+        columns = (chance.a, chance.b, 3 + information, 2 * typical + information * mean)
+        name = f"{chance._describe_prior()} on buying, and two orders at {source}"
+        return object.__new__(cls)._hold(columns, name)
+
+    @classmethod
+    def from_samples(
+        cls,
+        samples: Samples,
+        prior: Beta | tuple[ArrayLike, ArrayLike] = (1, 1),
+        *,
+        typical_order: float | None = None,
+    ) -> Self:
+        """The posterior from each visitor's spend, zeros included, given as one array for each arm."""
+        trials, buyers, mean, variance = reduce_samples(
+            samples,
+            lambda x: (x >= 0) & (x < np.inf),
+            "spend must be finite and not negative",
+            lambda x: [len(x), *moments(x[x > 0])],
+        )
+        return cls.from_moments(trials, buyers, mean, variance, prior, typical_order=typical_order)
+
+    def mean(self) -> Floats:
+        return Beta(self.a, self.b).mean() * self.scale / (self.shape - 1)
+
+    def var(self) -> Floats:
+        chance, order = self.b / self.a / (self.a + self.b + 1), 1 / (self.shape - 2)  # relative variances
+        return self.mean() ** 2 * (chance + order + chance * order)
+
+
+class Dirichlet(Composite):
+    """The mean score of answers that fall into categories, such as ratings from 1 to 5.
+
+    The categories' shares are Dirichlet. They lie on the last axis of `concentration`, after the arms.
+
+    Examples
+    --------
+    >>> ratings = ts.Dirichlet.from_counts([[5, 10, 20, 40, 25], [4, 6, 15, 45, 30]], scores=[1, 2, 3, 4, 5])
+    >>> ratings.mean().round(2)
+    array([3.67, 3.87])
+    """
+
+    __slots__ = ("_score_values",)
+    _kind, _names, _rules = tally.Kind.DIRICHLET, ("concentration",), (POSITIVE,)
+
+    def __init__(self, concentration: ArrayLike, scores: ArrayLike) -> None:
+        self._hold_categories(concentration, scores, None)
+
+    def _hold_categories(self, concentration: ArrayLike, scores: ArrayLike, prior: Prior) -> Self:
+        self._score_values = _checked_scores(scores)
+        alpha = _by_category(concentration, "concentration", self.scores)
+        rule = "has a concentration of {}; each must be from 1e-300 to 1e300"
+        _require_each((alpha >= 1e-300) & (alpha <= 1e300), rule, alpha)
+        self._parameters = np.array(np.moveaxis(alpha, -1, 0), order="C")
+        self._parameters.flags.writeable = False
+        self._prior = prior
+        return self
+
+    def _like(self, columns: Sequence[ArrayLike], prior: Prior) -> Self:
+        return object.__new__(type(self))._hold_categories(np.stack(columns, axis=-1), self.scores, prior)
+
+    @classmethod
+    def from_counts(cls, counts: ArrayLike, scores: ArrayLike, prior: ArrayLike = 1.0) -> Self:
+        """The posterior from each category's count. `prior` is a concentration for each, or one for all."""
+        scores, alpha = _checked_scores(scores), real_array(prior, "prior")
+        return cls(np.full(scores.shape, alpha) if alpha.ndim == 0 else alpha, scores).update(counts)
+
+    @classmethod
+    def from_samples(cls, samples: Samples, scores: ArrayLike, prior: ArrayLike = 1.0) -> Self:
+        """The posterior from raw scores, given as one array for each arm."""
+        values = _checked_scores(scores)
+        if len(np.unique(values)) < len(values):
+            raise ValueError(f"scores must differ for samples to name their categories, not {show_array(values)}")
+        counts = reduce_samples(
+            samples,
+            lambda x: np.isin(x, values),
+            f"the scores are {show_array(values)}",
+            lambda x: [float(np.count_nonzero(x == score)) for score in values],
+        )
+        return cls.from_counts(counts.T, values, prior)
+
+    def update(self, counts: ArrayLike) -> Self:
+        """The posterior after further `counts` in each category."""
+        counts = _by_category(counts, "counts", self.scores)
+        _require_each(np.isfinite(counts) & (counts >= 0), "has a count of {}; it must be finite and not negative", counts)
+        return self._updated(*np.moveaxis(self.concentration + counts, -1, 0))
+
+    @property
+    def concentration(self) -> Floats:
+        return np.moveaxis(np.asarray(self._parameters), 0, -1)
+
+    @property
+    def scores(self) -> Floats:
+        return self._score_values
+
+    def _scores(self) -> Floats:
+        return self.scores
+
+    def shares(self) -> Floats:
+        """The expected share of each category, which is also the chance that the next answer falls in it."""
+        shares: Floats = self.concentration / self.concentration.sum(axis=-1, keepdims=True)
+        return shares
+
+    def sample_shares(self, size: int | tuple[int, ...] = (), rng: Seed = None) -> Floats:
+        """Draws of the shares themselves, where `sample` draws the mean score."""
+        from tossup.random import default_rng
+
+        generator, out = default_rng(rng), np.empty((*sample_shape(size), *self.concentration.shape))
+        for index in np.ndindex(self.batch_shape):
+            out[(..., *index, slice(None))] = generator.dirichlet(self.concentration[index], sample_shape(size))
+        return out
+
+    def mean(self) -> Floats:
+        return self.shares() @ self.scores
+
+    def var(self) -> Floats:
+        deviations = self.scores - self.mean()[..., np.newaxis]
+        variance: Floats = (self.shares() * deviations**2).sum(axis=-1) / (self.concentration.sum(axis=-1) + 1)
+        return variance
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Dirichlet) and super().__eq__(other) and np.array_equal(self.scores, other.scores)
+
+    __hash__ = Composite.__hash__
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self.concentration, self.scores, self._prior
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._hold_categories(*state)
+
+    def __repr__(self) -> str:
+        return f"Dirichlet(concentration={show_array(self.concentration)}, scores={show_array(self.scores)})"
+
+
+def _checked_scores(scores: ArrayLike) -> Floats:
+    values = np.array(real_array(scores, "scores"))
+    if values.ndim != 1 or not values.size or not np.isfinite(values).all():
+        raise ValueError(f"scores must be a list with a finite number for each category, not {scores!r}")
+    values.flags.writeable = False
+    return values
+
+
+def _by_category(values: ArrayLike, name: str, scores: Floats) -> Floats:
+    array = real_array(values, name)
+    if array.shape[-1:] != scores.shape:
+        raise ValueError(f"{name} has shape {array.shape}, but needs a last axis for the {len(scores)} scores")
+    return array
+
+
+def _require_each(valid: NDArray[np.bool_], problem: str, values: Floats) -> None:
+    """`require`, for arrays with a last axis of categories."""
+    first_bad = np.take_along_axis(values, valid.argmin(axis=-1, keepdims=True), axis=-1)[..., 0]
+    require(valid.all(axis=-1), problem, first_bad)

@@ -1,0 +1,190 @@
+"""Distributions of counts. Their draws are whole numbers held as floats, so that arithmetic cannot overflow."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tossup._core.densities import Kind
+from tossup.distributions._gamma_tail import gamma_tail
+from tossup.distributions._rules import COUNT, POSITIVE, PROBABILITY, RATE
+from tossup.distributions.base import Distribution, Parameter
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from numpy.typing import ArrayLike
+
+    from tossup._checks import Floats
+    from tossup.random import Generator
+
+_LONGEST_TABLE = 10_000_000
+
+
+class Discrete(Distribution):
+    """A distribution on the whole numbers from 0."""
+
+    __slots__ = ()
+
+    def pmf(self, k: ArrayLike) -> Floats:
+        """P(X = k)."""
+        return self.pdf(k)
+
+    def logpmf(self, k: ArrayLike) -> Floats:
+        """The log of P(X = k)."""
+        return self.logpdf(k)
+
+    def _quantile(self, q: Floats, *, upper: bool) -> Floats:
+        # Bisect for the least k whose CDF reaches q.
+        top = self.support()[1]
+        limit = np.minimum(top, np.ceil(2 * self.mean() + 1000 * (self.std() + 1)))
+        low, high = np.broadcast_arrays(-1.0, limit, q)[:2]
+        while (high - low > np.maximum(1, np.spacing(high))).any():
+            middle = np.ceil((low + high) / 2)
+            tail = self._tail(middle, upper=upper)
+            reached = tail <= q if upper else tail >= q
+            low, high = np.where(reached, low, middle), np.where(reached, middle, high)
+        return np.where(q == (0 if upper else 1), top, high)[()]
+
+
+class Binomial(Discrete):
+    """The number of successes in `n` trials that each succeed with chance `p`."""
+
+    __slots__ = ()
+    _density, _names, _rules = Kind.BINOMIAL, ("n", "p"), (COUNT, PROBABILITY)
+
+    n, p = Parameter(0), Parameter(1)
+
+    def __init__(self, n: ArrayLike, p: ArrayLike) -> None:
+        self._hold((n, p))
+
+    def mean(self) -> Floats:
+        return self.n * self.p
+
+    def var(self) -> Floats:
+        return self.n * self.p * (1 - self.p)
+
+    def _bounds(self) -> tuple[float, Floats]:
+        return 0.0, self.n
+
+    def _draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
+        return np.asarray(rng.binomial(self.n.astype(np.int64), self.p, shape), dtype=float)
+
+    def _tail(self, x: Floats, *, upper: bool) -> Floats:
+        from scipy import special
+
+        k = np.floor(np.clip(x, 0, self.n))
+        inner = (special.betainc if upper else special.betaincc)(k + 1, np.maximum(self.n - k, 1), self.p)
+        return np.where(x < 0, upper, np.where(x >= self.n, not upper, inner))[()]
+
+
+class Bernoulli(Discrete):
+    """An outcome that is 1 with chance `p`, and otherwise 0."""
+
+    __slots__ = ()
+    _density, _names, _rules = Kind.BINOMIAL, ("p",), (PROBABILITY,)
+
+    p = Parameter(0)
+
+    def __init__(self, p: ArrayLike) -> None:
+        self._hold((p,))
+
+    def mean(self) -> Floats:
+        return self.p
+
+    def var(self) -> Floats:
+        return self.p * (1 - self.p)
+
+    def _bounds(self) -> tuple[float, float]:
+        return 0.0, 1.0
+
+    def _density_parameters(self) -> Sequence[Floats | float]:
+        return 1.0, self.p
+
+    def _draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
+        return np.asarray(rng.random(shape) < self.p, dtype=float)
+
+    def _tail(self, x: Floats, *, upper: bool) -> Floats:
+        return np.where(x < 0, upper, np.where(x >= 1, not upper, self.p if upper else 1 - self.p))[()]
+
+
+class Poisson(Discrete):
+    """The number of events, where `rate` of them are expected."""
+
+    __slots__ = ()
+    _density, _names, _rules = Kind.POISSON, ("rate",), (RATE,)
+
+    rate = Parameter(0)
+
+    def __init__(self, rate: ArrayLike) -> None:
+        self._hold((rate,))
+
+    def mean(self) -> Floats:
+        return self.rate
+
+    def var(self) -> Floats:
+        return self.rate
+
+    def _bounds(self) -> tuple[float, float]:
+        return 0.0, math.inf
+
+    def _draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
+        return np.asarray(rng.poisson(self.rate, shape), dtype=float)
+
+    def _tail(self, x: Floats, *, upper: bool) -> Floats:
+        inner = gamma_tail(np.floor(np.clip(x, 0, 1e300)) + 1, self.rate, upper=not upper)
+        return np.where(x < 0, upper, inner)[()]
+
+
+class BetaBinomial(Discrete):
+    """The number of successes in `n` trials whose common chance of success is ``Beta(a, b)``."""
+
+    __slots__ = ()
+    _density, _names, _rules = Kind.BETA_BINOMIAL, ("n", "a", "b"), (COUNT, POSITIVE, POSITIVE)
+
+    n, a, b = Parameter(0), Parameter(1), Parameter(2)
+
+    def __init__(self, n: ArrayLike, a: ArrayLike, b: ArrayLike) -> None:
+        self._hold((n, a, b))
+
+    def mean(self) -> Floats:
+        return self.n * (self.a / (self.a + self.b))
+
+    def var(self) -> Floats:
+        total = self.a + self.b
+        return self.mean() * (self.b / total) * ((total + self.n) / (total + 1))
+
+    def _bounds(self) -> tuple[float, Floats]:
+        return 0.0, self.n
+
+    def _draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
+        _, a, b = self._compact()
+        return np.asarray(rng.binomial(self.n.astype(np.int64), rng.beta(a, b, shape), shape), dtype=float)
+
+    def _tail(self, x: Floats, *, upper: bool) -> Floats:
+        return self._look_up(x, upper=upper, inverse=False)
+
+    def _quantile(self, q: Floats, *, upper: bool) -> Floats:
+        return self._look_up(q, upper=upper, inverse=True)
+
+    def _look_up(self, values: Floats, *, upper: bool, inverse: bool) -> Floats:
+        """With no closed form for the CDF, add up each distribution's whole table of probabilities."""
+        if (self.n > _LONGEST_TABLE).any():
+            raise ValueError(f"BetaBinomial's cdf and quantiles take n up to {_LONGEST_TABLE:,}")
+        owners, values = np.broadcast_arrays(np.arange(self.n.size).reshape(self.batch_shape), values)
+        result = np.empty(values.shape)
+        for owner, index in enumerate(np.ndindex(self.batch_shape)):
+            n, mine = int(self.n[index]), owners == owner
+            pmf = self[index].pmf(np.arange(n + 1))
+            # Entry k + 1 is the tail at k, from k = -1.
+            table = np.append(np.cumsum(pmf[::-1])[::-1], 0) if upper else np.append(0, np.cumsum(pmf))
+            table /= table.max()
+            if inverse:
+                sign = -1 if upper else 1
+                found = np.searchsorted(sign * table[1:], sign * values[mine])
+                result[mine] = np.where(values[mine] == (0 if upper else 1), n, found)
+            else:
+                result[mine] = table[np.floor(np.clip(values[mine], -1, n)).astype(int) + 1]
+        return result[()]

@@ -1,0 +1,156 @@
+"""The one object that owns a set of weights: their sums, their diagnostics, and estimates under them."""
+
+from __future__ import annotations
+
+import math
+import sys
+import warnings
+from functools import cached_property
+from itertools import pairwise
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from tossup._checks import Floats, real_array
+from tossup._core import weights as kernels
+from tossup._estimate import mean_and_error
+from tossup.particles.pareto import fit_tail
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+
+class UnreliableEstimateWarning(RuntimeWarning):
+    """The draws behind an estimate are too few, too uneven or too poorly mixed to trust."""
+
+
+def warn_unreliable(message: str) -> None:
+    """Warn at the first line outside this package, so that each of the user's calls is reported."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("tossup.", "functools")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, UnreliableEstimateWarning, stacklevel=level)
+
+
+class Weights:
+    """Log weights, in consecutive groups of nearly equal size.
+
+    With one group, the draws are independent. With several, only the groups are: they are the islands of
+    sequential Monte Carlo, Markov chains, or stretches of one chain.
+    """
+
+    def __init__(self, log_weights: ArrayLike, groups: int = 1, *, checked: bool = False) -> None:
+        log = real_array(log_weights, "log_weights")
+        if log.ndim != 1 or not log.size:
+            raise ValueError(f"log_weights must be a flat array with one for each particle, not shape {log.shape}")
+        self.log = np.require(log, requirements="CA").view()
+        self.log.flags.writeable = False
+        self.heaviest = int(np.require(log, requirements="CA").argmax())  # or the first NaN
+        self.top = float(log[self.heaviest])
+        if self.top == -math.inf:
+            raise ValueError("every log weight is -inf, so no particle has any weight")
+        if not math.isfinite(self.top):
+            raise ValueError(f"particle {self.heaviest} has a log weight of {self.top}; it must be finite or -inf")
+        self.size = len(log)
+        self.edges = np.arange(groups + 1, dtype=np.intp) * self.size // groups
+        self._checked = checked  # whether any warning has been given already
+
+    @classmethod
+    def equal(cls, size: int, groups: int = 1) -> Self:
+        return cls(np.zeros(size), groups, checked=True)
+
+    @property
+    def groups(self) -> int:
+        return len(self.edges) - 1
+
+    @cached_property
+    def sums(self) -> Floats:
+        """The sums of w and of w**2, relative to the largest weight, with axes (2, group)."""
+        return np.transpose([kernels.weight_sums(self.log[a:b], self.top) for a, b in pairwise(self.edges)])
+
+    @property
+    def total(self) -> float:
+        return float(self.sums[0].sum())
+
+    @property
+    def ess(self) -> float:
+        return float(self.total**2 / self.sums[1].sum())
+
+    @property
+    def log_mean(self) -> float:
+        self.check()
+        return self.top + math.log(self.total / self.size)
+
+    @property
+    def is_equal(self) -> bool:
+        return self.total == self.size
+
+    @cached_property
+    def pareto_k(self) -> float:
+        return fit_tail(self.log, self.top).k
+
+    def relative(self) -> Floats:
+        """The weights, as fractions of the largest."""
+        return np.exp(self.log - self.top)
+
+    def check(self) -> None:
+        """Warn, the first time that it is asked, if estimates under these weights cannot be trusted."""
+        if self._checked:
+            return
+        self._checked = True
+        advice = 'Use more particles or a proposal nearer the target; in `infer`, use method="smc".'
+        if self.ess < min(25, 1.2 + self.size / 10) and self.size > 1:
+            warn_unreliable(
+                f"the weights have collapsed: {self.size:,} particles are worth only {self.ess:.1f}. {advice}"
+            )
+        # A heavy tail does no harm while even the heaviest particle carries little of the total.
+        elif 1 / self.total > max(1e-3, 10 / self.size) and self.pareto_k > 0.7:
+            warn_unreliable(
+                f"the weights' Pareto k is {self.pareto_k:.2f}, above 0.7, so estimates and their standard "
+                f"errors are unreliable. {advice}"
+            )
+
+    def moments(self, values: Floats) -> tuple[float, float, float]:
+        """The mean, its standard error, and the variance of one value for each particle."""
+        values = np.require(values, float, "A")
+        centre = float(values[self.heaviest])  # sums about a typical value keep their digits
+        sums = np.transpose(
+            [kernels.moment_sums(values[a:b], self.log[a:b], self.top, centre) for a, b in pairwise(self.edges)]
+        )
+        self.__dict__.setdefault("sums", sums[[0, 3]])
+        if not np.isfinite(sums).all():
+            self.require_finite(values)
+            raise ValueError("the values are too large for their variance to be a float")
+        offset, error = mean_and_error(sums[[1, 4, 5]], self.sums)
+        self.check()
+        return centre + float(offset), float(error), max(float(sums[2].sum() / self.total - offset**2), 0.0)
+
+    def require_finite(self, values: Floats) -> None:
+        bad = ~np.isfinite(values) & (self.relative() > 0)
+        if bad.any():
+            raise ValueError(f"particle {bad.argmax()} has the value {values[bad.argmax()]}; values must be finite")
+
+    def quantiles(self, values: Floats, q: Floats) -> Floats:
+        """The least values with at least the fractions `q` of the weight at or below them."""
+        self.check()
+        if self.is_equal:
+            ordered, cumulative = np.sort(values), None
+        else:
+            weights = self.relative()
+            values, weights = values[weights > 0], weights[weights > 0]
+            order = np.argsort(values)
+            ordered, cumulative = values[order], np.cumsum(weights[order])
+        if np.isnan(ordered[-1]):
+            raise ValueError("a particle has the value NaN")
+        if cumulative is None:
+            index = np.maximum(np.ceil(q * self.size).astype(np.intp) - 1, 0)
+        else:
+            index = np.searchsorted(cumulative, q * cumulative[-1])
+        return np.asarray(ordered[index], dtype=float)
+
+    def quantiles_and_errors(self, values: Floats, q: Floats) -> tuple[Floats, Floats]:
+        """Quantiles, with the CDF's standard error at each carried back through it (Woodruff, 1952)."""
+        found = self.quantiles(values, q)
+        slack = np.reshape([self.moments(values <= x)[1] for x in found.flat], found.shape)  # type: ignore[arg-type]
+        low, high = self.quantiles(values, np.clip([q - slack, q + slack], 0, 1))
+        return found, np.subtract(high, low, out=np.zeros(found.shape), where=high != low) / 2
