@@ -10,9 +10,9 @@ import numpy as np
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
-KERNELS = Path("_ext/tossup/_core")
+SOURCES = Path("_ext")
 UTILITY = "tossup._core._cyutility"  # Cython's memoryview code, compiled once instead of per module
-SCALAR = {"_cyutility", "arrays", "cpu"}  # nothing in these gains from wider vectors
+SCALAR = {"_cyutility", "arrays", "capi", "cpu"}  # nothing in these gains from wider vectors
 
 CHECKED = os.environ.get("TOSSUP_CHECKED") == "1"
 BUILD = Path("build/checked" if CHECKED else "build/release")
@@ -42,11 +42,14 @@ def builds() -> dict[str, list[str]]:
 
 def translate() -> list[Extension]:
     """Translate each Cython module to C, once."""
-    modules = [Extension(f"tossup._core.{pyx.stem}", [str(pyx)]) for pyx in sorted(KERNELS.glob("*.pyx"))]
+    modules = [
+        Extension(".".join(pyx.relative_to(SOURCES).with_suffix("").parts), [str(pyx)])
+        for pyx in sorted(SOURCES.rglob("*.pyx"))
+    ]
     return cythonize(
         [*modules, Extension(UTILITY, [str(BUILD / "_cyutility.c")])],
         build_dir=str(BUILD),
-        include_path=["_ext"],
+        include_path=[str(SOURCES), "src"],
         shared_utility_qualified_name=UTILITY,
         compiler_directives={
             "language_level": 3,

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 from tossup._checks import whole_number
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable
+
+    from tossup._progress import Progress
 
 
 def thread_count(workers: int) -> int:
@@ -18,16 +20,23 @@ def thread_count(workers: int) -> int:
     return whole_number(workers, "workers (or -1 for all CPUs)", 1)
 
 
-def in_chunks(work: Callable[[slice], None], size: int, chunk: int, workers: int) -> None:
+def in_chunks(
+    work: Callable[[slice], None], size: int, chunk: int, workers: int, progress: Progress | None = None
+) -> None:
     """Call `work` on consecutive slices of range(size). Ctrl-C takes effect between them.
 
     If several slices raise, the first one's error is the one seen, whatever the number of workers.
     """
     threads = thread_count(workers)
     slices = (slice(start, min(start + chunk, size)) for start in range(0, size, chunk))
+
+    def finish(results: Iterable[None]) -> None:
+        for done, _ in enumerate(results, 1):
+            if progress is not None:
+                progress.show(f"{min(done * chunk, size):,} of {size:,}")
+
     if threads == 1 or size <= chunk:
-        for part in slices:
-            work(part)
+        finish(map(work, slices))
         return
 
     from concurrent.futures import ThreadPoolExecutor
@@ -35,7 +44,6 @@ def in_chunks(work: Callable[[slice], None], size: int, chunk: int, workers: int
     # A pool per call, since one that outlived a fork would hang in the child.
     pool = ThreadPoolExecutor(threads)
     try:
-        for _ in pool.map(work, slices):
-            pass
+        finish(pool.map(work, slices))
     finally:
         pool.shutdown(cancel_futures=True)

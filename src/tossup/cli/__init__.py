@@ -8,12 +8,12 @@ import sys
 from typing import TYPE_CHECKING
 
 from tossup._config import __version__
-from tossup.cli import compare
+from tossup.cli import compare, plan
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-_COMMANDS = {"compare": compare}
+_COMMANDS = {"compare": compare, "plan": plan}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

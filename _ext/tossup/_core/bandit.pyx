@@ -1,0 +1,377 @@
+"""A bandit's evidence and its request path.
+
+No method calls Python, or lets go of the GIL, between reading the state and writing it. That makes each
+atomic without a lock, which could block a request or be inherited, held, across a fork.
+"""
+
+from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from libc.math cimport INFINITY, exp2, fabs, sqrt
+from libc.stdint cimport uint64_t
+from libc.string cimport memcpy, memset
+
+import operator
+import os
+import time
+
+from tossup._core.integrator cimport Sweep, close_sweep, identity, open_sweep, place, race
+from tossup._core.law cimport BETA, STUDENT_T, describe
+from tossup._core.sampler cimport Stream, one_uniform, seed_words
+from tossup._core.thompson cimport Contender, choose_beta, choose_student_t, gamma_law
+from tossup._core.vecmath cimport larger, smaller
+
+cdef extern from *:
+    """
+    static unsigned long tossup_forks = 0;
+    #ifdef _WIN32
+    #define tossup_watch_forks() ((void)0)
+    #else
+    #include <pthread.h>
+    static void tossup_count_fork(void) { tossup_forks++; }
+    #define tossup_watch_forks() ((void)pthread_atfork(NULL, NULL, tossup_count_fork))
+    #endif
+    """
+    unsigned long forks "tossup_forks"
+    void watch_forks "tossup_watch_forks" ()
+
+watch_forks()
+
+MOST_TRIALS = 9e11  # with the prior, within the integrator's range
+MOST_REWARD = 1e90
+cdef double most_trials = MOST_TRIALS, most_reward = MOST_REWARD
+
+
+cdef struct Evidence:
+    # `count` rewards with this mean and sum of squared deviations. Trials beyond them paid 0. For 0/1
+    # rewards, `count` is the successes, and the two moments are unused.
+    double trials, count, mean, squares
+
+
+cdef struct Record:
+    Evidence known
+    Evidence unsent  # the part of it that this process has gathered since its last delta
+
+
+cdef inline void pool(Evidence* total, Evidence more) noexcept:
+    """Chan, Golub and LeVeque's update, which keeps the variance's digits whatever the mean."""
+    cdef double count = total.count + more.count, gap = more.mean - total.mean, share
+    total.trials += more.trials
+    if gap != 0 and more.count > 0:
+        share = more.count / count
+        total.squares += gap * gap * total.count * share
+        total.mean = total.mean + gap * share if total.count > 0 else more.mean
+    total.squares += more.squares
+    total.count = count
+
+
+cdef inline Evidence faded(Evidence evidence, double factor) noexcept:
+    return Evidence(evidence.trials * factor, evidence.count * factor, evidence.mean, evidence.squares * factor)
+
+
+cdef class Engine:
+    """Arms are rows. The first `_live` of them can be chosen, and the rest are retired."""
+
+    cdef readonly tuple _names
+    cdef readonly Py_ssize_t _live
+    cdef readonly bint _real
+    cdef readonly double _min_share, _half_life
+    cdef readonly object _clock
+    cdef dict rows
+    cdef Record* records
+    cdef Contender* contenders
+    cdef double* shares
+    cdef double prior[2]  # Beta shapes; or for real rewards, two pseudo-rewards or (inf, -inf) for none
+    cdef double lowest, highest  # of all real rewards
+    cdef double now
+    cdef bint has_contenders, has_shares, small_shapes, seeded
+    cdef unsigned long forks
+    cdef uint64_t key[4]
+    cdef Stream stream
+
+    def __cinit__(self):
+        self._names, self.rows, self.forks = (), {}, forks
+        self.lowest, self.highest, self.now = INFINITY, -INFINITY, -INFINITY
+        seed_words(&self.stream, self.key, 0)
+
+    def __dealloc__(self):
+        PyMem_Free(self.records)
+
+    def _configure(self, bint real, (double, double) prior, double min_share, double half_life, clock):
+        self._real, self._min_share, self._half_life, self._clock = real, min_share, half_life, clock
+        self.prior[0], self.prior[1] = prior
+        self.changed()
+
+    def _seed(self, bytes key not None, bint seeded):
+        if len(key) != sizeof(self.key):
+            raise ValueError("a key is 32 bytes")
+        memcpy(self.key, <const char*>key, sizeof(self.key))
+        seed_words(&self.stream, self.key, 0)
+        self.seeded = seeded
+
+    def _arrange(self, tuple before, tuple names not None, Py_ssize_t live):
+        """Replace the arms, keeping evidence by name. False if they are no longer `before`."""
+        cdef Py_ssize_t size = len(names), row
+        if not 0 < live <= size:
+            raise ValueError("there must be an arm to choose")
+        rows = {name: position for position, name in enumerate(names)}
+        cdef list sources = [self.rows.get(name, -1) for name in names]
+        if before is not self._names:
+            return False
+        cdef Record* records = <Record*>PyMem_Calloc(size, sizeof(Record) + sizeof(Contender) + sizeof(double))
+        if records == NULL:
+            raise MemoryError
+        for row in range(size):
+            if sources[row] >= 0:
+                records[row] = self.records[<Py_ssize_t>sources[row]]
+        PyMem_Free(self.records)
+        self.records, self.contenders = records, <Contender*>(records + size)
+        self.shares = <double*>(self.contenders + size)
+        self._live = live
+        self.changed()
+        self._names, self.rows = names, rows
+        return True
+
+    cdef inline void changed(self) noexcept:
+        self.has_contenders = self.has_shares = False
+
+    cdef inline int catch_up(self) except -1:
+        """Allow for a fork and for the passing of time. It may call Python, so it comes first."""
+        if self.forks != forks:
+            self.enter_child()
+        if self._half_life:
+            self.fade(self._clock())
+        return 0
+
+    cdef int enter_child(self) except -1:
+        cdef uint64_t process = os.getpid(), moment = time.time_ns()
+        cdef Py_ssize_t row
+        if self.forks == forks:
+            return 0
+        self.forks = forks
+        for row in range(len(self._names)):  # the parent will send these
+            memset(&self.records[row].unsent, 0, sizeof(Evidence))
+        if not self.seeded:
+            self.key[0] ^= moment
+            self.key[1] += process
+            seed_words(&self.stream, self.key, process)
+        return 0
+
+    cdef int fade(self, double now) except -1:
+        cdef double factor = exp2((self.now - now) / self._half_life)
+        cdef Py_ssize_t row
+        if not fabs(now) < INFINITY:
+            raise ValueError(f"the clock gave {now}")
+        if now > self.now:
+            for row in range(len(self._names)):
+                self.records[row].known = faded(self.records[row].known, factor)
+                self.records[row].unsent = faded(self.records[row].unsent, factor)
+            self.now = now
+            self.changed()
+        return 0
+
+    cdef inline Py_ssize_t find(self, arm) except -1:
+        row = self.rows.get(arm)
+        if row is None or not 0 <= <Py_ssize_t>row < len(self._names):
+            raise ValueError(f"there is no arm {arm!r}; the arms are {list(self._names[:20])}")
+        return row
+
+    cdef inline int learn(self, arm, Py_ssize_t row, Evidence more) except -1:
+        if self.records[row].known.trials + larger(more.trials, more.count) > most_trials:
+            raise ValueError(f"arm {arm!r} would pass the limit of {most_trials:g} trials")
+        pool(&self.records[row].known, more)
+        pool(&self.records[row].unsent, more)
+        self.changed()
+        return 0
+
+    def update(self, arm, reward, *, bint counted=False):
+        """Record one trial of `arm` and its reward.
+
+        With ``counted=True`` it records the reward alone, for a trial that `update_counts` has counted
+        already, here or in another worker. Until then, such a trial stands as a reward of 0.
+        """
+        cdef double value
+        try:
+            value = reward
+        except (TypeError, OverflowError):
+            raise TypeError(f"arm {arm!r} got the reward {reward!r}; a reward is one real number") from None
+        self.catch_up()
+        cdef Py_ssize_t row = self.find(arm)
+        if not self._real:
+            if value != 0 and value != 1:
+                raise ValueError(
+                    f"arm {arm!r} got the reward {reward!r}; it must be 0 or 1, unless the bandit has reward='real'")
+            self.learn(arm, row, Evidence(not counted, value, 0, 0))
+        elif fabs(value) <= most_reward:
+            self.learn(arm, row, Evidence(not counted, 1, value, 0))
+            self.lowest, self.highest = smaller(self.lowest, value), larger(self.highest, value)
+        else:
+            raise ValueError(f"arm {arm!r} got the reward {reward!r}; it must be finite, and within {most_reward:g}")
+
+    def _add(self, arm, (double, double, double, double) row_values, double lowest, double highest, bint counted):
+        """Record checked evidence. Unless its trials were `counted`, there must be enough of them."""
+        cdef Evidence more = Evidence(row_values[0], row_values[1], row_values[2], row_values[3])
+        self.catch_up()
+        cdef Py_ssize_t row = self.find(arm)
+        cdef Evidence known = self.records[row].known
+        if not counted and more.count > more.trials and known.count + more.count > known.trials + more.trials:
+            raise ValueError(
+                f"arm {arm!r} would have {known.count + more.count:.15g} successes in "
+                f"{known.trials + more.trials:.15g} trials; successes cannot exceed trials")
+        self.learn(arm, row, more)
+        self.lowest, self.highest = smaller(self.lowest, lowest), larger(self.highest, highest)
+
+    def _merge(
+        self, tuple before, bytes evidence not None, double lowest, double highest, double when, bint replace
+    ):
+        """Add a row of evidence for each arm, or `replace` all but the unsent. False if the arms changed."""
+        cdef const Evidence* rows = <const Evidence*><const char*>evidence
+        cdef Py_ssize_t row
+        cdef double factor = 1
+        self.catch_up()
+        if before is not self._names or <size_t>len(evidence) != len(before) * sizeof(Evidence):
+            return False
+        if self._half_life:  # evidence stamped ahead of this clock counts as new
+            factor = exp2(smaller(when - self.now, 0) / self._half_life)
+        for row in range(len(before)):
+            if not replace and self.records[row].known.trials + rows[row].trials > most_trials:
+                raise ValueError(f"arm {self._names[row]!r} would pass the limit of {most_trials:g} trials")
+        for row in range(len(before)):
+            if replace:
+                self.records[row].known = self.records[row].unsent
+            pool(&self.records[row].known, faded(rows[row], factor))
+        self.lowest, self.highest = smaller(self.lowest, lowest), larger(self.highest, highest)
+        self.changed()
+        return True
+
+    def _snapshot(self, bint take_unsent=False):
+        """The names, how many are live, their evidence as bytes, the range of rewards, and the time."""
+        self.catch_up()
+        cdef Py_ssize_t row
+        cdef bytes copy = PyBytes_FromStringAndSize(NULL, len(self._names) * sizeof(Evidence))
+        cdef Evidence* rows = <Evidence*><char*>copy
+        for row in range(len(self._names)):
+            rows[row] = self.records[row].unsent if take_unsent else self.records[row].known
+            if take_unsent:
+                memset(&self.records[row].unsent, 0, sizeof(Evidence))
+        return self._names, self._live, copy, self.lowest, self.highest, self.now
+
+    cdef void derive_contenders(self) noexcept:
+        """Turn evidence into posteriors."""
+        cdef double low = self.prior[0], high = self.prior[1], centre, reach, df
+        cdef Evidence evidence
+        cdef Contender* arm
+        cdef Py_ssize_t row
+        self.has_contenders, self.small_shapes = True, False
+        if not self._real:
+            for row in range(self._live):
+                evidence, arm = self.records[row].known, &self.contenders[row]
+                arm.first = gamma_law(self.prior[0] + evidence.count)
+                arm.second = gamma_law(self.prior[1] + larger(evidence.trials - evidence.count, 0))
+                self.small_shapes |= smaller(arm.first.shape, arm.second.shape) < 1
+            return
+
+        # As Beta(1, 1) adds a 0 and a 1 to every arm, add the lowest and the highest reward seen. An arm
+        # that has paid only zeros so far then keeps a fair chance.
+        if low > high:
+            low, high = self.lowest, self.highest
+            for row in range(self._live):
+                if self.records[row].known.trials > self.records[row].known.count:
+                    low, high = smaller(low, 0), larger(high, 0)
+        if not high - low > 1e-80:
+            centre = 0 if low > high else low
+            reach = fabs(centre) if fabs(centre) > 1e-80 else 1
+            low, high = centre - reach, centre + reach
+        for row in range(self._live):
+            evidence, arm = self.records[row].known, &self.contenders[row]
+            pool(&evidence, Evidence(0, larger(evidence.trials - evidence.count, 0), 0, 0))
+            pool(&evidence, Evidence(0, 2, (low + high) / 2, (high - low) * (high - low) / 2))
+            df = evidence.count
+            arm.first, arm.loc = gamma_law(df / 2), evidence.mean
+            arm.scale = larger(sqrt(evidence.squares) / df, 1e-17 * fabs(evidence.mean))
+
+    cdef inline void parameters(self, Py_ssize_t row, double* out) noexcept:
+        cdef const Contender* arm = &self.contenders[row]
+        if self._real:
+            out[0], out[1], out[2] = 2 * arm.first.shape, arm.loc, arm.scale
+        else:
+            out[0], out[1], out[2] = arm.first.shape, arm.second.shape, 0
+
+    cdef int derive_shares(self) except -1:
+        cdef Sweep sweep
+        cdef double[3] values
+        cdef bint answered = True
+        cdef Py_ssize_t row
+        if not self.has_contenders:
+            self.derive_contenders()
+        if not open_sweep(&sweep, self._live):
+            raise MemoryError
+        for row in range(self._live):
+            self.parameters(row, values)
+            answered &= describe(&sweep.arms[row].law, STUDENT_T if self._real else BETA, values, 1)
+            place(&sweep.arms[row], identity())
+        answered = answered and race(&sweep, self.shares, NULL)
+        close_sweep(&sweep)
+        if not answered:
+            raise ValueError("the arms' posteriors are past the range that can be integrated")
+        for row in range(self._live):
+            self.shares[row] = self._min_share + (1 - self._live * self._min_share) * self.shares[row]
+        self.has_shares = True
+        return 0
+
+    cdef inline int ready(self) except -1:
+        self.catch_up()
+        if self._live == 0:
+            raise ValueError("the bandit has no arms")
+        if not self.has_contenders:
+            self.derive_contenders()
+        return 0
+
+    def _describe(self, bint with_shares):
+        """The live arms' names, and as bytes either their shares or three parameters for each."""
+        cdef Py_ssize_t row
+        self.ready()
+        if with_shares:
+            if not self.has_shares:
+                self.derive_shares()
+            copy = PyBytes_FromStringAndSize(<char*>self.shares, self._live * sizeof(double))
+        else:
+            copy = PyBytes_FromStringAndSize(NULL, 3 * self._live * sizeof(double))
+            for row in range(self._live):
+                self.parameters(row, <double*><char*>copy + 3 * row)
+        return self._names[:self._live], copy
+
+    cdef inline Py_ssize_t pick(self) noexcept:
+        cdef double u
+        if self._min_share:
+            u = one_uniform(&self.stream) / self._min_share
+            if u < self._live:
+                return <Py_ssize_t>u
+        if self._real:
+            return choose_student_t(&self.stream, self.contenders, self._live)
+        return choose_beta(&self.stream, self.contenders, self._live, self.small_shapes)
+
+    def choose(self, n=None):
+        """The arm to show now, by Thompson sampling; or a list of `n` independent choices."""
+        cdef Py_ssize_t size, i
+        if n is None:
+            self.ready()
+            return self._names[self.pick()]
+        size = operator.index(n)
+        if size < 0:
+            raise ValueError(f"n must not be negative, but is {n}")
+        choices = [None] * size
+        for i in range(size):
+            if i % 1024 == 0:
+                PyErr_CheckSignals()
+                self.ready()
+            choices[i] = self._names[self.pick()]
+        return choices
+
+    def choose_with_probability(self):
+        """A choice, and the exact probability that it had, for off-policy analysis."""
+        self.ready()
+        if not self.has_shares:
+            self.derive_shares()
+        cdef Py_ssize_t row = self.pick()
+        return self._names[row], self.shares[row]

@@ -1,0 +1,77 @@
+"""The functions that other Cython code may call. They are declared and documented in capi.pxd."""
+
+from libc.stdint cimport uint64_t
+from libc.stdlib cimport free, malloc
+
+from tossup._core.integrator cimport Sweep, close_sweep, identity, open_sweep, place, race
+from tossup._core.law cimport BETA, MAX_SHAPE, MIN_SHAPE, describe
+from tossup._core.sampler cimport Stream, seed_words
+from tossup._core.thompson cimport Contender, choose_beta, gamma_law
+
+cdef enum:
+    INVALID = -1
+    NO_MEMORY = -2
+    FEW_ARMS = 32
+
+
+cdef inline bint is_valid(const double* a, const double* b, Py_ssize_t arms) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(arms):
+        if not (MIN_SHAPE <= a[i] <= MAX_SHAPE and MIN_SHAPE <= b[i] <= MAX_SHAPE):
+            return False
+    return arms > 0
+
+
+cdef int rank(const double* a, const double* b, Py_ssize_t arms, double* prob, double* loss) noexcept nogil:
+    cdef Sweep sweep
+    cdef double[2] shapes
+    cdef Py_ssize_t i
+    if not is_valid(a, b, arms):
+        return INVALID
+    if not open_sweep(&sweep, arms):
+        return NO_MEMORY
+    for i in range(arms):
+        shapes[0], shapes[1] = a[i], b[i]
+        describe(&sweep.arms[i].law, BETA, shapes, 1)
+        place(&sweep.arms[i], identity())
+    cdef bint answered = race(&sweep, prob, loss)
+    close_sweep(&sweep)
+    return 0 if answered else INVALID
+
+
+cdef int prob_best(const double* a, const double* b, Py_ssize_t arms, double* out) noexcept nogil:
+    return rank(a, b, arms, out, NULL)
+
+
+cdef int expected_loss(const double* a, const double* b, Py_ssize_t arms, double* out) noexcept nogil:
+    return rank(a, b, arms, NULL, out)
+
+
+cdef void* new_stream(uint64_t seed) noexcept nogil:
+    cdef Stream* stream = <Stream*>malloc(sizeof(Stream))
+    cdef uint64_t[4] key = [seed, 0, 0, 0]
+    if stream != NULL:
+        seed_words(stream, key, seed)
+    return stream
+
+
+cdef void free_stream(void* stream) noexcept nogil:
+    free(stream)
+
+
+cdef Py_ssize_t thompson_choice(void* stream, const double* a, const double* b, Py_ssize_t arms) noexcept nogil:
+    cdef Contender[FEW_ARMS] few
+    cdef bint small_shapes = False
+    cdef Py_ssize_t i
+    if stream == NULL or not is_valid(a, b, arms):
+        return INVALID
+    cdef Contender* contenders = <Contender*>malloc(arms * sizeof(Contender)) if arms > FEW_ARMS else &few[0]
+    if contenders == NULL:
+        return NO_MEMORY
+    for i in range(arms):
+        contenders[i].first, contenders[i].second = gamma_law(a[i]), gamma_law(b[i])
+        small_shapes |= a[i] < 1 or b[i] < 1
+    i = choose_beta(<Stream*>stream, contenders, arms, small_shapes)
+    if arms > FEW_ARMS:
+        free(contenders)
+    return i

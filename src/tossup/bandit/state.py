@@ -1,0 +1,138 @@
+"""A bandit's settings and evidence, and the JSON that stores them. docs/bandit.md gives the format."""
+
+from __future__ import annotations
+
+import json
+import math
+import struct
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from tossup._core.bandit import MOST_REWARD, MOST_TRIALS
+from tossup._core.comparison import MIN_SHAPE
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+STATE, DELTA = "tossup.bandit", "tossup.bandit.delta"
+VERSION = 1
+
+Name = str | int
+Row = tuple[float, float, float, float]  # as Evidence in _core/bandit.pyx
+NOTHING: Row = (0.0, 0.0, 0.0, 0.0)
+NO_RANGE = (math.inf, -math.inf)
+
+_ROW = struct.Struct("4d")
+_FIELDS = {"binary": ("trials", "successes"), "real": ("trials", "rewards", "mean", "squares")}
+_LIMITS = {"mean": (-MOST_REWARD, MOST_REWARD), "squares": (0.0, 1e200)}
+
+
+def bounded(value: Any, name: str, least: float, most: float) -> float:
+    if type(value) not in (int, float) or not least <= value <= most:
+        raise ValueError(f"{name} must be a number from {least:g} to {most:g}, not {value!r}")
+    return float(value)
+
+
+def _pair(value: Any, name: str, least: float, most: float) -> tuple[float, float]:
+    if not isinstance(value, list | tuple) or len(value) != 2:
+        raise ValueError(f"{name} must be two numbers, not {value!r}")
+    return bounded(value[0], name, least, most), bounded(value[1], name, least, most)
+
+
+class Settings(NamedTuple):
+    reward: str
+    prior: tuple[float, float] | None
+    min_share: float
+    half_life: float | None
+
+    @classmethod
+    def checked(cls, reward: Any, prior: Any, min_share: Any, half_life: Any) -> Self:
+        if reward == "binary":
+            prior = _pair(prior, "the prior's shapes", MIN_SHAPE, 1e11)
+        elif reward != "real":
+            raise ValueError(f"reward must be 'binary' or 'real', not {reward!r}")
+        elif prior is not None:
+            prior = _pair(prior, "the prior's rewards", -MOST_REWARD, MOST_REWARD)
+            if prior[0] >= prior[1]:
+                raise ValueError(f"for real rewards, the prior is a low and a high reward, not {prior}")
+        if half_life is not None:
+            half_life = bounded(half_life, "half_life", 1e-9, 1e18)
+        return cls(reward, prior, bounded(min_share, "min_share", 0, 1), half_life)
+
+
+class Evidence(NamedTuple):
+    """What a bandit has seen, or the part of it that a delta carries."""
+
+    rows: dict[Name, Row]
+    retired: frozenset[Name]
+    range: tuple[float, float]  # of all real rewards
+    time: float  # to which it has been decayed
+
+    @classmethod
+    def unpack(cls, names: tuple[Name, ...], live: int, rows: bytes, low: float, high: float, time: float) -> Self:
+        return cls(dict(zip(names, _ROW.iter_unpack(rows), strict=True)), frozenset(names[live:]), (low, high), time)
+
+    def pack(self, names: Iterable[Name]) -> bytes:
+        return b"".join([_ROW.pack(*self.rows.get(name, NOTHING)) for name in names])
+
+
+def dump(kind: str, settings: Settings, evidence: Evidence) -> str:
+    fields = _FIELDS[settings.reward]
+    arms = [
+        {"name": name, "active": name not in evidence.retired, **dict(zip(fields, row, strict=False))}
+        for name, row in evidence.rows.items()
+        if kind == STATE or any(row)
+    ]
+    document = {
+        "format": kind,
+        "version": VERSION,
+        **settings._asdict(),
+        "time": None if settings.half_life is None else evidence.time,
+        "range": None if evidence.range == NO_RANGE else evidence.range,
+        "arms": arms,
+    }
+    return json.dumps(document, separators=(",", ":"), allow_nan=False)
+
+
+def load(kind: str, text: str | bytes) -> tuple[Settings, Evidence]:
+    subject = "the bandit's state" if kind == STATE else "the delta"
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{subject} is not valid JSON: {error}") from None
+    found = document.get("format") if isinstance(document, dict) else None
+    if found != kind:
+        raise ValueError(f"{subject} must have the format {kind!r}, not {found!r}")
+    version = document.get("version")
+    if type(version) is not int or version != VERSION:
+        raise ValueError(f"{subject} has version {version!r}, but this release of tossup reads version {VERSION}")
+    try:
+        return _read(document)
+    except KeyError as error:
+        raise ValueError(f"{subject} is damaged: {error} is missing") from None
+    except ValueError as error:
+        raise ValueError(f"{subject} is damaged: {error}") from None
+
+
+def _read(document: dict[str, Any]) -> tuple[Settings, Evidence]:
+    settings = Settings.checked(*[document[field] for field in Settings._fields])
+    time = 0.0 if settings.half_life is None else bounded(document["time"], "time", -1e300, 1e300)
+    span = NO_RANGE if document["range"] is None else _pair(document["range"], "range", -MOST_REWARD, MOST_REWARD)
+    if not isinstance(document["arms"], list):
+        raise ValueError("arms must be a list")
+    limits = [(field, *_LIMITS.get(field, (0.0, MOST_TRIALS))) for field in _FIELDS[settings.reward]]
+    rows: dict[Name, Any] = {}
+    retired = set()
+    for arm in document["arms"]:
+        if not isinstance(arm, dict) or type(arm["name"]) not in (str, int) or type(arm["active"]) is not bool:
+            raise ValueError(f"{arm!r} is not an arm")
+        name = arm["name"]
+        if name in rows:
+            raise ValueError(f"two arms are named {name!r}")
+        try:
+            row = [bounded(arm[field], field, least, most) for field, least, most in limits]
+        except ValueError as error:
+            raise ValueError(f"for arm {name!r}, {error}") from None
+        rows[name] = (*row, *NOTHING[len(row) :])
+        if not arm["active"]:
+            retired.add(name)
+    return settings, Evidence(rows, frozenset(retired), span, time)

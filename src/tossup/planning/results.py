@@ -1,0 +1,211 @@
+"""What simulating a design gives, and how it reads."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+
+from tossup._display import Printable, Report, number
+from tossup._estimate import Estimate, ScalarEstimate, estimate
+from tossup.planning.runs import Outcomes, is_right
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from tossup._checks import Floats
+    from tossup.planning.design import Design
+
+
+class Verdict(NamedTuple):
+    """Whether a live experiment ends today, and the winner's index, or -1 for none."""
+
+    stop: bool
+    winner: int
+
+
+def _mean(values: NDArray[Any]) -> ScalarEstimate:
+    result: ScalarEstimate = estimate(values.mean(), values.std(ddof=1) / math.sqrt(len(values)))
+    return result
+
+
+def _design_dict(design: Design) -> dict[str, Any]:
+    return {
+        "visitors_per_day": design.visitors_per_day,
+        "allocation": design.allocation if isinstance(design.allocation, str) else list(design.allocation),
+        "refresh": design.refresh,
+        "stop": {"rule": type(design.stop).__name__, **asdict(design.stop)},  # type: ignore[call-overload]
+        "min_days": design.min_days,
+        "max_days": design.max_days,
+        "description": design._describe(),
+    }
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Simulation(Printable):
+    """The outcome of each simulated run. The summary properties each carry a ``std_error``.
+
+    Attributes
+    ----------
+    days : ndarray of int
+    winner : ndarray of int
+        The champion's index when the rule was met, or -1 if it never was.
+    conversions_lost : ndarray
+        The expected conversions that sending every visitor to the best arm would have added.
+    rates, successes, trials : ndarray
+        The true rates and the final counts, with axes (run, arm).
+    allocation, prob_best : ndarray or None
+        With ``keep_paths``, each day's share of traffic and closing P(best), with axes (run, day, arm).
+        They are NaN once a run has ended.
+    """
+
+    design: Design
+    days: NDArray[np.int64]
+    winner: NDArray[np.int64]
+    conversions_lost: Floats
+    rates: Floats
+    successes: Floats
+    trials: Floats
+    allocation: Floats | None
+    prob_best: Floats | None
+
+    @classmethod
+    def of(cls, design: Design, outcomes: Outcomes) -> Self:
+        rates, days, winner, counts, paths = outcomes
+        lost = (counts[:, 1] * (rates.max(axis=1, keepdims=True) - rates)).sum(axis=1)
+        allocation, prob_best = (None if paths is None else paths[:, : days.max(), i] for i in range(2))
+        return cls(design, days, winner, lost, rates, counts[:, 0], counts[:, 1], allocation, prob_best)
+
+    @property
+    def mean_days(self) -> ScalarEstimate:
+        return _mean(self.days)
+
+    @property
+    def right_winner_rate(self) -> ScalarEstimate:
+        return _mean(is_right(self.rates, self.winner))
+
+    @property
+    def wrong_winner_rate(self) -> ScalarEstimate:
+        """The share of runs that named an inferior arm, or any arm when all are equal."""
+        return _mean((self.winner >= 0) & ~is_right(self.rates, self.winner))
+
+    @property
+    def no_winner_rate(self) -> ScalarEstimate:
+        return _mean(self.winner < 0)
+
+    @property
+    def mean_conversions_lost(self) -> ScalarEstimate:
+        return _mean(self.conversions_lost)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The summary as plain JSON types."""
+        found = {name: getattr(self, name) for name in _SUMMARY}
+        summary = {name: {"value": float(value), "std_error": value.std_error} for name, value in found.items()}
+        return {"design": _design_dict(self.design), "runs": len(self.days), **summary}
+
+    def _report(self) -> Report:
+        rows = []
+        for name, label in _SUMMARY.items():
+            value, percent = getattr(self, name), name.endswith("rate")
+            rows.append([label, number(value, percent=percent), number(value.std_error, percent=percent)])
+        half, most = np.quantile(self.days, [0.5, 0.9], method="inverted_cdf")
+        notes = [f"Of {len(self.days):,} runs, half ended by day {half}, and 90% by day {most}."]
+        if (np.ptp(self.rates, axis=1) == 0).all():
+            notes.append("The arms are identical, so every winner is a wrong one.")
+        return Report(["", "Average", "Std. error"], rows, [*notes, self.design._describe()])
+
+
+_SUMMARY = {
+    "mean_days": "Days",
+    "right_winner_rate": "Right winner",
+    "wrong_winner_rate": "Wrong winner",
+    "no_winner_rate": "No winner",
+    "mean_conversions_lost": "Conversions lost",
+}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Tradeoff(Printable):
+    """A design's performance at each setting of its rule, from the loosest to the strictest.
+
+    `thresholds` holds the rule's ``threshold``, or for `ValueRemaining` its ``level``. The other arrays
+    match it, and each carries a ``std_error``.
+    """
+
+    design: Design
+    thresholds: Floats
+    right_winner_rate: Estimate
+    wrong_winner_rate: Estimate
+    mean_days: Estimate
+
+    def _report(self) -> Report:
+        limits = self.design.stop._setting(self.thresholds)
+        wanted = np.outer(10.0 ** -np.arange(1, 13), [5, 1]).ravel()
+        shown = np.unique(np.abs(np.log(limits / wanted[wanted > limits[-1], np.newaxis])).argmin(axis=1))
+        columns = self.right_winner_rate, self.wrong_winner_rate
+        rows = [
+            [f"{self.thresholds[i]:.9g}", *(f"{share[i]:.1%}" for share in columns), number(self.mean_days[i])]
+            for i in shown
+        ]
+        header = [self.design.stop._tuned.capitalize(), "Right winner", "Wrong winner", "Days"]
+        return Report(header, rows, [self.design._describe()])
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Plan(Printable):
+    """How long an experiment must be allowed to run, beside the classical test.
+
+    Attributes
+    ----------
+    design : Design
+        With its ``max_days`` and its threshold set.
+    with_lift, without_lift : Simulation
+        Fresh runs of that design.
+    classical_visitors_per_arm : int
+    power, false_winner_rate : float
+        What was asked for.
+    """
+
+    design: Design
+    with_lift: Simulation
+    without_lift: Simulation
+    classical_visitors_per_arm: int
+    power: float
+    false_winner_rate: float
+
+    @property
+    def days(self) -> int:
+        """The most days that the experiment can take."""
+        return self.design.max_days
+
+    @property
+    def classical_days(self) -> int:
+        return math.ceil(2 * self.classical_visitors_per_arm / self.design.visitors_per_day)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result as plain JSON types."""
+        return {
+            "days": self.days,
+            "power": self.power,
+            "false_winner_rate": self.false_winner_rate,
+            "with_lift": self.with_lift.to_dict(),
+            "without_lift": self.without_lift.to_dict(),
+            "classical": {"visitors_per_arm": self.classical_visitors_per_arm, "days": self.classical_days},
+        }
+
+    def _report(self) -> Report:
+        found, false = self.with_lift.right_winner_rate, self.without_lift.wrong_winner_rate
+        rows = [
+            ["Days at most", f"{self.days:,}", f"{self.classical_days:,}"],
+            ["Days on average, with the lift", f"{self.with_lift.mean_days:,.1f}", f"{self.classical_days:,}"],
+            ["Finds the lift", f"{found:.1%} ± {found.std_error:.1%}", f"{self.power:.1%}"],
+            ["False winner, without it", f"{false:.1%} ± {false.std_error:.1%}", f"{self.false_winner_rate:.1%}"],
+        ]
+        control, treatment = (number(rate, percent=True) for rate in self.with_lift.rates[0])
+        summary = (
+            f"To tell {treatment} from {control}, allow {self.days:,} days. The classical test looks once, after "
+            f"{self.classical_visitors_per_arm:,} visitors an arm."
+        )
+        return Report(["", "This design", "Classical test"], rows, [summary, self.design._describe()])

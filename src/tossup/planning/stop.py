@@ -1,0 +1,132 @@
+"""Rules for ending an experiment. One object serves in a simulation and on the live posterior.
+
+Each rule measures some doubt about the champion, the arm most likely to be best, and stops once that is
+small enough. Checking a rule every day makes false winners far more common than its threshold suggests:
+`Design.calibrate` finds the threshold that gives the error rate you want.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from tossup._checks import Floats, fraction, real_number, whole_number
+from tossup._core.experiment import Doubt
+from tossup.comparison import expected_loss, prob_best, value_remaining
+from tossup.comparison.exact import check_level
+
+if TYPE_CHECKING:
+    from tossup.comparison.sampled import Posterior
+
+__all__ = ["ExpectedLoss", "FixedHorizon", "ProbBest", "Rule", "ValueRemaining"]
+
+
+class Rule:
+    """What the four rules share."""
+
+    threshold: float
+    _doubt: ClassVar[Doubt] = Doubt.NOT_BEST
+    _tuned: ClassVar[str] = "threshold"  # the field that calibration sets
+
+    def should_stop(self, posterior: Posterior, *, minimize: bool = False) -> Any:
+        """Whether the rule is met, for each experiment. `Design.judge` also applies the limits on days."""
+        raise NotImplementedError
+
+    def winner(self, posterior: Posterior, *, minimize: bool = False) -> Any:
+        """The champion's index if the rule is met, and otherwise -1."""
+        champion = prob_best(posterior, minimize=minimize).argmax(axis=-1)
+        return np.where(self.should_stop(posterior, minimize=minimize), champion, -1)[()]
+
+    def _setting(self, limit: Any) -> Any:
+        """The tuned field's value for a limit on doubt, and the other way round."""
+        return 1 - limit
+
+    def _limit(self) -> float:
+        return float(self._setting(getattr(self, self._tuned)))
+
+    def _with_limit(self, limit: float) -> Self:
+        return replace(self, **{self._tuned: float(f"{self._setting(limit):.12g}")})  # type: ignore[type-var]
+
+    def _limits(self) -> Floats:
+        """The limits that calibration chooses among: round numbers about 1% apart, the loosest first."""
+        return _round_numbers(0.9, 1e-7)
+
+
+def _round_numbers(high: float, low: float) -> Floats:
+    steps = np.geomspace(high, low, int(100 * np.log(high / low)))
+    return np.unique([float(f"{step:.2e}") for step in steps])[::-1]
+
+
+@dataclass(frozen=True)
+class ProbBest(Rule):
+    """Stop when an arm's chance to be best reaches `threshold`."""
+
+    threshold: float = 0.95
+
+    def __post_init__(self) -> None:
+        vars(self)["threshold"] = check_level(fraction(self.threshold, "threshold"))
+
+    def should_stop(self, posterior: Posterior, *, minimize: bool = False) -> Any:
+        return 1 - prob_best(posterior, minimize=minimize).max(axis=-1) <= self._limit()
+
+
+@dataclass(frozen=True)
+class ExpectedLoss(Rule):
+    """Stop when the champion's expected loss is at most `threshold`, in the metric's own unit."""
+
+    threshold: float
+    _doubt: ClassVar[Doubt] = Doubt.LOSS
+
+    def __post_init__(self) -> None:
+        vars(self)["threshold"] = real_number(self.threshold, "threshold")
+        if self.threshold <= 0:
+            raise ValueError(f"threshold must be positive, not {self.threshold!r}")
+
+    def should_stop(self, posterior: Posterior, *, minimize: bool = False) -> Any:
+        champion = prob_best(posterior, minimize=minimize).argmax(axis=-1, keepdims=True)
+        losses = np.asarray(expected_loss(posterior, minimize=minimize))
+        return np.take_along_axis(losses, np.asarray(champion), axis=-1)[..., 0][()] <= self.threshold
+
+    def _setting(self, limit: Any) -> Any:
+        return limit
+
+    def _limits(self) -> Floats:
+        return _round_numbers(0.5, 1e-13)
+
+
+@dataclass(frozen=True)
+class ValueRemaining(Rule):
+    """Stop when, with probability `level`, no arm beats the champion by more than the fraction `threshold`.
+
+    Calibration sets `level`. The threshold says what gain you care about, and even at 0 it would stop as
+    often as ``ProbBest(level)`` does.
+    """
+
+    threshold: float = 0.01
+    level: float = 0.95
+    _doubt: ClassVar[Doubt] = Doubt.VALUE_REMAINING
+    _tuned: ClassVar[str] = "level"
+
+    def __post_init__(self) -> None:
+        vars(self).update(threshold=real_number(self.threshold, "threshold"), level=check_level(self.level))
+        if self.threshold < 0:
+            raise ValueError(f"threshold must not be negative, but is {self.threshold!r}")
+
+    def should_stop(self, posterior: Posterior, *, minimize: bool = False) -> Any:
+        return value_remaining(posterior, self.level, minimize=minimize) <= self.threshold
+
+
+@dataclass(frozen=True)
+class FixedHorizon(Rule):
+    """Look once, after `days`. The champion wins if its chance to be best reaches `threshold`."""
+
+    days: int
+    threshold: float = 0.0
+
+    def __post_init__(self) -> None:
+        vars(self)["days"] = whole_number(self.days, "days", 1)
+        vars(self)["threshold"] = 0.0 if self.threshold == 0 else ProbBest(self.threshold).threshold
+
+    should_stop = ProbBest.should_stop  # type: ignore[assignment]
