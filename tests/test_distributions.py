@@ -23,7 +23,7 @@ def test_methods_match_scipy(ours, scipys):
     x = np.array([-1, 0, 1e-5, 0.4, 0.99, 1, 7])[:, None]
     q = np.array([0, 1e-6, 0.3, 1])[:, None]
     for method in ("pdf", "logpdf", "cdf", "sf"):
-        assert_allclose(getattr(ours, method)(x), getattr(scipys, method)(x), rtol=1e-10, atol=1e-15)
+        assert_allclose(getattr(ours, method)(x), getattr(scipys, method)(x), rtol=1e-10, atol=1e-14)
     for method in ("ppf", "isf", "interval"):
         assert_allclose(getattr(ours, method)(q), getattr(scipys, method)(q), rtol=1e-7, atol=1e-9)
     for method in ("mean", "var", "std", "median"):

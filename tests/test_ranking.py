@@ -159,7 +159,7 @@ def test_a_batch_equals_its_experiments_whatever_the_workers(function):
 
 
 def test_a_batch_needs_no_memory_beyond_its_result():
-    posterior = ts.Beta(np.full((50_000, 2), 400), 9600)
+    posterior = ts.Beta.from_counts(np.full((50_000, 2), 400), 10_000)
     tracemalloc.start()
     result = ts.expected_loss(posterior)
     peak = tracemalloc.get_traced_memory()[1]

@@ -6,12 +6,11 @@ from libc.stdlib cimport free, malloc
 from tossup._core.integrator cimport Sweep, close_sweep, identity, open_sweep, place, race
 from tossup._core.law cimport BETA, MAX_SHAPE, MIN_SHAPE, describe
 from tossup._core.sampler cimport Stream, seed_words
-from tossup._core.thompson cimport Contender, choose_beta, gamma_law
+from tossup._core.thompson cimport CONTENDER_DOUBLES, Contenders, choose_beta, contenders_in, set_beta
 
 cdef enum:
     INVALID = -1
     NO_MEMORY = -2
-    FEW_ARMS = 32
 
 
 cdef inline bint is_valid(const double* a, const double* b, Py_ssize_t arms) noexcept nogil:
@@ -60,18 +59,15 @@ cdef void free_stream(void* stream) noexcept nogil:
 
 
 cdef Py_ssize_t thompson_choice(void* stream, const double* a, const double* b, Py_ssize_t arms) noexcept nogil:
-    cdef Contender[FEW_ARMS] few
-    cdef bint small_shapes = False
     cdef Py_ssize_t i
     if stream == NULL or not is_valid(a, b, arms):
         return INVALID
-    cdef Contender* contenders = <Contender*>malloc(arms * sizeof(Contender)) if arms > FEW_ARMS else &few[0]
-    if contenders == NULL:
+    cdef double* storage = <double*>malloc(arms * CONTENDER_DOUBLES * sizeof(double))
+    if storage == NULL:
         return NO_MEMORY
+    cdef Contenders contenders = contenders_in(storage, arms)
     for i in range(arms):
-        contenders[i].first, contenders[i].second = gamma_law(a[i]), gamma_law(b[i])
-        small_shapes |= a[i] < 1 or b[i] < 1
-    i = choose_beta(<Stream*>stream, contenders, arms, small_shapes)
-    if arms > FEW_ARMS:
-        free(contenders)
+        set_beta(&contenders, i, a[i], b[i])
+    i = choose_beta(<Stream*>stream, &contenders)
+    free(storage)
     return i

@@ -18,7 +18,9 @@ import time
 from tossup._core.integrator cimport Sweep, close_sweep, identity, open_sweep, place, race
 from tossup._core.law cimport BETA, STUDENT_T, describe
 from tossup._core.sampler cimport Stream, one_uniform, seed_words
-from tossup._core.thompson cimport Contender, choose_beta, choose_student_t, gamma_law
+from tossup._core.thompson cimport (
+    CONTENDER_DOUBLES, Contenders, choose_beta, choose_student_t, contenders_in, set_beta, set_student_t,
+)
 from tossup._core.vecmath cimport larger, smaller
 
 cdef extern from *:
@@ -65,6 +67,11 @@ cdef inline void pool(Evidence* total, Evidence more) noexcept:
     total.count = count
 
 
+cdef inline double unpaid(Evidence evidence) noexcept:
+    """A late reward can reach a worker before the count of its trial does."""
+    return larger(evidence.trials - evidence.count, 0)
+
+
 cdef inline Evidence faded(Evidence evidence, double factor) noexcept:
     return Evidence(evidence.trials * factor, evidence.count * factor, evidence.mean, evidence.squares * factor)
 
@@ -79,12 +86,12 @@ cdef class Engine:
     cdef readonly object _clock
     cdef dict rows
     cdef Record* records
-    cdef Contender* contenders
+    cdef Contenders contenders
     cdef double* shares
     cdef double prior[2]  # Beta shapes; or for real rewards, two pseudo-rewards or (inf, -inf) for none
     cdef double lowest, highest  # of all real rewards
     cdef double now
-    cdef bint has_contenders, has_shares, small_shapes, seeded
+    cdef bint has_contenders, has_shares, seeded
     cdef unsigned long forks
     cdef uint64_t key[4]
     cdef Stream stream
@@ -118,15 +125,15 @@ cdef class Engine:
         cdef list sources = [self.rows.get(name, -1) for name in names]
         if before is not self._names:
             return False
-        cdef Record* records = <Record*>PyMem_Calloc(size, sizeof(Record) + sizeof(Contender) + sizeof(double))
+        cdef Record* records = <Record*>PyMem_Calloc(size, sizeof(Record) + (1 + CONTENDER_DOUBLES) * sizeof(double))
         if records == NULL:
             raise MemoryError
         for row in range(size):
             if sources[row] >= 0:
                 records[row] = self.records[<Py_ssize_t>sources[row]]
         PyMem_Free(self.records)
-        self.records, self.contenders = records, <Contender*>(records + size)
-        self.shares = <double*>(self.contenders + size)
+        self.records, self.shares = records, <double*>(records + size)
+        self.contenders = contenders_in(self.shares + size, live)
         self._live = live
         self.changed()
         self._names, self.rows = names, rows
@@ -258,17 +265,14 @@ cdef class Engine:
 
     cdef void derive_contenders(self) noexcept:
         """Turn evidence into posteriors."""
-        cdef double low = self.prior[0], high = self.prior[1], centre, reach, df
+        cdef double low = self.prior[0], high = self.prior[1], centre, reach, scale
         cdef Evidence evidence
-        cdef Contender* arm
         cdef Py_ssize_t row
-        self.has_contenders, self.small_shapes = True, False
+        self.has_contenders, self.contenders.any_small = True, False
         if not self._real:
             for row in range(self._live):
-                evidence, arm = self.records[row].known, &self.contenders[row]
-                arm.first = gamma_law(self.prior[0] + evidence.count)
-                arm.second = gamma_law(self.prior[1] + larger(evidence.trials - evidence.count, 0))
-                self.small_shapes |= smaller(arm.first.shape, arm.second.shape) < 1
+                evidence = self.records[row].known
+                set_beta(&self.contenders, row, self.prior[0] + evidence.count, self.prior[1] + unpaid(evidence))
             return
 
         # As Beta(1, 1) adds a 0 and a 1 to every arm, add the lowest and the highest reward seen. An arm
@@ -283,19 +287,18 @@ cdef class Engine:
             reach = fabs(centre) if fabs(centre) > 1e-80 else 1
             low, high = centre - reach, centre + reach
         for row in range(self._live):
-            evidence, arm = self.records[row].known, &self.contenders[row]
-            pool(&evidence, Evidence(0, larger(evidence.trials - evidence.count, 0), 0, 0))
+            evidence = self.records[row].known
+            pool(&evidence, Evidence(0, unpaid(evidence), 0, 0))
             pool(&evidence, Evidence(0, 2, (low + high) / 2, (high - low) * (high - low) / 2))
-            df = evidence.count
-            arm.first, arm.loc = gamma_law(df / 2), evidence.mean
-            arm.scale = larger(sqrt(evidence.squares) / df, 1e-17 * fabs(evidence.mean))
+            scale = larger(sqrt(evidence.squares) / evidence.count, 1e-17 * fabs(evidence.mean))
+            set_student_t(&self.contenders, row, evidence.count, evidence.mean, scale)
 
     cdef inline void parameters(self, Py_ssize_t row, double* out) noexcept:
-        cdef const Contender* arm = &self.contenders[row]
+        cdef const Contenders* arms = &self.contenders
         if self._real:
-            out[0], out[1], out[2] = 2 * arm.first.shape, arm.loc, arm.scale
+            out[0], out[1], out[2] = 2 * arms.shape[row], arms.shape[arms.count + row], arms.d[arms.count + row]
         else:
-            out[0], out[1], out[2] = arm.first.shape, arm.second.shape, 0
+            out[0], out[1], out[2] = arms.shape[2 * row], arms.shape[2 * row + 1], 0
 
     cdef int derive_shares(self) except -1:
         cdef Sweep sweep
@@ -348,8 +351,8 @@ cdef class Engine:
             if u < self._live:
                 return <Py_ssize_t>u
         if self._real:
-            return choose_student_t(&self.stream, self.contenders, self._live)
-        return choose_beta(&self.stream, self.contenders, self._live, self.small_shapes)
+            return choose_student_t(&self.stream, &self.contenders)
+        return choose_beta(&self.stream, &self.contenders)
 
     def choose(self, n=None):
         """The arm to show now, by Thompson sampling; or a list of `n` independent choices."""

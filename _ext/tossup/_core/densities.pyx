@@ -55,19 +55,46 @@ cdef inline double deviance(double k, double mean) noexcept nogil:
     return coarse + k * reduced_log1pmx(f) if ratio > 0 else -INFINITY
 
 
-cdef inline double peak(double k) noexcept nogil:
-    """k log(k) - k - log(k!)."""
-    cdef double large = k + 10 if k < 10 else k
-    cdef double log_large = vlog(large)
-    # (k + 1) (k + 2) ... (k + 10), with its factors paired from the outside in.
-    cdef double q = smaller(k * (k + 11), 1e3)
-    cdef double rising = (q + 10) * (q + 18) * (q + 24) * (q + 28) * (q + 30)
-    cdef double recurrence = k * vlog(larger(k, 1e-300)) - large * log_large + 10 + vlog(rising)
-    return (recurrence if k < 10 else 0) - 0.5 * log_large - HALF_LOG_2PI - stirling_series(large)
+cdef void add_peaks(const double* counts, double sign, double* out, int n) noexcept nogil:
+    """Add or subtract k log(k) - k - log(k!). Under 10, k is raised by 10 for Stirling's series."""
+    cdef double[BLOCK] logs
+    cdef double k, large, q
+    cdef long long small = 0
+    cdef int i
+    for i in range(n):
+        large = counts[i] + (10 if counts[i] < 10 else 0)
+        logs[i] = vlog(large)
+        small += counts[i] < 10
+    for i in range(n):
+        large = counts[i] + (10 if counts[i] < 10 else 0)
+        out[i] -= sign * (0.5 * logs[i] + HALF_LOG_2PI + stirling_series(large))
+    if small == 0:
+        return
+    for i in range(n):
+        logs[i] = counts[i] * vlog(larger(counts[i], 1e-300)) - (counts[i] + 10) * logs[i] + 10
+    for i in range(n):
+        k = counts[i]
+        q = k * (k + 11)  # (k + 1) (k + 2) ... (k + 10), with its factors paired from the outside in
+        large = logs[i] + vlog((q + 10) * (q + 18) * (q + 24) * (q + 28) * (q + 30))
+        out[i] += sign * (large if k < 10 else 0)
 
 
-cdef inline double beta_normaliser(double a, double b) noexcept nogil:
-    return peak(a) + peak(b) - peak(a + b) + any_log(smaller(a, b) * (larger(a, b) / (a + b)))
+cdef void add_split_peaks(const double* a, const double* b, double sign, double* out, int n) noexcept nogil:
+    """The peaks of a and b, less that of their sum."""
+    cdef double[BLOCK] total
+    cdef int i
+    for i in range(n):
+        total[i] = a[i] + b[i]
+    add_peaks(a, sign, out, n)
+    add_peaks(b, sign, out, n)
+    add_peaks(total, -sign, out, n)
+
+
+cdef void add_beta_normalisers(const double* a, const double* b, double sign, double* out, int n) noexcept nogil:
+    cdef int i
+    add_split_peaks(a, b, sign, out, n)
+    for i in range(n):
+        out[i] += sign * any_log(smaller(a[i], b[i]) * (larger(a[i], b[i]) / (a[i] + b[i])))
 
 
 cdef inline double split_deviance(double a, double b, double x, double rest) noexcept nogil:
@@ -94,20 +121,22 @@ cdef void parameter_normaliser(Kind kind, const Block* block, double* out, int n
     cdef const double* p = block.operand[1]
     cdef const double* q = block.operand[2]
     cdef const double* r = block.operand[3]
-    cdef double half
+    cdef double[BLOCK] half, half_more
     cdef int i
-    if kind == BETA or kind == BETA_BINOMIAL:
-        p, q = (p, q) if kind == BETA else (q, r)
-        for i in range(n):
-            out[i] = beta_normaliser(p[i], q[i])
+    if kind == BETA:
+        add_beta_normalisers(p, q, 1, out, n)
+    elif kind == BETA_BINOMIAL:
+        add_beta_normalisers(q, r, 1, out, n)
     elif kind == GAMMA:
         for i in range(n):
-            out[i] = peak(p[i]) + any_log(p[i])
+            out[i] = any_log(p[i])
+        add_peaks(p, 1, out, n)
     elif kind == STUDENT_T:
         for i in range(n):
-            half = p[i] / 2
-            out[i] = (peak(half) - peak(half + 0.5) - 0.5 * vlog1p(1 / p[i]) + half * vlog1pmx(1 / p[i])
-                      - HALF_LOG_2PI - any_log(r[i]))
+            half[i], half_more[i] = p[i] / 2, p[i] / 2 + 0.5
+            out[i] = half[i] * vlog1pmx(1 / p[i]) - 0.5 * vlog1p(1 / p[i]) - HALF_LOG_2PI - any_log(r[i])
+        add_peaks(half, 1, out, n)
+        add_peaks(half_more, -1, out, n)
     elif kind == UNIFORM:
         for i in range(n):
             out[i] = -any_log(q[i] - p[i])
@@ -119,14 +148,15 @@ cdef void parameter_normaliser(Kind kind, const Block* block, double* out, int n
 cdef void count_normaliser(Kind kind, const Block* block, double* out, int n) noexcept nogil:
     cdef const double* k = block.operand[0]
     cdef const double* trials = block.operand[1]
+    cdef double[BLOCK] failures
     cdef int i
+    for i in range(n):
+        out[i] = 0 if is_count(k[i], 1e300 if kind == POISSON else trials[i]) else -INFINITY
+        failures[i] = trials[i] - k[i]
     if kind == POISSON:
-        for i in range(n):
-            out[i] = peak(k[i]) if is_count(k[i], 1e300) else -INFINITY
+        add_peaks(k, 1, out, n)
     else:
-        for i in range(n):
-            out[i] = (peak(k[i]) + peak(trials[i] - k[i]) - peak(trials[i])
-                      if is_count(k[i], trials[i]) else -INFINITY)
+        add_split_peaks(k, failures, 1, out, n)
 
 
 cdef void kernel(Kind kind, const Block* block, double* out, int n) noexcept nogil:
@@ -135,7 +165,8 @@ cdef void kernel(Kind kind, const Block* block, double* out, int n) noexcept nog
     cdef const double* p = block.operand[1]
     cdef const double* q = block.operand[2]
     cdef const double* r = block.operand[3]
-    cdef double y, z, a, b
+    cdef double[BLOCK] a, b, rate, rest
+    cdef double y, z
     cdef int i
     if kind == BETA:
         for i in range(n):
@@ -172,11 +203,14 @@ cdef void kernel(Kind kind, const Block* block, double* out, int n) noexcept nog
     else:
         # Likelihood times prior over posterior, which is the same at any rate: take the posterior mean.
         for i in range(n):
-            a, b = q[i] + x[i], r[i] + (p[i] - x[i])
-            y, z = a / (a + b), b / (a + b)
-            out[i] = split_deviance(x[i], p[i] - x[i], y, z) + split_deviance(q[i], r[i], y, z)
+            a[i], b[i] = q[i] + x[i], r[i] + (p[i] - x[i])
+            y = 1 / (a[i] + b[i])
+            rate[i], rest[i] = a[i] * y, b[i] * y
         for i in range(n):
-            out[i] -= beta_normaliser(q[i] + x[i], r[i] + (p[i] - x[i]))
+            out[i] = split_deviance(x[i], p[i] - x[i], rate[i], rest[i])
+        for i in range(n):
+            out[i] += split_deviance(q[i], r[i], rate[i], rest[i])
+        add_beta_normalisers(a, b, -1, out, n)
 
 
 cdef struct Grid:
@@ -218,11 +252,11 @@ cdef void add_rows(Kind kind, const Grid* grids, const double[::1] counts, doubl
                 if column and not READS[<int>kind][j] & by_column:
                     continue
                 distinct = n if READS[<int>kind][j] & by_row else 1
-                if not READS[<int>kind][j]:
-                    normaliser[j][0] = 0
-                elif j == 0:
+                for i in range(distinct):
+                    normaliser[j][i] = 0
+                if READS[<int>kind][j] and j == 0:
                     parameter_normaliser(kind, &block, normaliser[j], distinct)
-                else:
+                elif READS[<int>kind][j]:
                     count_normaliser(kind, &block, normaliser[j], distinct)
                 term = normaliser[j][0]
                 for i in range(distinct, n):

@@ -3,15 +3,16 @@
 Every rule is a statistic of doubt about the champion, and stops once that is at or under a limit.
 """
 
-from libc.math cimport INFINITY, exp, floor, isnan, log1p
+from cython cimport final
+from libc.math cimport INFINITY, exp, floor, isnan, log, log1p
 from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport calloc, free
 
 from tossup._core.contrast cimport LIFT, Contrast, contrast_cdf
 from tossup._core.integrator cimport Sweep, close_sweep, identity, open_sweep, place, race
 from tossup._core.law cimport BETA, describe
-from tossup._core.sampler cimport Stream, one_uniform, seed_words
-from tossup._core.thompson cimport Contender, GammaLaw, choose_beta, draw_gamma, gamma_law
+from tossup._core.sampler cimport Stream, gamma_c, gamma_d, one_boosted_gamma, one_uniform, seed_words
+from tossup._core.thompson cimport CONTENDER_DOUBLES, Contenders, choose_beta, contenders_in, set_beta, set_shape
 from tossup._core.vecmath cimport larger, smaller
 
 
@@ -34,30 +35,50 @@ cdef struct Protocol:
     int64_t visitors, first_day, last_day
 
 
+cdef enum:
+    TOGETHER = 4  # runs in flight: one visitor's choice waits on the last, but another run's need not
+    RUN_DOUBLES = 5 + CONTENDER_DOUBLES  # of storage for each arm
+
+
 cdef struct Run:
     Stream stream
-    Sweep sweep
-    Py_ssize_t arms
-    const double* rates
+    Sweep* sweep
+    Py_ssize_t row, arms
+    int64_t day
+    double least_doubt
     const double* prior_a
     const double* prior_b
+    double* rates
     double* successes
     double* trials
     double* today  # each arm's visitors
+    double* wait  # how many of them come before its next conversion
     double* prob_best
     double* loss
-    Contender* contenders
+    Contenders contenders
+
+
+cdef inline double failures(const Run* run, Py_ssize_t arm) noexcept nogil:
+    return run.trials[arm] - run.successes[arm]
+
+
+cdef inline double one_gamma(Stream* stream, double shape) noexcept nogil:
+    """For a shape of at least 1."""
+    return one_boosted_gamma(stream, gamma_d(shape), gamma_c(gamma_d(shape)))
+
+
+cdef inline double geometric(Stream* stream, double p) noexcept nogil:
+    """The number of failures before a success."""
+    return floor(log(one_uniform(stream)) / log1p(-p)) if p > 0 else INFINITY
 
 
 cdef double binomial(Stream* stream, double n, double p) noexcept nogil:
     """An exact Binomial draw. The uniform order statistic nearest p settles most trials at once."""
     cdef double count = 0, rank, x, u, mass, odds, k = 0
-    cdef GammaLaw below, above
     while n * smaller(p, 1 - p) > 16:
         rank = floor(n * p + 0.5)
-        below, above = gamma_law(rank), gamma_law(n + 1 - rank)
-        x = draw_gamma(stream, &below)
-        x /= x + draw_gamma(stream, &above)
+        x = one_gamma(stream, rank)
+        x /= x + one_gamma(stream, n + 1 - rank)
         if x <= p:
             count, n, p = count + rank, n - rank, (p - x) / (1 - x)
         else:
@@ -95,38 +116,46 @@ cdef void serve_batch(Run* run) noexcept nogil:
         run.trials[i] += run.today[i]
 
 
-cdef void serve_each_visitor(Run* run, int64_t visitors) noexcept nogil:
-    cdef bint small_shapes = False
-    cdef GammaLaw* grown
-    cdef Contender* arm
-    cdef bint converted
+cdef inline void serve_visitor(Run* run, Py_ssize_t arm) noexcept nogil:
+    cdef Py_ssize_t slot = 2 * arm + 1
+    run.today[arm] += 1
+    if run.today[arm] > run.wait[arm]:
+        run.successes[arm] += 1
+        run.wait[arm] = run.today[arm] + geometric(&run.stream, run.rates[arm])
+        slot = 2 * arm
+    set_shape(&run.contenders, slot, run.contenders.shape[slot] + 1)
+
+
+cdef void serve_each_visitor(Run** runs, int count, int64_t visitors) noexcept nogil:
+    cdef Py_ssize_t[TOGETHER] chosen
+    cdef Run* run
     cdef Py_ssize_t i
-    for i in range(run.arms):
-        arm, run.today[i] = &run.contenders[i], 0
-        arm.first = gamma_law(run.prior_a[i] + run.successes[i])
-        arm.second = gamma_law(run.prior_b[i] + (run.trials[i] - run.successes[i]))
-        small_shapes |= smaller(arm.first.shape, arm.second.shape) < 1
+    cdef int j
+    for j in range(count):
+        run = runs[j]
+        run.contenders.any_small = False
+        for i in range(run.arms):
+            set_beta(&run.contenders, i, run.prior_a[i] + run.successes[i], run.prior_b[i] + failures(run, i))
+            run.today[i], run.wait[i] = 0, geometric(&run.stream, run.rates[i])
     for _ in range(visitors):
-        i = choose_beta(&run.stream, run.contenders, run.arms, small_shapes)
-        converted = one_uniform(&run.stream) < run.rates[i]
-        grown = &run.contenders[i].first if converted else &run.contenders[i].second
-        grown[0] = gamma_law(grown.shape + 1)
-        run.successes[i] += converted
-        run.today[i] += 1
-    for i in range(run.arms):
-        run.trials[i] += run.today[i]
+        for j in range(count):
+            chosen[j] = choose_beta(&runs[j].stream, &runs[j].contenders)
+        for j in range(count):
+            serve_visitor(runs[j], chosen[j])
+    for j in range(count):
+        for i in range(runs[j].arms):
+            runs[j].trials[i] += runs[j].today[i]
 
 
 cdef bint rank_arms(Run* run, bint with_loss) noexcept nogil:
     cdef double[2] shapes
     cdef Py_ssize_t i
     for i in range(run.arms):
-        shapes[0] = run.prior_a[i] + run.successes[i]
-        shapes[1] = run.prior_b[i] + (run.trials[i] - run.successes[i])
+        shapes[0], shapes[1] = run.prior_a[i] + run.successes[i], run.prior_b[i] + failures(run, i)
         if not describe(&run.sweep.arms[i].law, BETA, shapes, 1):
             return False
         place(&run.sweep.arms[i], identity())
-    return race(&run.sweep, run.prob_best, run.loss if with_loss else NULL)
+    return race(run.sweep, run.prob_best, run.loss if with_loss else NULL)
 
 
 cdef Py_ssize_t find_champion(Run* run) noexcept nogil:
@@ -143,7 +172,7 @@ cdef Py_ssize_t find_champion(Run* run) noexcept nogil:
 
 
 cdef double measure_doubt(Run* run, const Protocol* protocol, Py_ssize_t champion) noexcept nogil:
-    cdef Contrast contrast = Contrast(&run.sweep, champion, LIFT)
+    cdef Contrast contrast = Contrast(run.sweep, champion, LIFT)
     if protocol.doubt == NOT_BEST:
         return 1 - run.prob_best[champion]
     if protocol.doubt == LOSS:
@@ -151,10 +180,93 @@ cdef double measure_doubt(Run* run, const Protocol* protocol, Py_ssize_t champio
     return 1 - contrast_cdf(&contrast, protocol.tolerance)
 
 
+@final
+cdef class Batch:
+    """Runs on consecutive streams of one key, and the arrays that their results go to."""
+
+    cdef Protocol protocol
+    cdef const double[:, ::1] arms
+    cdef const double[:, :] rates
+    cdef const uint64_t[::1] key
+    cdef uint64_t first_stream
+    cdef int64_t[::1] days, winner
+    cdef double[:, :, ::1] counts
+    cdef double[:, :, :, ::1] paths
+    cdef double[:, ::1] records
+    cdef bint keep_paths, keep_records, failed
+    cdef Py_ssize_t started, written
+
+    cdef void begin(self, Run* run) noexcept nogil:
+        cdef Py_ssize_t row = self.started, i
+        self.started += 1
+        seed_words(&run.stream, &self.key[0], self.first_stream + row)
+        run.row, run.day, run.least_doubt, self.winner[row] = row, 0, INFINITY, -1
+        run.successes, run.trials = &self.counts[row, 0, 0], &self.counts[row, 1, 0]
+        for i in range(run.arms):
+            run.rates[i], run.successes[i], run.trials[i] = self.rates[row, i], 0, 0
+        if self.protocol.allocation == THOMPSON_DAILY:
+            self.failed |= not rank_arms(run, False)
+
+    cdef bint end_day(self, Run* run) noexcept nogil:
+        """Look at the results, and return whether the run is over."""
+        cdef const Protocol* protocol = &self.protocol
+        cdef Py_ssize_t row = run.row, champion, i
+        cdef double doubt
+        run.day += 1
+        self.days[row] = run.day
+        if protocol.allocation == THOMPSON_DAILY or self.keep_paths or run.day >= protocol.first_day:
+            self.failed |= not rank_arms(run, protocol.doubt == LOSS)
+        if self.keep_paths:
+            for i in range(run.arms):
+                self.paths[row, run.day - 1, 0, i] = run.today[i] / protocol.visitors
+                self.paths[row, run.day - 1, 1, i] = run.prob_best[i]
+        if run.day >= protocol.first_day and not self.failed:
+            champion = find_champion(run)
+            doubt = measure_doubt(run, protocol, champion)
+            self.failed |= isnan(doubt)
+            if self.keep_records and doubt < run.least_doubt:
+                i, self.written = self.written, self.written + 1
+                self.records[i, 0], self.records[i, 1], self.records[i, 2] = row, run.day, champion
+                self.records[i, 3], self.records[i, 4], run.least_doubt = doubt, run.least_doubt, doubt
+            if doubt <= protocol.limit:
+                self.winner[row] = champion
+        return self.winner[row] >= 0 or run.day == protocol.last_day
+
+    cdef void run_all(self, Sweep* sweep, double* storage) noexcept nogil:
+        cdef Run[TOGETHER] slots
+        cdef Run* active[TOGETHER]
+        cdef Run* run
+        cdef Py_ssize_t size = sweep.size
+        cdef int count = min(TOGETHER, self.days.shape[0]), j
+        for j in range(count):
+            run = active[j] = &slots[j]
+            run.sweep, run.arms, run.prior_a, run.prior_b = sweep, size, &self.arms[0, 0], &self.arms[1, 0]
+            run.rates = storage + j * RUN_DOUBLES * size
+            run.today, run.wait, run.prob_best = run.rates + size, run.rates + 2 * size, run.rates + 3 * size
+            run.loss, run.contenders = run.rates + 4 * size, contenders_in(run.rates + 5 * size, size)
+            self.begin(run)
+        while count and not self.failed:
+            if self.protocol.allocation == THOMPSON_PER_VISITOR:
+                serve_each_visitor(active, count, self.protocol.visitors)
+            else:
+                for j in range(count):
+                    split_traffic(active[j], &self.protocol, &self.arms[2, 0])
+                    serve_batch(active[j])
+            for j in range(count - 1, -1, -1):
+                if not self.end_day(active[j]):
+                    continue
+                if self.started < self.days.shape[0]:
+                    self.begin(active[j])
+                else:
+                    count -= 1
+                    active[j] = active[count]
+
+
 def simulate(
-    Protocol protocol, const double[:, ::1] arms, const double[:, :] rates, const uint64_t[::1] key,
-    uint64_t first_run, int64_t[::1] days, int64_t[::1] winner, double[:, :, ::1] counts,
-    double[:, :, :, ::1] paths, double[:, ::1] records,
+    Protocol protocol, const double[:, ::1] arms not None, const double[:, :] rates not None,
+    const uint64_t[::1] key not None, uint64_t first_stream, int64_t[::1] days not None,
+    int64_t[::1] winner not None, double[:, :, ::1] counts not None, double[:, :, :, ::1] paths,
+    double[:, ::1] records,
 ):
     """Simulate a run for each row of `rates`, each on its own stream of `key`.
 
@@ -163,64 +275,29 @@ def simulate(
     gets a row (run, day, champion, doubt, previous least doubt) whenever a run's doubt reaches a new low:
     from those, the outcome under any looser limit follows. Returns the number of records.
     """
-    cdef Py_ssize_t runs = rates.shape[0], size = rates.shape[1], written = 0, row, champion, i
-    cdef bint keep_paths = paths is not None, keep_records = records is not None, answered = True
-    cdef bint daily = protocol.allocation == THOMPSON_DAILY
-    cdef double doubt, least
-    cdef int64_t day
-    cdef Run run
+    cdef Py_ssize_t runs = rates.shape[0], size = rates.shape[1]
+    cdef Batch batch = Batch()
+    cdef Sweep sweep
     if (
         size < 1 or (arms.shape[0], arms.shape[1]) != (3, size) or key.shape[0] != 4
-        or days.shape[0] != runs or winner.shape[0] != runs or protocol.first_day < 1
+        or days.shape[0] != runs or winner.shape[0] != runs or protocol.last_day < 1
         or (counts.shape[0], counts.shape[1], counts.shape[2]) != (runs, 2, size)
-        or keep_paths and (paths.shape[0], paths.shape[1], paths.shape[2], paths.shape[3]) != (runs, protocol.last_day, 2, size)
-        or keep_records and (records.shape[0] < runs * protocol.last_day or records.shape[1] != 5)
+        or paths is not None and paths.base.shape != (runs, protocol.last_day, 2, size)
+        or records is not None and (records.shape[0] < runs * protocol.last_day or records.shape[1] != 5)
     ):
         raise ValueError("the arrays' shapes do not agree")
+    batch.protocol, batch.arms, batch.rates, batch.key, batch.first_stream = protocol, arms, rates, key, first_stream
+    batch.days, batch.winner, batch.counts, batch.paths, batch.records = days, winner, counts, paths, records
+    batch.keep_paths, batch.keep_records = paths is not None, records is not None
 
-    cdef double* workspace = <double*>calloc(size, 4 * sizeof(double) + sizeof(Contender))
-    if workspace == NULL or not open_sweep(&run.sweep, size):
-        free(workspace)
+    cdef double* storage = <double*>calloc(TOGETHER * RUN_DOUBLES * size, sizeof(double))
+    if storage == NULL or not open_sweep(&sweep, size):
+        free(storage)
         raise MemoryError
-    run.arms, run.prior_a, run.prior_b, run.rates = size, &arms[0, 0], &arms[1, 0], workspace
-    run.today, run.prob_best, run.loss = workspace + size, workspace + 2 * size, workspace + 3 * size
-    run.contenders = <Contender*>(workspace + 4 * size)
-
     with nogil:
-        for row in range(runs):
-            seed_words(&run.stream, &key[0], first_run + row)
-            run.successes, run.trials = &counts[row, 0, 0], &counts[row, 1, 0]
-            for i in range(size):
-                workspace[i], run.successes[i], run.trials[i] = rates[row, i], 0, 0
-            answered = answered and (not daily or rank_arms(&run, False))
-            day, least, winner[row] = 0, INFINITY, -1
-            while answered and day < protocol.last_day and winner[row] < 0:
-                day += 1
-                if protocol.allocation == THOMPSON_PER_VISITOR:
-                    serve_each_visitor(&run, protocol.visitors)
-                else:
-                    split_traffic(&run, &protocol, &arms[2, 0])
-                    serve_batch(&run)
-                if daily or keep_paths or day >= protocol.first_day:
-                    answered = rank_arms(&run, protocol.doubt == LOSS)
-                if keep_paths:
-                    for i in range(size):
-                        paths[row, day - 1, 0, i] = run.today[i] / protocol.visitors
-                        paths[row, day - 1, 1, i] = run.prob_best[i]
-                if day < protocol.first_day or not answered:
-                    continue
-                champion = find_champion(&run)
-                doubt = measure_doubt(&run, &protocol, champion)
-                answered = not isnan(doubt)
-                if keep_records and doubt < least:
-                    records[written, 0], records[written, 1], records[written, 2] = row, day, champion
-                    records[written, 3], records[written, 4] = doubt, least
-                    written, least = written + 1, doubt
-                if doubt <= protocol.limit:
-                    winner[row] = champion
-            days[row] = day
-    close_sweep(&run.sweep)
-    free(workspace)
-    if not answered:
+        batch.run_all(&sweep, storage)
+    close_sweep(&sweep)
+    free(storage)
+    if batch.failed:
         raise ValueError("a posterior is past the range that can be integrated")
-    return written
+    return batch.written

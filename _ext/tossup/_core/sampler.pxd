@@ -1,7 +1,7 @@
 from libc.math cimport sqrt
 from libc.stdint cimport uint64_t
 
-from tossup._core.vecmath cimport smaller
+from tossup._core.vecmath cimport smaller, to_bits
 
 
 cdef extern from "numpy/random/bitgen.h" nogil:
@@ -13,7 +13,7 @@ cdef extern from "numpy/random/bitgen.h" nogil:
 cdef enum:
     LANES = 16
     BLOCK = 256  # every block function takes at most this many draws, and may write up to this many
-    SPARES = 64
+    SPARES = 128
 
 
 cdef struct Stream:
@@ -94,3 +94,22 @@ cdef inline double one_boosted_gamma(Stream* stream, double d, double c) noexcep
     cdef double x = stream.spare_normals[spare], w = stream.spare_uniforms[spare]
     cdef double draw = squeezed_gamma(d, c, x, w)
     return draw if draw >= 0 else finish_gamma(stream, d, c, x, w)
+
+
+cdef inline void spare_gammas(Stream* stream, const double* d, const double* c, double* out, int n) noexcept nogil:
+    """Up to SPARES boosted Gammas from a stream with lanes, for when a whole block would be too many."""
+    cdef double[SPARES] x, w
+    cdef uint64_t signs = 0
+    cdef int first, i
+    if stream.spares < n:
+        refill_spares(stream)
+    first = stream.spares = stream.spares - n
+    for i in range(n):
+        out[i] = squeezed_gamma(d[i], c[i], stream.spare_normals[first + i], stream.spare_uniforms[first + i])
+        signs |= to_bits(out[i])
+    if signs >> 63:
+        for i in range(n):  # finishing a draw may refill the spares
+            x[i], w[i] = stream.spare_normals[first + i], stream.spare_uniforms[first + i]
+        for i in range(n):
+            if out[i] < 0:
+                out[i] = finish_gamma(stream, d[i], c[i], x[i], w[i])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -54,21 +55,29 @@ def integrate(
 
     `inputs` has axes (field, *experiments, column).
     """
-    parameters = np.asarray(posterior._parameters)
-    experiments = parameters.shape[1:-1]
-    arms = count_arms(parameters.shape[1:])
-    parameters = parameters.reshape(len(parameters), -1, arms)
-    out = np.empty((fields, parameters.shape[1], arms if per_arm else 1))
-    arrays = [parameters, out]
-    if inputs is not None:
-        arrays.append(np.ascontiguousarray(inputs).reshape(len(inputs), parameters.shape[1], inputs.shape[-1]))
+    parameters, shape = posterior._parameters, posterior.batch_shape
+    experiments, arms = shape[:-1], count_arms(shape)
+    size = math.prod(experiments)
+    out = np.empty((fields, size, arms if per_arm else 1))
+    extra = [] if inputs is None else [np.ascontiguousarray(inputs).reshape(len(inputs), size, inputs.shape[-1])]
+    if isinstance(parameters, tuple):
+        parameters = tuple(column.reshape(size, arms) for column in parameters)
+    else:
+        parameters = parameters.reshape(len(parameters), size, arms)
 
     def work(rows: slice) -> None:
-        failed = kernel(posterior._family, *[array[:, rows] for array in arrays], *options)
+        if isinstance(parameters, tuple):
+            chunk = np.array([column[rows] for column in parameters], order="C")
+        else:
+            chunk = parameters[:, rows]
+        failed = kernel(posterior._family, chunk, out[:, rows], *[array[:, rows] for array in extra], *options)
         if failed >= 0:
             _refuse(posterior, tuple(map(int, np.unravel_index(rows.start + failed, experiments))))
 
-    in_chunks(work, parameters.shape[1], _CHUNK // arms, workers)
+    if size == 1 and workers == 1:
+        work(slice(0, 1))
+    else:
+        in_chunks(work, size, _CHUNK // arms, workers)
     return out.reshape((fields, *experiments, arms) if per_arm else (fields, *experiments))
 
 

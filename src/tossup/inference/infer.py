@@ -9,7 +9,7 @@ from tossup._progress import Progress
 from tossup.inference.chains import Chains
 from tossup.inference.mcmc import run_chains
 from tossup.inference.model import Model, Program, check_program
-from tossup.inference.smc import temper
+from tossup.inference.smc import check_islands, temper
 from tossup.particles import Particles
 from tossup.random import default_rng
 
@@ -75,9 +75,10 @@ def infer(
             result = Particles(run._values(), run._log_likelihood)
             result._weights.check()
         elif method == "smc":
-            population, weights, _ = temper(model, size, generator, progress)
-            run = Model(size, generator, population.position)._run(model)
-            result = Particles(run._values(), weights)
+            tempered = temper(model, size, generator, progress)
+            run = Model(size, generator, tempered.population.position)._run(model)
+            result = Particles(run._values(), tempered.weights)
+            check_islands(tempered)
         else:
             chains = min(max(size // 500, 8), 128) if chains is None else whole_number(chains, "chains", 2)
             draws = max(-(-size // chains), 8)

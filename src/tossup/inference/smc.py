@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -24,17 +24,24 @@ if TYPE_CHECKING:
     from tossup._progress import Progress
     from tossup.random import Generator
 
-_ISLANDS = 64
+_ISLANDS = (25, 64)  # the fewest that give a steady standard error, and the most that are worth it
 _KEPT = 0.5  # the share of the effective sample size that a stage keeps
 _MIXED = 0.25  # moves go on until positions correlate this little with those before them
 _MOST_STAGES = 2000
 
 
-def temper(program: Program, size: int, rng: Generator, progress: Progress) -> tuple[Population, Weights, Mover]:
+class Tempered(NamedTuple):
+    population: Population
+    weights: Weights
+    mover: Mover
+    stuck: bool  # whether the last stage's moves left nearly every particle where it was
+
+
+def temper(program: Program, size: int, rng: Generator, progress: Progress) -> Tempered:
     """Carry particles from the prior to the posterior."""
     first = Model(size, rng)._run(program)._require_possible()
     population, mover = Population.of(first), Mover(program, first._sites, rng)
-    weights, power = Weights.equal(size, min(size // 20, _ISLANDS)), 0.0
+    weights, power = Weights.equal(size, int(np.clip(size // 250, *_ISLANDS))), 0.0
     for stage in range(1, _MOST_STAGES + 1):
         rise = _next_rise(population.log_likelihood, 1 - power)
         power = 1.0 if rise == 1 - power else power + rise
@@ -48,8 +55,7 @@ def temper(program: Program, size: int, rng: Generator, progress: Progress) -> t
             if memory < _MIXED and (power < 1 or sweep):
                 break
         if power == 1:
-            _check(weights, stuck=memory > _MIXED and (start == population.position).all(axis=1).mean() > 0.9)
-            return population, weights, mover
+            return Tempered(population, weights, mover, (start == population.position).all(axis=1).mean() > 0.9 and memory > _MIXED)
     raise ValueError(f"tempering did not reach the posterior in {_MOST_STAGES:,} stages; try a narrower prior")
 
 
@@ -93,7 +99,8 @@ def _correlation(before: Floats, after: Floats) -> float:
     return float(np.max(cross[scale > 0] / scale[scale > 0], initial=0))
 
 
-def _check(weights: Weights, *, stuck: bool) -> None:
+def check_islands(tempered: Tempered) -> None:
+    weights = tempered.weights
     advice = "Use more particles, fewer latents (sum them out, as BetaBinomial does), or a narrower prior."
     islands = weights.total**2 / (weights.sums[0] @ weights.sums[0])
     if islands < weights.groups / 4 + 0.5:
@@ -101,5 +108,5 @@ def _check(weights: Weights, *, stuck: bool) -> None:
             f"the weights have collapsed: {weights.groups} independent islands of particles disagree so much "
             f"that they are worth only {islands:.1f}. {advice}"
         )
-    elif stuck:
+    elif tempered.stuck:
         warn_unreliable(f"the particles hardly moved in the last stage, so they have not mixed. {advice}")

@@ -55,8 +55,9 @@ class Rule:
 
 
 def _round_numbers(high: float, low: float) -> Floats:
-    steps = np.geomspace(high, low, int(100 * np.log(high / low)))
-    return np.unique([float(f"{step:.2e}") for step in steps])[::-1]
+    digits = np.r_[100:200, 200:500:2, 500:1000:5]
+    numbers = np.ravel(digits / 10.0 ** np.arange(15, 2, -1)[:, np.newaxis])[::-1]
+    return numbers[(numbers >= low) & (numbers <= high)]
 
 
 @dataclass(frozen=True)
