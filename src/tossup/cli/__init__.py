@@ -8,12 +8,12 @@ import sys
 from typing import TYPE_CHECKING
 
 from tossup._config import __version__
-from tossup.cli import compare, plan
+from tossup.cli import analyze, compare, plan
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-_COMMANDS = {"compare": compare, "plan": plan}
+_COMMANDS = {"compare": compare, "analyze": analyze, "plan": plan}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -138,14 +138,9 @@ class Comparison(Printable):
         return "best (lowest)" if self.minimize else "best"
 
     def _risk(self, arm: int) -> str:
-        loss = self.expected_loss[arm]
-        floor = 1e-9 * self.expected_loss.max()  # the integrator's accuracy
-        scale = 100 if self.is_rate else 1
-        if loss == math.inf:
-            return "infinite"
-        if loss == 0 and self.std_error is not None:
+        if self.std_error is not None and self.expected_loss[arm] == 0:
             return "~0"
-        return f"<{scale * floor:.0e}" if loss < floor else number(scale * loss)
+        return risk_cell(self.expected_loss[arm], 1e-9 * self.expected_loss.max(), is_rate=self.is_rate)
 
     def _caveats(self) -> list[str]:
         caveats = []
@@ -172,24 +167,9 @@ class Comparison(Printable):
         return Report(header, [self._row(arm)[: len(header)] for arm in range(len(self.names))], notes)
 
     def _row(self, arm: int) -> list[str]:
-        low, high = self.mean_low[arm], self.mean_high[arm]
-        row = [
-            self.names[arm],
-            number(self.mean[arm], high - low, percent=self.is_rate),
-            interval(low, high, percent=self.is_rate),
-            chance(self.prob_best[arm]),
-            self._risk(arm),
-        ]
-        if self.control in (None, arm):
-            return [*row, "", ""]
-        low, high = float(self.lift_low[arm]), float(self.lift_high[arm])
-        # A median of 1e-13 between identical arms is rounding, not a finding.
-        lift = 0 if abs(self.lift[arm]) < 1e-9 * min(high - low, 1) else self.lift[arm]
-        return [
-            *row,
-            number(lift, high - low, percent=True, signed=True),
-            interval(low, high, percent=True, signed=True),
-        ]
+        mean, low, high, best, _, _, *lift = (float(getattr(self, column)[arm]) for column in COLUMNS)
+        estimate = estimate_cells(mean, low, high, is_rate=self.is_rate)
+        return [self.names[arm], *estimate, chance(best), self._risk(arm), *lift_cells(*lift)]
 
     def _batch_report(self, notes: list[str]) -> Report:
         shape = self.mean.shape[:-1]
@@ -202,3 +182,24 @@ class Comparison(Printable):
         if math.prod(shape) > _LISTED:
             notes.append(f"The first {_LISTED} are shown. Index the result for any one in full.")
         return Report(["Experiment", "Leader", "Estimate", "Chance best", "Risk"], rows, notes, labels=2)
+
+
+def estimate_cells(mean: float, low: float, high: float, *, is_rate: bool) -> list[str]:
+    if math.isnan(mean):
+        return ["", ""]
+    return [number(mean, high - low, percent=is_rate), interval(low, high, percent=is_rate)]
+
+
+def risk_cell(loss: float, accuracy: float, *, is_rate: bool) -> str:
+    scale = 100 if is_rate else 1
+    if loss == math.inf:
+        return "infinite"
+    return f"<{scale * accuracy:.0e}" if loss < accuracy else number(scale * loss)
+
+
+def lift_cells(median: float, low: float, high: float) -> list[str]:
+    if math.isnan(median):
+        return ["", ""]
+    if abs(median) < 1e-9 * min(high - low, 1):  # between identical arms, that is rounding and no finding
+        median = 0
+    return [number(median, high - low, percent=True, signed=True), interval(low, high, percent=True, signed=True)]

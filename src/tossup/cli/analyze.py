@@ -1,0 +1,115 @@
+"""Analyse the experiment in a CSV, gzipped CSV or Parquet file."""
+
+from __future__ import annotations
+
+import glob
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tossup.cli._options import add_level, add_prior
+
+if TYPE_CHECKING:
+    import argparse
+
+    from tossup.tables import Analysis, Metric
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", type=Path)
+    parser.add_argument("--variant", required=True, metavar="COL", help="the column that names each row's arm")
+    parser.add_argument("--control", metavar="NAME", help="the variant to measure lift against")
+    metrics = parser.add_argument_group("metrics; each may be given several times")
+    repeated: dict[str, Any] = {"action": "append", "default": []}
+    metrics.add_argument("--conversion", metavar="COL", help="0/1 or true/false; or counts, with --trials", **repeated)
+    metrics.add_argument("--count", metavar="COL", help="events for each row", **repeated)
+    metrics.add_argument("--mean", metavar="COL", help="any number, such as revenue", **repeated)
+    metrics.add_argument("--ratio", nargs=2, metavar=("COL", "PER_COL"), help="one total over another", **repeated)
+    metrics.add_argument("--minimize", metavar="COL", help="a metric for which lower is better", **repeated)
+    parser.add_argument("--trials", metavar="COL", help="for --conversion, where rows are aggregated")
+    parser.add_argument("--exposure", metavar="COL", help="for --count (default: 1 for each row)")
+    parser.add_argument("--covariate", metavar="COL", help="for --mean: a value from before the experiment")
+    parser.add_argument("--by", metavar="COL", help="analyse each value of this column apart", **repeated)
+    parser.add_argument("--time", metavar="COL", help="ISO dates or timestamps, for a result on each day")
+    parser.add_argument("--split", metavar="NAME=SHARE", help="a variant's intended share (default: even)", **repeated)
+    parser.add_argument(
+        "--missing", choices=["flag", "drop", "zero"], default="flag", help="for empty values (default: flag)"
+    )
+    add_prior(parser)
+    add_level(parser)
+
+
+def _metrics(options: argparse.Namespace) -> dict[str, Metric]:
+    from tossup.tables import Conversion, Count, Mean, Ratio
+
+    lower = set(options.minimize)
+    kinds: list[tuple[str, Metric]] = [
+        *((c, Conversion(c, options.trials, prior=options.prior, minimize=c in lower)) for c in options.conversion),
+        *((c, Count(c, options.exposure, minimize=c in lower)) for c in options.count),
+        *((c, Mean(c, options.covariate, minimize=c in lower)) for c in options.mean),
+        *((f"{c}/{per}", Ratio(c, per, minimize=c in lower)) for c, per in options.ratio),
+    ]
+    if not kinds:
+        raise ValueError("give at least one of --conversion, --count, --mean and --ratio")
+    if strays := lower - {metric._roles()["x"] for _, metric in kinds}:
+        raise ValueError(f"--minimize names {strays.pop()!r}, which is not one of the metrics")
+    for option, metric in [("trials", "conversion"), ("exposure", "count"), ("covariate", "mean")]:
+        if getattr(options, option) is not None and not getattr(options, metric):
+            raise ValueError(f"--{option} applies to --{metric}, which was not given")
+    names = [name for name, _ in kinds]
+    return {name if names.count(name) == 1 else f"{name} ({type(m).__name__.lower()})": m for name, m in kinds}
+
+
+def _split(shares: list[str]) -> dict[str, float] | None:
+    try:
+        return {name: float(share) for name, share in (text.rsplit("=", 1) for text in shares)} or None
+    except ValueError:
+        raise ValueError(f"write each --split as NAME=SHARE, such as A=0.9, not {shares}") from None
+
+
+def _read(path: Path, numeric: set[str], time: str | None) -> Any:
+    """The file as a lazy relation: `numeric` columns as numbers, and the rest as text."""
+    import duckdb
+
+    if not path.is_file():
+        raise ValueError(f"there is no file {str(path)!r}")
+    connection, name = duckdb.connect(), glob.escape(str(path.resolve()))
+    if path.suffix.lower() in (".parquet", ".pq"):
+        table = connection.read_parquet(name, hive_partitioning=False)
+    else:
+        # As text, so that nothing is guessed: variants 01 and 1 differ, and 01/02/2025 is no date.
+        table = connection.read_csv(name, header=True, all_varchar=True, hive_partitioning=False)
+
+    def typed(position: int, column: str) -> str:
+        text = f"nullif(trim(#{position}::VARCHAR), '')"
+        if column not in numeric:
+            return f"#{position}" if column == time and table.types[position - 1] != "VARCHAR" else text
+        complaint = f"error('column ' || {duckdb.ConstantExpression(repr(column))} || ' holds ''' || {text} || ''', which is not a plain number')"
+        return (
+            f"coalesce(try_cast(#{position} AS DOUBLE), try_cast({text} AS BOOLEAN)::DOUBLE, "
+            f"CASE WHEN {text} IS NOT NULL THEN {complaint} END)"
+        )
+
+    columns = list(enumerate(table.columns, 1))
+    table = table.filter(" OR ".join(f"#{position} IS NOT NULL" for position, _ in columns))  # spreadsheets' empty rows
+    return table.select(*(duckdb.SQLExpression(typed(*column)).alias(column[1]) for column in columns))
+
+
+def run(options: argparse.Namespace) -> Analysis:
+    try:
+        import duckdb
+        import pyarrow  # noqa: F401 (it carries DuckDB's results)
+    except ImportError as error:
+        raise ValueError(f"reading files needs {error.name}: install tossup with its 'cli' extra") from None
+    from tossup.tables import analyze
+
+    metrics = _metrics(options)
+    numeric = {column for metric in metrics.values() for column in metric._roles().values()}
+    try:
+        return analyze(
+            _read(options.file, numeric, options.time), options.variant, metrics,
+            control=options.control, by=options.by, time=options.time, split=_split(options.split),
+            missing=options.missing, level=options.level,
+        )  # fmt: skip
+    except (duckdb.Error, OSError) as error:
+        cause = str(error).partition("\nPossible")[0].partition("\nThe search space")[0].strip()
+        raise ValueError(f"cannot read {str(options.file)!r}: {cause}") from None
