@@ -6,6 +6,8 @@ route, or finds the words for the error.
 
 cimport numpy as cnp
 from cpython.float cimport PyFloat_AS_DOUBLE
+from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.math cimport floor
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
@@ -18,13 +20,14 @@ cdef inline double* data(cnp.ndarray array) noexcept:
 
 
 cdef inline bint read_number(object number, double* out) except -1:
-    if isinstance(number, float):
+    cdef int overflow = 0
+    if type(number) is not float and isinstance(number, int):
+        out[0] = PyLong_AsLongLongAndOverflow(number, &overflow)
+    elif isinstance(number, float):
         out[0] = PyFloat_AS_DOUBLE(number)
-    elif type(number) is int and -(1 << 62) < number < (1 << 62):
-        out[0] = number
     else:
         return False
-    return True
+    return not overflow
 
 
 cdef bint read_column(object column, int ndim, cnp.npy_intp* shape, Py_ssize_t size, double* out) except -1:
@@ -34,7 +37,7 @@ cdef bint read_column(object column, int ndim, cnp.npy_intp* shape, Py_ssize_t s
         if len(column) != size:
             return False
         for i in range(size):
-            if not read_number(column[i], &out[i]):
+            if not read_number(<object>PySequence_Fast_ITEMS(column)[i], &out[i]):
                 return False
         return True
     if not cnp.PyArray_CheckExact(column):

@@ -1,7 +1,7 @@
 """Which arm is best, by how much, and at what risk."""
 
 from tossup.comparison.contrasts import Contrast, difference, lift
-from tossup.comparison.ranking import expected_loss, prob_best, value_remaining
+from tossup.comparison.ranking import expected_loss, prob_best, prob_best_and_loss, value_remaining
 from tossup.comparison.report import Comparison
 from tossup.comparison.summary import compare
 
@@ -13,5 +13,6 @@ __all__ = [
     "expected_loss",
     "lift",
     "prob_best",
+    "prob_best_and_loss",
     "value_remaining",
 ]

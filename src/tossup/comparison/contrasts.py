@@ -32,7 +32,8 @@ class Contrast:
     Methods broadcast their argument against the arms, as in `scipy.stats`.
     """
 
-    __slots__ = ()
+    __slots__ = ("_kind",)
+    _kind: Kind
 
     def cdf(self, x: ArrayLike) -> Floats:
         """P(contrast <= x)."""
@@ -63,7 +64,7 @@ class Contrast:
 class ExactContrast(Contrast):
     """A contrast that is integrated afresh at each point."""
 
-    __slots__ = ("_kind", "_pair", "_workers")
+    __slots__ = ("_pair", "_workers")
 
     def __init__(self, kind: Kind, treatment: Integrable, control: Integrable, workers: int) -> None:
         if {type(treatment), type(control)} == {Normal, StudentT}:
@@ -139,6 +140,7 @@ class SampledContrast(Contrast):
         # Broadcasting aligns the last axes, so the draws go there for a moment.
         high, low = broadcast(("treatment", "control"), *(np.moveaxis(arm.values, 0, -1) for arm in (new, old)))
         values = high - low if kind == "difference" else sampled.relative_gap(high, low)
+        self._kind = kind
         self._draws = sampled.Draws(np.moveaxis(values, -1, 0), new.weights)
 
     def cdf(self, x: ArrayLike) -> Floats:

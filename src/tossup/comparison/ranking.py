@@ -77,6 +77,17 @@ def expected_loss(
     return result
 
 
+def prob_best_and_loss(
+    posterior: Posterior, *, minimize: bool = False, workers: int = 1, draws: int = DRAWS, rng: Seed = None
+) -> tuple[Floats, Floats]:
+    """`prob_best` and `expected_loss` from one pass, which halves the time of a batch or of sampling."""
+    if not isinstance(posterior, Integrable):
+        return sampled.rank(posterior, minimize=minimize, draws=draws, rng=rng, workers=workers)
+    require_means(posterior)
+    prob, loss = integrate(kernels.rank, posterior, 2, minimize, True, True, workers=workers)
+    return prob, loss
+
+
 def value_remaining(
     posterior: Posterior,
     level: float = 0.95,

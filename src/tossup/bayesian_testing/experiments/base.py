@@ -1,0 +1,172 @@
+"""What the seven test classes share."""
+
+from __future__ import annotations
+
+import inspect
+import logging
+import warnings
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from tossup.bayesian_testing import _variants
+from tossup.bayesian_testing._solvers import Answer, Options, tidy
+
+if TYPE_CHECKING:
+    from tossup.bayesian_testing._models import Model, Variant
+
+_logger = logging.getLogger("tossup.bayesian_testing")
+
+
+def signature(required: tuple[str, ...], optional: dict[str, Any]) -> inspect.Signature:
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    return inspect.Signature(
+        [inspect.Parameter(name, kind) for name in required]
+        + [inspect.Parameter(name, kind, default=default) for name, default in optional.items()]
+    )
+
+
+def plural(name: str) -> str:
+    """The name of the list that holds an argument's value for every variant."""
+    return {"concentration": "concentrations", "prior": "prior_alphas"}.get(name, name.replace("_prior", "_priors"))
+
+
+class BaseDataTest:
+    """An experiment whose variants are added one by one. `data` holds their statistics and priors.
+
+    Every statistic and prior is also a property that lists its value for each variant, such as ``totals``
+    and ``a_priors``. Methods that evaluate take `sim_count` and `seed`, which only sampled models use.
+    """
+
+    _model: ClassVar[Model]
+    _raw: ClassVar[inspect.Signature]
+    _aggregated: ClassVar[inspect.Signature]
+
+    def __init_subclass__(cls, model: Model | None = None) -> None:
+        if model is None:
+            return
+        cls._model = model
+        cls._raw = signature(("name", "data"), {**model.priors, "replace": True})
+        cls._aggregated = signature(("name", *model.statistics), {**model.priors, "replace": True})
+        for name in (*model.statistics, *model.priors):
+            setattr(cls, plural(name), property(lambda self, name=name: [v[name] for v in self.data.values()]))  # type: ignore[misc]
+        cls.__doc__ = (
+            f"{cls.__doc__}\n\n``add_variant_data{cls._raw}``\n\n``add_variant_data_agg{cls._aggregated}``"
+        )
+
+    def __init__(self) -> None:
+        self.data: dict[str, Variant] = {}
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> list[Any]: ...
+
+    @property
+    def variant_names(self) -> list[str]:
+        return list(self.data)
+
+    def add_variant_data(self, *args: Any, **kwargs: Any) -> None:
+        """Add a variant from its raw values. With ``replace=False``, they add to those it already has."""
+        given = bind(self._raw, args, kwargs)
+        self._add(**_variants.statistics(self._model, given.pop("data"), given["name"], self._states()), **given)
+
+    def add_variant_data_agg(self, *args: Any, **kwargs: Any) -> None:
+        """Add a variant from its statistics. With ``replace=False``, they add to those it already has."""
+        self._add(**bind(self._aggregated, args, kwargs))
+
+    def _add(self, name: str, replace: bool, **given: Any) -> None:
+        _check_name(name)
+        variant = _variants.checked(self._model, given, name, self._states())
+        if name in self.data:
+            _logger.info("Variant %r exists, so its data are %s.", name, "replaced" if replace else "added to")
+            if not replace:
+                variant = _variants.merged(self._model, self.data[name], variant)
+        self.data[name] = variant
+
+    def delete_variant(self, name: str) -> None:
+        """Remove a variant and its data."""
+        _check_name(name)
+        if self.data.pop(name, None) is None:
+            warnings.warn(f"There is no variant {name!r} to delete.", stacklevel=2)
+
+    def evaluate(
+        self, sim_count: int = 20000, seed: Any = None, min_is_best: bool = False, interval_alpha: float = 0.95
+    ) -> list[dict[str, Any]]:
+        """A row for each variant: its statistics, posterior mean, interval, chance to be best and loss."""
+        answer, means = self._solve(Options(sim_count, seed, min_is_best, interval_alpha))
+        return [
+            {
+                "variant": name,
+                **self._observed(variant),
+                "posterior_mean": tidy(mean, 5),
+                "credible_interval": interval,
+                "prob_being_best": prob,
+                "expected_loss": loss,
+            }
+            for (name, variant), mean, prob, loss, interval in zip(self.data.items(), means, *answer.rounded(), strict=True)
+        ]
+
+    def eval_simulation(
+        self, sim_count: int = 20000, seed: Any = None, min_is_best: bool = False, interval_alpha: float = 0.95
+    ) -> tuple[dict[str, Any], ...]:
+        """The chances to be best, the expected losses and the credible intervals, each by variant."""
+        answer, _ = self._solve(Options(sim_count, seed, min_is_best, interval_alpha))
+        return tuple(dict(zip(self.data, values, strict=True)) for values in answer.rounded())
+
+    def probabs_of_being_best(
+        self, sim_count: int = 20000, seed: Any = None, min_is_best: bool = False, interval_alpha: float = 0.95
+    ) -> dict[str, float]:
+        """Each variant's chance to be best."""
+        return self.eval_simulation(sim_count, seed, min_is_best, interval_alpha)[0]
+
+    def expected_loss(
+        self, sim_count: int = 20000, seed: Any = None, min_is_best: bool = False, interval_alpha: float = 0.95
+    ) -> dict[str, float]:
+        """Each variant's expected shortfall from the best."""
+        return self.eval_simulation(sim_count, seed, min_is_best, interval_alpha)[1]
+
+    def credible_intervals(
+        self, sim_count: int = 20000, seed: Any = None, min_is_best: bool = False, interval_alpha: float = 0.95
+    ) -> dict[str, list[float]]:
+        """Each variant's equal-tailed interval, which holds the probability `interval_alpha`."""
+        return self.eval_simulation(sim_count, seed, min_is_best, interval_alpha)[2]
+
+    def std_errors(
+        self, sim_count: int = 20000, seed: Any = None, min_is_best: bool = False
+    ) -> dict[str, dict[str, float]]:
+        """The Monte Carlo errors of each variant's chance and loss: 0 for the models that are exact."""
+        answer, _ = self._solve(Options(sim_count, seed, min_is_best))
+        errors = answer.std_error or ([0.0] * len(self.data),) * 2
+        return {
+            name: {"prob_being_best": prob, "expected_loss": loss}
+            for name, prob, loss in zip(self.data, *errors, strict=True)
+        }
+
+    def _states(self) -> list[float]:
+        return []
+
+    def _solve(self, options: Options) -> tuple[Answer, list[float]]:
+        if not self.data:
+            return Answer([], [], [], []), []
+        return self._model.solve(list(self.data.values()), options)
+
+    def _observed(self, variant: Variant) -> dict[str, Any]:
+        """The statistics that a row shows, then their averages: None where there is nothing to average."""
+        model = self._model
+        row = {name: variant[name] for name in model.statistics[:3] if name != "sum_values_2"}
+        if "sum_values" in row and self._rounds_sum:
+            row["sum_values"] = tidy(row["sum_values"], 5)
+        for name, (total, count) in model.averages.items():
+            row[name] = tidy(variant[total] / variant[count], 5) if variant[count] else None
+        return row
+
+    _rounds_sum = True
+
+
+def bind(accepted: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    bound = accepted.bind(*args, **kwargs)
+    bound.apply_defaults()
+    return bound.arguments
+
+
+def _check_name(name: object) -> None:
+    if not isinstance(name, str):
+        raise ValueError(f"a variant's name must be a string, not {name!r}")

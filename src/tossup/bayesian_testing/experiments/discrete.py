@@ -1,0 +1,38 @@
+from __future__ import annotations
+
+import numbers
+from typing import TYPE_CHECKING, Any
+
+from tossup.bayesian_testing._models import DISCRETE, Variant
+from tossup.bayesian_testing._variants import checked_states
+from tossup.bayesian_testing.experiments.base import BaseDataTest
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from tossup.bayesian_testing._solvers import Answer, Options
+
+
+class DiscreteDataTest(BaseDataTest, model=DISCRETE):
+    """The mean of values that are each one of `states`, under a Dirichlet prior. Sampled."""
+
+    def __init__(self, states: Iterable[float]) -> None:
+        super().__init__()
+        self.states = checked_states(states)
+
+    @staticmethod
+    def check_if_numerical(values: Iterable[Any]) -> bool:
+        """Whether all of the values are numbers."""
+        return all(isinstance(value, numbers.Number) for value in values)
+
+    def _states(self) -> list[float]:
+        return self.states
+
+    def _solve(self, options: Options) -> tuple[Answer, list[float]]:
+        variants = [variant | {"states": self.states} for variant in self.data.values()]
+        return DISCRETE.solve(variants, options) if variants else super()._solve(options)
+
+    def _observed(self, variant: Variant) -> dict[str, Any]:
+        counts = dict(zip(self.states, variant["concentration"], strict=True))
+        total, size = sum(state * count for state, count in counts.items()), sum(counts.values())
+        return {"concentration": counts, "average_value": total / size if size else None}

@@ -1,0 +1,111 @@
+"""Evaluate variants from their statistics, or from a matrix of draws with a row for each."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tossup._checks import Floats, real_array
+from tossup.bayesian_testing import _models as models
+from tossup.bayesian_testing._solvers import Options, interval_of_draws, tidy
+from tossup.bayesian_testing._variants import checked, checked_states
+from tossup.bayesian_testing.experiments.base import bind, plural, signature
+from tossup.bayesian_testing.utilities.common import check_list_lengths
+from tossup.comparison.sampled import Draws, rank_draws
+from tossup.particles import Weights
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sized
+
+    from numpy.typing import ArrayLike
+
+Result = tuple[list[float], list[float], list[list[float]]]
+
+
+def _evaluator(
+    name: str, model: models.Model, lists: dict[str, str], *, suffix: str = "", count_first: bool = False
+) -> Callable[..., Result]:
+    """Make a function whose arguments `lists` hold the model's statistics, and whose priors follow."""
+    priors = {plural(prior) + suffix: prior for prior in model.priors}
+    optional = dict.fromkeys(priors)
+    count, rest = {"sim_count": 20000}, {"seed": None, "min_is_best": False, "interval_alpha": 0.95}
+    accepted = signature(
+        ("states",) * (model is models.DISCRETE) + tuple(lists),
+        {**count, **optional, **rest} if count_first else {**optional, **count, **rest},
+    )
+
+    def evaluate(*args: Any, **kwargs: Any) -> Result:
+        given = bind(accepted, args, kwargs)
+        columns = {key: given[argument] for argument, key in lists.items()}
+        columns |= {key: given[arg] for arg, key in priors.items() if given[arg] is not None and len(given[arg])}
+        check_list_lengths(list(columns.values()))
+        rows = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+        if not rows:
+            return [], [], []
+        states = checked_states(given["states"]) if "states" in given else []
+        variants = [checked(model, model.priors | row, i, states) | {"states": states} for i, row in enumerate(rows)]
+        return model.solve(variants, Options(*(given[option] for option in Options._fields)))[0].rounded()
+
+    evaluate.__name__ = evaluate.__qualname__ = name
+    evaluate.__doc__ = "Three lists: each variant's chance to be best, expected loss, and credible interval."
+    evaluate.__signature__ = accepted  # type: ignore[attr-defined]
+    return evaluate
+
+
+_SUMS = {"totals": "totals", "sums": "sum_values"}
+
+eval_bernoulli_agg = _evaluator(
+    "eval_bernoulli_agg", models.BINARY, {"totals": "totals", "positives": "positives"}, suffix="_beta"
+)
+eval_normal_agg = _evaluator("eval_normal_agg", models.NORMAL, _SUMS | {"sums_2": "sum_values_2"}, count_first=True)
+eval_delta_lognormal_agg = _evaluator(
+    "eval_delta_lognormal_agg",
+    models.DELTA_LOGNORMAL,
+    {"totals": "totals", "non_zeros": "positives", "sum_logs": "sum_logs", "sum_logs_2": "sum_logs_2"},
+    count_first=True,
+)
+eval_delta_normal_agg = _evaluator(
+    "eval_delta_normal_agg",
+    models.DELTA_NORMAL,
+    {"totals": "totals", "non_zeros": "non_zeros", "sums": "sum_values", "sums_2": "sum_values_2"},
+    count_first=True,
+)
+eval_numerical_dirichlet_agg = _evaluator(
+    "eval_numerical_dirichlet_agg", models.DISCRETE, {"concentrations": "concentration"}
+)
+eval_poisson_agg = _evaluator("eval_poisson_agg", models.POISSON, _SUMS, suffix="_gamma")
+eval_exponential_agg = _evaluator("eval_exponential_agg", models.EXPONENTIAL, _SUMS, suffix="_gamma")
+
+
+def validate_bernoulli_input(totals: Sized, positives: Sized) -> None:
+    """Raise ValueError unless the lists have the same length."""
+    check_list_lengths([totals, positives])
+
+
+def _matrix(data: ArrayLike) -> Floats:
+    draws = np.array(real_array(data, "data"))
+    if draws.ndim != 2 or not draws.size or not np.isfinite(draws).all():
+        raise ValueError("data must hold a row of finite draws for each variant")
+    return draws
+
+
+def _estimate(data: ArrayLike, min_is_best: bool, which: int) -> list[float]:
+    values = _matrix(data).T
+    return [tidy(x, 7) for x in rank_draws(Draws(values, Weights.equal(len(values))), minimize=min_is_best)[which].tolist()]
+
+
+def estimate_probabilities(data: ArrayLike, min_is_best: bool = False) -> list[float]:
+    """The share of columns that each row wins. Tied rows share the win."""
+    return _estimate(data, min_is_best, 0)
+
+
+def estimate_expected_loss(data: ArrayLike, min_is_best: bool = False) -> list[float]:
+    """Each row's mean shortfall from the best of its column."""
+    return _estimate(data, min_is_best, 1)
+
+
+def estimate_credible_intervals(data: ArrayLike, alpha: float) -> list[list[float]]:
+    """Each row's equal-tailed interval, which holds the share `alpha` of its draws."""
+    ends = interval_of_draws(_matrix(data), Options(interval_alpha=alpha).tail)
+    return [[tidy(low, 7), tidy(high, 7)] for low, high in zip(*ends, strict=True)]

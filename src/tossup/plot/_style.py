@@ -1,0 +1,51 @@
+"""What every picture shares."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from matplotlib.ticker import FuncFormatter
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY = COLOURS = (
+    "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#555555",
+)  # fmt: skip
+_DASHES = ("-", "--", "-.", ":")
+
+
+def line(index: int) -> dict[str, Any]:
+    """The style of one of several lines. Dashes take over when the colours run out."""
+    turn, colour = divmod(index, len(COLOURS))
+    return {"color": COLOURS[colour], "linestyle": _DASHES[turn % len(_DASHES)]}
+
+
+def axes(ax: Axes | None, xlabel: str, ylabel: str, height: float = 3.6) -> Axes:
+    if ax is None:
+        from matplotlib import pyplot
+
+        _, ax = pyplot.subplots(figsize=(6.4, height), layout="constrained")
+    ax.set(xlabel=text(xlabel), ylabel=text(ylabel))
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def text(name: object) -> str:
+    """A user's name as plain text: matplotlib would read "$5 or $10" as mathematics."""
+    return str(name).replace("$", r"\$")
+
+
+def legend(ax: Axes, handles: Sequence[Any], names: Sequence[object], **options: Any) -> None:
+    # matplotlib hides labels that begin with an underscore.
+    labels = [(" " if str(name).startswith("_") else "") + text(name) for name in names]
+    ax.legend(handles, labels, **{"frameon": False, **options})
+
+
+def percent(axis: Axis, *, signed: bool = False) -> None:
+    sign = "+" if signed else ""
+    axis.set_major_formatter(FuncFormatter(lambda x, _: f"{100 * x:{sign},.10g}%" if abs(x) > 1e-15 else "0%"))

@@ -1,0 +1,56 @@
+"""Pictures of particles and Markov chains."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.colors import to_rgba_array
+
+from tossup.plot import _style as style
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from tossup.inference import Chains
+    from tossup.particles import Particles
+    from tossup.particles.particles import Quantity
+
+
+def _scalar(sample: Particles, quantity: Quantity) -> np.ndarray[tuple[int], np.dtype[np.float64]]:
+    values = sample._evaluate(quantity)
+    if values.ndim > 1:
+        raise ValueError(f"{quantity!r} is a vector; pick an entry with a function, such as lambda v: v['x'][:, 0]")
+    return values.astype(float)
+
+
+def _label(quantity: Quantity) -> str:
+    return quantity if isinstance(quantity, str) else "Value"
+
+
+def particles(sample: Particles, x: Quantity, y: Quantity, *, most: int = 20_000, ax: Axes | None = None) -> Axes:
+    """Two quantities against each other, with opacity by weight. At `most` that many points are drawn."""
+    ax = style.axes(ax, _label(x), _label(y))
+    weights = sample._weights.relative()
+    visible = np.flatnonzero(weights > 1e-3)
+    shown = visible[:: -(-len(visible) // most)]
+    colours = np.repeat(to_rgba_array(style.BLUE), len(shown), axis=0)
+    colours[:, 3] = weights[shown] * np.clip(500 / weights[shown].sum(), 0.1, 1)
+    ax.scatter(_scalar(sample, x)[shown], _scalar(sample, y)[shown], s=10, c=colours, linewidths=0)
+    ax.set_title(f"Opacity shows weight; effective size {sample.ess:,.0f}", loc="right", fontsize="small")
+    return ax
+
+
+def traces(chains: Chains, quantity: Quantity = None, *, most: int = 4, ax: Axes | None = None) -> Axes:
+    """The path of one quantity in each of the first chains, at `most` that many."""
+    if not hasattr(chains, "traces"):
+        raise TypeError('traces takes the result of infer with method="mcmc"')
+    from tossup.inference.chains import diagnose
+
+    paths = _scalar(chains, quantity).reshape(chains._chains, -1)
+    ax = style.axes(ax, "Draw", _label(quantity))
+    for index, path in enumerate(paths[:most]):
+        ax.plot(path, linewidth=0.6, alpha=0.8, **style.line(index))
+    title = f"{min(most, len(paths))} of {len(paths)} chains; R-hat {diagnose(paths)[0]:.3f}"
+    ax.set_title(title, loc="right", fontsize="small")
+    return ax

@@ -1,0 +1,136 @@
+"""Pictures of experiments as they run, and of the rules that stop them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib import dates, ticker
+
+from tossup._checks import Floats, real_array
+from tossup.comparison.summary import arm_names
+from tossup.planning import Simulation, Tradeoff, stop
+from tossup.plot import _style as style
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Sequence
+
+    from matplotlib.axes import Axes
+    from numpy.typing import ArrayLike
+
+    from tossup.tables import Analysis
+
+
+def _path(source: Simulation | ArrayLike, field: str, run: int) -> Floats:
+    """Values with axes (day, arm)."""
+    if isinstance(source, Simulation):
+        if source.allocation is None:
+            raise ValueError("the simulation kept no paths; pass keep_paths=True to simulate")
+        path: Floats = getattr(source, field)[run, : source.days[run]]
+        return path
+    values = real_array(source, field)
+    if values.ndim != 2:
+        raise ValueError(f"{field} needs a row for each day and a column for each arm, not shape {values.shape}")
+    return values
+
+
+def _series(analysis: Analysis, metric: str | None) -> dict[str, tuple[list[Any], list[float]]]:
+    if analysis.time is None:
+        raise ValueError("the analysis has no days; pass time= to analyze")
+    if metric not in analysis.metrics and (metric is not None or len(analysis.metrics) > 1):
+        raise ValueError(f"choose a metric from {list(analysis.metrics)}")
+    series: dict[str, tuple[list[Any], list[float]]] = {}
+    for row in analysis._rows():
+        if metric in (None, row["metric"]):
+            days, chances = series.setdefault(", ".join(str(row[key]) for key in (*analysis.by, "variant")), ([], []))
+            day = row[analysis.time]
+            days.append(np.datetime64(day) if isinstance(day, str) else day)
+            chances.append(row["prob_best"])
+    return series
+
+
+def prob_best_by_day(
+    source: Analysis | Simulation | ArrayLike,
+    names: Iterable[object] | None = None,
+    *,
+    thresholds: Sequence[float] | float | None = None,
+    metric: str | None = None,
+    run: int = 0,
+    ax: Axes | None = None,
+) -> Axes:
+    """Each arm's chance to be best, day by day, with lines at the `thresholds` for stopping.
+
+    `source` is an analysis with a time column, of which `metric` is drawn; a simulation with paths, of which
+    `run` is drawn; or an array with a row for each day. The default threshold is the design's, or 0.95.
+    """
+    if hasattr(source, "metrics"):
+        series = _series(source, metric)  # type: ignore[arg-type]
+        labels, curves = arm_names(series if names is None else names, len(series)), list(series.values())
+    else:
+        path = _path(source, "prob_best", run)
+        labels = arm_names(names, path.shape[1])
+        curves = [(list(range(1, len(path) + 1)), column.tolist()) for column in path.T]
+    if thresholds is None:
+        rule = source.design.stop if isinstance(source, Simulation) else stop.ProbBest()
+        thresholds = [rule.threshold] if isinstance(rule, stop.ProbBest) else []
+
+    ax = style.axes(ax, "Day", "Chance to be best")
+    lines = [ax.plot(*curve, marker="." if len(curve[0]) < 40 else "", **style.line(i))[0] for i, curve in enumerate(curves)]
+    for index, threshold in enumerate(np.atleast_1d(thresholds).tolist()):
+        lines.append(ax.axhline(threshold, color="black", linewidth=0.8, linestyle=("--", ":", "-.")[index % 3]))
+        labels += (f"Stop at {100 * threshold:g}%",)
+    if isinstance(curves[0][0][0], int):
+        ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
+    else:
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
+    ax.set_ylim(0, 1.03)
+    style.percent(ax.yaxis)
+    style.legend(ax, lines, labels, loc="center left", bbox_to_anchor=(1, 0.5))
+    return ax
+
+
+def traffic(
+    source: Simulation | ArrayLike, names: Iterable[object] | None = None, *, run: int = 0, ax: Axes | None = None
+) -> Axes:
+    """Each arm's share of traffic by day: from one `run` of a simulation, or a bandit's daily allocations."""
+    path = _path(source, "allocation", run)
+    if names is None and isinstance(source, Simulation):
+        labels = arm_names(None, path.shape[1])
+        names = [f"{name} ({100 * rate:.3g}%)" for name, rate in zip(labels, source.rates[run], strict=True)]
+    ax = style.axes(ax, "Day", "Share of traffic")
+    shares = path / path.sum(axis=1, keepdims=True)
+    colours = [style.line(i)["color"] for i in range(path.shape[1])]
+    edges = np.arange(len(path) + 1) + 0.5
+    bands = ax.stackplot(edges, np.vstack([shares, shares[-1]]).T, colors=colours, step="post", linewidth=0)
+    ax.set(xlim=(edges[0], edges[-1]), ylim=(0, 1))
+    ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
+    style.percent(ax.yaxis)
+    style.legend(ax, bands[::-1], arm_names(names, path.shape[1])[::-1], loc="center left", bbox_to_anchor=(1, 0.5))
+    return ax
+
+
+def tradeoff(sweep: Tradeoff, *, ax: Axes | None = None) -> Axes:
+    """How often the winner is right or wrong, and how long runs take, as the stopping rule gets stricter."""
+    rule, is_loss = sweep.design.stop, isinstance(sweep.design.stop, stop.ExpectedLoss)
+    ax = style.axes(ax, "Most expected loss" if is_loss else f"Stopping {rule._tuned}", "Share of runs")
+    limits = rule._setting(sweep.thresholds)
+    # Leave out the thresholds at either end that change next to nothing.
+    change = np.cumsum(np.abs(np.diff(sweep.mean_days / sweep.mean_days[-1])) + np.abs(np.diff(sweep.wrong_winner_rate)))
+    first, last = np.searchsorted(change, change[-1] * np.array([0.001, 0.99]))
+    shown = slice(first, last + 2) if last > first else slice(None)
+    curves = {"Wrong winner": (sweep.wrong_winner_rate, style.RED), "Right winner": (sweep.right_winner_rate, style.BLUE)}
+    curves = {name: curve for name, curve in curves.items() if name == "Wrong winner" or np.any(curve[0][shown])}
+    lines = [ax.plot(limits[shown], share[shown], color=colour)[0] for share, colour in curves.values()]
+    ax.set(xscale="log", xlim=(limits[shown][0], limits[shown][-1]), ylim=(0, 1.03))
+    if not is_loss:
+        ax.xaxis.set_major_formatter(ticker.FuncFormatter(lambda limit, _: f"{100 * (1 - limit):.9g}%"))
+        ax.xaxis.set_minor_formatter(ticker.NullFormatter())
+        ax.xaxis.set_major_locator(ticker.LogLocator(numticks=7))
+    style.percent(ax.yaxis)
+
+    days = ax.twinx()
+    lines += days.plot(limits[shown], sweep.mean_days[shown], color=style.GREY, linestyle="--")
+    days.set(ylabel="Days, on average", ylim=(0, None))
+    days.spines["top"].set_visible(False)
+    style.legend(ax, lines, [*curves, "Days"], loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
+    return ax
