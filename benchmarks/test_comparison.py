@@ -37,7 +37,8 @@ def test_one_test(bench, arms):
         SAMPLING: (fresh(baselines.rank_by_sampling, arms), 400),
         "the same integration in NumPy": (fresh(baselines.rank_by_integration, arms), 10),
     }
-    bench.race(f"P(best) and loss, {arms} arms", fresh(rank, arms), rivals)
+    bench.race(f"`prob_best_and_loss`, {arms} arms", fresh(lambda a, b: ts.prob_best_and_loss(ts.Beta(a, b)), arms), rivals)
+    bench.race(f"`prob_best`, then `expected_loss`, {arms} arms", fresh(rank, arms), rivals)
 
 
 def test_against_cprior(bench):

@@ -1,16 +1,31 @@
-"""Quick paths for building distributions, where NumPy's per-call cost would exceed the integral's.
+"""Quick paths between Python's numbers and arrays, where NumPy's overhead would exceed the work itself.
 
 Each function returns None or False for anything out of the ordinary. Python then takes the general
 route, or finds the words for the error.
 """
 
 cimport numpy as cnp
-from cpython.float cimport PyFloat_AS_DOUBLE
-from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_Check, PyFloat_CheckExact
+from cpython.long cimport PyLong_AsLongLongAndOverflow, PyLong_Check
+from cpython.object cimport PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
-from libc.math cimport floor
+from libc.math cimport fabs, floor, rint
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
+
+cdef extern from *:
+    """
+    /* Read an int of one digit without a call. Python 3.12 gave this a public API. */
+    #if PY_VERSION_HEX >= 0x030C0000
+    #define tossup_is_small_int(x) (PyLong_Check(x) && PyUnstable_Long_IsCompact((PyLongObject*)(x)))
+    #define tossup_small_int(x) PyUnstable_Long_CompactValue((PyLongObject*)(x))
+    #else
+    #define tossup_is_small_int(x) (PyLong_Check(x) && (size_t)(Py_SIZE(x) + 1) < 3)
+    #define tossup_small_int(x) (Py_SIZE(x) * (Py_ssize_t)((PyLongObject*)(x))->ob_digit[0])
+    #endif
+    """
+    bint is_small_int "tossup_is_small_int" (PyObject*)
+    Py_ssize_t small_int "tossup_small_int" (PyObject*)
 
 cnp.import_array()
 
@@ -19,29 +34,33 @@ cdef inline double* data(cnp.ndarray array) noexcept:
     return <double*>cnp.PyArray_DATA(array)
 
 
-cdef inline bint read_number(object number, double* out) except -1:
+cdef bint read_numbers(PyObject** items, Py_ssize_t size, double* out) except -1:
     cdef int overflow = 0
-    if type(number) is not float and isinstance(number, int):
-        out[0] = PyLong_AsLongLongAndOverflow(number, &overflow)
-    elif isinstance(number, float):
-        out[0] = PyFloat_AS_DOUBLE(number)
-    else:
-        return False
-    return not overflow
+    cdef Py_ssize_t i
+    for i in range(size):
+        if PyFloat_CheckExact(<object>items[i]):
+            out[i] = PyFloat_AS_DOUBLE(<object>items[i])
+        elif is_small_int(items[i]):
+            out[i] = small_int(items[i])
+        elif PyLong_Check(<object>items[i]):
+            out[i] = PyLong_AsLongLongAndOverflow(<object>items[i], &overflow)
+            if overflow:
+                return False
+        elif PyFloat_Check(<object>items[i]):
+            out[i] = PyFloat_AS_DOUBLE(<object>items[i])
+        else:
+            return False
+    return True
 
 
 cdef bint read_column(object column, int ndim, cnp.npy_intp* shape, Py_ssize_t size, double* out) except -1:
     cdef Py_ssize_t i
     cdef const int64_t* integers
+    cdef PyObject* number = <PyObject*>column
     if ndim == 1 and type(column) in (list, tuple):
-        if len(column) != size:
-            return False
-        for i in range(size):
-            if not read_number(<object>PySequence_Fast_ITEMS(column)[i], &out[i]):
-                return False
-        return True
+        return len(column) == size and read_numbers(PySequence_Fast_ITEMS(column), size, out)
     if not cnp.PyArray_CheckExact(column):
-        return ndim == 0 and read_number(column, out)
+        return ndim == 0 and read_numbers(&number, 1, out)
     if not cnp.PyArray_ISCARRAY_RO(column) or cnp.PyArray_NDIM(column) != ndim:
         return False
     for i in range(ndim):
@@ -123,3 +142,22 @@ def add_beta_prior(cnp.ndarray counts not None, double a, double b):
             successes[i] += a
         cnp.PyArray_CLEARFLAGS(counts, cnp.NPY_ARRAY_WRITEABLE)
     return valid
+
+
+def tidy(list values not None, int places):
+    """Round each value to `places`, or to three significant digits if that keeps more."""
+    cdef double scale = 10.0 ** places, value
+    rounded = []
+    for value in values:
+        if fabs(value) * scale < 100:
+            rounded.append(float(f"{value:.2e}") if value else 0.0)
+        else:
+            rounded.append(rint(value * scale) / scale if fabs(value) * scale < 1e15 else value)
+    return rounded
+
+
+def read_floats(values, Py_ssize_t start, double[::1] out not None):
+    """Fill `out` from a list or tuple of plain numbers, beginning at `start`. False if it holds others."""
+    if type(values) not in (list, tuple) or not 0 < out.shape[0] <= len(values) - start or start < 0:
+        return False
+    return read_numbers(PySequence_Fast_ITEMS(values) + start, out.shape[0], &out[0])

@@ -193,34 +193,6 @@ def rank(
         rank_task, &job, parameters, parameters, (0, 0), out, (with_prob + with_loss, parameters.shape[2]))
 
 
-def rank_one(int family, object columns, bint minimize, bint loss):
-    """P(best) or the loss of a single experiment; None for a batch, or where `rank` would fail.
-
-    This is the path of a web request. It reads the array directly, because two memoryviews would cost
-    as much as the integral.
-    """
-    if not cnp.PyArray_CheckExact(columns):
-        return None
-    cdef cnp.ndarray parameters = <cnp.ndarray>columns
-    if not (
-        cnp.PyArray_NDIM(parameters) == 2 and cnp.PyArray_ISCARRAY_RO(parameters)
-        and cnp.PyArray_TYPE(parameters) == cnp.NPY_DOUBLE and 0 <= family <= law.STUDENT_T
-        and parameters.shape[0] == parameter_count(family) and 0 < parameters.shape[1] < LONG_BATCH
-    ):
-        return None
-    cdef cnp.ndarray out = cnp.PyArray_EMPTY(1, &parameters.shape[1], cnp.NPY_DOUBLE, False)
-    cdef Sweep sweep
-    cdef Job job
-    job.family, job.minimize, job.with_prob, job.with_loss = family, minimize, not loss, loss
-    job.parameters, job.parameter_stride = <double*>cnp.PyArray_DATA(parameters), parameters.shape[1]
-    job.out, job.out_stride = <double*>cnp.PyArray_DATA(out), 0
-    if not open_sweep(&sweep, parameters.shape[1]):
-        raise MemoryError
-    cdef bint answered = rank_task(&sweep, &job)
-    close_sweep(&sweep)
-    return out if answered else None
-
-
 def shifted_loss(int family, Input parameters, Output out, Input handicaps, bint minimize):
     """Write the expected loss when each arm is made worse by its handicap."""
     cdef Job job
@@ -270,3 +242,47 @@ def summarise(
     job.family, job.minimize, job.control, job.level = family, minimize, control, level
     job.with_prob = job.with_loss = True
     return run(summary_task, &job, parameters, parameters, (0, 0), out, (FIELDS, parameters.shape[2]))
+
+
+cdef object run_one(Task task, Job* job, object columns, Py_ssize_t fields):
+    """The task's result for a single experiment; None for a batch, or where the batch entry would fail.
+
+    This is the path of a web request. It reads the array directly, because two memoryviews would cost as
+    much as the integral.
+    """
+    if not cnp.PyArray_CheckExact(columns):
+        return None
+    cdef cnp.ndarray parameters = <cnp.ndarray>columns
+    if not (
+        cnp.PyArray_NDIM(parameters) == 2 and cnp.PyArray_ISCARRAY_RO(parameters)
+        and cnp.PyArray_TYPE(parameters) == cnp.NPY_DOUBLE and 0 <= job.family <= law.STUDENT_T
+        and parameters.shape[0] == parameter_count(job.family) and job.control < parameters.shape[1]
+        and 0 < parameters.shape[1] < LONG_BATCH
+    ):
+        return None
+    cdef cnp.npy_intp[2] shape = [fields, parameters.shape[1]]
+    cdef cnp.ndarray out = cnp.PyArray_EMPTY(2 - (fields == 1), &shape[fields == 1], cnp.NPY_DOUBLE, False)
+    cdef Sweep sweep
+    job.parameters, job.out = <double*>cnp.PyArray_DATA(parameters), <double*>cnp.PyArray_DATA(out)
+    job.parameter_stride = job.out_stride = shape[1]
+    if not open_sweep(&sweep, shape[1]):
+        raise MemoryError
+    cdef bint answered = task(&sweep, job)
+    close_sweep(&sweep)
+    return out if answered else None
+
+
+def rank_one(int family, parameters, bint minimize, bint with_prob, bint with_loss):
+    """`rank` for a single experiment, or None. One field comes as a flat array."""
+    cdef Job job
+    job.family, job.minimize, job.control = family, minimize, -1
+    job.with_prob, job.with_loss = with_prob, with_loss
+    return run_one(rank_task, &job, parameters, with_prob + with_loss)
+
+
+def summarise_one(int family, parameters, bint minimize, Py_ssize_t control, double level):
+    """`summarise` for a single experiment, or None."""
+    cdef Job job
+    job.family, job.minimize, job.control, job.level = family, minimize, control, level
+    job.with_prob = job.with_loss = True
+    return run_one(summary_task, &job, parameters, FIELDS)

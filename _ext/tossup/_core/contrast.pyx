@@ -196,7 +196,8 @@ cdef double contrast_quantile(const Contrast* contrast, double q) noexcept nogil
     cdef double low = -INFINITY, high = INFINITY, growth = 2
     cdef double p, miss, step, last_w = NAN, last_miss = INFINITY
     cdef bint stalled
-    for _ in range(400):
+    cdef int tries
+    for tries in range(400):
         w = smaller(larger(w, least), most)
         p = contrast_cdf(contrast, from_search(contrast, logarithmic, w))
         if isnan(p):
@@ -207,8 +208,10 @@ cdef double contrast_quantile(const Contrast* contrast, double q) noexcept nogil
         if (miss - last_miss) / (w - last_w) > 0:
             slope = (miss - last_miss) / (w - last_w)
         step = -miss / slope
-        if fabs(miss) < 1e-6 and fabs(last_miss) < 1e-2 and fabs(miss * last_miss) < 1e-9:
-            return from_search(contrast, logarithmic, w + step)  # the secant's error is their product
+        # The secant's error is the product of the last two misses, times the curvature. That is known to
+        # be slight only if the first guess and its slope were both good.
+        if fabs(miss) < 0.05 * fabs(last_miss) < 5e-4 and fabs(miss * last_miss) < (1e-7 if tries == 1 else 1e-10):
+            return from_search(contrast, logarithmic, w + step)
 
         low, high = (w, high) if miss < 0 else (low, w)
         if low == most or high == least:

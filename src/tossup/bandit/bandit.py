@@ -90,7 +90,7 @@ class Bandit(Engine):
         self._settings, self._rng = settings, None
         prior, half_life = settings.prior or state.NO_RANGE, settings.half_life or 0.0
         self._configure(settings.reward == "real", prior, settings.min_share, half_life, clock)
-        self._rearrange(lambda *_: arms)
+        self._try_arrangement(self._names, *arms)
         if rng is not None:
             from tossup.random import default_rng
 
@@ -100,26 +100,30 @@ class Bandit(Engine):
 
     @classmethod
     def _restore(cls, settings: Settings, evidence: Evidence, clock: Callable[[], float], rng: Seed) -> Self:
-        live = [name for name in evidence.rows if name not in evidence.retired]
-        retired = [name for name in evidence.rows if name in evidence.retired]
+        live, retired = list(evidence.rows), []
+        if evidence.retired:
+            retired = [name for name in live if name in evidence.retired]
+            live = [name for name in live if name not in evidence.retired]
         bandit = cls.__new__(cls)._start(settings, (live, retired), clock, rng)
-        bandit._absorb(evidence, replace=True)
+        bandit._merge(bandit._names, evidence.pack(bandit._names), *evidence.range, evidence.time, True)
         return bandit
 
     def _rearrange(self, change: Callable[[list[Name], list[Name]], Arrangement]) -> None:
         """Apply `change` to the arms, again if another thread changed them first."""
         while True:
             before, count = self._names, self._live
-            live, retired = change(list(before[:count]), list(before[count:]))
-            names = (*live, *retired)
-            if len(set(names)) < len(names):
-                raise ValueError(f"two arms are named {next(n for n in names if names.count(n) > 1)!r}")
-            if not 1 <= len(live) <= MAX_ARMS:
-                raise ValueError(f"a bandit needs 1 to {MAX_ARMS:,} arms to choose from, not {len(live):,}")
-            if len(live) * self._min_share > 1 + 1e-12:
-                raise ValueError(f"{len(live)} arms cannot each have a min_share of {self._min_share:g}")
-            if self._arrange(before, names, len(live)):
+            if self._try_arrangement(before, *change(list(before[:count]), list(before[count:]))):
                 return
+
+    def _try_arrangement(self, before: tuple[Name, ...], live: list[Name], retired: list[Name]) -> bool:
+        names = (*live, *retired)
+        if len(set(names)) < len(names):
+            raise ValueError(f"two arms are named {next(n for n in names if names.count(n) > 1)!r}")
+        if not 1 <= len(live) <= MAX_ARMS:
+            raise ValueError(f"a bandit needs 1 to {MAX_ARMS:,} arms to choose from, not {len(live):,}")
+        if len(live) * self._min_share > 1 + 1e-12:
+            raise ValueError(f"{len(live)} arms cannot each have a min_share of {self._min_share:g}")
+        return self._arrange(before, names, len(live))
 
     def _absorb(self, evidence: Evidence, *, replace: bool) -> None:
         while True:

@@ -22,12 +22,20 @@ NOTHING: Row = (0.0, 0.0, 0.0, 0.0)
 NO_RANGE = (math.inf, -math.inf)
 
 _ROW = struct.Struct("4d")
-_FIELDS = {"binary": ("trials", "successes"), "real": ("trials", "rewards", "mean", "squares")}
-_LIMITS = {"mean": (-MOST_REWARD, MOST_REWARD), "squares": (0.0, 1e200)}
+_NUMBERS = (float, int)
+_FIELDS = {  # an arm's numbers, and their ranges
+    "binary": [("trials", 0.0, MOST_TRIALS), ("successes", 0.0, MOST_TRIALS)],
+    "real": [
+        ("trials", 0.0, MOST_TRIALS),
+        ("rewards", 0.0, MOST_TRIALS),
+        ("mean", -MOST_REWARD, MOST_REWARD),
+        ("squares", 0.0, 1e200),
+    ],
+}
 
 
 def bounded(value: Any, name: str, least: float, most: float) -> float:
-    if type(value) not in (int, float) or not least <= value <= most:
+    if type(value) not in _NUMBERS or not least <= value <= most:
         raise ValueError(f"{name} must be a number from {least:g} to {most:g}, not {value!r}")
     return float(value)
 
@@ -76,7 +84,7 @@ class Evidence(NamedTuple):
 
 
 def dump(kind: str, settings: Settings, evidence: Evidence) -> str:
-    fields = _FIELDS[settings.reward]
+    fields = [field for field, _, _ in _FIELDS[settings.reward]]
     arms = [
         {"name": name, "active": name not in evidence.retired, **dict(zip(fields, row, strict=False))}
         for name, row in evidence.rows.items()
@@ -114,12 +122,12 @@ def load(kind: str, text: str | bytes) -> tuple[Settings, Evidence]:
 
 
 def _read(document: dict[str, Any]) -> tuple[Settings, Evidence]:
-    settings = Settings.checked(*[document[field] for field in Settings._fields])
+    settings = Settings.checked(document["reward"], document["prior"], document["min_share"], document["half_life"])
     time = 0.0 if settings.half_life is None else bounded(document["time"], "time", -1e300, 1e300)
     span = NO_RANGE if document["range"] is None else _pair(document["range"], "range", -MOST_REWARD, MOST_REWARD)
     if not isinstance(document["arms"], list):
         raise ValueError("arms must be a list")
-    limits = [(field, *_LIMITS.get(field, (0.0, MOST_TRIALS))) for field in _FIELDS[settings.reward]]
+    fields = _FIELDS[settings.reward]
     rows: dict[Name, Any] = {}
     retired = set()
     for arm in document["arms"]:
@@ -128,11 +136,11 @@ def _read(document: dict[str, Any]) -> tuple[Settings, Evidence]:
         name = arm["name"]
         if name in rows:
             raise ValueError(f"two arms are named {name!r}")
-        try:
-            row = [bounded(arm[field], field, least, most) for field, least, most in limits]
-        except ValueError as error:
-            raise ValueError(f"for arm {name!r}, {error}") from None
-        rows[name] = (*row, *NOTHING[len(row) :])
+        row = rows[name] = [*NOTHING]
+        for position, (field, least, most) in enumerate(fields):
+            value = row[position] = arm[field]
+            if type(value) not in _NUMBERS or not least <= value <= most:
+                bounded(value, f"arm {name!r}'s {field}", least, most)
         if not arm["active"]:
             retired.add(name)
     return settings, Evidence(rows, frozenset(retired), span, time)

@@ -43,10 +43,11 @@ class NormalInverseGamma(NamedTuple):
 
     @classmethod
     def updated(cls, data: Moments, m: float, a: float, b: float, w: float) -> NormalInverseGamma:
-        weight = data.n + w
+        n, mean, deviations = data
+        weight = n + w
         pull = w / weight if weight else 1
-        scale = b + (data.deviations + data.n * pull * (data.mean - m) ** 2) / 2
-        return cls(data.mean + pull * (m - data.mean), weight, a + data.n / 2, scale)
+        gap = pull and m - mean
+        return cls(mean + pull * gap, weight, a + n / 2, b + (deviations + n * pull * gap * gap) / 2)
 
     @property
     def student_t(self) -> tuple[float, float, float]:

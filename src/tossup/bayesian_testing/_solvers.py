@@ -10,8 +10,9 @@ import numpy as np
 from tossup._checks import real_number, whole_number
 from tossup._core import comparison as kernels
 from tossup._core import tally
+from tossup._core.arrays import tidy
 from tossup.comparison import prob_best
-from tossup.comparison.exact import SMALLEST_TAIL, integrate
+from tossup.comparison.exact import SMALLEST_TAIL, summarise
 from tossup.distributions import Gamma, Integrable
 from tossup.distributions.composite import stream_key
 
@@ -43,21 +44,14 @@ class Answer(NamedTuple):
     std_error: tuple[list[float], list[float]] | None = None  # of the first two, where they are sampled
 
     def rounded(self) -> tuple[list[float], list[float], list[list[float]]]:
-        intervals = [[tidy(low, 7), tidy(high, 7)] for low, high in zip(self.low, self.high, strict=True)]
-        return [tidy(p, 7) for p in self.prob_best], [tidy(loss, 7) for loss in self.loss], intervals
-
-
-def tidy(value: float, places: int) -> float:
-    """Round to `places`, or to three significant digits if that keeps more."""
-    if abs(value) >= 10.0 ** (2 - places):
-        return round(value, places)
-    return float(f"{value:.2e}")
+        intervals = list(map(list, zip(tidy(self.low, 7), tidy(self.high, 7), strict=True)))
+        return tidy(self.prob_best, 7), tidy(self.loss, 7), intervals
 
 
 def integrated(posterior: Integrable, options: Options) -> Answer:
     tail = options.tail
     level = 1 - 2 * max(tail, SMALLEST_TAIL)
-    prob, loss, low, high = integrate(kernels.summarise, posterior, 8, options.min_is_best, -1, level)[:4].tolist()
+    prob, loss, low, high = summarise(posterior, options.min_is_best, -1, level).tolist()[:4]
     if tail < SMALLEST_TAIL:
         low, high = posterior.ppf(tail).tolist(), posterior.isf(tail).tolist()
     return Answer(prob, loss, low, high)
@@ -65,17 +59,20 @@ def integrated(posterior: Integrable, options: Options) -> Answer:
 
 def reciprocal(rates: Gamma, options: Options) -> Answer:
     """The answer for 1 / rate, whose order is the reverse of the rates'."""
-    prob, _, low, high, _ = integrated(rates, options._replace(min_is_best=not options.min_is_best))
-    shape, rate = rates._parameters
-    means = [b / (a - 1) if a > 1 else math.inf for a, b in zip(shape.tolist(), rate.tolist(), strict=True)]
+    highest = not options.min_is_best
+    prob, _, low, high, _ = integrated(rates, Options(0, None, highest, options.interval_alpha))
+    shapes, scales = np.asarray(rates._parameters).tolist()
+    means = [b / (a - 1) if a > 1 else math.inf for a, b in zip(shapes, scales, strict=True)]
     if len(means) == 1:
         loss = [0.0]
-    elif shape.min() > 1 + kernels.MIN_SHAPE:
+    elif min(shapes) > 1 + kernels.MIN_SHAPE:
         # Weighting a Gamma by 1 / x lowers its shape by 1, so E[best] is a sum of chances to win.
-        weighted = Gamma(shape - np.eye(len(means)), np.tile(rate, (len(means), 1)))
-        best = float(prob_best(weighted, minimize=not options.min_is_best).diagonal() @ means)
+        best = 0.0
+        for arm, mean in enumerate(means):
+            weighted = Gamma([*shapes[:arm], shapes[arm] - 1, *shapes[arm + 1 :]], scales)
+            best += mean * prob_best(weighted, minimize=highest).item(arm)
         loss = [max(mean - best if options.min_is_best else best - mean, 0.0) for mean in means]
-    elif options.min_is_best and shape.sum() > 1:
+    elif options.min_is_best and sum(shapes) > 1:
         best = _mean_of_least(rates)
         loss = [max(mean - best, 0.0) for mean in means]
     else:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from tossup.bayesian_testing._models import Model, Variant
 
 _SIGNED = ("m_prior", "sum_logs")
-_CHUNK = 16_384  # values that stay in the cache while each statistic is taken
+_CHUNK = 32_768  # values that stay in the cache while each statistic is taken
 
 
 def _number(value: Any, name: str, least: float) -> Any:
@@ -93,8 +93,7 @@ def statistics(model: Model, data: Any, label: str, states: Sequence[float] = ()
         raise ValueError(f"variant {label!r}: data must not be empty")
     total, hits, parts, counts = 0.0, 0, [], np.zeros(len(states))
     for start in range(0, len(data), _CHUNK):
-        values = _floats(data[start : start + _CHUNK], label)
-        total += (subtotal := float(values.sum()))
+        values = _floats(data, start, label)
         if model.values == "states":
             found = [np.count_nonzero(values == state) for state in states]
             counts += found
@@ -103,7 +102,8 @@ def statistics(model: Model, data: Any, label: str, states: Sequence[float] = ()
             hits += (ones := np.count_nonzero(values == 1))
             valid = ones == np.count_nonzero(values != 0)
         else:
-            valid = math.isfinite(subtotal) and (model.values == "real" or values.min() >= 0)
+            total += float(values.sum())
+            valid = math.isfinite(total) and (model.values == "real" or values.min() >= 0)
         if not valid:
             _refuse(model, values, start, label, states)
         if model.normal:
@@ -122,10 +122,12 @@ def statistics(model: Model, data: Any, label: str, states: Sequence[float] = ()
     return {name: found_statistics[name] for name in model.statistics}
 
 
-def _floats(chunk: Any, label: str) -> Floats:
-    stacked = None if isinstance(chunk, np.ndarray) else arrays.stack((chunk,))
+def _floats(data: Any, start: int, label: str) -> Floats:
+    values: Floats = np.empty(min(len(data) - start, _CHUNK))
+    if arrays.read_floats(data, start, values):
+        return values
     try:
-        values: Floats = real_array(chunk, "data") if stacked is None else stacked[0]
+        values = real_array(data[start : start + _CHUNK], "data")
     except (ValueError, TypeError) as error:
         raise ValueError(f"variant {label!r}: {error}") from None
     if values.ndim != 1:

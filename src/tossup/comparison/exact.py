@@ -74,11 +74,15 @@ def integrate(
         if failed >= 0:
             _refuse(posterior, tuple(map(int, np.unravel_index(rows.start + failed, experiments))))
 
-    if size == 1 and workers == 1:
-        work(slice(0, 1))
-    else:
-        in_chunks(work, size, _CHUNK // arms, workers)
+    in_chunks(work, size, _CHUNK // arms, workers)
     return out.reshape((fields, *experiments, arms) if per_arm else (fields, *experiments))
+
+
+def summarise(posterior: Integrable, minimize: bool, control: int, level: float, workers: int = 1) -> Floats:
+    """The fields that `_core.comparison.summarise` lists. A `control` of -1 is none."""
+    options = (minimize, control, level)
+    fields = kernels.summarise_one(posterior._family, posterior._parameters, *options) if workers == 1 else None
+    return integrate(kernels.summarise, posterior, 8, *options, workers=workers) if fields is None else fields
 
 
 def check_range(posterior: Integrable) -> None:

@@ -48,7 +48,7 @@ def prob_best(
     """
     if not isinstance(posterior, Integrable):
         return sampled.rank(posterior, minimize=minimize, draws=draws, rng=rng, workers=workers)[0]
-    result = rank_one(posterior._family, posterior._parameters, minimize, False) if workers == 1 else None
+    result = rank_one(posterior._family, posterior._parameters, minimize, True, False) if workers == 1 else None
     if result is None:
         result = integrate(kernels.rank, posterior, 1, minimize, True, False, workers=workers)[0]
     return result
@@ -71,7 +71,7 @@ def expected_loss(
         return sampled.rank(posterior, minimize=minimize, draws=draws, rng=rng, workers=workers)[1]
     if isinstance(posterior, StudentT):
         require_means(posterior)
-    result = rank_one(posterior._family, posterior._parameters, minimize, True) if workers == 1 else None
+    result = rank_one(posterior._family, posterior._parameters, minimize, False, True) if workers == 1 else None
     if result is None:
         result = integrate(kernels.rank, posterior, 1, minimize, False, True, workers=workers)[0]
     return result
@@ -83,9 +83,12 @@ def prob_best_and_loss(
     """`prob_best` and `expected_loss` from one pass, which halves the time of a batch or of sampling."""
     if not isinstance(posterior, Integrable):
         return sampled.rank(posterior, minimize=minimize, draws=draws, rng=rng, workers=workers)
-    require_means(posterior)
-    prob, loss = integrate(kernels.rank, posterior, 2, minimize, True, True, workers=workers)
-    return prob, loss
+    if isinstance(posterior, StudentT):
+        require_means(posterior)
+    result = rank_one(posterior._family, posterior._parameters, minimize, True, True) if workers == 1 else None
+    if result is None:
+        result = integrate(kernels.rank, posterior, 2, minimize, True, True, workers=workers)
+    return result[0], result[1]
 
 
 def value_remaining(

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tossup._checks import ArmError, whole_number
-from tossup._core import comparison as kernels
 from tossup.comparison import sampled
-from tossup.comparison.exact import check_level, count_arms, integrate
+from tossup.comparison.exact import check_level, count_arms, summarise
 from tossup.comparison.report import COLUMNS, Comparison
 from tossup.comparison.sampled import DRAWS, Posterior
 from tossup.distributions import Beta, Composite, Integrable
@@ -86,9 +85,8 @@ def compare(
         return _compare_draws(posterior, names, control, level, minimize=minimize, draws=draws, rng=rng)
     labels = arm_names(names, count_arms(posterior.batch_shape))
     index = _control_index(control, labels)
-    options = (minimize, -1 if index is None else index, level)
     try:
-        fields = integrate(kernels.summarise, posterior, 8, *options, workers=workers)
+        fields = summarise(posterior, minimize, -1 if index is None else index, level, workers)
     except ArmError as error:
         raise ArmError(error.index, error.problem, labels) from None
     fields.flags.writeable = False

@@ -59,7 +59,7 @@ def decide(
         shortfall = expected_loss(posterior, minimize=loss.minimize, workers=workers, draws=draws, rng=rng)  # type: ignore[arg-type]
         value, cost = loss._terms(shortfall.shape)
         errors = value * shortfall.std_error if hasattr(shortfall, "std_error") else np.zeros(shortfall.shape)
-        return Decision(tuple(range(shortfall.shape[-1])), value * shortfall + cost, errors, prior)
+        return Decision(tuple(range(shortfall.shape[-1])), shortfall * value + cost, errors, prior)
 
     if not isinstance(loss, Mapping) or not loss:
         raise TypeError(f"loss must be a Regret, or a mapping from actions to functions, not {loss!r}")

@@ -78,13 +78,13 @@ def value_of_information(
         scale = np.maximum(posterior.scale * np.maximum(shrink, 1e-15), 1e-17 * np.abs(posterior.loc))
         return _perfect(StudentT(posterior.df, posterior.loc, scale), loss, workers, draws, rng)
 
-    value, cost = loss._terms(posterior.batch_shape)
+    value, cost = (np.broadcast_to(term, more.shape) for term in loss._terms(more.shape))
     sign = -1 if loss.minimize else 1
     worth = np.empty(posterior.batch_shape[:-1])
     for index in np.ndindex(worth.shape):
         arms = [_next_means(arm, n, len(more[index])) for arm, n in zip(posterior[index], more[index], strict=True)]
         payoffs = [
-            ((sign * value[index] * means - price)[::sign], chances[::sign])
+            ((sign * value[index][0] * means - price)[::sign], chances[::sign])
             for (means, chances), price in zip(arms, cost[index], strict=True)
         ]
         worth[index] = _gain_from_choosing_later(payoffs)
@@ -96,6 +96,7 @@ def _perfect(posterior: Posterior, loss: Regret, workers: int, draws: int, rng: 
     if isinstance(posterior, Integrable):
         require_means(posterior)
         value, cost = loss._terms(posterior.batch_shape)
+        cost = np.broadcast_to(cost, posterior.batch_shape)
         handicaps = ((cost - cost.min(axis=-1, keepdims=True)) / value)[np.newaxis]
         losses = integrate(kernels.shifted_loss, posterior, 1, loss.minimize, inputs=handicaps, workers=workers)
         return (value * losses[0]).min(axis=-1)

@@ -40,7 +40,9 @@ class Regret:
         vars(self).update(value=values[()], cost=costs[()], minimize=bool(minimize))
 
     def _terms(self, shape: tuple[int, ...]) -> tuple[Floats, Floats]:
-        """The value and cost, for a posterior with this batch shape."""
+        """The value and cost, which broadcast to a posterior with this batch shape."""
+        if not self.value.ndim and self.cost.shape in ((), shape):
+            return self.value, self.cost
         try:
             return np.broadcast_to(self.value, shape[:-1])[..., np.newaxis], np.broadcast_to(self.cost, shape)
         except ValueError:

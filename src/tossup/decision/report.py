@@ -52,7 +52,8 @@ class Decision(Printable):
         return least[..., -1] - least[..., 0]
 
     def _ranked(self, place: int) -> Any:
-        index = np.argsort(self.expected_loss, axis=-1, kind="stable")[..., place]
+        losses = self.expected_loss
+        index = np.argsort(losses, axis=-1, kind="stable")[..., place] if place else losses.argmin(axis=-1)
         return index if index.ndim else self.actions[index]
 
     def to_dict(self) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
@@ -97,7 +98,7 @@ class Parametric:
             if any(not values.size or values.min() != values.max() for values in prior._parameters):
                 return f"a separate {type(prior).__name__} for each arm"
             prior = tuple(values.flat[0] for values in prior._parameters)
-        return f"{type(self).__name__}({', '.join([f'{value:.6g}' for value in prior])})"
+        return _name_prior(type(self).__name__, prior)
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -158,6 +159,11 @@ class Parametric:
 
     def _compact(self) -> list[Floats]:
         return [unbroadcast(np.asarray(values)) for values in self._parameters]
+
+
+@functools.lru_cache(maxsize=64)  # formatting costs as much as an integral
+def _name_prior(family: str, parameters: tuple[float, ...]) -> str:
+    return f"{family}({', '.join(f'{value:.6g}' for value in parameters)})"
 
 
 def sample_shape(size: int | tuple[int, ...]) -> tuple[int, ...]:

@@ -7,8 +7,9 @@ import logging
 import warnings
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from tossup._core.arrays import tidy
 from tossup.bayesian_testing import _variants
-from tossup.bayesian_testing._solvers import Answer, Options, tidy
+from tossup.bayesian_testing._solvers import Answer, Options
 
 if TYPE_CHECKING:
     from tossup.bayesian_testing._models import Model, Variant
@@ -37,6 +38,8 @@ class BaseDataTest:
     """
 
     _model: ClassVar[Model]
+    _shown: ClassVar[list[str]]
+    _rounds_sum = True
     _raw: ClassVar[inspect.Signature]
     _aggregated: ClassVar[inspect.Signature]
 
@@ -44,6 +47,7 @@ class BaseDataTest:
         if model is None:
             return
         cls._model = model
+        cls._shown = [name for name in model.statistics[:3] if name != "sum_values_2"]
         cls._raw = signature(("name", "data"), {**model.priors, "replace": True})
         cls._aggregated = signature(("name", *model.statistics), {**model.priors, "replace": True})
         for name in (*model.statistics, *model.priors):
@@ -92,17 +96,11 @@ class BaseDataTest:
     ) -> list[dict[str, Any]]:
         """A row for each variant: its statistics, posterior mean, interval, chance to be best and loss."""
         answer, means = self._solve(Options(sim_count, seed, min_is_best, interval_alpha))
-        return [
-            {
-                "variant": name,
-                **self._observed(variant),
-                "posterior_mean": tidy(mean, 5),
-                "credible_interval": interval,
-                "prob_being_best": prob,
-                "expected_loss": loss,
-            }
-            for (name, variant), mean, prob, loss, interval in zip(self.data.items(), means, *answer.rounded(), strict=True)
-        ]
+        rows = list(map(self._observed, self.data, self.data.values()))
+        for row, mean, prob, loss, interval in zip(rows, tidy(means, 5), *answer.rounded(), strict=True):
+            row["posterior_mean"], row["credible_interval"] = mean, interval
+            row["prob_being_best"], row["expected_loss"] = prob, loss
+        return rows
 
     def eval_simulation(
         self, sim_count: int = 20000, seed: Any = None, min_is_best: bool = False, interval_alpha: float = 0.95
@@ -148,17 +146,16 @@ class BaseDataTest:
             return Answer([], [], [], []), []
         return self._model.solve(list(self.data.values()), options)
 
-    def _observed(self, variant: Variant) -> dict[str, Any]:
+    def _observed(self, name: str, variant: Variant) -> dict[str, Any]:
         """The statistics that a row shows, then their averages: None where there is nothing to average."""
-        model = self._model
-        row = {name: variant[name] for name in model.statistics[:3] if name != "sum_values_2"}
-        if "sum_values" in row and self._rounds_sum:
-            row["sum_values"] = tidy(row["sum_values"], 5)
-        for name, (total, count) in model.averages.items():
-            row[name] = tidy(variant[total] / variant[count], 5) if variant[count] else None
+        row: dict[str, Any] = {"variant": name}
+        for key in self._shown:
+            row[key] = variant[key]
+        if self._rounds_sum and isinstance(row.get("sum_values"), float):
+            (row["sum_values"],) = tidy([row["sum_values"]], 5)
+        for key, (total, count) in self._model.averages.items():
+            (row[key],) = tidy([variant[total] / variant[count]], 5) if variant[count] else [None]
         return row
-
-    _rounds_sum = True
 
 
 def bind(accepted: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -32,7 +32,7 @@ class DiscreteDataTest(BaseDataTest, model=DISCRETE):
         variants = [variant | {"states": self.states} for variant in self.data.values()]
         return DISCRETE.solve(variants, options) if variants else super()._solve(options)
 
-    def _observed(self, variant: Variant) -> dict[str, Any]:
+    def _observed(self, name: str, variant: Variant) -> dict[str, Any]:
         counts = dict(zip(self.states, variant["concentration"], strict=True))
         total, size = sum(state * count for state, count in counts.items()), sum(counts.values())
-        return {"concentration": counts, "average_value": total / size if size else None}
+        return {"variant": name, "concentration": counts, "average_value": total / size if size else None}

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tossup._checks import Floats, real_array
+from tossup._core.arrays import tidy
 from tossup.bayesian_testing import _models as models
-from tossup.bayesian_testing._solvers import Options, interval_of_draws, tidy
+from tossup.bayesian_testing._solvers import Options, interval_of_draws
 from tossup.bayesian_testing._variants import checked, checked_states
 from tossup.bayesian_testing.experiments.base import bind, plural, signature
 from tossup.bayesian_testing.utilities.common import check_list_lengths
@@ -92,7 +93,7 @@ def _matrix(data: ArrayLike) -> Floats:
 
 def _estimate(data: ArrayLike, min_is_best: bool, which: int) -> list[float]:
     values = _matrix(data).T
-    return [tidy(x, 7) for x in rank_draws(Draws(values, Weights.equal(len(values))), minimize=min_is_best)[which].tolist()]
+    return tidy(rank_draws(Draws(values, Weights.equal(len(values))), minimize=min_is_best)[which].tolist(), 7)
 
 
 def estimate_probabilities(data: ArrayLike, min_is_best: bool = False) -> list[float]:
@@ -108,4 +109,4 @@ def estimate_expected_loss(data: ArrayLike, min_is_best: bool = False) -> list[f
 def estimate_credible_intervals(data: ArrayLike, alpha: float) -> list[list[float]]:
     """Each row's equal-tailed interval, which holds the share `alpha` of its draws."""
     ends = interval_of_draws(_matrix(data), Options(interval_alpha=alpha).tail)
-    return [[tidy(low, 7), tidy(high, 7)] for low, high in zip(*ends, strict=True)]
+    return [tidy(list(pair), 7) for pair in zip(*ends, strict=True)]
