@@ -1,8 +1,8 @@
 """Time tossup beside its baselines, in turns, and print the ratios.
 
-    pytest benchmarks                 time everything
-    pytest benchmarks --write-docs    and put the tables in docs/performance.md
-    pytest benchmarks --once          only check that each runs, on small inputs, and agrees with its baseline
+pytest benchmarks                 time everything
+pytest benchmarks --write-docs    and put the tables in docs/performance.md
+pytest benchmarks --once          only check that each runs, on small inputs, and agrees with its baseline
 """
 
 import os
@@ -32,7 +32,9 @@ def pytest_addoption(parser):
 
 
 def duration(seconds):
-    unit, scale = next(pair for pair in [("s", 1), ("ms", 1e3), ("µs", 1e6), ("ns", 1e9)] if seconds * pair[1] >= 1 or pair[0] == "ns")
+    unit, scale = next(
+        pair for pair in [("s", 1), ("ms", 1e3), ("µs", 1e6), ("ns", 1e9)] if seconds * pair[1] >= 1 or pair[0] == "ns"
+    )
     return f"{seconds * scale:.3g} {unit}"
 
 
@@ -66,12 +68,20 @@ class Bench:
         first = [self._time(function, 1) for function in functions]
         if self.once:
             return
-        repeats = [max(int(0.03 / self._time(f, 1)), 1) if t < 0.03 else 1 for f, t in zip(functions, first, strict=True)]
+        repeats = [
+            max(int(0.03 / self._time(f, 1)), 1) if t < 0.03 else 1 for f, t in zip(functions, first, strict=True)
+        ]
         times = [[self._time(f, n) for f, n in zip(functions, repeats, strict=True)] for _ in range(rounds)]
         for column, (name, (_, target)) in enumerate(baselines.items(), 1):
             ratio = statistics.median(t[column] / per[1] / (t[0] / per[0]) for t in times)
-            mine, theirs = (statistics.median(t[i] for t in times) / units for i, units in [(0, per[0]), (column, per[1])])
-            verdict = "" if target is None else f"{target:,.3g}x".replace("1e+03", "1,000") + ("" if ratio >= target else ", **missed**")
+            mine, theirs = (
+                statistics.median(t[i] for t in times) / units for i, units in [(0, per[0]), (column, per[1])]
+            )
+            verdict = (
+                ""
+                if target is None
+                else f"{target:,.3g}x".replace("1e+03", "1,000") + ("" if ratio >= target else ", **missed**")
+            )
             shown = f"{ratio:,.0f}x" if ratio >= 20 else f"{ratio:.2g}x" if ratio < 10 else f"{ratio:.0f}x"
             self.row(RATIOS, [work, duration(mine), name, duration(theirs), shown, verdict])
 

@@ -28,7 +28,9 @@ def test_choose(bench, arms, target):
     bandit, rng = trained(arms), np.random.default_rng(0)
     a, b = np.array(bandit.posterior.a), np.array(bandit.posterior.b)
     favourite = bandit.allocation().argmax()
-    assert bandit.choose(2000).count(favourite) / 2000 == pytest.approx((rng.beta(a, b, (2000, arms)).argmax(1) == favourite).mean(), abs=0.07)
+    assert bandit.choose(2000).count(favourite) / 2000 == pytest.approx(
+        (rng.beta(a, b, (2000, arms)).argmax(1) == favourite).mean(), abs=0.07
+    )
     rivals = {"`rng.beta(a, b).argmax()`": (looped("rng.beta(a, b).argmax()", 200, rng=rng, a=a, b=b), target)}
     bench.race(f"`choose()`, {arms:,} arms", looped("bandit.choose()", 200, bandit=bandit), rivals, per=(200, 200))
     ours = looped("bandit.update(bandit.choose(), 0)", 200, bandit=bandit)
@@ -68,7 +70,9 @@ def test_latency(bench, busy):
             call(*arguments)
             times[i] = clock() - start
         cells = [bench.duration(q / 1e9) for q in np.quantile(times, [0.5, 0.99, 0.999])]
-        bench.row(("Call", "Beside a busy thread", "p50", "p99", "p99.9"), [name, "yes" if busy else "no", *cells], "latency")
+        bench.row(
+            ("Call", "Beside a busy thread", "p50", "p99", "p99.9"), [name, "yes" if busy else "no", *cells], "latency"
+        )
     done.set()
     neighbour.join()
 
@@ -82,4 +86,8 @@ def test_memory_stays_flat(bench):
         run()
     growth = sys.getallocatedblocks() - before[0], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before[1]
     assert growth[0] < 100
-    bench.row(("Calls", "Python objects gained", "Peak memory gained"), ["100,000,000", str(growth[0]), f"{growth[1]} kB"], "memory")
+    bench.row(
+        ("Calls", "Python objects gained", "Peak memory gained"),
+        ["100,000,000", str(growth[0]), f"{growth[1]} kB"],
+        "memory",
+    )

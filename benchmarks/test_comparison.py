@@ -37,7 +37,9 @@ def test_one_test(bench, arms):
         SAMPLING: (fresh(baselines.rank_by_sampling, arms), 400),
         "the same integration in NumPy": (fresh(baselines.rank_by_integration, arms), 10),
     }
-    bench.race(f"`prob_best_and_loss`, {arms} arms", fresh(lambda a, b: ts.prob_best_and_loss(ts.Beta(a, b)), arms), rivals)
+    bench.race(
+        f"`prob_best_and_loss`, {arms} arms", fresh(lambda a, b: ts.prob_best_and_loss(ts.Beta(a, b)), arms), rivals
+    )
     bench.race(f"`prob_best`, then `expected_loss`, {arms} arms", fresh(rank, arms), rivals)
 
 
@@ -45,7 +47,9 @@ def test_against_cprior(bench):
     models = pytest.importorskip("cprior.models")
 
     def closed_form(a, b):
-        test = models.BernoulliABTest(*(models.BernoulliModel(alpha=int(x), beta=int(y)) for x, y in zip(a, b, strict=True)))
+        test = models.BernoulliABTest(
+            *(models.BernoulliModel(alpha=int(x), beta=int(y)) for x, y in zip(a, b, strict=True))
+        )
         return test.probability(variant="all"), test.expected_loss(variant="all")
 
     assert_allclose(closed_form([401, 421], [9601, 9581]), rank([401, 421], [9601, 9581]), atol=1e-9)
@@ -69,8 +73,16 @@ def test_compare(bench, arms):
 
 
 def test_growth(bench):
-    (small, large), (few, many) = (shapes(500, 2, n) for n in (10**4, 10**10)), (shapes(1000 // k, k) for k in (10, 1000))
-    bench.race("Per test, 1e10 trials an arm", lambda: rank(*large), {"1e4 trials": (lambda: rank(*small), None)}, per=(500, 500))
+    (small, large), (few, many) = (
+        (shapes(500, 2, n) for n in (10**4, 10**10)),
+        (shapes(1000 // k, k) for k in (10, 1000)),
+    )
+    bench.race(
+        "Per test, 1e10 trials an arm",
+        lambda: rank(*large),
+        {"1e4 trials": (lambda: rank(*small), None)},
+        per=(500, 500),
+    )
     bench.race("Per arm, 1,000 arms", lambda: rank(*many), {"10 arms": (lambda: rank(*few), None)}, per=(1000, 1000))
 
 

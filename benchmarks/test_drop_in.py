@@ -38,4 +38,6 @@ def test_adding(bench, model, kind):
     values, (new, old) = MODELS[model][0](bench.size(10**6, 1000)), both(model)
     values = values.tolist() if kind == "list" else values
     rivals = {"bayesian-testing": (lambda: old.add_variant_data("A", values), 20)}
-    bench.race(f"{model}, adding a million values ({kind})", lambda: new.add_variant_data("A", values), rivals, rounds=3)
+    bench.race(
+        f"{model}, adding a million values ({kind})", lambda: new.add_variant_data("A", values), rivals, rounds=3
+    )

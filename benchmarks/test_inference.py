@@ -25,7 +25,11 @@ def test_systematic_resampling(bench):
         return ts.Particles(X, LOG_WEIGHTS).resample_indices(rng=1)
 
     assert_array_equal(ours()[:10_000], baselines.systematic(LOG_WEIGHTS, np.random.default_rng(1).random())[:10_000])
-    bench.race("Systematic resampling", ours, {"`cumsum` and `searchsorted`": (lambda: baselines.systematic(LOG_WEIGHTS, 0.5), 4)})
+    bench.race(
+        "Systematic resampling",
+        ours,
+        {"`cumsum` and `searchsorted`": (lambda: baselines.systematic(LOG_WEIGHTS, 0.5), 4)},
+    )
 
 
 def test_rockets(bench):

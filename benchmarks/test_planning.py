@@ -29,7 +29,10 @@ def test_bandit_experiment(bench):
 @pytest.mark.parametrize("rates", [[0.04, 0.05], [0.04, 0.048, 0.03, 0.037, 0.044]], ids=len)
 def test_per_visitor(bench, rates):
     design, runs = ts.Design(100, "thompson", ts.stop.FixedHorizon(20), refresh="visitor"), bench.size(2000, 200)
-    ours, theirs = design.simulate(rates, runs, rng=1).trials[:, 1], baselines.per_visitor_thompson(rates, runs, 2000)[:, 1]
+    ours, theirs = (
+        design.simulate(rates, runs, rng=1).trials[:, 1],
+        baselines.per_visitor_thompson(rates, runs, 2000)[:, 1],
+    )
     assert abs(theirs.mean() - ours.mean()) < 6 * ours.std() / runs**0.5
     bench.race(
         f"Per-visitor Thompson sampling, {len(rates)} arms, per visitor",

@@ -43,12 +43,16 @@ def panels():
         "updating": lambda ax: plot.updating(ts.Beta(4, 8), ts.Beta(4, 8).update(14, 20), ax=ax),
         "posteriors": lambda ax: plot.posteriors(SYNTHS, ax=ax),
         "contrast": lambda ax: plot.contrast(ts.lift(SYNTHS[1], SYNTHS[0]), ax=ax),
-        "intervals": lambda ax: plot.intervals(ts.analyze(frame, "checkout", metrics, control="old", by="device"), ax=ax),
+        "intervals": lambda ax: plot.intervals(
+            ts.analyze(frame, "checkout", metrics, control="old", by="device"), ax=ax
+        ),
         "losses": lambda ax: plot.losses(ts.decide(SYNTHS, ts.Regret(50, [0, 2])), ["Keep A", "License B"], ax=ax),
         "prob_best_by_day": lambda ax: plot.prob_best_by_day(
             ts.analyze(frame, "checkout", ts.Conversion("bought"), time="day"), thresholds=[0.95, 0.997], ax=ax
         ),
-        "particles": lambda ax: plot.particles(ts.infer(rockets, 30_000, "importance", rng=1), "Rocket A", "Rocket B", ax=ax),
+        "particles": lambda ax: plot.particles(
+            ts.infer(rockets, 30_000, "importance", rng=1), "Rocket A", "Rocket B", ax=ax
+        ),
         "traces": lambda ax: plot.traces(ts.infer(rockets, 8000, "mcmc", rng=1), "Rocket B", ax=ax),
         "traffic": lambda ax: plot.traffic(
             bandit.simulate([0.04, 0.048, 0.03, 0.037, 0.044], 2, rng=1, keep_paths=True), ax=ax

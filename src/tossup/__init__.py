@@ -4,7 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from tossup._config import __version__, show_config
-from tossup.comparison import Comparison, compare, difference, expected_loss, lift, prob_best, prob_best_and_loss, value_remaining
+from tossup.comparison import (
+    Comparison,
+    compare,
+    difference,
+    expected_loss,
+    lift,
+    prob_best,
+    prob_best_and_loss,
+    value_remaining,
+)
 from tossup.distributions import (
     Bernoulli,
     Beta,

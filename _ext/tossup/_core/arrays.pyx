@@ -128,11 +128,15 @@ def seal(cnp.ndarray stacked not None, tuple rules not None):
     return True
 
 
-def add_beta_prior(cnp.ndarray counts not None, double a, double b):
+def add_beta_prior(cnp.ndarray counts not None, tuple prior not None):
     """If stacked (successes, trials) are possible, turn them into the Beta posterior's read-only shapes."""
     cdef Py_ssize_t size = column_size(counts, 2), i
     cdef double* successes = data(counts)
     cdef double* trials = successes + size
+    cdef double[2] shapes
+    if len(prior) != 2 or not read_numbers(PySequence_Fast_ITEMS(prior), 2, shapes):
+        return False
+    cdef double a = shapes[0], b = shapes[1]
     cdef bint valid = 0 < a < 1e300 and 0 < b < 1e300
     for i in range(size):
         valid &= (0 <= successes[i]) & (successes[i] <= trials[i]) & (trials[i] < 1e300)

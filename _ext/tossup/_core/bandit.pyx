@@ -104,7 +104,7 @@ cdef class Engine:
     def __dealloc__(self):
         PyMem_Free(self.records)
 
-    def _configure(self, bint real, (double, double) prior, double min_share, double half_life, clock):
+    def _configure(self, bint real, prior, double min_share, double half_life, clock):
         self._real, self._min_share, self._half_life, self._clock = real, min_share, half_life, clock
         self.prior[0], self.prior[1] = prior
         self.changed()
@@ -215,7 +215,7 @@ cdef class Engine:
         else:
             raise ValueError(f"arm {arm!r} got the reward {reward!r}; it must be finite, and within {most_reward:g}")
 
-    def _add(self, arm, (double, double, double, double) row_values, double lowest, double highest, bint counted):
+    def _add(self, arm, tuple row_values, double lowest, double highest, bint counted):
         """Record checked evidence. Unless its trials were `counted`, there must be enough of them."""
         cdef Evidence more = Evidence(row_values[0], row_values[1], row_values[2], row_values[3])
         self.catch_up()

@@ -7,7 +7,7 @@ Each function returns NaN where the integrator cannot give an answer.
 from libc.math cimport INFINITY, NAN, copysign, exp, expm1, fabs, isnan, log, nextafter, sqrt
 
 from tossup._core.integrator cimport (
-    OVERLAP, OVERLAP_MOMENT, RACE, Arm, Map, descend, identity, place, race, start,
+    OVERLAP, OVERLAP_MOMENT, RACE, Arm, Map, descend, place, race, start,
 )
 from tossup._core.law cimport BETA, STUDENT_T, Law, mirror
 from tossup._core.vecmath cimport larger, smaller

@@ -9,7 +9,7 @@ from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.math cimport INFINITY, fabs, sqrt
 from libc.stdint cimport uint64_t
 
-from tossup._core.vecmath cimport from_bits, larger, smaller, to_bits, vexp, vlog, vlog1pmx, vsincos
+from tossup._core.vecmath cimport from_bits, larger, to_bits, vexp, vlog, vlog1pmx, vsincos
 
 
 cdef bitgen_t* unwrap(object bit_generator) except NULL:
@@ -269,9 +269,7 @@ cdef void dirichlets(
             gammas(stream, &shapes, share, n)
         for i in range(n):
             total[i] += share[i]
-    for i in range(n):
-        total[i] = 1 / total[i]
     for k in range(categories):
         share = out + k * BLOCK
         for i in range(n):
-            share[i] = smaller(share[i] * total[i], 1)
+            share[i] /= total[i]

@@ -77,7 +77,9 @@ class Bandit(Engine):
             raise TypeError(f"arms must be a list of names, not {arms!r}")
         if isinstance(prior, Beta) and reward != "binary":
             raise TypeError("a Beta prior is for 0/1 rewards; for real ones, give a low and a high reward")
-        pair = (prior.a, prior.b) if isinstance(prior, Beta) else (1, 1) if prior is None and reward == "binary" else prior
+        pair = (
+            (prior.a, prior.b) if isinstance(prior, Beta) else (1, 1) if prior is None and reward == "binary" else prior
+        )
         settings = Settings.checked(
             reward,
             None if pair is None else real_array(pair, "prior").tolist(),

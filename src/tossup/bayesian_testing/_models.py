@@ -54,7 +54,9 @@ class NormalInverseGamma(NamedTuple):
         return 2 * self.shape, self.loc, math.sqrt(self.scale / self.shape / self.weight)
 
 
-def normal_posteriors(variants: list[Variant], keys: tuple[str, ...], *, logs: bool = False) -> list[NormalInverseGamma]:
+def normal_posteriors(
+    variants: list[Variant], keys: tuple[str, ...], *, logs: bool = False
+) -> list[NormalInverseGamma]:
     """A variant whose data and prior leave its mean or variance unknown borrows that from all variants."""
     data = [moments_of(v[keys[0]], v[keys[1]], v[keys[2]]) for v in variants]
     posteriors = []
@@ -76,7 +78,9 @@ def _beta_shapes(v: Variant, hits: str, suffix: str = "_beta") -> tuple[float, f
 
 
 def _undefined(count: int) -> tuple[Answer, list[float]]:
-    warnings.warn("no variant has a value to set the scale, so losses and intervals are NaN", RuntimeWarning, stacklevel=4)
+    warnings.warn(
+        "no variant has a value to set the scale, so losses and intervals are NaN", RuntimeWarning, stacklevel=4
+    )
     return Answer([1 / count] * count, *[[math.nan] * count] * 3), [math.nan] * count  # type: ignore[arg-type]
 
 

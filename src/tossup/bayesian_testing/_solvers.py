@@ -77,7 +77,7 @@ def reciprocal(rates: Gamma, options: Options) -> Answer:
         loss = [max(mean - best, 0.0) for mean in means]
     else:
         loss = [math.inf] * len(means)
-    return Answer(prob, loss, *([1 / x if x else math.inf for x in ends] for ends in (high, low)))
+    return Answer(prob, loss, [1 / x if x else math.inf for x in high], [1 / x if x else math.inf for x in low])
 
 
 def _mean_of_least(rates: Gamma) -> float:

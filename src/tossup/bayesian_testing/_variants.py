@@ -99,7 +99,7 @@ def statistics(model: Model, data: Any, label: str, states: Sequence[float] = ()
             counts += found
             valid = sum(found) == len(values)
         elif model.values == "binary":
-            hits += (ones := np.count_nonzero(values == 1))
+            hits += (ones := int(np.count_nonzero(values == 1)))
             valid = ones == np.count_nonzero(values != 0)
         else:
             total += float(values.sum())
@@ -145,8 +145,8 @@ def _moments(values: Floats) -> Moments:
 
 
 def _refuse(model: Model, values: Floats, start: int, label: str, states: Sequence[float]) -> None:
-    allowed = {"binary": [0, 1], "states": list(states)}.get(model.values)
-    if allowed is None:
+    allowed = [0, 1] if model.values == "binary" else list(states)
+    if not allowed:
         valid = np.isfinite(values) & ((values >= 0) | (model.values == "real"))
         rule = "finite" if model.values == "real" else "finite and not negative"
     else:

@@ -72,18 +72,19 @@ def _read(path: Path, numeric: set[str], time: str | None) -> Any:
 
     if not path.is_file():
         raise ValueError(f"there is no file {str(path)!r}")
-    connection, name = duckdb.connect(), glob.escape(str(path.resolve()))
+    connection, pattern = duckdb.connect(), glob.escape(str(path.resolve()))
     if path.suffix.lower() in (".parquet", ".pq"):
-        table = connection.read_parquet(name, hive_partitioning=False)
+        table = connection.read_parquet(pattern, hive_partitioning=False)
     else:
         # As text, so that nothing is guessed: variants 01 and 1 differ, and 01/02/2025 is no date.
-        table = connection.read_csv(name, header=True, all_varchar=True, hive_partitioning=False)
+        table = connection.read_csv(pattern, header=True, all_varchar=True, hive_partitioning=False)
 
     def typed(position: int, column: str) -> str:
         text = f"nullif(trim(#{position}::VARCHAR), '')"
         if column not in numeric:
             return f"#{position}" if column == time and table.types[position - 1] != "VARCHAR" else text
-        complaint = f"error('column ' || {duckdb.ConstantExpression(repr(column))} || ' holds ''' || {text} || ''', which is not a plain number')"
+        name = duckdb.ConstantExpression(f"column {column!r} holds '")
+        complaint = f"error({name} || {text} || ''', which is not a plain number')"
         return (
             f"coalesce(try_cast(#{position} AS DOUBLE), try_cast({text} AS BOOLEAN)::DOUBLE, "
             f"CASE WHEN {text} IS NOT NULL THEN {complaint} END)"

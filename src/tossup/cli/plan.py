@@ -8,6 +8,7 @@ from tossup.cli._options import add_prior
 
 if TYPE_CHECKING:
     import argparse
+    from collections.abc import Callable
 
     from tossup.planning import Plan, Simulation
 
@@ -54,15 +55,15 @@ def run(options: argparse.Namespace) -> Plan | Simulation:
     if given not in [(True, True, False), (False, False, True)]:
         raise ValueError("give either --baseline and --lift, or --rates")
     threshold = [] if options.threshold is None else [options.threshold]
-    rule = {
+    rules: dict[str, Callable[[], stop.Rule]] = {
         "prob-best": lambda: stop.ProbBest(*threshold),
         "expected-loss": lambda: stop.ExpectedLoss(*threshold or [1e-4]),
         "value-remaining": lambda: stop.ValueRemaining(*threshold),
         "fixed": lambda: stop.FixedHorizon(options.max_days, *threshold),
-    }[options.stop]()
+    }
     allocation = [rate(w) for w in options.allocation.split(",")] if "," in options.allocation else options.allocation
     design = Design(
-        options.visitors_per_day, allocation, rule,
+        options.visitors_per_day, allocation, rules[options.stop](),
         min_days=options.min_days, max_days=options.max_days, prior=options.prior, refresh=options.refresh,
     )  # fmt: skip
     effort = {"runs": options.runs, "rng": default_rng(options.seed), "workers": options.workers}

@@ -170,7 +170,8 @@ class SampledContrast(Contrast):
         columns = self._draws.columns()
         rows, x = np.broadcast_arrays(np.arange(len(columns)).reshape(self._draws.values.shape[1:]), x)
         found = [function(columns[row], point) for row, point in zip(rows.flat, x.flat, strict=True)]
-        return estimate(*np.transpose(found).reshape(2, *x.shape))
+        result: Floats = estimate(*np.transpose(found).reshape(2, *x.shape))
+        return result
 
 
 def _contrast(kind: Kind, treatment: Any, control: Any, workers: int, draws: int, rng: Seed) -> Contrast:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tossup._checks import Floats, real_array, require, whole_number
 from tossup._core import tally
-from tossup._estimate import estimate, mean_and_error
+from tossup._estimate import Estimate, estimate, mean_and_error
 from tossup._parallel import in_chunks
 from tossup.comparison.exact import count_arms
 from tossup.distributions import Composite, Integrable, Parametric
@@ -80,7 +80,7 @@ def _plain_draws(posterior: Any, *, arms: bool) -> Floats:
     return values
 
 
-def rank(posterior: Any, *, minimize: bool, draws: int, rng: Seed, workers: int) -> tuple[Any, Any]:
+def rank(posterior: Any, *, minimize: bool, draws: int, rng: Seed, workers: int) -> tuple[Floats, Floats]:
     """P(best) and the expected loss. A composite posterior is reduced as it is drawn, in constant memory."""
     if not isinstance(posterior, Composite):
         return rank_draws(as_draws(posterior, draws, rng), minimize=minimize)
@@ -96,7 +96,9 @@ def rank(posterior: Any, *, minimize: bool, draws: int, rng: Seed, workers: int)
         for row in range(rows.start, rows.stop):
             for part, start in enumerate(range(0, draws, piece)):
                 stream, size = row + part * len(experiments), min(piece, draws - start)
-                tally.simulate(posterior._kind, experiments[row], scores, key, stream, size, minimize, None, sums[0, row])
+                tally.simulate(
+                    posterior._kind, experiments[row], scores, key, stream, size, minimize, None, sums[0, row]
+                )
 
     in_chunks(work, len(experiments), max(piece // draws // 16, 1), workers)
     if not np.isfinite(sums).all():
@@ -104,7 +106,7 @@ def rank(posterior: Any, *, minimize: bool, draws: int, rng: Seed, workers: int)
     return _estimates(sums, np.full((2, 1), float(draws)), posterior.batch_shape)
 
 
-def rank_draws(draws: Draws, *, minimize: bool) -> tuple[Any, Any]:
+def rank_draws(draws: Draws, *, minimize: bool) -> tuple[Estimate, Estimate]:
     values, weights = draws.values, draws.weights
     weights.check()
     relative = None if weights.is_equal else weights.relative()
@@ -112,7 +114,7 @@ def rank_draws(draws: Draws, *, minimize: bool) -> tuple[Any, Any]:
     return _estimates(sums, weights.sums, values.shape[1:])
 
 
-def _estimates(sums: Floats, weights: Floats, shape: tuple[int, ...]) -> tuple[Any, Any]:
+def _estimates(sums: Floats, weights: Floats, shape: tuple[int, ...]) -> tuple[Estimate, Estimate]:
     """`sums` has axes (group, experiment, quantity, moment, arm)."""
     mean, error = mean_and_error(np.moveaxis(sums, 3, 0), weights)
     prob, loss = (estimate(mean[:, i].reshape(shape), error[:, i].reshape(shape)) for i in range(2))
@@ -139,11 +141,12 @@ def means(draws: Draws) -> tuple[Floats, Floats]:
     return value, error
 
 
-def value_remaining(draws: Draws, level: float, *, minimize: bool) -> Any:
+def value_remaining(draws: Draws, level: float, *, minimize: bool) -> Floats:
     champion = np.asarray(rank_draws(draws, minimize=minimize)[0]).argmax(axis=-1, keepdims=True)
     chosen = np.take_along_axis(draws.values, champion[np.newaxis], axis=-1)[..., 0]
     best = draws.values.min(axis=-1) if minimize else draws.values.max(axis=-1)
-    return estimate(*quantiles(Draws(np.abs(relative_gap(best, chosen)), draws.weights), np.array(level)))
+    value: Floats = estimate(*quantiles(Draws(np.abs(relative_gap(best, chosen)), draws.weights), np.array(level)))
+    return value
 
 
 def summarise(draws: Draws, control: int | None, level: float, *, minimize: bool) -> dict[str, tuple[Floats, Floats]]:

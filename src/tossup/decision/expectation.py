@@ -44,7 +44,7 @@ class Expectation:
 
     def __call__(self, function: Callable[[Floats], Floats]) -> float:
         if isinstance(self._distribution, Discrete):
-            low, high = self._distribution.ppf(1e-100), self._distribution.isf(1e-100)
+            low, high = float(self._distribution.ppf(1e-100)), float(self._distribution.isf(1e-100))
             if high - low > _MOST_TERMS:
                 raise NotIntegrableError(f"would be a sum of over {_MOST_TERMS:,} terms")
             counts = np.arange(low, high + 1)

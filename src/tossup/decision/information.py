@@ -9,11 +9,11 @@ import numpy as np
 
 from tossup._checks import Floats, real_array, require
 from tossup._core import comparison as kernels
+from tossup._estimate import estimate
 from tossup.comparison.exact import check_range, count_arms, integrate, require_means
 from tossup.comparison.sampled import DRAWS, Posterior, as_draws, rank_draws
 from tossup.decision.regret import Regret
 from tossup.distributions import Beta, Gamma, Integrable, StudentT
-from tossup._estimate import estimate
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -108,15 +108,15 @@ def _perfect(posterior: Posterior, loss: Regret, workers: int, draws: int, rng: 
     return estimate(*(np.take_along_axis(np.asarray(x), best, -1)[..., 0] for x in (regrets, regrets.std_error)))
 
 
-def _next_means(arm: Beta | Gamma, trials: float, arms: int) -> tuple[Floats, Floats]:
+def _next_means(arm: Integrable, trials: float, arms: int) -> tuple[Floats, Floats]:
     """The posterior means that further trials could leave, in rising order, and their chances."""
     if isinstance(arm, Beta):
         if trials % 1:
             raise ValueError(f"trials must be whole numbers for Beta arms, not {trials:g}")
-        shape, weight, most = arm.a, arm.a + arm.b, trials
+        shape, weight, most = float(arm.a), float(arm.a + arm.b), trials
     else:
-        shape, weight, most = arm.shape, arm.rate, math.inf
-    low, high = arm.ppf(_NEGLIGIBLE), arm.isf(_NEGLIGIBLE)
+        (shape, weight), most = map(float, arm._parameters), math.inf
+    low, high = float(arm.ppf(_NEGLIGIBLE)), float(arm.isf(_NEGLIGIBLE))
     first = max(math.floor(trials * low - 10 * math.sqrt(trials * low) - 50), 0)
     last = min(math.ceil(trials * high + 10 * math.sqrt(trials * high) + 50), most)
     if (last - first) * arms > _MOST_OUTCOMES:

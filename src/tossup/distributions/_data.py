@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,14 +22,15 @@ def reduce_samples(
     """
     if isinstance(samples, Mapping) or hasattr(samples, "columns") or not isinstance(samples, Iterable):
         raise TypeError(f"samples must be a list with an array for each arm, not {type(samples).__name__}")
-    flat = np.ndim(samples) == 1 if hasattr(samples, "__array__") else False
-    if not flat or np.asarray(samples).dtype.kind == "O":
-        samples = list(samples)
-        flat = not samples or np.ndim(samples[0]) == 0
+    arms: Any = samples
+    flat = hasattr(arms, "__array__") and np.ndim(arms) == 1 and np.asarray(arms).dtype.kind != "O"
+    if not flat:
+        arms = list(arms)
+        flat = not arms or np.ndim(arms[0]) == 0
     statistics = []
-    for arm, sample in enumerate([samples] if flat else samples):
+    for arm, sample in enumerate([arms] if flat else arms):
         index = () if flat else (arm,)
-        values = real_array(sample, "samples" if flat else f"arm {arm}'s samples")  # type: ignore[arg-type]
+        values = real_array(sample, "samples" if flat else f"arm {arm}'s samples")
         if values.ndim != 1:
             raise ArmError(index, f"has samples of shape {values.shape}; each arm needs a flat array")
         valid = np.asarray(allowed(values))

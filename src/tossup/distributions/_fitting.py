@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -31,9 +31,9 @@ def fit_beta(successes: Floats, trials: Floats) -> tuple[float, float]:
     def shapes(logit: float, log_weight: float) -> tuple[float, float]:
         return float(np.exp(log_weight) * special.expit(logit)), float(np.exp(log_weight) * special.expit(-logit))
 
-    def profile(log_weight: float) -> optimize.OptimizeResult:
+    def profile(log_weight: float) -> Any:
         return optimize.minimize_scalar(
-            lambda logit: -BetaBinomial(trials, *shapes(logit, log_weight)).logpmf(successes) @ repeats,
+            lambda logit: -float(BetaBinomial(trials, *shapes(logit, log_weight)).logpmf(successes) @ repeats),
             bounds=(-30, 30),
             method="bounded",
             options={"xatol": 1e-9},

@@ -38,7 +38,7 @@ class Parameter:
 
 def unbroadcast(array: Floats) -> Floats:
     """The smallest view of `array` that broadcasts back to it."""
-    return array[(*(slice(None) if stride else slice(0, 1) for stride in array.strides), ...)]  # type: ignore[arg-type]
+    return array[(*(slice(None) if stride else slice(0, 1) for stride in array.strides), ...)]
 
 
 class Parametric:

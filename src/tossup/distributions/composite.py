@@ -215,7 +215,9 @@ class Dirichlet(Composite):
     def update(self, counts: ArrayLike) -> Self:
         """The posterior after further `counts` in each category."""
         counts = _by_category(counts, "counts", self.scores)
-        _require_each(np.isfinite(counts) & (counts >= 0), "has a count of {}; it must be finite and not negative", counts)
+        _require_each(
+            np.isfinite(counts) & (counts >= 0), "has a count of {}; it must be finite and not negative", counts
+        )
         return self._updated(*np.moveaxis(self.concentration + counts, -1, 0))
 
     @property

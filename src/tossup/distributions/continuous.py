@@ -110,7 +110,8 @@ class LogNormal(Distribution):
         return 0.0, math.inf
 
     def _draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
-        return np.asarray(np.exp(rng.normal(*self._compact(), size=shape)))
+        mu, sigma = self._compact()
+        return np.asarray(np.exp(rng.normal(mu, sigma, shape)))
 
     def _tail(self, x: Floats, *, upper: bool) -> Floats:
         with np.errstate(divide="ignore"):

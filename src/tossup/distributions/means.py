@@ -97,7 +97,8 @@ class Normal(_MeanPosterior):
         return self.scale**2
 
     def _draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
-        return np.asarray(rng.normal(*self._compact(), size=shape))
+        loc, scale = self._compact()
+        return np.asarray(rng.normal(loc, scale, shape))
 
     def _tail(self, x: Floats, *, upper: bool) -> Floats:
         from scipy import special

@@ -66,11 +66,10 @@ class Beta(Integrable):
         `prior` is a Beta or its two shapes, and is uniform by default.
         """
         counts = stack(("successes", "trials"), successes, trials)
-        match prior:
-            case (int() | float() as a, int() | float() as b) if add_beta_prior(counts, a, b):
-                posterior = object.__new__(cls)
-                posterior._parameters, posterior._prior = counts, (a, b)
-                return posterior
+        if type(prior) is tuple and add_beta_prior(counts, prior):
+            posterior = object.__new__(cls)
+            posterior._parameters, posterior._prior = counts, prior  # type: ignore[assignment]
+            return posterior
         return cls._as_prior(prior).update(*counts)
 
     @classmethod
@@ -128,8 +127,8 @@ class Beta(Integrable):
         return self._updated(a + successes, b + (trials - successes))
 
     def mean(self) -> Floats:
-        a, b = self._parameters
-        return a / (a + b)  # type: ignore[no-any-return]
+        a, b = self.a, self.b
+        return a / (a + b)
 
     def var(self) -> Floats:
         n = self.a + self.b
@@ -139,17 +138,22 @@ class Beta(Integrable):
         return 0.0, 1.0
 
     def _draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
-        return np.asarray(rng.beta(*self._compact(), size=shape))
+        a, b = self._compact()
+        return np.asarray(rng.beta(a, b, shape))
 
     def _tail(self, x: Floats, *, upper: bool) -> Floats:
         from scipy import special
 
-        return (special.betaincc if upper else special.betainc)(self.a, self.b, np.clip(x, 0, 1))
+        function: np.ufunc = special.betaincc if upper else special.betainc
+        tail: Floats = function(self.a, self.b, np.clip(x, 0, 1))
+        return tail
 
     def _quantile(self, q: Floats, *, upper: bool) -> Floats:
         from scipy import special
 
-        return (special.betainccinv if upper else special.betaincinv)(self.a, self.b, q)
+        function: np.ufunc = special.betainccinv if upper else special.betaincinv
+        quantile: Floats = function(self.a, self.b, q)
+        return quantile
 
 
 class Gamma(Integrable):

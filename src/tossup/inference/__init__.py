@@ -1,10 +1,10 @@
 """Inference for models with no closed form, written as plain functions.
 
-    factors    a distribution as a model sees it: draws, and log densities summed along each row
-    support    maps between a variable's support and the real line
-    model      `Model`, which runs the user's function once for all particles
-    moves      Metropolis moves for a population of particles
-    smc, mcmc  the two methods built on those moves; `chains` holds the result of the second
+factors    a distribution as a model sees it: draws, and log densities summed along each row
+support    maps between a variable's support and the real line
+model      `Model`, which runs the user's function once for all particles
+moves      Metropolis moves for a population of particles
+smc, mcmc  the two methods built on those moves; `chains` holds the result of the second
 """
 
 from tossup.inference.chains import Chains

@@ -65,7 +65,9 @@ class Mover:
 
     def __init__(self, program: Program, sites: list[Site], rng: Generator) -> None:
         self._program, self._sites, self._rng = program, sites, rng
-        self._continuous = [c for site in sites if not site.discrete for c in range(site.columns.start, site.columns.stop)]
+        self._continuous = [
+            c for site in sites if not site.discrete for c in range(site.columns.start, site.columns.stop)
+        ]
         self._step = 1.0
         self._fits: list[Ellipsoid] = []
         self._spread = np.empty(0)

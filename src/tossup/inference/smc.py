@@ -55,7 +55,9 @@ def temper(program: Program, size: int, rng: Generator, progress: Progress) -> T
             if memory < _MIXED and (power < 1 or sweep):
                 break
         if power == 1:
-            return Tempered(population, weights, mover, (start == population.position).all(axis=1).mean() > 0.9 and memory > _MIXED)
+            return Tempered(
+                population, weights, mover, (start == population.position).all(axis=1).mean() > 0.9 and memory > _MIXED
+            )
     raise ValueError(f"tempering did not reach the posterior in {_MOST_STAGES:,} stages; try a narrower prior")
 
 

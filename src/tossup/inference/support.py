@@ -25,11 +25,11 @@ class Support:
     def __init__(self, factor: Factor) -> None:
         self._factor = factor
         low, high = factor.bounds()
-        self._ends = [np.asarray(end, float) for end in (low, high) if np.isfinite(end).all()]
+        self._ends: list[Floats] = [np.asarray(end, float) for end in (low, high) if np.isfinite(end).all()]
         if len(self._ends) != sum(bool(np.isfinite(end).any()) for end in (low, high)):
             raise ValueError("a distribution's support is bounded for some of its entries but not for others")
-        self._sign = 1 if np.isfinite(low).all() else -1  # the direction from the first end into the support
-        self._width = high - low if len(self._ends) == 2 else 1.0
+        self._rising = bool(np.isfinite(low).all())  # whether values rise with z
+        self._width: Floats | float = high - low if len(self._ends) == 2 else 1.0
         with np.errstate(divide="ignore"):
             nearest = [np.clip(np.log(2.0**-46 * np.abs(end) / self._width), -_FARTHEST, None) for end in self._ends]
         self._limits = (nearest[0], -nearest[1] if len(nearest) == 2 else _FARTHEST) if nearest else (-np.inf, np.inf)
@@ -48,7 +48,7 @@ class Support:
         inner = self.inside(x)
         z = self._coordinate(inner)
         if (inner != x).any():
-            outward = np.sign(x - inner) * self._sign
+            outward = np.sign(x - inner if self._rising else inner - x)
             beyond = rng.standard_gamma(1.0, x.shape) / self._decay(z, outward)
             z = np.where(outward == 0, z, z + outward * beyond)
         return z
@@ -66,7 +66,8 @@ class Support:
 
     def _value(self, z: Floats) -> Floats:
         if len(self._ends) == 1:
-            return self._ends[0] + self._sign * np.exp(z)
+            gap: Floats = np.exp(z)
+            return self._ends[0] + (gap if self._rising else -gap)
         gap = self._width / (1 + np.exp(np.abs(z)))
         return np.where(z < 0, self._ends[0] + gap, self._ends[1] - gap)
 

@@ -50,7 +50,9 @@ class Particles(Printable):
     (2.0, 0.5)
     """
 
-    def __init__(self, values: ArrayLike | Mapping[str, ArrayLike], log_weights: ArrayLike | Weights | None = None) -> None:
+    def __init__(
+        self, values: ArrayLike | Mapping[str, ArrayLike], log_weights: ArrayLike | Weights | None = None
+    ) -> None:
         self._named = isinstance(values, Mapping)
         given = values if isinstance(values, Mapping) else {_UNNAMED: values}
         self._values = {name: _column(column, name) for name, column in given.items()}

@@ -43,9 +43,10 @@ class Weights:
         log = real_array(log_weights, "log_weights")
         if log.ndim != 1 or not log.size:
             raise ValueError(f"log_weights must be a flat array with one for each particle, not shape {log.shape}")
-        self.log = np.require(log, requirements="CA").view()
+        log = np.require(log, requirements=["C", "A"])
+        self.log = log.view()
         self.log.flags.writeable = False
-        self.heaviest = int(np.require(log, requirements="CA").argmax())  # or the first NaN
+        self.heaviest = int(log.argmax())  # or the first NaN
         self.top = float(log[self.heaviest])
         if self.top == -math.inf:
             raise ValueError("every log weight is -inf, so no particle has any weight")

@@ -114,9 +114,9 @@ class Design:
     def sweep(self, rates: ArrayLike | Beta, runs: int = RUNS, *, rng: Seed = None, workers: int = 1) -> Tradeoff:
         """Error rates and duration at every threshold of the stopping rule, from one set of runs."""
         table = Table(self, rates, np.array([self.max_days]), runs, rng, workers)
-        shares = (estimate(p, np.sqrt(p * (1 - p) / table.runs)) for p in (table.right[0], table.wrong[0]))
+        right, wrong = (estimate(p, np.sqrt(p * (1 - p) / table.runs)) for p in (table.right[0], table.wrong[0]))
         days_error = np.sqrt(np.maximum(table.days_squared - table.days**2, 0) / (table.runs - 1))
-        return Tradeoff(self, self.stop._setting(table.limits), *shares, estimate(table.days, days_error))
+        return Tradeoff(self, self.stop._setting(table.limits), right, wrong, estimate(table.days, days_error))
 
     def calibrate(
         self,
@@ -173,12 +173,17 @@ class Design:
             powers = np.pad(lifted.right, [(0, 0), (0, 1)])[np.arange(len(horizons)), indices]
             if (powers >= power).any():
                 found = int(np.argmax(powers >= power))
-                design = replace(self, max_days=horizons[found], stop=self.stop._with_limit(null.limits[indices[found]]))
-                checks = (design.simulate(r, runs, rng=generator, workers=workers) for r in (rates, [baseline] * 2))
-                return Plan(design, *checks, classical, power, target)
+                design = replace(
+                    self, max_days=horizons[found], stop=self.stop._with_limit(null.limits[indices[found]])
+                )
+                found_it, fooled = (
+                    design.simulate(r, runs, rng=generator, workers=workers) for r in (rates, [baseline] * 2)
+                )
+                return Plan(design, found_it, fooled, classical, power, target)
         raise ValueError(
             f"within max_days={self.max_days}, the chance of finding that lift reaches only {powers.max():.0%}; the "
-            f"classical test needs {math.ceil(2 * classical / self.visitors_per_day):,} days. Raise max_days or the traffic"
+            f"classical test needs {math.ceil(2 * classical / self.visitors_per_day):,} days. "
+            "Raise max_days or the traffic"
         )
 
     def judge(self, successes: ArrayLike, trials: ArrayLike, day: int) -> Verdict:

@@ -45,7 +45,7 @@ def is_right(rates: Floats, winner: NDArray[Any]) -> NDArray[np.bool_]:
 
 def _true_rates(rates: ArrayLike | Beta, runs: int, rng: np.random.Generator) -> Floats:
     values = None if isinstance(rates, Beta) else np.array(real_array(rates, "rates"))
-    shape = rates.batch_shape if isinstance(rates, Beta) else np.shape(values)
+    shape = rates.batch_shape if values is None else values.shape  # type: ignore[union-attr]
     if not shape or shape[:-1] not in ([()] if values is None else [(), (runs,)]) or not 2 <= shape[-1] <= _MOST_ARMS:
         raise ValueError(
             f"rates must give 2 to {_MOST_ARMS:,} arms, as a list, a row for each run, or a Beta with an entry "

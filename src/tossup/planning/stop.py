@@ -130,4 +130,4 @@ class FixedHorizon(Rule):
         vars(self)["days"] = whole_number(self.days, "days", 1)
         vars(self)["threshold"] = 0.0 if self.threshold == 0 else ProbBest(self.threshold).threshold
 
-    should_stop = ProbBest.should_stop  # type: ignore[assignment]
+    should_stop = ProbBest.should_stop

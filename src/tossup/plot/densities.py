@@ -28,7 +28,8 @@ _ENDS = np.array([0.001, 0.999])
 def _grid(low: Any, high: Any) -> Floats:
     """Points across all of the ranges, and close enough within each to show a narrow arm."""
     low, high = np.atleast_1d(low, high)
-    return np.unique([np.linspace(low.min(), high.max(), 300), *np.linspace(low, high, 300).T])
+    flanks = np.clip(np.linspace(2 * low - high, 2 * high - low, 300), low.min(), high.max())
+    return np.unique([np.linspace(low.min(), high.max(), 300), *np.linspace(low, high, 300).T, *flanks.T])
 
 
 def _smoothed(draws: Draws, column: Floats, low: float, high: float) -> tuple[Floats, Floats]:
@@ -116,7 +117,9 @@ def contrast(distribution: Contrast, margin: float = 0.0, *, minimize: bool = Fa
     fine = np.sort(np.append(x, np.clip(margin, x[0], x[-1])))
     winning = fine <= margin if minimize else fine >= margin
     ax.plot(x, density, color=style.BLUE)
-    area = ax.fill_between(fine, np.interp(fine, x, density), where=winning.tolist(), color=style.BLUE, alpha=0.3, linewidth=0)
+    area = ax.fill_between(
+        fine, np.interp(fine, x, density), where=winning.tolist(), color=style.BLUE, alpha=0.3, linewidth=0
+    )
     ax.axvline(margin, color=style.GREY, linewidth=1)
     ax.set_ylim(top=1.2 * density[np.isfinite(density)].max())
     odds = distribution.cdf(margin) if minimize else distribution.sf(margin)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -30,6 +30,7 @@ def intervals(result: Analysis | Comparison, *, ax: Axes | None = None) -> Axes:
     """
     column = "mean" if result.control is None else "lift"
     ends = (column, f"{column}_low", f"{column}_high")
+    rows: list[tuple[Any, ...]]
     if isinstance(result, Comparison):
         if result.mean.ndim > 1:
             raise ValueError("intervals draws one experiment; index the comparison first")
@@ -43,7 +44,11 @@ def intervals(result: Analysis | Comparison, *, ax: Axes | None = None) -> Axes:
             raise ValueError("metrics share an axis only as lifts; pass control= to analyze")
         keys = [*result.by, *["metric"] * (len(result.metrics) > 1), "variant"]
         rows = [
-            (", ".join(str(row[key]) for key in keys), *(row[end] for end in ends), result.metrics[row["metric"]].minimize)
+            (
+                ", ".join(str(row[key]) for key in keys),
+                *(row[end] for end in ends),
+                result.metrics[row["metric"]].minimize,
+            )
             for row in result._rows(np.flatnonzero(result._columns["is_latest"]))
             if row["variant"] != result.control
         ]
@@ -55,7 +60,9 @@ def intervals(result: Analysis | Comparison, *, ax: Axes | None = None) -> Axes:
     ax = style.axes(ax, f"{subject}, with {100 * result.level:g}% interval", "", max(2, 1 + 0.3 * len(rows)))
     for position, (_, centre, low, high, minimize) in enumerate(rows):
         if not math.isfinite(high - low):
-            ax.annotate("no estimate", (0.02, position), xycoords=("axes fraction", "data"), va="center", color=style.GREY)
+            ax.annotate(
+                "no estimate", (0.02, position), xycoords=("axes fraction", "data"), va="center", color=style.GREY
+            )
             continue
         clear = control is not None and (low > 0 or high < 0)
         worse = clear and (low > 0) == minimize

@@ -75,7 +75,9 @@ def prob_best_by_day(
         thresholds = [rule.threshold] if isinstance(rule, stop.ProbBest) else []
 
     ax = style.axes(ax, "Day", "Chance to be best")
-    lines = [ax.plot(*curve, marker="." if len(curve[0]) < 40 else "", **style.line(i))[0] for i, curve in enumerate(curves)]
+    lines = [
+        ax.plot(*curve, marker="." if len(curve[0]) < 40 else "", **style.line(i))[0] for i, curve in enumerate(curves)
+    ]
     for index, threshold in enumerate(np.atleast_1d(thresholds).tolist()):
         lines.append(ax.axhline(threshold, color="black", linewidth=0.8, linestyle=("--", ":", "-.")[index % 3]))
         labels += (f"Stop at {100 * threshold:g}%",)
@@ -115,10 +117,15 @@ def tradeoff(sweep: Tradeoff, *, ax: Axes | None = None) -> Axes:
     ax = style.axes(ax, "Most expected loss" if is_loss else f"Stopping {rule._tuned}", "Share of runs")
     limits = rule._setting(sweep.thresholds)
     # Leave out the thresholds at either end that change next to nothing.
-    change = np.cumsum(np.abs(np.diff(sweep.mean_days / sweep.mean_days[-1])) + np.abs(np.diff(sweep.wrong_winner_rate)))
+    change = np.cumsum(
+        np.abs(np.diff(sweep.mean_days / sweep.mean_days[-1])) + np.abs(np.diff(sweep.wrong_winner_rate))
+    )
     first, last = np.searchsorted(change, change[-1] * np.array([0.001, 0.99]))
     shown = slice(first, last + 2) if last > first else slice(None)
-    curves = {"Wrong winner": (sweep.wrong_winner_rate, style.RED), "Right winner": (sweep.right_winner_rate, style.BLUE)}
+    curves = {
+        "Wrong winner": (sweep.wrong_winner_rate, style.RED),
+        "Right winner": (sweep.right_winner_rate, style.BLUE),
+    }
     curves = {name: curve for name, curve in curves.items() if name == "Wrong winner" or np.any(curve[0][shown])}
     lines = [ax.plot(limits[shown], share[shown], color=colour)[0] for share, colour in curves.values()]
     ax.set(xscale="log", xlim=(limits[shown][0], limits[shown][-1]), ylim=(0, 1.03))

@@ -99,7 +99,13 @@ def analyze(
 
 
 def _named(metrics: Any) -> dict[str, Metric]:
-    items = list(metrics.values() if isinstance(metrics, Mapping) else metrics if isinstance(metrics, list | tuple) else [metrics])
+    items = list(
+        metrics.values()
+        if isinstance(metrics, Mapping)
+        else metrics
+        if isinstance(metrics, list | tuple)
+        else [metrics]
+    )
     if not items or not all(isinstance(metric, Metric) for metric in items):
         raise TypeError(f'metrics must be such as {{"bought": Conversion("column")}}, not {metrics!r}')
     names = list(map(str, metrics)) if isinstance(metrics, Mapping) else [metric._roles()["x"] for metric in items]
@@ -169,7 +175,8 @@ def _analyse_metric(
     incomplete = sums["rows"] < sums["all rows"]
     unknown = ~np.isfinite(sum(sums.values()))
     faults = {
-        f"has missing values in {columns}; fill them, or set missing to 'drop' or 'zero'": incomplete & (missing == "flag"),
+        f"has missing values in {columns}; fill them, or set missing to 'drop' or 'zero'": incomplete
+        & (missing == "flag"),
         f"has NaN or infinite values in {columns}": unknown,
         f"has impossible values in {columns}: {metric._rule}": sums.get("invalid", np.zeros(1)) > 0,
         "has no complete rows": sums["rows"] == 0,

@@ -24,8 +24,8 @@ def _codes(column: nw.Series[Any]) -> tuple[NDArray[np.intp], list[Any]]:
         None if null or value != value else value
         for value, null in zip(column.to_list(), column.is_null().to_list(), strict=True)
     ]
-    distinct = set(values) - {None}
-    ordered = [*sorted(distinct, key=None if len(set(map(type, distinct))) < 2 else str), None]
+    distinct: set[Any] = set(values) - {None}
+    ordered = [*(sorted(distinct) if len(set(map(type, distinct))) < 2 else sorted(distinct, key=str)), None]
     numbers = {value: i for i, value in enumerate(ordered)}
     return np.array([numbers[value] for value in values], dtype=np.intp), ordered
 
@@ -71,8 +71,10 @@ class Layout:
 
         placed = (variant < len(variants) - 1) & (day < len(days) - 1)
         if not placed.any():
-            raise ValueError("no row has both a variant and a time" if "day" in keys.columns else "no row has a variant")
-        unplaced = np.bincount(segment, cells.rows * ~placed)
+            raise ValueError(
+                "no row has both a variant and a time" if "day" in keys.columns else "no row has a variant"
+            )
+        unplaced = np.bincount(segment, cells.rows * ~placed).astype(float)
         arm = _dense(segment, variant)
         self._order = np.flatnonzero(placed)[np.lexsort((day[placed], arm[placed]))]
         segment, variant, day, self._arm = (codes[self._order] for codes in (segment, variant, day, arm))

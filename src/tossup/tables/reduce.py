@@ -34,7 +34,13 @@ class Source:
     """The columns that an analysis needs, under names of our own, which are safe in every engine."""
 
     def __init__(
-        self, native: Any, variant: str, by: Sequence[str], time: str | None, metrics: Sequence[Metric], missing: Missing
+        self,
+        native: Any,
+        variant: str,
+        by: Sequence[str],
+        time: str | None,
+        metrics: Sequence[Metric],
+        missing: Missing,
     ) -> None:
         frame = nw.from_native(native, pass_through=True)
         if not isinstance(frame, nw.DataFrame | nw.LazyFrame):

@@ -71,7 +71,9 @@ class Analysis(Printable):
         order = np.argsort(np.tile(layout.experiment, len(metrics)), kind="stable")
         metric, row = np.divmod(order, len(layout.experiment))
         columns = {"metric": np.array(list(metrics), dtype=object)[metric]}
-        columns |= {name: np.concatenate([r[name] for r in results])[order] for name in OWN_COLUMNS if name in results[0]}
+        columns |= {
+            name: np.concatenate([r[name] for r in results])[order] for name in OWN_COLUMNS if name in results[0]
+        }
 
         backend = cells.keys.implementation
         keys = nw.maybe_reset_index(cells.keys[layout.cell[row]])
@@ -84,7 +86,7 @@ class Analysis(Printable):
         native = table.to_native()
         if original.implementation != backend:
             session = {"session": original.to_native().sparkSession} if original.implementation.is_spark_like() else {}
-            native = table.lazy(original.implementation, **session).to_native()  # type: ignore[arg-type]
+            native = table.lazy(original.implementation, **session).to_native()
         columns |= {"experiment": layout.experiment[row], "is_latest": layout.is_latest[row]}
         return cls(native, metrics, tuple(by), time, control, level, keys, columns)
 
@@ -107,7 +109,9 @@ class Analysis(Printable):
             "level": self.level,
             "priors": {name: metric._describe_prior() for name, metric in self.metrics.items()},
             "warnings": self._warnings(),
-            "rows": [{name: _plain(v) for name, v in row.items()} | {"note": row["note"] or None} for row in self._rows()],
+            "rows": [
+                {name: _plain(v) for name, v in row.items()} | {"note": row["note"] or None} for row in self._rows()
+            ],
         }
 
     def _warnings(self) -> list[str]:
@@ -159,7 +163,12 @@ class Analysis(Printable):
 
 def _series(name: str, values: NDArray[Any], backend: Any) -> nw.Series[Any]:
     if values.dtype == object:
-        return nw.new_series(name, [text or None for text in values], nw.String if not backend.is_pandas_like() else None, backend=backend)
+        return nw.new_series(
+            name,
+            [text or None for text in values],
+            nw.String if not backend.is_pandas_like() else None,
+            backend=backend,
+        )
     if name == "n" and (values % 1 == 0).all():
         return nw.new_series(name, values.astype(np.int64), backend=backend)
     return nw.new_series(name, values, backend=backend).fill_nan(None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import logging
 import warnings
@@ -12,6 +13,8 @@ from tossup.bayesian_testing import _variants
 from tossup.bayesian_testing._solvers import Answer, Options
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from tossup.bayesian_testing._models import Model, Variant
 
 _logger = logging.getLogger("tossup.bayesian_testing")
@@ -52,9 +55,8 @@ class BaseDataTest:
         cls._aggregated = signature(("name", *model.statistics), {**model.priors, "replace": True})
         for name in (*model.statistics, *model.priors):
             setattr(cls, plural(name), property(lambda self, name=name: [v[name] for v in self.data.values()]))  # type: ignore[misc]
-        cls.__doc__ = (
-            f"{cls.__doc__}\n\n``add_variant_data{cls._raw}``\n\n``add_variant_data_agg{cls._aggregated}``"
-        )
+        cls.add_variant_data = _declared(BaseDataTest.add_variant_data, cls._raw)  # type: ignore[method-assign]
+        cls.add_variant_data_agg = _declared(BaseDataTest.add_variant_data_agg, cls._aggregated)  # type: ignore[method-assign]
 
     def __init__(self) -> None:
         self.data: dict[str, Variant] = {}
@@ -156,6 +158,18 @@ class BaseDataTest:
         for key, (total, count) in self._model.averages.items():
             (row[key],) = tidy([variant[total] / variant[count]], 5) if variant[count] else [None]
         return row
+
+
+def _declared(method: Callable[..., None], accepted: inspect.Signature) -> Any:
+    """A copy of `method` that shows one model's arguments to `help` and to editors."""
+
+    @functools.wraps(method)
+    def declared(self: BaseDataTest, *args: Any, **kwargs: Any) -> None:
+        method(self, *args, **kwargs)
+
+    parameters = [*signature(("self",), {}).parameters.values(), *accepted.parameters.values()]
+    declared.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return declared
 
 
 def bind(accepted: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:

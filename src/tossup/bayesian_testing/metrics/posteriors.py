@@ -18,21 +18,36 @@ if TYPE_CHECKING:
 
 
 def beta_posteriors_all(
-    totals: ArrayLike, positives: ArrayLike, sim_count: int, a_priors_beta: ArrayLike, b_priors_beta: ArrayLike, seed: Any = None
+    totals: ArrayLike,
+    positives: ArrayLike,
+    sim_count: int,
+    a_priors_beta: ArrayLike,
+    b_priors_beta: ArrayLike,
+    seed: Any = None,
 ) -> Floats:
     """Conversion rates, with a row for each variant."""
     return Beta(a_priors_beta, b_priors_beta).update(positives, totals).sample(sim_count, seed).T
 
 
 def pois_gamma_posteriors_all(
-    totals: ArrayLike, sums: ArrayLike, sim_count: int, a_priors_gamma: ArrayLike, b_priors_gamma: ArrayLike, seed: Any = None
+    totals: ArrayLike,
+    sums: ArrayLike,
+    sim_count: int,
+    a_priors_gamma: ArrayLike,
+    b_priors_gamma: ArrayLike,
+    seed: Any = None,
 ) -> Floats:
     """Poisson rates, with a row for each variant."""
     return Gamma(a_priors_gamma, b_priors_gamma).update(sums, totals).sample(sim_count, seed).T
 
 
 def exp_gamma_posteriors_all(
-    totals: ArrayLike, sums: ArrayLike, sim_count: int, a_priors_gamma: ArrayLike, b_priors_gamma: ArrayLike, seed: Any = None
+    totals: ArrayLike,
+    sums: ArrayLike,
+    sim_count: int,
+    a_priors_gamma: ArrayLike,
+    b_priors_gamma: ArrayLike,
+    seed: Any = None,
 ) -> Floats:
     """Exponential rates (not means), with a row for each variant."""
     shape, rate = np.add(a_priors_gamma, totals, dtype=float), np.add(b_priors_gamma, sums, dtype=float)
@@ -51,17 +66,31 @@ def _draw_normal(arguments: tuple[Any, ...], sim_count: int, seed: Any, *, logs:
 
 
 def normal_posteriors(
-    total: float, sums: float, sums_2: float, sim_count: int = 20000,
-    prior_m: float | None = None, prior_a: float = 0, prior_b: float = 0, prior_w: float | None = None, seed: Any = None,
-) -> tuple[Floats, Floats]:  # fmt: skip
+    total: float,
+    sums: float,
+    sums_2: float,
+    sim_count: int = 20000,
+    prior_m: float | None = None,
+    prior_a: float = 0,
+    prior_b: float = 0,
+    prior_w: float | None = None,
+    seed: Any = None,
+) -> tuple[Floats, Floats]:
     """Means and variances."""
     return _draw_normal((total, sums, sums_2, prior_m, prior_a, prior_b, prior_w), sim_count, seed, logs=False)
 
 
 def lognormal_posteriors(
-    total: float, sum_logs: float, sum_logs_2: float, sim_count: int = 20000,
-    prior_m: float | None = None, prior_a: float = 0, prior_b: float = 0, prior_w: float | None = None, seed: Any = None,
-) -> Floats | list[float]:  # fmt: skip
+    total: float,
+    sum_logs: float,
+    sum_logs_2: float,
+    sim_count: int = 20000,
+    prior_m: float | None = None,
+    prior_a: float = 0,
+    prior_b: float = 0,
+    prior_w: float | None = None,
+    seed: Any = None,
+) -> Floats | list[float]:
     """Means of lognormal values; or zeros, if there are no values."""
     if total <= 0:
         return [0.0] * sim_count
@@ -70,6 +99,8 @@ def lognormal_posteriors(
     return np.exp(mean + variance / 2)
 
 
-def dirichlet_posteriors(concentration: ArrayLike, prior: ArrayLike, sim_count: int = 20000, seed: Any = None) -> Floats:
+def dirichlet_posteriors(
+    concentration: ArrayLike, prior: ArrayLike, sim_count: int = 20000, seed: Any = None
+) -> Floats:
     """Shares, with a column for each state."""
     return Dirichlet(prior, np.arange(np.size(concentration))).update(concentration).sample_shares(sim_count, seed)

@@ -1,10 +1,5 @@
 """Helpers that bayesian-testing exposes."""
 
-import logging
+from tossup.bayesian_testing.utilities.logging import get_logger
 
 __all__ = ["get_logger"]
-
-
-def get_logger(logger_name: str) -> logging.Logger:
-    """The logger of that name. Unlike bayesian-testing's, this configures nothing."""
-    return logging.getLogger(logger_name)
