@@ -110,7 +110,9 @@ def test_command_takes_its_options(capsys):
     ],
 )
 def test_command_exits_2_without_a_traceback(arguments, message):
-    run = subprocess.run([sys.executable, "-m", "tossup", "compare", *arguments.split()], capture_output=True, text=True)
+    run = subprocess.run(
+        [sys.executable, "-m", "tossup", "compare", *arguments.split()], capture_output=True, text=True
+    )
     assert (run.returncode, run.stdout) == (2, "")
     assert message in run.stderr
     assert "Traceback" not in run.stderr

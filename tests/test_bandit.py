@@ -1,0 +1,273 @@
+import json
+import multiprocessing
+import os
+import pickle
+import sys
+import threading
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import tossup as ts
+
+STORED = Path(__file__).parent / "data"
+
+
+def trained(counts=((4, 90), (9, 80), (6, 70)), **options):
+    bandit = ts.Bandit(range(len(counts)), **options)
+    for arm, (successes, trials) in enumerate(counts):
+        bandit.update_counts(arm, successes, trials)
+    return bandit
+
+
+def with_revenue(scale=1.0, origin=0.0, **options):
+    bandit, rng = ts.Bandit(range(3), reward="real", **options), np.random.default_rng(0)
+    for arm, size in enumerate([3, 40, 300]):
+        bandit.update_batch(arm, origin + scale * rng.exponential(10, size))
+    return bandit
+
+
+def assert_chooses(bandit, shares):
+    counts = np.bincount(bandit.choose(100_000), minlength=len(shares))
+    assert stats.chisquare(counts, 100_000 * np.asarray(shares)).pvalue > 1e-3
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize(
+    "bandit",
+    [
+        trained(rng=1),
+        trained(min_share=0.2, rng=1),
+        trained([(0, 0), (0, 3), (1, 9)], prior=(0.05, 0.5), rng=1),
+        trained([(40 + i % 5, 1000) for i in range(150)], rng=1),
+        with_revenue(rng=1),
+    ],
+    ids=["plain", "floor", "small shapes", "many arms", "real"],
+)
+def test_choices_follow_the_exact_allocation(bandit):
+    floor, shares = bandit._min_share, bandit.allocation()
+    assert_allclose(shares, floor + (1 - len(shares) * floor) * ts.prob_best(bandit.posterior))
+    assert_chooses(bandit, shares)
+    arm, probability = bandit.choose_with_probability()
+    assert probability == shares[arm]
+
+
+@pytest.mark.kernels
+def test_ties_never_favour_the_first_arm():
+    assert_chooses(trained([(200, 200)] * 2, prior=(0.01, 0.01), rng=1), [0.5, 0.5])
+    constant = ts.Bandit(range(2), reward="real", rng=1)
+    for arm in range(2):
+        constant.update_batch(arm, [1e9] * 1000)
+    assert_chooses(constant, [0.5, 0.5])
+
+
+def test_every_way_of_recording_agrees():
+    one, counts, late, batch = (ts.Bandit(["a", "b"], prior=ts.Beta(2, 3)) for _ in range(4))
+    for reward in (1, 0, True, np.float32(0)):
+        one.update("a", reward)
+    counts.update_counts("a", successes=2, trials=4)
+    late.update_counts("a", trials=4)
+    late.update("a", 1, counted=True)
+    late.update_counts("a", successes=1)
+    batch.update_batch(np.str_("a"), np.array([1, 0, 1, 0], np.uint8))
+    assert one.posterior == counts.posterior == late.posterior == batch.posterior == ts.Beta([4, 2], [5, 3])
+    assert "Beta(2, 3)" in str(ts.compare(one.posterior, one.arms))
+
+
+def test_real_rewards_may_come_after_their_impressions():
+    late, direct = (ts.Bandit(["a"], reward="real", prior=(0, 50)) for _ in range(2))
+    late.update_counts("a", trials=5)
+    late.update("a", 30, counted=True)
+    late.update_batch("a", [12], counted=True)
+    direct.update_batch("a", [0, 0, 30, 12, 0])
+    values = np.array([0, 0, 30, 12, 0, 0, 50])
+    for posterior in (late.posterior, direct.posterior):
+        assert_allclose(
+            [posterior.df[0], posterior.loc[0], posterior.scale[0]], [7, values.mean(), values.std() / 7**0.5]
+        )
+
+
+def test_real_rewards_are_free_of_unit_and_origin():
+    for other in (with_revenue(scale=1e-6), with_revenue(origin=1e9)):
+        assert_allclose(other.allocation(), with_revenue().allocation(), atol=1e-6)
+
+
+def test_an_arm_that_has_paid_only_zeros_is_still_explored():
+    bandit = ts.Bandit(["known", "unlucky"], reward="real")
+    bandit.update_batch("known", [50] * 30 + [0] * 970)
+    bandit.update_batch("unlucky", [0] * 60)
+    assert 0.1 < bandit.allocation()[1] < 0.3
+
+
+def test_arms_come_and_go():
+    bandit = trained(rng=1)
+    bandit.retire_arm(1)
+    bandit.add_arm("new")
+    bandit.update(1, 1)  # a late reward
+    assert set(bandit.choose(5000)) == set(bandit.arms) == {0, 2, "new"}
+    restored = ts.Bandit.from_json(bandit.to_json())
+    restored.add_arm(1)
+    assert restored.posterior[-1] == ts.Beta(11, 72)
+    bandit.retire_arm(1, forget=True)
+    assert list(bandit.evidence()) == [0, 2, "new"]
+
+
+def test_decay_halves_evidence_and_follows_a_drift():
+    now = [0.0]
+    bandit = trained([(40, 100), (10, 100)], half_life=10, clock=lambda: now[0])
+    delta = bandit.take_delta()
+    now[0] = 20.0
+    assert bandit.posterior == ts.Beta([11, 3.5], [16, 23.5])
+    late = ts.Bandit(range(2), half_life=10, clock=lambda: now[0])
+    late.merge(delta)
+    assert late.posterior == bandit.posterior
+    bandit.update_counts(0, 10, 100)
+    bandit.update_counts(1, 40, 100)
+    assert bandit.allocation()[1] > 0.99
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda b: b.update("zebra", 1), "there is no arm 'zebra'"),
+        (lambda b: b.update(0, 2), "must be 0 or 1"),
+        (lambda b: b.update(0, np.nan), "reward nan"),
+        (lambda b: b.update(0, "1"), "one real number"),
+        (lambda b: b.update_batch(0, [1, 1, 0.5]), "reward 0.5"),
+        (lambda b: b.update_counts(0, 100, 2), "104 successes in 92 trials"),
+        (lambda b: b.update_counts(0, -1, 2), "cannot be negative"),
+        (lambda b: b.update_counts(0, 1, np.inf), "must be finite"),
+        (lambda b: b.update_counts(0, 1, 1e13), "limit"),
+        (lambda b: b.add_arm(0), "two arms are named 0"),
+        (lambda b: b.add_arm("fourth"), "4 arms cannot each have a min_share"),
+        (lambda b: b.retire_arm(9), "no arm 9"),
+        (lambda b: b.choose(-1), "negative"),
+        (lambda b: b.merge(trained([(1, 1)] * 4).take_delta()), "no arm 3"),
+        (lambda b: b.merge(with_revenue().take_delta()), "reward='real'"),
+        (lambda b: b.merge(b.to_json()), "format 'tossup.bandit.delta'"),
+    ],
+)
+def test_a_bad_call_changes_nothing(call, message):
+    bandit = trained(min_share=0.3)
+    before = bandit.to_json()
+    with pytest.raises((ValueError, TypeError), match=message):
+        call(bandit)
+    assert bandit.to_json() == before
+
+
+def test_threads_lose_no_update():
+    bandit, total, interval = ts.Bandit(range(3)), ts.Bandit(range(3)), sys.getswitchinterval()
+
+    def serve():
+        for _ in range(30_000):
+            bandit.update(bandit.choose(), 1)
+
+    threads = [threading.Thread(target=serve) for _ in range(4)]
+    sys.setswitchinterval(1e-6)
+    try:
+        for thread in threads:
+            thread.start()
+        while any(thread.is_alive() for thread in threads):
+            bandit.retire_arm(0)
+            total.merge(bandit.take_delta())
+            bandit.rebase(total.to_json())
+    finally:
+        sys.setswitchinterval(interval)
+    total.merge(bandit.take_delta())
+    assert total.evidence() == bandit.evidence()
+    assert sum(arm["total"] for arm in total.evidence().values()) == 120_000
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("seed", [None, 1])
+def test_a_fork_reseeds_unless_seeded_and_leaves_the_parent_its_delta(seed):
+    bandit, context = trained(rng=seed), multiprocessing.get_context("fork")
+    bandit.choose()
+    queue = context.SimpleQueue()
+    for _ in range(2):
+        child = context.Process(target=lambda: queue.put((tuple(bandit.choose(200)), bandit.take_delta())))
+        child.start()
+        child.join()
+    choices, deltas = zip(queue.get(), queue.get(), strict=True)
+    assert len({*choices, tuple(bandit.choose(200))}) == (3 if seed is None else 1)
+    assert [len(json.loads(delta)["arms"]) for delta in (*deltas, bandit.take_delta())] == [0, 0, 3]
+
+
+def test_spawned_and_restored_bandits_choose_independently():
+    first, again = ([child.choose(100) for child in trained(rng=1).spawn(2)] for _ in range(2))
+    assert first == again
+    assert first[0] != first[1]
+    state, pickled = trained(rng=1).to_json(), pickle.dumps(trained(rng=1))
+    assert len({ts.Bandit.from_json(state).choose() for _ in range(200)}) > 1
+    assert len({pickle.loads(pickled).choose() for _ in range(200)}) > 1
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 1), st.floats(-5, 5), st.booleans()), max_size=40))
+def test_deltas_count_every_reward_once(events):
+    single, shared, *workers = (ts.Bandit(range(2), reward="real") for _ in range(5))
+
+    def sync(worker):
+        shared.merge(worker.take_delta())
+        worker.rebase(shared.to_json())
+
+    for worker, arm, reward, then_sync in events:
+        single.update(arm, reward)
+        workers[worker].update(arm, reward)
+        if then_sync:
+            sync(workers[worker])
+    for worker in workers * 2:
+        sync(worker)
+    for worker in workers:
+        assert_allclose(worker.posterior._parameters, single.posterior._parameters, atol=1e-12)
+
+
+def test_version_1_files_open_whole():
+    """Every later release must pass this, with the files unchanged."""
+    text = (STORED / "bandit_v1_binary.json").read_text()
+    merged = ts.Bandit(["red", "blue", 7], prior=(2, 30), min_share=0.05)
+    merged.retire_arm(7)
+    merged.merge((STORED / "bandit_v1_delta.json").read_text())
+    for bandit in (ts.Bandit.from_json(text), pickle.loads((STORED / "bandit_v1.pickle").read_bytes()), merged):
+        assert bandit.posterior == ts.Beta([6, 11], [116, 101])
+        assert bandit.evidence()[7] == {"trials": 20, "total": 1}
+        assert_allclose(bandit.allocation(), 0.05 + 0.9 * ts.prob_best(bandit.posterior))
+    real = ts.Bandit.from_json((STORED / "bandit_v1_real.json").read_bytes(), clock=lambda: 1.7e9 + 3600)
+    assert real.evidence() == {"a": {"trials": 1.5, "total": 21.25}, "b": {"trials": 2.5, "total": 10}}
+    assert_allclose(real.posterior.loc, [51.25 / 3.5, 40 / 4.5])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"version":1', '"version":2', "version 2, but this release"),
+        ('"trials":90.0', '"trials":-1', "damaged: arm 'red''s trials"),
+        ('"trials":90.0', '"trials":NaN', "damaged"),
+        ('"trials":90.0', '"trials":"90"', "damaged"),
+        ('"trials":90.0,', "", "'trials' is missing"),
+        ('"blue"', '"red"', "two arms are named 'red'"),
+        ("[2.0,30.0]", "[0,30]", "prior's shapes"),
+        ('"active":true', '"active":false', "arms to choose from"),
+        ("]}", "", "not valid JSON"),
+        ("tossup.bandit", "other", "must have the format"),
+    ],
+)
+def test_damaged_state_is_refused(old, new, message):
+    with pytest.raises(ValueError, match=message):
+        ts.Bandit.from_json((STORED / "bandit_v1_binary.json").read_text().replace(old, new))
+
+
+def test_the_request_path_allocates_nothing_that_lasts():
+    bandit = trained([(1, 9)] * 300)
+    tracemalloc.start()
+    for _ in range(5000):
+        bandit.update(bandit.choose(), 0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1000

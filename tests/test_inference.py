@@ -1,0 +1,207 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import signal, special, stats
+
+import tossup as ts
+from tossup.inference.chains import diagnose
+
+METHODS = ["importance", "smc", "mcmc"]
+
+
+def assert_near(particles, quantity, want):
+    assert (np.abs(particles.mean(quantity) - want) < 4 * particles.std_error(quantity)).all()
+
+
+def assert_evidence(particles, want):
+    assert abs(particles.log_evidence - want) < 4 * particles.log_evidence_std_error < 0.6
+
+
+def rockets(m):
+    a, b = m.simulate("a", ts.Beta(1, 1)), m.simulate("b", ts.Beta(1, 1))
+    m.observe(1, ts.Binomial(1, a))
+    m.observe(98, ts.Binomial(100, b))
+    return {"a_wins": a > b}
+
+
+def posters(m):
+    rates = m.simulate("rates", ts.Beta(2, 2), size=2)
+    m.observe([680, 700], ts.Binomial(1000, rates))
+    return {"b_wins": rates[:, 1] > rates[:, 0]}
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_two_rockets(method):
+    particles = ts.infer(rockets, 20_000, method, rng=1)
+    assert_near(particles, "a_wins", 101 / 1751)
+    assert ts.prob_best(particles)[0] == pytest.approx(particles.mean("a_wins"))
+    assert_array_equal(particles.values["a"], ts.infer(rockets, 20_000, method, rng=1).values["a"])
+    if method != "mcmc":
+        assert_evidence(particles, -np.log(202))
+
+
+@pytest.mark.parametrize(("method", "size"), [("importance", 100_000), ("smc", 2000), ("mcmc", 4000)])
+@pytest.mark.filterwarnings("ignore::tossup.UnreliableEstimateWarning")
+def test_two_standard_errors_cover_95_percent_of_seeds(method, size):
+    options = {"chains": 64, "warmup": 20} if method == "mcmc" else {}
+    runs = (ts.infer(posters, size, method, rng=seed, **options) for seed in range(200))
+    covered = np.mean([abs(run.mean("b_wins") - 0.8327336) < 2 * run.std_error("b_wins") for run in runs])
+    print(f"{method} covers in {covered:.1%} of seeds")
+    assert 0.91 <= covered <= 0.99
+
+
+def far_from_the_prior(m):
+    rates = m.simulate("rates", ts.Beta([1, 1], 1))
+    m.observe([40_000, 40_500], ts.Binomial(1_000_000, rates))
+
+
+def test_smc_reaches_a_posterior_that_the_prior_misses_and_importance_says_it_cannot():
+    particles = ts.infer(far_from_the_prior, rng=1)
+    found = ts.prob_best(particles)
+    assert abs(found[1] - ts.prob_best(ts.Beta.from_counts([40_000, 40_500], 1e6))[1]) < 4 * found.std_error[1]
+    assert_evidence(particles, -2 * np.log(1e6 + 1))
+    with pytest.warns(ts.UnreliableEstimateWarning, match='collapsed.*method="smc"'):
+        ts.infer(far_from_the_prior, method="importance", rng=1)
+
+
+@pytest.mark.parametrize("method", ["smc", "mcmc"])
+def test_linear_regression(method):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(60, 8))
+    y = x @ rng.normal(size=8) + rng.normal(size=60)
+    particles = ts.infer(
+        lambda m: m.observe(y, ts.Normal(m.simulate("b", ts.Normal(0, 10), 8) @ x.T, 1)), method=method, rng=1
+    )
+    covariance = np.linalg.inv(x.T @ x + np.eye(8) / 100)
+    assert_near(particles, "b", covariance @ x.T @ y)
+    assert_allclose(particles.var("b"), covariance.diagonal(), rtol=0.1)
+    if method == "smc":
+        assert_evidence(particles, stats.multivariate_normal(cov=100 * x @ x.T + np.eye(60)).logpdf(y))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_mass_nearer_to_a_bound_than_a_float_can_get(method):
+    particles = ts.infer(
+        lambda m: m.observe(200, ts.Binomial(200, m.simulate("p", ts.Beta(0.01, 0.01)))), 50_000, method, rng=1
+    )
+    assert_near(particles, lambda v: v["p"] < 1 - 1e-6, ts.Beta(0.01, 200.01).sf(1e-6))
+    if method != "mcmc":
+        assert_evidence(particles, special.betaln(200.01, 0.01) - special.betaln(0.01, 0.01))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_supports_that_depend_on_other_latents(method):
+    def model(m):
+        top = m.simulate("top", stats.gamma(2))
+        m.observe(3, ts.Poisson(top))
+        m.simulate("part", ts.Uniform(0, top))
+        m.simulate("below", stats.weibull_max(1, loc=-top))
+
+    particles = ts.infer(model, 5000, method, rng=1, **({"chains": 32, "warmup": 20} if method == "mcmc" else {}))
+    assert (particles.values["part"] < particles.values["top"]).all()
+    for name, want in {"top": 2.5, "part": 1.25, "below": -3.5}.items():
+        assert_near(particles, name, want)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_discrete_latents(method):
+    def model(m):
+        n = m.simulate("n", ts.Poisson(6))
+        missed = m.simulate("missed", ts.Binomial(n, 0.5))
+        m.observe(2, stats.binom(n - missed, 0.5))
+        switches = m.simulate("switches", ts.Bernoulli(0.5), size=3)
+        m.observe([0.2, 1.0, -1.0], ts.Normal(switches, 1))
+
+    particles = ts.infer(model, 10_000, method, rng=1, **({"chains": 25, "warmup": 20} if method == "mcmc" else {}))
+    assert_near(particles, "n", 2 + 4.5)
+    assert_near(particles, "switches", special.expit(np.array([0.2, 1.0, -1.0]) - 0.5))
+
+
+def two_modes(m):
+    x = m.simulate("x", ts.Normal(1, 3))
+    m.observe(9, ts.Normal(x * x, 0.05))
+    return {"positive": x > 0}
+
+
+def test_smc_weighs_separate_modes_and_mcmc_says_that_it_cannot():
+    assert_near(ts.infer(two_modes, rng=1), "positive", special.expit(6 / 9))
+    with pytest.warns(ts.UnreliableEstimateWarning, match="not mixed: R-hat"):
+        ts.infer(two_modes, method="mcmc", rng=1)
+
+
+def test_parameters_that_overflow_in_the_priors_far_tail():
+    particles = ts.infer(lambda m: m.observe([4, 6], ts.Poisson(np.exp(m.simulate("log", ts.Normal(0, 1000))))), rng=1)
+    assert_near(particles, "log", special.digamma(10) - np.log(2))
+
+
+def test_chains_have_the_layout_that_arviz_reads():
+    chains = ts.infer(posters, 4000, "mcmc", rng=1, chains=8)
+    assert {name: trace.shape for name, trace in chains.traces.items()} == {"rates": (8, 500, 2), "b_wins": (8, 500)}
+    assert (chains.r_hat["rates"] < 1.02).all()
+    assert "R-hat" in str(chains)
+    with pytest.raises(ValueError, match="does not estimate the evidence"):
+        _ = chains.log_evidence
+
+
+@pytest.mark.parametrize(
+    ("memory", "drift", "r_hat", "ess"),
+    [
+        (0, 0, 1.000577737534797, 3975.88903656105),
+        (0.8, 0, 1.0131642432032895, 485.86862070985075),
+        (0.5, 0.4, 1.0639592826403577, 52.90388055556332),
+    ],
+)
+def test_diagnostics_match_arviz(memory, drift, r_hat, ess):
+    """The stored values are from arviz-stats 0.8.0, which ends the sum of autocorrelations a little differently."""
+    noise = stats.norm.ppf((np.arange(4000) ** 2 * 0.6180339887498949 + 0.3) % 1).reshape(4, 1000)
+    found = diagnose(signal.lfilter([1], [1, -memory], noise) + drift * np.arange(4)[:, None])
+    assert found[0] == pytest.approx(r_hat, rel=1e-9)
+    assert found[1] == pytest.approx(ess, rel=0.03)
+
+
+def test_memory_does_not_grow_with_observations():
+    y, sigma = np.random.default_rng(0).normal(size=2000), np.linspace(30, 40, 2000)
+    tracemalloc.start()
+    ts.infer(lambda m: m.observe(y, ts.Normal(m.simulate("mu", ts.Normal(0, 1)), sigma)), 20_000, "importance", rng=1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20 * 8 * 20_000
+
+
+def test_repeated_observations_are_counted_each_time():
+    flips = np.arange(1000) % 4 == 0
+    particles = ts.infer(lambda m: m.observe(flips, ts.Bernoulli(m.simulate("p", ts.Uniform()))), rng=1)
+    assert_evidence(particles, special.betaln(251, 751))
+
+
+def latent(m, size=None):
+    return m.simulate("p", ts.Beta(1, 1), size)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (
+            lambda m: (m.observe(1, ts.Binomial(3, p := latent(m))), m.observe(5, ts.Binomial(3, p)))[1],
+            r"observe number 2 \(line",
+        ),
+        (lambda m: m.observe([1, 0, 1], ts.Bernoulli(latent(m, 2))), "do not fit"),
+        (lambda m: m.observe([[1], [0]], ts.Bernoulli(latent(m))), "flat array"),
+        (lambda m: m.observe(1, ts.Bernoulli(latent(m, 2)[:, 0])), "shapes change with the number of particles"),
+        (lambda m: m.observe(np.ones(1000), ts.Bernoulli(latent(m)[:, 0])), "do not fit"),
+        (lambda m: m.observe(1, ts.Bernoulli(latent(m, 2)[0])), "depends on the other particles"),
+        (lambda m: m.observe(1, ts.Bernoulli(latent(m, 2).mean())), "depends on the other particles"),
+        (lambda m: {"total": latent(m, 2).sum()}, "'total' has shape"),
+        (lambda m: {"odd": (p := latent(m)) > p[:, 0]}, "shapes change"),
+        (lambda m: m.observe([1, np.nan], ts.Bernoulli(latent(m))), "NaN at position 1"),
+        (lambda m: m.observe(1, ts.Normal(0, latent(m) - 0.5)), r"after simulate\('p'\) has scale = -"),
+        (lambda m: (latent(m), latent(m))[2], "simulated twice"),
+        (lambda m: None, "never calls simulate"),
+    ],
+)
+def test_mistakes_are_errors(model, message, method):
+    with pytest.raises(ValueError, match=message):
+        ts.infer(model, 1000, method, rng=1)

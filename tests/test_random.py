@@ -1,0 +1,193 @@
+import copy
+import os
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special, stats
+
+import tossup as ts
+from tossup.random import Generator, default_rng
+
+pytestmark = pytest.mark.kernels
+
+DRAWS = int(float(os.environ.get("TOSSUP_DRAWS", "4e5")))
+TAILS = 10.0 ** -np.arange(2, 8)
+LEVELS = np.unique([0, *TAILS, *np.linspace(0.02, 0.98, 49), *(1 - TAILS), 1])
+
+
+def assert_follows(draw, frozen, size=DRAWS):
+    """A chi-squared test on bins that reach as far into both tails as the sample does."""
+    edges = np.unique(frozen.ppf(LEVELS[np.minimum(LEVELS, 1 - LEVELS) * size >= 10]))
+    edges = edges[(np.abs(edges) > 1e-300) & (np.abs(edges) < 1e300) & (np.abs(edges - 1) > 1e-9)]
+    counts = np.zeros(len(edges) + 1)
+    for start in range(0, size, 10**6):
+        sample = np.sort(draw(min(10**6, size - start)))
+        assert not np.isnan(sample[-1])
+        counts += np.diff(np.searchsorted(sample, edges, side="right"), prepend=0, append=len(sample))
+    assert len(counts) > 1
+    assert stats.chisquare(counts, size * np.diff(frozen.cdf(edges), prepend=0, append=1)).pvalue > 1e-4
+
+
+SHAPES = [1e-3, 0.05, 0.5, 0.999, 1, 1.001, 2.5, 30, 1e4, 1e10]
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_gamma(shape):
+    rng = default_rng(1)
+    assert_follows(
+        lambda n: rng.gamma(shape, 3, n), ts.Gamma(shape, 1 / 3) if shape > 1e5 else stats.gamma(shape, scale=3)
+    )
+
+
+@pytest.mark.parametrize(
+    ("a", "b"), [*zip(SHAPES, SHAPES, strict=True), (0.01, 100), (1, 5), (3, 0.3), (198, 304), (2, 1e10)]
+)
+def test_beta(a, b):
+    rng = default_rng(2)
+    assert_follows(lambda n: rng.beta(a, b, n), stats.beta(a, b))
+
+
+@pytest.mark.parametrize("df", [0.1, 1, 2, 7.5, 1e10])
+def test_student_t(df):
+    rng = default_rng(3)
+    assert_follows(lambda n: rng.standard_t(df, n), stats.t(df))
+
+
+def test_normal():
+    rng = default_rng(4)
+    assert_follows(lambda n: rng.normal(2, 3, n), stats.norm(2, 3))
+
+
+@pytest.mark.parametrize("alpha", [[1, 2, 3], [0.02, 0.05, 0.01], [0.1, 40]], ids=str)
+def test_dirichlet(alpha):
+    rng = default_rng(5)
+    assert_allclose(rng.dirichlet(alpha, (3, 100)).sum(axis=-1), 1)
+    assert_follows(lambda n: rng.dirichlet(alpha, n)[:, 0], stats.beta(alpha[0], sum(alpha[1:])))
+
+
+@pytest.mark.parametrize("size", [None, 3])
+def test_small_calls_follow_the_same_laws(size):
+    rng = default_rng(6)
+    for call, frozen in [
+        (lambda: rng.beta(0.7, 2, size), stats.beta(0.7, 2)),
+        (lambda: rng.standard_normal(size), stats.norm()),
+        (lambda: rng.standard_t(3, size), stats.t(3)),
+        (lambda: rng.dirichlet([2, 0.5], size)[..., 0], stats.beta(2, 0.5)),
+    ]:
+        assert_follows(lambda n, call=call: np.ravel([call() for _ in range(n)])[:n], frozen, 10_000)
+
+
+@pytest.mark.parametrize("tiny", [1e-45, 1e-310])
+def test_tiny_shapes_give_the_ends_in_proportion(tiny):
+    rng = default_rng(7)
+    for draws in (rng.beta(tiny, 3 * tiny, 100_000), rng.dirichlet([tiny, 3 * tiny], 100_000)[:, 0]):
+        assert set(draws) == {0, 1}
+        assert draws.mean() == pytest.approx(0.25, abs=0.006)
+    assert not rng.standard_gamma(tiny, 1000).any()
+
+
+@pytest.mark.parametrize("shape", [(5,), (3, 1), (1000,), (4, 1, 1), (4, 1, 7), (4, 3, 7), (300, 1)])
+def test_each_element_gets_its_own_parameters(shape):
+    a = np.geomspace(0.3, 500, np.prod(shape)).reshape(shape)
+    size = np.broadcast_shapes(shape, (3, 7) if len(shape) == 3 else (1, 77) if len(shape) == 2 else ())
+    size = (200_000 // np.prod(size), *size)
+    rng = default_rng(8)
+    assert stats.kstest(special.betainc(a, 20, rng.beta(a, 20, size)).ravel(), "uniform").pvalue > 1e-3
+    assert stats.kstest(special.gammainc(a, rng.gamma(a, 1 / a, size) * a).ravel(), "uniform").pvalue > 1e-3
+    assert_array_equal(rng.normal(a, 0, size), np.broadcast_to(a, size))
+
+
+@pytest.mark.parametrize("method", ["standard_normal", "beta"])
+def test_lanes_and_calls_are_uncorrelated(method):
+    rng = default_rng(9)
+    draw = (lambda n: rng.beta(2, 2, n)) if method == "beta" else rng.standard_normal
+    for x in (draw(2**19), np.concatenate([draw(32) for _ in range(2**14)])):
+        for series in (x - x.mean(), (x - x.mean()) ** 2 - x.var()):
+            correlation = np.fft.irfft(np.abs(np.fft.rfft(series)) ** 2)
+            assert np.abs(correlation[1:1025] / correlation[0]).max() < 5 / np.sqrt(len(x))
+
+
+def test_draws_use_all_of_a_double():
+    assert (default_rng(0).standard_normal(10_000).view(np.uint64) & 1).mean() == pytest.approx(0.5, abs=0.03)
+
+
+CALLS = [
+    ("beta", (0, 1)),
+    ("beta", ([1, -1], 1)),
+    ("beta", ([1, 2], [1, 2, 3])),
+    ("beta", ([1, 2], 1, (2, 3))),
+    ("beta", (1, 1, -1)),
+    ("beta", (1, 1, 2.5)),
+    ("beta", ("x", 1)),
+    ("beta", (np.nan, 1, 2)),
+    ("beta", (1, 1, 0)),
+    ("beta", ([], 1)),
+    ("beta", (1, 1, ())),
+    ("beta", (np.array(1.0), 1)),
+    ("beta", (np.ones((2, 1), ">i2"), [1, 2, 3])),
+    ("beta", (np.ones((2, 3)), 1, 3)),
+    ("gamma", (0, 1, 2)),
+    ("gamma", (1, -1)),
+    ("gamma", (-0.0,)),
+    ("gamma", (np.inf,)),
+    ("standard_gamma", (1, 3, np.float32)),
+    ("standard_gamma", (1, 3, int)),
+    ("standard_gamma", (1, 3, float, np.empty(2))),
+    ("standard_gamma", ([1, 2], None, float, np.empty((3, 2)))),
+    ("standard_normal", (None, float, np.empty(4)[::2])),
+    ("standard_normal", (None, float, np.empty((3, 20), order="F"))),
+    ("standard_normal", ([2, 3],)),
+    ("normal", (0, -1)),
+    ("normal", (1j,)),
+    ("normal", (None,)),
+    ("standard_t", (0,)),
+    ("standard_t", ([[3, 4]],)),
+    ("dirichlet", ([1, -1],)),
+    ("dirichlet", ([[1, 2]],)),
+    ("dirichlet", ([1, 0], 2)),
+    ("dirichlet", (1,)),
+    ("dirichlet", ([1, 2], (0, 3))),
+    ("dirichlet", ([],)),
+]
+
+
+@pytest.mark.parametrize(("method", "arguments"), CALLS, ids=range(len(CALLS)))
+def test_types_shapes_and_errors_are_numpys(method, arguments):
+    def outcome(rng):
+        try:
+            result = getattr(rng, method)(*arguments)
+        except (ValueError, TypeError) as error:
+            return type(error), str(error)
+        return type(result), np.shape(result), np.asarray(result).dtype, np.isnan(result).tolist()
+
+    assert outcome(default_rng(0)) == outcome(np.random.default_rng(0))
+
+
+@pytest.mark.parametrize("bits", [np.random.PCG64, np.random.MT19937, np.random.Philox, np.random.SFC64])
+def test_all_state_is_in_the_bit_generator(bits):
+    def draws(rng):
+        return [rng.beta(2, 3), *rng.normal(size=1001), rng.random(), *rng.standard_gamma(0.5, 3)]
+
+    rng = default_rng(bits(1))
+    draws(rng)
+    state, twins = rng.bit_generator.state, [pickle.loads(pickle.dumps(rng)), copy.deepcopy(rng)]
+    want = draws(rng)
+    rng.bit_generator.state = state
+    for twin in (rng, *twins):
+        assert type(twin) is Generator
+        assert draws(twin) == want
+    children = rng.spawn(2)
+    assert type(children[0]) is Generator
+    assert draws(children[0]) != draws(children[1])
+
+
+def test_serves_scipy_and_threads():
+    rng = default_rng(1)
+    assert default_rng(rng) is rng
+    assert_array_equal(stats.beta(2, 3).rvs(100, random_state=default_rng(1)), default_rng(1).beta(2, 3, 100))
+    with ThreadPoolExecutor(4) as pool:
+        draws = np.concatenate(list(pool.map(rng.standard_normal, [3, 200_000, 50] * 8)))
+    assert len(np.unique(draws)) == len(draws)

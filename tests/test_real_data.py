@@ -1,0 +1,50 @@
+"""Known results, computed independently with SciPy, on public data. docs/tables.md credits each set."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import tossup as ts
+
+
+def test_cookie_cats(data):
+    table = ts.analyze(pd.read_csv(data / "cookie_cats.csv.gz"), "version", ts.Conversion("retention_7")).table
+    assert_allclose(table["mean"], [8503 / 44_702, 8280 / 45_491])
+    assert table["prob_best"][0] == pytest.approx(0.999223, abs=1e-6)
+
+
+def test_hillstrom(data):
+    frame = pd.read_csv(data / "hillstrom.csv.gz")
+    table = ts.analyze(frame, "treatment", ts.Mean("spend"), control="No E-Mail").table
+    assert_allclose(table["mean"], [1.422617, 0.652789, 1.077202], atol=1e-6)
+    hurdle = ts.Hurdle.from_samples([arm["spend"] for _, arm in frame.groupby("treatment")])
+    assert_allclose(ts.prob_best(hurdle, rng=1), table["prob_best"], atol=0.005)
+
+
+def test_udacity_by_day(data):
+    table = ts.analyze(
+        pd.read_csv(data / "udacity_ab_data.csv.gz"), "group", ts.Conversion("converted"), time="timestamp"
+    ).table
+    assert len(table) == 2 * 23
+    assert table["n"][-2:].tolist() == [147_202, 147_276]
+    assert_allclose(table["mean"][-2:], [17_724 / 147_204, 17_515 / 147_278])
+
+
+def test_a_prior_for_rockets(data):
+    frame = pd.read_csv(data / "failure_counts.csv")
+    prior = ts.Beta.fit_prior(frame["numberOfFailures"], frame["numberOfLaunches"])
+    assert_allclose([prior.a, prior.b], [0.68050, 4.5962], rtol=2e-5)
+
+
+def test_rat_tumours(data):
+    tumours, rats = np.loadtxt(data / "rat_tumor_data.txt", skiprows=3).T
+
+    def model(m):
+        # The hyperprior (a + b) ** (-5 / 2) is uniform on the mean and on (a + b) ** (-1 / 2).
+        mean, size = m.simulate("mean", ts.Uniform(0, 1)), m.simulate("spread", ts.Uniform(0, 2)) ** -2
+        m.observe(tumours, ts.BetaBinomial(rats, mean * size, (1 - mean) * size))
+        return {"a": mean * size, "b": (1 - mean) * size}
+
+    particles = ts.infer(model, 20_000, rng=1)
+    assert_allclose([particles.mean("a"), particles.mean("b")], [2.40, 14.3], rtol=0.02)

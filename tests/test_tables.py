@@ -1,0 +1,250 @@
+import datetime
+import json
+
+import dask.dataframe as dd
+import duckdb
+import narwhals as nw
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import tossup as ts
+from tossup.comparison.report import COLUMNS
+
+ODD = 'a "b".c*; --'  # a name that is syntax to some engine
+METRICS = {
+    "bought": ts.Conversion("bought"),
+    "visits": ts.Count("visits", minimize=True),
+    "spend": ts.Mean(ODD),
+    "far": ts.Mean("far"),
+    "adjusted": ts.Mean(ODD, covariate="before"),
+    "per visit": ts.Ratio(ODD, "visits"),
+}
+
+
+def users(size=3000, seed=0):
+    rng = np.random.default_rng(seed)
+    before = rng.gamma(2, 10, size)
+    frame = pd.DataFrame(
+        {
+            "arm": rng.choice(["A", "B", "C"], size),
+            "country": rng.choice(["fr", "jp"], size),
+            "when": pd.Timestamp("2025-01-30") + pd.to_timedelta(rng.uniform(0, 4, size), "D").round("s"),
+            "bought": (rng.random(size) < 0.4).astype(np.uint8),
+            "visits": rng.poisson(3, size).astype(np.int8),
+            "before": before,
+            ODD: before + rng.normal(0, 5, size),
+        }
+    )
+    return frame.assign(far=frame[ODD] + 1e9 * (frame["country"] == "jp"))
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    from distributed import Client
+
+    with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as client:
+        yield client
+
+
+@pytest.fixture(params=["pandas", "polars", "lazy polars", "pyarrow", "duckdb", "dask"])
+def engine(request):
+    if request.param == "dask":
+        request.getfixturevalue("cluster")
+    return {
+        "pandas": lambda frame: frame,
+        "polars": pl.from_pandas,
+        "lazy polars": lambda frame: pl.from_pandas(frame).lazy(),
+        "pyarrow": pa.Table.from_pandas,
+        "duckdb": lambda frame: duckdb.from_arrow(pa.Table.from_pandas(frame)),
+        "dask": lambda frame: dd.from_pandas(frame, npartitions=3),
+    }[request.param]
+
+
+def in_pandas(result):
+    return nw.from_native(result.table).lazy().collect().to_pandas()
+
+
+def test_each_engine_gives_what_the_raw_values_do(engine):
+    frame = users().query("not (arm == 'B' and country == 'fr')")
+    result = ts.analyze(engine(frame), "arm", METRICS, control="C", by="country", time="when")
+    assert type(result.table).__module__.partition(".")[0] == type(engine(frame)).__module__.partition(".")[0]
+    table = in_pandas(result)
+    assert list(table) == ["country", "when", "metric", "variant", "n", *COLUMNS, "srm_p_value", "note"]
+    assert len(table) == 5 * 4 * len(METRICS)
+    assert table["note"].isna().all()
+    for (country, day, metric), rows in table.groupby(["country", "when", "metric"]):
+        arms = frame[(frame["country"] == country) & (frame["when"] < day + pd.Timedelta(days=1))].groupby("arm")
+        assert rows["n"].tolist() == arms.size().tolist()
+        assert_allclose(rows["srm_p_value"], stats.chisquare(arms.size()).pvalue)
+        family = {"bought": ts.Beta, "visits": ts.Gamma, "spend": ts.StudentT, "far": ts.StudentT}.get(metric)
+        if family:
+            posterior = family.from_samples([arm[METRICS[metric].column] for _, arm in arms])
+            want = ts.compare(posterior, control=-1, minimize=METRICS[metric].minimize)
+            for column in COLUMNS:
+                assert_allclose(rows[column], getattr(want, column), rtol=1e-5 if metric == "far" else 1e-8, atol=1e-12)
+    json.dumps(result.to_dict(), allow_nan=False)
+
+
+def test_one_bad_group_does_not_sink_the_rest(engine):
+    groups = {
+        "fine": ("AABB", [1, 2, 3, 5]),
+        "missing": ("AABBB", [1, 2, 3, 5, None]),
+        "infinite": ("AABB", [1, 2, 3, np.inf]),
+        "one row": ("AAB", [1, 2, 3]),
+        "constant": ("AABBB", [1, 2, 0.1, 0.1, 0.1]),
+        "no control": ("BBCC", [1, 2, 3, 5]),
+        "alone": ("AA", [1, 2]),
+        "unlabelled": ([*"AABB", None], [1, 2, 3, 5, 8]),
+        None: ("AABB", [1, 2, 3, 5]),
+    }
+    rows = [(group, *row) for group, columns in groups.items() for row in zip(*columns, strict=True)]
+    frame = pd.DataFrame(rows, columns=["group", "arm", "x"])
+    result = ts.analyze(engine(frame), "arm", ts.Mean("x"), control="A", by="group")
+    table = in_pandas(result).fillna({"group": "no group"}).set_index(["group", "variant"])
+    want = ts.prob_best(ts.StudentT.from_samples([[1, 2], [3, 5]]))[1]
+    assert_allclose(table.loc[[(g, "B") for g in ("fine", "unlabelled", "no group")], "prob_best"], want)
+    for group, cause in [
+        ("missing", "missing values in 'x'"),
+        ("infinite", "infinite"),
+        ("one row", "too few rows"),
+        ("constant", "no variance"),
+    ]:
+        assert cause in table.loc[(group, "B"), "note"]
+        assert table.loc[group, "prob_best"].isna().all()
+        assert table.loc[(group, "A"), "mean"] == 1.5
+    assert "control is absent" in table.loc[("no control", "C"), "note"]
+    assert table.loc["no control", "lift"].isna().all()
+    assert "only variant" in table.loc[("alone", "A"), "note"]
+    assert "no variant" in table.loc[("unlabelled", "A"), "note"]
+    assert "no variance" in str(result)
+
+
+@pytest.mark.parametrize("missing", ["drop", "zero"])
+def test_missing_values_on_request(engine, missing):
+    frame = users(300)
+    frame.loc[::7, "before"] = frame.loc[::11, ODD] = np.nan
+    metric, clean = ts.Ratio(ODD, "before"), frame.dropna() if missing == "drop" else frame.fillna(0)
+    got = in_pandas(ts.analyze(engine(frame), "arm", metric, missing=missing))
+    assert_allclose(
+        got[["n", "mean_low", "prob_best"]], ts.analyze(clean, "arm", metric).table[["n", "mean_low", "prob_best"]]
+    )
+
+
+def test_nan_that_is_not_null():
+    frame = pl.DataFrame({"arm": list("AABBB"), "x": [1.0, 2.0, 3.0, 5.0, np.nan]})
+    assert "NaN" in ts.analyze(frame, "arm", ts.Mean("x")).table["note"][1]
+    assert ts.analyze(frame, "arm", ts.Mean("x"), missing="drop").table["mean"].to_list() == [1.5, 4]
+
+
+def test_aggregated_rows_equal_their_users():
+    frame = users()
+    daily = frame.groupby(["arm", frame["when"].dt.date], as_index=False).agg(
+        users=("far", "size"),
+        bought=("bought", "sum"),
+        visits=("visits", lambda v: v.astype(int).sum()),
+        far=("far", "mean"),
+        spread=("far", "var"),
+    )
+    whole = [ts.Conversion("bought"), ts.Count("visits"), ts.Mean("far")]
+    parts = [
+        ts.Conversion("bought", trials="users"),
+        ts.Count("visits", n="users"),
+        ts.Mean("far", n="users", variance="spread"),
+    ]
+    got, want = (ts.analyze(f, "arm", m, time="when").table for f, m in [(daily, parts), (frame, whole)])
+    assert "lift" not in got
+    assert got["when"][0] == datetime.date(2025, 1, 30)
+    assert_allclose(*(table[["n", "mean_high", "prob_best", "srm_p_value"]] for table in (got, want)), rtol=1e-9)
+
+
+def test_an_arm_joins_on_its_first_day_and_stays():
+    frame = pd.DataFrame({"arm": list("AABAC"), "day": [1, 2, 2, 4, 4], "n": [10, 20, 5, 1, 7], "k": 1})
+    table = ts.analyze(frame, "arm", ts.Conversion("k", "n"), time="day").table
+    assert table[["day", "variant", "n"]].values.tolist() == [
+        [1, "A", 10],
+        [2, "A", 30],
+        [2, "B", 5],
+        [4, "A", 31],
+        [4, "B", 5],
+        [4, "C", 7],
+    ]
+
+
+def test_95_percent_intervals_cover_in_skewed_a_a_tests():
+    rng, tests, size = np.random.default_rng(0), 1000, 2000
+    habit = rng.gamma(0.5, 2, 2 * tests * size)
+    orders = rng.poisson(0.3 * habit)
+    frame = pl.DataFrame(
+        {
+            "test": np.repeat(np.arange(tests), 2 * size),
+            "arm": np.tile([0, 1], tests * size),
+            "habit": habit,
+            "orders": orders,
+            "revenue": orders * rng.lognormal(3, 1, len(orders)),
+        }
+    )
+    basket = np.exp(3.5)
+    metrics = {
+        "mean": (ts.Mean("revenue"), 0.3 * basket),
+        "cuped": (ts.Mean("revenue", covariate="habit"), 0.3 * basket),
+        "ratio": (ts.Ratio("revenue", "orders"), basket),
+        "overdispersed": (ts.Count("orders"), 0.3),
+    }
+    table = ts.analyze(
+        frame, "arm", {name: m for name, (m, _) in metrics.items()}, control=0, by="test"
+    ).table.to_pandas()
+    widths = {}
+    for name, rows in table[table["variant"] == 1].groupby("metric"):
+        truth, widths[name] = metrics[name][1], (rows["lift_high"] - rows["lift_low"]).mean()
+        own, lift = ((rows[f"{c}_low"] < v) & (v < rows[f"{c}_high"]) for c, v in [("mean", truth), ("lift", 0)])
+        print(f"{name}: the mean is covered in {own.mean():.1%}, and the lift in {lift.mean():.1%}")
+        assert_allclose([own.mean(), lift.mean()], 0.95, atol=0.02)
+    assert widths["cuped"] < 0.95 * widths["mean"]
+
+
+def test_a_broken_split_is_flagged():
+    frame = pd.DataFrame({"arm": ["<b>A", "B"], "n": [9000, 1000], "k": [90, 12]})
+    broken = ts.analyze(frame, "arm", ts.Conversion("k", "n"))
+    assert "Sample-ratio mismatch" in str(broken)
+    assert "<b>" not in broken._repr_html_()
+    intended = ts.analyze(frame, "arm", ts.Conversion("k", "n"), split={"<b>A": 9, "B": 1})
+    assert intended.table["srm_p_value"].tolist() == [1, 1]
+    assert "mismatch" not in str(intended)
+
+
+@pytest.mark.parametrize(
+    ("metric", "cause"),
+    [
+        (ts.Conversion("visits"), "must be 0 or 1"),
+        (ts.Conversion("visits", "bought"), "0 to their trials"),
+        (ts.Count(ODD), "cannot be negative"),
+    ],
+)
+def test_impossible_values_are_named(metric, cause):
+    table = ts.analyze(users(), "arm", metric).table
+    assert table["mean"].isna().all()
+    assert table["note"].str.contains(cause).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"variant": "Arm"}, "no column 'Arm'; the columns are 'arm', 'country'"),
+        ({"control": "a"}, "'a' is not among the variants, which are 'A', 'B', 'C'"),
+        ({"split": {"A": 1, "B": 1}}, "a positive share for each of 'A', 'B', 'C'"),
+        ({"metrics": ts.Mean("country")}, "'country' holds String"),
+        ({"metrics": "bought"}, "metrics must be"),
+        ({"time": "country"}, "dates must be written as"),
+        ({"by": ["arm"]}, "already has a column"),
+        ({"frame": {"arm": []}}, "must be a frame"),
+        ({"frame": users().iloc[:0]}, "no rows"),
+    ],
+)
+def test_bad_calls(options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        ts.analyze(**{"frame": users(50), "variant": "arm", "metrics": ts.Conversion("bought")} | options)
