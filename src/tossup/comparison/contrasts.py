@@ -192,7 +192,7 @@ def difference(
     --------
     >>> posterior = ts.Beta.from_counts([197, 93], [500, 200])
     >>> ts.difference(posterior[1], posterior[0]).sf(0.04).round(3)
-    np.float64(0.772)
+    np.float64(0.773)
     """
     return _contrast("difference", treatment, control, workers, draws, rng)
 

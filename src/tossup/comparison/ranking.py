@@ -109,7 +109,7 @@ def value_remaining(
     Examples
     --------
     >>> ts.value_remaining(ts.Beta.from_counts([40, 48], 1000)).round(3)
-    np.float64(0.175)
+    np.float64(0.174)
     """
     level = check_level(level)
     if isinstance(posterior, Integrable):

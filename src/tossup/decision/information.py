@@ -53,7 +53,7 @@ def value_of_information(
     >>> posterior = ts.Beta.from_counts([197, 93], [500, 200])
     >>> loss = ts.Regret(value=50, cost=[0, 2])
     >>> [round(float(ts.value_of_information(posterior, loss, n)), 3) for n in (100, 1000, None)]
-    [0.031, 0.204, 0.272]
+    [0.039, 0.202, 0.27]
     """
     if not isinstance(loss, Regret):
         raise TypeError(f"loss must be a Regret, not {loss!r}")

@@ -69,7 +69,8 @@ class Support:
             gap: Floats = np.exp(z)
             return self._ends[0] + (gap if self._rising else -gap)
         gap = self._width / (1 + np.exp(np.abs(z)))
-        return np.where(z < 0, self._ends[0] + gap, self._ends[1] - gap)
+        value: Floats = np.where(z < 0, self._ends[0] + gap, self._ends[1] - gap)
+        return value
 
     def _coordinate(self, x: Floats) -> Floats:
         first, *second = (np.log(np.abs(x - end)) for end in self._ends)
