@@ -54,6 +54,9 @@ def test_steps_and_kinks_are_integrated_to_1e_8(a, b, q):
         (ts.Uniform(0, 1), lambda x: np.floor(100 * x), 49.5),
         (ts.Uniform(0, 1), lambda x: (x > 0.3) & (x < 0.301), 0.001),
         (ts.Beta(2, 3).predictive(10), lambda k: k * k, 22),
+        (ts.Normal(0, 1), lambda x: (x > 3.2) & (x < 3.21), stats.norm.sf(3.2) - stats.norm.sf(3.21)),
+        (ts.Beta(1000, 1e9), lambda p: p, 1000 / (1e9 + 1000)),
+        (ts.Beta(3, 2), lambda p: -np.log1p(-p), 1 / 2 + 1 / 3 + 1 / 4),
         (ts.Poisson(4), lambda k: k == 0, np.exp(-4)),
     ],
 )
@@ -72,16 +75,26 @@ def test_several_parameters_are_sampled_with_an_error():
 @pytest.mark.parametrize("posterior", [ts.Beta(2, 3), SYNTHS], ids=["integrated", "sampled"])
 @pytest.mark.parametrize(
     "function",
-    [lambda p: np.log(p - 0.4).reshape(len(p), -1)[:, 0], lambda p: p[:3], lambda p: p.mean(), lambda p: np.nan],
+    [
+        lambda p: np.log(p - 0.4).reshape(len(p), -1)[:, 0],
+        lambda p: p[:3],
+        lambda p: p.mean(),
+        lambda p: p.max() - p.reshape(len(p), -1)[:, 0],
+        lambda p: np.nan,
+    ],
 )
 def test_a_faulty_loss_names_its_action(posterior, function):
     with pytest.raises(ValueError, match="action 'odd'"):
         ts.decide(posterior, {"fine": lambda p: 0, "odd": function})
 
 
-def test_an_infinite_expected_loss_is_refused():
-    with pytest.raises(ValueError, match=r"action 'square'.*may be infinite"):
-        ts.decide(ts.StudentT(2), {"square": np.square})
+@pytest.mark.parametrize(
+    ("posterior", "function"),
+    [(ts.StudentT(2), np.square), (ts.Beta(4, 1), lambda p: p / (1 - p)), (ts.Beta(3, 0.1), lambda p: -np.log1p(-p))],
+)
+def test_a_loss_that_is_infinite_or_beyond_floats_is_refused(posterior, function):
+    with pytest.raises(ValueError, match=r"action 'odd'.*may be infinite"):
+        ts.decide(posterior, {"odd": function})
 
 
 @pytest.mark.parametrize("minimize", [False, True])

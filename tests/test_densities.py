@@ -58,6 +58,7 @@ def test_huge_counts_and_tiny_values_keep_their_digits():
         (ts.BetaBinomial(10, 3e14, 7e14).logpmf(2), log(45 * p**2 * (1 - p) ** 8)),
         (ts.Gamma(0.5, 1).logpdf(1e-310), -log(1e-310) / 2 - lgamma(0.5)),
         (ts.Beta(1e-200, 1).logpdf(0.5), log(2e-200)),
+        (ts.BetaBinomial(10, 1e-200, 1e-200).logpmf(0), log(0.5)),
         (ts.StudentT(1e15).logpdf(2), -2 - log(2 * mpmath.pi) / 2),
         (ts.StudentT(1).logpdf(1e200), -log(mpmath.pi) - 2 * log(1e200)),
     ]:
@@ -92,3 +93,11 @@ def test_fitting_a_prior():
     assert ts.Beta.fit_prior([0, 0], 100) == ts.Beta(0.5, 200.5)
     with pytest.raises(ValueError, match="at least two arms"):
         ts.Beta.fit_prior([3, 0], [10, 0])
+
+
+@pytest.mark.parametrize(
+    "distribution", [ts.Beta.from_counts(999, [1e7, 2e8, 1e9]), ts.StudentT([3, 8], 0, 2)], ids=["beta", "t"]
+)
+def test_quantiles_invert_the_cdf_where_scipys_do_not(distribution):
+    q = np.array([[1e-250], [1e-20], [0.025], [0.5]]) + np.zeros(len(distribution))
+    assert_allclose([distribution.cdf(distribution.ppf(q)), distribution.sf(distribution.isf(q))], [q, q], rtol=1e-8)

@@ -129,3 +129,8 @@ def test_bad_values_are_named(call, message):
 def test_wrong_types_are_refused(call):
     with pytest.raises(TypeError, match="must"):
         call()
+
+
+def test_a_written_student_t_prior_is_a_belief_about_the_mean():
+    vague, firm = (ts.StudentT.from_moments(100, 5, 1, prior=ts.StudentT(30, 4.8, scale)) for scale in (100, 0.1))
+    assert_allclose([vague.loc, vague.scale, firm.loc, firm.scale], [5, 0.1, 4.9, 0.1 / 2**0.5], rtol=0.01)

@@ -119,6 +119,21 @@ def test_discrete_latents(method):
     assert_near(particles, "switches", special.expit(np.array([0.2, 1.0, -1.0]) - 0.5))
 
 
+def test_a_discrete_latent_can_index():
+    particles = ts.infer(
+        lambda m: m.observe(1, ts.Bernoulli(np.array([0.1, 0.3])[m.simulate("k", ts.Bernoulli(0.5))])), rng=1
+    )
+    assert_near(particles, lambda v: np.array([0, 1])[v["k"]], 0.75)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_latents_that_floats_cannot_tell_apart_say_so(method):
+    with pytest.warns(ts.UnreliableEstimateWarning, match="false ties"):
+        ts.infer(
+            lambda m: m.observe(10, ts.Binomial(10, m.simulate("p", ts.Beta(0.01, 0.01), 2))), method=method, rng=1
+        )
+
+
 def two_modes(m):
     x = m.simulate("x", ts.Normal(1, 3))
     m.observe(9, ts.Normal(x * x, 0.05))
@@ -141,8 +156,10 @@ def test_chains_have_the_layout_that_arviz_reads():
     assert {name: trace.shape for name, trace in chains.traces.items()} == {"rates": (8, 500, 2), "b_wins": (8, 500)}
     assert (chains.r_hat["rates"] < 1.02).all()
     assert "R-hat" in str(chains)
-    with pytest.raises(ValueError, match="does not estimate the evidence"):
-        _ = chains.log_evidence
+    for derived in (chains, chains["rates"], chains.reweight(np.zeros(4000)), chains.resample(rng=1)):
+        with pytest.raises(ValueError, match="does not estimate the evidence"):
+            _ = derived.log_evidence
+        assert "evidence" not in str(derived)
 
 
 @pytest.mark.parametrize(
@@ -194,6 +211,7 @@ def latent(m, size=None):
         (lambda m: m.observe(np.ones(1000), ts.Bernoulli(latent(m)[:, 0])), "do not fit"),
         (lambda m: m.observe(1, ts.Bernoulli(latent(m, 2)[0])), "depends on the other particles"),
         (lambda m: m.observe(1, ts.Bernoulli(latent(m, 2).mean())), "depends on the other particles"),
+        (lambda m: {"best": (p := latent(m, 2)) == p.max()}, "'best' depends on the other particles"),
         (lambda m: {"total": latent(m, 2).sum()}, "'total' has shape"),
         (lambda m: {"odd": (p := latent(m)) > p[:, 0]}, "shapes change"),
         (lambda m: m.observe([1, np.nan], ts.Bernoulli(latent(m))), "NaN at position 1"),

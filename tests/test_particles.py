@@ -132,7 +132,12 @@ def test_resampled_errors_allow_for_repeats():
     few = ts.Particles(*tilted(500))
     many = few.resample(100_000, rng=1)
     assert many.std_error() == pytest.approx(few.std_error(), rel=0.2)
-    assert many.log_evidence == pytest.approx(few.log_evidence)
+    assert_allclose([many.log_evidence, many.log_evidence_std_error], [few.log_evidence, few.log_evidence_std_error])
+
+
+def test_quantiles_that_fall_on_a_step():
+    assert ts.Particles(np.arange(1, 101)).quantile(0.07) == 7
+    assert ts.Particles(np.arange(1, 1001)).interval() == (25, 975)
 
 
 def test_comparisons_and_decisions_use_the_weights():

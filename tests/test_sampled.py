@@ -81,6 +81,15 @@ def test_dirichlet_scores():
     assert posterior[0].sample((4, 2), rng=1).shape == (4, 2)
 
 
+def test_draws_keep_the_names_that_they_have():
+    pandas = pytest.importorskip("pandas")
+    named = {"B": np.arange(200.0) + 1, "A": np.arange(200.0)}
+    for draws in (pandas.DataFrame(named), ts.Particles(named)):
+        assert ts.compare(draws).champion == ts.compare(draws, ["A", "B"]).champion == "B"
+        with pytest.raises(ValueError, match="no arm named 'old'"):
+            ts.compare(draws, ["A", "old"])
+
+
 def test_tied_draws_share_the_win():
     assert_allclose(ts.prob_best([[1, 1, 0], [2, 1, 2], [0, 0, 0], [5, 1, 1]]), np.array([14, 5, 5]) / 24)
     assert_array_equal(ts.prob_best(ts.Dirichlet([[1, 2], [3, 4]], [7, 7])), [0.5, 0.5])
@@ -117,6 +126,7 @@ def test_memory_is_constant_and_workers_change_nothing():
         (lambda: ts.prob_best([[1, 2], [3, np.nan]]), "arm 1 has a draw of nan"),
         (lambda: ts.prob_best(np.ones((2, 4000))), "put the draws first"),
         (lambda: ts.prob_best(np.ones((4, 1000, 2))), "all chains on that one axis"),
+        (lambda: ts.prob_best(np.ones((32, 1000, 2))), "all chains on that one axis"),
         (lambda: ts.prob_best([0.1, 0.2]), "draws must have shape"),
         (lambda: ts.lift(np.ones(50), np.ones(60)), "paired draws"),
         (

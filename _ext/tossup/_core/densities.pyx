@@ -97,9 +97,14 @@ cdef void add_beta_normalisers(const double* a, const double* b, double sign, do
         out[i] += sign * any_log(smaller(a[i], b[i]) * (larger(a[i], b[i]) / (a[i] + b[i])))
 
 
+cdef inline double expected(double total, double share) noexcept nogil:
+    """Their product, which must not underflow to 0 when a tiny shape is the total."""
+    return larger(total * share, 5e-324) if share > 0 else 0
+
+
 cdef inline double split_deviance(double a, double b, double x, double rest) noexcept nogil:
     """The deviance of counts a and b from the shares x and `rest`, which sum to 1."""
-    return deviance(a, (a + b) * x) + deviance(b, (a + b) * rest)
+    return deviance(a, expected(a + b, x)) + deviance(b, expected(a + b, rest))
 
 
 cdef inline double at_bound(double distance, double shape) noexcept nogil:

@@ -135,8 +135,9 @@ class SampledContrast(Contrast):
         generator = default_rng(rng)
         new, old = (sampled.as_draws(arm, draws, generator, arms=False) for arm in pair)
         if not np.array_equal(new.weights.log, old.weights.log):
-            sizes = f"{len(new.values):,} and {len(old.values):,}"
-            raise ValueError(f"treatment and control must be paired draws with the same weights; they have {sizes}")
+            same_size = len(new.values) == len(old.values)
+            fault = "weights differ" if same_size else f"sizes are {len(new.values):,} and {len(old.values):,}"
+            raise ValueError(f"treatment and control must be paired draws, but their {fault}")
         # Broadcasting aligns the last axes, so the draws go there for a moment.
         high, low = broadcast(("treatment", "control"), *(np.moveaxis(arm.values, 0, -1) for arm in (new, old)))
         values = high - low if kind == "difference" else sampled.relative_gap(high, low)
@@ -177,6 +178,11 @@ class SampledContrast(Contrast):
 def _contrast(kind: Kind, treatment: Any, control: Any, workers: int, draws: int, rng: Seed) -> Contrast:
     if isinstance(treatment, Integrable) and isinstance(control, Integrable):
         return ExactContrast(kind, treatment, control, workers)
+    if isinstance(treatment, Integrable) or isinstance(control, Integrable):
+        kinds = f"{type(treatment).__name__} and {type(control).__name__}"
+        raise TypeError(
+            f"treatment and control must be of one kind, not {kinds}; against a number, use the arm's own sf"
+        )
     return SampledContrast(kind, treatment, control, draws, rng)
 
 

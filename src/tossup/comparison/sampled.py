@@ -52,6 +52,7 @@ def as_draws(posterior: Any, draws: int, rng: Seed, *, arms: bool = True) -> Dra
             values = np.where((weights.log > -np.inf).reshape(-1, *[1] * (values.ndim - 1)), values, 0)
     else:
         values = _plain_draws(posterior, arms=arms)
+        names = list(map(str, getattr(posterior, "columns", ()))) or None
         # The draws may be a Markov chain, so errors come from the means of stretches of it.
         weights = Weights.equal(len(values), math.isqrt(len(values)) if len(values) >= 100 else 1)
     if arms:
@@ -72,7 +73,11 @@ def _plain_draws(posterior: Any, *, arms: bool) -> Floats:
     values = real_array(posterior, "the posterior's draws")
     if getattr(posterior, "dims", ())[:2] == ("chain", "draw"):  # ArviZ's layout
         values = values.reshape(-1, *values.shape[2:])
-    if values.ndim < 1 + arms or len(values) < 2 or (len(values) <= 16 and max(values.shape) >= 100):
+    if (
+        values.ndim < 1 + arms
+        or len(values) < 2
+        or (len(values) < 100 and max(values.shape) >= max(4 * len(values), 50))
+    ):
         raise ValueError(
             f"draws must have shape (draws{', ..., arms' if arms else ', ...'}), not {values.shape}; "
             "put the draws first, with all chains on that one axis"

@@ -67,8 +67,8 @@ def compare(
     posterior : distribution, Particles or array_like
         As for `prob_best`, which describes the options after `level` too.
     names : list, optional
-        A name for each arm. The default is A, B, C and so on. For particles, the names of the values to
-        compare.
+        A name for each arm. The default is A, B, C and so on. For draws that have names, as particles and
+        data frames do, it may choose among those.
     control : int, str or None
         The index or name of the arm that lifts are measured against.
     level : float
@@ -107,12 +107,16 @@ def _compare_draws(
     draws: int,
     rng: Seed,
 ) -> Comparison:
-    if isinstance(posterior, Particles) and names is not None and not isinstance(names, str):
-        names = list(names)
-        if all(name in posterior for name in names):
-            posterior = posterior[list(map(str, names))]
+    wanted = [] if names is None or isinstance(names, str) else list(map(str, names))
+    if isinstance(posterior, Particles) and wanted and all(name in posterior for name in wanted):
+        posterior = posterior[wanted]
     sample = sampled.as_draws(posterior, draws, rng)
-    labels = arm_names(sample.names if names is None else names, sample.values.shape[-1])
+    own = sample.names or []
+    if set(wanted) & set(own):  # names that the draws have already choose arms, and never relabel them
+        if strays := [name for name in wanted if name not in own]:
+            raise ValueError(f"there is no arm named {strays[0]!r}; the arms are {own}")
+        sample = sample._replace(values=sample.values[..., [own.index(name) for name in wanted]])
+    labels = arm_names(sample.names if names is None else wanted or names, sample.values.shape[-1])
     index = _control_index(control, labels)
     columns = sampled.summarise(sample, index, level, minimize=minimize)
     prior = "as in the model that made the draws"

@@ -43,7 +43,8 @@ def decide(
         action's loss as a vectorised function, which returns one loss for each value that it is given.
 
         For a single distribution, the function gets a flat array of values and is integrated to 1e-8 of
-        its expected size. For an array of distributions it gets draws with shape ``(draws, *batch)``, so
+        its expected size; a spike that covers under 0.04% of the probability, and under 1% of what lies
+        beyond it, can be missed. For an array of distributions it gets draws with shape ``(draws, *batch)``, so
         arm 0 is ``p[:, 0]``; for a mapping or for named particles, a mapping of such arrays.
     workers, draws, rng
         As for `prob_best`.
@@ -110,10 +111,10 @@ def _losses(action: Any, function: Callable[[Any], ArrayLike], argument: Any, li
     try:
         with np.errstate(all="ignore"):
             losses = real_array(function(argument), subject)
-            # A constant is fine, but a function that reduced its draws to one number is a mistake.
-            first = {name: values[:2] for name, values in argument.items()} if named else argument[:2]
-            if losses.ndim == 0 and np.array_equal(function(first), losses, equal_nan=True):
-                losses = np.full(size, losses)
+            rows = slice(size // 3, size // 3 + 3)
+            few = {name: values[rows] for name, values in argument.items()} if named else argument[rows]
+            losses = np.full(size, losses) if losses.ndim == 0 else losses
+            again = real_array(function(few), subject) if losses.shape == (size,) else losses
     except Exception as error:
         error.add_note(f"in {subject}, which is given arrays of {size:,} values at once")
         raise
@@ -121,6 +122,11 @@ def _losses(action: Any, function: Callable[[Any], ArrayLike], argument: Any, li
         raise ValueError(
             f"{subject} has shape {losses.shape}, but needs one value for each of the {size:,} given. "
             "Draws are on the first axis: write p[:, 0] for an arm, and p.max(axis=1) for the best"
+        )
+    if again.shape not in [(), losses[rows].shape] or not np.allclose(again, losses[rows], 1e-6, 0, equal_nan=True):
+        raise ValueError(
+            f"{subject} gives one value a loss that depends on the others, or on chance. "
+            "Write p.max(axis=1), not p.max(), and take constants such as the mean from the posterior"
         )
     bad = ~np.isfinite(losses) & live
     if bad.any():

@@ -56,14 +56,25 @@ class Expectation:
         total = size = 0.0
         for stretch in range(12):
             if stretch == 0:
-                edges = -np.log(np.append(np.linspace(0.5, 0.002, 250), np.geomspace(1e-3, 1e-10, 25)))
+                edges = -np.log(np.append(np.linspace(0.5, 0.002, 250), np.geomspace(0.0019, 1e-10, 300)))
             else:
                 edges = -np.log(np.geomspace(10.0 ** (-10 * stretch), 10.0 ** (-10 * stretch - 10), 16))
             part, part_size = self._stretch(function, edges, size, (upper, stretch))
             total, size = total + part, size + part_size
             if stretch and part_size <= 10 * _TOLERANCE * size:
+                self._check_bound(function, size, upper=upper)
                 return total
         raise NotIntegrableError("does not converge in the posterior's tail, so its expectation may be infinite")
+
+    def _check_bound(self, function: Callable[[Floats], Floats], size: float, *, upper: bool) -> None:
+        """Values nearer a bound than any float are taken at the nearest. Refuse if that could matter."""
+        x = np.array([self._interior[upper], np.nextafter(self._interior[upper], self._interior[not upper])])
+        mass = self._distribution._tail(x[1], upper=upper) if np.abs(x[0]) < 1e300 else 0
+        if mass > 1e-120 and mass * np.ptp(function(x)) > 10 * _TOLERANCE * size:
+            raise NotIntegrableError(
+                f"changes faster near {x[0]:.6g} than floats can follow, so its expectation may be infinite. "
+                "If it is not, write it in terms of the distance from that bound, such as the rate of failure"
+            )
 
     def _stretch(
         self, function: Callable[[Floats], Floats], edges: Floats, known_size: float, key: tuple[bool, int]

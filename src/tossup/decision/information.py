@@ -121,8 +121,8 @@ def _next_means(arm: Integrable, trials: float, arms: int) -> tuple[Floats, Floa
     last = min(math.ceil(trials * high + 10 * math.sqrt(trials * high) + 50), most)
     if (last - first) * arms > _MOST_OUTCOMES:
         raise ValueError(
-            f"{trials:g} trials have too many outcomes to add up; they are worth about as much as perfect "
-            "information, so leave trials out"
+            f"{trials:g} trials have too many outcomes to add up (the limit is {_MOST_OUTCOMES:,} over all arms); "
+            "leave trials out for the value of perfect information, which bounds theirs"
         )
     counts = np.arange(first, last + 1.0)
     if isinstance(arm, Beta):

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tossup._core.densities import Kind
-from tossup.distributions._gamma_tail import gamma_tail
 from tossup.distributions._rules import COUNT, POSITIVE, PROBABILITY, RATE
+from tossup.distributions._tails import gamma_tail
 from tossup.distributions.base import Distribution, Parameter
 
 if TYPE_CHECKING:

@@ -10,6 +10,7 @@ from tossup._checks import Floats, require, stack
 from tossup._core.densities import Kind
 from tossup.distributions._data import Samples, moments, reduce_samples
 from tossup.distributions._rules import POSITIVE, REAL
+from tossup.distributions._tails import verified_quantile
 from tossup.distributions.base import Integrable, Parameter
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ class _MeanPosterior(Integrable):
         if prior is not None:
             if not isinstance(prior, cls):
                 raise TypeError(f"prior must be a {cls.__name__} or None, not {prior!r}")
-            return cls(*prior._parameters).update(n, mean, variance)
+            return prior.update(n, mean, variance)
         return cls._from_flat_prior(*_checked_moments(n, mean, variance))
 
     @classmethod
@@ -56,6 +57,7 @@ class _MeanPosterior(Integrable):
         raise NotImplementedError
 
 
+_FLAT = "flat on the mean and on the log of the variance"
 _NO_SPREAD = "has {} values with variance 0, which says nothing about how uncertain their mean is"
 
 
@@ -134,16 +136,20 @@ class StudentT(_MeanPosterior):
         require(n > 1, "has n = {}; it takes at least two values to estimate a variance", n)
         require(variance > 0, _NO_SPREAD, n)
         parameters = (n - 1, mean, np.sqrt(variance / n))
-        return object.__new__(cls)._hold(parameters, "flat on the mean and on the log of the variance")
+        return object.__new__(cls)._hold(parameters, _FLAT)
 
     def update(self, n: ArrayLike, mean: ArrayLike, variance: ArrayLike) -> Self:
         """The posterior after `n` further values with this `mean` and `variance`.
 
-        This distribution is taken to summarise ``df + 1`` earlier values, as one from `from_moments`
-        does. Updating in stages then equals one update with all of the data.
+        The conjugate update needs to know how many earlier values this distribution is worth. One that came
+        from data is worth ``df + 1``, so updating in stages equals one update with all of the data. One that
+        you wrote down is a belief about the mean alone, worth ``variance / scale**2`` values.
         """
         n, mean, variance = _checked_moments(n, mean, variance)
         earlier = self.df + 1
+        if self._prior != _FLAT:
+            require((variance > 0) | (n == 0), _NO_SPREAD, n)
+            earlier = np.where(n == 0, 1, variance / self.scale**2)
         total = earlier + n
         squares = (
             self.df * earlier * self.scale**2
@@ -179,8 +185,8 @@ class StudentT(_MeanPosterior):
     def _quantile(self, q: Floats, *, upper: bool) -> Floats:
         from scipy import special
 
-        t = np.where((q == 0) | (q == 1), np.where(q == 0, -np.inf, np.inf), special.stdtrit(self.df, q))
-        return self.loc + (-self.scale if upper else self.scale) * t
+        guess = self.loc + (-self.scale if upper else self.scale) * special.stdtrit(self.df, q)
+        return verified_quantile(self, q, guess, upper=upper)
 
 
 def _weighted_mean(old: Floats, new: Floats, odds: Floats) -> Floats:

@@ -11,8 +11,8 @@ from tossup._core.arrays import add_beta_prior
 from tossup._core.densities import Kind
 from tossup.distributions._data import Samples, count_and_sum, reduce_samples
 from tossup.distributions._fitting import fit_beta
-from tossup.distributions._gamma_tail import gamma_quantile, gamma_tail
 from tossup.distributions._rules import POSITIVE
+from tossup.distributions._tails import gamma_quantile, gamma_tail, verified_quantile
 from tossup.distributions.base import Integrable, Parameter
 from tossup.distributions.discrete import BetaBinomial
 
@@ -152,8 +152,7 @@ class Beta(Integrable):
         from scipy import special
 
         function: np.ufunc = special.betainccinv if upper else special.betaincinv
-        quantile: Floats = function(self.a, self.b, q)
-        return quantile
+        return verified_quantile(self, q, function(self.a, self.b, q), upper=upper)
 
 
 class Gamma(Integrable):

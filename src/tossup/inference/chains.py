@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -34,7 +34,7 @@ class Chains(Particles):
     def __init__(self, values: Mapping[str, NDArray[Any]], chains: int) -> None:
         size = len(next(iter(values.values())))
         super().__init__(values, Weights.equal(size, chains * math.ceil(_STRETCHES / chains)))
-        self._chains = chains
+        self._chains, self._weights.inherited_variance = chains, None
         self.r_hat: dict[str, Any] = {}
         self.ess_bulk: dict[str, Any] = {}
         for name, trace in self.traces.items():
@@ -51,12 +51,6 @@ class Chains(Particles):
     def ess(self) -> float:
         """The least bulk effective sample size of any value."""
         return float(min(np.min(ess) for ess in self.ess_bulk.values()))
-
-    @property
-    def log_evidence(self) -> NoReturn:
-        raise ValueError('MCMC does not estimate the evidence; use method="smc"')
-
-    log_evidence_std_error = log_evidence
 
     def _diagnostics(self) -> str:
         r_hat = max(np.max(r_hat) for r_hat in self.r_hat.values())

@@ -23,7 +23,7 @@ class Factor:
     def __init__(self, distribution: Any) -> None:
         self._distribution = distribution
         self.shape: tuple[int, ...] = distribution.batch_shape
-        self.discrete = isinstance(distribution, Discrete)
+        self.discrete = self.whole = isinstance(distribution, Discrete)
 
     def bounds(self) -> tuple[Any, Any]:
         low, high = self._distribution._bounds()
@@ -55,6 +55,11 @@ class ScipyFactor(Factor):
         self._distribution = distribution
         self.shape = np.broadcast_shapes(*map(np.shape, (*distribution.args, *distribution.kwds.values())))
         self.discrete = hasattr(distribution.dist, "logpmf")
+        self.whole = (
+            self.discrete
+            and not hasattr(distribution.dist, "xk")
+            and bool(np.all(np.nan_to_num(self.bounds()[0]) % 1 == 0))
+        )
         self._function = distribution.dist.logpmf if self.discrete else distribution.dist.logpdf
         if np.isnan(self.bounds()[0]).any():
             raise ValueError(f"scipy.stats.{distribution.dist.name} was given parameters outside their range")

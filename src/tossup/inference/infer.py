@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal, get_args
 
+import numpy as np
+
 from tossup._checks import whole_number
 from tossup._progress import Progress
 from tossup.inference.chains import Chains
@@ -11,6 +13,7 @@ from tossup.inference.mcmc import run_chains
 from tossup.inference.model import Model, Program, check_program
 from tossup.inference.smc import check_islands, temper
 from tossup.particles import Particles
+from tossup.particles.weights import warn_unreliable
 from tossup.random import default_rng
 
 if TYPE_CHECKING:
@@ -87,5 +90,10 @@ def infer(
             run = Model(len(positions), generator, positions)._run(model)
             result = Chains(run._values(), chains)
             result._check()
+    if np.ndim(run._pinned) and (tied := result.weights @ (run._pinned > 1)) > 0.01:
+        warn_unreliable(
+            f"in {tied:.0%} of the posterior, several latents are nearer a bound than floats can tell apart, so "
+            "comparing them gives false ties. Use a prior with less mass there, such as Beta(1, 1)."
+        )
     result._derived = frozenset(run._derived)
     return result

@@ -58,16 +58,17 @@ class Model:
         self._size, self._rng, self._given, self._movable, self._redraw = size, rng, position, movable, redraw
         self._sites: list[Site] = []
         self._columns: list[Floats] = []
-        self._latents: dict[str, Floats] = {}
+        self._latents: dict[str, NDArray[Any]] = {}
         self._derived: dict[str, NDArray[Any]] = {}
         self._observed: list[int] = []  # the number of data in each observe
         self._impossible: str | None = None  # the observe that left no particle with any weight
+        self._pinned: Any = 0  # each particle's latents that are nearer a bound than a float can show
         self._log_prior, self._log_likelihood, self._log_redraw = np.zeros((3, size))
 
-    def simulate(self, name: str, distribution: Any, size: int | None = None) -> Floats:
+    def simulate(self, name: str, distribution: Any, size: int | None = None) -> NDArray[Any]:
         """Declare a latent variable with this prior, and return its values.
 
-        It is a vector if the distribution's parameters are, or if `size` gives its length.
+        It is a vector if the distribution's parameters are, or if `size` gives its length. Counts are integers.
         """
         if not isinstance(name, str):
             raise TypeError(f"simulate takes a name and then a distribution, but the name is {name!r}")
@@ -82,16 +83,12 @@ class Model:
         if stored is not None and stored.shape != shape:
             raise ValueError(f"{name!r} changes its length between runs of the model. {_SHAPES}")
 
+        values: NDArray[Any]
         if factor.discrete:
-            values = stored = self._discrete(name, factor, stored, shape)
-        elif not self._movable:
-            values = stored = Support(factor).inside(factor.draw(self._rng, shape))
+            stored = self._discrete(name, factor, stored, shape)
+            values = stored.astype(np.int64) if factor.whole else stored
         else:
-            support = Support(factor)
-            if stored is None:
-                stored = support.coordinate(factor.draw(self._rng, shape), self._rng)
-            values, log_prior = support.evaluate(stored)
-            self._log_prior += log_prior
+            values, stored = self._continuous(factor, stored, shape)
         values.flags.writeable = False
         self._sites.append(site)
         self._columns.append(stored)
@@ -126,6 +123,18 @@ class Model:
                 f"the {label} {other}, which do not fit. Data must be a flat array. {_SHAPES}"
             )
         return shape
+
+    def _continuous(self, factor: Factor, stored: Floats | None, shape: tuple[int, int]) -> tuple[Floats, Floats]:
+        """The values, and their coordinates."""
+        support = Support(factor)
+        if self._movable:
+            stored = support.coordinate(factor.draw(self._rng, shape), self._rng) if stored is None else stored
+            values, log_prior = support.evaluate(stored)
+            self._log_prior += log_prior
+        else:
+            values = stored = support.inside(factor.draw(self._rng, shape))
+        self._pinned += support.pinned
+        return values, stored
 
     def _discrete(self, name: str, factor: Factor, stored: Floats | None, shape: tuple[int, int]) -> Floats:
         values = factor.draw(self._rng, shape) if stored is None else stored.copy()
@@ -176,6 +185,10 @@ class Model:
         values = self._latents | self._derived
         return {name: v[:, 0] if v.shape[1:] == (1,) else v for name, v in values.items()}
 
+    def _results(self) -> dict[str, Floats]:
+        derived = {repr(name): real_array(values, repr(name)) for name, values in self._derived.items()}
+        return {"prior": self._log_prior, "likelihood": self._log_likelihood, **derived}
+
     def _require_possible(self) -> Model:
         if self._impossible is not None:
             raise ValueError(
@@ -195,15 +208,17 @@ def check_program(program: Program) -> None:
 
     if not callable(program):
         raise TypeError(f"the model must be a function that takes one argument, not {program!r}")
-    rng, rows = default_rng(0), [9, 5, 8, 2, 6, 1, 3]
-    first = Model(11, rng)._run(program)
-    again = Model(len(rows), rng, first._position()[rows])._run(program)
-    derived = [{name: v.shape[1:] for name, v in run._derived.items()} for run in (first, again)]
-    if (first._sites, first._observed, derived[0]) != (again._sites, again._observed, derived[1]):
-        raise ValueError(f"the model's shapes change with the number of particles. {_SHAPES}")
-    for old, new in [(first._log_prior, again._log_prior), (first._log_likelihood, again._log_likelihood)]:
-        if not np.allclose(old[rows], new, rtol=1e-6, equal_nan=True):
-            raise ValueError(
-                "a particle's density depends on the other particles, or on randomness that does not come from "
-                f"simulate. {_SHAPES}"
-            )
+    rng = default_rng(0)
+    whole = Model(11, rng)._run(program)
+    for rows in ([9, 5, 8, 2, 6, 1, 3], [10, 7, 4, 0]):
+        part = Model(len(rows), rng, whole._position()[rows])._run(program)
+        wanted, found = whole._results(), part._results()
+        shapes = [{name: v.shape[1:] for name, v in results.items()} for results in (wanted, found)]
+        if (whole._sites, whole._observed, shapes[0]) != (part._sites, part._observed, shapes[1]):
+            raise ValueError(f"the model's shapes change with the number of particles. {_SHAPES}")
+        for name, values in wanted.items():
+            if not np.allclose(values[rows], found[name], rtol=1e-6, equal_nan=True):
+                raise ValueError(
+                    f"a particle's {name} depends on the other particles, or on randomness that does not come "
+                    f"from simulate. {_SHAPES}"
+                )

@@ -7,7 +7,7 @@ continues as the power law that it has become.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -24,6 +24,7 @@ class Support:
 
     def __init__(self, factor: Factor) -> None:
         self._factor = factor
+        self.pinned: Any = 0  # for each row of the latest values, how many have stopped short of a bound
         low, high = factor.bounds()
         self._ends: list[Floats] = [np.asarray(end, float) for end in (low, high) if np.isfinite(end).all()]
         if len(self._ends) != sum(bool(np.isfinite(end).any()) for end in (low, high)):
@@ -39,7 +40,9 @@ class Support:
         if not self._ends:
             return np.clip(x, -1e300, 1e300)
         first, last = (self._value(np.asarray(limit)) for limit in self._limits)
-        return np.clip(x, np.minimum(first, last), np.maximum(first, last))
+        inner = np.clip(x, np.minimum(first, last), np.maximum(first, last))
+        self._count_pinned(inner != x)
+        return inner
 
     def coordinate(self, x: Floats, rng: Generator) -> Floats:
         """The coordinates of draws from the prior."""
@@ -60,9 +63,13 @@ class Support:
         held = np.clip(z, *self._limits)
         x = self._value(held)
         terms = self._log_slope(x)
-        if (held != z).any():
+        if self._count_pinned(held != z):
             terms = terms - np.where(held == z, 0, np.abs(z - held) * self._decay(held, np.sign(z - held)))
         return x, self._factor.row_log_density(x, z.shape) + terms.sum(axis=1)
+
+    def _count_pinned(self, pinned: Any) -> bool:
+        self.pinned = pinned.sum(axis=1) if pinned.any() else 0
+        return np.ndim(self.pinned) > 0
 
     def _value(self, z: Floats) -> Floats:
         if len(self._ends) == 1:

@@ -106,23 +106,25 @@ class Particles(Printable):
 
     @property
     def ess(self) -> float:
-        """Kish's effective sample size, ``sum(w)**2 / sum(w**2)``."""
+        """Kish's effective sample size, ``sum(w)**2 / sum(w**2)``. Unlike `std_error`, it sees only weights."""
         return self._weights.ess
 
     @property
     def log_evidence(self) -> float:
         """The log of the mean weight, which estimates the log of the marginal likelihood."""
+        self._evidence_variance()
         return self._weights.log_mean
 
     @property
     def log_evidence_std_error(self) -> float:
         """The standard error of `log_evidence`."""
-        weights = self._weights
-        variance = 1 / weights.ess - 1 / len(self)
-        if weights.groups > 1:
-            surplus = weights.sums[0] / weights.total - np.diff(weights.edges) / len(self)
-            variance = surplus @ surplus * weights.groups / (weights.groups - 1)
-        return math.sqrt(max(variance, 0))
+        return math.sqrt(self._evidence_variance())
+
+    def _evidence_variance(self) -> float:
+        variance = self._weights.log_mean_variance
+        if variance is None:
+            raise ValueError('MCMC does not estimate the evidence; use method="smc"')
+        return variance
 
     @property
     def pareto_k(self) -> float:
@@ -175,14 +177,14 @@ class Particles(Printable):
         if added.shape != (len(self),):
             raise ValueError(f"log_ratio must have shape ({len(self)},), one for each particle, not {added.shape}")
         log_weights = self.log_weights + np.where(self.log_weights == -np.inf, 0, added)
-        return self._with(self._values, Weights(log_weights, self._weights.groups), named=self._named)
+        return self._with(self._values, self._weights.replaced(log_weights), named=self._named)
 
     def smooth(self) -> Particles:
         """Pareto-smooth the largest weights, which trades a little bias for less variance.
 
         The result keeps this `pareto_k`, since smoothing cannot repair weights that are too uneven.
         """
-        weights = Weights(pareto.smooth(self.log_weights, self._weights.top), self._weights.groups)
+        weights = self._weights.replaced(pareto.smooth(self.log_weights, self._weights.top))
         weights.pareto_k = self.pareto_k
         return self._with(self._values, weights, named=self._named)
 
@@ -194,6 +196,7 @@ class Particles(Printable):
         """
         indices = self.resample_indices(size, method, rng)
         weights = Weights(np.full(len(indices), self._weights.log_mean), checked=True)
+        weights.inherited_variance = self._weights.log_mean_variance
         # Groups never divide the copies of one particle, nor one of the present groups.
         parents = self._weights.edges
         if self._weights.groups == 1:
@@ -255,6 +258,8 @@ class Particles(Printable):
         return names, np.array([self._values[name] for name in names], dtype=float).T
 
     def _diagnostics(self) -> str:
+        if self._weights.inherited_variance is None:
+            return f"{len(self):,} draws from Markov chains."
         k = f", Pareto k {self.pareto_k:.2f}" if self._weights.groups == 1 and self.pareto_k > -math.inf else ""
         evidence = number(self.log_evidence, self.log_evidence_std_error)
         return f"{len(self):,} particles: effective size {self.ess:,.0f}{k}, log evidence {evidence}."
@@ -276,9 +281,11 @@ class Particles(Printable):
 
 
 def _column(values: ArrayLike, name: str) -> NDArray[Any]:
-    """A read-only view with a first axis of particles. Booleans stay so, for use as masks."""
-    boolean = type(values) is np.ndarray and values.dtype == bool
-    array: NDArray[Any] = (values if boolean else real_array(values, name)).view()  # type: ignore[union-attr]
+    """A read-only view with a first axis of particles. Booleans and int64 stay so, for indexing."""
+    array: NDArray[Any] = (
+        values if type(values) is np.ndarray and values.dtype in (bool, np.int64) else real_array(values, name)
+    )
+    array = array.view()
     if array.ndim == 0:
         raise ValueError(f"{name} must have a value for each particle, not just {array}")
     array.flags.writeable = False

@@ -54,6 +54,8 @@ class Weights:
             raise ValueError(f"particle {self.heaviest} has a log weight of {self.top}; it must be finite or -inf")
         self.size = len(log)
         self.edges = np.arange(groups + 1, dtype=np.intp) * self.size // groups
+        # Of the log evidence, from before a resampling. It is None for draws that say nothing of the evidence.
+        self.inherited_variance: float | None = 0.0
         self._checked = checked  # whether any warning has been given already
 
     @classmethod
@@ -81,6 +83,20 @@ class Weights:
     def log_mean(self) -> float:
         self.check()
         return self.top + math.log(self.total / self.size)
+
+    @property
+    def log_mean_variance(self) -> float | None:
+        variance = 1 / self.ess - 1 / self.size
+        if self.groups > 1:
+            surplus = self.sums[0] / self.total - np.diff(self.edges) / self.size
+            variance = float(surplus @ surplus) * self.groups / (self.groups - 1)
+        return None if self.inherited_variance is None else self.inherited_variance + max(variance, 0)
+
+    def replaced(self, log_weights: Floats) -> Weights:
+        """Other weights for the same draws."""
+        weights = Weights(log_weights)
+        weights.edges, weights.inherited_variance = self.edges, self.inherited_variance
+        return weights
 
     @property
     def is_equal(self) -> bool:
@@ -143,6 +159,7 @@ class Weights:
             ordered, cumulative = values[order], np.cumsum(weights[order])
         if np.isnan(ordered[-1]):
             raise ValueError("a particle has the value NaN")
+        q = np.where(q < 1, q * (1 - 1e-12), 1)  # 0.07 of 100 must be 7, though the product rounds up
         if cumulative is None:
             index = np.maximum(np.ceil(q * self.size).astype(np.intp) - 1, 0)
         else:

@@ -1,7 +1,8 @@
-"""The incomplete Gamma function and its inverse.
+"""Tails and quantiles, where SciPy's own cannot be taken as they come.
 
-SciPy's are used except far in the lower tail of large shapes. Its series stops too early there:
-``gammainc(1e9, x)`` is too small by a factor of three at five standard deviations.
+Its incomplete Gamma series stops too early in the lower tail of large shapes: ``gammainc(1e9, x)`` is too
+small by a factor of three at five standard deviations. Its inverses fail at odd places, as ``betaincinv``
+does when a is exactly 1000 and b is large, so each is checked against its CDF.
 """
 
 from __future__ import annotations
@@ -11,7 +12,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from tossup._checks import Floats
+    from tossup.distributions.base import Distribution
 
 _LARGE = 1e5
 _FAR = 3e-5  # the mass beyond four standard deviations
@@ -54,3 +58,29 @@ def gamma_quantile(shape: Floats, q: Floats, *, upper: bool) -> Floats:
         x -= (log_tail - np.log(lower)) / slope
     result[far] = x
     return result[()]
+
+
+def verified_quantile(distribution: Distribution, q: Floats, guess: Floats, *, upper: bool) -> Floats:
+    """`guess` where the CDF confirms it, and elsewhere the result of bisecting the floats."""
+    low, high = distribution.support()
+    result = np.where(q == 0, high if upper else low, np.where(q == 1, low if upper else high, guess))
+    miss = np.abs(distribution._tail(result, upper=upper) - q)
+    wrong = ~(miss <= 1e-9 * np.minimum(q, 1 - q) + 1e-15 * q)
+    if wrong.any():
+        q, low, high, *parameters = (
+            np.broadcast_to(v, wrong.shape)[wrong] for v in (q, low, high, *distribution._parameters)
+        )
+        doubtful, (below, above) = distribution._like(parameters, None), _ordinal(np.array([low, high]).view(np.int64))
+        for _ in range(64):
+            middle = (below >> 1) + (above >> 1) + (below & above & 1)
+            with np.errstate(over="ignore"):
+                tail = doubtful._tail(_ordinal(middle).view(float), upper=upper)
+            reached = tail <= q if upper else tail >= q
+            below, above = np.where(reached, below, middle), np.where(reached, middle, above)
+        result[wrong] = _ordinal(above).view(float)
+    return result[()]
+
+
+def _ordinal(bits: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Turn floats' bits into integers that are in the floats' order, or back."""
+    return np.where(bits < 0, bits ^ np.iinfo(np.int64).max, bits)
