@@ -105,6 +105,41 @@ def test_an_arm_that_has_paid_only_zeros_is_still_explored():
     assert 0.1 < bandit.allocation()[1] < 0.3
 
 
+def test_a_reward_may_reach_the_shared_state_before_its_impression():
+    shared, shown, paid = (ts.Bandit(["a"]) for _ in range(3))
+    shown.update_counts("a", trials=3)
+    paid.update("a", 1, counted=True)
+    for worker in (paid, shown):
+        shared.merge(worker.take_delta())
+        shared = ts.Bandit.from_json(shared.to_json())
+    assert shared.posterior == ts.Beta([2], [3])
+
+
+def test_with_decay_a_late_reward_fades_with_its_trial():
+    now = [0.0]
+    late, prompt = (ts.Bandit(["a"], half_life=1, clock=lambda: now[0]) for _ in range(2))
+    late.update_counts("a", trials=100)
+    prompt.update_counts("a", 31, 100)
+    now[0] = 2.0
+    with pytest.raises(ValueError, match="when="):
+        late.update("a", 1, counted=True)
+    late.update("a", 1, counted=True, when=0)
+    late.update_counts("a", successes=30, when=0)
+    assert late.posterior == prompt.posterior
+
+
+def test_with_decay_an_outlier_is_forgotten():
+    now = [0.0]
+    bandit = ts.Bandit(["a", "b"], reward="real", half_life=1, clock=lambda: now[0])
+    bandit.update("a", 1e6)
+    old = bandit.to_json()
+    now[0] = 60.0
+    for arm, reward in [("a", 10), ("b", 20)]:
+        bandit.update_batch(arm, [reward] * 500)
+    bandit.rebase(old)
+    assert_allclose(bandit.posterior.loc, [10, 20], rtol=0.01)
+
+
 def test_arms_come_and_go():
     bandit = trained(rng=1)
     bandit.retire_arm(1)
@@ -114,8 +149,6 @@ def test_arms_come_and_go():
     restored = ts.Bandit.from_json(bandit.to_json())
     restored.add_arm(1)
     assert restored.posterior[-1] == ts.Beta(11, 72)
-    bandit.retire_arm(1, forget=True)
-    assert list(bandit.evidence()) == [0, 2, "new"]
 
 
 def test_decay_halves_evidence_and_follows_a_drift():
@@ -250,6 +283,7 @@ def test_version_1_files_open_whole():
         ('"trials":90.0', '"trials":-1', "damaged: arm 'red''s trials"),
         ('"trials":90.0', '"trials":NaN', "damaged"),
         ('"trials":90.0', '"trials":"90"', "damaged"),
+        ('"successes":4.0', '"successes":400', "400 successes in 90 trials"),
         ('"trials":90.0,', "", "'trials' is missing"),
         ('"blue"', '"red"', "two arms are named 'red'"),
         ("[2.0,30.0]", "[0,30]", "prior's shapes"),

@@ -139,6 +139,15 @@ def test_functions_give_what_the_classes_do(model, function, lists):
     assert (test.std_errors()["A"]["prob_being_best"] > 0) == (model.startswith("D"))  # M13
 
 
+@pytest.mark.parametrize("model", ["DeltaLognormal", "DeltaNormal"])
+def test_a_product_with_one_price_is_a_test_of_conversion(model):
+    a, b = ([10.0] * buyers + [0] * (1000 - buyers) for buyers in (5, 10))
+    want = new("Binary", A=np.sign(a), B=np.sign(b)).evaluate()
+    got = new(model, A=dict(enumerate(a)).values(), B=b).evaluate(200_000, 1)
+    assert_allclose(column(got, "prob_being_best"), column(want, "prob_being_best"), atol=0.003)
+    assert_allclose(column(got, "credible_interval"), 10 * column(want, "credible_interval"), rtol=0.02)
+
+
 def test_draws_and_their_summaries():
     draws = posteriors.beta_posteriors_all([500, 200], [197, 93], 50_000, [1, 1], [1, 1], seed=1)
     assert evaluation.estimate_probabilities(draws)[1] == pytest.approx(0.95746, abs=0.003)

@@ -52,6 +52,19 @@ def test_gzip_and_parquet(run, tmp_path):
     assert run(parquet, "data.parquet") == want
 
 
+def test_apostrophes_and_hashes_swallow_no_rows(run):
+    content = "v,c,name\n#1,1,'t Hooft\n#2,0,x\n#1,0,y\n#2,1,Jones'\n#1,1,z\n#2,0,z\n"
+    rows = run(content, options=["--variant", "v", "--conversion", "c"])["rows"]
+    assert [(row["variant"], row["n"]) for row in rows] == [("#1", 3), ("#2", 3)]
+
+
+def test_a_spreadsheets_title_and_day_numbers(run):
+    assert "--skip" in run("Spring test,,,\n" + CLEAN)
+    assert run("Spring test,,,\n" + CLEAN, options=[*OPTIONS, "--skip", "1"]) == run(CLEAN)
+    rows = run("v,c,d\nA,1,10\nA,0,9\n", options=["--variant", "v", "--conversion", "c", "--time", "d"])["rows"]
+    assert [(row["d"], row["n"]) for row in rows] == [("9", 1), ("10", 2)]
+
+
 def test_names_stay_text(run):
     run(CLEAN.replace("A,", "Z,"), "it's 1.csv")  # which the next name would match as a pattern
     column, variant = "x'); DROP TABLE t; -- a.b", "01"
@@ -72,8 +85,9 @@ def test_names_stay_text(run):
         (CLEAN.replace("bought", "Bought"), "the columns are 'arm', 'Bought'"),
         (CLEAN.replace("A,", "É,").encode("latin-1"), "utf-8"),
         ("arm,bought,spend,when\n", "no rows"),
+        (CLEAN + "# end\n", "same number of fields"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_other_files_get_a_message_that_names_the_cause(run, content, cause):
     assert cause in run(content)

@@ -50,6 +50,11 @@ def test_densities_have_unit_area(posterior):
     )
 
 
+def test_a_spike_at_a_bound_does_not_flatten_the_other_arms():
+    ax = plot.posteriors(ts.Beta.from_counts([0, 5], 100, prior=(0.5, 0.5)))
+    assert ax.get_ylim()[1] < 30 * ax.lines[1].get_ydata().max()
+
+
 def test_the_likelihood_peaks_at_the_observed_rate():
     x, likelihood = plot.updating(ts.Beta(4, 8), ts.Beta(4, 8).update(14, 20)).lines[1].get_data()
     assert x[likelihood.argmax()] == pytest.approx(0.7, abs=0.005)

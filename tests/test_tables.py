@@ -135,6 +135,41 @@ def test_missing_values_on_request(engine, missing):
     )
 
 
+def test_a_segment_with_no_name_keeps_its_digits(engine):
+    frame = users(600)
+    frame["country"] = frame["country"].where(frame["country"] == "fr")
+    got, want = (in_pandas(ts.analyze(engine(frame), "arm", ts.Mean(c), by="country")) for c in ("far", ODD))
+    assert_allclose(got["prob_best"], want["prob_best"], atol=1e-6)
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas, pa.Table.from_pandas])
+def test_days_follow_the_wall_clock_where_midnight_is_skipped(convert):
+    when = pd.date_range("2025-09-06", periods=71, freq="h", tz="America/Santiago")
+    table = in_pandas(
+        ts.analyze(convert(pd.DataFrame({"t": when, "arm": "A", "x": 1})), "arm", ts.Conversion("x"), time="t")
+    )
+    assert table["n"].tolist() == [24, 47, 71]
+
+
+def test_an_aggregated_row_of_one_user_needs_no_variance(engine):
+    frame = pd.DataFrame({"arm": list("AABB"), "n": [1, 2, 1, 3], "x": [6.0, 1.5, 2, 4], "v": [None, 0.5, None, 1]})
+    table = in_pandas(ts.analyze(engine(frame), "arm", ts.Mean("x", n="n", variance="v")))
+    assert_allclose(table["prob_best"], ts.prob_best(ts.StudentT.from_samples([[6, 1, 2], [2, 3, 4, 5]])))
+
+
+def test_columns_named_by_integers():
+    frame = pd.DataFrame([["x", "A", 1], ["x", "B", 0], ["y", "A", 0], ["y", "B", 1]])
+    assert ts.analyze(frame, 1, [ts.Conversion(2)], by=0).table[0].tolist() == list("xxyy")
+
+
+def test_what_the_sample_ratio_check_cannot_see_is_noted():
+    frame = pd.DataFrame({"g": list("xxxyy"), "arm": list("ABCAB"), "k": 5, "hours": 100})
+    table = ts.analyze(frame, "arm", ts.Count("k", "hours"), by="g", split=dict.fromkeys("ABC", 1)).table
+    assert table["srm_p_value"].isna().all()
+    assert table["note"].str.contains("column of users").all()
+    assert table["note"].str.contains("no rows here").tolist() == [False] * 3 + [True] * 2
+
+
 def test_nan_that_is_not_null():
     frame = pl.DataFrame({"arm": list("AABBB"), "x": [1.0, 2.0, 3.0, 5.0, np.nan]})
     assert "NaN" in ts.analyze(frame, "arm", ts.Mean("x")).table["note"][1]

@@ -55,6 +55,11 @@ cdef struct Record:
     Evidence unsent  # the part of it that this process has gathered since its last delta
 
 
+cdef struct Range:
+    # The lowest and highest real rewards, or (inf, -inf) for none, and when the latest of them came.
+    double low, high, time
+
+
 cdef inline void pool(Evidence* total, Evidence more) noexcept:
     """Chan, Golub and LeVeque's update, which keeps the variance's digits whatever the mean."""
     cdef double count = total.count + more.count, gap = more.mean - total.mean, share
@@ -89,7 +94,7 @@ cdef class Engine:
     cdef Contenders contenders
     cdef double* shares
     cdef double prior[2]  # Beta shapes; or for real rewards, two pseudo-rewards or (inf, -inf) for none
-    cdef double lowest, highest  # of all real rewards
+    cdef Range seen
     cdef double now
     cdef bint has_contenders, has_shares, seeded
     cdef unsigned long forks
@@ -98,7 +103,7 @@ cdef class Engine:
 
     def __cinit__(self):
         self._names, self.rows, self.forks = (), {}, forks
-        self.lowest, self.highest, self.now = INFINITY, -INFINITY, -INFINITY
+        self.seen, self.now = Range(INFINITY, -INFINITY, 0), -INFINITY
         seed_words(&self.stream, self.key, 0)
 
     def __dealloc__(self):
@@ -183,76 +188,96 @@ cdef class Engine:
             raise ValueError(f"there is no arm {arm!r}; the arms are {list(self._names[:20])}")
         return row
 
-    cdef inline int learn(self, arm, Py_ssize_t row, Evidence more) except -1:
-        if self.records[row].known.trials + larger(more.trials, more.count) > most_trials:
+    cdef inline double weight(self, double when) noexcept:
+        """What evidence from then is worth now. A time ahead of this clock counts as now."""
+        return exp2(smaller(when - self.now, 0) / self._half_life) if self._half_life else 1
+
+    cdef void widen(self, Range other) noexcept:
+        """Take in a range. With decay the older one shrinks towards the newer, so that outliers fade too."""
+        cdef Range old = self.seen, new = other
+        cdef double kept
+        if self._half_life and old.low <= old.high and new.low <= new.high:
+            if old.time > new.time:
+                old, new = new, old
+            kept = exp2((old.time - new.time) / self._half_life)
+            old.low, old.high = new.low + (old.low - new.low) * kept, new.high + (old.high - new.high) * kept
+        if new.low <= new.high:
+            self.seen = Range(smaller(old.low, new.low), larger(old.high, new.high), new.time)
+
+    cdef int learn(self, arm, Evidence more, Range rewards, bint counted, when) except -1:
+        """Record valid evidence. Unless its trials were `counted`, there must be enough of them."""
+        cdef double moment = 0 if when is None else when
+        self.catch_up()
+        cdef Py_ssize_t row = self.find(arm)
+        cdef Evidence known = self.records[row].known
+        cdef bint late = more.count > more.trials
+        if not fabs(moment) < INFINITY:
+            raise ValueError(f"when must be a reading of the bandit's clock, not {when!r}")
+        if self._half_life:
+            if late and when is None:
+                raise ValueError(
+                    f"arm {arm!r} got a late reward, which must fade with its trial; pass the trial's time as when=")
+            rewards.time = self.now if when is None else smaller(moment, self.now)
+            more = faded(more, self.weight(rewards.time))
+        known.count, known.trials = known.count + more.count, known.trials + more.trials
+        # With decay, the trial and its reward may have been stamped a moment apart.
+        if late and not counted and known.count > known.trials * (1.001 if self._half_life else 1):
+            raise ValueError(
+                f"arm {arm!r} would have {known.count:.15g} successes in {known.trials:.15g} trials; "
+                "successes cannot exceed trials")
+        if larger(known.trials, known.count) > most_trials:
             raise ValueError(f"arm {arm!r} would pass the limit of {most_trials:g} trials")
         pool(&self.records[row].known, more)
         pool(&self.records[row].unsent, more)
+        if self._real:
+            self.widen(rewards)
         self.changed()
         return 0
 
-    def update(self, arm, reward, *, bint counted=False):
+    def update(self, arm, reward, *, bint counted=False, when=None):
         """Record one trial of `arm` and its reward.
 
         With ``counted=True`` it records the reward alone, for a trial that `update_counts` has counted
-        already, here or in another worker. Until then, such a trial stands as a reward of 0.
+        already, here or in another worker. Until then, such a trial stands as a reward of 0. With decay,
+        `when` is the clock's reading at the trial: it is now by default, and a late reward must give it.
         """
         cdef double value
         try:
             value = reward
         except (TypeError, OverflowError):
             raise TypeError(f"arm {arm!r} got the reward {reward!r}; a reward is one real number") from None
-        self.catch_up()
-        cdef Py_ssize_t row = self.find(arm)
-        if not self._real:
-            if value != 0 and value != 1:
-                raise ValueError(
-                    f"arm {arm!r} got the reward {reward!r}; it must be 0 or 1, unless the bandit has reward='real'")
-            self.learn(arm, row, Evidence(not counted, value, 0, 0))
-        elif fabs(value) <= most_reward:
-            self.learn(arm, row, Evidence(not counted, 1, value, 0))
-            self.lowest, self.highest = smaller(self.lowest, value), larger(self.highest, value)
-        else:
+        if self._real and not fabs(value) <= most_reward:
             raise ValueError(f"arm {arm!r} got the reward {reward!r}; it must be finite, and within {most_reward:g}")
-
-    def _add(self, arm, tuple row_values, double lowest, double highest, bint counted):
-        """Record checked evidence. Unless its trials were `counted`, there must be enough of them."""
-        cdef Evidence more = Evidence(row_values[0], row_values[1], row_values[2], row_values[3])
-        self.catch_up()
-        cdef Py_ssize_t row = self.find(arm)
-        cdef Evidence known = self.records[row].known
-        if not counted and more.count > more.trials and known.count + more.count > known.trials + more.trials:
+        if not self._real and value != 0 and value != 1:
             raise ValueError(
-                f"arm {arm!r} would have {known.count + more.count:.15g} successes in "
-                f"{known.trials + more.trials:.15g} trials; successes cannot exceed trials")
-        self.learn(arm, row, more)
-        self.lowest, self.highest = smaller(self.lowest, lowest), larger(self.highest, highest)
+                f"arm {arm!r} got the reward {reward!r}; it must be 0 or 1, unless the bandit has reward='real'")
+        cdef Evidence more = Evidence(not counted, 1, value, 0) if self._real else Evidence(not counted, value, 0, 0)
+        self.learn(arm, more, Range(value, value, 0), counted, when)
 
-    def _merge(
-        self, tuple before, bytes evidence not None, double lowest, double highest, double when, bint replace
-    ):
+    def _add(self, arm, tuple row, double lowest, double highest, bint counted, when):
+        self.learn(arm, Evidence(row[0], row[1], row[2], row[3]), Range(lowest, highest, 0), counted, when)
+
+    def _merge(self, tuple before, bytes evidence not None, tuple rewards, double when, bint replace):
         """Add a row of evidence for each arm, or `replace` all but the unsent. False if the arms changed."""
         cdef const Evidence* rows = <const Evidence*><const char*>evidence
+        cdef Range seen = Range(rewards[0], rewards[1], rewards[2])
         cdef Py_ssize_t row
-        cdef double factor = 1
         self.catch_up()
         if before is not self._names or <size_t>len(evidence) != len(before) * sizeof(Evidence):
             return False
-        if self._half_life:  # evidence stamped ahead of this clock counts as new
-            factor = exp2(smaller(when - self.now, 0) / self._half_life)
         for row in range(len(before)):
             if not replace and self.records[row].known.trials + rows[row].trials > most_trials:
                 raise ValueError(f"arm {self._names[row]!r} would pass the limit of {most_trials:g} trials")
         for row in range(len(before)):
             if replace:
                 self.records[row].known = self.records[row].unsent
-            pool(&self.records[row].known, faded(rows[row], factor))
-        self.lowest, self.highest = smaller(self.lowest, lowest), larger(self.highest, highest)
+            pool(&self.records[row].known, faded(rows[row], self.weight(when)))
+        self.widen(seen)
         self.changed()
         return True
 
     def _snapshot(self, bint take_unsent=False):
-        """The names, how many are live, their evidence as bytes, the range of rewards, and the time."""
+        """The names, how many are live, their evidence as bytes, the time, and the range of rewards."""
         self.catch_up()
         cdef Py_ssize_t row
         cdef bytes copy = PyBytes_FromStringAndSize(NULL, len(self._names) * sizeof(Evidence))
@@ -261,7 +286,7 @@ cdef class Engine:
             rows[row] = self.records[row].unsent if take_unsent else self.records[row].known
             if take_unsent:
                 memset(&self.records[row].unsent, 0, sizeof(Evidence))
-        return self._names, self._live, copy, self.lowest, self.highest, self.now
+        return self._names, self._live, copy, self.now, self.seen.low, self.seen.high, self.seen.time
 
     cdef void derive_contenders(self) noexcept:
         """Turn evidence into posteriors."""
@@ -278,7 +303,7 @@ cdef class Engine:
         # As Beta(1, 1) adds a 0 and a 1 to every arm, add the lowest and the highest reward seen. An arm
         # that has paid only zeros so far then keeps a fair chance.
         if low > high:
-            low, high = self.lowest, self.highest
+            low, high = self.seen.low, self.seen.high
             for row in range(self._live):
                 if self.records[row].known.trials > self.records[row].known.count:
                     low, high = smaller(low, 0), larger(high, 0)

@@ -107,7 +107,7 @@ class Bandit(Engine):
             retired = [name for name in live if name in evidence.retired]
             live = [name for name in live if name not in evidence.retired]
         bandit = cls.__new__(cls)._start(settings, (live, retired), clock, rng)
-        bandit._merge(bandit._names, evidence.pack(bandit._names), *evidence.range, evidence.time, True)
+        bandit._merge(bandit._names, evidence.pack(bandit._names), evidence.range, evidence.time, True)
         return bandit
 
     def _rearrange(self, change: Callable[[list[Name], list[Name]], Arrangement]) -> None:
@@ -132,7 +132,7 @@ class Bandit(Engine):
             names = self._names
             if unknown := evidence.rows.keys() - set(names):
                 raise ValueError(f"there is no arm {unknown.pop()!r}; add it before merging its evidence")
-            if self._merge(names, evidence.pack(names), *evidence.range, evidence.time, replace):
+            if self._merge(names, evidence.pack(names), evidence.range, evidence.time, replace):
                 return
 
     def _read(self, kind: str, text: str | bytes) -> Evidence:
@@ -169,19 +169,20 @@ class Bandit(Engine):
             for name, (trials, count, mean, _) in Evidence.unpack(*self._snapshot()).rows.items()
         }
 
-    def update_counts(self, arm: Name, successes: float = 0, trials: float = 0) -> None:
+    def update_counts(self, arm: Name, successes: float = 0, trials: float = 0, *, when: float | None = None) -> None:
         """Record `trials` of `arm`, and `successes` among them or among its earlier trials.
 
-        With real rewards, it counts trials alone: they stand as zeros until their rewards come.
+        With real rewards, it counts trials alone: they stand as zeros until their rewards come. With decay,
+        `when` is the clock's reading at the trials, so report earlier trials' successes in a call of their own.
         """
         successes, trials = (real_number(x, f"arm {arm!r}'s count") for x in (successes, trials))
         if successes < 0 or trials < 0:
             raise ValueError(f"arm {arm!r} has {successes:g} successes in {trials:g} trials; counts cannot be negative")
         if successes and self._real:
             raise ValueError(f"arm {arm!r} has real rewards, not successes; pass them to update or update_batch")
-        self._add(arm, (trials, successes, 0.0, 0.0), *state.NO_RANGE, False)
+        self._add(arm, (trials, successes, 0.0, 0.0), *state.NO_RANGE, False, when)
 
-    def update_batch(self, arm: Name, rewards: ArrayLike, *, counted: bool = False) -> None:
+    def update_batch(self, arm: Name, rewards: ArrayLike, *, counted: bool = False, when: float | None = None) -> None:
         """`update` with each of `rewards`. If any is impossible, none is recorded."""
         values = real_array(rewards, "rewards").ravel()
         valid = np.abs(values) <= MOST_REWARD if self._real else (values == 0) | (values == 1)
@@ -192,24 +193,24 @@ class Bandit(Engine):
         if self._real:
             count, mean, variance = moments(values)
             span = values.min(initial=np.inf), values.max(initial=-np.inf)
-            self._add(arm, (trials, count, mean, variance * max(count - 1, 0)), *span, counted)
+            self._add(arm, (trials, count, mean, variance * max(count - 1, 0)), *span, counted, when)
         else:
-            self._add(arm, (trials, values.sum(), 0.0, 0.0), *state.NO_RANGE, counted)
+            self._add(arm, (trials, values.sum(), 0.0, 0.0), *state.NO_RANGE, counted, when)
 
     def add_arm(self, arm: Name) -> None:
         """Add a new arm, or bring back a retired one with its evidence."""
         name = _name(arm)
         self._rearrange(lambda live, retired: ([*live, name], [other for other in retired if other != name]))
 
-    def retire_arm(self, arm: Name, *, forget: bool = False) -> None:
-        """Stop choosing an arm. It keeps its evidence and accepts late rewards, unless you `forget` it."""
+    def retire_arm(self, arm: Name) -> None:
+        """Stop choosing an arm. It keeps its evidence and accepts late rewards."""
         name = _name(arm)
 
         def retire(live: list[Name], retired: list[Name]) -> Arrangement:
             if name not in live + retired:
                 raise ValueError(f"there is no arm {arm!r}; the arms are {live[:20]}")
             live, retired = ([other for other in names if other != name] for names in (live, retired))
-            return live, retired if forget else [*retired, name]
+            return live, [*retired, name]
 
         self._rearrange(retire)
 

@@ -72,30 +72,31 @@ class Evidence(NamedTuple):
 
     rows: dict[Name, Row]
     retired: frozenset[Name]
-    range: tuple[float, float]  # of all real rewards
+    range: tuple[float, ...]  # the lowest and highest real rewards, and the time of the latest
     time: float  # to which it has been decayed
 
     @classmethod
-    def unpack(cls, names: tuple[Name, ...], live: int, rows: bytes, low: float, high: float, time: float) -> Self:
-        return cls(dict(zip(names, _ROW.iter_unpack(rows), strict=True)), frozenset(names[live:]), (low, high), time)
+    def unpack(cls, names: tuple[Name, ...], live: int, rows: bytes, time: float, *span: float) -> Self:
+        return cls(dict(zip(names, _ROW.iter_unpack(rows), strict=True)), frozenset(names[live:]), span, time)
 
     def pack(self, names: Iterable[Name]) -> bytes:
         return b"".join([_ROW.pack(*self.rows.get(name, NOTHING)) for name in names])
 
 
 def dump(kind: str, settings: Settings, evidence: Evidence) -> str:
-    fields = [field for field, _, _ in _FIELDS[settings.reward]]
-    arms = [
-        {"name": name, "active": name not in evidence.retired, **dict(zip(fields, row, strict=False))}
-        for name, row in evidence.rows.items()
-        if kind == STATE or any(row)
-    ]
+    fields, arms = [field for field, _, _ in _FIELDS[settings.reward]], []
+    for name, (trials, count, *moments) in evidence.rows.items():
+        if kind == STATE or trials or count:
+            numbers = dict(zip(fields, (max(trials, count), count, *moments), strict=False))
+            ahead = {"ahead": count - trials} if count > trials else {}
+            arms.append({"name": name, "active": name not in evidence.retired, **numbers, **ahead})
+    low, high, range_time = evidence.range
     document = {
         "format": kind,
         "version": VERSION,
         **settings._asdict(),
         "time": None if settings.half_life is None else evidence.time,
-        "range": None if evidence.range == NO_RANGE else evidence.range,
+        "range": None if low > high else {"low": low, "high": high, "time": range_time},
         "arms": arms,
     }
     return json.dumps(document, separators=(",", ":"), allow_nan=False)
@@ -124,7 +125,13 @@ def load(kind: str, text: str | bytes) -> tuple[Settings, Evidence]:
 def _read(document: dict[str, Any]) -> tuple[Settings, Evidence]:
     settings = Settings.checked(document["reward"], document["prior"], document["min_share"], document["half_life"])
     time = 0.0 if settings.half_life is None else bounded(document["time"], "time", -1e300, 1e300)
-    span = NO_RANGE if document["range"] is None else _pair(document["range"], "range", -MOST_REWARD, MOST_REWARD)
+    span, seen = (*NO_RANGE, 0.0), document["range"]
+    if seen is not None:
+        if not isinstance(seen, dict):
+            raise ValueError(f"{seen!r} is not a range")
+        low = bounded(seen["low"], "the range's low", -MOST_REWARD, MOST_REWARD)
+        high = bounded(seen["high"], "the range's high", low, MOST_REWARD)
+        span = (low, high, bounded(seen["time"], "the range's time", -1e300, 1e300))
     if not isinstance(document["arms"], list):
         raise ValueError("arms must be a list")
     fields = _FIELDS[settings.reward]
@@ -141,6 +148,10 @@ def _read(document: dict[str, Any]) -> tuple[Settings, Evidence]:
             value = row[position] = arm[field]
             if type(value) not in _NUMBERS or not least <= value <= most:
                 bounded(value, f"arm {name!r}'s {field}", least, most)
+        if row[1] > row[0]:
+            raise ValueError(f"arm {name!r} has {row[1]:g} {fields[1][0]} in {row[0]:g} trials")
+        if "ahead" in arm:
+            row[0] -= bounded(arm["ahead"], f"arm {name!r}'s ahead", 0, row[0])
         if not arm["active"]:
             retired.add(name)
     return settings, Evidence(rows, frozenset(retired), span, time)

@@ -57,20 +57,30 @@ class NormalInverseGamma(NamedTuple):
 def normal_posteriors(
     variants: list[Variant], keys: tuple[str, ...], *, logs: bool = False
 ) -> list[NormalInverseGamma]:
-    """A variant whose data and prior leave its mean or variance unknown borrows that from all variants."""
+    """A variant whose data and prior leave its mean or variance unknown borrows that from the others."""
     data = [moments_of(v[keys[0]], v[keys[1]], v[keys[2]]) for v in variants]
     posteriors = []
     for v, own in zip(variants, data, strict=True):
         found = NormalInverseGamma.updated(own, v["m_prior"], v["a_prior_ig"], v["b_prior_ig"], v["w_prior"])
-        if not (found.weight and found.scale and found.shape >= 0.5):
-            everyone = Moments.pooled(data)
-            if not found.weight:
-                found = found._replace(loc=everyone.mean, weight=1)
-            if not (found.scale and found.shape >= 0.5):
-                variance = everyone.deviations / max(everyone.n, 1) or (0 if logs else everyone.mean**2) or 1
-                found = found._replace(shape=found.shape + 1, scale=found.scale + variance)
+        if not found.weight:
+            found = found._replace(loc=Moments.pooled(data).mean, weight=1)
+        if not (found.scale and found.shape >= 0.5):
+            # Orders that are all alike have one price. Other constant values may be luck, such as no sales.
+            sources = [own] if keys != _VALUES and own.n > 1 else data
+            variance = _typical_variance(sources, logs=logs, may_be_zero=keys != _VALUES and own.n > 0)
+            found = found._replace(shape=found.shape + 1, scale=found.scale + variance)
         posteriors.append(found)
     return posteriors
+
+
+def _typical_variance(data: list[Moments], *, logs: bool, may_be_zero: bool) -> float:
+    """The variance within variants; or failing that, between them; or their mean squared."""
+    everyone, df = Moments.pooled(data), sum(max(part.n - 1, 0) for part in data)
+    size = (0 if logs else everyone.mean**2) or 1
+    within = sum(part.deviations for part in data) / max(df, 1)
+    if df and may_be_zero:
+        return within or 1e-12 * size
+    return within or everyone.deviations / max(everyone.n, 1) or size
 
 
 def _beta_shapes(v: Variant, hits: str, suffix: str = "_beta") -> tuple[float, float]:
@@ -152,7 +162,9 @@ def _delta_lognormal(variants: list[Variant], options: Options) -> tuple[Answer,
 
 def _discrete(variants: list[Variant], options: Options) -> tuple[Answer, list[float]]:
     states, alpha = variants[0]["states"], np.array([np.add(v["concentration"], v["prior"]) for v in variants], float)
-    answer = solvers.sampled(Kind.DIRICHLET, alpha.tolist(), options, states)
+    if not alpha.any(axis=1).all():
+        raise ValueError("a variant has neither counts nor a prior above 0")
+    answer = solvers.sampled(Kind.DIRICHLET, np.maximum(alpha, 1e-300).tolist(), options, states)
     return answer, (alpha @ states / alpha.sum(axis=1)).tolist()
 
 

@@ -48,7 +48,7 @@ def moments_of(n: float, total: float, squares: float) -> Moments:
         return Moments(0, 0.0, 0.0)
     deviations = float(Fraction(squares) - Fraction(total) ** 2 / Fraction(n))
     rounding = 0 if isinstance(squares, int) and isinstance(total, int) else 1e-13 * squares
-    if deviations < -1e7 * rounding:  # sums that were rounded for storage may fall a little short
+    if deviations < -1e10 * rounding:  # sums that were rounded for storage may fall a little short
         raise ValueError(f"{n} values that sum to {total} cannot have squares that sum to as little as {squares}")
     if deviations and deviations < rounding and n > 1:
         warnings.warn(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -44,7 +45,7 @@ def checked(model: Model, given: Variant, label: object, states: Sequence[float]
             prior = [1] * len(states) if given["prior"] is None or not np.size(given["prior"]) else given["prior"]
             return {
                 "concentration": _numbers(given["concentration"], "concentration", 0, len(states)),
-                "prior": _numbers(prior, "prior", 1e-300, len(states)),
+                "prior": _numbers(prior, "prior", 0, len(states)),
             }
         return _checked_numbers(model, dict(given))
     except (ValueError, TypeError) as error:
@@ -86,7 +87,7 @@ def merged(model: Model, old: Variant, new: Variant) -> Variant:
 def statistics(model: Model, data: Any, label: str, states: Sequence[float] = ()) -> Variant:
     """Reduce raw values, a cache-sized chunk at a time."""
     if not isinstance(data, list | tuple):
-        data = np.asanyarray(data)
+        data = list(data) if isinstance(data, Iterable) and not hasattr(data, "__array__") else np.asanyarray(data)
     if isinstance(data, np.ndarray) and data.ndim != 1:
         raise ValueError(f"variant {label!r}: data must be a flat list of numbers")
     if len(data) == 0:

@@ -29,11 +29,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--exposure", metavar="COL", help="for --count (default: 1 for each row)")
     parser.add_argument("--covariate", metavar="COL", help="for --mean: a value from before the experiment")
     parser.add_argument("--by", metavar="COL", help="analyse each value of this column apart", **repeated)
-    parser.add_argument("--time", metavar="COL", help="ISO dates or timestamps, for a result on each day")
+    parser.add_argument("--time", metavar="COL", help="ISO dates, timestamps or day numbers, for a result on each day")
     parser.add_argument("--split", metavar="NAME=SHARE", help="a variant's intended share (default: even)", **repeated)
     parser.add_argument(
         "--missing", choices=["flag", "drop", "zero"], default="flag", help="for empty values (default: flag)"
     )
+    parser.add_argument("--skip", type=int, metavar="N", help="lines above the header, where they are not found")
     add_prior(parser)
     add_level(parser)
 
@@ -66,7 +67,7 @@ def _split(shares: list[str]) -> dict[str, float] | None:
         raise ValueError(f"write each --split as NAME=SHARE, such as A=0.9, not {shares}") from None
 
 
-def _read(path: Path, numeric: set[str], time: str | None) -> Any:
+def _read(path: Path, numeric: set[str], time: str | None, skip: int | None) -> Any:
     """The file as a lazy relation: `numeric` columns as numbers, and the rest as text."""
     import duckdb
 
@@ -76,8 +77,19 @@ def _read(path: Path, numeric: set[str], time: str | None) -> Any:
     if path.suffix.lower() in (".parquet", ".pq"):
         table = connection.read_parquet(pattern, hive_partitioning=False)
     else:
-        # As text, so that nothing is guessed: variants 01 and 1 differ, and 01/02/2025 is no date.
-        table = connection.read_csv(pattern, header=True, all_varchar=True, hive_partitioning=False)
+        # Only the delimiter and a title are guessed. Variants 01 and 1 differ, 01/02/2025 is no date, and an
+        # apostrophe or a # must not swallow rows.
+        title: dict[str, Any] = {} if skip is None else {"skiprows": skip}
+        table = connection.read_csv(
+            pattern, header=True, all_varchar=True, quotechar='"', escapechar='"', comment="", hive_partitioning=False,
+            **title,
+        )  # fmt: skip
+        if len(table.columns) == 1 or not numeric & set(table.columns):
+            raise ValueError(
+                f"the header of {str(path)!r} was read as {table.columns}, which has no {min(numeric)!r}. If that "
+                "is not the header: every row needs the same number of fields, so remove any short row or footer, "
+                "and pass --skip for a title above it"
+            )
 
     def typed(position: int, column: str) -> str:
         text = f"nullif(trim(#{position}::VARCHAR), '')"
@@ -107,10 +119,12 @@ def run(options: argparse.Namespace) -> Analysis:
     numeric = {column for metric in metrics.values() for column in metric._roles().values()}
     try:
         return analyze(
-            _read(options.file, numeric, options.time), options.variant, metrics,
+            _read(options.file, numeric, options.time, options.skip), options.variant, metrics,
             control=options.control, by=options.by, time=options.time, split=_split(options.split),
             missing=options.missing, level=options.level,
         )  # fmt: skip
     except (duckdb.Error, OSError) as error:
         cause = str(error).partition("\nPossible")[0].partition("\nThe search space")[0].strip()
+        if "sniffing" in cause:
+            cause = "its rows do not all have the same number of fields, the same line ends, and closed quotes"
         raise ValueError(f"cannot read {str(options.file)!r}: {cause}") from None

@@ -21,7 +21,9 @@ def rate(text: str) -> float:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     question = parser.add_argument_group("the question: give --baseline and --lift, or --rates")
     question.add_argument("--baseline", type=rate, help="the control's rate, such as 0.04 or 4%%")
-    question.add_argument("--lift", type=rate, help="the relative lift to find: 25%% takes 4%% to 5%%")
+    question.add_argument(
+        "--lift", type=rate, help="the relative lift to find: 25%% takes 4%% to 5%%; write a fall as --lift=-20%%"
+    )
     question.add_argument("--power", type=rate, default=0.8, help="the chance to find it (default: 0.8)")
     question.add_argument("--rates", type=rate, nargs="+", metavar="RATE", help="simulate arms with these true rates")
     question.add_argument(

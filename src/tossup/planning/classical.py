@@ -20,7 +20,7 @@ def classical_sample_size(control: float, treatment: float, *, significance: flo
     11166
     """
     rates = fraction(control, "the control's rate"), fraction(treatment, "the treatment's rate")
-    if rates[0] == rates[1]:
+    if abs(rates[0] - rates[1]) < 1e-100:
         raise ValueError(f"both rates are {control:g}, so there is no lift to find")
     quantile, pooled = NormalDist().inv_cdf, sum(rates) / 2
     under_null = quantile(1 - fraction(significance, "significance") / 2) * math.sqrt(2 * pooled * (1 - pooled))

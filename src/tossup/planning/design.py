@@ -81,7 +81,7 @@ class Design:
 
         if not isinstance(self.allocation, str):
             weights = real_array(self.allocation, "allocation")
-            if weights.ndim != 1 or not (np.isfinite(weights) & (weights > 0)).all():
+            if weights.ndim != 1 or not weights.size or not (np.isfinite(weights) & (weights > 0)).all():
                 raise ValueError(f"allocation's weights must be a list of positive numbers, not {self.allocation!r}")
             fields["allocation"] = tuple(weights.tolist())
         elif self.allocation not in ("even", "thompson"):
@@ -207,7 +207,9 @@ class Design:
     def _arms(self, count: int) -> Floats:
         """The prior's shapes and the share of traffic, for each arm."""
         prior = Beta._as_prior(self.prior)
-        weights = np.ones(count) if isinstance(self.allocation, str) else np.array(self.allocation)
+        weights = (
+            np.ones(count) if isinstance(self.allocation, str) else np.divide(self.allocation, max(self.allocation))
+        )
         if len(weights) != count or prior.batch_shape not in [(), (count,)]:
             raise ValueError(
                 f"there are {count} rates, but {len(weights)} weights and a prior of shape {prior.batch_shape}"

@@ -35,8 +35,11 @@ class Rule:
         raise NotImplementedError
 
     def winner(self, posterior: Posterior, *, minimize: bool = False) -> Any:
-        """The champion's index if the rule is met, and otherwise -1."""
-        champion = prob_best(posterior, minimize=minimize).argmax(axis=-1)
+        """The champion's index if the rule is met, and otherwise -1.
+
+        Arms with the same data are equally good choices. This names the first, and a simulation any of them.
+        """
+        champion = prob_best(posterior, minimize=minimize).round(12).argmax(axis=-1)
         return np.where(self.should_stop(posterior, minimize=minimize), champion, -1)[()]
 
     def _setting(self, limit: Any) -> Any:

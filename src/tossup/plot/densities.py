@@ -44,6 +44,12 @@ def _smoothed(draws: Draws, column: Floats, low: float, high: float) -> tuple[Fl
     return (edges[1:] + edges[:-1]) / 2, ndimage.gaussian_filter1d(mass / np.diff(edges), width)
 
 
+def _height(x: Floats, density: Floats) -> float:
+    """A curve's peak, or for a spike at a bound, a height that shows its body."""
+    mass = np.cumsum(np.nan_to_num(density[1:], posinf=0) * np.diff(x))
+    return float(min(density.max(), 3 * density[1 + np.searchsorted(mass, mass[-1] / 2)]))
+
+
 def _finish(ax: Axes, *, is_rate: bool) -> Axes:
     ax.set_ylim(bottom=0)
     ax.set_yticks([])
@@ -62,14 +68,14 @@ def updating(prior: Distribution, posterior: Distribution, *, ax: Axes | None = 
     x = _grid(*np.transpose([prior.ppf([0.01, 0.99]), posterior.ppf(_ENDS), posterior.ppf([1e-7, 1 - 1e-7])]))
     x = x[np.isfinite(prior.logpdf(x)) & np.isfinite(posterior.logpdf(x))]
     log_likelihood, density = posterior.logpdf(x) - prior.logpdf(x), posterior.pdf(x)
-    likelihood = np.exp(log_likelihood - log_likelihood.max()) * density.max()
+    likelihood = np.exp(log_likelihood - log_likelihood.max()) * _height(x, density)
     lines = [
         *ax.plot(x, prior.pdf(x), color=style.GREY, linestyle=":"),
         *ax.plot(x, likelihood, color=style.ORANGE, linestyle="--"),
         *ax.plot(x, density, color=style.BLUE),
     ]
     ax.fill_between(x, density, color=style.BLUE, alpha=0.15, linewidth=0)
-    ax.set_ylim(top=1.25 * max(density.max(), float(prior.pdf(prior.median()))))
+    ax.set_ylim(top=1.25 * max(_height(x, density), float(prior.pdf(prior.median()))))
     style.legend(ax, lines, ["Prior", "Likelihood (scaled)", "Posterior"], loc="upper center", ncols=3)
     return _finish(ax, is_rate=is_rate)
 
@@ -93,6 +99,7 @@ def posteriors(
     for index, (x, density) in enumerate(curves):
         lines += ax.plot(x, density, **style.line(index))
         ax.fill_between(x, density, color=style.line(index)["color"], alpha=0.15, linewidth=0)
+    ax.set_ylim(top=1.05 * max(_height(*curve) for curve in curves))
     style.legend(ax, lines, labels)
     return _finish(ax, is_rate=is_rate)
 

@@ -39,12 +39,14 @@ def _series(analysis: Analysis, metric: str | None) -> dict[str, tuple[list[Any]
         raise ValueError("the analysis has no days; pass time= to analyze")
     if metric not in analysis.metrics and (metric is not None or len(analysis.metrics) > 1):
         raise ValueError(f"choose a metric from {list(analysis.metrics)}")
+    from tossup.tables.layout import read_day
+
     series: dict[str, tuple[list[Any], list[float]]] = {}
     for row in analysis._rows():
         if metric in (None, row["metric"]):
             days, chances = series.setdefault(", ".join(str(row[key]) for key in (*analysis.by, "variant")), ([], []))
             day = row[analysis.time]
-            days.append(np.datetime64(day) if isinstance(day, str) else day)
+            days.append(read_day(day))
             chances.append(row["prob_best"])
     return series
 
@@ -68,11 +70,11 @@ def prob_best_by_day(
         labels, curves = arm_names(series if names is None else names, len(series)), list(series.values())
     else:
         path = _path(source, "prob_best", run)
-        labels = arm_names(names, path.shape[1])
+        labels = arm_names(getattr(source, "columns", None) if names is None else names, path.shape[1])
         curves = [(list(range(1, len(path) + 1)), column.tolist()) for column in path.T]
     if thresholds is None:
         rule = source.design.stop if isinstance(source, Simulation) else stop.ProbBest()
-        thresholds = [rule.threshold] if isinstance(rule, stop.ProbBest) else []
+        thresholds = [rule.threshold] if isinstance(rule, stop.ProbBest | stop.FixedHorizon) and rule.threshold else []
 
     ax = style.axes(ax, "Day", "Chance to be best")
     lines = [
@@ -81,10 +83,13 @@ def prob_best_by_day(
     for index, threshold in enumerate(np.atleast_1d(thresholds).tolist()):
         lines.append(ax.axhline(threshold, color="black", linewidth=0.8, linestyle=("--", ":", "-.")[index % 3]))
         labels += (f"Stop at {100 * threshold:g}%",)
-    if isinstance(curves[0][0][0], int):
-        ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
+    first, last = ax.dataLim.intervalx
+    ax.set_xlim(first - 0.5, last + 0.5)
+    if isinstance(curves[0][0][0], int | float):
+        ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
     else:
-        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
+        locator = dates.DayLocator() if last - first < 7 else ax.xaxis.get_major_locator()  # type: ignore[no-untyped-call]
+        ax.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
     ax.set_ylim(0, 1.03)
     style.percent(ax.yaxis)
     style.legend(ax, lines, labels, loc="center left", bbox_to_anchor=(1, 0.5))
@@ -96,6 +101,7 @@ def traffic(
 ) -> Axes:
     """Each arm's share of traffic by day: from one `run` of a simulation, or a bandit's daily allocations."""
     path = _path(source, "allocation", run)
+    names = getattr(source, "columns", None) if names is None else names
     if names is None and isinstance(source, Simulation):
         labels = arm_names(None, path.shape[1])
         names = [f"{name} ({100 * rate:.3g}%)" for name, rate in zip(labels, source.rates[run], strict=True)]
@@ -104,6 +110,8 @@ def traffic(
     colours = [style.line(i)["color"] for i in range(path.shape[1])]
     edges = np.arange(len(path) + 1) + 0.5
     bands = ax.stackplot(edges, np.vstack([shares, shares[-1]]).T, colors=colours, step="post", linewidth=0)
+    for index, band in enumerate(bands):  # hatching takes over when the colours run out
+        band.set(hatch=("", "//", "..", "xx")[index // len(style.COLOURS) % 4], edgecolor="white")
     ax.set(xlim=(edges[0], edges[-1]), ylim=(0, 1))
     ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
     style.percent(ax.yaxis)

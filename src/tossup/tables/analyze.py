@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
 import numpy as np
 
@@ -74,7 +74,7 @@ def analyze(
     1     old      0.043   NaN
     """
     named, level, workers = _named(metrics), check_level(level), thread_count(workers)
-    segments = [by] if isinstance(by, str) else list(by or ())
+    segments = [] if by is None else [by] if isinstance(by, str | int) else list(by)
     keys = [*segments, *([] if time is None else [time])]
     if missing not in get_args(Missing):
         raise ValueError(f"missing must be one of {listing(get_args(Missing))}, not {missing!r}")
@@ -108,7 +108,7 @@ def _named(metrics: Any) -> dict[str, Metric]:
     )
     if not items or not all(isinstance(metric, Metric) for metric in items):
         raise TypeError(f'metrics must be such as {{"bought": Conversion("column")}}, not {metrics!r}')
-    names = list(map(str, metrics)) if isinstance(metrics, Mapping) else [metric._roles()["x"] for metric in items]
+    names = list(map(str, metrics)) if isinstance(metrics, Mapping) else [str(metric._roles()["x"]) for metric in items]
     if len(set(names)) < len(names):
         raise ValueError(f"metrics need different names, but they are {listing(names)}; pass a dict to name them")
     return dict(zip(names, items, strict=True))
@@ -138,10 +138,15 @@ def _control_rows(layout: Layout, control: Any) -> NDArray[np.bool_] | None:
     return None if control is None else layout.variant == _variant_index(layout, control, "the control")
 
 
-def _shares(layout: Layout, split: Mapping[Any, float] | None) -> Floats:
-    """Each row's intended share among the arms that its experiment has."""
+class Shares(NamedTuple):
+    intended: Floats  # each row's share among the arms that its experiment has
+    incomplete: NDArray[np.bool_]  # whether that lacks an arm that the split names
+
+
+def _shares(layout: Layout, split: Mapping[Any, float] | None) -> Shares:
+    arms = layout.across_arms(np.ones(len(layout.variant)))
     if split is None:
-        return 1 / layout.across_arms(np.ones(len(layout.variant)))
+        return Shares(1 / arms, np.zeros(len(arms), bool))
     if not isinstance(split, Mapping):
         raise TypeError(f"split must map each variant to its share, such as {{'A': 9, 'B': 1}}, not {split!r}")
     weights = np.zeros(len(layout.variants))
@@ -149,7 +154,7 @@ def _shares(layout: Layout, split: Mapping[Any, float] | None) -> Floats:
     if not (np.isfinite(weights) & (weights > 0)).all():
         raise ValueError(f"split needs a positive share for each of {listing(layout.variants)}, but is {split!r}")
     shares: Floats = weights[layout.variant]
-    return shares / layout.across_arms(shares)
+    return Shares(shares / layout.across_arms(shares), arms < len(split))
 
 
 def _sample_ratio_p(n: Floats, shares: Floats, layout: Layout) -> Floats:
@@ -166,7 +171,7 @@ def _analyse_metric(
     sums: Sums,
     layout: Layout,
     is_control: NDArray[np.bool_] | None,
-    shares: Floats,
+    shares: Shares,
     missing: Missing,
     level: float,
     workers: int,
@@ -202,11 +207,16 @@ def _analyse_metric(
     }
     if is_control is not None:
         remarks["the control is absent"] = layout.across_arms(is_control) == 0
+        remarks["the control has no estimate"] = valid & (layout.across_arms(is_control & ~valid) > 0)
+    sizes = sums.get("n", sums["all rows"])
+    unsized = (layout.across_arms(sizes) == arms) & (arms > 1) & ("n" not in sums)
+    remarks["with one row for each variant, the sample-ratio check needs a column of users as n"] = unsized & valid
+    remarks["a variant in the split has no rows here, which the sample-ratio check leaves out"] = shares.incomplete
     for remark, rows in remarks.items():
         notes[rows] += np.where(notes[rows] == "", remark, f"; {remark}").astype(object)
 
-    result["n"] = np.where(valid, fit.n, sums.get("n", sums["all rows"]))
-    result["srm_p_value"] = _sample_ratio_p(sums.get("n", sums["all rows"]), shares, layout)
+    result["n"] = np.where(valid, fit.n, sizes)
+    result["srm_p_value"] = np.where(unsized, np.nan, _sample_ratio_p(sizes, shares.intended, layout))
     return {name: values for name, values in result.items() if is_control is not None or name not in CONTRASTS} | {
         "note": notes
     }

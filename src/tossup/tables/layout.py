@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     import narwhals as nw
     from numpy.typing import NDArray
 
@@ -18,12 +20,14 @@ if TYPE_CHECKING:
     from tossup.tables.reduce import Cells
 
 
-def _codes(column: nw.Series[Any]) -> tuple[NDArray[np.intp], list[Any]]:
+def _codes(column: nw.Series[Any], read: Callable[[Any], Any] | None = None) -> tuple[NDArray[np.intp], list[Any]]:
     """Number a column's distinct values in order. The last number is for missing values."""
     values = [
         None if null or value != value else value
         for value, null in zip(column.to_list(), column.is_null().to_list(), strict=True)
     ]
+    if read is not None:
+        values = [None if value is None else read(value) for value in values]
     distinct: set[Any] = set(values) - {None}
     ordered = [*(sorted(distinct) if len(set(map(type, distinct))) < 2 else sorted(distinct, key=str)), None]
     numbers = {value: i for i, value in enumerate(ordered)}
@@ -35,15 +39,18 @@ def _dense(major: NDArray[np.intp], minor: NDArray[np.intp]) -> NDArray[np.intp]
     return np.unique(major * (minor.max() + 1) + minor, return_inverse=True)[1]
 
 
-def _check_days(days: list[Any]) -> None:
-    for day in days:
-        if isinstance(day, datetime.datetime) and day.time() != datetime.time():
-            raise TypeError(f"the time column holds objects such as {day!r}; convert it to a datetime type")
-        try:
-            if isinstance(day, str) and datetime.date.fromisoformat(day).isoformat() != day:
-                raise ValueError
-        except ValueError:
-            raise ValueError(f"the time column holds {day!r}; as text, dates must be written as 2025-01-31") from None
+def read_day(day: Any) -> Any:
+    """Something that sorts in time order."""
+    if isinstance(day, datetime.datetime) and day.time() != datetime.time():
+        raise TypeError(f"the time column holds objects such as {day!r}; convert it to a datetime type")
+    if isinstance(day, float) and not day.is_integer():
+        raise ValueError(f"the time column holds {day!r}; day numbers must be whole")
+    if not isinstance(day, str):
+        return day
+    try:
+        return int(day) if day.isdecimal() else datetime.date.fromisoformat(day)
+    except ValueError:
+        raise ValueError(f"the time column holds {day!r}; as text, dates must be written as 2025-01-31") from None
 
 
 class Layout:
@@ -61,8 +68,7 @@ class Layout:
         if not len(keys):
             raise ValueError("the data have no rows")
         variant, variants = _codes(keys["variant"])
-        day, days = _codes(keys["day"]) if "day" in keys.columns else (np.zeros_like(variant), [0, None])
-        _check_days(days)
+        day, days = _codes(keys["day"], read_day) if "day" in keys.columns else (np.zeros_like(variant), [0, None])
         segment = np.zeros_like(variant)
         for name in keys.columns:
             if name.startswith("by"):

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import narwhals as nw
 import numpy as np
 
+from tossup._checks import real_array
+
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping, Sequence
 
@@ -64,6 +66,8 @@ class Source:
         for column, alias in self._alias.items():
             if not (schema[alias].is_numeric() or schema[alias] in (nw.Boolean, nw.Object, nw.Unknown)):
                 raise TypeError(f"column {column!r} holds {schema[alias]} values; a metric needs numbers or booleans")
+            if schema[alias] == nw.Object and isinstance(self.original, nw.DataFrame):
+                real_array(self.original.get_column(column).drop_nulls().to_numpy(), f"column {column!r}")
         changes = {alias: self._number(alias) for alias in self._alias.values()}
         if time is not None:
             changes["day"] = _day(time, schema["day"])
@@ -80,8 +84,11 @@ class Source:
         """Add up every metric's terms. If `centred`, a first pass finds each arm's means to subtract."""
         frame, aliases = self._frame, list(self._alias.values())
         if centred:
-            means = frame.group_by(*self._arm_keys).agg(nw.col(a).mean().alias(f"{a} centre") for a in aliases)
-            frame = frame.join(means, on=list(self._arm_keys), how="left")
+            # Null keys would not match in a join.
+            arms = {f"{key} text": nw.col(key).cast(nw.String).fill_null("") for key in self._arm_keys}
+            frame = frame.with_columns(**arms)
+            means = frame.group_by(*arms).agg(nw.col(a).mean().alias(f"{a} centre") for a in aliases)
+            frame = frame.join(means, on=list(arms), how="left")
             frame = frame.with_columns(nw.col(f"{a} centre").fill_null(0.0) for a in aliases)
 
         columns: dict[str, nw.Expr] = {}
@@ -108,6 +115,8 @@ class Source:
         """Each expression that a metric needs, and how to aggregate it. "rows" counts the complete rows."""
         aliases = {role: self._alias[column] for role, column in metric._roles().items()}
         values = {role: nw.col(alias) for role, alias in aliases.items()}
+        if "variance" in values:  # one value has no variance, and needs none
+            values["variance"] = nw.when(values["n"] == 1).then(0.0).otherwise(values["variance"])
         complete = functools.reduce(operator.add, values.values())  # null if any of them is
         if self._missing == "drop" and len(values) > 1:
             values = {role: nw.when(~complete.is_null()).then(value) for role, value in values.items()}
@@ -127,14 +136,17 @@ def _select(frame: nw.LazyFrame[Any], sources: Mapping[str, str], present: Seque
     if frame.implementation.is_duckdb():
         picks = ", ".join(f"#{present.index(name) + 1} AS {alias}" for alias, name in sources.items())
         return nw.from_native(frame.to_native().select(picks))  # type: ignore[no-any-return]
+    if frame.implementation.is_spark_like():
+        frame = nw.from_native(frame.to_native().toDF(*(f"column{i}" for i in range(len(present)))))
     return frame.select(**{alias: nw.nth(present.index(name)) for alias, name in sources.items()})
 
 
 def _day(column: str, dtype: nw.dtypes.DType) -> nw.Expr:
-    if dtype == nw.Datetime:
-        return nw.col("day").dt.truncate("1d")
-    if dtype == nw.String:  # ISO dates sort as text; `layout` checks that they are
-        return nw.col("day").str.slice(0, 10)
-    if dtype in (nw.Date, nw.Object) or dtype.is_integer():
-        return nw.col("day")
+    day = nw.col("day")
+    if isinstance(dtype, nw.Datetime):  # by the wall clock, since some days have no midnight in their zone
+        return (day.dt.replace_time_zone(None) if dtype.time_zone else day).dt.truncate("1d")
+    if dtype in (nw.String, nw.Categorical, nw.Enum):  # `layout` checks that the text is an ISO date or a number
+        return day.cast(nw.String).str.slice(0, 10)
+    if dtype in (nw.Date, nw.Object) or dtype.is_numeric():
+        return day
     raise TypeError(f"the time column {column!r} holds {dtype} values; it needs dates, timestamps or day numbers")

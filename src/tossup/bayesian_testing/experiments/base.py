@@ -8,6 +8,7 @@ import logging
 import warnings
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from tossup._checks import ArmError
 from tossup._core.arrays import tidy
 from tossup.bayesian_testing import _variants
 from tossup.bayesian_testing._solvers import Answer, Options
@@ -146,7 +147,10 @@ class BaseDataTest:
     def _solve(self, options: Options) -> tuple[Answer, list[float]]:
         if not self.data:
             return Answer([], [], [], []), []
-        return self._model.solve(list(self.data.values()), options)
+        try:
+            return self._model.solve(list(self.data.values()), options)
+        except ArmError as error:
+            raise ArmError(error.index, error.problem, self.variant_names) from None
 
     def _observed(self, name: str, variant: Variant) -> dict[str, Any]:
         """The statistics that a row shows, then their averages: None where there is nothing to average."""
