@@ -65,6 +65,14 @@ def test_a_spreadsheets_title_and_day_numbers(run):
     assert [(row["d"], row["n"]) for row in rows] == [("9", 1), ("10", 2)]
 
 
+def test_one_accent_written_two_ways_is_one_variant(run):
+    rows = run(
+        "v,c\ncaf\u00e9,1\ncafe\u0301,0\nB,1\n",
+        options=["--variant", "v", "--conversion", "c", "--control", "cafe\u0301"],
+    )["rows"]
+    assert [row["n"] for row in rows] == [1, 2]
+
+
 def test_names_stay_text(run):
     run(CLEAN.replace("A,", "Z,"), "it's 1.csv")  # which the next name would match as a pattern
     column, variant = "x'); DROP TABLE t; -- a.b", "01"
@@ -85,9 +93,10 @@ def test_names_stay_text(run):
         (CLEAN.replace("bought", "Bought"), "the columns are 'arm', 'Bought'"),
         (CLEAN.replace("A,", "É,").encode("latin-1"), "utf-8"),
         ("arm,bought,spend,when\n", "no rows"),
+        ("", "is empty"),
         (CLEAN + "# end\n", "same number of fields"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_other_files_get_a_message_that_names_the_cause(run, content, cause):
     assert cause in run(content)

@@ -5,8 +5,6 @@ route, or finds the words for the error.
 """
 
 cimport numpy as cnp
-from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_Check, PyFloat_CheckExact
-from cpython.long cimport PyLong_AsLongLongAndOverflow, PyLong_Check
 from cpython.object cimport PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.math cimport fabs, floor, rint
@@ -26,6 +24,12 @@ cdef extern from *:
     """
     bint is_small_int "tossup_is_small_int" (PyObject*)
     Py_ssize_t small_int "tossup_small_int" (PyObject*)
+    # Declared on borrowed pointers, since counting references would double the cost of reading a list.
+    bint PyFloat_CheckExact(PyObject*)
+    bint PyFloat_Check(PyObject*)
+    bint PyLong_Check(PyObject*)
+    double PyFloat_AS_DOUBLE(PyObject*)
+    long long PyLong_AsLongLongAndOverflow(PyObject*, int*)
 
 cnp.import_array()
 
@@ -34,20 +38,20 @@ cdef inline double* data(cnp.ndarray array) noexcept:
     return <double*>cnp.PyArray_DATA(array)
 
 
-cdef bint read_numbers(PyObject** items, Py_ssize_t size, double* out) except -1:
+cdef bint read_numbers(PyObject** items, Py_ssize_t size, double* out) noexcept:
     cdef int overflow = 0
     cdef Py_ssize_t i
     for i in range(size):
-        if PyFloat_CheckExact(<object>items[i]):
-            out[i] = PyFloat_AS_DOUBLE(<object>items[i])
+        if PyFloat_CheckExact(items[i]):
+            out[i] = PyFloat_AS_DOUBLE(items[i])
         elif is_small_int(items[i]):
             out[i] = small_int(items[i])
-        elif PyLong_Check(<object>items[i]):
-            out[i] = PyLong_AsLongLongAndOverflow(<object>items[i], &overflow)
+        elif PyLong_Check(items[i]):
+            out[i] = PyLong_AsLongLongAndOverflow(items[i], &overflow)
             if overflow:
                 return False
-        elif PyFloat_Check(<object>items[i]):
-            out[i] = PyFloat_AS_DOUBLE(<object>items[i])
+        elif PyFloat_Check(items[i]):
+            out[i] = PyFloat_AS_DOUBLE(items[i])
         else:
             return False
     return True
@@ -137,9 +141,9 @@ def add_beta_prior(cnp.ndarray counts not None, tuple prior not None):
     if len(prior) != 2 or not read_numbers(PySequence_Fast_ITEMS(prior), 2, shapes):
         return False
     cdef double a = shapes[0], b = shapes[1]
-    cdef bint valid = 0 < a < 1e300 and 0 < b < 1e300
+    cdef bint valid = 1e-300 <= a < 1e299 and 1e-300 <= b < 1e299
     for i in range(size):
-        valid &= (0 <= successes[i]) & (successes[i] <= trials[i]) & (trials[i] < 1e300)
+        valid &= (0 <= successes[i]) & (successes[i] <= trials[i]) & (trials[i] < 1e299)
     if valid:
         for i in range(size):
             trials[i] = b + (trials[i] - successes[i])

@@ -286,3 +286,29 @@ def summarise_one(int family, parameters, bint minimize, Py_ssize_t control, dou
     job.family, job.minimize, job.control, job.level = family, minimize, control, level
     job.with_prob = job.with_loss = True
     return run_one(summary_task, &job, parameters, FIELDS)
+
+
+cdef bint reciprocal_task(Sweep* sweep, const Job* job) noexcept nogil:
+    cdef double[2] weighted
+    cdef Py_ssize_t i
+    for i in range(sweep.size):
+        weighted[0], weighted[1] = job.parameters[i] - 1, job.parameters[i + job.parameter_stride]
+        if not (load_arms(sweep, job) and describe(&sweep.arms[i].law, law.GAMMA, weighted, 1)):
+            return False
+        if job.minimize:
+            mirror(&sweep.arms[i].law)
+        place(&sweep.arms[i], identity())
+        if not race(sweep, NULL, NULL):
+            return False
+        job.out[i] = sweep.arms[i].win * weighted[1] / weighted[0]
+    return True
+
+
+def reciprocal_shares(parameters, bint minimize):
+    """E[1 / X; X wins] for each of one experiment's Gamma arms, or None.
+
+    Weighting a Gamma by 1 / x lowers its shape by 1, so this is its mean reciprocal times a chance to win.
+    """
+    cdef Job job
+    job.family, job.minimize, job.control = law.GAMMA, minimize, -1
+    return run_one(reciprocal_task, &job, parameters, 1)

@@ -270,6 +270,8 @@ cdef inline double longest_panel(const Sweep* sweep, Point* barrier, bint* at_ce
     `at_ceiling` says that the cursor is on the upper bound of an arm with mass there.
     """
     cdef double longest = INFINITY, length, gap, headroom
+    # Far above the arms their maximum is no sharper than they are, so the first panel need not be shorter.
+    cdef double pace = PACE if sweep.panels == 0 and sweep.integrand < OVERLAP else sweep.pace
     cdef const Arm* arm
     cdef Py_ssize_t i
     at_ceiling[0] = False
@@ -278,8 +280,7 @@ cdef inline double longest_panel(const Sweep* sweep, Point* barrier, bint* at_ce
         gap = distance(sweep.cursor, arm.top)
         if gap > 2 * longest or distance(arm.top, sweep.floor) <= 0:
             continue
-        length = arm.unit * stride(
-            &arm.law, smaller(offset(arm, sweep.cursor), arm.law.high.reach), sweep.pace)
+        length = arm.unit * stride(&arm.law, smaller(offset(arm, sweep.cursor), arm.law.high.reach), pace)
         headroom = distance(arm.upper, sweep.cursor)
         if headroom == 0 and gap == 0:
             at_ceiling[0] = True

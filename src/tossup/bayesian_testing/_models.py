@@ -109,9 +109,8 @@ def _poisson(variants: list[Variant], options: Options) -> tuple[Answer, list[fl
 
 
 def _exponential(variants: list[Variant], options: Options) -> tuple[Answer, list[float]]:
-    pairs = [(v["a_prior"] + v["totals"], v["b_prior"] + v["sum_values"]) for v in variants]
-    means = [b / (a - 1) if a > 1 else math.inf for a, b in pairs]
-    return solvers.reciprocal(Gamma(*zip(*pairs, strict=True)), options), means
+    shapes = [v["a_prior"] + v["totals"] for v in variants]
+    return solvers.reciprocal(shapes, [v["b_prior"] + v["sum_values"] for v in variants], options)
 
 
 def _normal(variants: list[Variant], options: Options) -> tuple[Answer, list[float]]:
@@ -141,13 +140,15 @@ def _log_normal_mean(p: NormalInverseGamma) -> float:
     """E[exp(mu + variance / 2)], by Simpson's rule over the log of the variance."""
     mode, reach = math.log(p.scale / p.shape), 9 / math.sqrt(p.shape)
     top = math.log(most_variance(p)) - mode
-    u: Floats = np.linspace(-min(reach, 5), top if p.shape < 200 else min(top, 3 * reach), 401)
+    bottom = -min(reach, 5)
+    u: Floats = bottom + _STEPS * ((top if p.shape < 200 else min(top, 3 * reach)) - bottom)
     log_density = _LOG_SIMPSON - p.shape * (u + np.expm1(-u))
     log_terms = log_density + np.exp(mode + u) * (1 + 1 / p.weight) / 2
     with np.errstate(over="ignore"):
         return float(np.exp(p.loc + log_terms).sum() / np.exp(log_density).sum())
 
 
+_STEPS = np.linspace(0, 1, 401)
 _LOG_SIMPSON = np.log([1, *[4, 2] * 199, 4, 1])
 
 

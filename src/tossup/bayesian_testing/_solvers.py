@@ -11,7 +11,6 @@ from tossup._checks import real_number, whole_number
 from tossup._core import comparison as kernels
 from tossup._core import tally
 from tossup._core.arrays import tidy
-from tossup.comparison import prob_best
 from tossup.comparison.exact import SMALLEST_TAIL, summarise
 from tossup.distributions import Gamma, Integrable
 from tossup.distributions.composite import stream_key
@@ -49,35 +48,34 @@ class Answer(NamedTuple):
 
 
 def integrated(posterior: Integrable, options: Options) -> Answer:
-    tail = options.tail
-    level = 1 - 2 * max(tail, SMALLEST_TAIL)
-    prob, loss, low, high = summarise(posterior, options.min_is_best, -1, level).tolist()[:4]
+    return Answer(*_fields(posterior, options.min_is_best, options.tail))  # type: ignore[arg-type]
+
+
+def _fields(posterior: Integrable, minimize: bool, tail: float) -> list[list[float]]:
+    fields: list[list[float]] = summarise(posterior, minimize, -1, 1 - 2 * max(tail, SMALLEST_TAIL))[:4].tolist()
     if tail < SMALLEST_TAIL:
-        low, high = posterior.ppf(tail).tolist(), posterior.isf(tail).tolist()
-    return Answer(prob, loss, low, high)
+        fields[2:] = posterior.ppf(tail).tolist(), posterior.isf(tail).tolist()
+    return fields
 
 
-def reciprocal(rates: Gamma, options: Options) -> Answer:
-    """The answer for 1 / rate, whose order is the reverse of the rates'."""
-    highest = not options.min_is_best
-    prob, _, low, high, _ = integrated(rates, Options(0, None, highest, options.interval_alpha))
-    shapes, scales = np.asarray(rates._parameters).tolist()
+def reciprocal(shapes: list[float], scales: list[float], options: Options) -> tuple[Answer, list[float]]:
+    """The answer and the means for 1 / rate, whose order is the reverse of the Gamma rates'."""
+    rates, highest = Gamma(shapes, scales), not options.min_is_best
+    prob, _, low, high = _fields(rates, highest, options.tail)
     means = [b / (a - 1) if a > 1 else math.inf for a, b in zip(shapes, scales, strict=True)]
     if len(means) == 1:
         loss = [0.0]
-    elif min(shapes) > 1 + kernels.MIN_SHAPE:
-        # Weighting a Gamma by 1 / x lowers its shape by 1, so E[best] is a sum of chances to win.
-        best = 0.0
-        for arm, mean in enumerate(means):
-            weighted = Gamma([*shapes[:arm], shapes[arm] - 1, *shapes[arm + 1 :]], scales)
-            best += mean * prob_best(weighted, minimize=highest).item(arm)
+    elif (shares := kernels.reciprocal_shares(rates._parameters, highest)) is not None:
+        best = sum(shares.tolist())
         loss = [max(mean - best if options.min_is_best else best - mean, 0.0) for mean in means]
     elif options.min_is_best and sum(shapes) > 1:
         best = _mean_of_least(rates)
         loss = [max(mean - best, 0.0) for mean in means]
-    else:
+    elif min(shapes) <= 1 + 2 * kernels.MIN_SHAPE:
         loss = [math.inf] * len(means)
-    return Answer(prob, loss, [1 / x if x else math.inf for x in high], [1 / x if x else math.inf for x in low])
+    else:
+        raise ValueError(f"{len(means):,} variants are too many for the exponential model")
+    return Answer(prob, loss, [1 / x if x else math.inf for x in high], [1 / x if x else math.inf for x in low]), means
 
 
 def _mean_of_least(rates: Gamma) -> float:
@@ -106,11 +104,12 @@ def sampled(kind: tally.Kind, parameters: Sequence[Sequence[float]], options: Op
 
 
 def interval_of_draws(draws: Floats, tail: float) -> list[list[float]]:
-    """Each row's two quantiles, interpolated as NumPy does by default. Sorts the rows in place."""
-    draws.sort(axis=1)
+    """Each row's two quantiles, interpolated as NumPy does by default. Reorders the rows in place."""
     ends = []
     for q in (tail, 1 - tail):
         index, part = divmod(q * (draws.shape[1] - 1), 1)
-        below, above = draws[:, int(index)], draws[:, min(int(index) + 1, draws.shape[1] - 1)]
+        draws.partition(int(index), axis=1)
+        below = draws[:, int(index)]
+        above = draws[:, int(index) + 1 :].min(axis=1) if part else below
         ends.append((below + part * (above - below)).tolist())
     return ends

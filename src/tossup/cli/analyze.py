@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from unicodedata import normalize
 
 from tossup.cli._options import add_level, add_prior
 
@@ -62,7 +63,9 @@ def _metrics(options: argparse.Namespace) -> dict[str, Metric]:
 
 def _split(shares: list[str]) -> dict[str, float] | None:
     try:
-        return {name: float(share) for name, share in (text.rsplit("=", 1) for text in shares)} or None
+        return {
+            normalize("NFC", name): float(share) for name, share in (text.rsplit("=", 1) for text in shares)
+        } or None
     except ValueError:
         raise ValueError(f"write each --split as NAME=SHARE, such as A=0.9, not {shares}") from None
 
@@ -73,6 +76,8 @@ def _read(path: Path, numeric: set[str], time: str | None, skip: int | None) -> 
 
     if not path.is_file():
         raise ValueError(f"there is no file {str(path)!r}")
+    if not path.stat().st_size:
+        raise ValueError(f"{str(path)!r} is empty")
     connection, pattern = duckdb.connect(), glob.escape(str(path.resolve()))
     if path.suffix.lower() in (".parquet", ".pq"):
         table = connection.read_parquet(pattern, hive_partitioning=False)
@@ -94,7 +99,11 @@ def _read(path: Path, numeric: set[str], time: str | None, skip: int | None) -> 
     def typed(position: int, column: str) -> str:
         text = f"nullif(trim(#{position}::VARCHAR), '')"
         if column not in numeric:
-            return f"#{position}" if column == time and table.types[position - 1] != "VARCHAR" else text
+            return (
+                f"#{position}"
+                if column == time and table.types[position - 1] != "VARCHAR"
+                else f"nfc_normalize({text})"
+            )
         name = duckdb.ConstantExpression(f"column {column!r} holds '")
         complaint = f"error({name} || {text} || ''', which is not a plain number')"
         return (
@@ -120,7 +129,7 @@ def run(options: argparse.Namespace) -> Analysis:
     try:
         return analyze(
             _read(options.file, numeric, options.time, options.skip), options.variant, metrics,
-            control=options.control, by=options.by, time=options.time, split=_split(options.split),
+            control=options.control and normalize("NFC", options.control), by=options.by, time=options.time, split=_split(options.split),
             missing=options.missing, level=options.level,
         )  # fmt: skip
     except (duckdb.Error, OSError) as error:

@@ -22,7 +22,7 @@ class Rule(NamedTuple):
 
 
 REAL = Rule(-_MOST, _MOST, False, "finite")
-POSITIVE = Rule(5e-324, _MOST, False, "positive and finite")
+POSITIVE = Rule(1e-300, 1e300, False, "positive, from 1e-300 to 1e300")
 RATE = Rule(0.0, _MOST, False, "finite and not negative")
 PROBABILITY = Rule(0.0, 1.0, False, "from 0 to 1")
 COUNT = Rule(0.0, 2.0**53, True, "a whole number that is not negative")
@@ -37,9 +37,9 @@ def enforce(rule: Rule, name: str, family: str, values: Floats) -> Floats:
     copy = np.array([values], order="C")
     if seal(copy, (rule,)):
         return copy[0, ...]
-    if saturating.get() and values.ndim == 2 and rule.most == _MOST and (values != values.flat[0]).any():
-        values = np.where(np.isinf(values), np.copysign(1e300, values), values)
-        values = np.where((values == 0) & (rule is POSITIVE), 1e-300, values)
+    if saturating.get() and values.ndim == 2 and rule.most >= 1e300 and (values != values.flat[0]).any():
+        values = np.clip(values, -1e300, 1e300)
+        values = np.where(values >= 0, np.maximum(values, rule.least), values)
     valid = (values >= rule.least) & (values <= rule.most) & ((values == np.floor(values)) | (not rule.whole))
     require(valid, f"has {name} = {{}}; {family}'s {name} must be {rule.text}", values)
     return values
