@@ -7,6 +7,7 @@ route, or finds the words for the error.
 cimport numpy as cnp
 from cpython.object cimport PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
+from cpython.tuple cimport PyTuple_Check, PyTuple_GET_ITEM, PyTuple_GET_SIZE
 from libc.math cimport fabs, floor, rint
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
@@ -120,10 +121,12 @@ def seal(cnp.ndarray stacked not None, tuple rules not None):
     cdef double least, most
     for column in range(len(rules)):
         values, rule = data(stacked) + column * size, rules[column]
-        least, most = rule[0], rule[1]
+        if not PyTuple_Check(rule) or PyTuple_GET_SIZE(rule) < 3:
+            raise TypeError("a rule is a tuple")
+        least, most = <object>PyTuple_GET_ITEM(rule, 0), <object>PyTuple_GET_ITEM(rule, 1)
         for i in range(size):
             valid += (values[i] >= least) & (values[i] <= most)
-        if rule[2]:
+        if <object>PyTuple_GET_ITEM(rule, 2):
             for i in range(size):
                 valid -= values[i] != floor(values[i])
     if valid != size * len(rules):

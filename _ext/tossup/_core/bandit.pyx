@@ -15,6 +15,7 @@ import operator
 import os
 import time
 
+from tossup._core.evidence cimport Evidence, Range, faded, pool, unpaid, widened
 from tossup._core.integrator cimport Sweep, close_sweep, identity, open_sweep, place, race
 from tossup._core.law cimport BETA, STUDENT_T, describe
 from tossup._core.sampler cimport Stream, one_uniform, seed_words
@@ -44,41 +45,9 @@ MOST_REWARD = 1e90
 cdef double most_trials = MOST_TRIALS, most_reward = MOST_REWARD
 
 
-cdef struct Evidence:
-    # `count` rewards with this mean and sum of squared deviations. Trials beyond them paid 0. For 0/1
-    # rewards, `count` is the successes, and the two moments are unused.
-    double trials, count, mean, squares
-
-
 cdef struct Record:
     Evidence known
     Evidence unsent  # the part of it that this process has gathered since its last delta
-
-
-cdef struct Range:
-    # The lowest and highest real rewards, or (inf, -inf) for none, and when the latest of them came.
-    double low, high, time
-
-
-cdef inline void pool(Evidence* total, Evidence more) noexcept:
-    """Chan, Golub and LeVeque's update, which keeps the variance's digits whatever the mean."""
-    cdef double count = total.count + more.count, gap = more.mean - total.mean, share
-    total.trials += more.trials
-    if gap != 0 and more.count > 0:
-        share = more.count / count
-        total.squares += gap * gap * total.count * share
-        total.mean = total.mean + gap * share if total.count > 0 else more.mean
-    total.squares += more.squares
-    total.count = count
-
-
-cdef inline double unpaid(Evidence evidence) noexcept:
-    """A late reward can reach a worker before the count of its trial does."""
-    return larger(evidence.trials - evidence.count, 0)
-
-
-cdef inline Evidence faded(Evidence evidence, double factor) noexcept:
-    return Evidence(evidence.trials * factor, evidence.count * factor, evidence.mean, evidence.squares * factor)
 
 
 cdef class Engine:
@@ -192,18 +161,6 @@ cdef class Engine:
         """What evidence from then is worth now. A time ahead of this clock counts as now."""
         return exp2(smaller(when - self.now, 0) / self._half_life) if self._half_life else 1
 
-    cdef void widen(self, Range other) noexcept:
-        """Take in a range. With decay the older one shrinks towards the newer, so that outliers fade too."""
-        cdef Range old = self.seen, new = other
-        cdef double kept
-        if self._half_life and old.low <= old.high and new.low <= new.high:
-            if old.time > new.time:
-                old, new = new, old
-            kept = exp2((old.time - new.time) / self._half_life)
-            old.low, old.high = new.low + (old.low - new.low) * kept, new.high + (old.high - new.high) * kept
-        if new.low <= new.high:
-            self.seen = Range(smaller(old.low, new.low), larger(old.high, new.high), new.time)
-
     cdef int learn(self, arm, Evidence more, Range rewards, bint counted, when) except -1:
         """Record valid evidence. Unless its trials were `counted`, there must be enough of them."""
         cdef double moment = 0 if when is None else when
@@ -230,7 +187,7 @@ cdef class Engine:
         pool(&self.records[row].known, more)
         pool(&self.records[row].unsent, more)
         if self._real:
-            self.widen(rewards)
+            self.seen = widened(self.seen, rewards, self._half_life)
         self.changed()
         return 0
 
@@ -272,7 +229,7 @@ cdef class Engine:
             if replace:
                 self.records[row].known = self.records[row].unsent
             pool(&self.records[row].known, faded(rows[row], self.weight(when)))
-        self.widen(seen)
+        self.seen = widened(self.seen, seen, self._half_life)
         self.changed()
         return True
 

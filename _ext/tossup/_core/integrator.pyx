@@ -9,17 +9,16 @@ It ends once the chance that every arm lies below the cursor is negligible, so a
 costs almost nothing. docs/method.md explains the panels and gives the accuracy.
 """
 
-from libc.math cimport INFINITY, exp, fabs, log, sqrt
+from libc.math cimport INFINITY, exp, fabs, log
 from libc.stdlib cimport free, malloc
 
 from tossup._core.law cimport STUDENT_T, TAIL, Law, log_density, log_moment
+from tossup._core.pacing cimport GROWTH, longest_panel, usual_pace
 from tossup._core.panel cimport Panel, lay_graded, lay_plain, log_densities, shape_at
-from tossup._core.point cimport Point, coincide, distance, higher, moved, point
+from tossup._core.point cimport Point, distance, higher, moved, point
 from tossup._core.radau cimport NODES, Rule, build_rule
 from tossup._core.vecmath cimport larger, smaller, vexp
 
-cdef double PACE = 5  # the length of a panel, in local standard deviations
-cdef double GROWTH = 4  # the ratio of a panel's two distances to a singularity
 cdef double GRADED_SHARE = 0.3  # the part of a panel's length that may be graded
 cdef double RESIDUAL = 1e-11  # the error in total probability at which a panel is halved
 cdef double NEGLIGIBLE = 1e-13
@@ -60,9 +59,7 @@ cdef void start(Sweep* sweep, Integrand integrand) noexcept nogil:
             sweep.leader = arm
     sweep.integrand, sweep.all_below, sweep.total, sweep.finished = integrand, 1, 0, False
     sweep.panels = sweep.active_count = sweep.loss_closed = 0
-    sweep.pace = PACE if integrand < OVERLAP else 0.6 * PACE
-    if sweep.size > 2:  # the maximum of many arms is sharper than any one of them
-        sweep.pace /= 1 + 0.3 * log(sweep.size / 2.0)
+    sweep.pace = usual_pace(sweep)
 
 
 cdef inline double weighted_sum(const double* x, const double* y) noexcept nogil:
@@ -251,48 +248,6 @@ cdef inline void admit(Sweep* sweep, Point end, Point origin) noexcept nogil:
         if sweep.integrand == RACE_AND_LOSS and arm.law.family == STUDENT_T and arm != sweep.leader:
             # A tail of negligible mass can still hold most of the mean.
             sweep.total += partial_moment(arm, sweep.cursor)
-
-
-cdef inline double stride(const Law* law, double x, double pace) noexcept nogil:
-    """The length of a panel down from x: `pace` times the local scale at its own midpoint."""
-    cdef double pace2 = pace * pace
-    cdef double v = larger(law.v0 + x * (law.v1 + x * law.v2), 0)
-    cdef double a = 1 - pace2 * law.v2 / 4, b = pace2 * (law.v1 + 2 * x * law.v2) / 4
-    cdef double length = (sqrt(b * b + a * pace2 * v) - b) / a
-    # At a bound the local scale vanishes, but the density's smooth factor varies no faster there.
-    return larger(length, -9 * law.v2 if law.v2 else 9 * fabs(law.v1))
-
-
-cdef inline double longest_panel(const Sweep* sweep, Point* barrier, bint* at_ceiling) noexcept nogil:
-    """The longest panel below the cursor that resolves every arm, were it not for the floor.
-
-    An arm too narrow for that panel raises `barrier` to its own top, where the panel must end exactly.
-    `at_ceiling` says that the cursor is on the upper bound of an arm with mass there.
-    """
-    cdef double longest = INFINITY, length, gap, headroom
-    # Far above the arms their maximum is no sharper than they are, so the first panel need not be shorter.
-    cdef double pace = PACE if sweep.panels == 0 and sweep.integrand < OVERLAP else sweep.pace
-    cdef const Arm* arm
-    cdef Py_ssize_t i
-    at_ceiling[0] = False
-    for i in range(sweep.size):
-        arm = &sweep.arms[i]
-        gap = distance(sweep.cursor, arm.top)
-        if gap > 2 * longest or distance(arm.top, sweep.floor) <= 0:
-            continue
-        length = arm.unit * stride(&arm.law, smaller(offset(arm, sweep.cursor), arm.law.high.reach), pace)
-        headroom = distance(arm.upper, sweep.cursor)
-        if headroom == 0 and gap == 0:
-            at_ceiling[0] = True
-        else:
-            length = smaller(length, (GROWTH - 1) * headroom)
-        if not coincide(arm.lower, sweep.floor):
-            length = smaller(length, (1 - 1 / GROWTH) * distance(sweep.cursor, arm.lower))
-        if gap >= length:
-            barrier[0] = higher(barrier[0], arm.top)
-        else:
-            longest = smaller(longest, length)
-    return smaller(longest, distance(sweep.cursor, barrier[0]))
 
 
 cdef inline bint spent(const Sweep* sweep) noexcept nogil:

@@ -128,10 +128,16 @@ def run(options: argparse.Namespace) -> Analysis:
     numeric = {column for metric in metrics.values() for column in metric._roles().values()}
     try:
         return analyze(
-            _read(options.file, numeric, options.time, options.skip), options.variant, metrics,
-            control=options.control and normalize("NFC", options.control), by=options.by, time=options.time, split=_split(options.split),
-            missing=options.missing, level=options.level,
-        )  # fmt: skip
+            _read(options.file, numeric, options.time, options.skip),
+            options.variant,
+            metrics,
+            control=options.control and normalize("NFC", options.control),
+            by=options.by,
+            time=options.time,
+            split=_split(options.split),
+            missing=options.missing,
+            level=options.level,
+        )
     except (duckdb.Error, OSError) as error:
         cause = str(error).partition("\nPossible")[0].partition("\nThe search space")[0].strip()
         if "sniffing" in cause:
