@@ -78,7 +78,9 @@ def test_each_engine_gives_what_the_raw_values_do(engine):
     assert len(table) == 5 * 4 * len(METRICS)
     assert table["note"].isna().all()
     for (country, day, metric), rows in table.groupby(["country", "when", "metric"]):
-        arms = frame[(frame["country"] == country) & (frame["when"] < day + pd.Timedelta(days=1))].groupby("arm")
+        arms = frame[
+            (frame["country"] == country) & (frame["when"] < pd.Timestamp(day) + pd.Timedelta(days=1))
+        ].groupby("arm")
         assert rows["n"].tolist() == arms.size().tolist()
         assert_allclose(rows["srm_p_value"], stats.chisquare(arms.size()).pvalue)
         family = {"bought": ts.Beta, "visits": ts.Gamma, "spend": ts.StudentT, "far": ts.StudentT}.get(metric)
@@ -178,12 +180,16 @@ def test_nan_that_is_not_null():
 
 def test_aggregated_rows_equal_their_users():
     frame = users()
-    daily = frame.groupby(["arm", frame["when"].dt.date], as_index=False).agg(
-        users=("far", "size"),
-        bought=("bought", "sum"),
-        visits=("visits", lambda v: v.astype(int).sum()),
-        far=("far", "mean"),
-        spread=("far", "var"),
+    daily = (
+        frame.assign(when=frame["when"].dt.date)
+        .groupby(["arm", "when"], as_index=False)
+        .agg(
+            users=("far", "size"),
+            bought=("bought", "sum"),
+            visits=("visits", lambda v: v.astype(int).sum()),
+            far=("far", "mean"),
+            spread=("far", "var"),
+        )
     )
     whole = [ts.Conversion("bought"), ts.Count("visits"), ts.Mean("far")]
     parts = [

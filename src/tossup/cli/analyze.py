@@ -70,7 +70,7 @@ def _split(shares: list[str]) -> dict[str, float] | None:
         raise ValueError(f"write each --split as NAME=SHARE, such as A=0.9, not {shares}") from None
 
 
-def _read(path: Path, numeric: set[str], time: str | None, skip: int | None) -> Any:
+def _read(connection: Any, path: Path, numeric: set[str], time: str | None, skip: int | None) -> Any:
     """The file as a lazy relation: `numeric` columns as numbers, and the rest as text."""
     import duckdb
 
@@ -78,7 +78,7 @@ def _read(path: Path, numeric: set[str], time: str | None, skip: int | None) -> 
         raise ValueError(f"there is no file {str(path)!r}")
     if not path.stat().st_size:
         raise ValueError(f"{str(path)!r} is empty")
-    connection, pattern = duckdb.connect(), glob.escape(str(path.resolve()))
+    pattern = glob.escape(str(path.resolve()))
     if path.suffix.lower() in (".parquet", ".pq"):
         table = connection.read_parquet(pattern, hive_partitioning=False)
     else:
@@ -124,11 +124,11 @@ def run(options: argparse.Namespace) -> Analysis:
         raise ValueError(f"reading files needs {error.name}: install tossup with its 'cli' extra") from None
     from tossup.tables import analyze
 
-    metrics = _metrics(options)
+    metrics, connection = _metrics(options), duckdb.connect()
     numeric = {column for metric in metrics.values() for column in metric._roles().values()}
     try:
         return analyze(
-            _read(options.file, numeric, options.time, options.skip),
+            _read(connection, options.file, numeric, options.time, options.skip),
             options.variant,
             metrics,
             control=options.control and normalize("NFC", options.control),
