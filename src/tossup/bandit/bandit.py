@@ -54,9 +54,9 @@ class Bandit(Engine):
     >>> bandit = ts.Bandit(["red", "blue"])
     >>> bandit.update_counts("red", successes=4, trials=90)
     >>> bandit.update_counts("blue", successes=9, trials=80)
-    >>> bandit.update(bandit.choose(), 0)
-    >>> bandit.allocation().round(1)
-    array([0.1, 0.9])
+    >>> bandit.allocation().round(2)
+    array([0.05, 0.95])
+    >>> bandit.update(bandit.choose(), reward=1)
     """
 
     _settings: Settings

@@ -22,7 +22,7 @@ _FAR = 3e-5  # the mass beyond four standard deviations
 
 
 def _log_lower_tail(shape: Floats, x: Floats) -> tuple[Floats, Floats]:
-    """log P(shape, x) and its slope, by Temme's uniform expansion (DLMF 8.12.4, 8.12.8 and 8.12.10)."""
+    """log P(shape, x) and its slope, by Temme's uniform expansion (DLMF 8.12)."""
     from scipy import special
 
     mu = (x - shape) / shape

@@ -83,6 +83,8 @@ class Particles(Printable):
         values = {key: self._lookup(key)} if isinstance(key, str) else {_UNNAMED: self._arms()[1][..., key]}
         return self._with(values, self._weights, named=False)
 
+    __iter__ = None  # indexing picks values, not rows
+
     def __contains__(self, name: object) -> bool:
         return name in self._values
 

@@ -97,7 +97,10 @@ class Source:
             for name, (expression, how) in self._terms(metric, centred=centred).items():
                 columns[f"{index} {name}"] = expression
                 totals.append(getattr(nw.col(f"{index} {name}"), how)())
-        cells = frame.select(*self._keys, **columns).group_by(*self._keys).agg(*totals).collect()
+        # Left to itself, Polars may read a lazy frame whole.
+        streaming = isinstance(self.original, nw.LazyFrame) and self.original.implementation.is_polars()
+        options: dict[str, Any] = {"engine": "streaming"} if streaming else {}
+        cells = frame.select(*self._keys, **columns).group_by(*self._keys).agg(*totals).collect(**options)
 
         def numbers(name: str) -> np.ndarray[Any, Any]:
             return np.asarray(cells[name].cast(nw.Float64).to_numpy(), dtype=float)
