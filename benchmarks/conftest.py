@@ -47,6 +47,8 @@ class Bench:
         return small if self.once else full
 
     def row(self, header, cells, section=None):
+        if header == RATIOS and _core.BUILD == "baseline":  # targets are for wider vectors
+            header, cells = header[:-1], cells[:-1]
         TABLES[section or self.section, header].append(cells)
 
     def note(self, cells, multiple, most):

@@ -65,7 +65,12 @@ ENGINES = {
     ),
     "Polars": (
         pl.from_arrow,
-        lambda f: f.group_by(KEYS).agg(pl.len(), pl.sum("bought"), pl.mean("spend"), pl.var("spend").alias("var")),
+        lambda f: (
+            f.lazy()
+            .group_by(KEYS)
+            .agg(pl.len(), pl.sum("bought"), pl.mean("spend"), pl.var("spend").alias("var"))
+            .collect()
+        ),
     ),
     "PyArrow": (
         lambda table: table,

@@ -148,6 +148,27 @@ def test_a_product_with_one_price_is_a_test_of_conversion(model):
     assert_allclose(column(got, "credible_interval"), 10 * column(want, "credible_interval"), rtol=0.02)
 
 
+@pytest.mark.kernels
+@pytest.mark.parametrize("size", [1, 15, 16, 17, 70_001])
+@pytest.mark.parametrize("form", ["ints", "floats", "mixed", "strided", "unaligned"])
+def test_raw_values_are_summed_in_any_form(form, size):
+    counts = np.random.default_rng(size).poisson(1, size)
+    kinds = [int, int, float, lambda x: bool(x) if x in (0, 1) else np.float64(x)]
+    shaped = {
+        "ints": np.ndarray.tolist,
+        "floats": lambda values: values.astype(float).tolist(),
+        "mixed": lambda values: [kinds[i % 4](x) for i, x in enumerate(values)],
+        "strided": lambda values: values.astype(float).repeat(2)[::2],
+        "unaligned": lambda values: np.frombuffer(b"\0" + values.astype(float).tobytes(), offset=1),
+    }[form]
+    assert new("Poisson", A=shaped(counts)).sum_values == [counts.sum()]
+    assert new("Binary", A=shaped(counts % 2)).positives == [(counts % 2).sum()]
+    assert new("DeltaNormal", A=shaped(counts)).non_zeros == [np.count_nonzero(counts)]
+    for model, stray in [("Poisson", -1), ("Binary", 2)]:
+        with pytest.raises(ValueError, match=f"at position {size};"):
+            new(model, A=shaped(np.append(counts % 2, stray)))
+
+
 def test_draws_and_their_summaries():
     draws = posteriors.beta_posteriors_all([500, 200], [197, 93], 50_000, [1, 1], [1, 1], seed=1)
     assert evaluation.estimate_probabilities(draws)[1] == pytest.approx(0.95746, abs=0.003)

@@ -14,15 +14,22 @@ from libc.string cimport memcpy
 
 cdef extern from *:
     """
+    #define tossup_is_int(x) (PyLong_CheckExact(x) || PyBool_Check(x))
     /* Read an int of one digit without a call. Python 3.12 gave this a public API. */
     #if PY_VERSION_HEX >= 0x030C0000
-    #define tossup_is_small_int(x) (PyLong_Check(x) && PyUnstable_Long_IsCompact((PyLongObject*)(x)))
+    #define tossup_is_small_int(x) (tossup_is_int(x) && PyUnstable_Long_IsCompact((PyLongObject*)(x)))
     #define tossup_small_int(x) PyUnstable_Long_CompactValue((PyLongObject*)(x))
     #else
-    #define tossup_is_small_int(x) (PyLong_Check(x) && (size_t)(Py_SIZE(x) + 1) < 3)
+    #define tossup_is_small_int(x) (tossup_is_int(x) && (size_t)(Py_SIZE(x) + 1) < 3)
     #define tossup_small_int(x) (Py_SIZE(x) * (Py_ssize_t)((PyLongObject*)(x))->ob_digit[0])
     #endif
+    #ifdef __GNUC__
+    #define tossup_prefetch(x) __builtin_prefetch(x)
+    #else
+    #define tossup_prefetch(x) ((void)(x))
+    #endif
     """
+    void prefetch "tossup_prefetch" (PyObject*)
     bint is_small_int "tossup_is_small_int" (PyObject*)
     Py_ssize_t small_int "tossup_small_int" (PyObject*)
     # Declared on borrowed pointers, since counting references would double the cost of reading a list.
@@ -41,18 +48,25 @@ cdef inline double* data(cnp.ndarray array) noexcept:
 
 cdef bint read_numbers(PyObject** items, Py_ssize_t size, double* out) noexcept:
     cdef int overflow = 0
-    cdef Py_ssize_t i
-    for i in range(size):
-        if PyFloat_CheckExact(items[i]):
-            out[i] = PyFloat_AS_DOUBLE(items[i])
+    cdef Py_ssize_t i = 0
+    while i < size:
+        if PyFloat_CheckExact(items[i]):  # lists are mostly of one type, so each run has its own tight loop
+            while i < size and PyFloat_CheckExact(items[i]):
+                prefetch(items[min(i + 64, size - 1)])  # each float is its own object, seldom in the cache
+                out[i] = PyFloat_AS_DOUBLE(items[i])
+                i += 1
         elif is_small_int(items[i]):
-            out[i] = small_int(items[i])
+            while i < size and is_small_int(items[i]):
+                out[i] = small_int(items[i])
+                i += 1
         elif PyLong_Check(items[i]):
             out[i] = PyLong_AsLongLongAndOverflow(items[i], &overflow)
+            i += 1
             if overflow:
                 return False
         elif PyFloat_Check(items[i]):
             out[i] = PyFloat_AS_DOUBLE(items[i])
+            i += 1
         else:
             return False
     return True

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tossup._checks import real_array, real_number
-from tossup._core import arrays
+from tossup._core import arrays, census
 from tossup.bayesian_testing._sums import Moments, SumOfSquares, moments_of
 
 if TYPE_CHECKING:
@@ -99,22 +99,21 @@ def statistics(model: Model, data: Any, label: str, states: Sequence[float] = ()
             found = [np.count_nonzero(values == state) for state in states]
             counts += found
             valid = sum(found) == len(values)
-        elif model.values == "binary":
-            hits += (ones := int(np.count_nonzero(values == 1)))
-            valid = ones == np.count_nonzero(values != 0)
         else:
-            total += float(values.sum())
-            valid = math.isfinite(total) and (model.values == "real" or values.min() >= 0)
+            subtotal, negatives, zeros, ones = census.take(values)
+            total += subtotal
+            hits += len(values) - zeros
+            valid = math.isfinite(total) and (model.values == "real" or not negatives)
+            valid &= model.values != "binary" or zeros + ones == len(values)
         if not valid:
             _refuse(model, values, start, label, states)
         if model.normal:
             if model.hits:
                 values = values.take(np.flatnonzero(values != 0))
-                hits += len(values)
             parts.append(_moments(np.log(values) if model.values == "positive" else values))
 
     whole = type(data[0]) in (int, bool) or isinstance(data[0], np.integer | np.bool_)
-    found_statistics: Variant = {"totals": len(data), "concentration": counts.tolist(), model.hits or "": int(hits)}
+    found_statistics: Variant = {"totals": len(data), "concentration": counts.tolist(), model.hits or "": hits}
     found_statistics["sum_values"] = int(total) if whole and total.is_integer() else total
     if model.normal:
         n, mean, deviations = moments = Moments.pooled(parts)
@@ -133,7 +132,7 @@ def _floats(data: Any, start: int, label: str) -> Floats:
         raise ValueError(f"variant {label!r}: {error}") from None
     if values.ndim != 1:
         raise ValueError(f"variant {label!r}: data must be a flat list of numbers")
-    return values
+    return np.require(values, requirements=["C", "A"])
 
 
 def _moments(values: Floats) -> Moments:
