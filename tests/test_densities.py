@@ -65,6 +65,13 @@ def test_huge_counts_and_tiny_values_keep_their_digits():
         assert got == pytest.approx(float(want), abs=1e-9)
 
 
+@mpmath.workdps(30)
+def test_small_shapes_keep_their_digits():
+    shapes = np.arange(1, 1200) / 100
+    want = [float((a - 1) * mpmath.log(a) - a - mpmath.loggamma(a)) for a in map(mpmath.mpf, shapes)]
+    assert_allclose(ts.Gamma(shapes, 1).logpdf(shapes), want, rtol=0, atol=6e-15)
+
+
 @pytest.mark.parametrize("shape", [2e5, 1e7, 1e9])
 @mpmath.workdps(30)
 def test_the_lower_tail_of_a_large_gamma_is_right_where_scipys_is_not(shape):

@@ -33,6 +33,7 @@ cdef struct Block:
 
 
 cdef double HALF_LOG_2PI = 0.9189385332046728
+cdef double EXP_10 = 22026.465794806718
 
 # By kind: how many operands it has, and which of them each of its two normalisers reads, as bits.
 cdef int[9] OPERAND_COUNT = [3, 3, 3, 4, 3, 3, 3, 2, 4]
@@ -58,7 +59,7 @@ cdef inline double deviance(double k, double mean) noexcept nogil:
 cdef void add_peaks(const double* counts, double sign, double* out, int n) noexcept nogil:
     """Add or subtract k log(k) - k - log(k!). Under 10, k is raised by 10 for Stirling's series."""
     cdef double[BLOCK] logs
-    cdef double k, large, q
+    cdef double k, large, q, rising, square, recurrence
     cdef long long small = 0
     cdef int i
     for i in range(n):
@@ -70,13 +71,16 @@ cdef void add_peaks(const double* counts, double sign, double* out, int n) noexc
         out[i] -= sign * (0.5 * logs[i] + HALF_LOG_2PI + stirling_series(large))
     if small == 0:
         return
+    # Logs of ratios, since a difference of logs would lose a digit.
     for i in range(n):
-        logs[i] = counts[i] * vlog(larger(counts[i], 1e-300)) - (counts[i] + 10) * logs[i] + 10
+        logs[i] = counts[i] * vlog(larger(counts[i] / (counts[i] + 10), 1e-300))
     for i in range(n):
         k = counts[i]
         q = k * (k + 11)  # (k + 1) (k + 2) ... (k + 10), with its factors paired from the outside in
-        large = logs[i] + vlog((q + 10) * (q + 18) * (q + 24) * (q + 28) * (q + 30))
-        out[i] += sign * (large if k < 10 else 0)
+        rising = (q + 10) * (q + 18) * (q + 24) * (q + 28) * (q + 30)
+        square = (k + 10) * (k + 10)
+        recurrence = logs[i] + vlog(EXP_10 * rising / (square * square * square * square * square))
+        out[i] += sign * (recurrence if k < 10 else 0)
 
 
 cdef void add_split_peaks(const double* a, const double* b, double sign, double* out, int n) noexcept nogil:
