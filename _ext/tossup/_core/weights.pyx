@@ -1,6 +1,7 @@
 """Loops over log weights. Each makes the weights a block at a time, relative to the largest, `top`."""
 
 from libc.math cimport INFINITY
+from libc.string cimport memset
 
 from tossup._core.vecmath cimport SUM_LANES, lane_total, vexp, vlog1p
 
@@ -21,6 +22,14 @@ cdef inline int exponentiate(
     return n
 
 
+cdef double block_total(const double* sums) noexcept nogil:
+    cdef double total = 0
+    cdef int i
+    for i in range(BLOCK // SUM_LANES):
+        total += lane_total(sums + i * SUM_LANES)
+    return total
+
+
 def weight_sums(const double[::1] log_weights, double top, double power=1):
     """The sums of w and w**2, where w = exp(power * (log_weights - top))."""
     cdef double[BLOCK] w
@@ -39,53 +48,40 @@ def weight_sums(const double[::1] log_weights, double top, double power=1):
     return lane_total(first), lane_total(second)
 
 
-cdef inline void add_powers(const double* w, const double* d, double* lanes) noexcept nogil:
-    """Add w, w d and w d**2 to three sets of lanes."""
-    cdef double[SUM_LANES] zeroth, first, second
-    cdef double term
-    cdef int step, i
-    for i in range(SUM_LANES):
-        zeroth[i] = first[i] = second[i] = 0
-    for step in range(BLOCK // SUM_LANES):
-        for i in range(SUM_LANES):
-            term = w[step * SUM_LANES + i] * d[step * SUM_LANES + i]
-            zeroth[i] += w[step * SUM_LANES + i]
-            first[i] += term
-            second[i] += term * d[step * SUM_LANES + i]
-    for i in range(SUM_LANES):
-        lanes[i] += zeroth[i]
-        lanes[SUM_LANES + i] += first[i]
-        lanes[2 * SUM_LANES + i] += second[i]
-
-
 def moment_sums(const double[:] values, const double[::1] log_weights, double top, double centre):
     """With d = values - centre: the sums of w, w d and w d**2, and then of the same with w**2 for w.
 
     A particle of no weight adds nothing, whatever its value.
     """
-    cdef double[BLOCK] w, d
-    cdef double[6 * SUM_LANES] lanes
+    cdef double[BLOCK] w, gathered
+    cdef double[6][BLOCK] sums
+    cdef const double* x
     cdef Py_ssize_t start = 0
-    cdef double offset
+    cdef double d, moment
     cdef int n, i
     if values.shape[0] != log_weights.shape[0]:
         raise ValueError("the arrays' shapes do not agree")
-    for i in range(6 * SUM_LANES):
-        lanes[i] = 0
+    memset(sums, 0, sizeof(sums))
     with nogil:
         while start < log_weights.shape[0]:
             n = exponentiate(log_weights, start, top, 1, w)
+            x = &values[start]
+            if values.strides[0] != sizeof(double):
+                for i in range(n):
+                    gathered[i] = values[start + i]
+                x = gathered
             for i in range(n):
-                offset = values[start + i] - centre
-                d[i] = offset if w[i] > 0 else 0
-            for i in range(n, BLOCK):
-                d[i] = 0
-            add_powers(w, d, lanes)
-            for i in range(BLOCK):
-                w[i] *= w[i]
-            add_powers(w, d, lanes + 3 * SUM_LANES)
+                d = x[i] - centre
+                d = d if w[i] > 0 else 0
+                moment = w[i] * d
+                sums[0][i] += w[i]
+                sums[1][i] += moment
+                sums[2][i] += moment * d
+                sums[3][i] += w[i] * w[i]
+                sums[4][i] += moment * w[i]
+                sums[5][i] += moment * moment
             start += n
-    return [lane_total(lanes + i * SUM_LANES) for i in range(6)]
+    return [block_total(sums[i]) for i in range(6)]
 
 
 def collect_above(const double[::1] values, double threshold, double[::1] out):
@@ -116,9 +112,7 @@ def mean_log1p(const double[::1] factors, const double[::1] values, double[::1] 
             for i in range(n):
                 sums[i] += vlog1p(factors[j] * values[start + i])
             start += n
-        out[j] = 0
-        for i in range(BLOCK // SUM_LANES):
-            out[j] += lane_total(sums + i * SUM_LANES) / values.shape[0]
+        out[j] = block_total(sums) / values.shape[0]
 
 
 def resample(

@@ -41,7 +41,7 @@ def bounded(value: Any, name: str, least: float, most: float) -> float:
 
 
 def _pair(value: Any, name: str, least: float, most: float) -> tuple[float, float]:
-    if not isinstance(value, list | tuple) or len(value) != 2:
+    if not isinstance(value, (list, tuple)) or len(value) != 2:
         raise ValueError(f"{name} must be two numbers, not {value!r}")
     return bounded(value[0], name, least, most), bounded(value[1], name, least, most)
 
@@ -135,6 +135,7 @@ def _read(document: dict[str, Any]) -> tuple[Settings, Evidence]:
     if not isinstance(document["arms"], list):
         raise ValueError("arms must be a list")
     fields = _FIELDS[settings.reward]
+    numbered = list(enumerate(fields))
     rows: dict[Name, Any] = {}
     retired = set()
     for arm in document["arms"]:
@@ -144,7 +145,7 @@ def _read(document: dict[str, Any]) -> tuple[Settings, Evidence]:
         if name in rows:
             raise ValueError(f"two arms are named {name!r}")
         row = rows[name] = [*NOTHING]
-        for position, (field, least, most) in enumerate(fields):
+        for position, (field, least, most) in numbered:
             value = row[position] = arm[field]
             if type(value) not in _NUMBERS or not least <= value <= most:
                 bounded(value, f"arm {name!r}'s {field}", least, most)
