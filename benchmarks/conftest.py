@@ -119,7 +119,7 @@ def pytest_terminal_summary(terminalreporter, config):
     for (section, header), rows in TABLES.items():
         table = "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
         terminalreporter.write(f"\n{section} ({_core.BUILD} build)\n\n{table}\n")
-        marker = f"<!-- {section}, {_core.BUILD} -->"
+        marker = f"<!-- {section}, {_core.BUILD} -->" if os.environ.get("TOSSUP_ISA") else f"<!-- {section} -->"
         docs = re.sub(f"{marker}\n(\\|.*\n)*", f"{marker}\n{table}\n", docs)
     if docs:
         DOCS.write_text(docs, encoding="utf-8")

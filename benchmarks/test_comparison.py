@@ -1,3 +1,4 @@
+import compileall
 import itertools
 import subprocess
 import sys
@@ -87,6 +88,9 @@ def test_growth(bench):
 
 
 def test_import(bench):
+    # pip compiles both packages when it installs them, but leaves an editable install as source.
+    compileall.compile_dir(ts.__path__[0], quiet=1)
+
     def load(module):
         script = f"import time; start = time.perf_counter(); import {module}; print(time.perf_counter() - start)"
         return float(subprocess.check_output([sys.executable, "-c", script]))
