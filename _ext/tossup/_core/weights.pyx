@@ -53,9 +53,8 @@ def moment_sums(const double[:] values, const double[::1] log_weights, double to
 
     A particle of no weight adds nothing, whatever its value.
     """
-    cdef double[BLOCK] w, gathered
+    cdef double[BLOCK] w
     cdef double[6][BLOCK] sums
-    cdef const double* x
     cdef Py_ssize_t start = 0
     cdef double d, moment
     cdef int n, i
@@ -65,13 +64,8 @@ def moment_sums(const double[:] values, const double[::1] log_weights, double to
     with nogil:
         while start < log_weights.shape[0]:
             n = exponentiate(log_weights, start, top, 1, w)
-            x = &values[start]
-            if values.strides[0] != sizeof(double):
-                for i in range(n):
-                    gathered[i] = values[start + i]
-                x = gathered
             for i in range(n):
-                d = x[i] - centre
+                d = values[start + i] - centre
                 d = d if w[i] > 0 else 0
                 moment = w[i] * d
                 sums[0][i] += w[i]
