@@ -95,7 +95,7 @@ def test_real_rewards_may_come_after_their_impressions():
 
 def test_real_rewards_are_free_of_unit_and_origin():
     for other in (with_revenue(scale=1e-6), with_revenue(origin=1e9)):
-        assert_allclose(other.allocation(), with_revenue().allocation(), atol=1e-6)
+        assert_allclose(other.allocation(), with_revenue().allocation(), rtol=0, atol=1e-6)
 
 
 def test_an_arm_that_has_paid_only_zeros_is_still_explored():
@@ -258,7 +258,7 @@ def test_deltas_count_every_reward_once(events):
     for worker in workers * 2:
         sync(worker)
     for worker in workers:
-        assert_allclose(worker.posterior._parameters, single.posterior._parameters, atol=1e-12)
+        assert_allclose(worker.posterior._parameters, single.posterior._parameters, rtol=0, atol=1e-12)
 
 
 def test_version_1_files_open_whole():

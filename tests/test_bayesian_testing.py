@@ -73,9 +73,9 @@ def test_agrees_with_the_package_within_its_monte_carlo_error(theirs, model, min
     got, want = (test.evaluate(200_000, 1, min_is_best, 0.9) for test in tests)
     width = np.ptp(column(want, "credible_interval"), axis=1).max()
     assert [list(row) for row in got] == [list(row) for row in want]
-    assert_allclose(column(got, "prob_being_best"), column(want, "prob_being_best"), atol=0.006)
-    assert_allclose(column(got, "expected_loss"), column(want, "expected_loss"), atol=0.005 * width)
-    assert_allclose(column(got, "credible_interval"), column(want, "credible_interval"), atol=0.01 * width)
+    assert_allclose(column(got, "prob_being_best"), column(want, "prob_being_best"), rtol=0, atol=0.006)
+    assert_allclose(column(got, "expected_loss"), column(want, "expected_loss"), rtol=0, atol=0.005 * width)
+    assert_allclose(column(got, "credible_interval"), column(want, "credible_interval"), rtol=0, atol=0.01 * width)
     means = column(want, "posterior_mean")
     if model == "DeltaLognormal":  # its own figure is a plug-in, so take the mean of its draws
         from bayesian_testing.metrics.posteriors import lognormal_posteriors
@@ -144,7 +144,7 @@ def test_a_product_with_one_price_is_a_test_of_conversion(model):
     a, b = ([10.0] * buyers + [0] * (1000 - buyers) for buyers in (5, 10))
     want = new("Binary", A=np.sign(a), B=np.sign(b)).evaluate()
     got = new(model, A=dict(enumerate(a)).values(), B=b).evaluate(200_000, 1)
-    assert_allclose(column(got, "prob_being_best"), column(want, "prob_being_best"), atol=0.003)
+    assert_allclose(column(got, "prob_being_best"), column(want, "prob_being_best"), rtol=0, atol=0.003)
     assert_allclose(column(got, "credible_interval"), 10 * column(want, "credible_interval"), rtol=0.02)
 
 
@@ -174,7 +174,10 @@ def test_draws_and_their_summaries():
     assert evaluation.estimate_probabilities(draws)[1] == pytest.approx(0.95746, abs=0.003)
     assert evaluation.estimate_expected_loss(draws)[0] == pytest.approx(0.07163, abs=0.001)
     assert_allclose(
-        evaluation.estimate_credible_intervals(draws, 0.9), np.quantile(draws, [0.05, 0.95], axis=1).T, atol=1e-7
+        evaluation.estimate_credible_intervals(draws, 0.9),
+        np.quantile(draws, [0.05, 0.95], axis=1).T,
+        rtol=0,
+        atol=1e-7,
     )
     assert (
         stats.kstest(posteriors.normal_posteriors(4, 10, 30, seed=1)[0], stats.t(4, 2.5, 5**0.5 / 4).cdf).pvalue > 1e-3

@@ -20,7 +20,7 @@ SYNTHS = ts.Beta.from_counts([197, 93], [500, 200])
 @given(posteriors(), st.booleans(), st.sampled_from([0.5, 0.95, 0.999]))
 def test_agrees_with_the_separate_functions_and_scipy(posterior, minimize, level):
     result = ts.compare(posterior, control=-1, level=level, minimize=minimize)
-    assert_allclose(result.prob_best, ts.prob_best(posterior, minimize=minimize), atol=1e-12)
+    assert_allclose(result.prob_best, ts.prob_best(posterior, minimize=minimize), rtol=0, atol=1e-12)
     assert_allclose(result.expected_loss, ts.expected_loss(posterior, minimize=minimize))
     low, high = posterior.interval(level)
     slack = 1e-6 * (high - low) + 4 * np.spacing(np.abs(high)) + 1e-240
@@ -29,7 +29,7 @@ def test_agrees_with_the_separate_functions_and_scipy(posterior, minimize, level
     lift = ts.lift(posterior[:-1], posterior[-1])
     assert_allclose([result.lift_low[:-1], result.lift_high[:-1]], lift.interval(level))
     assert_allclose(result.lift[:-1], lift.median())
-    assert_allclose(result.prob_beats_control[:-1], lift.cdf(0) if minimize else lift.sf(0), atol=1e-10)
+    assert_allclose(result.prob_beats_control[:-1], lift.cdf(0) if minimize else lift.sf(0), rtol=0, atol=1e-10)
     assert "nan" not in str(result)
     json.dumps(result.to_dict(), allow_nan=False)
 

@@ -26,8 +26,8 @@ QUANTILES = np.array([1e-4, 0.025, 0.3, 0.5, 0.975])
 )
 def test_closed_forms(contrast, frozen):
     x = frozen.ppf(QUANTILES)
-    assert_allclose(contrast.cdf(x), QUANTILES, atol=1e-10)
-    assert_allclose(contrast.sf(x), 1 - QUANTILES, atol=1e-10)
+    assert_allclose(contrast.cdf(x), QUANTILES, rtol=0, atol=1e-10)
+    assert_allclose(contrast.sf(x), 1 - QUANTILES, rtol=0, atol=1e-10)
     assert_allclose(contrast.pdf(x), frozen.pdf(x), rtol=1e-7)
     assert_allclose(contrast.ppf(QUANTILES), x, rtol=1e-7, atol=1e-9)
     assert_allclose(contrast.ppf([0, 1]), frozen.support())
@@ -52,7 +52,7 @@ def test_lift_divides_by_the_size_of_a_control_that_may_be_negative(loc, r):
         return control.pdf(x) * np.array([treatment.cdf(y), abs(x) * treatment.pdf(y)])
 
     want = integrate.quad_vec(integrand, loc - 9, loc + 9, points=[0], epsabs=1e-12)[0]
-    assert_allclose([lift.cdf(r), lift.pdf(r)], want, atol=1e-10)
+    assert_allclose([lift.cdf(r), lift.pdf(r)], want, rtol=0, atol=1e-10)
 
 
 @pytest.mark.parametrize(("a0", "a1"), [(0.51, 0.51), (0.3, 0.8), (2, 0.01)])

@@ -23,8 +23,9 @@ CONJUGATE = [ts.Beta([0.5, 9], 3), ts.Gamma([0.5, 9], 3), ts.Normal([0, 5], 2), 
 @pytest.mark.parametrize(("ours", "scipys"), PAIRS, ids=lambda d: type(d).__name__)
 def test_methods_match_scipy(ours, scipys):
     x, q = np.array([-1, 0, 0.5, 1, 3, 7, 12, 40, 41])[:, None], np.array([1e-6, 0.25, 0.6, 0.999, 1])[:, None]
-    assert_allclose(ours.logpdf(x), getattr(scipys, "logpmf" if hasattr(ours, "pmf") else "logpdf")(x), atol=1e-12)
-    assert_allclose([ours.cdf(x), ours.sf(x)], [scipys.cdf(x), scipys.sf(x)], atol=1e-13)
+    log_density = scipys.logpmf if hasattr(ours, "pmf") else scipys.logpdf
+    assert_allclose(ours.logpdf(x), log_density(x), rtol=0, atol=1e-12)
+    assert_allclose([ours.cdf(x), ours.sf(x)], [scipys.cdf(x), scipys.sf(x)], rtol=0, atol=1e-13)
     assert_allclose(ours.ppf(q), scipys.ppf(q))
     assert_allclose(ours.isf(q[:-1]), scipys.isf(q[:-1]))
     assert_allclose([ours.mean(), ours.var(), *ours.support()], np.broadcast_arrays(*scipys.stats(), *scipys.support()))
@@ -35,7 +36,7 @@ def test_methods_match_scipy(ours, scipys):
 def test_samples_follow_the_cdf(distribution):
     draws, x = distribution.sample(40_000, rng=1), distribution.ppf([[0.1], [0.5], [0.8]])
     assert draws.shape == (40_000, 2)
-    assert_allclose((draws[:, None] <= x).mean(axis=0), distribution.cdf(x), atol=0.01)
+    assert_allclose((draws[:, None] <= x).mean(axis=0), distribution.cdf(x), rtol=0, atol=0.01)
     assert np.shape(distribution[0].sample(rng=1)) == ()
 
 

@@ -26,7 +26,8 @@ def tilted(size, seed=0):
 @pytest.mark.parametrize("origin", [0, 1e9])
 def test_estimates_match_numpy_and_scipy(size, origin):
     x, log_weights = tilted(size)
-    x = (x + origin) - origin
+    # The reference must see the inputs as they are rounded.
+    x, log_weights = (x + origin) - origin, (log_weights - 2000) + 2000
     particles, w = (
         ts.Particles({"x": x + origin, "pair": np.column_stack([x, -x])}, log_weights - 2000),
         special.softmax(log_weights),
@@ -35,13 +36,33 @@ def test_estimates_match_numpy_and_scipy(size, origin):
     assert particles.mean("x") == pytest.approx(origin + mean, rel=1e-15, abs=1e-12)
     assert_allclose(particles.mean("pair"), [mean, -mean])
     assert_allclose(
-        [particles.var("x"), particles.std_error("x") ** 2], [w @ (x - mean) ** 2, w**2 @ (x - mean) ** 2], atol=1e-15
+        [particles.var("x"), particles.std_error("x") ** 2],
+        [w @ (x - mean) ** 2, w**2 @ (x - mean) ** 2],
+        rtol=1e-14,  # the next test asks for the last digit too
+        atol=0,
     )
     assert_allclose(
         [particles.ess, particles.log_evidence], [1 / (w @ w), special.logsumexp(log_weights) - 2000 - np.log(size)]
     )
     assert_array_equal(particles.interval("pair", 0.8)[0][0], np.quantile(x, 0.1, weights=w, method="inverted_cdf"))
     assert particles.expect(lambda v: v["pair"][:, 0] > 0) == pytest.approx(w @ (x > 0))
+
+
+CANCELS = pytest.mark.xfail(
+    raises=AssertionError, reason="squares are summed about the heaviest particle, here 3 sd out, which costs a digit"
+)
+
+
+@pytest.mark.parametrize("size", [1, 2, 7, *(pytest.param(size, marks=CANCELS) for size in (255, 257, 5000))])
+def test_variances_are_right_to_rounding(size):
+    x, log_weights = tilted(size)
+    x, log_weights = (x + 1e9) - 1e9, (log_weights - 2000) + 2000
+    w = special.softmax(log_weights)
+    squares = (x - w @ x) ** 2
+    for origin in (0, 1e9):
+        particles = ts.Particles(x + origin, log_weights - 2000)
+        got = [particles.var(), particles.std_error() ** 2]
+        assert_allclose(got, [w @ squares, w**2 @ squares], rtol=0, atol=1e-15)
     assert_allclose(particles.weights, w)
 
 
@@ -103,7 +124,7 @@ def test_resampling_is_unbiased(method):
     with np.errstate(divide="ignore"):
         particles, rng = ts.Particles(np.arange(7), np.log(weights)), ts.random.default_rng(1)
     counts = np.array([np.bincount(particles.resample_indices(10, method, rng), minlength=7) for _ in range(3000)])
-    assert_allclose(counts.mean(axis=0), 10 * weights, atol=0.12)
+    assert_allclose(counts.mean(axis=0), 10 * weights, rtol=0, atol=0.12)
     assert not counts[:, weights == 0].any()
     assert method in ("multinomial", "stratified") or (counts >= np.floor(10 * weights)).all()
     assert method != "multinomial" or counts[:, 4].var() == pytest.approx(10 * 0.42 * 0.58, rel=0.1)

@@ -68,15 +68,15 @@ def test_what_was_simulated_is_what_is_run(rule, allocation, refresh):
         assert design.judge(successes, trials, day) == (True, winner)
     assert design.judge([0, 50, 0], [60, 60, 60], day=2) == (False, -1)
     final = runs.prob_best[np.arange(150), runs.days - 1]
-    assert_allclose(final, ts.prob_best(ts.Beta.from_counts(runs.successes, runs.trials, (2, 20))), atol=1e-12)
+    assert_allclose(final, ts.prob_best(ts.Beta.from_counts(runs.successes, runs.trials, (2, 20))), rtol=0, atol=1e-12)
     assert_allclose(np.nansum(runs.allocation, axis=1) * 200, runs.trials)
 
 
 def test_allocations_follow_their_weights():
     fixed = ts.Design(10, [1, 2, 4], ts.stop.FixedHorizon(50)).simulate([0.1] * 3, 500, rng=1)
-    assert_allclose(fixed.trials.mean(axis=0) / 500, np.array([1, 2, 4]) / 7, atol=0.002)
+    assert_allclose(fixed.trials.mean(axis=0) / 500, np.array([1, 2, 4]) / 7, rtol=0, atol=0.002)
     daily = ts.Design(10_000, "thompson", ts.stop.FixedHorizon(3)).simulate([0.1] * 3, 200, rng=1, keep_paths=True)
-    assert_allclose(daily.allocation[:, 1:], daily.prob_best[:, :-1], atol=0.025)
+    assert_allclose(daily.allocation[:, 1:], daily.prob_best[:, :-1], rtol=0, atol=0.025)
 
 
 @pytest.mark.kernels

@@ -46,7 +46,7 @@ def test_the_shaded_area_is_the_chance_of_winning(contrast, minimize):
 @pytest.mark.parametrize("posterior", [ts.Beta([4, 3e7], [8, 7e7]), REVENUE], ids=["unequal", "sampled"])
 def test_densities_have_unit_area(posterior):
     assert_allclose(
-        [np.trapezoid(*line.get_data()[::-1]) for line in plot.posteriors(posterior, rng=1).lines], 1, atol=0.03
+        [np.trapezoid(*line.get_data()[::-1]) for line in plot.posteriors(posterior, rng=1).lines], 1, rtol=0, atol=0.03
     )
 
 

@@ -67,8 +67,8 @@ def test_matches_scipy_quadrature(posterior, frozen):
 
     low, high = frozen.support()
     *prob, top = integrate.quad_vec(winning, np.min(low), np.max(high), epsabs=1e-12, epsrel=1e-12)[0]
-    assert_allclose(ts.prob_best(posterior), prob, atol=1e-10)
-    assert_allclose(ts.expected_loss(posterior), top - frozen.mean(), atol=1e-10)
+    assert_allclose(ts.prob_best(posterior), prob, rtol=0, atol=1e-10)
+    assert_allclose(ts.expected_loss(posterior), top - frozen.mean(), rtol=0, atol=1e-10)
 
 
 @given(st.floats(-9, 9), magnitudes(-6, 6))
@@ -83,7 +83,7 @@ def test_two_normal_arms_match_the_closed_form(z, scale):
 def test_arms_far_narrower_than_the_rounding_of_a_wide_one():
     posterior = ts.Normal([0, 1e-40, 2e-40], [1, 1e-40, 1e-40])
     share = special.ndtr(np.sqrt(0.5))
-    assert_allclose(ts.prob_best(posterior), [0.5, (1 - share) / 2, share / 2], atol=1e-11)
+    assert_allclose(ts.prob_best(posterior), [0.5, (1 - share) / 2, share / 2], rtol=0, atol=1e-11)
 
 
 @pytest.mark.parametrize("arms", [1, 2, 30, 1000])
@@ -93,8 +93,8 @@ def test_many_arms_match_order_statistics(arms):
     harmonic = (1 / np.arange(2, arms + 1)).sum()
     assert_allclose(ts.expected_loss(ts.Gamma(np.ones(arms), 1)), harmonic, rtol=1e-10)
     rates = np.geomspace(0.01, 100, arms)
-    assert_allclose(ts.prob_best(ts.Gamma(1, rates), minimize=True), rates / rates.sum(), atol=1e-10)
-    assert_allclose(ts.prob_best(ts.Beta(rates, 1)), rates / rates.sum(), atol=1e-10)
+    assert_allclose(ts.prob_best(ts.Gamma(1, rates), minimize=True), rates / rates.sum(), rtol=0, atol=1e-10)
+    assert_allclose(ts.prob_best(ts.Beta(rates, 1)), rates / rates.sum(), rtol=0, atol=1e-10)
 
 
 @given(posteriors(), st.booleans(), st.randoms(use_true_random=False))
@@ -108,8 +108,8 @@ def test_laws(posterior, minimize, random):
     assert np.ptp(best_mean) <= 1e-14 * max(np.abs(posterior.mean()).max(), loss.max())
 
     order = random.sample(range(len(posterior)), len(posterior))
-    assert_allclose(ts.prob_best(posterior[order], minimize=minimize), prob[order], atol=1e-10)
-    assert_allclose(ts.expected_loss(posterior[order], minimize=minimize), loss[order], atol=1e-9 * loss.max())
+    assert_allclose(ts.prob_best(posterior[order], minimize=minimize), prob[order], rtol=0, atol=1e-10)
+    assert_allclose(ts.expected_loss(posterior[order], minimize=minimize), loss[order], rtol=0, atol=1e-9 * loss.max())
 
     without_last = ts.prob_best(posterior[:-1], minimize=minimize)
     assert (without_last >= prob[:-1] - 1e-10).all()
@@ -117,9 +117,9 @@ def test_laws(posterior, minimize, random):
 
 @given(posteriors(sizes=(2, 2)))
 def test_of_two_arms_the_lowest_is_not_the_highest(posterior):
-    assert_allclose(ts.prob_best(posterior, minimize=True), ts.prob_best(posterior)[::-1], atol=1e-10)
+    assert_allclose(ts.prob_best(posterior, minimize=True), ts.prob_best(posterior)[::-1], rtol=0, atol=1e-10)
     loss = ts.expected_loss(posterior)
-    assert_allclose(ts.expected_loss(posterior, minimize=True), loss[::-1], atol=1e-9 * loss.max())
+    assert_allclose(ts.expected_loss(posterior, minimize=True), loss[::-1], rtol=0, atol=1e-9 * loss.max())
 
 
 @pytest.mark.parametrize("minimize", [False, True])
@@ -199,8 +199,8 @@ class TestFaultsOfOtherTools:
     def test_neither_origin_nor_unit_matters(self, family):
         values = np.random.default_rng(1).normal([[0], [0.05]], 1, (2, 1000))
         want = ts.prob_best(family.from_samples(values))
-        assert_allclose(ts.prob_best(family.from_samples(values + 1e9)), want, atol=2e-6)
-        assert_allclose(ts.prob_best(family.from_samples(values * 1e-4)), want, atol=1e-12)
+        assert_allclose(ts.prob_best(family.from_samples(values + 1e9)), want, rtol=0, atol=2e-6)
+        assert_allclose(ts.prob_best(family.from_samples(values * 1e-4)), want, rtol=0, atol=1e-12)
 
 
 @pytest.mark.parametrize(

@@ -17,9 +17,9 @@ def test_cookie_cats(data):
 def test_hillstrom(data):
     frame = pd.read_csv(data / "hillstrom.csv.gz")
     table = ts.analyze(frame, "treatment", ts.Mean("spend"), control="No E-Mail").table
-    assert_allclose(table["mean"], [1.422617, 0.652789, 1.077202], atol=1e-6)
+    assert_allclose(table["mean"], [1.422617, 0.652789, 1.077202], rtol=0, atol=1e-6)
     hurdle = ts.Hurdle.from_samples([arm["spend"] for _, arm in frame.groupby("treatment")])
-    assert_allclose(ts.prob_best(hurdle, rng=1), table["prob_best"], atol=0.005)
+    assert_allclose(ts.prob_best(hurdle, rng=1), table["prob_best"], rtol=0, atol=0.005)
 
 
 def test_udacity_by_day(data):

@@ -56,7 +56,7 @@ def test_hurdle_is_steady_with_few_buyers_and_free_of_the_unit(buyers):
     losses = np.array([ts.expected_loss(posterior, rng=seed).max() for seed in range(6)])
     assert np.ptp(losses) < 0.05 * losses.mean()
     in_cents = ts.Hurdle.from_samples([100 * arm for arm in spend])
-    assert_allclose(ts.prob_best(in_cents, rng=1), ts.prob_best(posterior, rng=1), atol=1e-4)
+    assert_allclose(ts.prob_best(in_cents, rng=1), ts.prob_best(posterior, rng=1), rtol=0, atol=1e-4)
     assert ("nobody has bought" in ts.compare(posterior, draws=100).prior) == (buyers == [0, 0])
 
 
@@ -77,7 +77,7 @@ def test_dirichlet_scores():
     assert_allclose(
         [posterior.mean()[0], posterior.var()[0]], [shares.mean() @ [1, 3, 5], [1, 3, 5] @ shares.cov() @ [1, 3, 5]]
     )
-    assert_allclose(posterior.sample_shares(20_000, rng=1).mean(axis=0), posterior.shares(), atol=0.01)
+    assert_allclose(posterior.sample_shares(20_000, rng=1).mean(axis=0), posterior.shares(), rtol=0, atol=0.01)
     assert posterior[0].sample((4, 2), rng=1).shape == (4, 2)
 
 

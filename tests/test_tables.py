@@ -3,7 +3,7 @@ import json
 
 import dask.dataframe as dd
 import duckdb
-import narwhals as nw
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -141,7 +141,7 @@ def test_a_segment_with_no_name_keeps_its_digits(engine):
     frame = users(600)
     frame["country"] = frame["country"].where(frame["country"] == "fr")
     got, want = (in_pandas(ts.analyze(engine(frame), "arm", ts.Mean(c), by="country")) for c in ("far", ODD))
-    assert_allclose(got["prob_best"], want["prob_best"], atol=1e-6)
+    assert_allclose(got["prob_best"], want["prob_best"], rtol=0, atol=1e-6)
 
 
 @pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas, pa.Table.from_pandas])
@@ -244,7 +244,7 @@ def test_95_percent_intervals_cover_in_skewed_a_a_tests():
         truth, widths[name] = metrics[name][1], (rows["lift_high"] - rows["lift_low"]).mean()
         own, lift = ((rows[f"{c}_low"] < v) & (v < rows[f"{c}_high"]) for c, v in [("mean", truth), ("lift", 0)])
         print(f"{name}: the mean is covered in {own.mean():.1%}, and the lift in {lift.mean():.1%}")
-        assert_allclose([own.mean(), lift.mean()], 0.95, atol=0.02)
+        assert_allclose([own.mean(), lift.mean()], 0.95, rtol=0, atol=0.02)
     assert widths["cuped"] < 0.95 * widths["mean"]
 
 
