@@ -1,20 +1,42 @@
-"""The best honest pure NumPy for each job. Each benchmark checks that its baseline gives our answer."""
+"""The NumPy that tossup is timed against.
+
+Functions that draw from posteriors are what people run today. The rest are what an expert would write in an afternoon:
+vectorised across the batch, in chunks that stay in cache, with constants hoisted. They check nothing, and need only be
+right for the benchmarks' inputs. As in tossup, the last axis is the arms.
+"""
 
 import numpy as np
-from numpy.polynomial import legendre
+from numpy.polynomial import hermite_e, legendre
+from scipy import special, stats
 
+RNG = np.random.Generator(np.random.SFC64(0))  # NumPy's fastest bit generator
 DRAWS = 20_000
-RNG = np.random.default_rng(0)
+LEVELS = np.array([0.025, 0.5, 0.975])
 
 
-def rank_draws(draws):
-    """P(best) and loss from draws with a row for each arm, which reduces faster than a column for each."""
-    best = draws.max(axis=0)
-    return np.count_nonzero(draws == best, axis=1) / draws.shape[1], best.mean() - draws.mean(axis=1)
+def in_chunks(function, a, b):
+    """Apply `function` to a batch of tests, about 400 arms at a time, and join each of its results."""
+    step = max(400 // a.shape[1], 1)
+    chunks = [function(a[i : i + step], b[i : i + step]) for i in range(0, len(a), step)]
+    return [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
+
+
+def blocks(size, step=16_384):
+    return (slice(start, min(start + step, size)) for start in range(0, size, step))
+
+
+# Comparing by sampling
 
 
 def beta_draws(a, b, size=DRAWS):
+    """Draws with a row for each arm, which reduces faster than a column for each."""
     return np.array([RNG.beta(*arm, size) for arm in zip(a, b, strict=True)])
+
+
+def rank_draws(draws):
+    """P(best) and expected loss."""
+    best = draws.max(axis=0)
+    return np.count_nonzero(draws == best, axis=1) / draws.shape[1], best.mean() - draws.mean(axis=1)
 
 
 def rank_by_sampling(a, b):
@@ -22,65 +44,205 @@ def rank_by_sampling(a, b):
 
 
 def compare_by_sampling(a, b):
+    """P(best), loss and interval of each arm; then its chance to beat the first, and the quantiles of its lift."""
     draws = beta_draws(a, b)
     lifts = draws[1:] / draws[0] - 1
-    return (
-        *rank_draws(draws),
-        np.quantile(draws, [0.025, 0.975], axis=1),
-        np.quantile(lifts, [0.025, 0.5, 0.975], axis=1),
-        (lifts > 0).mean(axis=1),
-    )
+    interval = np.quantile(draws, LEVELS[::2], axis=1).T
+    return *rank_draws(draws), interval, (lifts > 0).mean(axis=1), np.quantile(lifts, LEVELS, axis=1).T
 
 
-_NODES, _WEIGHTS = legendre.leggauss(16)
-_PARTIAL = (legendre.legvander(_NODES, 16) @ legendre.legint(np.linalg.inv(legendre.legvander(_NODES, 15)), lbnd=-1)).T
-_GRID = (np.arange(5)[:, None] + (1 + _NODES) / 2) / 5
+def rank_hurdles_by_sampling(arms, draws=100_000):
+    orders = np.array([arm.scale / RNG.standard_gamma(arm.shape, draws) for arm in arms])
+    return rank_draws(beta_draws(arms.a, arms.b, draws) * orders)
+
+
+def rank_ratings_by_sampling(arms, draws=100_000):
+    return rank_draws(np.array([RNG.dirichlet(alpha, draws) @ arms.scores for alpha in arms.concentration]))
+
+
+# Comparing by integration
+
+
+def gauss_panels(panels, order):
+    """Nodes and weights on [0, 1], and the matrix that takes values at the nodes to integrals up to each node."""
+    nodes, weights = legendre.leggauss(order)
+    antiderivatives = legendre.legint(np.linalg.inv(legendre.legvander(nodes, order - 1)), lbnd=-1)
+    within = np.kron(np.eye(panels), legendre.legvander(nodes, order) @ antiderivatives)
+    before = np.kron(np.tri(panels, k=-1), np.tile(weights, (order, 1)))
+    grid = np.add.outer(np.arange(panels), (1 + nodes) / 2).ravel() / panels
+    return grid, np.tile(weights, panels) / (2 * panels), (within + before).T.copy() / (2 * panels)
+
+
+GRID, WEIGHTS, CUMULATE = gauss_panels(5, 16)
+REACH = 8.5  # standard deviations
+HARMONICS = np.arange(1, 33)
+WAVES = np.exp(-2j * np.pi * np.outer(HARMONICS, GRID))
+Z = special.ndtri(LEVELS)
+SKEW, SKEW_SQUARED, KURTOSIS = (Z**2 - 1) / 6, (5 * Z - 2 * Z**3) / 36, (Z**3 - 3 * Z) / 24
+
+
+def tabulate_betas(a, b):
+    """A grid that spans each test's arms, their densities for a unit of `GRID`, and their means."""
+    total = a + b
+    mean = a / total
+    reach = REACH * np.sqrt(mean * b) / total
+    low = np.maximum((mean - reach).min(axis=-1, keepdims=True), 0)
+    width = (mean + reach).max(axis=-1, keepdims=True) - low
+    x = low + width * GRID
+    log_density = (a - 1)[..., None] * np.log(x)[..., None, :]
+    log_density += (b - 1)[..., None] * np.log1p(-x)[..., None, :]
+    log_density += (np.log(width) - special.betaln(a, b))[..., None]
+    return x, np.exp(log_density, out=log_density), mean
+
+
+def cumulate(density):
+    return (density.reshape(-1, len(GRID)) @ CUMULATE).reshape(density.shape)
+
+
+def rank_tabulated(x, density, cdf, mean):
+    wins = density / (cdf + 1e-300)
+    wins *= cdf.prod(axis=-2, keepdims=True)
+    return wins @ WEIGHTS, (wins @ (WEIGHTS * x)[..., None]).sum(axis=-2) - mean
 
 
 def rank_by_integration(a, b):
     """Our method, cut down to five equal panels, which is enough for ordinary counts."""
-    mean = a / (a + b)
-    reach = 8.5 * np.sqrt(mean * (1 - mean) / (a + b))
-    low, high = (mean - reach).min(), (mean + reach).max()
-    x = low + (high - low) * _GRID
-    log_density = np.multiply.outer(a - 1, np.log(x)) + np.multiply.outer(b - 1, np.log1p(-x))
-    density = np.exp(log_density - log_density.max(axis=(1, 2), keepdims=True))
-    mass = density @ _WEIGHTS
-    cdf = (mass.cumsum(axis=1) - mass)[..., None] + density @ _PARTIAL + 1e-300
-    wins = density / cdf * (cdf / mass.sum(axis=1)[:, None, None]).prod(axis=0) * _WEIGHTS
-    return wins.sum(axis=(1, 2)), (wins * x).sum() - mean
+    x, density, mean = tabulate_betas(a, b)
+    return rank_tabulated(x, density, cumulate(density), mean)
+
+
+def lift_quantiles(a, b):
+    """The Cornish-Fisher expansion of each log ratio to the first arm, from four cumulants."""
+    shapes, orders = np.array([a, a + b])[..., None], np.arange(2, 5)
+    cumulants = np.concatenate([special.digamma(shapes), special.zeta(orders, shapes) * [1, -2, 6]], axis=-1)
+    of_logs = cumulants[0] - cumulants[1]
+    of_ratios = of_logs[..., 1:, :] + of_logs[..., :1, :] * [-1, 1, -1, 1]
+    mean, variance, third, fourth = (of_ratios[..., k, None] for k in range(4))
+    skew, kurtosis = third / variance**1.5, fourth / variance**2
+    return np.expm1(mean + np.sqrt(variance) * (Z + skew * (SKEW + skew * SKEW_SQUARED) + kurtosis * KURTOSIS))
+
+
+def compare_by_integration(a, b):
+    """The same results as `compare_by_sampling`."""
+    x, density, mean = tabulate_betas(a, b)
+    cdf = cumulate(density)
+    interval = special.betaincinv(a[..., None], b[..., None], LEVELS[::2])
+    beats_first = (density[..., 1:, :] * cdf[..., :1, :]) @ WEIGHTS
+    return *rank_tabulated(x, density, cdf, mean), interval, beats_first, lift_quantiles(a, b)
+
+
+def rank_hurdles_by_integration(arms):
+    """Tabulate the density of each arm's log from its characteristic function, which is a ratio of gamma functions."""
+    a, b, shape, scale = (values[:, None] for values in (arms.a, arms.b, arms.shape, arms.scale))
+    mean = a / (a + b) * scale / (shape - 1)
+    reach = REACH * np.sqrt(1 / a + 1 / shape)
+    low, high = (np.log(mean) - reach).min(), (np.log(mean) + reach).max()
+    it = 2j * np.pi / (high - low) * np.append(0, HARMONICS)
+    log_cf = special.loggamma(a + it) - special.loggamma(a + b + it) + special.loggamma(shape - it)
+    log_cf += it * (np.log(scale) - low) - log_cf[:, :1]
+    density = 1 + 2 * (np.exp(log_cf[:, 1:]) @ WAVES).real
+    return rank_tabulated(np.exp(low + (high - low) * GRID), density, cumulate(density), mean[:, 0])
+
+
+def second_normal_wins(loc, scale):
+    return special.ndtr((loc[:, 1] - loc[:, 0]) / np.sqrt(scale[:, 0] ** 2 + scale[:, 1] ** 2))
+
+
+# Particles
+
+
+def summarise_blocks(weighted_blocks, size):
+    """Mean, its standard error, ESS and the mean weight, from blocks of values and their weights."""
+    sums = np.zeros(5)
+    for x, w in weighted_blocks:
+        wx = w * x
+        sums += w.sum(), w @ x, w @ w, wx @ w, wx @ wx
+    w, wx, ww, wwx, wwxx = sums
+    mean = wx / w
+    return mean, np.sqrt(wwxx - 2 * mean * wwx + mean**2 * ww) / w, w**2 / ww, w / size
 
 
 def weighted_summary(x, log_weights):
+    """Mean, its standard error, ESS and log evidence."""
     top = log_weights.max()
-    w = log_weights - top
-    np.exp(w, out=w)
-    total = w.sum()
-    mean = w @ x / total
-    deviations = x - mean
-    deviations *= w
-    return mean, np.sqrt(deviations @ deviations) / total, total**2 / (w @ w), top + np.log(total / len(w))
+    *summary, mean_weight = summarise_blocks(((x[i], np.exp(log_weights[i] - top)) for i in blocks(len(x))), len(x))
+    return *summary, top + np.log(mean_weight)
 
 
-def systematic(log_weights, offset):
-    cumulative = np.exp(log_weights - log_weights.max()).cumsum()
-    return np.searchsorted(cumulative, (np.arange(len(cumulative)) + offset) * (cumulative[-1] / len(cumulative)))
+def rockets_written_out(size):
+    """The summary of A > B, after 1 success in 1 and 98 in 100, from uniform priors."""
+
+    def particles(block):
+        a, b = RNG.random((2, block.stop - block.start))
+        return (a > b).astype(float), np.exp(np.log(a) + 98 * np.log(b) + 2 * np.log1p(-b))
+
+    *summary, mean_weight = summarise_blocks(map(particles, blocks(size)), size)
+    return *summary, np.log(special.comb(100, 98) * mean_weight)
 
 
-def bandit_experiment(rates, runs, draws=2000):
-    """The days that each run takes, with all unfinished runs advanced together."""
-    successes, trials = np.zeros((2, runs, 2))
+def rockets_by_scipy(size):
+    a, b = RNG.beta(1, 1, (2, size))
+    return weighted_summary((a > b).astype(float), stats.binom.logpmf(1, 1, a) + stats.binom.logpmf(98, 100, b))
+
+
+def systematic_by_search(log_weights, seed):
+    offset = np.random.default_rng(seed).random()
+    size, cumulative = len(log_weights), np.exp(log_weights - log_weights.max()).cumsum()
+    return np.searchsorted(cumulative, (np.arange(size) + offset) * (cumulative[-1] / size))
+
+
+def systematic_by_counting(log_weights, seed):
+    """A point's ancestor is the number of particles whose share of the points ends at or before it."""
+    size, ends = len(log_weights), log_weights - log_weights.max()
+    np.exp(ends, out=ends).cumsum(out=ends)
+    ends *= size / ends[-1]
+    ends -= np.random.default_rng(seed).random()
+    counts = np.bincount(np.ceil(ends, out=ends).astype(np.intp), minlength=size)[:size]
+    return counts.cumsum(out=counts)
+
+
+# Simulating experiments
+
+HERMITE_NODES, HERMITE_WEIGHTS = hermite_e.hermegauss(6)
+LOG_HERMITE_WEIGHTS = np.log(HERMITE_WEIGHTS) + HERMITE_NODES**2 / 2
+
+
+def look_by_sampling(a, b, draws=2000):
+    """For runs of two arms: the chance that the first is best, and that the champion is beaten by more than 1%."""
+    sample = RNG.beta(a[..., None], b[..., None], (*a.shape, draws))
+    first_wins = (sample[:, 0] > sample[:, 1]).mean(axis=1)
+    champion = np.where(first_wins[:, None] > 0.5, sample[:, 0], sample[:, 1])
+    return first_wins, (sample.max(axis=1) > 1.01 * champion).mean(axis=1)
+
+
+def look_by_integration(a, b):
+    """The same, by averaging the wider arm's CDF over Gauss-Hermite nodes in the log odds of the narrower."""
+    first_is_narrow = a[:, 0] * b[:, 1] ** 2 < a[:, 1] * b[:, 0] ** 2
+    (a, wide_a), (b, wide_b) = (np.where(first_is_narrow, shapes.T, shapes.T[::-1]) for shapes in (a, b))
+    x = special.expit(np.log(a / b) + np.sqrt(1 / a + 1 / b) * HERMITE_NODES[:, None])
+    log_weights = a * np.log(x) + b * np.log1p(-x) + LOG_HERMITE_WEIGHTS[:, None]
+    weights = special.softmax(log_weights, axis=0)
+
+    def wide_below(ratio):
+        return (weights * special.betainc(wide_a, wide_b, np.minimum(ratio * x, 1))).sum(axis=0)
+
+    narrow_wins = wide_below(1)
+    below = wide_below(np.where(narrow_wins > 0.5, 1.01, 1 / 1.01))
+    return np.where(first_is_narrow, narrow_wins, 1 - narrow_wins), np.where(narrow_wins > 0.5, 1 - below, below)
+
+
+def bandit_experiment(look, rates, runs):
+    """The days that each run takes, with 100 visitors a day and all unfinished runs advanced together."""
+    a, b = np.ones((2, runs, 2))
     share, days, going = np.full(runs, 0.5), np.zeros(runs), np.arange(runs)
     for day in range(1, 1001):
-        first = RNG.binomial(100, share)
+        first = RNG.binomial(100, share.clip(0, 1))
         visitors = np.column_stack([first, 100 - first])
-        successes, trials = successes + RNG.binomial(visitors, rates), trials + visitors
-        sample = RNG.beta(1 + successes[..., None], 1 + (trials - successes)[..., None], (len(going), 2, draws))
-        share, days[going] = (sample[:, 0] > sample[:, 1]).mean(axis=1), day
+        successes = RNG.binomial(visitors, rates)
+        a, b, days[going] = a + successes, b + (visitors - successes), day
+        share, beaten = look(a, b)
         if day >= 14:
-            champion = np.where(share[:, None] > 0.5, sample[:, 0], sample[:, 1])
-            keep = (np.maximum(sample[:, 0], sample[:, 1]) <= 1.01 * champion).mean(axis=1) < 0.95
-            going, share, successes, trials = going[keep], share[keep], successes[keep], trials[keep]
+            going, share, a, b = (values[beaten > 0.05] for values in (going, share, a, b))
         if not len(going):
             break
     return days

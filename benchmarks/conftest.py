@@ -1,125 +1,89 @@
-"""Time tossup beside its baselines, in turns, and print the ratios.
+"""Time tossup beside its baselines with pytest-benchmark, and print the ratios.
 
-pytest benchmarks                 time everything
-pytest benchmarks --write-docs    and put the tables in docs/performance.md
-pytest benchmarks --once          only check that each runs, on small inputs, and agrees with its baseline
+    pytest benchmarks                        time everything on one build
+    pytest benchmarks --benchmark-disable    run each once on small inputs, to check that the baselines agree
+    python benchmarks/publish.py             time every build, and write the docs
+
+Each ``test_<topic>.py`` makes one table. A benchmark names its contenders, measures one, and checks its answer::
+
+    @contenders(ours, best("one line of NumPy", numpys), today("20,000 draws", sampled, atol=0.01))
+    def test_work(measure, contender):
+        answer = measure("The work, per test", contender.run, tests, per=len(tests))
+        assert_allclose(answer, ours(tests), rtol=1e-9, atol=contender.atol)
 """
 
 import os
 
+# The libraries read these as they load.
 for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS"):
     os.environ[variable] = "1"
 
-import gc  # noqa: E402
-import re  # noqa: E402
-import statistics  # noqa: E402
-import time  # noqa: E402
-from collections import defaultdict  # noqa: E402
+from dataclasses import asdict  # noqa: E402
 from pathlib import Path  # noqa: E402
 
+import numpy as np  # noqa: E402
 import pytest  # noqa: E402
 
 from tossup import _core  # noqa: E402
 
-DOCS = Path(__file__).parents[1] / "docs/performance.md"
-TABLES = defaultdict(list)
-RATIOS = ("Work", "tossup", "Baseline", "Its time", "Ratio", "Target")
+from ratios import OURS, Timing, tables  # noqa: E402
 
+TIMINGS = []
 
-def pytest_addoption(parser):
-    parser.addoption("--once", action="store_true", help="run each benchmark once, untimed")
-    parser.addoption("--write-docs", action="store_true", help="update the tables in docs/performance.md")
-
-
-def duration(seconds):
-    unit, scale = next(
-        pair for pair in [("s", 1), ("ms", 1e3), ("µs", 1e6), ("ns", 1e9)] if seconds * pair[1] >= 1 or pair[0] == "ns"
-    )
-    return f"{seconds * scale:.3g} {unit}"
-
-
-class Bench:
-    def __init__(self, section, once):
-        self.section, self.once = section, once
-
-    def size(self, full, small):
-        """A size of input: `small` when benchmarks only have to run."""
-        return small if self.once else full
-
-    def row(self, header, cells, section=None):
-        if header == RATIOS and _core.BUILD == "baseline":  # targets are for wider vectors
-            header, cells = header[:-1], cells[:-1]
-        TABLES[section or self.section, header].append(cells)
-
-    def note(self, cells, multiple, most):
-        """A row whose target is a limit on our time, as a `multiple` of the baseline's."""
-        verdict = "" if most is None else f"under {most}x" + ("" if multiple < most else ", **missed**")
-        self.row(RATIOS, [*cells, f"{multiple:.2g}x its time".replace("1e+01", "10"), verdict])
-
-    def medians(self, *functions):
-        times = [[self._time(function, 1) for function in functions] for _ in range(self.size(5, 1))]
-        return [statistics.median(column) for column in zip(*times, strict=True)]
-
-    def race(self, work, ours, baselines, per=(1, 1), rounds=9):
-        """Time `ours` against each of `baselines`: {name: (function, target ratio or None)}.
-
-        A call does `per` units of work, for ours and for a baseline. Each round times them all in turn, so
-        that a busy machine slows them alike, and the ratio is the median over rounds.
-        """
-        functions = [ours, *(function for function, _ in baselines.values())]
-        first = [self._time(function, 1) for function in functions]
-        if self.once:
-            return
-        repeats = [
-            max(int(0.03 / self._time(f, 1)), 1) if t < 0.03 else 1 for f, t in zip(functions, first, strict=True)
-        ]
-        times = [[self._time(f, n) for f, n in zip(functions, repeats, strict=True)] for _ in range(rounds)]
-        for column, (name, (_, target)) in enumerate(baselines.items(), 1):
-            ratio = statistics.median(t[column] / per[1] / (t[0] / per[0]) for t in times)
-            mine, theirs = (
-                statistics.median(t[i] for t in times) / units for i, units in [(0, per[0]), (column, per[1])]
-            )
-            verdict = (
-                ""
-                if target is None
-                else f"{target:,.3g}x".replace("1e+03", "1,000") + ("" if ratio >= target else ", **missed**")
-            )
-            shown = f"{ratio:,.0f}x" if ratio >= 20 else f"{ratio:.2g}x" if ratio < 10 else f"{ratio:.0f}x"
-            self.row(RATIOS, [work, duration(mine), name, duration(theirs), shown, verdict])
-
-    @staticmethod
-    def _time(function, repeats):
-        gc.disable()
-        start = time.perf_counter()
-        for _ in range(repeats):
-            function()
-        elapsed = time.perf_counter() - start
-        gc.enable()
-        return elapsed / repeats
-
-    duration = staticmethod(duration)
+# Until glibc has freed a large block, it returns temporaries to the system and faults them in again on every call. That
+# can treble NumPy's time, and would make it depend on which benchmarks ran before.
+np.empty(30_000_000, dtype=np.uint8)
 
 
 @pytest.fixture
-def bench(request):
-    return Bench(request.module.__name__.removeprefix("test_"), request.config.getoption("--once"))
+def measure(benchmark, request):
+    """Time a call as this benchmark's contender, or as tossup if it has none, and return the call's result.
+
+    ``measure(work, function, *args, per=1, quantiles=(), setup=None)``
+
+    work
+        The row's name, which pairs tossup with its baselines.
+    per
+        The units of work in a call, or a function that finds them from its result, such as its effective draws.
+        Calls that take under a microsecond go in a loop of their own, with its length here.
+    quantiles, setup
+        Time single calls, each after an untimed `setup()`, and report these quantiles after the median.
+
+    pytest-benchmark's marker sets the rest, as in ``@pytest.mark.benchmark(timer=time.process_time)``.
+    """
+    topic = request.path.stem.removeprefix("test_").replace("_", "-").capitalize()
+    contender = request.getfixturevalue("contender") if "contender" in request.fixturenames else None
+    role, label = (contender.role, contender.label) if contender else (OURS, "")
+
+    def measure(work, function, *args, per=1, quantiles=(), setup=None):
+        if quantiles:
+            result = benchmark.pedantic(function, args, setup=setup, rounds=200_000)
+        else:
+            result = benchmark(function, *args)
+        if benchmark.enabled:
+            units, stats = per(result) if callable(per) else per, benchmark.stats.stats
+            tail = tuple(np.quantile(stats.data, quantiles) / units)
+            TIMINGS.append(Timing(topic, work, role, label, _core.BUILD, stats.median / units, tail))
+            benchmark.extra_info["timing"] = asdict(TIMINGS[-1])
+        return result
+
+    return measure
 
 
 @pytest.fixture
+def size(benchmark):
+    """Choose a size of input: ``size(full, small)`` is `small` when nothing is timed."""
+    return lambda full, small: full if benchmark.enabled else small
+
+
+@pytest.fixture(scope="session")
 def data():
     if not os.environ.get("TOSSUP_DATA"):
         pytest.skip("TOSSUP_DATA does not name the folder of real data")
     return Path(os.environ["TOSSUP_DATA"])
 
 
-def pytest_terminal_summary(terminalreporter, config):
-    if config.getoption("--once"):
-        return
-    docs = DOCS.read_text(encoding="utf-8") if config.getoption("--write-docs") else ""
-    for (section, header), rows in TABLES.items():
-        table = "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
-        terminalreporter.write(f"\n{section} ({_core.BUILD} build)\n\n{table}\n")
-        marker = f"<!-- {section}, {_core.BUILD} -->" if os.environ.get("TOSSUP_ISA") else f"<!-- {section} -->"
-        docs = re.sub(f"{marker}\n(\\|.*\n)*", f"{marker}\n{table}\n", docs)
-    if docs:
-        DOCS.write_text(docs, encoding="utf-8")
+def pytest_terminal_summary(terminalreporter):
+    for topic, table in tables(TIMINGS).items():
+        terminalreporter.section(topic)
+        terminalreporter.write(table)

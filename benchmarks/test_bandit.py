@@ -1,93 +1,145 @@
-import pickle
+import itertools
 import sys
 import threading
-import time
-import timeit
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 
 import tossup as ts
 
+import baselines
+from contenders import best, contenders, today, yardstick
+
+REWARDS = np.random.default_rng(0).binomial(1, 0.04, 1000).tolist()
+
 
 def trained(arms):
-    bandit = ts.Bandit(range(arms))
+    bandit = ts.Bandit(range(arms), prior=(1, 1), rng=0)
     for arm, successes in enumerate(np.random.default_rng(0).binomial(10_000, 0.04, arms)):
         bandit.update_counts(arm, successes, 10_000)
     return bandit
 
 
-def looped(statement, calls, **names):
-    """Many calls in one, since a Python wrapper around each would cost as much as the call."""
-    timer = timeit.Timer(statement, globals=names)
-    return lambda: timer.timeit(calls)
+# Each server takes a bandit's evidence, and gives a function that makes a choice for each reward and learns from it.
+# The loop is inside, since a Python call around each choice would cost as much as the choice.
 
 
-@pytest.mark.parametrize(("arms", "target"), [(5, 40), (1000, 4)])
-def test_choose(bench, arms, target):
-    bandit, rng = trained(arms), np.random.default_rng(0)
-    a, b = np.array(bandit.posterior.a), np.array(bandit.posterior.b)
-    favourite = bandit.allocation().argmax()
-    assert bandit.choose(2000).count(favourite) / 2000 == pytest.approx(
-        (rng.beta(a, b, (2000, arms)).argmax(1) == favourite).mean(), abs=0.07
-    )
-    rivals = {"`rng.beta(a, b).argmax()`": (looped("rng.beta(a, b).argmax()", 200, rng=rng, a=a, b=b), target)}
-    bench.race(f"`choose()`, {arms:,} arms", looped("bandit.choose()", 200, bandit=bandit), rivals, per=(200, 200))
-    ours = looped("bandit.update(bandit.choose(), 0)", 200, bandit=bandit)
-    numpys = looped("b[rng.beta(a, b).argmax()] += 1", 200, rng=rng, a=a, b=b)
-    bench.race(f"`choose()` and `update`, {arms:,} arms", ours, {"the same in NumPy": (numpys, None)}, per=(200, 200))
+def server(bandit):
+    def serve(rewards):
+        for reward in rewards:
+            arm = bandit.choose()
+            bandit.update(arm, reward)
+        return arm
+
+    return serve
 
 
-def test_update(bench):
-    rivals = {"`counts[3] += 1`": (looped("counts[3] += 1", 1000, counts=np.zeros(5)), 1)}
-    bench.race("`update`", looped("bandit.update(3, 1)", 1000, bandit=trained(5)), rivals, per=(1000, 1000))
+def array_server(bandit):
+    a, b, beta = np.array(bandit.posterior.a), np.array(bandit.posterior.b), baselines.RNG.beta
+
+    def serve(rewards):
+        for reward in rewards:
+            arm = beta(a, b).argmax()
+            (a if reward else b)[arm] += 1
+        return arm
+
+    return serve
 
 
-def test_restore(bench):
-    mab = pytest.importorskip("mabwiser.mab")
-    peer = mab.MAB(list(range(5)), mab.LearningPolicy.ThompsonSampling())
-    peer.fit(np.arange(1000) % 5, np.arange(1000) % 7 == 0)
-    pickled, state = pickle.dumps(peer), trained(5).to_json()
-    rivals = {"mabwiser, unpickle and predict": (lambda: pickle.loads(pickled).predict(), 3)}
-    bench.race("Restore from JSON and choose", lambda: ts.Bandit.from_json(state).choose(), rivals)
+def scalar_server(bandit):
+    a, b, beta = bandit.posterior.a.tolist(), bandit.posterior.b.tolist(), baselines.RNG.beta
+
+    def serve(rewards):
+        for reward in rewards:
+            draws = list(map(beta, a, b))
+            arm = draws.index(max(draws))
+            (a if reward else b)[arm] += 1
+        return arm
+
+    return serve
 
 
-@pytest.mark.parametrize("busy", [False, True])
-def test_latency(bench, busy):
-    bandit, clock, done = trained(5), time.perf_counter_ns, threading.Event()
-    calls = bench.size(1_000_000, 100)
+def time_serving(measure, contender, arms):
+    # Too few visitors to move the evidence far, so their choices follow the first allocation.
+    serve, allocation = contender.run(trained(arms)), trained(arms).allocation()
+    choices = [serve([reward]) for reward in REWARDS]
+    assert_allclose(np.bincount(choices, minlength=arms) / len(choices), allocation, rtol=0, atol=0.08)
+    measure(f"`choose()` and `update`, {arms:,} arms", serve, REWARDS, per=len(REWARDS))
+
+
+@contenders(server, best("five scalar draws", scalar_server), today("`rng.beta(a, b).argmax()`", array_server))
+def test_few_arms(measure, contender):
+    time_serving(measure, contender, 5)
+
+
+@contenders(server, best("`rng.beta(a, b).argmax()`", array_server))
+def test_many_arms(measure, contender):
+    time_serving(measure, contender, 1000)
+
+
+def update(bandit):
+    for reward in REWARDS:
+        bandit.update(3, reward)
+
+
+def add_to_lists(trials, totals):
+    for reward in REWARDS:
+        trials[3] += 1
+        totals[3] += reward
+
+
+@pytest.mark.any_build
+@contenders(update, yardstick("two additions to lists", add_to_lists))
+def test_update(measure, contender):
+    bandit, trials, totals = ts.Bandit(range(5)), [0] * 5, [0] * 5
+    update(bandit)
+    add_to_lists(trials, totals)
+    assert bandit.evidence()[3] == {"trials": trials[3], "total": totals[3]}
+    state = [bandit] if contender.run is update else [trials, totals]
+    measure("`update`", contender.run, *state, per=len(REWARDS))
+
+
+@pytest.fixture
+def busy_thread():
+    done = threading.Event()
 
     def spin():
-        while busy and not done.is_set():
+        while not done.is_set():
             pass
 
-    neighbour = threading.Thread(target=spin)
-    neighbour.start()
-    for name, call, arguments in [("`choose()`", bandit.choose, ()), ("`update`", bandit.update, (3, 0))]:
-        times = [0] * calls
-        for i in range(calls):
-            start = clock()
-            call(*arguments)
-            times[i] = clock() - start
-        cells = [bench.duration(q / 1e9) for q in np.quantile(times, [0.5, 0.99, 0.999])]
-        bench.row(
-            ("Call", "Beside a busy thread", "p50", "p99", "p99.9"), [name, "yes" if busy else "no", *cells], "latency"
-        )
+    thread = threading.Thread(target=spin)
+    thread.start()
+    yield
     done.set()
-    neighbour.join()
+    thread.join()
 
 
-def test_memory_stays_flat(bench):
-    resource = pytest.importorskip("resource")
-    run = looped("bandit.update(bandit.choose(), 0)", bench.size(10_000_000, 1000), bandit=trained(5))
-    run()
-    before = sys.getallocatedblocks(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    for _ in range(5):
-        run()
-    growth = sys.getallocatedblocks() - before[0], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before[1]
-    assert growth[0] < 100
-    bench.row(
-        ("Calls", "Python objects gained", "Peak memory gained"),
-        ["100,000,000", str(growth[0]), f"{growth[1]} kB"],
-        "memory",
-    )
+def time_latency(measure, work):
+    bandit = trained(5)
+    rewards = itertools.cycle(REWARDS)
+
+    def learn():
+        bandit.update(bandit.choose(), next(rewards))
+
+    measure(f"{work}: p50 / p99 / p99.9", bandit.choose, quantiles=[0.99, 0.999], setup=learn)
+
+
+def test_latency(measure):
+    time_latency(measure, "`choose()`, 5 arms")
+
+
+@pytest.mark.usefixtures("busy_thread")
+def test_latency_beside_a_busy_thread(measure):
+    time_latency(measure, "The same beside a busy thread")
+
+
+@pytest.mark.any_build
+def test_memory_stays_flat():
+    resource, serve = pytest.importorskip("resource"), server(trained(5))
+    serve(REWARDS)
+    objects, peak = sys.getallocatedblocks(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    for _ in range(5000):
+        serve(REWARDS)
+    assert sys.getallocatedblocks() - objects < 100
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 1.01 * peak

@@ -1,16 +1,18 @@
 import compileall
-import itertools
 import subprocess
 import sys
+from functools import partial
 
-import baselines
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import tossup as ts
 
-SAMPLING = "NumPy, 20,000 draws"
+import baselines
+from contenders import best, contenders, fresh, peer, today, yardstick
+
+REGRET = ts.Regret(value=50, cost=[0, 0.1])
 
 
 def shapes(tests, arms, trials=10_000):
@@ -18,84 +20,154 @@ def shapes(tests, arms, trials=10_000):
     return successes + 1.0, trials - successes + 1.0
 
 
-def fresh(function, arms):
-    """Call `function` on a different experiment each time."""
-    experiments = itertools.cycle(list(zip(*shapes(1000, arms), strict=True)))
-    return lambda: function(*next(experiments))
+def assert_ranks_agree(answer, expected, atol):
+    """`atol` is for the chances. Losses are of rates that differ by about 0.003, so they are held that much closer."""
+    assert_allclose(answer[0], expected[0], rtol=0, atol=atol)
+    assert_allclose(answer[1], expected[1], rtol=0, atol=atol / 100)
 
 
 def rank(a, b):
-    posterior = ts.Beta(a, b)
-    return ts.prob_best(posterior), ts.expected_loss(posterior)
+    return ts.prob_best_and_loss(ts.Beta(a, b))
 
 
+def rank_by_cprior(models, a, b):
+    arms = (models.BernoulliModel(alpha=int(alpha), beta=int(beta)) for alpha, beta in zip(a, b, strict=True))
+    test = models.BernoulliABTest(*arms)
+    return test.probability(variant="all"), test.expected_loss(variant="all")
+
+
+@contenders(
+    rank,
+    best("integration", baselines.rank_by_integration, atol=1e-8),
+    today("20,000 draws", baselines.rank_by_sampling, atol=0.015),
+)
+@pytest.mark.parametrize("arms", [2, 10])
+def test_one_test(measure, contender, arms):
+    a, b = shapes(1000, arms)
+    assert_ranks_agree(contender.run(a[0], b[0]), rank(a[0], b[0]), contender.atol)
+    measure(f"P(best) and loss, {arms} arms", fresh(contender.run, a, b))
+
+
+@pytest.mark.parametrize("contender", [peer("cprior", rank_by_cprior)], ids=["Peer"])
+def test_cprior(measure, contender):
+    run, (a, b) = partial(contender.run, pytest.importorskip("cprior.models")), shapes(1000, 2)
+    assert_ranks_agree(run(a[0], b[0]), rank(a[0], b[0]), atol=1e-8)
+    measure("P(best) and loss, 2 arms", fresh(run, a, b))
+
+
+def rank_each_by_sampling(a, b):
+    return np.stack(list(map(baselines.rank_by_sampling, a, b)), axis=1)
+
+
+@contenders(
+    rank,
+    best("batched integration", partial(baselines.in_chunks, baselines.rank_by_integration), atol=1e-8),
+    today("20,000 draws", rank_each_by_sampling, atol=0.02),
+)
 @pytest.mark.parametrize("arms", [2, 5, 10])
-def test_one_test(bench, arms):
-    a, b = (values[0] for values in shapes(1, arms))
-    assert_allclose(baselines.rank_by_integration(a, b), rank(a, b), atol=1e-6)
-    assert_allclose(baselines.rank_by_sampling(a, b), rank(a, b), atol=0.015)
-    rivals = {
-        SAMPLING: (fresh(baselines.rank_by_sampling, arms), 400),
-        "the same integration in NumPy": (fresh(baselines.rank_by_integration, arms), 10),
-    }
-    bench.race(
-        f"`prob_best_and_loss`, {arms} arms", fresh(lambda a, b: ts.prob_best_and_loss(ts.Beta(a, b)), arms), rivals
-    )
-    bench.race(f"`prob_best`, then `expected_loss`, {arms} arms", fresh(rank, arms), rivals)
+def test_batch(measure, size, contender, arms):
+    a, b = shapes(10 if contender.run is rank_each_by_sampling else size(10_000, 300), arms)
+    answer = measure(f"A batch of {arms} arms, per test", contender.run, a, b, per=len(a))
+    assert_ranks_agree(answer, rank(a, b), contender.atol)
 
 
-def test_against_cprior(bench):
-    models = pytest.importorskip("cprior.models")
-
-    def closed_form(a, b):
-        test = models.BernoulliABTest(
-            *(models.BernoulliModel(alpha=int(x), beta=int(y)) for x, y in zip(a, b, strict=True))
-        )
-        return test.probability(variant="all"), test.expected_loss(variant="all")
-
-    assert_allclose(closed_form([401, 421], [9601, 9581]), rank([401, 421], [9601, 9581]), atol=1e-9)
-    bench.race("P(best) and loss, 2 arms", fresh(rank, 2), {"cprior": (fresh(closed_form, 2), 1)})
+def second_normal_wins(loc, scale):
+    return ts.prob_best(ts.Normal(loc, scale))[:, 1]
 
 
-@pytest.mark.parametrize("arms", [2, 5, 10])
-def test_batch(bench, arms):
-    tests = bench.size(100_000, 100)
-    a, b = shapes(tests, arms)
-    rivals = {SAMPLING: (fresh(baselines.rank_by_sampling, arms), 1000)}
-    bench.race(f"100,000 tests of {arms} arms, per test", lambda: rank(a, b), rivals, per=(tests, 1), rounds=5)
+@contenders(second_normal_wins, best("`ndtr`", baselines.second_normal_wins))
+def test_normal_batch(measure, size, contender):
+    arms = ts.Beta(*shapes(size(10_000, 100), 2))
+    loc, scale = arms.mean(), arms.std()
+    answer = measure("P(best), a batch of 2 `Normal` arms, per test", contender.run, loc, scale, per=len(loc))
+    assert_allclose(answer, second_normal_wins(loc, scale), rtol=0, atol=1e-9)
 
 
-@pytest.mark.parametrize("arms", [2, 5, 10])
-def test_compare(bench, arms):
-    a, b = (values[0] for values in shapes(1, arms))
-    assert_allclose(baselines.compare_by_sampling(a, b)[3][0], ts.compare(ts.Beta(a, b)).lift_low[1:], atol=0.01)
-    rivals = {f"{SAMPLING} and quantiles": (fresh(baselines.compare_by_sampling, arms), 80)}
-    bench.race(f"`compare`, {arms} arms", fresh(lambda a, b: ts.compare(ts.Beta(a, b)), arms), rivals)
+def compare(a, b):
+    return ts.compare(ts.Beta(a, b))
 
 
-def test_growth(bench):
-    (small, large), (few, many) = (
-        (shapes(500, 2, n) for n in (10**4, 10**10)),
-        (shapes(1000 // k, k) for k in (10, 1000)),
-    )
-    bench.race(
-        "Per test, 1e10 trials an arm",
-        lambda: rank(*large),
-        {"1e4 trials": (lambda: rank(*small), None)},
-        per=(500, 500),
-    )
-    bench.race("Per arm, 1,000 arms", lambda: rank(*many), {"10 arms": (lambda: rank(*few), None)}, per=(1000, 1000))
+@contenders(
+    compare,
+    best("integration and Cornish-Fisher", baselines.compare_by_integration, atol=1e-6),
+    today("20,000 draws", baselines.compare_by_sampling, atol=0.015),
+)
+@pytest.mark.parametrize("arms", [2, 10])
+def test_compare(measure, contender, arms):
+    a, b = shapes(1000, arms)
+    if contender.run is not compare:
+        ours, (*ranks, interval, beats_control, lifts) = compare(a[0], b[0]), contender.run(a[0], b[0])
+        assert_ranks_agree(ranks, (ours.prob_best, ours.expected_loss), contender.atol)
+        assert_allclose(interval.T, [ours.mean_low, ours.mean_high], rtol=contender.atol, atol=0)
+        contrasts = np.array([ours.prob_beats_control, ours.lift_low, ours.lift, ours.lift_high])[:, 1:]
+        assert_allclose([beats_control, *lifts.T], contrasts, rtol=0, atol=contender.atol)
+    measure(f"`compare`, {arms} arms", fresh(contender.run, a, b))
 
 
-def test_import(bench):
+def decide(a, b):
+    decision = ts.decide(ts.Beta(a, b), REGRET)
+    return decision.action, decision.expected_loss
+
+
+def decide_by(rank, a, b):
+    losses = REGRET.value * rank(a, b)[1] + REGRET.cost
+    return losses.argmin(), losses
+
+
+@contenders(
+    decide,
+    best("integration", partial(decide_by, baselines.rank_by_integration), atol=1e-8),
+    today("20,000 draws", partial(decide_by, baselines.rank_by_sampling), atol=0.005),
+)
+def test_decide(measure, contender):
+    a, b = shapes(1000, 2)
+    assert_allclose(np.hstack(contender.run(a[0], b[0])), np.hstack(decide(a[0], b[0])), rtol=0, atol=contender.atol)
+    measure("`decide` with `Regret`, 2 arms", fresh(contender.run, a, b))
+
+
+rank_sampled = partial(ts.prob_best_and_loss, rng=ts.random.default_rng(0))
+
+
+@contenders(
+    rank_sampled,
+    best("Fourier inversion", baselines.rank_hurdles_by_integration),
+    today("100,000 draws", baselines.rank_hurdles_by_sampling),
+)
+def test_hurdle(measure, contender):
+    buyers = np.random.default_rng(0).binomial(10_000, 0.03, (100, 3))
+    tests = [ts.Hurdle.from_moments(10_000, counts, [52, 49, 50], 900) for counts in buyers]
+    assert_allclose(contender.run(tests[0]), rank_sampled(tests[0]), rtol=0, atol=0.01)
+    measure("P(best) and loss, 3 `Hurdle` arms", fresh(contender.run, tests))
+
+
+@contenders(rank_sampled, today("100,000 draws", baselines.rank_ratings_by_sampling))
+def test_dirichlet(measure, contender):
+    ratings = np.random.default_rng(0).multinomial(100, [0.05, 0.1, 0.2, 0.4, 0.25], (100, 2))
+    tests = [ts.Dirichlet.from_counts(counts, [1, 2, 3, 4, 5]) for counts in ratings]
+    assert_allclose(contender.run(tests[0]), rank_sampled(tests[0]), rtol=0, atol=0.01)
+    measure("P(best) and loss, 2 `Dirichlet` arms", fresh(contender.run, tests))
+
+
+@contenders(partial(shapes, 500, 2, 10**10), yardstick("1e4 trials", partial(shapes, 500, 2, 10**4)))
+def test_many_trials(measure, contender):
+    chances, _ = measure("1e10 trials an arm, per test", rank, *contender.run(), per=500)
+    assert_allclose(chances.sum(axis=1), 1, rtol=0, atol=1e-9)
+
+
+@contenders(partial(shapes, 1, 1000), yardstick("10 arms", partial(shapes, 100, 10)))
+def test_many_arms(measure, contender):
+    chances, _ = measure("1,000 arms, per arm", rank, *contender.run(), per=1000)
+    assert_allclose(chances.sum(axis=1), 1, rtol=0, atol=1e-9)
+
+
+def start_python(module):
+    subprocess.run([sys.executable, "-c", f"import {module}"], check=True)
+
+
+@pytest.mark.any_build
+@pytest.mark.benchmark(min_rounds=15)
+@contenders(partial(start_python, "tossup"), yardstick("`import numpy`", partial(start_python, "numpy")))
+def test_import(measure, contender):
     # pip compiles both packages when it installs them, but leaves an editable install as source.
     compileall.compile_dir(ts.__path__[0], quiet=1)
-
-    def load(module):
-        script = f"import time; start = time.perf_counter(); import {module}; print(time.perf_counter() - start)"
-        return float(subprocess.check_output([sys.executable, "-c", script]))
-
-    times = np.array([[load("tossup"), load("numpy")] for _ in range(bench.size(21, 1))])
-    ratio = np.median(times[:, 0] / times[:, 1])
-    ours, numpys = map(bench.duration, np.median(times, axis=0))
-    bench.note(["`import tossup`", ours, "`import numpy`", numpys], ratio, 1.5)
+    measure("Start Python and `import tossup`", contender.run)

@@ -1,43 +1,57 @@
+from functools import partial
+
 import numpy as np
 import pytest
-from bayesian_testing import experiments as theirs
+from bayesian_testing import experiments as original
 
-from tossup.bayesian_testing import experiments as ours
+from tossup.bayesian_testing import experiments as drop_in
 
-RNG = np.random.default_rng(0)
-MODELS = {
-    "Binary": (lambda n: RNG.binomial(1, 0.04, n), 100),
-    "Poisson": (lambda n: RNG.poisson(3, n), 100),
-    "Exponential": (lambda n: RNG.exponential(3, n), 100),
-    "Normal": (lambda n: RNG.normal(5, 2, n), 100),
-    "DeltaLognormal": (lambda n: RNG.binomial(1, 0.1, n) * RNG.lognormal(3, 1, n), 4),
-    "DeltaNormal": (lambda n: RNG.binomial(1, 0.1, n) * RNG.normal(30, 5, n), 4),
-    "Discrete": (lambda n: RNG.integers(1, 6, n), 4),
+from contenders import best, contenders, fresh, today
+
+VALUES = {
+    "Binary": lambda rng, n: rng.binomial(1, 0.04, n),
+    "Poisson": lambda rng, n: rng.poisson(3, n),
+    "Exponential": lambda rng, n: rng.exponential(3, n),
+    "Normal": lambda rng, n: rng.normal(5, 2, n),
+    "DeltaLognormal": lambda rng, n: rng.binomial(1, 0.1, n) * rng.lognormal(3, 1, n),
+    "DeltaNormal": lambda rng, n: rng.binomial(1, 0.1, n) * rng.normal(30, 5, n),
+    "Discrete": lambda rng, n: rng.integers(1, 6, n),
 }
 
 
-def both(model):
-    states = [[1, 2, 3, 4, 5]] * (model == "Discrete")
-    return [getattr(package, f"{model}DataTest")(*states) for package in (ours, theirs)]
-
-
-@pytest.mark.parametrize("model", MODELS)
-def test_evaluate(bench, model):
-    (draw, target), (new, old) = MODELS[model], both(model)
+def experiment(package, model, seed):
+    states = [[1, 2, 3, 4, 5]] if model == "Discrete" else []
+    test, rng = getattr(package, f"{model}DataTest")(*states), np.random.default_rng(seed)
     for name in "AB":
-        values = draw(10_000).tolist()
-        new.add_variant_data(name, values)
-        old.add_variant_data(name, values)
-    assert new.probabs_of_being_best(seed=1) == pytest.approx(old.probabs_of_being_best(seed=1), abs=0.02)
-    bench.race(f"{model}, `evaluate()` of 2 variants", new.evaluate, {"bayesian-testing": (old.evaluate, target)})
+        test.add_variant_data(name, VALUES[model](rng, 10_000).tolist())
+    return test
 
 
-@pytest.mark.parametrize("kind", ["array", "list"])
-@pytest.mark.parametrize("model", MODELS)
-def test_adding(bench, model, kind):
-    values, (new, old) = MODELS[model][0](bench.size(10**6, 1000)), both(model)
-    values = values.tolist() if kind == "list" else values
-    rivals = {"bayesian-testing": (lambda: old.add_variant_data("A", values), 20)}
-    bench.race(
-        f"{model}, adding a million values ({kind})", lambda: new.add_variant_data("A", values), rivals, rounds=3
-    )
+ours = partial(experiment, drop_in)
+
+
+@contenders(ours, today("bayesian-testing", partial(experiment, original)))
+@pytest.mark.parametrize("model", VALUES)
+def test_evaluate(measure, contender, model):
+    tests = [contender.run(model, seed) for seed in range(10)]
+    expected = ours(model, 0).probabs_of_being_best(seed=1)
+    assert tests[0].probabs_of_being_best(seed=1) == pytest.approx(expected, rel=0, abs=0.02)
+    measure(f"{model}, `evaluate()` of 2 variants", fresh(type(tests[0]).evaluate, tests))
+
+
+def add_values(package, values):
+    test = package.NormalDataTest()
+    test.add_variant_data("A", values)
+    return test.totals + test.sum_values + test.sum_values_2
+
+
+@pytest.mark.any_build
+@contenders(
+    partial(add_values, drop_in),
+    best("two unchecked sums", lambda values: [len(values), values.sum(), values @ values]),
+    today("bayesian-testing", partial(add_values, original)),
+)
+def test_adding(measure, size, contender):
+    values = VALUES["Normal"](np.random.default_rng(0), size(10**6, 1000))
+    sums = measure("Normal, adding an array of a million values", contender.run, values)
+    assert sums == pytest.approx(add_values(drop_in, values), rel=1e-9, abs=0)

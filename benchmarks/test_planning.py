@@ -1,51 +1,55 @@
-import baselines
+from functools import partial
+
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose, assert_array_equal
 
 import tossup as ts
 
-BANDIT = ts.Design(100, "thompson", ts.stop.ValueRemaining(0.01), min_days=14, max_days=1000)
+import baselines
+from contenders import best, contenders, today, yardstick
+
+RATES = [0.04, 0.05]
+DAILY = ts.Design(100, "thompson", ts.stop.ValueRemaining(0.01), min_days=14, max_days=1000)
 
 
-def test_bandit_experiment(bench):
-    """Runs vary in length, so the times are for one day of one run. NumPy's runs are fewer: all would take minutes."""
-    runs, few = bench.size(10_000, 200), bench.size(200, 30)
-
-    def numpys():
-        baselines.RNG = np.random.default_rng(1)
-        return baselines.bandit_experiment([0.04, 0.05], few)
-
-    ours, theirs = BANDIT.simulate([0.04, 0.05], runs, rng=1).days, numpys()
-    assert abs(theirs.mean() - ours.mean()) < 4 * ours.std() * np.hypot(runs**-0.5, few**-0.5)
-    bench.race(
-        "10,000 bandit experiments, per day of a run",
-        lambda: BANDIT.simulate([0.04, 0.05], runs, rng=1),
-        {"NumPy over runs, 2,000 draws a look": (numpys, 60)},
-        per=(ours.sum(), theirs.sum()),
-        rounds=3,
-    )
+def assert_same_mean(runs, expected):
+    error = expected.std() * np.sqrt(1 / len(runs) + 1 / len(expected))
+    assert_allclose(runs.mean(), expected.mean(), rtol=0, atol=4 * error)
 
 
-@pytest.mark.parametrize("rates", [[0.04, 0.05], [0.04, 0.048, 0.03, 0.037, 0.044]], ids=len)
-def test_per_visitor(bench, rates):
-    design, runs = ts.Design(100, "thompson", ts.stop.FixedHorizon(20), refresh="visitor"), bench.size(2000, 200)
-    ours, theirs = (
-        design.simulate(rates, runs, rng=1).trials[:, 1],
-        baselines.per_visitor_thompson(rates, runs, 2000)[:, 1],
-    )
-    assert abs(theirs.mean() - ours.mean()) < 6 * ours.std() / runs**0.5
-    bench.race(
-        f"Per-visitor Thompson sampling, {len(rates)} arms, per visitor",
-        lambda: design.simulate(rates, runs),
-        {"NumPy over runs": (lambda: baselines.per_visitor_thompson(rates, runs, 2000), 4)},
-        per=(2000 * runs,) * 2,
-        rounds=5,
-    )
+def bandit_experiment(rates, runs, workers=1):
+    return DAILY.simulate(rates, runs, rng=1, workers=workers).days
 
 
-def test_workers(bench):
-    def run(workers):
-        return lambda: BANDIT.simulate([0.04, 0.05], bench.size(10_000, 100), rng=1, workers=workers).days
+by_integration = partial(baselines.bandit_experiment, baselines.look_by_integration)
+by_sampling = partial(baselines.bandit_experiment, baselines.look_by_sampling)
 
-    assert (run(1)() == run(2)()).all()
-    bench.race("10,000 bandit experiments, `workers=2`", run(2), {"`workers=1`": (run(1), 1.7)}, rounds=5)
+
+@contenders(bandit_experiment, best("integration, over runs", by_integration), today("2,000 draws a look", by_sampling))
+def test_bandit_experiment(measure, size, contender):
+    runs = size(100, 30) if contender.run is by_sampling else size(10_000, 1000)
+    days = measure("A bandit experiment, per day of a run", contender.run, RATES, runs, per=np.sum)
+    assert_same_mean(days, bandit_experiment(RATES, 2000))
+
+
+def per_visitor_thompson(rates, runs, visitors):
+    design = ts.Design(100, "thompson", ts.stop.FixedHorizon(visitors // 100), refresh="visitor")
+    return design.simulate(rates, runs, rng=1).trials
+
+
+@contenders(per_visitor_thompson, best("over runs", baselines.per_visitor_thompson))
+@pytest.mark.parametrize("rates", [RATES, [0.04, 0.048, 0.03, 0.037, 0.044]], ids=len)
+def test_per_visitor(measure, size, contender, rates):
+    runs, visitors = size(2000, 200), 1000
+    work = f"Thompson sampling, {len(rates)} arms, per visitor"
+    trials = measure(work, contender.run, rates, runs, visitors, per=runs * visitors)
+    assert_same_mean(trials[:, 1], per_visitor_thompson(rates, runs, visitors)[:, 1])
+
+
+@pytest.mark.any_build
+@contenders(partial(bandit_experiment, workers=2), yardstick("`workers=1`", bandit_experiment))
+def test_workers(measure, size, contender):
+    runs = size(10_000, 100)
+    days = measure("10,000 bandit experiments, `workers=2`", contender.run, RATES, runs)
+    assert_array_equal(days, bandit_experiment(RATES, runs, workers=2))

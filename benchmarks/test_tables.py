@@ -1,51 +1,84 @@
+import functools
+
 import duckdb
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
 from bayesian_testing.experiments import BinaryDataTest
+from numpy.testing import assert_allclose
 
 import tossup as ts
 
+import baselines
+from contenders import best, contenders, today, yardstick
+
+pytestmark = pytest.mark.any_build
+
+TEST = "clickability_test_id"
+KEYS = ["segment", "variant"]
 METRICS = {"bought": ts.Conversion("bought"), "spend": ts.Mean("spend")}
 
 
+@pytest.fixture(scope="module")
+def upworthy(data):
+    frame = pd.read_csv(data / "upworthy_exploratory.csv.gz").sort_values(TEST, kind="stable", ignore_index=True)
+    return frame.assign(arm=frame.groupby(TEST).cumcount())
+
+
+# Each of these three analyses every test, and gives each row's chance to be best.
+
+
+def analyze_tests(frame):
+    return ts.analyze(frame, "arm", ts.Conversion("clicks", trials="impressions"), by=TEST, control=0).table.prob_best
+
+
+def batch_by_arms(frame):
+    clicks, impressions = frame.clicks.to_numpy(), frame.impressions.to_numpy()
+    a, b = 1.0 + clicks, 1.0 + impressions - clicks
+    _, starts, sizes = np.unique(pd.factorize(frame[TEST])[0], return_index=True, return_counts=True)
+    chances = np.empty(len(frame))
+    for arms in np.unique(sizes):
+        rows = starts[sizes == arms, None] + np.arange(arms)
+        chances[rows], *_ = baselines.in_chunks(baselines.compare_by_integration, a[rows], b[rows])
+    return chances
+
+
+def loop_over_tests(frame):
+    chances = []
+    for _, arms in frame.groupby(TEST):
+        test = BinaryDataTest()
+        for arm, trials, clicks in zip(arms.arm, arms.impressions, arms.clicks, strict=True):
+            test.add_variant_data_agg(str(arm), trials, clicks, 1, 1)
+        chances += [row["prob_being_best"] for row in test.evaluate()]
+    return chances
+
+
+@contenders(
+    analyze_tests,
+    best("batched integration and Cornish-Fisher", batch_by_arms, atol=1e-3),
+    today("a loop over bayesian-testing", loop_over_tests, atol=0.02),
+)
+def test_upworthy(measure, size, contender, upworthy):
+    tests = upworthy[TEST].unique()[:: 50 if contender.run is loop_over_tests else size(1, 10)]
+    frame = upworthy[upworthy[TEST].isin(tests)]
+    chances = measure("Upworthy's 4,873 tests, per test", contender.run, frame, per=len(tests))
+    assert_allclose(chances, analyze_tests(frame), rtol=0, atol=contender.atol)
+
+
+@functools.lru_cache(maxsize=1)
 def users(rows, segments=10):
     rng = np.random.default_rng(0)
     bought = rng.random(rows) < 0.2
-    variant = pa.array(["control", "treatment"]).take(rng.integers(2, size=rows))
     return pa.table(
         {
-            "variant": variant,
+            "variant": pa.array(["control", "treatment"]).take(rng.integers(2, size=rows)),
             "segment": rng.integers(segments, size=rows),
             "bought": bought,
             "spend": bought * rng.exponential(30, rows),
         }
-    )
-
-
-def test_upworthy(bench, data):
-    frame = pd.read_csv(data / "upworthy_exploratory.csv.gz")
-    frame["arm"] = frame.groupby("clickability_test_id").cumcount()
-    tests = list(frame.groupby("clickability_test_id"))
-    some = tests[:: bench.size(20, 1000)]
-
-    def loop():
-        for _, arms in some:
-            test = BinaryDataTest()
-            for arm, trials, clicks in zip(arms.arm, arms.impressions, arms.clicks, strict=True):
-                test.add_variant_data_agg(str(arm), trials, clicks, 1, 1)
-            test.evaluate()
-
-    bench.race(
-        "All of Upworthy, per test",
-        lambda: ts.analyze(
-            frame, "arm", ts.Conversion("clicks", trials="impressions"), by="clickability_test_id", control=0
-        ),
-        {"a loop over bayesian-testing": (loop, 100)},
-        per=(len(tests), len(some)),
-        rounds=3,
     )
 
 
@@ -55,57 +88,42 @@ def in_duckdb(table):
     return connection.table("users")
 
 
-KEYS = ["segment", "variant"]
-ENGINES = {
-    "pandas": (
-        pa.Table.to_pandas,
-        lambda f: f.groupby(KEYS).agg(
-            n=("spend", "size"), k=("bought", "sum"), mean=("spend", "mean"), var=("spend", "var")
-        ),
-    ),
-    "Polars": (
-        pl.from_arrow,
-        lambda f: (
-            f.lazy()
-            .group_by(KEYS)
-            .agg(pl.len(), pl.sum("bought"), pl.mean("spend"), pl.var("spend").alias("var"))
-            .collect()
-        ),
-    ),
-    "PyArrow": (
-        lambda table: table,
-        lambda f: f.group_by(KEYS).aggregate(
-            [([], "count_all"), ("bought", "sum"), ("spend", "mean"), ("spend", "variance")]
-        ),
-    ),
-    "DuckDB": (
-        in_duckdb,
-        lambda f: f.aggregate("segment, variant, count(*), count_if(bought), avg(spend), var_samp(spend)").fetchall(),
-    ),
-}
+ENGINES = {"pandas": pa.Table.to_pandas, "Polars": pl.from_arrow, "PyArrow": pa.table, "DuckDB": in_duckdb}
 
 
+def analyze(frame):
+    return ts.analyze(frame, "variant", METRICS, by="segment", control="control")
+
+
+def group_by(frame):
+    """The sums that the analysis needs, as the frame's own engine finds them."""
+    match frame:
+        case pd.DataFrame():
+            sums = {"n": ("spend", "size"), "k": ("bought", "sum"), "var": ("spend", "var")}
+            return frame.groupby(KEYS, as_index=False).agg(**sums, spend_mean=("spend", "mean"))
+        case pl.DataFrame():
+            sums = pl.len(), pl.sum("bought"), pl.var("spend")
+            return frame.lazy().group_by(KEYS).agg(*sums, spend_mean=pl.mean("spend")).collect()
+        case pa.Table():
+            sums = [([], "count_all"), ("bought", "sum"), ("spend", "variance"), ("spend", "mean")]
+            return frame.group_by(KEYS).aggregate(sums)
+        case duckdb.DuckDBPyRelation():
+            sums = "count(*), count_if(bought), var_samp(spend), avg(spend) AS spend_mean"
+            return frame.aggregate(f"segment, variant, {sums}").to_arrow_table()
+
+
+@contenders(analyze, yardstick("its own group-by", group_by))
 @pytest.mark.parametrize("engine", ENGINES)
-def test_overhead(bench, engine):
-    convert, group_by = ENGINES[engine]
-    frame = convert(users(bench.size(10_000_000, 10_000)))
-    assert len(group_by(frame)) == 20
-    ours, theirs = bench.medians(
-        lambda: ts.analyze(frame, "variant", METRICS, by="segment", control="control"), lambda: group_by(frame)
-    )
-    bench.note(
-        [f"10 million rows, {engine}", bench.duration(ours), "its own group-by", bench.duration(theirs)],
-        ours / theirs,
-        2,
-    )
+def test_overhead(measure, size, contender, engine):
+    frame = ENGINES[engine](users(size(10_000_000, 10_000)))
+    result = measure(f"10 million rows, {engine}", contender.run, frame)
+    if contender.run is group_by:
+        table = nw.from_native(analyze(frame).table).lazy().filter(metric="spend").sort(KEYS).collect()
+        assert_allclose(nw.from_native(result).sort(KEYS)["spend_mean"], table["mean"], rtol=1e-9, atol=0)
 
 
-def test_groups(bench):
-    groups = bench.size(2000, 10)
-    few, many = (pl.from_arrow(users(100 * n, n)) for n in (groups, 10 * groups))
-    times = bench.medians(
-        *(lambda f=f: ts.analyze(f, "variant", METRICS, by="segment", control="control") for f in (many, few))
-    )
-    bench.note(
-        ["20,000 groups", bench.duration(times[0]), "2,000 groups", bench.duration(times[1])], times[0] / times[1], None
-    )
+@contenders(lambda: 20_000, yardstick("2,000 groups", lambda: 2000))
+def test_many_groups(measure, size, contender):
+    groups = contender.run() // size(1, 100)
+    result = measure("20,000 groups, per group", analyze, pl.from_arrow(users(100 * groups, groups)), per=groups)
+    assert len(result.table) == 2 * len(METRICS) * groups
