@@ -12,7 +12,7 @@ from setuptools import Extension, setup
 
 SOURCES = Path("_ext")
 UTILITY = "tossup._core._cyutility"  # Cython's memoryview code, compiled once instead of per module
-SCALAR = {"_cyutility", "arrays", "capi", "cpu"}  # nothing in these gains from wider vectors
+MECHANISMS = {f"tossup._core.{init.parent.name}" for init in SOURCES.glob("tossup/_core/*/__init__.pxd")}
 
 CHECKED = os.environ.get("TOSSUP_CHECKED") == "1"
 BUILD = Path("build/checked" if CHECKED else "build/release")
@@ -64,13 +64,16 @@ def translate() -> list[Extension]:
 
 def compile_as(module: Extension, build: str) -> Extension:
     """Describe one build of a translated module."""
-    stem = module.name.rpartition(".")[2]
+    package, _, stem = module.name.rpartition(".")
+    if package in MECHANISMS:
+        package += f".{build}"
+        Path("src", *package.split(".")).mkdir(exist_ok=True)  # an editable install copies the module here
     # Object files are named after their sources, so each build needs its own copy.
-    source = BUILD / build / f"{stem}.c"
+    source = BUILD / build / f"{module.name}.c"
     source.parent.mkdir(parents=True, exist_ok=True)
     shutil.copy2(module.sources[0], source)
     return Extension(
-        module.name if stem in SCALAR else f"tossup._core.{build}.{stem}",
+        f"{package}.{stem}",
         [str(source)],
         include_dirs=[np.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
@@ -84,7 +87,7 @@ setup(
         compile_as(module, build)
         for module in translate()
         for build in builds()
-        if build == "baseline" or module.name.rpartition(".")[2] not in SCALAR
+        if build == "baseline" or module.name.rpartition(".")[0] in MECHANISMS  # the rest gain nothing from vectors
     ],
     options={"build": {"build_base": str(BUILD)}, "build_ext": {"parallel": os.cpu_count()}},
 )

@@ -258,7 +258,7 @@ def test_deltas_count_every_reward_once(events):
     for worker in workers * 2:
         sync(worker)
     for worker in workers:
-        assert_allclose(worker.posterior._parameters, single.posterior._parameters, rtol=0, atol=1e-12)
+        assert_allclose(worker.posterior.parameters, single.posterior.parameters, rtol=0, atol=1e-12)
 
 
 def test_version_1_files_open_whole():

@@ -39,9 +39,9 @@ def test_is_an_immutable_array(posterior):
         assert twin == posterior
         assert hash(twin) == hash(posterior)
         with pytest.raises(ValueError, match="read-only"):
-            getattr(twin, twin._names[0])[0] = 1
+            getattr(twin, twin.parameter_names[0])[0] = 1
     with pytest.raises(AttributeError):
-        setattr(posterior, posterior._names[0], 1)
+        setattr(posterior, posterior.parameter_names[0], 1)
 
 
 @pytest.mark.parametrize(

@@ -48,22 +48,11 @@ def test_estimates_match_numpy_and_scipy(size, origin):
     assert particles.expect(lambda v: v["pair"][:, 0] > 0) == pytest.approx(w @ (x > 0))
 
 
-CANCELS = pytest.mark.xfail(
-    raises=AssertionError, reason="squares are summed about the heaviest particle, here 3 sd out, which costs a digit"
-)
-
-
-@pytest.mark.parametrize("size", [1, 2, 7, *(pytest.param(size, marks=CANCELS) for size in (255, 257, 5000))])
-def test_variances_are_right_to_rounding(size):
-    x, log_weights = tilted(size)
-    x, log_weights = (x + 1e9) - 1e9, (log_weights - 2000) + 2000
-    w = special.softmax(log_weights)
-    squares = (x - w @ x) ** 2
-    for origin in (0, 1e9):
-        particles = ts.Particles(x + origin, log_weights - 2000)
-        got = [particles.var(), particles.std_error() ** 2]
-        assert_allclose(got, [w @ squares, w**2 @ squares], rtol=0, atol=1e-15)
-    assert_allclose(particles.weights, w)
+def test_an_outlier_costs_the_variance_no_digits():
+    x, log_weights = tilted(10**6)
+    assert_allclose(ts.Particles(x, log_weights).weights, special.softmax(log_weights), rtol=1e-12)
+    x[0] = 1e4 + 0.1
+    assert_allclose(ts.Particles(x).var(), x.var(), rtol=1e-13)
 
 
 def test_weights_do_not_underflow():

@@ -12,7 +12,8 @@ from scipy import integrate, special, stats
 from strategies import magnitudes, posteriors
 
 import tossup as ts
-from tossup._core import comparison as kernels
+from tossup._core.family import Family
+from tossup._core.integrating import comparison as kernels
 
 pytestmark = pytest.mark.kernels
 
@@ -44,7 +45,7 @@ def test_matches_256_bit_reference_values(case):
 @given(posteriors(sizes=(2, 3), least_shape=-6).filter(lambda p: not isinstance(p, ts.Normal)), st.booleans())
 def test_matches_brute_force_in_extended_precision(posterior, minimize):
     family = next(name for name, cls in FAMILIES.items() if isinstance(posterior, cls))
-    prob, loss = prob_best_and_loss(family, posterior._parameters.T, minimize)
+    prob, loss = prob_best_and_loss(family, np.transpose(posterior.kernel_parameters()), minimize)
     assert_allclose(ts.prob_best(posterior, minimize=minimize), prob, rtol=0, atol=1e-10)
     assert_allclose(ts.expected_loss(posterior, minimize=minimize), loss, rtol=0, atol=1e-9 * loss.max())
 
@@ -226,6 +227,6 @@ def test_refusals_name_the_cause(call, message):
 
 def test_kernels_check_sizes_before_indexing():
     with pytest.raises(ValueError, match="shapes do not agree"):
-        kernels.rank(0, np.ones((2, 3, 4)), np.empty((1, 3, 2)), False, True, False)
+        kernels.rank(Family.BETA, np.ones((2, 3, 4)), np.empty((1, 3, 2)), False, True, False)
     with pytest.raises(ValueError, match="shapes do not agree"):
-        kernels.rank(3, np.ones((2, 3, 4)), np.empty((1, 3, 4)), False, True, False)
+        kernels.rank(Family.STUDENT_T, np.ones((2, 3, 4)), np.empty((1, 3, 4)), False, True, False)

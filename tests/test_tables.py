@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import tossup as ts
-from tossup.comparison.report import COLUMNS
+from tossup.comparison.arms import COLUMNS
 
 ODD = 'a "b".c*; --'  # a name that is syntax to some engine
 METRICS = {

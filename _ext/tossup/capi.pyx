@@ -3,10 +3,11 @@
 from libc.stdint cimport uint64_t
 from libc.stdlib cimport free, malloc
 
-from tossup._core.integrator cimport Sweep, close_sweep, identity, open_sweep, place, race
-from tossup._core.law cimport BETA, MAX_SHAPE, MIN_SHAPE, describe
-from tossup._core.sampler cimport Stream, seed_words
-from tossup._core.thompson cimport CONTENDER_DOUBLES, Contenders, choose_beta, contenders_in, set_beta
+from tossup._core.family cimport BETA
+from tossup._core.integrating.integrator cimport Sweep, close_sweep, load_arm, open_sweep, race
+from tossup._core.integrating.pearson cimport MAX_SHAPE, MIN_SHAPE
+from tossup._core.sampling.sampler cimport Stream, seed_words
+from tossup._core.serving.thompson cimport CONTENDER_DOUBLES, Contenders, choose_beta, contenders_in, set_beta
 
 cdef enum:
     INVALID = -1
@@ -31,8 +32,7 @@ cdef int rank(const double* a, const double* b, Py_ssize_t arms, double* prob, d
         return NO_MEMORY
     for i in range(arms):
         shapes[0], shapes[1] = a[i], b[i]
-        describe(&sweep.arms[i].law, BETA, shapes, 1)
-        place(&sweep.arms[i], identity())
+        load_arm(&sweep.arms[i], BETA, shapes, 1, False)
     cdef bint answered = race(&sweep, prob, loss)
     close_sweep(&sweep)
     return 0 if answered else INVALID

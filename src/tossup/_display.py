@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, overload
+
+from numpy import ndarray
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Mapping, Sequence
+
+_Value = TypeVar("_Value")
 
 
 def number(value: float, spread: float | None = None, *, percent: bool = False, signed: bool = False) -> str:
@@ -100,3 +105,39 @@ class Printable:
 
     def _repr_html_(self) -> str:
         return self._report().html()
+
+
+@overload
+def frozen(value: Mapping[str, _Value]) -> Mapping[str, _Value]: ...
+@overload
+def frozen(value: _Value) -> _Value: ...
+def frozen(value: Any) -> Any:
+    """An array or a dict that cannot be changed, and nor can the arrays in it. Anything else is left as it is."""
+    if isinstance(value, ndarray):
+        value.setflags(write=False)
+        frozen(getattr(value, "std_error", None))
+    elif isinstance(value, dict):
+        return MappingProxyType({key: frozen(item) for key, item in value.items()})
+    return value
+
+
+class Result(Printable):
+    """A frozen dataclass whose arrays and mappings are frozen too, also in a copy or a pickle."""
+
+    def __post_init__(self) -> None:
+        fields = vars(self)
+        for name, value in fields.items():
+            if type(value) is ndarray:  # the usual case, on a request's path, where a keyword would double the cost
+                value.setflags(False)  # type: ignore[call-arg]
+            elif isinstance(value, _CONTAINERS):
+                fields[name] = frozen(value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: dict(v) if isinstance(v, MappingProxyType) else v for name, v in vars(self).items()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
+
+
+_CONTAINERS = (ndarray, dict)

@@ -7,18 +7,21 @@ array([0.39, 0.47])
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from tossup._core import generator as kernels
-from tossup._core.generator import draw
+from tossup._core.family import Family
+from tossup._core.sampling.generator import dirichlet, draw
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 __all__ = ["Generator", "default_rng"]
 
 Seed: TypeAlias = "int | np.random.SeedSequence | np.random.BitGenerator | np.random.Generator | None"
 
-_BETA, _GAMMA, _NORMAL, _STUDENT_T = map(int, kernels.Kind)
+_BETA, _GAMMA, _NORMAL, _STUDENT_T = Family.BETA, Family.GAMMA, Family.NORMAL, Family.STUDENT_T  # looked up once
 _DOUBLES = (np.float64, float, "float64", "d")
 
 
@@ -66,7 +69,7 @@ class Generator(np.random.Generator):
 
     def dirichlet(self, alpha: Any, size: Any = None) -> Any:
         """Draw from a Dirichlet distribution. See `numpy.random.Generator.dirichlet`."""
-        draws = kernels.dirichlet(self.bit_generator, alpha, size)
+        draws = dirichlet(self.bit_generator, alpha, size)
         return super().dirichlet(alpha, size) if draws is None else draws
 
 
@@ -76,3 +79,8 @@ def default_rng(seed: Seed = None) -> Generator:
     Given one of NumPy's generators, the result shares its bit generator, and so advances it.
     """
     return seed if isinstance(seed, Generator) else Generator(np.random.default_rng(seed).bit_generator)
+
+
+def stream_key(rng: Generator) -> NDArray[np.uint64]:
+    """A key to a numbered family of independent streams, so that results need not depend on `workers`."""
+    return rng.integers(2**64, size=4, dtype=np.uint64)

@@ -103,6 +103,14 @@ cdef inline void vsincos(uint64_t turn, double* sine, double* cosine) noexcept n
     cosine[0] = from_bits(to_bits(c) ^ swap ^ flip)
 
 
+cdef inline double stirling_series(double x) noexcept nogil:
+    """log Gamma(x) less Stirling's formula, for x >= 10."""
+    cdef double r = 1 / x
+    cdef double z = r * r
+    return r * (1.0 / 12 - z * (1.0 / 360 - z * (
+        1.0 / 1260 - z * (1.0 / 1680 - z * (1.0 / 1188 - z * (691.0 / 360360))))))
+
+
 cdef enum:
     SUM_LANES = 16
 

@@ -1,4 +1,4 @@
-"""`Bandit`: everything but the request path, which is in _core/bandit.pyx."""
+"""`Bandit`: everything but the request path, which is in _core/serving/bandit.pyx."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
-from tossup._checks import Floats, real_array, real_number, whole_number
-from tossup._core.bandit import MOST_REWARD, Engine
+from tossup._checks import real_array, real_number, whole_number
+from tossup._core.serving.bandit import MOST_REWARD, Engine
 from tossup.bandit import state
-from tossup.bandit.state import Evidence, Name, Settings
-from tossup.comparison.exact import MAX_ARMS
-from tossup.distributions import Beta, StudentT
-from tossup.distributions._data import moments
+from tossup.bandit.state import Name, Settings, Snapshot
+from tossup.comparison.arms import MAX_ARMS
+from tossup.distributions import Beta, Prior, Statistics, StudentT
+from tossup.distributions.rates import beta_prior
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
@@ -101,13 +101,11 @@ class Bandit(Engine):
         return self
 
     @classmethod
-    def _restore(cls, settings: Settings, evidence: Evidence, clock: Callable[[], float], rng: Seed) -> Self:
-        live, retired = list(evidence.rows), []
-        if evidence.retired:
-            retired = [name for name in live if name in evidence.retired]
-            live = [name for name in live if name not in evidence.retired]
+    def _restore(cls, settings: Settings, evidence: Snapshot, clock: Callable[[], float], rng: Seed) -> Self:
+        live = [name for name in evidence.rows if name not in evidence.retired]
+        retired = [name for name in evidence.rows if name in evidence.retired]
         bandit = cls.__new__(cls)._start(settings, (live, retired), clock, rng)
-        bandit._merge(bandit._names, evidence.pack(bandit._names), evidence.range, evidence.time, True)
+        bandit._absorb(evidence, replace=True)
         return bandit
 
     def _rearrange(self, change: Callable[[list[Name], list[Name]], Arrangement]) -> None:
@@ -127,15 +125,15 @@ class Bandit(Engine):
             raise ValueError(f"{len(live)} arms cannot each have a min_share of {self._min_share:g}")
         return self._arrange(before, names, len(live))
 
-    def _absorb(self, evidence: Evidence, *, replace: bool) -> None:
+    def _absorb(self, evidence: Snapshot, *, replace: bool) -> None:
         while True:
             names = self._names
             if unknown := evidence.rows.keys() - set(names):
                 raise ValueError(f"there is no arm {unknown.pop()!r}; add it before merging its evidence")
-            if self._merge(names, evidence.pack(names), evidence.range, evidence.time, replace):
+            if self._merge(names, evidence.table(names), evidence.range, evidence.time, replace):
                 return
 
-    def _read(self, kind: str, text: str | bytes) -> Evidence:
+    def _read(self, kind: str, text: str | bytes) -> Snapshot:
         settings, evidence = state.load(kind, text)
         for field in ("reward", "half_life"):
             theirs, ours = getattr(settings, field), getattr(self._settings, field)
@@ -144,30 +142,20 @@ class Bandit(Engine):
         return evidence
 
     @property
-    def arms(self) -> tuple[Name, ...]:
-        """The arms that can be chosen, in the order of `posterior` and `allocation`."""
-        return self._describe(False)[0]
-
-    @property
     def posterior(self) -> Beta | StudentT:
         """The posterior of each arm's mean reward, for `compare` and `value_remaining`."""
-        first, second, third = np.frombuffer(self._describe(False)[1]).reshape(-1, 3).T
-        prior = self._settings.prior
+        rows, parameters = self._posteriors()
+        given = self._settings.prior
         if not self._real:
-            return object.__new__(Beta)._hold((first, second), prior)
-        rewards = "the lowest and highest seen" if prior is None else "{:g} and {:g}".format(*prior)
-        return object.__new__(StudentT)._hold((first, second, third), f"two rewards for each arm, {rewards}")
-
-    def allocation(self) -> Floats:
-        """Each arm's exact share of traffic: its chance to be best, raised to allow for `min_share`."""
-        return np.frombuffer(self._describe(True)[1]).copy()
+            return Beta.from_parameters(rows.T[:2], beta_prior(given))
+        rewards = "the lowest and highest seen" if given is None else "{:g} and {:g}".format(*given)
+        prior = Prior(StudentT.family, tuple(parameters), f"two rewards for each arm, {rewards}")
+        return StudentT.from_parameters(rows.T, prior)
 
     def evidence(self) -> dict[Name, dict[str, float]]:
         """Each arm's `trials` and `total` reward, after any decay. Retired arms are included."""
-        return {
-            name: {"trials": trials, "total": count * mean if self._real else count}
-            for name, (trials, count, mean, _) in Evidence.unpack(*self._snapshot()).rows.items()
-        }
+        rows = Snapshot.of(*self._snapshot()).rows
+        return {name: {"trials": data.trials, "total": data.total} for name, data in rows.items()}
 
     def update_counts(self, arm: Name, successes: float = 0, trials: float = 0, *, when: float | None = None) -> None:
         """Record `trials` of `arm`, and `successes` among them or among its earlier trials.
@@ -180,7 +168,7 @@ class Bandit(Engine):
             raise ValueError(f"arm {arm!r} has {successes:g} successes in {trials:g} trials; counts cannot be negative")
         if successes and self._real:
             raise ValueError(f"arm {arm!r} has real rewards, not successes; pass them to update or update_batch")
-        self._add(arm, (trials, successes, 0.0, 0.0), *state.NO_RANGE, False, when)
+        self._add(arm, Statistics.of_counts(successes, trials), *state.NO_RANGE, False, when)
 
     def update_batch(self, arm: Name, rewards: ArrayLike, *, counted: bool = False, when: float | None = None) -> None:
         """`update` with each of `rewards`. If any is impossible, none is recorded."""
@@ -189,13 +177,9 @@ class Bandit(Engine):
         if not valid.all():
             rule = f"finite, and within {MOST_REWARD:g}" if self._real else "0 or 1"
             raise ValueError(f"arm {arm!r} got the reward {values[valid.argmin()]}; it must be {rule}")
-        trials = 0 if counted else len(values)
-        if self._real:
-            count, mean, variance = moments(values)
-            span = values.min(initial=np.inf), values.max(initial=-np.inf)
-            self._add(arm, (trials, count, mean, variance * max(count - 1, 0)), *span, counted, when)
-        else:
-            self._add(arm, (trials, values.sum(), 0.0, 0.0), *state.NO_RANGE, counted, when)
+        data = Statistics.of_values(values, zeros_are_events=self._real)
+        span = values.min(initial=np.inf), values.max(initial=-np.inf)
+        self._add(arm, data._replace(trials=0) if counted else data, *span, counted, when)
 
     def add_arm(self, arm: Name) -> None:
         """Add a new arm, or bring back a retired one with its evidence."""
@@ -216,7 +200,7 @@ class Bandit(Engine):
 
     def to_json(self) -> str:
         """The settings and evidence. The generator is left out, so a restored bandit explores afresh."""
-        return state.dump(state.STATE, self._settings, Evidence.unpack(*self._snapshot()))
+        return state.dump(state.STATE, self._settings, Snapshot.of(*self._snapshot()))
 
     @classmethod
     def from_json(cls, text: str | bytes, *, clock: Callable[[], float] = time.time, rng: Seed = None) -> Self:
@@ -228,7 +212,7 @@ class Bandit(Engine):
 
         It holds neither the prior nor anything merged, restored or inherited through a fork.
         """
-        return state.dump(state.DELTA, self._settings, Evidence.unpack(*self._snapshot(True)))
+        return state.dump(state.DELTA, self._settings, Snapshot.of(*self._snapshot(True)))
 
     def merge(self, delta: str | bytes) -> None:
         """Add another bandit's delta. Deltas may come in any order, but merge each only once."""
@@ -251,7 +235,7 @@ class Bandit(Engine):
 
     def spawn(self, n: int) -> list[Self]:
         """`n` copies that choose independently, and repeatably if this bandit was seeded."""
-        n, evidence = whole_number(n, "n"), Evidence.unpack(*self._snapshot())
+        n, evidence = whole_number(n, "n"), Snapshot.of(*self._snapshot())
         seeds = [None] * n if self._rng is None else self._rng.spawn(n)
         return [self._restore(self._settings, evidence, self._clock, seed) for seed in seeds]
 

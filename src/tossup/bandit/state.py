@@ -4,25 +4,25 @@ from __future__ import annotations
 
 import json
 import math
-import struct
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from tossup._core.bandit import MOST_REWARD, MOST_TRIALS
-from tossup._core.comparison import MIN_SHAPE
+import numpy as np
+
+from tossup._core.integrating.comparison import MIN_SHAPE
+from tossup._core.serving.bandit import MOST_REWARD, MOST_TRIALS
+from tossup.distributions import Statistics
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
+
+    from tossup._checks import Floats
 
 STATE, DELTA = "tossup.bandit", "tossup.bandit.delta"
 VERSION = 1
 
 Name = str | int
-Row = tuple[float, float, float, float]  # as Evidence in _core/bandit.pyx
-NOTHING: Row = (0.0, 0.0, 0.0, 0.0)
 NO_RANGE = (math.inf, -math.inf)
 
-_ROW = struct.Struct("4d")
-_NUMBERS = (float, int)
 _FIELDS = {  # an arm's numbers, and their ranges
     "binary": [("trials", 0.0, MOST_TRIALS), ("successes", 0.0, MOST_TRIALS)],
     "real": [
@@ -35,7 +35,7 @@ _FIELDS = {  # an arm's numbers, and their ranges
 
 
 def bounded(value: Any, name: str, least: float, most: float) -> float:
-    if type(value) not in _NUMBERS or not least <= value <= most:
+    if type(value) not in (float, int) or not least <= value <= most:
         raise ValueError(f"{name} must be a number from {least:g} to {most:g}, not {value!r}")
     return float(value)
 
@@ -67,25 +67,26 @@ class Settings(NamedTuple):
         return cls(reward, prior, bounded(min_share, "min_share", 0, 1), half_life)
 
 
-class Evidence(NamedTuple):
+class Snapshot(NamedTuple):
     """What a bandit has seen, or the part of it that a delta carries."""
 
-    rows: dict[Name, Row]
+    rows: dict[Name, Statistics]
     retired: frozenset[Name]
     range: tuple[float, ...]  # the lowest and highest real rewards, and the time of the latest
     time: float  # to which it has been decayed
 
     @classmethod
-    def unpack(cls, names: tuple[Name, ...], live: int, rows: bytes, time: float, *span: float) -> Self:
-        return cls(dict(zip(names, _ROW.iter_unpack(rows), strict=True)), frozenset(names[live:]), span, time)
+    def of(cls, names: tuple[Name, ...], live: int, rows: Floats, time: float, *span: float) -> Self:
+        statistics = dict(zip(names, map(Statistics._make, rows.tolist()), strict=True))
+        return cls(statistics, frozenset(names[live:]), span, time)
 
-    def pack(self, names: Iterable[Name]) -> bytes:
-        return b"".join([_ROW.pack(*self.rows.get(name, NOTHING)) for name in names])
+    def table(self, names: Iterable[Name]) -> Floats:
+        return np.array([self.rows.get(name, Statistics.of_counts(0, 0)) for name in names], dtype=float)
 
 
-def dump(kind: str, settings: Settings, evidence: Evidence) -> str:
+def dump(kind: str, settings: Settings, evidence: Snapshot) -> str:
     fields, arms = [field for field, _, _ in _FIELDS[settings.reward]], []
-    for name, (trials, count, *moments) in evidence.rows.items():
+    for name, (count, trials, *moments) in evidence.rows.items():
         if kind == STATE or trials or count:
             numbers = dict(zip(fields, (max(trials, count), count, *moments), strict=False))
             ahead = {"ahead": count - trials} if count > trials else {}
@@ -102,7 +103,7 @@ def dump(kind: str, settings: Settings, evidence: Evidence) -> str:
     return json.dumps(document, separators=(",", ":"), allow_nan=False)
 
 
-def load(kind: str, text: str | bytes) -> tuple[Settings, Evidence]:
+def load(kind: str, text: str | bytes) -> tuple[Settings, Snapshot]:
     subject = "the bandit's state" if kind == STATE else "the delta"
     try:
         document = json.loads(text)
@@ -122,7 +123,7 @@ def load(kind: str, text: str | bytes) -> tuple[Settings, Evidence]:
         raise ValueError(f"{subject} is damaged: {error}") from None
 
 
-def _read(document: dict[str, Any]) -> tuple[Settings, Evidence]:
+def _read(document: dict[str, Any]) -> tuple[Settings, Snapshot]:
     settings = Settings.checked(document["reward"], document["prior"], document["min_share"], document["half_life"])
     time = 0.0 if settings.half_life is None else bounded(document["time"], "time", -1e300, 1e300)
     span, seen = (*NO_RANGE, 0.0), document["range"]
@@ -135,8 +136,7 @@ def _read(document: dict[str, Any]) -> tuple[Settings, Evidence]:
     if not isinstance(document["arms"], list):
         raise ValueError("arms must be a list")
     fields = _FIELDS[settings.reward]
-    numbered = list(enumerate(fields))
-    rows: dict[Name, Any] = {}
+    rows: dict[Name, Statistics] = {}
     retired = set()
     for arm in document["arms"]:
         if not isinstance(arm, dict) or type(arm["name"]) not in (str, int) or type(arm["active"]) is not bool:
@@ -144,15 +144,11 @@ def _read(document: dict[str, Any]) -> tuple[Settings, Evidence]:
         name = arm["name"]
         if name in rows:
             raise ValueError(f"two arms are named {name!r}")
-        row = rows[name] = [*NOTHING]
-        for position, (field, least, most) in numbered:
-            value = row[position] = arm[field]
-            if type(value) not in _NUMBERS or not least <= value <= most:
-                bounded(value, f"arm {name!r}'s {field}", least, most)
-        if row[1] > row[0]:
-            raise ValueError(f"arm {name!r} has {row[1]:g} {fields[1][0]} in {row[0]:g} trials")
-        if "ahead" in arm:
-            row[0] -= bounded(arm["ahead"], f"arm {name!r}'s ahead", 0, row[0])
+        trials, events, *moments = (bounded(arm[key], f"arm {name!r}'s {key}", *limits) for key, *limits in fields)
+        if events > trials:
+            raise ValueError(f"arm {name!r} has {events:g} {fields[1][0]} in {trials:g} trials")
+        ahead = bounded(arm.get("ahead", 0), f"arm {name!r}'s ahead", 0, trials)
+        rows[name] = (Statistics if moments else Statistics.of_counts)(events, trials - ahead, *moments)
         if not arm["active"]:
             retired.add(name)
-    return settings, Evidence(rows, frozenset(retired), span, time)
+    return settings, Snapshot(rows, frozenset(retired), span, time)

@@ -1,7 +1,12 @@
 """A drop-in for the bayesian-testing package: change ``bayesian_testing`` to this in your imports.
 
-docs/migration.md lists each difference. One table, in `_models`, describes the seven models; the classes
-and functions are made from it.
+docs/migration.md lists each difference.
+
+_models               one table that describes the seven models; the classes and functions are made from it
+_variants, _sums      check, reduce and merge one variant's data
+_means                the normal-inverse-Gamma model, which three of them share
+_solvers              from posteriors to chances, losses and intervals, rounded as the package does
+experiments, metrics  the package's own modules and names
 """
 
 from tossup._config import __version__

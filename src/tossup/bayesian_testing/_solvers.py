@@ -8,17 +8,37 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tossup._checks import real_number, whole_number
-from tossup._core import comparison as kernels
-from tossup._core import tally
-from tossup._core.arrays import tidy
-from tossup.comparison.exact import SMALLEST_TAIL, summarise
+from tossup._core.drop_in import best_reciprocal
+from tossup._core.integrating.comparison import MIN_SHAPE
+from tossup.comparison.arms import SMALLEST_TAIL
+from tossup.comparison.dispatch import as_arms
+from tossup.comparison.draws import Draws
+from tossup.comparison.sampled import rank_draws
 from tossup.distributions import Gamma, Integrable
-from tossup.distributions.composite import stream_key
+from tossup.particles import Weights
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable
 
     from tossup._checks import Floats
+    from tossup._estimate import Estimate
+    from tossup.random import Generator
+
+_MOST_RECIPROCALS = 4096  # each takes a race among them all
+
+
+def tidy(values: list[float], places: int) -> list[float]:
+    """Round each value to `places`, or to three significant digits if that keeps more."""
+    scale = 10.0**places
+    # Rounding to a whole number is several times as quick as round(value, places).
+    return [
+        round(scaled) / scale if 100 <= abs(scaled := value * scale) < 1e15 else _extreme(value, scaled)
+        for value in values
+    ]
+
+
+def _extreme(value: float, scaled: float) -> float:
+    return float(f"{value:.2e}") + 0.0 if abs(scaled) < 100 else value
 
 
 class Options(NamedTuple):
@@ -43,38 +63,38 @@ class Answer(NamedTuple):
     std_error: tuple[list[float], list[float]] | None = None  # of the first two, where they are sampled
 
     def rounded(self) -> tuple[list[float], list[float], list[list[float]]]:
-        intervals = list(map(list, zip(tidy(self.low, 7), tidy(self.high, 7), strict=True)))
-        return tidy(self.prob_best, 7), tidy(self.loss, 7), intervals
+        size, values = len(self.low), tidy(self.prob_best + self.loss + self.low + self.high, 7)
+        return values[:size], values[size : 2 * size], [values[i::size] for i in range(2 * size, 3 * size)]
 
 
-def integrated(posterior: Integrable, options: Options) -> Answer:
-    return Answer(*_fields(posterior, options.min_is_best, options.tail))  # type: ignore[arg-type]
+def integrated(posterior: Integrable, options: Options) -> tuple[Answer, list[float]]:
+    """The answer, and the posterior means."""
+    tail = options.tail
+    found, _ = as_arms(posterior).summarise(None, 1 - 2 * max(tail, SMALLEST_TAIL), options.min_is_best)
+    low, high = found[1:3] if tail >= SMALLEST_TAIL else (posterior.ppf(tail), posterior.isf(tail))
+    answer = Answer(found.prob_best.tolist(), found.expected_loss.tolist(), low.tolist(), high.tolist())
+    return answer, found.mean.tolist()
 
 
-def _fields(posterior: Integrable, minimize: bool, tail: float) -> list[list[float]]:
-    fields: list[list[float]] = summarise(posterior, minimize, -1, 1 - 2 * max(tail, SMALLEST_TAIL))[:4].tolist()
-    if tail < SMALLEST_TAIL:
-        fields[2:] = posterior.ppf(tail).tolist(), posterior.isf(tail).tolist()
-    return fields
-
-
-def reciprocal(shapes: list[float], scales: list[float], options: Options) -> tuple[Answer, list[float]]:
-    """The answer and the means for 1 / rate, whose order is the reverse of the Gamma rates'."""
-    rates, highest = Gamma(shapes, scales), not options.min_is_best
-    prob, _, low, high = _fields(rates, highest, options.tail)
+def reciprocal(rates: Gamma, options: Options) -> tuple[Answer, list[float]]:
+    """The same for 1 / rate, whose order is the reverse of the rates'."""
+    highest, parameters = not options.min_is_best, np.asarray(rates.parameters)
+    (prob, _, low, high, _), _ = integrated(rates, Options(min_is_best=highest, interval_alpha=options.interval_alpha))
+    shapes, scales = parameters.tolist()
     means = [b / (a - 1) if a > 1 else math.inf for a, b in zip(shapes, scales, strict=True)]
+    if len(means) > _MOST_RECIPROCALS:
+        raise ValueError(f"the exponential model takes up to {_MOST_RECIPROCALS:,} variants, not {len(means):,}")
     if len(means) == 1:
         loss = [0.0]
-    elif (shares := kernels.reciprocal_shares(rates._parameters, highest)) is not None:
-        best = sum(shares.tolist())
+    elif (best := best_reciprocal(parameters, highest)) is not None:
         loss = [max(mean - best if options.min_is_best else best - mean, 0.0) for mean in means]
     elif options.min_is_best and sum(shapes) > 1:
         best = _mean_of_least(rates)
         loss = [max(mean - best, 0.0) for mean in means]
-    elif min(shapes) <= 1 + 2 * kernels.MIN_SHAPE:
+    elif min(shapes) <= 1 + 2 * MIN_SHAPE:
         loss = [math.inf] * len(means)
     else:
-        raise ValueError(f"{len(means):,} variants are too many for the exponential model")
+        raise ValueError(f"the losses for {rates!r} depend on magnitudes beyond the range of a float")
     return Answer(prob, loss, [1 / x if x else math.inf for x in high], [1 / x if x else math.inf for x in low]), means
 
 
@@ -89,27 +109,26 @@ def _mean_of_least(rates: Gamma) -> float:
     return float(quadrature.quad(above, knots.min() - 40, 700, points=knots, epsabs=0, epsrel=1e-10, limit=2000)[0])
 
 
-def sampled(kind: tally.Kind, parameters: Sequence[Sequence[float]], options: Options, scores: Any = ()) -> Answer:
+def sampled(draw: Callable[[int, Generator], Floats], options: Options) -> Answer:
+    """`draw` gives a row of draws for each variant."""
     from tossup.random import default_rng
 
-    tail, draws = options.tail, whole_number(options.sim_count, "sim_count", 1)
-    kept, sums = np.empty((len(parameters), draws)), np.zeros((2, 3, len(parameters)))
-    key, table = stream_key(default_rng(options.seed)), np.array(parameters, dtype=float)
-    tally.simulate(kind, table, np.array(scores, dtype=float), key, 0, draws, options.min_is_best, kept, sums)
-    if not np.isfinite(sums).all():
+    tail, size = options.tail, whole_number(options.sim_count, "sim_count", 1)
+    draws = draw(size, default_rng(options.seed))
+    with np.errstate(over="ignore", invalid="ignore"):
+        prob, loss = rank_rows(draws, minimize=options.min_is_best)
+    if not np.isfinite([loss, loss.std_error]).all():
         raise ValueError("the posterior's draws are too large for a float; check the priors and the data's scale")
-    means = sums[:, 0] / draws
-    errors = np.sqrt(np.maximum(sums[:, 2] / draws - means**2, 0) / draws)
-    return Answer(*means.tolist(), *interval_of_draws(kept, tail), tuple(errors.tolist()))  # type: ignore[call-arg]
+    low, high = intervals(draws, tail)
+    return Answer(prob.tolist(), loss.tolist(), low, high, (prob.std_error.tolist(), loss.std_error.tolist()))
 
 
-def interval_of_draws(draws: Floats, tail: float) -> list[list[float]]:
-    """Each row's two quantiles, interpolated as NumPy does by default. Reorders the rows in place."""
-    ends = []
-    for q in (tail, 1 - tail):
-        index, part = divmod(q * (draws.shape[1] - 1), 1)
-        draws.partition(int(index), axis=1)
-        below = draws[:, int(index)]
-        above = draws[:, int(index) + 1 :].min(axis=1) if part else below
-        ends.append((below + part * (above - below)).tolist())
+def rank_rows(draws: Floats, *, minimize: bool) -> tuple[Estimate, Estimate]:
+    return rank_draws(Draws(draws.T, Weights.equal(draws.shape[1])), minimize=minimize)
+
+
+def intervals(draws: Floats, tail: float) -> list[list[float]]:
+    """Each row's two quantiles. Reorders the rows in place."""
+    draws.sort(axis=1)  # NumPy vectorises sorting, but not the selection of several ranks at once
+    ends: list[list[float]] = np.quantile(draws, [tail, 1 - tail], axis=1, overwrite_input=True).tolist()
     return ends

@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-import math
 import numbers
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tossup._checks import real_array, real_number
-from tossup._core import arrays, census
-from tossup.bayesian_testing._sums import Moments, SumOfSquares, moments_of
+from tossup._checks import real_array, real_number, stack
+from tossup.bayesian_testing._sums import SumOfSquares, statistics_of
+from tossup.distributions import Statistics
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
+
+    from numpy.typing import NDArray
 
     from tossup._checks import Floats
     from tossup.bayesian_testing._models import Model, Variant
 
 _SIGNED = ("m_prior", "sum_logs")
-_CHUNK = 32_768  # values that stay in the cache while each statistic is taken
 
 
 def _number(value: Any, name: str, least: float) -> Any:
@@ -68,7 +68,7 @@ def _checked_numbers(model: Model, variant: Variant) -> Variant:
         raise ValueError(f"sum_values is {variant['sum_values']}, but {model.hits or 'totals'} is 0")
     if model.normal:
         n, total, squares = (variant[name] for name in model.normal)
-        variant[model.normal[2]] = SumOfSquares.of(squares, total, moments_of(n, total, squares))
+        variant[model.normal[2]] = SumOfSquares.of(squares, total, statistics_of(n, total, squares))
     return variant
 
 
@@ -79,80 +79,62 @@ def merged(model: Model, old: Variant, new: Variant) -> Variant:
     both = old | {name: old[name] + new[name] for name in model.statistics}
     if model.normal:
         _, total, squares = model.normal
-        moments = Moments.pooled(moments_of(*(part[name] for name in model.normal)) for part in (old, new))
-        both[squares] = SumOfSquares.of(both[squares], both[total], moments)
+        first, second = (statistics_of(*(part[name] for name in model.normal)) for part in (old, new))
+        both[squares] = SumOfSquares.of(both[squares], both[total], first + second)
     return both
 
 
 def statistics(model: Model, data: Any, label: str, states: Sequence[float] = ()) -> Variant:
-    """Reduce raw values, a cache-sized chunk at a time."""
+    """Reduce raw values."""
     if not isinstance(data, list | tuple):
         data = list(data) if isinstance(data, Iterable) and not hasattr(data, "__array__") else np.asanyarray(data)
     if isinstance(data, np.ndarray) and data.ndim != 1:
         raise ValueError(f"variant {label!r}: data must be a flat list of numbers")
     if len(data) == 0:
         raise ValueError(f"variant {label!r}: data must not be empty")
-    total, hits, parts, counts = 0.0, 0, [], np.zeros(len(states))
-    for start in range(0, len(data), _CHUNK):
-        values = _floats(data, start, label)
-        if model.values == "states":
-            found = [np.count_nonzero(values == state) for state in states]
-            counts += found
-            valid = sum(found) == len(values)
-        else:
-            subtotal, negatives, zeros, ones = census.take(values)
-            total += subtotal
-            hits += len(values) - zeros
-            valid = math.isfinite(total) and (model.values == "real" or not negatives)
-            valid &= model.values != "binary" or zeros + ones == len(values)
-        if not valid:
-            _refuse(model, values, start, label, states)
-        if model.normal:
-            if model.hits:
-                values = values.take(np.flatnonzero(values != 0))
-            parts.append(_moments(np.log(values) if model.values == "positive" else values))
+    values = _floats(data, label)
+    if model.values == "states":
+        counts = [float(np.count_nonzero(values == state)) for state in states]
+        if sum(counts) != len(values):
+            _refuse(np.isin(values, states), values, label, f"among {list(states)}")
+        return {"concentration": counts}
+
+    total = float(values.sum())
+    if model.values == "binary":
+        _refuse((values == 0) | (values == 1), values, label, "among [0, 1]")
+    elif model.values == "positive" and not (total < np.inf and values.min() >= 0):
+        _refuse((values >= 0) & (values < np.inf), values, label, "finite and not negative")
+    elif not abs(total) < np.inf:
+        _refuse(np.isfinite(values), values, label, "finite")
 
     whole = type(data[0]) in (int, bool) or isinstance(data[0], np.integer | np.bool_)
-    found_statistics: Variant = {"totals": len(data), "concentration": counts.tolist(), model.hits or "": hits}
-    found_statistics["sum_values"] = int(total) if whole and total.is_integer() else total
+    found: Variant = {"totals": len(values), "sum_values": int(total) if whole and total.is_integer() else total}
+    if model.hits:
+        nonzero = values != 0
+        found[model.hits] = int(np.count_nonzero(nonzero))
     if model.normal:
-        n, mean, deviations = moments = Moments.pooled(parts)
-        own_total = found_statistics.setdefault(model.normal[1], n * mean)
-        found_statistics[model.normal[2]] = SumOfSquares.of(deviations + n * mean * mean, own_total, moments)
-    return {name: found_statistics[name] for name in model.statistics}
+        values = values.take(np.flatnonzero(nonzero)) if model.hits else values
+        reduced = Statistics.of_values(np.log(values) if model.values == "positive" else values)
+        own_total: Any = found.setdefault(model.normal[1], reduced.total)
+        found[model.normal[2]] = SumOfSquares.of(reduced.squares + reduced.total * reduced.mean, own_total, reduced)
+    return {name: found[name] for name in model.statistics}
 
 
-def _floats(data: Any, start: int, label: str) -> Floats:
-    values: Floats = np.empty(min(len(data) - start, _CHUNK))
-    if arrays.read_floats(data, start, values):
-        return values
+def _floats(data: Any, label: str) -> Floats:
     try:
-        values = real_array(data[start : start + _CHUNK], "data")
+        values: Floats = real_array(data, "data") if isinstance(data, np.ndarray) else stack(["data"], data)[0]
     except (ValueError, TypeError) as error:
         raise ValueError(f"variant {label!r}: {error}") from None
     if values.ndim != 1:
         raise ValueError(f"variant {label!r}: data must be a flat list of numbers")
-    return np.require(values, requirements=["C", "A"])
+    return values
 
 
-def _moments(values: Floats) -> Moments:
-    if not len(values):
-        return Moments(0, 0.0, 0.0)
-    offsets = values - values[0]
-    shift = offsets.sum() / len(values)
-    offsets -= shift
-    return Moments(len(values), float(values[0] + shift), float(np.einsum("i,i", offsets, offsets)))
-
-
-def _refuse(model: Model, values: Floats, start: int, label: str, states: Sequence[float]) -> None:
-    allowed = [0, 1] if model.values == "binary" else list(states)
-    if not allowed:
-        valid = np.isfinite(values) & ((values >= 0) | (model.values == "real"))
-        rule = "finite" if model.values == "real" else "finite and not negative"
-    else:
-        valid, rule = np.isin(values, allowed), f"among {allowed}"
-    position = int(valid.argmin())
-    raise ValueError(f"variant {label!r} has {values[position]} at position {start + position}; values must be {rule}")
+def _refuse(valid: NDArray[np.bool_], values: Floats, label: str, rule: str) -> None:
+    """Raise for the first value that is not valid, if there is one."""
+    if not valid.all():
+        position = int(valid.argmin())
+        raise ValueError(f"variant {label!r} has {values[position]} at position {position}; values must be {rule}")
 
 
 def checked_states(states: Any) -> list[Any]:

@@ -1,4 +1,11 @@
-"""The `tossup` command. Each subcommand is a module that declares its options and builds a result."""
+"""The `tossup` command. Each subcommand is a module that declares its options and builds a result.
+
+compare  counts given as arguments
+analyze  a file, which DuckDB reads for `tossup.analyze`
+plan     the questions that a `Design` answers
+
+`main` prints the result as a table or as JSON, and turns bad input into a message.
+"""
 
 from __future__ import annotations
 

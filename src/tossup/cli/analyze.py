@@ -52,7 +52,7 @@ def _metrics(options: argparse.Namespace) -> dict[str, Metric]:
     ]
     if not kinds:
         raise ValueError("give at least one of --conversion, --count, --mean and --ratio")
-    if strays := lower - {metric._roles()["x"] for _, metric in kinds}:
+    if strays := lower - {metric.columns[0] for _, metric in kinds}:
         raise ValueError(f"--minimize names {strays.pop()!r}, which is not one of the metrics")
     for option, metric in [("trials", "conversion"), ("exposure", "count"), ("covariate", "mean")]:
         if getattr(options, option) is not None and not getattr(options, metric):
@@ -125,7 +125,7 @@ def run(options: argparse.Namespace) -> Analysis:
     from tossup.tables import analyze
 
     metrics, connection = _metrics(options), duckdb.connect()
-    numeric = {column for metric in metrics.values() for column in metric._roles().values()}
+    numeric = {column for metric in metrics.values() for column in metric.columns}
     try:
         return analyze(
             _read(connection, options.file, numeric, options.time, options.skip),

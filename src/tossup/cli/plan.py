@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     import argparse
     from collections.abc import Callable
 
-    from tossup.planning import Plan, Simulation
+    from tossup.planning import Design, Plan, Simulation
 
 
 def rate(text: str) -> float:
@@ -49,7 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--workers", type=int, default=1, metavar="N", help="threads, or -1 for all (default: 1)")
 
 
-def run(options: argparse.Namespace) -> Plan | Simulation:
+def run(options: argparse.Namespace) -> Plan[Design] | Simulation[Design]:
     from tossup.planning import Design, stop
     from tossup.random import default_rng
 

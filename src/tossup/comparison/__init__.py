@@ -1,6 +1,14 @@
-"""Which arm is best, by how much, and at what risk."""
+"""Which arm is best, by how much, and at what risk.
 
-from tossup.comparison.contrasts import Contrast, difference, lift
+arms                          `Arms`: the questions that any posterior can answer, and their limits
+exact, sampled                the two ways of answering them; `draws` reads whatever is sampled
+dispatch                      `as_arms`, which picks the way
+ranking, contrasts, summary   the public functions, each a question put to `as_arms`
+report, cells                 `Comparison`; and the headers, cells and notes that it shares with `Analysis`
+"""
+
+from tossup.comparison.arms import Contrast
+from tossup.comparison.contrasts import difference, lift
 from tossup.comparison.ranking import expected_loss, prob_best, prob_best_and_loss, value_remaining
 from tossup.comparison.report import Comparison
 from tossup.comparison.summary import compare

@@ -1,105 +1,212 @@
-"""Feed batches to the integrator, and explain what it refuses."""
+"""Comparisons by integration: feed batches to the kernels, and explain what they refuse."""
 
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 
-from tossup._checks import ArmError, Floats, fraction, require
-from tossup._core import comparison as kernels
-from tossup._parallel import in_chunks
-from tossup.distributions import Integrable, StudentT
+from tossup._checks import ArmError, Floats, points, probabilities, require, stack
+from tossup._core.integrating import comparison as kernels
+from tossup._core.integrating.comparison import Function, rank_one
+from tossup._core.integrating.contrast import Kind as ContrastKind
+from tossup._parallel import in_chunks, thread_count
+from tossup.comparison.arms import COLUMNS, SMALLEST_TAIL, Arms, Contrast, Kind, Summary, count_arms
+from tossup.distributions import Beta, Gamma, Integrable, Normal, StudentT
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
 
-MAX_ARMS = 10_000
-SMALLEST_TAIL = 1e-8  # probabilities are right to about 1e-11, which fixes quantiles only this far out
+    from numpy.typing import ArrayLike, NDArray
 
 _CHUNK = 16_384  # arms in one call to a kernel: enough to release the GIL, few enough for Ctrl-C
 
-
-def count_arms(shape: tuple[int, ...]) -> int:
-    if not shape:
-        raise ValueError("the posterior is a single distribution; a comparison needs an array with one per arm")
-    if not 1 <= shape[-1] <= MAX_ARMS:
-        raise ValueError(f"a comparison takes 1 to {MAX_ARMS:,} arms on its last axis, not {shape[-1]:,}")
-    return shape[-1]
-
-
-def check_level(level: float) -> float:
-    level = fraction(level, "level")
-    if not 2 * SMALLEST_TAIL <= level <= 1 - 2 * SMALLEST_TAIL:
-        raise ValueError(f"level must be at least {2 * SMALLEST_TAIL:g} from 0 and from 1, not {level!r}")
-    return level
+_SHAPES, _SIZES = (kernels.MIN_SHAPE, kernels.MAX_SHAPE), (1 / kernels.MAX_SIZE, kernels.MAX_SIZE)
+_LIMITS = {
+    "a": _SHAPES,
+    "b": _SHAPES,
+    "shape": _SHAPES,
+    "rate": _SIZES,
+    "scale": _SIZES,
+    "df": (kernels.MIN_DF, kernels.MAX_SIZE),
+}
 
 
-def require_means(posterior: Integrable) -> None:
-    if isinstance(posterior, StudentT) and count_arms(posterior.batch_shape) > 1:
-        problem = "has df = {}; with 1 degree of freedom or fewer the expected loss is infinite"
-        require(posterior.df > 1, problem, posterior.df)
+class Integrated(Arms):
+    """Independent arms of one of the four families that the integrator knows."""
 
+    __slots__ = ("_posterior", "_workers")
 
-def integrate(
-    kernel: Callable[..., int],
-    posterior: Integrable,
-    fields: int,
-    *options: Any,
-    per_arm: bool = True,
-    inputs: Floats | None = None,
-    workers: int = 1,
-) -> Floats:
-    """Run one of the kernels on every experiment, giving axes (field, *experiments[, arm]).
+    def __init__(self, posterior: Integrable, workers: int) -> None:
+        self._posterior = posterior
+        self._workers = workers
 
-    `inputs` has axes (field, *experiments, column).
-    """
-    parameters, shape = posterior._parameters, posterior.batch_shape
-    experiments, arms = shape[:-1], count_arms(shape)
-    size = math.prod(experiments)
-    out = np.empty((fields, size, arms if per_arm else 1))
-    extra = [] if inputs is None else [np.ascontiguousarray(inputs).reshape(len(inputs), size, inputs.shape[-1])]
-    if isinstance(parameters, tuple):
-        parameters = tuple(column.reshape(size, arms) for column in parameters)
-    else:
-        parameters = parameters.reshape(len(parameters), size, arms)
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._posterior.batch_shape
 
-    def work(rows: slice) -> None:
+    @property
+    def prior(self) -> str:
+        return self._posterior.describe_prior()
+
+    @property
+    def is_rate(self) -> bool:
+        return isinstance(self._posterior, Beta)
+
+    def rank(self, minimize: bool, with_prob: bool, with_loss: bool) -> Any:
+        posterior = self._posterior
+        if with_loss and type(posterior) is StudentT:
+            self._require_means(posterior)
+        if self._workers == 1:
+            found = rank_one(posterior.family, posterior.parameters, minimize, with_prob, with_loss)
+            if found is not None:
+                return found
+        found = self._integrate(kernels.rank, with_prob + with_loss, minimize, with_prob, with_loss)
+        return tuple(found) if with_prob and with_loss else found[0]
+
+    def handicapped_loss(self, handicaps: Floats, minimize: bool) -> Floats:
+        if isinstance(self._posterior, StudentT):
+            self._require_means(self._posterior)
+        losses: Floats = self._integrate(kernels.shifted_loss, 1, minimize, inputs=handicaps[np.newaxis])[0]
+        return losses
+
+    def value_remaining(self, level: float, minimize: bool) -> Floats:
+        values: Floats = self._integrate(kernels.value_remaining, 1, minimize, level, per_arm=False)[0]
+        return values
+
+    def summarise(self, control: int | None, level: float, minimize: bool) -> tuple[Summary, None]:
+        posterior, options = self._posterior, (minimize, -1 if control is None else control, level)
+        fields = kernels.summarise_one(posterior.family, posterior.parameters, *options) if self._workers == 1 else None
+        if fields is None:
+            fields = self._integrate(kernels.summarise, len(COLUMNS), *options)
+        return Summary._make(fields), None
+
+    def contrast(self, kind: Kind, control: Self) -> Contrast:
+        return ExactContrast(kind, self._posterior, control._posterior, self._workers)
+
+    @staticmethod
+    def _require_means(posterior: StudentT) -> None:
+        if count_arms(posterior.batch_shape) > 1:
+            problem = "has df = {}; with 1 degree of freedom or fewer the expected loss is infinite"
+            require(posterior.df > 1, problem, posterior.df)
+
+    def _integrate(
+        self, kernel: Callable[..., int], fields: int, *options: Any, per_arm: bool = True, inputs: Floats | None = None
+    ) -> Floats:
+        """Run one of the kernels on every experiment, giving axes (field, *experiments[, arm]).
+
+        `inputs` has axes (field, *experiments, column).
+        """
+        posterior, parameters = self._posterior, self._posterior.parameters
+        experiments, arms = self.shape[:-1], count_arms(self.shape)
+        size = math.prod(experiments)
+        out = np.empty((fields, size, arms if per_arm else 1))
+        extra = [] if inputs is None else [np.ascontiguousarray(inputs).reshape(len(inputs), size, inputs.shape[-1])]
         if isinstance(parameters, tuple):
-            chunk = np.array([column[rows] for column in parameters], order="C")
+            parameters = tuple(column.reshape(size, arms) for column in parameters)
         else:
-            chunk = parameters[:, rows]
-        failed = kernel(posterior._family, chunk, out[:, rows], *[array[:, rows] for array in extra], *options)
-        if failed >= 0:
-            _refuse(posterior, tuple(map(int, np.unravel_index(rows.start + failed, experiments))))
+            parameters = parameters.reshape(len(parameters), size, arms)
 
-    in_chunks(work, size, _CHUNK // arms, workers)
-    return out.reshape((fields, *experiments, arms) if per_arm else (fields, *experiments))
+        def work(rows: slice) -> None:
+            if isinstance(parameters, tuple):
+                chunk = np.array([column[rows] for column in parameters], order="C")
+            else:
+                chunk = parameters[:, rows]
+            failed = kernel(posterior.family, chunk, out[:, rows], *[array[:, rows] for array in extra], *options)
+            if failed >= 0:
+                _refuse(posterior, tuple(map(int, np.unravel_index(rows.start + failed, experiments))))
+
+        in_chunks(work, size, _CHUNK // arms, self._workers)
+        return out.reshape((fields, *experiments, arms) if per_arm else (fields, *experiments))
 
 
-def summarise(posterior: Integrable, minimize: bool, control: int, level: float, workers: int = 1) -> Floats:
-    """The fields that `_core.comparison.summarise` lists. A `control` of -1 is none."""
-    options = (minimize, control, level)
-    fields = kernels.summarise_one(posterior._family, posterior._parameters, *options) if workers == 1 else None
-    return integrate(kernels.summarise, posterior, 8, *options, workers=workers) if fields is None else fields
+class ExactContrast(Contrast):
+    """A contrast that is integrated afresh at each point."""
+
+    __slots__ = ("_pair", "_workers")
+
+    def __init__(self, kind: Kind, treatment: Integrable, control: Integrable, workers: int) -> None:
+        if {type(treatment), type(control)} == {Normal, StudentT}:
+            treatment, control = (
+                StudentT(kernels.MAX_SIZE, arm.loc, arm.scale) if isinstance(arm, Normal) else arm
+                for arm in (treatment, control)
+            )
+        if treatment.family != control.family:
+            families = f"{type(treatment).__name__} and {type(control).__name__}"
+            raise TypeError(f"treatment and control must be of one family, not {families}")
+        parameters = (
+            np.moveaxis(stack(("control", "treatment"), *pair), 0, -1)
+            for pair in zip(control.parameters, treatment.parameters, strict=True)
+        )
+        self._pair = type(control)(*parameters)  # arm 0 is the control, and arm 1 the treatment
+        check_range(self._pair)
+        self._kind, self._workers = kind, thread_count(workers)
+
+    def __repr__(self) -> str:
+        return f"{self._kind}({self._pair[..., 1]!r}, {self._pair[..., 0]!r})"
+
+    @property
+    def is_rate(self) -> bool:
+        return isinstance(self._pair, Beta)
+
+    def cdf(self, x: ArrayLike) -> Floats:
+        return self._evaluate(Function.CDF, points(x))
+
+    def pdf(self, x: ArrayLike) -> Floats:
+        return self._evaluate(Function.PDF, points(x))
+
+    def ppf(self, q: ArrayLike) -> Floats:
+        q = probabilities(q)
+        tail = np.minimum(q, 1 - q)
+        too_far = (tail > 0) & (tail < 0.99 * SMALLEST_TAIL)
+        if too_far.any():
+            raise ValueError(f"q must be 0, 1, or at least {SMALLEST_TAIL:g} from both, not {q[too_far][0]}")
+        low, high = self.support()
+        inner = self._evaluate(Function.QUANTILE, np.where(tail == 0, 0.5, q))
+        return np.where(q == 0, low, np.where(q == 1, high, np.clip(inner, low, high)))[()]
+
+    def support(self) -> tuple[float, float]:
+        """The lowest and highest possible values."""
+        if self._kind == "lift":
+            return -1.0 if isinstance(self._pair, Beta | Gamma) else -np.inf, np.inf
+        return (-1.0, 1.0) if isinstance(self._pair, Beta) else (-np.inf, np.inf)
+
+    def _evaluate(self, function: Function, x: Floats) -> Floats:
+        pair = self._pair
+        shape = np.broadcast_shapes(x.shape, pair.batch_shape[:-1])
+        if shape != pair.batch_shape[:-1]:
+            pair = type(pair)(*(np.broadcast_to(values, (*shape, 2)) for values in pair.parameters))
+        inputs = np.broadcast_to(x, shape)[np.newaxis, ..., np.newaxis]
+        kind, arms = ContrastKind[self._kind.upper()], Integrated(pair, self._workers)
+        result: Floats = arms._integrate(kernels.contrast, 1, kind, function, per_arm=False, inputs=inputs)[0]
+        return result
+
+
+def _conditions(family: type[Integrable], values: Any) -> Iterator[tuple[NDArray[np.bool_], str, list[Floats]]]:
+    """Each of the integrator's limits: where it holds, the words for where it does not, and the values they show."""
+    parameters = dict(zip(family.parameter_names, values, strict=True))
+    for name, column in parameters.items():
+        if name in _LIMITS:
+            low, high = _LIMITS[name]
+            problem = f"has {name} = {{}}; comparisons support {low:g} to {high:g}"
+            yield (column >= low) & (column <= high), problem, [column]
+    if "loc" in parameters:
+        loc, scale = parameters["loc"], parameters["scale"]
+        problem = f"has loc = {{}} and scale = {{}}; comparisons support a ratio up to {kernels.MAX_LOC_TO_SCALE:g}"
+        yield np.abs(loc) <= kernels.MAX_LOC_TO_SCALE * scale, problem, [loc, scale]
+
+
+def in_range(family: type[Integrable], parameters: Floats) -> NDArray[np.bool_]:
+    """Which arms the integrator supports."""
+    supported: NDArray[np.bool_] = np.all([valid for valid, _, _ in _conditions(family, parameters)], axis=0)
+    return supported
 
 
 def check_range(posterior: Integrable) -> None:
     """Raise for the first arm whose parameters the integrator does not support."""
-    shapes, sizes = (kernels.MIN_SHAPE, kernels.MAX_SHAPE), (1 / kernels.MAX_SIZE, kernels.MAX_SIZE)
-    limits = {"a": shapes, "b": shapes, "shape": shapes, "rate": sizes, "scale": sizes}
-    limits["df"] = (kernels.MIN_DF, kernels.MAX_SIZE)
-    parameters = dict(zip(posterior._names, posterior._parameters, strict=True))
-    for name, values in parameters.items():
-        if name in limits:
-            low, high = limits[name]
-            problem = f"has {name} = {{}}; comparisons support {low:g} to {high:g}"
-            require((values >= low) & (values <= high), problem, values)
-    if "loc" in parameters:
-        loc, scale = parameters["loc"], parameters["scale"]
-        problem = f"has loc = {{}} and scale = {{}}; comparisons support a ratio up to {kernels.MAX_LOC_TO_SCALE:g}"
-        require(np.abs(loc) <= kernels.MAX_LOC_TO_SCALE * scale, problem, loc, scale)
+    for valid, problem, shown in _conditions(type(posterior), posterior.parameters):
+        require(valid, problem, *shown)
 
 
 def _refuse(posterior: Integrable, experiment: tuple[int, ...]) -> NoReturn:

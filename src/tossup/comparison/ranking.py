@@ -4,12 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from tossup._core import comparison as kernels
-from tossup._core.comparison import rank_one
-from tossup.comparison import sampled
-from tossup.comparison.exact import check_level, integrate, require_means
-from tossup.comparison.sampled import DRAWS, Posterior
-from tossup.distributions import Integrable, StudentT
+from tossup.comparison.arms import check_level
+from tossup.comparison.dispatch import DRAWS, Posterior, as_arms
 
 if TYPE_CHECKING:
     from tossup._checks import Floats
@@ -46,12 +42,8 @@ def prob_best(
     >>> ts.prob_best(ts.Beta.from_counts([197, 93], [500, 200]))
     array([0.04253589, 0.95746411])
     """
-    if not isinstance(posterior, Integrable):
-        return sampled.rank(posterior, minimize=minimize, draws=draws, rng=rng, workers=workers)[0]
-    result = rank_one(posterior._family, posterior._parameters, minimize, True, False) if workers == 1 else None
-    if result is None:
-        result = integrate(kernels.rank, posterior, 1, minimize, True, False, workers=workers)[0]
-    return result
+    prob: Floats = as_arms(posterior, workers, draws, rng).rank(minimize, True, False)
+    return prob
 
 
 def expected_loss(
@@ -67,28 +59,16 @@ def expected_loss(
     >>> ts.expected_loss(ts.Beta.from_counts([197, 93], [500, 200]))
     array([0.07163094, 0.00070672])
     """
-    if not isinstance(posterior, Integrable):
-        return sampled.rank(posterior, minimize=minimize, draws=draws, rng=rng, workers=workers)[1]
-    if isinstance(posterior, StudentT):
-        require_means(posterior)
-    result = rank_one(posterior._family, posterior._parameters, minimize, False, True) if workers == 1 else None
-    if result is None:
-        result = integrate(kernels.rank, posterior, 1, minimize, False, True, workers=workers)[0]
-    return result
+    loss: Floats = as_arms(posterior, workers, draws, rng).rank(minimize, False, True)
+    return loss
 
 
 def prob_best_and_loss(
     posterior: Posterior, *, minimize: bool = False, workers: int = 1, draws: int = DRAWS, rng: Seed = None
 ) -> tuple[Floats, Floats]:
     """`prob_best` and `expected_loss` from one pass, which halves the time of a batch or of sampling."""
-    if not isinstance(posterior, Integrable):
-        return sampled.rank(posterior, minimize=minimize, draws=draws, rng=rng, workers=workers)
-    if isinstance(posterior, StudentT):
-        require_means(posterior)
-    result = rank_one(posterior._family, posterior._parameters, minimize, True, True) if workers == 1 else None
-    if result is None:
-        result = integrate(kernels.rank, posterior, 2, minimize, True, True, workers=workers)
-    return result[0], result[1]
+    both: tuple[Floats, Floats] = as_arms(posterior, workers, draws, rng).rank(minimize, True, True)
+    return both
 
 
 def value_remaining(
@@ -111,8 +91,4 @@ def value_remaining(
     >>> ts.value_remaining(ts.Beta.from_counts([40, 48], 1000)).round(3)
     np.float64(0.174)
     """
-    level = check_level(level)
-    if isinstance(posterior, Integrable):
-        values = integrate(kernels.value_remaining, posterior, 1, minimize, level, per_arm=False, workers=workers)
-        return values[0]  # type: ignore[no-any-return]
-    return sampled.value_remaining(sampled.as_draws(posterior, draws, rng), level, minimize=minimize)
+    return as_arms(posterior, workers, draws, rng).value_remaining(check_level(level), minimize)

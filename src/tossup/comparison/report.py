@@ -8,28 +8,20 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from tossup._display import Printable, Report, chance, interval, json_number, number
+from tossup._display import Report, Result, chance, json_number
+from tossup.comparison import cells
+from tossup.comparison.arms import COLUMNS
 
 if TYPE_CHECKING:
-    from tossup._checks import Floats
+    from collections.abc import Mapping
 
-COLUMNS = (
-    "mean",
-    "mean_low",
-    "mean_high",
-    "prob_best",
-    "expected_loss",
-    "prob_beats_control",
-    "lift",
-    "lift_low",
-    "lift_high",
-)
+    from tossup._checks import Floats
 
 _LISTED = 20  # the experiments that a batch prints
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Comparison(Printable):
+class Comparison(Result):
     """What `compare` found. Each array has the posterior's shape, with the arms on its last axis.
 
     Attributes
@@ -54,7 +46,7 @@ class Comparison(Printable):
     prior : str
     is_rate : bool
         Whether the values are conversion rates, which print as percentages.
-    std_error : dict of str to ndarray, or None
+    std_error : mapping of str to ndarray, or None
         The Monte Carlo error of each array above, by name, if the comparison came from draws.
     """
 
@@ -73,7 +65,7 @@ class Comparison(Printable):
     minimize: bool
     prior: str
     is_rate: bool
-    std_error: dict[str, Floats] | None = None
+    std_error: Mapping[str, Floats] | None = None
 
     def __getitem__(self, experiment: Any) -> Self:
         """The comparison for some of the experiments in a batch."""
@@ -140,36 +132,28 @@ class Comparison(Printable):
     def _risk(self, arm: int) -> str:
         if self.std_error is not None and self.expected_loss[arm] == 0:
             return "~0"
-        return risk_cell(self.expected_loss[arm], 1e-9 * self.expected_loss.max(), is_rate=self.is_rate)
+        return cells.risk(self.expected_loss[arm], self.expected_loss.max(), is_rate=self.is_rate)
 
     def _caveats(self) -> list[str]:
-        caveats = []
-        if np.isinf(self.expected_loss).any():
-            caveats.append("The risk is infinite: an arm has too little data (df <= 1) to have a mean.")
-        if np.isinf([self.lift, self.lift_low, self.lift_high]).any():
-            caveats.append("A lift is infinite: the control may be so near 0 that the ratio has no bound.")
+        unbounded = cells.unbounded(self.expected_loss, self.lift, self.lift_low, self.lift_high)
+        caveats = [f"{note[0].upper()}{note[1:]}." for note, where in unbounded.items() if where.any()]
         if self.std_error is not None:
             error = 100 * self.std_error["prob_best"].max(initial=0)
             caveats.append(f"Estimated from draws: each chance has a standard error of up to {error:.2f} points.")
         return caveats
 
     def _report(self) -> Report:
-        lower = " Lower is better." if self.minimize else ""
-        risk = "Risk is the expected shortfall from the best arm"
-        risk += ", in percentage points." if self.is_rate else "."
-        notes = [self.summary, f"Prior: {self.prior}.{lower} {risk}", *self._caveats()]
+        basis = f"{cells.prior_note(self.prior, minimize=self.minimize)} {cells.risk_note('arm', [self.is_rate])}"
+        notes = [self.summary, basis, *self._caveats()]
         if self.mean.ndim > 1:
             return self._batch_report(notes)
-        interval_title = f"{100 * self.level:g}% interval"
-        header = ["Arm", "Estimate", interval_title, "Chance best", "Risk"]
-        if self.control is not None and len(self.names) > 1:
-            header += [f"Lift vs {self.names[self.control]}", interval_title]
+        control = None if self.control is None or len(self.names) == 1 else self.names[self.control]
+        header = ["Arm", *cells.header(self.level, control)]
         return Report(header, [self._row(arm)[: len(header)] for arm in range(len(self.names))], notes)
 
     def _row(self, arm: int) -> list[str]:
-        mean, low, high, best, _, _, *lift = (float(getattr(self, column)[arm]) for column in COLUMNS)
-        estimate = estimate_cells(mean, low, high, is_rate=self.is_rate)
-        return [self.names[arm], *estimate, chance(best), self._risk(arm), *lift_cells(*lift)]
+        numbers = {column: float(getattr(self, column)[arm]) for column in COLUMNS}
+        return [self.names[arm], *cells.row(numbers, self._risk(arm), is_rate=self.is_rate)]
 
     def _batch_report(self, notes: list[str]) -> Report:
         shape = self.mean.shape[:-1]
@@ -182,24 +166,3 @@ class Comparison(Printable):
         if math.prod(shape) > _LISTED:
             notes.append(f"The first {_LISTED} are shown. Index the result for any one in full.")
         return Report(["Experiment", "Leader", "Estimate", "Chance best", "Risk"], rows, notes, labels=2)
-
-
-def estimate_cells(mean: float, low: float, high: float, *, is_rate: bool) -> list[str]:
-    if math.isnan(mean):
-        return ["", ""]
-    return [number(mean, high - low, percent=is_rate), interval(low, high, percent=is_rate)]
-
-
-def risk_cell(loss: float, accuracy: float, *, is_rate: bool) -> str:
-    scale = 100 if is_rate else 1
-    if loss == math.inf:
-        return "infinite"
-    return f"<{scale * accuracy:.0e}" if loss < accuracy else number(scale * loss)
-
-
-def lift_cells(median: float, low: float, high: float) -> list[str]:
-    if math.isnan(median):
-        return ["", ""]
-    if abs(median) < 1e-9 * min(high - low, 1):  # between identical arms, that is rounding and no finding
-        median = 0
-    return [number(median, high - low, percent=True, signed=True), interval(low, high, percent=True, signed=True)]

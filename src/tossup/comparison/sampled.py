@@ -2,172 +2,194 @@
 
 from __future__ import annotations
 
-import math
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from tossup._checks import Floats, real_array, require, whole_number
-from tossup._core import tally
+from tossup._checks import Floats, broadcast, points, probabilities, whole_number
+from tossup._core.sampling import ranking
 from tossup._estimate import Estimate, estimate, mean_and_error
 from tossup._parallel import in_chunks
-from tossup.comparison.exact import count_arms
-from tossup.distributions import Composite, Integrable, Parametric
-from tossup.distributions.composite import stream_key
-from tossup.particles import Particles, Weights
+from tossup.comparison.arms import Arms, Contrast, Kind, Summary, arm_names, count_arms
+from tossup.comparison.draws import Draws, as_draws
+from tossup.distributions import Composite, Hurdle
+from tossup.particles import Particles
 
 if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Sequence
+
     from numpy.typing import ArrayLike
 
     from tossup.random import Seed
 
-Posterior: TypeAlias = "Integrable | Composite | Particles | ArrayLike"
-
-DRAWS = 100_000
 _CHUNK = 1 << 22  # values in one call to the kernel, between which Ctrl-C takes effect
 
 
-class Draws(NamedTuple):
-    """Values with a first axis of draws, and their weights."""
+class Sampled(Arms):
+    """Arms that are known through draws, which are made when they are first needed."""
 
-    values: Floats
-    weights: Weights
-    names: list[str] | None = None
+    def __init__(self, posterior: Any, workers: int, draws: int, rng: Seed) -> None:
+        self._posterior, self._workers, self._size, self._rng = posterior, workers, draws, rng
 
-    def columns(self) -> Floats:
-        """The values, with a row for each entry of the batch."""
-        return self.values.reshape(len(self.values), -1).T
+    @cached_property
+    def _draws(self) -> Draws:
+        return as_draws(self._posterior, self._size, self._rng)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._draws.values.shape[1:]
+
+    @property
+    def prior(self) -> str:
+        composite = isinstance(self._posterior, Composite)
+        return self._posterior.describe_prior() if composite else "as in the model that made the draws"
+
+    def named(self, names: Iterable[object] | None) -> tuple[Self, tuple[str, ...]]:
+        wanted = [] if names is None or isinstance(names, str) else list(map(str, names))
+        posterior = self._posterior
+        if isinstance(posterior, Particles) and wanted and all(name in posterior for name in wanted):
+            posterior = posterior[wanted]
+        chosen = type(self)(posterior, self._workers, self._size, self._rng)
+        values, weights, own = chosen._draws
+        if own and set(wanted) & set(own):  # names that the draws have already choose arms, and never relabel them
+            if strays := [name for name in wanted if name not in own]:
+                raise ValueError(f"there is no arm named {strays[0]!r}; the arms are {own}")
+            chosen._draws = Draws(values[..., [own.index(name) for name in wanted]], weights, wanted)
+        return chosen, arm_names(own if names is None else wanted or names, chosen.shape[-1])
+
+    def rank(self, minimize: bool, with_prob: bool, with_loss: bool) -> Any:
+        composite = isinstance(self._posterior, Composite)
+        both = self._rank_as_drawn(minimize) if composite else rank_draws(self._draws, minimize=minimize)
+        return both if with_prob and with_loss else both[with_loss]
+
+    def _rank_as_drawn(self, minimize: bool) -> tuple[Estimate, Estimate]:
+        """A composite posterior is reduced as it is drawn, in constant memory."""
+        from tossup.random import default_rng
+
+        posterior, draws = self._posterior, whole_number(self._size, "draws", 2)
+        arms, simulator = count_arms(posterior.batch_shape), posterior.simulator(default_rng(self._rng))
+        experiments, piece = len(simulator.experiments), max(_CHUNK // arms, 256)
+        sums = np.zeros((1, experiments, 2, 3, arms))
+
+        def work(rows: slice) -> None:
+            for row in range(rows.start, rows.stop):
+                for part, start in enumerate(range(0, draws, piece)):
+                    size = min(piece, draws - start)
+                    simulator.run(row, row + part * experiments, size, minimize=minimize, sums=sums[0, row])
+
+        in_chunks(work, experiments, max(piece // draws // 16, 1), self._workers)
+        if not np.isfinite(sums).all():
+            raise ValueError(f"draws from {posterior!r} are too large for a float")
+        return _estimates(sums, np.full((2, 1), float(draws)), posterior.batch_shape)
+
+    def handicapped_loss(self, handicaps: Floats, minimize: bool) -> Floats:
+        values = self._draws.values + (handicaps if minimize else -handicaps)
+        return rank_draws(self._draws._replace(values=values), minimize=minimize)[1]
+
+    def value_remaining(self, level: float, minimize: bool) -> Floats:
+        values, weights, _ = self._draws
+        champion = np.asarray(rank_draws(self._draws, minimize=minimize)[0]).argmax(axis=-1, keepdims=True)
+        chosen = np.take_along_axis(values, champion[np.newaxis], axis=-1)[..., 0]
+        best = values.min(axis=-1) if minimize else values.max(axis=-1)
+        value: Floats = estimate(*Draws(np.abs(_relative_gap(best, chosen)), weights).quantiles(np.array(level)))
+        return value
+
+    def summarise(self, control: int | None, level: float, minimize: bool) -> tuple[Summary, Summary]:
+        draws, q = self._draws, np.array([0.5, (1 - level) / 2, (1 + level) / 2])
+        mean = draws.means()
+        if isinstance(self._posterior, Composite):
+            mean = self._posterior.mean(), np.zeros(self.shape)
+        ranks = [(np.asarray(found), found.std_error) for found in rank_draws(draws, minimize=minimize)]
+        contrasts = np.full((4, 2, *self.shape), np.nan)
+        for arm in range(self.shape[-1]):
+            if control is not None and arm != control:
+                lift = _relative_gap(draws.values[..., arm], draws.values[..., control])
+                wins = (1 + np.sign(-lift if minimize else lift)) / 2
+                contrasts[0, ..., arm] = Draws(wins, draws.weights).means()
+                contrasts[1:, ..., arm] = np.swapaxes(Draws(lift, draws.weights).quantiles(q), 0, 1)
+        values, errors = zip(mean, *zip(*draws.quantiles(q[1:]), strict=True), *ranks, *contrasts, strict=True)
+        return Summary(*values), Summary(*errors)
+
+    def contrast(self, kind: Kind, control: Self) -> Contrast:
+        return SampledContrast(kind, self._posterior, control._posterior, self._size, self._rng)
 
 
-def as_draws(posterior: Any, draws: int, rng: Seed, *, arms: bool = True) -> Draws:
-    """Draws from anything that is not integrated. With `arms`, their last axis must be the arms."""
-    names = None
-    if isinstance(posterior, Composite):
-        values = posterior.sample(whole_number(draws, "draws", 2), rng)
-        weights = Weights.equal(len(values))
-    elif isinstance(posterior, Particles):
-        names, values = posterior._arms() if arms else (None, np.asarray(posterior._evaluate(None), float))
-        weights = posterior._weights
-        if not weights.is_equal:  # a particle of no weight may hold anything
-            values = np.where((weights.log > -np.inf).reshape(-1, *[1] * (values.ndim - 1)), values, 0)
-    else:
-        values = _plain_draws(posterior, arms=arms)
-        names = list(map(str, getattr(posterior, "columns", ()))) or None
-        # The draws may be a Markov chain, so errors come from the means of stretches of it.
-        weights = Weights.equal(len(values), math.isqrt(len(values)) if len(values) >= 100 else 1)
-    if arms:
-        count_arms(values.shape[1:])
-    for extreme in (values.max(axis=0), values.min(axis=0)):
-        require(np.abs(extreme) < 1e150, "has a draw of {}; draws must be finite, and under 1e150", extreme)
-    return Draws(np.require(values, requirements="A"), weights, names)
+class SampledContrast(Contrast):
+    """A contrast known through draws. Every result carries its Monte Carlo error in ``std_error``."""
 
+    __slots__ = ("_draws",)
 
-def _plain_draws(posterior: Any, *, arms: bool) -> Floats:
-    if isinstance(posterior, Parametric) or (
-        isinstance(posterior, list | tuple) and any(isinstance(arm, Parametric) for arm in posterior)
-    ):
-        raise TypeError(
-            "the posterior must be one Beta, Gamma, Normal, StudentT, Hurdle or Dirichlet that holds all of the "
-            f"arms, as in Beta([1, 2], [3, 4]); or Particles; or an array of draws. It is {posterior!r}"
-        )
-    values = real_array(posterior, "the posterior's draws")
-    if getattr(posterior, "dims", ())[:2] == ("chain", "draw"):  # ArviZ's layout
-        values = values.reshape(-1, *values.shape[2:])
-    if (
-        values.ndim < 1 + arms
-        or len(values) < 2
-        or (len(values) < 100 and max(values.shape) >= max(4 * len(values), 50))
-    ):
-        raise ValueError(
-            f"draws must have shape (draws{', ..., arms' if arms else ', ...'}), not {values.shape}; "
-            "put the draws first, with all chains on that one axis"
-        )
-    return values
+    def __init__(self, kind: Kind, treatment: Any, control: Any, draws: int, rng: Seed) -> None:
+        from tossup.random import default_rng
 
+        pair = (treatment, control)
+        if len({isinstance(arm, Hurdle) and not arm.has_unit for arm in pair}) > 1:
+            raise ValueError("one arm has no orders to set its scale; build both arms in one Hurdle, and index it")
+        generator = default_rng(rng)
+        new, old = (as_draws(arm, draws, generator, arms=False) for arm in pair)
+        if not np.array_equal(new.weights.log, old.weights.log):
+            same_size = len(new.values) == len(old.values)
+            fault = "weights differ" if same_size else f"sizes are {len(new.values):,} and {len(old.values):,}"
+            raise ValueError(f"treatment and control must be paired draws, but their {fault}")
+        # Broadcasting aligns the last axes, so the draws go there for a moment.
+        high, low = broadcast(("treatment", "control"), *(np.moveaxis(arm.values, 0, -1) for arm in (new, old)))
+        values = high - low if kind == "difference" else _relative_gap(high, low)
+        self._kind = kind
+        self._draws = Draws(np.moveaxis(values, -1, 0), new.weights)
 
-def rank(posterior: Any, *, minimize: bool, draws: int, rng: Seed, workers: int) -> tuple[Floats, Floats]:
-    """P(best) and the expected loss. A composite posterior is reduced as it is drawn, in constant memory."""
-    if not isinstance(posterior, Composite):
-        return rank_draws(as_draws(posterior, draws, rng), minimize=minimize)
+    @property
+    def draws(self) -> Draws:
+        """The contrast's own draws, and their weights."""
+        return self._draws
 
-    from tossup.random import default_rng
+    def cdf(self, x: ArrayLike) -> Floats:
+        return self._each(points(x), lambda values, x: self._draws.weights.moments(values <= x)[:2])
 
-    arms, draws = count_arms(posterior.batch_shape), whole_number(draws, "draws", 2)
-    experiments, scores, key = posterior._experiments(), posterior._scores(), stream_key(default_rng(rng))
-    sums = np.zeros((1, len(experiments), 2, 3, arms))
-    piece = max(_CHUNK // arms, 256)
+    def sf(self, x: ArrayLike) -> Floats:
+        return self._each(points(x), lambda values, x: self._draws.weights.moments(values > x)[:2])
 
-    def work(rows: slice) -> None:
-        for row in range(rows.start, rows.stop):
-            for part, start in enumerate(range(0, draws, piece)):
-                stream, size = row + part * len(experiments), min(piece, draws - start)
-                tally.simulate(
-                    posterior._kind, experiments[row], scores, key, stream, size, minimize, None, sums[0, row]
-                )
+    def pdf(self, x: ArrayLike) -> Floats:
+        """The share of draws in a narrow window about `x`, over its width."""
+        weights = self._draws.weights
 
-    in_chunks(work, len(experiments), max(piece // draws // 16, 1), workers)
-    if not np.isfinite(sums).all():
-        raise ValueError(f"draws from {posterior!r} are too large for a float")
-    return _estimates(sums, np.full((2, 1), float(draws)), posterior.batch_shape)
+        def density(values: Floats, x: float) -> tuple[float, float]:
+            low, high = weights.quantiles(values, np.array([0.25, 0.75]))
+            if not 0 < high - low < np.inf:
+                raise ValueError("most of the draws are tied or infinite, so they have no density")
+            width = (high - low) * weights.ess**-0.25
+            share, error, _ = weights.moments(np.abs(values - x) <= width / 2)
+            return share / width, error / width
+
+        return self._each(points(x), density)
+
+    def ppf(self, q: ArrayLike) -> Floats:
+        return self._each(probabilities(q), self._draws.weights.quantiles_and_errors)
+
+    def _each(self, x: Floats, function: Callable[[Any, Any], Sequence[Any]]) -> Floats:
+        columns = self._draws.columns()
+        rows, x = np.broadcast_arrays(np.arange(len(columns)).reshape(self._draws.values.shape[1:]), x)
+        found = [function(columns[row], point) for row, point in zip(rows.flat, x.flat, strict=True)]
+        result: Floats = estimate(*np.transpose(found).reshape(2, *x.shape))
+        return result
 
 
 def rank_draws(draws: Draws, *, minimize: bool) -> tuple[Estimate, Estimate]:
     values, weights = draws.values, draws.weights
     weights.check()
     relative = None if weights.is_equal else weights.relative()
-    sums = tally.tally_draws(values.reshape(len(values), -1, values.shape[-1]), relative, weights.edges, minimize)
+    sums = ranking.sum_draws(values.reshape(len(values), -1, values.shape[-1]), relative, weights.edges, minimize)
     return _estimates(sums, weights.sums, values.shape[1:])
 
 
 def _estimates(sums: Floats, weights: Floats, shape: tuple[int, ...]) -> tuple[Estimate, Estimate]:
     """`sums` has axes (group, experiment, quantity, moment, arm)."""
-    mean, error = mean_and_error(np.moveaxis(sums, 3, 0), weights)
+    mean, error = mean_and_error(sums.transpose(3, 0, 1, 2, 4), weights)
     prob, loss = (estimate(mean[:, i].reshape(shape), error[:, i].reshape(shape)) for i in range(2))
     return prob, loss
 
 
-def relative_gap(value: Floats, base: Floats) -> Floats:
+def _relative_gap(value: Floats, base: Floats) -> Floats:
     """(value - base) / |base|, where equal values have no gap even at 0."""
     with np.errstate(divide="ignore", over="ignore"):
         return np.divide(value - base, np.abs(base), out=np.zeros(np.broadcast(value, base).shape), where=value != base)
-
-
-def quantiles(draws: Draws, q: Floats) -> tuple[Floats, Floats]:
-    """Quantiles and their standard errors, with axes (*q.shape, *batch)."""
-    found = np.array([draws.weights.quantiles_and_errors(column, q) for column in draws.columns()])
-    value, error = np.moveaxis(found, 0, -1).reshape(2, *q.shape, *draws.values.shape[1:])
-    return value, error
-
-
-def means(draws: Draws) -> tuple[Floats, Floats]:
-    """Means and their standard errors."""
-    found = np.transpose([draws.weights.moments(column)[:2] for column in draws.columns()])
-    value, error = found.reshape(2, *draws.values.shape[1:])
-    return value, error
-
-
-def value_remaining(draws: Draws, level: float, *, minimize: bool) -> Floats:
-    champion = np.asarray(rank_draws(draws, minimize=minimize)[0]).argmax(axis=-1, keepdims=True)
-    chosen = np.take_along_axis(draws.values, champion[np.newaxis], axis=-1)[..., 0]
-    best = draws.values.min(axis=-1) if minimize else draws.values.max(axis=-1)
-    value: Floats = estimate(*quantiles(Draws(np.abs(relative_gap(best, chosen)), draws.weights), np.array(level)))
-    return value
-
-
-def summarise(draws: Draws, control: int | None, level: float, *, minimize: bool) -> dict[str, tuple[Floats, Floats]]:
-    """Each column of a comparison, with its standard error."""
-    q = np.array([(1 - level) / 2, (1 + level) / 2, 0.5])
-    prob, loss = rank_draws(draws, minimize=minimize)
-    columns = {"mean": means(draws), "prob_best": (np.asarray(prob), prob.std_error)}
-    columns["expected_loss"] = (np.asarray(loss), loss.std_error)
-    columns |= zip(("mean_low", "mean_high"), zip(*quantiles(draws, q[:2]), strict=True), strict=True)
-
-    contrasts = np.full((4, 2, *prob.shape), np.nan)
-    for arm in range(prob.shape[-1]):
-        if control is not None and arm != control:
-            lift = relative_gap(draws.values[..., arm], draws.values[..., control])
-            wins = (1 + np.sign(-lift if minimize else lift)) / 2
-            contrasts[:3, ..., arm] = np.swapaxes(quantiles(Draws(lift, draws.weights), q), 0, 1)
-            contrasts[3, ..., arm] = means(Draws(wins, draws.weights))
-    names = ("lift_low", "lift_high", "lift", "prob_beats_control")
-    return columns | {name: (value, error) for name, (value, error) in zip(names, contrasts, strict=True)}

@@ -1,4 +1,10 @@
-"""Choose the action with the least expected loss, and put a price on more data."""
+"""Choose the action with the least expected loss, and put a price on more data.
+
+regret       `Regret`: the loss for picking an arm, which `comparison` integrates
+expectation  the integral of any other loss, under one distribution
+decide       the two together, or draws where neither applies; `report` shows the result
+information  what further trials, or perfect information, are worth
+"""
 
 from tossup.decision.decide import decide
 from tossup.decision.information import value_of_information

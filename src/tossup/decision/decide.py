@@ -10,7 +10,8 @@ import numpy as np
 
 from tossup._checks import Floats, real_array, whole_number
 from tossup.comparison import expected_loss
-from tossup.comparison.sampled import DRAWS, Posterior, as_draws
+from tossup.comparison.dispatch import DRAWS, Posterior
+from tossup.comparison.draws import as_draws
 from tossup.decision.expectation import Expectation, NotIntegrableError
 from tossup.decision.regret import Regret
 from tossup.decision.report import Decision
@@ -55,7 +56,7 @@ def decide(
     >>> decision.action, decision.expected_loss.round(8)
     ('insure', array([ 1., 10.]))
     """
-    prior = posterior._describe_prior() if isinstance(posterior, Parametric) else "as in the posterior given"
+    prior = posterior.describe_prior() if isinstance(posterior, Parametric) else "as in the posterior given"
     if isinstance(loss, Regret):
         shortfall = expected_loss(posterior, minimize=loss.minimize, workers=workers, draws=draws, rng=rng)  # type: ignore[arg-type]
         value, cost = loss._terms(shortfall.shape)
@@ -100,7 +101,7 @@ def _sample(posterior: Any, draws: int, rng: Seed) -> tuple[Any, Weights]:
     elif not isinstance(posterior, Particles):
         values, weights, _ = as_draws(posterior, draws, rng, arms=False)
         posterior = Particles(values, weights)
-    return posterior._argument(), posterior._weights
+    return posterior.argument(), posterior.weighting
 
 
 def _losses(action: Any, function: Callable[[Any], ArrayLike], argument: Any, live: Any = True) -> Floats:

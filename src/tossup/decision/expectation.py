@@ -69,7 +69,7 @@ class Expectation:
     def _check_bound(self, function: Callable[[Floats], Floats], size: float, *, upper: bool) -> None:
         """Values nearer a bound than any float are taken at the nearest. Refuse if that could matter."""
         x = np.array([self._interior[upper], np.nextafter(self._interior[upper], self._interior[not upper])])
-        mass = self._distribution._tail(x[1], upper=upper) if np.abs(x[0]) < 1e300 else 0
+        mass = (self._distribution.sf if upper else self._distribution.cdf)(x[1]) if np.abs(x[0]) < 1e300 else 0
         if mass > 1e-120 and mass * np.ptp(function(x)) > 10 * _TOLERANCE * size:
             raise NotIntegrableError(
                 f"changes faster near {x[0]:.6g} than floats can follow, so its expectation may be infinite. "
@@ -87,7 +87,8 @@ class Expectation:
             t = starts[:, np.newaxis] + widths[:, np.newaxis] * _NODES
             x = None if used else self._first_points.get(key)
             if x is None:
-                x = np.clip(self._distribution._quantile(np.exp(-t), upper=key[0]), *self._interior)
+                quantile = self._distribution.isf if key[0] else self._distribution.ppf
+                x = np.clip(quantile(np.exp(-t)), *self._interior)
                 self._first_points.setdefault(key, x)
             used += len(starts)
             if used > _MOST_PANELS or np.isnan(x).any():

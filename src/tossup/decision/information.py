@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tossup._checks import Floats, real_array, require
-from tossup._core import comparison as kernels
 from tossup._estimate import estimate
-from tossup.comparison.exact import check_range, count_arms, integrate, require_means
-from tossup.comparison.sampled import DRAWS, Posterior, as_draws, rank_draws
+from tossup.comparison.arms import count_arms
+from tossup.comparison.dispatch import DRAWS, Posterior, as_arms
+from tossup.comparison.exact import check_range
 from tossup.decision.regret import Regret
 from tossup.distributions import Beta, Gamma, Integrable, StudentT
 
@@ -93,19 +93,17 @@ def value_of_information(
 
 def _perfect(posterior: Posterior, loss: Regret, workers: int, draws: int, rng: Seed) -> Any:
     """The least expected loss among the arms, once each is handicapped by its cost."""
-    if isinstance(posterior, Integrable):
-        require_means(posterior)
-        value, cost = loss._terms(posterior.batch_shape)
-        cost = np.broadcast_to(cost, posterior.batch_shape)
-        handicaps = ((cost - cost.min(axis=-1, keepdims=True)) / value)[np.newaxis]
-        losses = integrate(kernels.shifted_loss, posterior, 1, loss.minimize, inputs=handicaps, workers=workers)
-        return (value * losses[0]).min(axis=-1)
-    sample = as_draws(posterior, draws, rng)
-    value, cost = loss._terms(sample.values.shape[1:])
-    payoffs = (-value if loss.minimize else value) * sample.values - cost
-    regrets = rank_draws(sample._replace(values=payoffs), minimize=False)[1]
-    best = np.asarray(regrets).argmin(axis=-1, keepdims=True)
-    return estimate(*(np.take_along_axis(np.asarray(x), best, -1)[..., 0] for x in (regrets, regrets.std_error)))
+    arms = as_arms(posterior, workers, draws, rng)
+    count_arms(arms.shape)
+    value, cost = loss._terms(arms.shape)
+    cost = np.broadcast_to(cost, arms.shape)
+    losses = arms.handicapped_loss((cost - cost.min(axis=-1, keepdims=True)) / value, loss.minimize)
+    best = np.asarray(losses).argmin(axis=-1, keepdims=True)
+
+    def worth(values: Floats) -> Any:
+        return np.take_along_axis(value * values, best, -1)[..., 0][()]
+
+    return estimate(worth(losses), worth(losses.std_error)) if hasattr(losses, "std_error") else worth(losses)
 
 
 def _next_means(arm: Integrable, trials: float, arms: int) -> tuple[Floats, Floats]:
@@ -115,7 +113,7 @@ def _next_means(arm: Integrable, trials: float, arms: int) -> tuple[Floats, Floa
             raise ValueError(f"trials must be whole numbers for Beta arms, not {trials:g}")
         shape, weight, most = float(arm.a), float(arm.a + arm.b), trials
     else:
-        (shape, weight), most = map(float, arm._parameters), math.inf
+        (shape, weight), most = map(float, arm.parameters), math.inf
     low, high = float(arm.ppf(_NEGLIGIBLE)), float(arm.isf(_NEGLIGIBLE))
     first = max(math.floor(trials * low - 10 * math.sqrt(trials * low) - 50), 0)
     last = min(math.ceil(trials * high + 10 * math.sqrt(trials * high) + 50), most)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tossup._display import Printable, Report, number
+from tossup._display import Report, Result, number
 
 if TYPE_CHECKING:
     from collections.abc import Hashable
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Decision(Printable):
+class Decision(Result):
     """The expected loss of every action.
 
     Attributes

@@ -1,11 +1,21 @@
-"""Immutable, array-valued distributions with SciPy's method names."""
+"""Immutable, array-valued distributions with SciPy's method names.
 
-from tossup.distributions.base import Distribution, Integrable, Parametric
+statistics            `Statistics`: data, reduced to four numbers that merge
+prior                 `Prior`, whose `update` is the one route from those to a posterior
+base, ranges          what all distributions share, and the values that parameters may take
+rates, means          the conjugate families that are integrated: Beta and Gamma; Normal and StudentT
+composite             those that are sampled: Hurdle and Dirichlet
+continuous, discrete  the rest, for models and predictions
+"""
+
+from tossup.distributions.base import Conjugate, Distribution, Integrable, Parametric
 from tossup.distributions.composite import Composite, Dirichlet, Hurdle
 from tossup.distributions.continuous import Exponential, LogNormal, Uniform
 from tossup.distributions.discrete import Bernoulli, BetaBinomial, Binomial, Discrete, Poisson
 from tossup.distributions.means import Normal, StudentT
+from tossup.distributions.prior import Prior
 from tossup.distributions.rates import Beta, Gamma
+from tossup.distributions.statistics import Statistics
 
 __all__ = [
     "Bernoulli",
@@ -13,6 +23,7 @@ __all__ = [
     "BetaBinomial",
     "Binomial",
     "Composite",
+    "Conjugate",
     "Dirichlet",
     "Discrete",
     "Distribution",
@@ -24,6 +35,8 @@ __all__ = [
     "Normal",
     "Parametric",
     "Poisson",
+    "Prior",
+    "Statistics",
     "StudentT",
     "Uniform",
 ]

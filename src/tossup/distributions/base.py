@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from tossup._checks import Floats, broadcast, points, probabilities, whole_number
-from tossup._core import arrays, densities
-from tossup.distributions._rules import Rule, enforce
+from tossup._checks import Floats, broadcast, points, probabilities, require, whole_number
+from tossup._core import arrays
+from tossup._core.models import densities
+from tossup.distributions.prior import Prior
+from tossup.distributions.ranges import enforce, saturating
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
 
     from numpy.typing import ArrayLike
 
+    from tossup._core.family import Family
+    from tossup.distributions.statistics import Statistics
     from tossup.random import Generator, Seed
-
-# The prior behind a posterior, kept for reports: itself, its parameters, its name, or None if unknown.
-Prior: TypeAlias = "Parametric | tuple[float, ...] | str | None"
 
 _SMALL = 1000  # parameters up to this many are stacked even if that repeats them
 
@@ -49,29 +49,30 @@ class Parametric:
 
     __slots__ = ("_parameters", "_prior")
 
-    _names: ClassVar[tuple[str, ...]]
-    _rules: ClassVar[tuple[Rule, ...]]
+    family: ClassVar[Family]  # the kernels' number for it; a special case shares that of its general one
+    parameter_names: ClassVar[tuple[str, ...]]
+    _ranges: ClassVar[tuple[arrays.Range, ...]]
 
     # Read-only, with axes (parameter, *batch). Where stacking would repeat values many times, as with
     # particles against observations, it is a tuple of broadcast views instead.
     _parameters: Floats | tuple[Floats, ...]
-    _prior: Prior
+    _prior: Prior | None
 
-    def _hold(self, columns: tuple[ArrayLike, ...], prior: Prior = None) -> Self:
+    def _hold(self, columns: tuple[ArrayLike, ...], prior: Prior | None = None) -> Self:
         """Check and keep a copy of the parameters."""
-        stacked = arrays.stack(columns)
-        if stacked is not None and arrays.seal(stacked, self._rules):
+        stacked = None if saturating.get() else arrays.stack(columns)  # a model's scalars must not be repeated
+        if stacked is not None and arrays.seal(stacked, self._ranges):
             self._parameters = stacked
         else:
-            self._parameters = self._checked(broadcast(self._names, *columns))
+            self._parameters = self._checked(broadcast(self.parameter_names, *columns))
         self._prior = prior
         return self
 
     def _checked(self, columns: Sequence[Floats]) -> Floats | tuple[Floats, ...]:
         shape = columns[0].shape
         owned = [
-            enforce(rule, name, type(self).__name__, unbroadcast(column))
-            for rule, name, column in zip(self._rules, self._names, columns, strict=True)
+            enforce(allowed, name, type(self).__name__, unbroadcast(column))
+            for allowed, name, column in zip(self._ranges, self.parameter_names, columns, strict=True)
         ]
         views = tuple(np.broadcast_to(column, shape) for column in owned)
         if math.prod(shape) > _SMALL and any(column.shape != shape for column in owned):
@@ -80,25 +81,29 @@ class Parametric:
         stacked.flags.writeable = False
         return stacked
 
-    def _like(self, columns: Sequence[ArrayLike], prior: Prior) -> Self:
+    def _like(self, columns: Sequence[ArrayLike], prior: Prior | None) -> Self:
         """Another of this family."""
         return object.__new__(type(self))._hold(tuple(columns), prior)
 
-    def _updated(self, *columns: ArrayLike) -> Self:
-        """The posterior with these parameters, which remembers the first prior."""
-        return self._like(columns, self if self._prior is None else self._prior)
+    @property
+    def parameters(self) -> Floats | tuple[Floats, ...]:
+        """A read-only array for each of `parameter_names`, with the batch's shape."""
+        return self._parameters
 
-    def _describe_prior(self) -> str:
-        prior = self._prior
-        if prior is None:
-            return f"as included in the {type(self).__name__} posteriors given"
-        if isinstance(prior, str):
-            return prior
-        if isinstance(prior, Parametric):
-            if any(not values.size or values.min() != values.max() for values in prior._parameters):
-                return f"a separate {type(prior).__name__} for each arm"
-            prior = tuple(values.flat[0] for values in prior._parameters)
-        return _name_prior(type(self).__name__, prior)
+    @property
+    def prior(self) -> Prior | None:
+        """The first prior behind this posterior, or None if it was written down directly."""
+        return self._prior
+
+    def describe_prior(self) -> str:
+        """Put the prior into words, for a report.
+
+        Returns
+        -------
+        str
+            Such as "Beta(1, 1)".
+        """
+        return f"as included in the {type(self).__name__} posteriors given" if self._prior is None else str(self._prior)
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -132,7 +137,7 @@ class Parametric:
         self._hold(*state)
 
     def __repr__(self) -> str:
-        shown = map("{}={}".format, self._names, map(show_array, self._parameters))
+        shown = map("{}={}".format, self.parameter_names, map(show_array, self._parameters))
         return f"{type(self).__name__}({', '.join(shown)})"
 
     def mean(self) -> Floats:
@@ -151,9 +156,9 @@ class Parametric:
         """Independent draws, with shape ``(*size, *batch_shape)``. `rng` is a seed or a generator."""
         from tossup.random import default_rng
 
-        return self._draw(default_rng(rng), (*sample_shape(size), *self.batch_shape))[()]
+        return self.draw(default_rng(rng), (*sample_shape(size), *self.batch_shape))[()]
 
-    def _draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
+    def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
         """Fill `shape`, which the batch broadcasts to."""
         raise NotImplementedError
 
@@ -161,9 +166,68 @@ class Parametric:
         return [unbroadcast(np.asarray(values)) for values in self._parameters]
 
 
-@functools.lru_cache(maxsize=64)  # formatting costs as much as an integral
-def _name_prior(family: str, parameters: tuple[float, ...]) -> str:
-    return f"{family}({', '.join(f'{value:.6g}' for value in parameters)})"
+class Conjugate(Parametric):
+    """A family of posteriors that follow from a prior and sufficient statistics."""
+
+    __slots__ = ()
+
+    @classmethod
+    def from_statistics(cls, data: Statistics, prior: Prior) -> Self:
+        """The posterior from data that are already reduced. Every other constructor ends here.
+
+        Parameters
+        ----------
+        data : Statistics
+            Its fields broadcast against each other, and against the prior's parameters.
+        prior : Prior
+            Of this family, such as another posterior's `prior`.
+
+        Returns
+        -------
+        distribution
+            Of this family.
+        """
+        if prior.family is not cls.family:
+            raise TypeError(f"{cls.__name__} needs a prior of its own family, not {prior}")
+        posterior, parameters = object.__new__(cls), prior.update(data)
+        if arrays.seal(parameters, cls._ranges):
+            posterior._parameters, posterior._prior = parameters, prior
+            return posterior
+        cls._check_data(*broadcast(data._fields, *data)[:2])
+        return cls.from_parameters(parameters, prior)
+
+    @classmethod
+    def from_parameters(cls, parameters: Floats, prior: Prior) -> Self:
+        """A posterior whose update has been done already.
+
+        Parameters
+        ----------
+        parameters : ndarray
+            Along the first axis, as `Prior.update` gives them.
+        prior : Prior
+            The one that they came from.
+
+        Returns
+        -------
+        distribution
+            Of this family.
+        """
+        return object.__new__(cls)._hold(tuple(parameters), prior)
+
+    @staticmethod
+    def _check_data(events: Floats, trials: Floats) -> None:
+        """Name the arm whose counts are impossible, if any is."""
+        counts = "has {} successes in {} trials; "
+        valid = np.isfinite(events) & np.isfinite(trials) & (events >= 0) & (trials >= 0)
+        require(valid, counts + "counts must be finite and not negative", events, trials)
+        require(events <= trials, counts + "successes cannot exceed trials", events, trials)
+
+    def _updated(self, data: Statistics) -> Self:
+        """The posterior after further data, for a family whose prior has the same parameters as itself."""
+        belief = Prior(self.family, tuple(self._parameters))
+        posterior = self.from_statistics(data, belief)
+        posterior._prior = self._prior or belief
+        return posterior
 
 
 def sample_shape(size: int | tuple[int, ...]) -> tuple[int, ...]:
@@ -180,15 +244,13 @@ class Distribution(Parametric):
 
     __slots__ = ()
 
-    _density: ClassVar[densities.Kind]
-
     def median(self) -> Floats:
         """The median."""
         return self.ppf(0.5)
 
     def support(self) -> tuple[Floats, Floats]:
         """The lowest and highest possible values."""
-        low, high = (np.broadcast_to(bound, self.batch_shape)[()] for bound in self._bounds())
+        low, high = (np.broadcast_to(bound, self.batch_shape)[()] for bound in self.bounds())
         return low, high
 
     def pdf(self, x: ArrayLike) -> Floats:
@@ -198,10 +260,10 @@ class Distribution(Parametric):
 
     def logpdf(self, x: ArrayLike) -> Floats:
         """The log of the density at `x`."""
-        operands = np.broadcast_arrays(points(x), *self._density_parameters())
+        operands = np.broadcast_arrays(points(x), *self.kernel_parameters())
         out = np.zeros(operands[0].shape)
         columns = [np.require(np.broadcast_to(v, v.shape).reshape(-1, 1), requirements="A") for v in operands]
-        densities.add_log_density(self._density, columns, np.ones(1), out.reshape(-1))
+        densities.add_log_density(self.family, columns, np.ones(1), out.reshape(-1))
         return out[()]
 
     def cdf(self, x: ArrayLike) -> Floats:
@@ -225,11 +287,12 @@ class Distribution(Parametric):
         tail = (1 - probabilities(confidence, "confidence")) / 2
         return self.ppf(tail), self.isf(tail)
 
-    def _bounds(self) -> tuple[Floats | float, Floats | float]:
+    def bounds(self) -> tuple[Floats | float, Floats | float]:
+        """`support`, before it is broadcast to the batch."""
         return -math.inf, math.inf
 
-    def _density_parameters(self) -> Sequence[Floats | float]:
-        """The operands of the kernel that `_density` names."""
+    def kernel_parameters(self) -> Sequence[Floats | float]:
+        """The parameters of this distribution as a member of its `family`."""
         return tuple(self._parameters)
 
     def _tail(self, x: Floats, *, upper: bool) -> Floats:
@@ -239,13 +302,7 @@ class Distribution(Parametric):
         raise NotImplementedError
 
 
-class Integrable(Distribution):
+class Integrable(Distribution, Conjugate):
     """One of the four families that the integrator compares exactly."""
 
     __slots__ = ()
-
-    _family: ClassVar[int]  # as in _core/law.pxd
-
-    def _estimate(self) -> Floats:
-        """The number that a report shows for each arm."""
-        return self.mean()

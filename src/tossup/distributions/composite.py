@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from tossup._checks import Floats, broadcast, real_array, real_number, require
-from tossup._core import tally
-from tossup.distributions._data import Samples, moments, reduce_samples
-from tossup.distributions._rules import POSITIVE
-from tossup.distributions.base import Parameter, Parametric, Prior, sample_shape, show_array
+from tossup._core.family import Family
+from tossup._core.sampling import composite as kernels
+from tossup.distributions.base import Conjugate, Parameter, Parametric, sample_shape, show_array
+from tossup.distributions.prior import Prior
+from tossup.distributions.ranges import POSITIVE
 from tossup.distributions.rates import Beta
+from tossup.distributions.statistics import Samples, Statistics, reduce_samples
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -27,35 +29,51 @@ class Composite(Parametric):
 
     __slots__ = ()
 
-    _kind: ClassVar[tally.Kind]
-
     def _scores(self) -> Floats:
         return np.empty(0)
 
-    def _experiments(self) -> Floats:
-        """The parameters, with axes (experiment, arm, parameter)."""
+    def simulator(self, rng: Generator) -> Simulator:
+        """The kernel that draws from these variables, seeded from `rng`."""
+        from tossup.random import stream_key
+
         arms = self.batch_shape[-1] if self.batch_shape else 1
         stacked = np.stack(tuple(self._parameters), axis=-1)
-        return stacked.reshape(math.prod(self.batch_shape[:-1]), arms, len(self._parameters))
+        experiments = stacked.reshape(math.prod(self.batch_shape[:-1]), arms, len(self._parameters))
+        return Simulator(self.family, experiments, self._scores(), stream_key(rng))
 
-    def _draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
-        experiments, key = self._experiments(), stream_key(rng)
-        draws = math.prod(shape[: len(shape) - len(self.batch_shape)])
-        out = np.empty((*experiments.shape[:2], draws))
-        for index in range(len(experiments) if out.size else 0):
-            tally.simulate(self._kind, experiments[index], self._scores(), key, index, draws, False, out[index], None)
+    def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
+        simulator, draws = self.simulator(rng), math.prod(shape[: len(shape) - len(self.batch_shape)])
+        out = np.empty((*simulator.experiments.shape[:2], draws))
+        for index in range(len(out) if out.size else 0):
+            simulator.run(index, index, draws, kept=out[index])
         return np.moveaxis(out, -1, 0).reshape(shape)
 
 
-def stream_key(rng: Generator) -> NDArray[np.uint64]:
-    """A key to a numbered family of independent streams, so that results need not depend on `workers`."""
-    return rng.integers(2**64, size=4, dtype=np.uint64)
+class Simulator(NamedTuple):
+    family: Family
+    experiments: Floats  # the parameters, with axes (experiment, arm, parameter)
+    scores: Floats
+    key: NDArray[np.uint64]
+
+    def run(
+        self,
+        experiment: int,
+        stream: int,
+        draws: int,
+        *,
+        minimize: bool = False,
+        kept: Floats | None = None,
+        sums: Floats | None = None,
+    ) -> None:
+        """Draw from one experiment on a numbered stream, into `kept`, or adding to the `sums` that rank its arms."""
+        parameters = self.experiments[experiment]
+        kernels.simulate(self.family, parameters, self.scores, self.key, stream, draws, minimize, kept, sums)
 
 
-NO_ORDERS = "where nobody has bought, values are in units of one typical order"
+_NO_ORDERS = "where nobody has bought, values are in units of one typical order"
 
 
-class Hurdle(Composite):
+class Hurdle(Composite, Conjugate):
     """Revenue per visitor: the chance to buy, times the mean order value.
 
     The chance is ``Beta(a, b)``, and the mean order value is independently inverse Gamma with this
@@ -69,7 +87,7 @@ class Hurdle(Composite):
     """
 
     __slots__ = ()
-    _kind, _names, _rules = tally.Kind.HURDLE, ("a", "b", "shape", "scale"), (POSITIVE,) * 4
+    family, parameter_names, _ranges = Family.HURDLE, ("a", "b", "shape", "scale"), (POSITIVE,) * 4
 
     a, b, shape, scale = map(Parameter, range(4))
 
@@ -110,7 +128,8 @@ class Hurdle(Composite):
         """
         names = ("trials", "buyers", "mean", "variance")
         trials, buyers, mean, variance = broadcast(names, trials, buyers, mean, variance)
-        chance = Beta.from_counts(buyers, trials, prior)
+        cls._check_data(buyers, trials)
+        chance = Beta.from_counts(0, 0, prior)
         mean, variance = np.where(buyers > 0, mean, 1), np.where(buyers > 1, variance, 0)
         require(np.isfinite(mean) & (mean > 0), "has a mean order of {}; it must be positive and finite", mean)
         require(
@@ -122,19 +141,17 @@ class Hurdle(Composite):
             orders = buyers.sum(axis, keepdims=True)
             spent = (buyers * mean).sum(axis, keepdims=True)
             typical = np.divide(spent, orders, out=np.ones_like(spent), where=orders > 0)
-            source = "the mean across arms" + ("" if orders.all() else f"; {NO_ORDERS}")
+            source = "the mean across arms" + ("" if orders.all() else f"; {_NO_ORDERS}")
+            sets_unit = not orders.all()
         else:
             typical = np.asarray(real_number(typical_order, "typical_order"))
-            source = f"{typical:g}"
+            source, sets_unit = f"{typical:g}", False
             if typical <= 0:
                 raise ValueError(f"typical_order must be positive, not {typical_order!r}")
 
-        # The squared coefficient of variation, shrunk towards the exponential distribution's 1.
-        df = np.maximum(buyers - 1, 0)
-        information = buyers * (df + 2) / (df * variance / mean / mean + 2)
-        columns = (chance.a, chance.b, 3 + information, 2 * typical + information * mean)
-        name = f"{chance._describe_prior()} on buying, and two orders at {source}"
-        return object.__new__(cls)._hold(columns, name)
+        name = f"{chance.describe_prior()} on buying, and two orders at {source}"
+        data = Statistics.of_moments(buyers, mean, variance)._replace(trials=trials)
+        return cls.from_statistics(data, Prior(cls.family, (chance.a, chance.b, typical), name, sets_unit))
 
     @classmethod
     def from_samples(
@@ -145,13 +162,24 @@ class Hurdle(Composite):
         typical_order: float | None = None,
     ) -> Self:
         """The posterior from each visitor's spend, zeros included, given as one array for each arm."""
-        trials, buyers, mean, variance = reduce_samples(
+        reduced = reduce_samples(
             samples,
             lambda x: (x >= 0) & (x < np.inf),
             "spend must be finite and not negative",
-            lambda x: [len(x), *moments(x[x > 0])],
+            lambda x: Statistics.of_values(x, zeros_are_events=False),
         )
-        return cls.from_moments(trials, buyers, mean, variance, prior, typical_order=typical_order)
+        data = Statistics(*reduced)
+        return cls.from_moments(data.trials, data.events, data.mean, data.variance, prior, typical_order=typical_order)
+
+    @property
+    def has_unit(self) -> bool:
+        """Whether values are in the data's currency. With no orders to go by, they are in typical orders."""
+        return self._prior is None or not self._prior.sets_unit
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Hurdle) and super().__eq__(other) and self.has_unit == other.has_unit
+
+    __hash__ = Composite.__hash__
 
     def mean(self) -> Floats:
         return Beta(self.a, self.b).mean() * self.scale / (self.shape - 1)
@@ -174,12 +202,12 @@ class Dirichlet(Composite):
     """
 
     __slots__ = ("_score_values",)
-    _kind, _names, _rules = tally.Kind.DIRICHLET, ("concentration",), (POSITIVE,)
+    family, parameter_names, _ranges = Family.DIRICHLET, ("concentration",), (POSITIVE,)
 
     def __init__(self, concentration: ArrayLike, scores: ArrayLike) -> None:
         self._hold_categories(concentration, scores, None)
 
-    def _hold_categories(self, concentration: ArrayLike, scores: ArrayLike, prior: Prior) -> Self:
+    def _hold_categories(self, concentration: ArrayLike, scores: ArrayLike, prior: Prior | None) -> Self:
         self._score_values = _checked_scores(scores)
         alpha = _by_category(concentration, "concentration", self.scores)
         rule = "has a concentration of {}; each must be from 1e-300 to 1e300"
@@ -189,7 +217,7 @@ class Dirichlet(Composite):
         self._prior = prior
         return self
 
-    def _like(self, columns: Sequence[ArrayLike], prior: Prior) -> Self:
+    def _like(self, columns: Sequence[ArrayLike], prior: Prior | None) -> Self:
         return object.__new__(type(self))._hold_categories(np.stack(columns, axis=-1), self.scores, prior)
 
     @classmethod
@@ -218,7 +246,8 @@ class Dirichlet(Composite):
         _require_each(
             np.isfinite(counts) & (counts >= 0), "has a count of {}; it must be finite and not negative", counts
         )
-        return self._updated(*np.moveaxis(self.concentration + counts, -1, 0))
+        prior = self._prior or Prior(self.family, tuple(self._parameters))
+        return self._like(list(np.moveaxis(self.concentration + counts, -1, 0)), prior)
 
     @property
     def concentration(self) -> Floats:

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tossup._checks import Floats, require
-from tossup._core.densities import Kind
-from tossup.distributions._rules import POSITIVE, REAL
+from tossup._core.family import Family
 from tossup.distributions.base import Distribution, Parameter
 from tossup.distributions.means import Normal
+from tossup.distributions.ranges import POSITIVE, REAL
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -25,7 +25,7 @@ class Uniform(Distribution):
     """The uniform distribution from `low` to `high`."""
 
     __slots__ = ()
-    _density, _names, _rules = Kind.UNIFORM, ("low", "high"), (REAL, REAL)
+    family, parameter_names, _ranges = Family.UNIFORM, ("low", "high"), (REAL, REAL)
 
     low, high = Parameter(0), Parameter(1)
 
@@ -39,12 +39,12 @@ class Uniform(Distribution):
     def var(self) -> Floats:
         return (self.high - self.low) ** 2 / 12
 
-    def _bounds(self) -> tuple[Floats, Floats]:
+    def bounds(self) -> tuple[Floats, Floats]:
         low, high = self._compact()
         return low, high
 
-    def _draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
-        return rng.uniform(*self._bounds(), shape)
+    def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
+        return rng.uniform(*self.bounds(), shape)
 
     def _tail(self, x: Floats, *, upper: bool) -> Floats:
         return np.clip((self.high - x if upper else x - self.low) / (self.high - self.low), 0, 1)
@@ -58,7 +58,7 @@ class Exponential(Distribution):
     """The exponential distribution, whose mean is ``1 / rate``."""
 
     __slots__ = ()
-    _density, _names, _rules = Kind.GAMMA, ("rate",), (POSITIVE,)
+    family, parameter_names, _ranges = Family.GAMMA, ("rate",), (POSITIVE,)
 
     rate = Parameter(0)
 
@@ -71,13 +71,13 @@ class Exponential(Distribution):
     def var(self) -> Floats:
         return self.mean() ** 2
 
-    def _bounds(self) -> tuple[float, float]:
+    def bounds(self) -> tuple[float, float]:
         return 0.0, math.inf
 
-    def _density_parameters(self) -> Sequence[Floats | float]:
+    def kernel_parameters(self) -> Sequence[Floats | float]:
         return 1.0, self.rate
 
-    def _draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
+    def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
         return np.asarray(rng.standard_gamma(1.0, shape) / self.rate)
 
     def _tail(self, x: Floats, *, upper: bool) -> Floats:
@@ -93,7 +93,7 @@ class LogNormal(Distribution):
     """The distribution of a value whose log is ``Normal(mu, sigma)``."""
 
     __slots__ = ()
-    _density, _names, _rules = Kind.LOG_NORMAL, ("mu", "sigma"), (REAL, POSITIVE)
+    family, parameter_names, _ranges = Family.LOG_NORMAL, ("mu", "sigma"), (REAL, POSITIVE)
 
     mu, sigma = Parameter(0), Parameter(1)
 
@@ -106,10 +106,10 @@ class LogNormal(Distribution):
     def var(self) -> Floats:
         return self.mean() ** 2 * np.expm1(self.sigma**2)
 
-    def _bounds(self) -> tuple[float, float]:
+    def bounds(self) -> tuple[float, float]:
         return 0.0, math.inf
 
-    def _draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
+    def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
         mu, sigma = self._compact()
         return np.asarray(np.exp(rng.normal(mu, sigma, shape)))
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tossup._core.densities import Kind
-from tossup.distributions._rules import COUNT, POSITIVE, PROBABILITY, RATE
+from tossup._core.family import Family
 from tossup.distributions._tails import gamma_tail
 from tossup.distributions.base import Distribution, Parameter
+from tossup.distributions.ranges import COUNT, POSITIVE, PROBABILITY, RATE
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -53,7 +53,7 @@ class Binomial(Discrete):
     """The number of successes in `n` trials that each succeed with chance `p`."""
 
     __slots__ = ()
-    _density, _names, _rules = Kind.BINOMIAL, ("n", "p"), (COUNT, PROBABILITY)
+    family, parameter_names, _ranges = Family.BINOMIAL, ("n", "p"), (COUNT, PROBABILITY)
 
     n, p = Parameter(0), Parameter(1)
 
@@ -66,10 +66,10 @@ class Binomial(Discrete):
     def var(self) -> Floats:
         return self.n * self.p * (1 - self.p)
 
-    def _bounds(self) -> tuple[float, Floats]:
+    def bounds(self) -> tuple[float, Floats]:
         return 0.0, self.n
 
-    def _draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
+    def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
         return np.asarray(rng.binomial(self.n.astype(np.int64), self.p, shape), dtype=float)
 
     def _tail(self, x: Floats, *, upper: bool) -> Floats:
@@ -84,7 +84,7 @@ class Bernoulli(Discrete):
     """An outcome that is 1 with chance `p`, and otherwise 0."""
 
     __slots__ = ()
-    _density, _names, _rules = Kind.BINOMIAL, ("p",), (PROBABILITY,)
+    family, parameter_names, _ranges = Family.BINOMIAL, ("p",), (PROBABILITY,)
 
     p = Parameter(0)
 
@@ -97,13 +97,13 @@ class Bernoulli(Discrete):
     def var(self) -> Floats:
         return self.p * (1 - self.p)
 
-    def _bounds(self) -> tuple[float, float]:
+    def bounds(self) -> tuple[float, float]:
         return 0.0, 1.0
 
-    def _density_parameters(self) -> Sequence[Floats | float]:
+    def kernel_parameters(self) -> Sequence[Floats | float]:
         return 1.0, self.p
 
-    def _draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
+    def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
         return np.asarray(rng.random(shape) < self.p, dtype=float)
 
     def _tail(self, x: Floats, *, upper: bool) -> Floats:
@@ -114,7 +114,7 @@ class Poisson(Discrete):
     """The number of events, where `rate` of them are expected."""
 
     __slots__ = ()
-    _density, _names, _rules = Kind.POISSON, ("rate",), (RATE,)
+    family, parameter_names, _ranges = Family.POISSON, ("rate",), (RATE,)
 
     rate = Parameter(0)
 
@@ -127,10 +127,10 @@ class Poisson(Discrete):
     def var(self) -> Floats:
         return self.rate
 
-    def _bounds(self) -> tuple[float, float]:
+    def bounds(self) -> tuple[float, float]:
         return 0.0, math.inf
 
-    def _draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
+    def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
         return np.asarray(rng.poisson(self.rate, shape), dtype=float)
 
     def _tail(self, x: Floats, *, upper: bool) -> Floats:
@@ -142,7 +142,7 @@ class BetaBinomial(Discrete):
     """The number of successes in `n` trials whose common chance of success is ``Beta(a, b)``."""
 
     __slots__ = ()
-    _density, _names, _rules = Kind.BETA_BINOMIAL, ("n", "a", "b"), (COUNT, POSITIVE, POSITIVE)
+    family, parameter_names, _ranges = Family.BETA_BINOMIAL, ("n", "a", "b"), (COUNT, POSITIVE, POSITIVE)
 
     n, a, b = Parameter(0), Parameter(1), Parameter(2)
 
@@ -156,10 +156,10 @@ class BetaBinomial(Discrete):
         total = self.a + self.b
         return self.mean() * (self.b / total) * ((total + self.n) / (total + 1))
 
-    def _bounds(self) -> tuple[float, Floats]:
+    def bounds(self) -> tuple[float, Floats]:
         return 0.0, self.n
 
-    def _draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
+    def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
         _, a, b = self._compact()
         return np.asarray(rng.binomial(self.n.astype(np.int64), rng.beta(a, b, shape), shape), dtype=float)
 

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
 from tossup._checks import Floats, require, stack
-from tossup._core.densities import Kind
-from tossup.distributions._data import Samples, moments, reduce_samples
-from tossup.distributions._rules import POSITIVE, REAL
+from tossup._core.family import Family
 from tossup.distributions._tails import verified_quantile
-from tossup.distributions.base import Integrable, Parameter
+from tossup.distributions.base import Integrable, Parameter, show_array
+from tossup.distributions.prior import Prior, describe
+from tossup.distributions.ranges import POSITIVE, RATE, REAL
+from tossup.distributions.statistics import Samples, Statistics, reduce_samples
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -30,6 +31,8 @@ def _checked_moments(n: ArrayLike, mean: ArrayLike, variance: ArrayLike) -> tupl
 class _MeanPosterior(Integrable):
     __slots__ = ()
 
+    flat_prior: ClassVar[Prior]
+
     @classmethod
     def from_moments(cls, n: ArrayLike, mean: ArrayLike, variance: ArrayLike, prior: Self | None = None) -> Self:
         """The posterior for the mean of `n` values that have this `mean` and `variance`.
@@ -46,8 +49,8 @@ class _MeanPosterior(Integrable):
     @classmethod
     def from_samples(cls, samples: Samples, prior: Self | None = None) -> Self:
         """The posterior from raw values, given as one array for each arm."""
-        n, mean, variance = reduce_samples(samples, np.isfinite, "values must be finite", moments)
-        return cls.from_moments(n, mean, variance, prior)
+        data = Statistics(*reduce_samples(samples, np.isfinite, "values must be finite", Statistics.of_values))
+        return cls.from_moments(data.events, data.mean, data.variance, prior)
 
     @classmethod
     def _from_flat_prior(cls, n: Floats, mean: Floats, variance: Floats) -> Self:
@@ -57,7 +60,6 @@ class _MeanPosterior(Integrable):
         raise NotImplementedError
 
 
-_FLAT = "flat on the mean and on the log of the variance"
 _NO_SPREAD = "has {} values with variance 0, which says nothing about how uncertain their mean is"
 
 
@@ -71,7 +73,8 @@ class Normal(_MeanPosterior):
     """
 
     __slots__ = ()
-    _family, _density, _names, _rules = 2, Kind.NORMAL, ("loc", "scale"), (REAL, POSITIVE)
+    family, parameter_names, _ranges = Family.NORMAL, ("loc", "scale"), (REAL, POSITIVE)
+    flat_prior = Prior(family, (0.0, np.inf), "flat on the mean")
 
     loc, scale = Parameter(0), Parameter(1)
 
@@ -82,15 +85,13 @@ class Normal(_MeanPosterior):
     def _from_flat_prior(cls, n: Floats, mean: Floats, variance: Floats) -> Self:
         require(n > 0, "has n = {}; with no data, pass a Normal as prior=", n)
         require(variance > 0, _NO_SPREAD, n)
-        return object.__new__(cls)._hold((mean, np.sqrt(variance / n)), "flat on the mean")
+        return cls.from_statistics(Statistics(n, n, mean, n * variance), cls.flat_prior)
 
     def update(self, n: ArrayLike, mean: ArrayLike, variance: ArrayLike) -> Self:
         """The posterior after `n` further values with this `mean`, taking their `variance` as known."""
         n, mean, variance = _checked_moments(n, mean, variance)
         require((variance > 0) | (n == 0), _NO_SPREAD, n)
-        evidence = n * self.scale**2 / np.where(n == 0, 1, variance)  # their precision over ours
-        loc = _weighted_mean(self.loc, mean, evidence)
-        return self._updated(loc, self.scale / np.sqrt(1 + evidence))
+        return self._updated(Statistics(n, n, mean, n * variance))
 
     def mean(self) -> Floats:
         return self.loc
@@ -98,7 +99,7 @@ class Normal(_MeanPosterior):
     def var(self) -> Floats:
         return self.scale**2
 
-    def _draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
+    def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
         loc, scale = self._compact()
         return np.asarray(rng.normal(loc, scale, shape))
 
@@ -116,6 +117,14 @@ class Normal(_MeanPosterior):
 class StudentT(_MeanPosterior):
     """Student's t distribution, for the mean of data whose variance is estimated too.
 
+    Parameters
+    ----------
+    df, loc, scale : array_like
+        As in `scipy.stats.t`.
+    n : array_like
+        How many values it is worth, which only `update` needs. A posterior from data has this set. The
+        default, 0, is for a belief about the mean alone.
+
     Examples
     --------
     >>> ts.StudentT.from_samples([[9.0, 10.0, 11.0, 14.0], [12.0, 13.0, 17.0]]).df
@@ -123,41 +132,53 @@ class StudentT(_MeanPosterior):
     """
 
     __slots__ = ()
-    _family, _density = 3, Kind.STUDENT_T
-    _names, _rules = ("df", "loc", "scale"), (POSITIVE, REAL, POSITIVE)
+    family, parameter_names, _ranges = Family.STUDENT_T, ("df", "loc", "scale", "n"), (POSITIVE, REAL, POSITIVE, RATE)
+    flat_prior = Prior(family, (-1.0, 0.0, 0.0, 0.0), "flat on the mean and on the log of the variance")
 
-    df, loc, scale = Parameter(0), Parameter(1), Parameter(2)
+    df, loc, scale, n = map(Parameter, range(4))
 
-    def __init__(self, df: ArrayLike, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0) -> None:
-        self._hold((df, loc, scale))
+    def __init__(self, df: ArrayLike, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0, n: ArrayLike = 0.0) -> None:
+        self._hold((df, loc, scale, n))
+
+    def __repr__(self) -> str:
+        shown = [f"{name}={show_array(getattr(self, name))}" for name in self.parameter_names[: 3 + self.n.any()]]
+        return f"StudentT({', '.join(shown)})"
 
     @classmethod
     def _from_flat_prior(cls, n: Floats, mean: Floats, variance: Floats) -> Self:
         require(n > 1, "has n = {}; it takes at least two values to estimate a variance", n)
         require(variance > 0, _NO_SPREAD, n)
-        parameters = (n - 1, mean, np.sqrt(variance / n))
-        return object.__new__(cls)._hold(parameters, _FLAT)
+        return cls.from_statistics(Statistics.of_moments(n, mean, variance), cls.flat_prior)
 
     def update(self, n: ArrayLike, mean: ArrayLike, variance: ArrayLike) -> Self:
-        """The posterior after `n` further values with this `mean` and `variance`.
+        """The posterior after further values.
 
-        The conjugate update needs to know how many earlier values this distribution is worth. One that came
-        from data is worth ``df + 1``, so updating in stages equals one update with all of the data. One that
-        you wrote down is a belief about the mean alone, worth ``variance / scale**2`` values.
+        Parameters
+        ----------
+        n, mean, variance : array_like
+            Of the further values, with ``n - 1`` in the variance's denominator.
+
+        Returns
+        -------
+        StudentT
+            The posterior.
+
+        Notes
+        -----
+        The conjugate update needs to know how many earlier values this distribution is worth. That is its own
+        ``n``, so updating in stages equals one update with all of the data. Where that is 0, it is a belief
+        about the mean alone, and is worth ``variance / scale**2`` values.
         """
         n, mean, variance = _checked_moments(n, mean, variance)
-        earlier = self.df + 1
-        if self._prior != _FLAT:
-            require((variance > 0) | (n == 0), _NO_SPREAD, n)
-            earlier = np.where(n == 0, 1, variance / self.scale**2)
-        total = earlier + n
-        squares = (
-            self.df * earlier * self.scale**2
-            + np.maximum(n - 1, 0) * variance
-            + earlier * n / total * (mean - self.loc) ** 2
-        )
-        df = self.df + n
-        return self._updated(df, _weighted_mean(self.loc, mean, n / earlier), np.sqrt(squares / df / total))
+        require((variance > 0) | (n == 0) | (self.n > 0), _NO_SPREAD, n)
+        with np.errstate(over="ignore", invalid="ignore"):
+            earlier = np.where(self.n > 0, self.n, variance / self.scale / self.scale)
+            spread = np.where(self.n > 0, self.n * self.scale**2, variance)
+        belief = Prior(self.family, (self.df, self.loc, earlier, self.df * spread))
+        updated = belief.update(Statistics.of_moments(n, mean, variance))
+        columns = [np.where(n > 0, new, old) for new, old in zip(updated, self._parameters, strict=True)]
+        first = Prior(self.family, belief.parameters, describe("StudentT", self.kernel_parameters()))
+        return self._like(columns, self._prior or first)
 
     def mean(self) -> Floats:
         """The mean. Raises ValueError for 1 degree of freedom or fewer, where there is none."""
@@ -170,11 +191,11 @@ class StudentT(_MeanPosterior):
         with np.errstate(divide="ignore"):
             return self.scale**2 * (self.df / np.maximum(self.df - 2, 0))
 
-    def _estimate(self) -> Floats:
-        return self.loc
+    def kernel_parameters(self) -> tuple[Floats, ...]:
+        return self.df, self.loc, self.scale
 
-    def _draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
-        df, loc, scale = self._compact()
+    def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
+        df, loc, scale, _ = self._compact()
         return np.asarray(loc + scale * rng.standard_t(df, shape))
 
     def _tail(self, x: Floats, *, upper: bool) -> Floats:
@@ -187,8 +208,3 @@ class StudentT(_MeanPosterior):
 
         guess = self.loc + (-self.scale if upper else self.scale) * special.stdtrit(self.df, q)
         return verified_quantile(self, q, guess, upper=upper)
-
-
-def _weighted_mean(old: Floats, new: Floats, odds: Floats) -> Floats:
-    """The mean that gives `new` `odds` times the weight of `old`, measured from the heavier of the two."""
-    return np.where(odds < 1, old + (new - old) * (odds / (1 + odds)), new + (old - new) / (1 + odds))

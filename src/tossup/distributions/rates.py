@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from tossup._checks import Floats, broadcast, require, stack
-from tossup._core.arrays import add_beta_prior
-from tossup._core.densities import Kind
-from tossup.distributions._data import Samples, count_and_sum, reduce_samples
+from tossup._core.family import Family
 from tossup.distributions._fitting import fit_beta
-from tossup.distributions._rules import POSITIVE
 from tossup.distributions._tails import gamma_quantile, gamma_tail, verified_quantile
 from tossup.distributions.base import Integrable, Parameter
 from tossup.distributions.discrete import BetaBinomial
+from tossup.distributions.prior import Prior
+from tossup.distributions.ranges import POSITIVE
+from tossup.distributions.statistics import Samples, Statistics, reduce_samples
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -22,17 +23,36 @@ if TYPE_CHECKING:
     from tossup.random import Generator
 
 
-def check_counts(successes: Floats, trials: Floats) -> None:
-    counts = "has {} successes in {} trials; "
-    valid = np.isfinite(successes) & np.isfinite(trials) & (successes >= 0) & (trials >= 0)
-    require(valid, counts + "counts must be finite and not negative", successes, trials)
-    require(successes <= trials, counts + "successes cannot exceed trials", successes, trials)
+_PLAIN = (int, float)
 
 
 def _prior_pair(prior: Any, family: str, names: tuple[str, ...]) -> Floats:
     if isinstance(prior, Integrable | str) or not hasattr(prior, "__len__") or len(prior) != 2:
         raise TypeError(f"prior must be a {family} or a pair ({', '.join(names)}), not {prior!r}")
     return stack([f"the prior's {name}" for name in names], *prior)
+
+
+def beta_prior(prior: Any) -> Prior:
+    """Read a `prior=` argument."""
+    plain = type(prior) is tuple and len(prior) == 2 and type(prior[0]) in _PLAIN and type(prior[1]) in _PLAIN
+    return _remembered_beta_prior(prior) if plain else _checked_beta_prior(prior)
+
+
+def _checked_beta_prior(prior: Any) -> Prior:
+    shapes = np.asarray(prior.parameters) if isinstance(prior, Beta) else _prior_pair(prior, "Beta", ("a", "b"))
+    if not (np.isfinite(shapes) & (shapes > 0)).all():
+        raise ValueError(f"the prior's shapes must be positive and finite, not {prior!r}")
+    return Prior(Family.BETA, tuple(shapes.tolist() if shapes.ndim == 1 else shapes))
+
+
+# Checking a prior costs more than an integral, and most programs have only a few.
+_remembered_beta_prior = functools.lru_cache(maxsize=64)(_checked_beta_prior)
+_ONES = (1, 1)
+_UNIFORM = Prior(Family.BETA, (1.0, 1.0))
+
+
+def _total_and_count(values: Floats) -> tuple[float, int]:
+    return float(values.sum()), len(values)
 
 
 class Beta(Integrable):
@@ -50,7 +70,7 @@ class Beta(Integrable):
     """
 
     __slots__ = ()
-    _family, _density, _names, _rules = 0, Kind.BETA, ("a", "b"), (POSITIVE, POSITIVE)
+    family, parameter_names, _ranges = Family.BETA, ("a", "b"), (POSITIVE, POSITIVE)
 
     a, b = Parameter(0), Parameter(1)
 
@@ -59,34 +79,20 @@ class Beta(Integrable):
 
     @classmethod
     def from_counts(
-        cls, successes: ArrayLike, trials: ArrayLike, prior: Beta | tuple[ArrayLike, ArrayLike] = (1, 1)
+        cls, successes: ArrayLike, trials: ArrayLike, prior: Beta | tuple[ArrayLike, ArrayLike] = _ONES
     ) -> Self:
         """The posterior after `successes` in `trials`. Counts may be fractional, as weighted ones are.
 
         `prior` is a Beta or its two shapes, and is uniform by default.
         """
-        counts = stack(("successes", "trials"), successes, trials)
-        if type(prior) is tuple and add_beta_prior(counts, prior):
-            posterior = object.__new__(cls)
-            posterior._parameters, posterior._prior = counts, prior  # type: ignore[assignment]
-            return posterior
-        return cls._as_prior(prior).update(*counts)
-
-    @classmethod
-    def _as_prior(cls, prior: Any) -> Self:
-        """Read a `prior=` argument."""
-        if isinstance(prior, Beta):
-            return cls(prior.a, prior.b)
-        shapes = _prior_pair(prior, "Beta", cls._names)
-        if not (np.isfinite(shapes) & (shapes > 0)).all():
-            raise ValueError(f"the prior's shapes must be positive and finite, not {prior!r}")
-        return cls(*shapes)
+        belief = _UNIFORM if prior is _ONES else beta_prior(prior)
+        return cls.from_statistics(Statistics.of_counts(successes, trials), belief)
 
     @classmethod
     def from_samples(cls, samples: Samples, prior: Beta | tuple[ArrayLike, ArrayLike] = (1, 1)) -> Self:
         """The posterior from outcomes of 0 and 1, given as one array for each arm."""
-        trials, successes = reduce_samples(
-            samples, lambda x: (x == 0) | (x == 1), "outcomes must be 0 or 1", count_and_sum
+        successes, trials = reduce_samples(
+            samples, lambda x: (x == 0) | (x == 1), "outcomes must be 0 or 1", _total_and_count
         )
         return cls.from_counts(successes, trials, prior)
 
@@ -105,7 +111,7 @@ class Beta(Integrable):
         0.0234
         """
         successes, trials = broadcast(("successes", "trials"), successes, trials)
-        check_counts(successes, trials)
+        cls._check_data(successes, trials)
         return cls(*fit_beta(successes.ravel(), trials.ravel()))
 
     def predictive(self, trials: ArrayLike = 1) -> BetaBinomial:
@@ -122,9 +128,7 @@ class Beta(Integrable):
 
     def update(self, successes: ArrayLike, trials: ArrayLike) -> Self:
         """The posterior after further `successes` in `trials`."""
-        a, b, successes, trials = broadcast(("a", "b", "successes", "trials"), self.a, self.b, successes, trials)
-        check_counts(successes, trials)
-        return self._updated(a + successes, b + (trials - successes))
+        return self._updated(Statistics.of_counts(successes, trials))
 
     def mean(self) -> Floats:
         a, b = self.a, self.b
@@ -134,10 +138,10 @@ class Beta(Integrable):
         n = self.a + self.b
         return (self.a / n) * (self.b / n) / (n + 1)
 
-    def _bounds(self) -> tuple[float, float]:
+    def bounds(self) -> tuple[float, float]:
         return 0.0, 1.0
 
-    def _draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
+    def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
         a, b = self._compact()
         return np.asarray(rng.beta(a, b, shape))
 
@@ -168,7 +172,7 @@ class Gamma(Integrable):
     """
 
     __slots__ = ()
-    _family, _density, _names, _rules = 1, Kind.GAMMA, ("shape", "rate"), (POSITIVE, POSITIVE)
+    family, parameter_names, _ranges = Family.GAMMA, ("shape", "rate"), (POSITIVE, POSITIVE)
 
     shape, rate = Parameter(0), Parameter(1)
 
@@ -184,23 +188,39 @@ class Gamma(Integrable):
         `prior` is a Gamma or its shape and rate. The default is flat, so answers do not depend on the
         unit of exposure.
         """
-        pair = np.asarray(prior._parameters) if isinstance(prior, Gamma) else _prior_pair(prior, "Gamma", cls._names)
+        pair = (
+            np.asarray(prior._parameters)
+            if isinstance(prior, Gamma)
+            else _prior_pair(prior, "Gamma", cls.parameter_names)
+        )
         if not (np.isfinite(pair) & (pair >= 0)).all():
             raise ValueError(f"the prior's shape and rate must be finite and not negative, not {prior!r}")
-        name = tuple(pair) if pair.ndim == 1 else "a separate Gamma for each arm"
-        return object.__new__(cls)._hold(tuple(_add_events(pair, events, exposure)), name)
+        shape, rate, events, exposure = stack(("shape", "rate", "events", "exposure"), *pair, events, exposure)
+        cls._check_data(events, exposure)
+        problem = "has {} events in an exposure of {}; with so little data, pass a proper Gamma as prior="
+        require((shape + events > 0) & (rate + exposure > 0), problem, events, exposure)
+        return cls.from_statistics(Statistics.of_counts(events, exposure), Prior(cls.family, tuple(pair)))
 
     @classmethod
     def from_samples(cls, samples: Samples, prior: Gamma | tuple[ArrayLike, ArrayLike] = (1, 0)) -> Self:
         """The posterior from each unit's count of events, given as one array for each arm."""
-        exposure, events = reduce_samples(
-            samples, lambda x: (x >= 0) & (x < np.inf), "counts must be finite and not negative", count_and_sum
+        events, exposure = reduce_samples(
+            samples, lambda x: (x >= 0) & (x < np.inf), "counts must be finite and not negative", _total_and_count
         )
         return cls.from_counts(events, exposure, prior)
 
     def update(self, events: ArrayLike, exposure: ArrayLike) -> Self:
         """The posterior after further `events` over `exposure`."""
-        return self._updated(*_add_events(np.asarray(self._parameters), events, exposure))
+        events, exposure = stack(("events", "exposure"), events, exposure)
+        self._check_data(events, exposure)
+        return self._updated(Statistics.of_counts(events, exposure))
+
+    @staticmethod
+    def _check_data(events: Floats, trials: Floats) -> None:
+        counts = "has {} events in an exposure of {}; "
+        valid = np.isfinite(events) & np.isfinite(trials) & (events >= 0) & (trials >= 0)
+        require(valid, counts + "both must be finite and not negative", events, trials)
+        require((trials > 0) | (events == 0), counts + "events need some exposure", events, trials)
 
     def mean(self) -> Floats:
         return self.shape / self.rate
@@ -208,10 +228,10 @@ class Gamma(Integrable):
     def var(self) -> Floats:
         return self.shape / self.rate / self.rate
 
-    def _bounds(self) -> tuple[float, float]:
+    def bounds(self) -> tuple[float, float]:
         return 0.0, np.inf
 
-    def _draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
+    def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
         alpha, rate = self._compact()
         return np.asarray(rng.gamma(alpha, 1 / rate, shape))
 
@@ -220,14 +240,3 @@ class Gamma(Integrable):
 
     def _quantile(self, q: Floats, *, upper: bool) -> Floats:
         return gamma_quantile(self.shape, q, upper=upper) / self.rate
-
-
-def _add_events(prior: Floats, events: ArrayLike, exposure: ArrayLike) -> Floats:
-    stacked = stack(("shape", "rate", "events", "exposure"), *prior, events, exposure)
-    data = stacked[2:]
-    counts = "has {} events in an exposure of {}; "
-    require((np.isfinite(data) & (data >= 0)).all(axis=0), counts + "both must be finite and not negative", *data)
-    require((data[1] > 0) | (data[0] == 0), counts + "events need some exposure", *data)
-    posterior: Floats = stacked[:2] + data
-    require((posterior > 0).all(axis=0), counts + "with so little data, pass a proper Gamma as prior=", *data)
-    return posterior

@@ -5,6 +5,7 @@ support    maps between a variable's support and the real line
 model      `Model`, which runs the user's function once for all particles
 moves      Metropolis moves for a population of particles
 smc, mcmc  the two methods built on those moves; `chains` holds the result of the second
+infer      the one entry
 """
 
 from tossup.inference.chains import Chains

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tossup._display import frozen
 from tossup.particles import Particles, Weights
 from tossup.particles.weights import warn_unreliable
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Collection, Mapping
 
     from numpy.typing import NDArray
 
@@ -21,31 +22,38 @@ _STRETCHES = 64  # standard errors compare at least this many: whole chains, or 
 
 
 class Chains(Particles):
-    """Equally weighted draws from Markov chains, laid end to end. Standard errors allow for that.
+    """Equally weighted draws from Markov chains, laid end to end. Standard errors allow for that."""
 
-    Attributes
-    ----------
-    r_hat : dict
-        For each value, the rank-normalised split R-hat: near 1 when the chains agree.
-    ess_bulk : dict
-        For each value, the number of independent draws that the chains are worth.
-    """
-
-    def __init__(self, values: Mapping[str, NDArray[Any]], chains: int) -> None:
+    def __init__(self, values: Mapping[str, NDArray[Any]], chains: int, derived: Collection[str] = ()) -> None:
         size = len(next(iter(values.values())))
-        super().__init__(values, Weights.equal(size, chains * math.ceil(_STRETCHES / chains)))
-        self._chains, self._weights.inherited_variance = chains, None
-        self.r_hat: dict[str, Any] = {}
-        self.ess_bulk: dict[str, Any] = {}
+        super().__init__(values, Weights.equal(size, chains * math.ceil(_STRETCHES / chains)), derived=derived)
+        self._chains, self.weighting.inherited_variance = chains, None
+        r_hat, ess_bulk = {}, {}
         for name, trace in self.traces.items():
             entries = np.moveaxis(trace.reshape(*trace.shape[:2], -1), -1, 0)
             found = np.transpose([diagnose(entry) for entry in entries]).reshape(2, *trace.shape[2:])
-            self.r_hat[name], self.ess_bulk[name] = found
+            r_hat[name], ess_bulk[name] = found
+        self._r_hat, self._ess_bulk = r_hat, ess_bulk
+
+    @property
+    def r_hat(self) -> Mapping[str, Any]:
+        """For each value, the rank-normalised split R-hat: near 1 when the chains agree."""
+        return frozen(self._r_hat)
+
+    @property
+    def ess_bulk(self) -> Mapping[str, Any]:
+        """For each value, the number of independent draws that the chains are worth."""
+        return frozen(self._ess_bulk)
+
+    @property
+    def chains(self) -> int:
+        """How many chains there are."""
+        return self._chains
 
     @property
     def traces(self) -> dict[str, NDArray[Any]]:
         """The values with axes (chain, draw, ...), which is the layout that ``arviz.from_dict`` reads."""
-        return {name: v.reshape(self._chains, -1, *v.shape[1:]) for name, v in self._values.items()}
+        return {name: v.reshape(self._chains, -1, *v.shape[1:]) for name, v in self.values.items()}
 
     @property
     def ess(self) -> float:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tossup._core.densities import add_log_density
+from tossup._core.models.densities import add_log_density
 from tossup.distributions import Discrete, Distribution
 from tossup.distributions.base import unbroadcast
 
@@ -26,11 +26,11 @@ class Factor:
         self.discrete = self.whole = isinstance(distribution, Discrete)
 
     def bounds(self) -> tuple[Any, Any]:
-        low, high = self._distribution._bounds()
+        low, high = self._distribution.bounds()
         return low, high
 
     def draw(self, rng: Generator, shape: tuple[int, int]) -> Floats:
-        draws: Floats = self._distribution._draw(rng, shape)
+        draws: Floats = self._distribution.draw(rng, shape)
         return draws
 
     def log_density(self, x: Floats) -> Floats:
@@ -39,12 +39,12 @@ class Factor:
 
     def row_log_density(self, x: Floats, shape: tuple[int, int]) -> Floats:
         """The sum along each row, when `x` and the parameters are broadcast to `shape`."""
-        operands = [np.atleast_2d(v) for v in (x, *self._distribution._density_parameters())]
+        operands = [np.atleast_2d(v) for v in (x, *self._distribution.kernel_parameters())]
         operands, counts = _merge_repeats([unbroadcast(v) for v in operands], shape[1])
         operands = [np.broadcast_to(np.require(v, float, "A"), (shape[0], len(counts))) for v in operands]
         total = np.zeros(shape[0])
         for rows in _row_blocks(shape[0], len(counts), 4_000_000):  # Ctrl-C takes effect between blocks
-            add_log_density(self._distribution._density, [v[rows] for v in operands], counts, total[rows])
+            add_log_density(self._distribution.family, [v[rows] for v in operands], counts, total[rows])
         return total
 
 

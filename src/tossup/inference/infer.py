@@ -75,12 +75,12 @@ def infer(
     with Progress("infer") as progress:
         if method == "importance":
             run = Model(size, generator, movable=False)._run(model)._require_possible()
-            result = Particles(run._values(), run._log_likelihood)
-            result._weights.check()
+            result = Particles(run._values(), run._log_likelihood, derived=run._derived)
+            result.weighting.check()
         elif method == "smc":
             tempered = temper(model, size, generator, progress)
             run = Model(size, generator, tempered.population.position)._run(model)
-            result = Particles(run._values(), tempered.weights)
+            result = Particles(run._values(), tempered.weights, derived=run._derived)
             check_islands(tempered)
         else:
             chains = min(max(size // 500, 8), 128) if chains is None else whole_number(chains, "chains", 2)
@@ -88,12 +88,11 @@ def infer(
             warmup = 200 if warmup is None else whole_number(warmup, "warmup")
             positions = run_chains(model, chains, draws, warmup, generator, progress).reshape(chains * draws, -1)
             run = Model(len(positions), generator, positions)._run(model)
-            result = Chains(run._values(), chains)
+            result = Chains(run._values(), chains, run._derived)
             result._check()
     if np.ndim(run._pinned) and (tied := result.weights @ (run._pinned > 1)) > 0.01:
         warn_unreliable(
             f"in {tied:.0%} of the posterior, several latents are nearer a bound than floats can tell apart, so "
             "comparing them gives false ties. Use a prior with less mass there, such as Beta(1, 1)."
         )
-    result._derived = frozenset(run._derived)
     return result

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 
 from tossup._checks import ArmError, Floats, real_array, whole_number
-from tossup.distributions._rules import saturating
+from tossup.distributions.ranges import saturating
 from tossup.inference.factors import Factor, as_factor
 from tossup.inference.support import Support
 

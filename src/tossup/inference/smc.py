@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from tossup._core.weights import weight_sums
+from tossup._core.sampling.weights import weight_sums
 from tossup.inference.model import Model, Program
 from tossup.inference.moves import Mover, Population
 from tossup.particles.resampling import ancestors

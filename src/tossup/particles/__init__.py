@@ -1,4 +1,10 @@
-"""Weighted draws, and the estimates that they give."""
+"""Weighted draws, and the estimates that they give.
+
+weights     `Weights`: the one owner of a set of weights, their diagnostics, and estimates under them
+pareto      the fit to their tail, and smoothing
+resampling  four ways to turn weights into repeats, on one scan
+particles   `Particles`: named values under those weights
+"""
 
 from tossup.particles.particles import Particles
 from tossup.particles.weights import UnreliableEstimateWarning, Weights

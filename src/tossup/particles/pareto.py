@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from tossup._core import weights as kernels
+from tossup._core.sampling import weights as kernels
 
 if TYPE_CHECKING:
     from tossup._checks import Floats

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
-from types import MappingProxyType
+from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 
 from tossup._checks import Floats, probabilities, real_array, whole_number
-from tossup._display import Printable, Report, interval, number
+from tossup._display import Printable, Report, frozen, interval, number
 from tossup.particles import pareto
 from tossup.particles.resampling import Method, ancestors
 from tossup.particles.weights import Weights
@@ -36,6 +35,8 @@ class Particles(Printable):
         not change them afterwards.
     log_weights : array_like, optional
         Unnormalised, and -inf for a weight of 0. By default the weights are equal.
+    derived : collection of str, optional
+        The values that are computed from the others. They are never taken as arms together with those.
 
     Notes
     -----
@@ -51,11 +52,15 @@ class Particles(Printable):
     """
 
     def __init__(
-        self, values: ArrayLike | Mapping[str, ArrayLike], log_weights: ArrayLike | Weights | None = None
+        self,
+        values: ArrayLike | Mapping[str, ArrayLike],
+        log_weights: ArrayLike | Weights | None = None,
+        *,
+        derived: Collection[str] = (),
     ) -> None:
         self._named = isinstance(values, Mapping)
         given = values if isinstance(values, Mapping) else {_UNNAMED: values}
-        self._values = {name: _column(column, name) for name, column in given.items()}
+        self._values: dict[str, NDArray[Any]] = {name: _column(column, name) for name, column in given.items()}
         sizes = {name: len(column) for name, column in self._values.items()}
         if log_weights is None:
             log_weights = np.zeros(max(sizes.values(), default=0))
@@ -63,12 +68,12 @@ class Particles(Printable):
         for name, size in sizes.items():
             if size != len(self):
                 raise ValueError(f"{name!r} has {size:,} values on its first axis, for {len(self):,} particles")
-        self._derived: frozenset[str] = frozenset()  # the names that a model returned
+        self._derived = frozenset(derived)
         self._moments: dict[str, Floats] = {}
 
     def _with(self, values: Mapping[str, Any], weights: Weights, *, named: bool) -> Particles:
-        particles = Particles(values, weights)
-        particles._named, particles._derived = named, self._derived
+        particles = Particles(values, weights, derived=self._derived)
+        particles._named = named
         return particles
 
     def __len__(self) -> int:
@@ -77,10 +82,8 @@ class Particles(Printable):
     def __getitem__(self, key: str | list[str] | int) -> Particles:
         """Some of the values, under the same weights: one name, a list of names, or an arm's index."""
         if isinstance(key, list):
-            chosen = self._with({name: self._lookup(name) for name in key}, self._weights, named=True)
-            chosen._derived = frozenset()
-            return chosen
-        values = {key: self._lookup(key)} if isinstance(key, str) else {_UNNAMED: self._arms()[1][..., key]}
+            return Particles({name: self._lookup(name) for name in key}, self._weights)
+        values = {key: self._lookup(key)} if isinstance(key, str) else {_UNNAMED: self.arms()[1][..., key]}
         return self._with(values, self._weights, named=False)
 
     __iter__ = None  # indexing picks values, not rows
@@ -94,12 +97,18 @@ class Particles(Printable):
     @property
     def values(self) -> Mapping[str, NDArray[Any]]:
         """The raw values by name, without their weights. A lone array is named "value"."""
-        return MappingProxyType(self._values)
+        values: Mapping[str, NDArray[Any]] = frozen(self._values)
+        return values
+
+    @property
+    def weighting(self) -> Weights:
+        """The object that owns the weights, and estimates under them."""
+        return self._weights
 
     @property
     def log_weights(self) -> Floats:
         """The unnormalised log weights."""
-        return self._weights.log
+        return frozen(self._weights.log)
 
     @property
     def weights(self) -> Floats:
@@ -161,7 +170,7 @@ class Particles(Printable):
         quantity, q = _optional_first(quantity, q)
         if q is None:
             raise TypeError('quantile needs q, as in quantile("x", 0.5)')
-        levels, values = probabilities(q), self._evaluate(quantity)
+        levels, values = probabilities(q), self.evaluate(quantity)
         found = [self._weights.quantiles(column, levels) for column in values.reshape(len(self), -1).T]
         result = np.moveaxis(np.array(found), 0, -1).reshape(levels.shape + values.shape[1:])
         return result if result.ndim else float(result)
@@ -175,7 +184,7 @@ class Particles(Printable):
 
     def reweight(self, log_ratio: ArrayLike | Callable[[Any], ArrayLike]) -> Particles:
         """Add to the log weights: to try another prior, add its log density less the old prior's."""
-        added = real_array(log_ratio(self._argument()) if callable(log_ratio) else log_ratio, "log_ratio")
+        added = real_array(log_ratio(self.argument()) if callable(log_ratio) else log_ratio, "log_ratio")
         if added.shape != (len(self),):
             raise ValueError(f"log_ratio must have shape ({len(self)},), one for each particle, not {added.shape}")
         log_weights = self.log_weights + np.where(self.log_weights == -np.inf, 0, added)
@@ -220,14 +229,15 @@ class Particles(Printable):
             raise ValueError(f"there is no value named {name!r}; the names are {list(self._values)}")
         return self._values[name]
 
-    def _argument(self) -> Any:
+    def argument(self) -> Any:
         """What a user's function of the values is given."""
         return self.values if self._named else next(iter(self._values.values()))
 
-    def _evaluate(self, quantity: Quantity) -> NDArray[Any]:
+    def evaluate(self, quantity: Quantity = None) -> NDArray[Any]:
+        """A quantity's value at each particle."""
         if not callable(quantity):
             return self._lookup(self._name(quantity))
-        result = _column(quantity(self._argument()), "the function's result")
+        result = _column(quantity(self.argument()), "the function's result")
         if len(result) != len(self):
             raise ValueError(f"the function gave shape {result.shape} for {len(self):,} particles")
         return result
@@ -241,14 +251,14 @@ class Particles(Printable):
         name = None if callable(quantity) else self._name(quantity)
         moments = None if name is None else self._moments.get(name)
         if moments is None:
-            values = self._evaluate(quantity)
+            values = self.evaluate(quantity)
             columns = values.reshape(len(self), -1).T
             moments = np.transpose([self._weights.moments(c) for c in columns]).reshape(3, *values.shape[1:])
             if name is not None:
                 self._moments[name] = moments
         return moments[which].copy() if moments.ndim > 1 else float(moments[which])
 
-    def _arms(self) -> tuple[list[str] | None, Floats]:
+    def arms(self) -> tuple[list[str] | None, Floats]:
         """The values as arms to compare, with their names if they have any."""
         if len(self._values) == 1 and (only := next(iter(self._values.values()))).ndim > 1:
             return None, np.asarray(only, dtype=float)

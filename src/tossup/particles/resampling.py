@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal, get_args
 
 import numpy as np
 
-from tossup._core import weights as kernels
+from tossup._core.sampling import weights as kernels
 from tossup.particles.weights import Weights
 
 if TYPE_CHECKING:

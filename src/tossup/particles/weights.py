@@ -12,12 +12,14 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from tossup._checks import Floats, real_array
-from tossup._core import weights as kernels
+from tossup._core.sampling import weights as kernels
 from tossup._estimate import mean_and_error
 from tossup.particles.pareto import fit_tail
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
+
+_ATYPICAL = 5  # standard deviations: sums about a value further out would cost the variance over a digit
 
 
 class UnreliableEstimateWarning(RuntimeWarning):
@@ -60,7 +62,9 @@ class Weights:
 
     @classmethod
     def equal(cls, size: int, groups: int = 1) -> Self:
-        return cls(np.zeros(size), groups, checked=True)
+        weights = cls(np.zeros(size), groups, checked=True)
+        weights.sums = np.array([np.diff(weights.edges)] * 2, dtype=float)
+        return weights
 
     @property
     def groups(self) -> int:
@@ -131,6 +135,14 @@ class Weights:
         """The mean, its standard error, and the variance of one value for each particle."""
         values = np.require(values, float, "A")
         centre = float(values[self.heaviest])  # sums about a typical value keep their digits
+        offset, error, variance = self._moments_about(values, centre)
+        if offset * offset > _ATYPICAL**2 * variance:
+            centre += offset
+            offset, error, variance = self._moments_about(values, centre)
+        self.check()
+        return centre + offset, error, variance
+
+    def _moments_about(self, values: Floats, centre: float) -> tuple[float, float, float]:
         sums = np.transpose(
             [kernels.moment_sums(values[a:b], self.log[a:b], self.top, centre) for a, b in pairwise(self.edges)]
         )
@@ -139,8 +151,7 @@ class Weights:
             self.require_finite(values)
             raise ValueError("the values are too large for their variance to be a float")
         offset, error = mean_and_error(sums[[1, 4, 5]], self.sums)
-        self.check()
-        return centre + float(offset), float(error), max(float(sums[2].sum() / self.total - offset**2), 0.0)
+        return float(offset), float(error), max(float(sums[2].sum() / self.total - offset**2), 0.0)
 
     def require_finite(self, values: Floats) -> None:
         bad = ~np.isfinite(values) & (self.relative() > 0)

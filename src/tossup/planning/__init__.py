@@ -1,4 +1,14 @@
-"""Plan an experiment by simulating it many times, and tune its stopping rule."""
+"""Plan an experiment by simulating it many times, and tune its stopping rule.
+
+Each module imports only from those above it.
+
+stop       the stopping rules
+classical  the fixed-horizon test's sample size, for comparison
+setup      how an experiment is to be run
+runs       drives the simulation kernel, and tabulates outcomes by threshold
+results    what that gives, and how it reads
+design     `Design`: a setup, with the questions that simulating it answers
+"""
 
 from tossup.planning import stop
 from tossup.planning.classical import classical_sample_size

@@ -3,37 +3,31 @@
 from __future__ import annotations
 
 import math
-from dataclasses import KW_ONLY, dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal, Self
+from dataclasses import replace
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from tossup._checks import Floats, fraction, real_array, real_number, whole_number
-from tossup._core.comparison import MAX_SHAPE
-from tossup._core.experiment import Allocation
+from tossup._checks import fraction, real_number, whole_number
 from tossup._estimate import estimate
-from tossup.comparison.exact import check_range
 from tossup.distributions import Beta
 from tossup.planning.classical import classical_sample_size
 from tossup.planning.results import Plan, Simulation, Tradeoff, Verdict
 from tossup.planning.runs import Table, run
-from tossup.planning.stop import FixedHorizon, ProbBest, Rule
+from tossup.planning.setup import Setup
+from tossup.planning.stop import FixedHorizon
 from tossup.random import default_rng
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-
     from numpy.typing import ArrayLike
 
     from tossup.random import Seed
 
 RUNS = 10_000
-_MOST_DAYS = 100_000
 _HORIZONS = 400  # the lengths that `days_needed` tries
 
 
-@dataclass(frozen=True)
-class Design:
+class Design(Setup):
     """A conversion experiment that is checked at the end of each day.
 
     Parameters
@@ -57,44 +51,9 @@ class Design:
     0.5
     """
 
-    visitors_per_day: int
-    allocation: Literal["even", "thompson"] | Sequence[float] = "even"
-    stop: Rule = ProbBest(0.95)  # noqa: RUF009 (it is frozen)
-    _: KW_ONLY
-    min_days: int = 1
-    max_days: int = 365
-    prior: Beta | tuple[float, float] = (1, 1)
-    refresh: Literal["day", "visitor"] = "day"
-
-    def __post_init__(self) -> None:
-        fields = vars(self)
-        if not isinstance(self.stop, Rule):
-            raise TypeError(f"stop must be a rule, such as tossup.stop.ProbBest(0.95), not {self.stop!r}")
-        for name in ("visitors_per_day", "min_days", "max_days"):
-            fields[name] = whole_number(fields[name], name, 1)
-        if isinstance(self.stop, FixedHorizon):
-            fields["min_days"] = fields["max_days"] = self.stop.days
-        if not self.min_days <= self.max_days <= _MOST_DAYS:
-            raise ValueError(f"max_days must be from min_days ({self.min_days}) to {_MOST_DAYS:,}, not {self.max_days}")
-        if self.visitors_per_day * self.max_days > MAX_SHAPE / 2:
-            raise ValueError(f"visitors_per_day times max_days must be at most {MAX_SHAPE / 2:g}")
-
-        if not isinstance(self.allocation, str):
-            weights = real_array(self.allocation, "allocation")
-            if weights.ndim != 1 or not weights.size or not (np.isfinite(weights) & (weights > 0)).all():
-                raise ValueError(f"allocation's weights must be a list of positive numbers, not {self.allocation!r}")
-            fields["allocation"] = tuple(weights.tolist())
-        elif self.allocation not in ("even", "thompson"):
-            raise ValueError(f"allocation must be 'even', 'thompson' or a list of weights, not {self.allocation!r}")
-        if self.refresh not in ("day", "visitor"):
-            raise ValueError(f"refresh must be 'day' or 'visitor', not {self.refresh!r}")
-        if self.refresh == "visitor" and self.allocation != "thompson":
-            raise ValueError("refresh='visitor' applies only to allocation='thompson'")
-        check_range(Beta._as_prior(self.prior))
-
     def simulate(
         self, rates: ArrayLike | Beta, runs: int = RUNS, *, rng: Seed = None, workers: int = 1, keep_paths: bool = False
-    ) -> Simulation:
+    ) -> Simulation[Self]:
         """Run the whole experiment many times.
 
         Parameters
@@ -109,9 +68,9 @@ class Design:
         keep_paths : bool
             Whether to keep each day's allocation and P(best).
         """
-        return Simulation.of(self, run(self, rates, runs, rng, workers, keep_paths=keep_paths))
+        return Simulation._of(self, run(self, rates, runs, rng, workers, keep_paths=keep_paths))
 
-    def sweep(self, rates: ArrayLike | Beta, runs: int = RUNS, *, rng: Seed = None, workers: int = 1) -> Tradeoff:
+    def sweep(self, rates: ArrayLike | Beta, runs: int = RUNS, *, rng: Seed = None, workers: int = 1) -> Tradeoff[Self]:
         """Error rates and duration at every threshold of the stopping rule, from one set of runs."""
         table = Table(self, rates, np.array([self.max_days]), runs, rng, workers)
         right, wrong = (estimate(p, np.sqrt(p * (1 - p) / table.runs)) for p in (table.right[0], table.wrong[0]))
@@ -152,7 +111,7 @@ class Design:
         runs: int = RUNS,
         rng: Seed = None,
         workers: int = 1,
-    ) -> Plan:
+    ) -> Plan[Self]:
         """How long two arms must be allowed to run, to find a `lift` over the `baseline` rate with chance `power`.
 
         `lift` is relative: 0.25 takes 4% to 5%. For each length, the rule is first calibrated to name a
@@ -191,39 +150,6 @@ class Design:
         day, posterior = whole_number(day, "day", 1), Beta.from_counts(successes, trials, self.prior)
         winner = np.where(day >= self.min_days, self.stop.winner(posterior), -1)
         return Verdict(((winner >= 0) | (day >= self.max_days)).tolist(), winner.tolist())
-
-    def _protocol(self, limit: float | None) -> dict[str, Any]:
-        thompson = Allocation.THOMPSON_DAILY if self.refresh == "day" else Allocation.THOMPSON_PER_VISITOR
-        return {
-            "allocation": thompson if self.allocation == "thompson" else Allocation.FIXED,
-            "doubt": self.stop._doubt,
-            "limit": self.stop._limit() if limit is None else limit,
-            "tolerance": self.stop.threshold,
-            "visitors": self.visitors_per_day,
-            "first_day": self.min_days,
-            "last_day": self.max_days,
-        }
-
-    def _arms(self, count: int) -> Floats:
-        """The prior's shapes and the share of traffic, for each arm."""
-        prior = Beta._as_prior(self.prior)
-        weights = (
-            np.ones(count) if isinstance(self.allocation, str) else np.divide(self.allocation, max(self.allocation))
-        )
-        if len(weights) != count or prior.batch_shape not in [(), (count,)]:
-            raise ValueError(
-                f"there are {count} rates, but {len(weights)} weights and a prior of shape {prior.batch_shape}"
-            )
-        return np.array(np.broadcast_arrays(prior.a, prior.b, weights / weights.sum()), order="C")
-
-    def _describe(self) -> str:
-        split = {"even": "split evenly", "thompson": f"Thompson sampling refreshed each {self.refresh}"}
-        how = split[self.allocation] if isinstance(self.allocation, str) else f"split {list(self.allocation)}"
-        prior = Beta.from_counts(0, 0, self.prior)._describe_prior()
-        return (
-            f"Design: {self.visitors_per_day:,} visitors a day, {how}; {self.stop} from day {self.min_days} "
-            f"to day {self.max_days}. Prior: {prior}."
-        )
 
 
 def _check_error_rate(rate: float, runs: int) -> float:

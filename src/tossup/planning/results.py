@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import math
-from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from tossup._display import Printable, Report, number
+from tossup._display import Report, Result, number
 from tossup._estimate import Estimate, ScalarEstimate, estimate
 from tossup.planning.runs import Outcomes, is_right
+from tossup.planning.setup import Setup
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from tossup._checks import Floats
-    from tossup.planning.design import Design
+
+Design = TypeVar("Design", bound=Setup)  # a result holds the very design that gave it
 
 
 class Verdict(NamedTuple):
@@ -31,20 +33,8 @@ def _mean(values: NDArray[Any]) -> ScalarEstimate:
     return result
 
 
-def _design_dict(design: Design) -> dict[str, Any]:
-    return {
-        "visitors_per_day": design.visitors_per_day,
-        "allocation": design.allocation if isinstance(design.allocation, str) else list(design.allocation),
-        "refresh": design.refresh,
-        "stop": {"rule": type(design.stop).__name__, **asdict(design.stop)},  # type: ignore[call-overload]
-        "min_days": design.min_days,
-        "max_days": design.max_days,
-        "description": design._describe(),
-    }
-
-
 @dataclass(frozen=True, repr=False, eq=False)
-class Simulation(Printable):
+class Simulation(Result, Generic[Design]):
     """The outcome of each simulated run. The summary properties each carry a ``std_error``.
 
     Attributes
@@ -72,7 +62,7 @@ class Simulation(Printable):
     prob_best: Floats | None
 
     @classmethod
-    def of(cls, design: Design, outcomes: Outcomes) -> Self:
+    def _of(cls, design: Design, outcomes: Outcomes) -> Self:
         rates, days, winner, counts, paths = outcomes
         lost = (counts[:, 1] * (rates.max(axis=1, keepdims=True) - rates)).sum(axis=1)
         allocation, prob_best = (None if paths is None else paths[:, : days.max(), i] for i in range(2))
@@ -103,7 +93,7 @@ class Simulation(Printable):
         """The summary as plain JSON types."""
         found = {name: getattr(self, name) for name in _SUMMARY}
         summary = {name: {"value": float(value), "std_error": value.std_error} for name, value in found.items()}
-        return {"design": _design_dict(self.design), "runs": len(self.days), **summary}
+        return {"design": self.design._to_dict(), "runs": len(self.days), **summary}
 
     def _report(self) -> Report:
         rows = []
@@ -127,7 +117,7 @@ _SUMMARY = {
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Tradeoff(Printable):
+class Tradeoff(Result, Generic[Design]):
     """A design's performance at each setting of its rule, from the loosest to the strictest.
 
     `thresholds` holds the rule's ``threshold``, or for `ValueRemaining` its ``level``. The other arrays
@@ -140,8 +130,14 @@ class Tradeoff(Printable):
     wrong_winner_rate: Estimate
     mean_days: Estimate
 
+    @property
+    def limits(self) -> Floats:
+        """The doubt that each threshold allows: the expected loss itself, or one minus a probability."""
+        limits: Floats = self.design.stop._setting(self.thresholds)
+        return limits
+
     def _report(self) -> Report:
-        limits = self.design.stop._setting(self.thresholds)
+        limits = self.limits
         wanted = np.outer(10.0 ** -np.arange(1, 13), [5, 1]).ravel()
         shown = np.unique(np.abs(np.log(limits / wanted[wanted > limits[-1], np.newaxis])).argmin(axis=1))
         columns = self.right_winner_rate, self.wrong_winner_rate
@@ -149,12 +145,12 @@ class Tradeoff(Printable):
             [f"{self.thresholds[i]:.9g}", *(f"{share[i]:.1%}" for share in columns), number(self.mean_days[i])]
             for i in shown
         ]
-        header = [self.design.stop._tuned.capitalize(), "Right winner", "Wrong winner", "Days"]
+        header = [self.design.stop.tuned.capitalize(), "Right winner", "Wrong winner", "Days"]
         return Report(header, rows, [self.design._describe()])
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Plan(Printable):
+class Plan(Result, Generic[Design]):
     """How long an experiment must be allowed to run, beside the classical test.
 
     Attributes
@@ -169,8 +165,8 @@ class Plan(Printable):
     """
 
     design: Design
-    with_lift: Simulation
-    without_lift: Simulation
+    with_lift: Simulation[Design]
+    without_lift: Simulation[Design]
     classical_visitors_per_arm: int
     power: float
     false_winner_rate: float

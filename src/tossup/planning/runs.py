@@ -8,19 +8,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tossup._checks import Floats, real_array, require, whole_number
-from tossup._core import experiment as kernels
+from tossup._core.serving import experiment as kernels
 from tossup._parallel import in_chunks
 from tossup._progress import Progress
 from tossup.distributions import Beta
-from tossup.distributions.composite import stream_key
-from tossup.random import default_rng
+from tossup.random import default_rng, stream_key
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
     from numpy.typing import ArrayLike, NDArray
 
-    from tossup.planning.design import Design
+    from tossup.planning.setup import Setup
     from tossup.random import Seed
 
 _MOST_ARMS = 1000
@@ -60,7 +59,7 @@ def _true_rates(rates: ArrayLike | Beta, runs: int, rng: np.random.Generator) ->
 
 
 def run(
-    design: Design,
+    design: Setup,
     rates: ArrayLike | Beta,
     runs: int,
     rng: Seed,
@@ -94,6 +93,8 @@ def run(
             protocol, arms, truth[rows], key, rows.start, days[rows], winner[rows], counts[rows],
             None if paths is None else paths[rows], records,
         )  # fmt: skip
+        if written < 0:
+            raise ValueError("a posterior is past the range that can be integrated")
         if on_records is not None and records is not None:
             row, champion = records[:written, [0, 2]].astype(int).T
             on_records(records[:written], is_right(truth[rows][row], champion))
@@ -111,7 +112,7 @@ class Table:
     """
 
     def __init__(
-        self, design: Design, rates: ArrayLike | Beta, horizons: NDArray[Any], runs: int, rng: Seed, workers: int
+        self, design: Setup, rates: ArrayLike | Beta, horizons: NDArray[Any], runs: int, rng: Seed, workers: int
     ) -> None:
         self.limits = design.stop._limits()
         # A record settles a range of limits, so it is entered as +1 at the first and -1 after the last.

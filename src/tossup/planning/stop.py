@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from tossup._checks import Floats, fraction, real_number, whole_number
-from tossup._core.experiment import Doubt
+from tossup._core.serving.experiment import Doubt
 from tossup.comparison import expected_loss, prob_best, value_remaining
-from tossup.comparison.exact import check_level
+from tossup.comparison.arms import check_level
 
 if TYPE_CHECKING:
-    from tossup.comparison.sampled import Posterior
+    from tossup.comparison.dispatch import Posterior
 
 __all__ = ["ExpectedLoss", "FixedHorizon", "ProbBest", "Rule", "ValueRemaining"]
 
@@ -28,7 +28,7 @@ class Rule:
 
     threshold: float
     _doubt: ClassVar[Doubt] = Doubt.NOT_BEST
-    _tuned: ClassVar[str] = "threshold"  # the field that calibration sets
+    tuned: ClassVar[str] = "threshold"  # the field that calibration sets
 
     def should_stop(self, posterior: Posterior, *, minimize: bool = False) -> Any:
         """Whether the rule is met, for each experiment. `Design.judge` also applies the limits on days."""
@@ -47,10 +47,10 @@ class Rule:
         return 1 - limit
 
     def _limit(self) -> float:
-        return float(self._setting(getattr(self, self._tuned)))
+        return float(self._setting(getattr(self, self.tuned)))
 
     def _with_limit(self, limit: float) -> Self:
-        return replace(self, **{self._tuned: float(f"{self._setting(limit):.12g}")})  # type: ignore[type-var]
+        return replace(self, **{self.tuned: float(f"{self._setting(limit):.12g}")})  # type: ignore[type-var]
 
     def _limits(self) -> Floats:
         """The limits that calibration chooses among: round numbers about 1% apart, the loosest first."""
@@ -111,7 +111,7 @@ class ValueRemaining(Rule):
     threshold: float = 0.01
     level: float = 0.95
     _doubt: ClassVar[Doubt] = Doubt.VALUE_REMAINING
-    _tuned: ClassVar[str] = "level"
+    tuned: ClassVar[str] = "level"
 
     def __post_init__(self) -> None:
         vars(self).update(threshold=real_number(self.threshold, "threshold"), level=check_level(self.level))

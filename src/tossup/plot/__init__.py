@@ -1,5 +1,10 @@
 """Pictures of results. Each function draws on `ax`, or on a new figure, and returns the axes.
 
+densities  distributions, and contrasts between them
+results    comparisons, analyses and decisions
+timelines  experiments day by day, and the rules that stop them
+draws      particles and Markov chains
+
 This needs matplotlib, which tossup's ``plot`` extra installs.
 """
 

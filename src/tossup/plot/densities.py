@@ -8,9 +8,10 @@ import numpy as np
 
 from tossup._display import chance
 from tossup.comparison import Contrast
-from tossup.comparison.contrasts import SampledContrast
-from tossup.comparison.sampled import DRAWS, Draws, Posterior, as_draws
-from tossup.comparison.summary import arm_names
+from tossup.comparison.arms import arm_names
+from tossup.comparison.dispatch import DRAWS, Posterior
+from tossup.comparison.draws import Draws, as_draws
+from tossup.comparison.sampled import SampledContrast
 from tossup.distributions import Beta, Discrete, Distribution
 from tossup.plot import _style as style
 
@@ -114,12 +115,12 @@ def contrast(distribution: Contrast, margin: float = 0.0, *, minimize: bool = Fa
     reach = 5 * (three_quarters - quarter)  # a heavy tail must not squeeze the body out of sight
     low, high = max(low, quarter - reach), min(high, three_quarters + reach)
     if isinstance(distribution, SampledContrast):
-        x, density = _smoothed(distribution._draws, distribution._draws.values, low, high)
+        x, density = _smoothed(distribution.draws, distribution.draws.values, low, high)
     else:
         x = np.linspace(low, high, 400)
         density = distribution.pdf(x)
 
-    is_lift = distribution._kind == "lift"
+    is_lift = distribution.kind == "lift"
     ax = style.axes(ax, "Lift over the control" if is_lift else "Treatment less control", "Posterior density")
     fine = np.sort(np.append(x, np.clip(margin, x[0], x[-1])))
     winning = fine <= margin if minimize else fine >= margin
@@ -131,7 +132,7 @@ def contrast(distribution: Contrast, margin: float = 0.0, *, minimize: bool = Fa
     ax.set_ylim(top=1.2 * density[np.isfinite(density)].max())
     odds = distribution.cdf(margin) if minimize else distribution.sf(margin)
     style.legend(ax, [area], [f"Treatment wins: {chance(float(odds))}"], loc="upper right")
-    if is_lift or isinstance(getattr(distribution, "_pair", None), Beta):
+    if is_lift or distribution.is_rate:
         style.percent(ax.xaxis, signed=True)
     return _finish(ax, is_rate=False)
 

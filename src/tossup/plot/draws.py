@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def _scalar(sample: Particles, quantity: Quantity) -> np.ndarray[tuple[int], np.dtype[np.float64]]:
-    values = sample._evaluate(quantity)
+    values = sample.evaluate(quantity)
     if values.ndim > 1:
         raise ValueError(f"{quantity!r} is a vector; pick an entry with a function, such as lambda v: v['x'][:, 0]")
     return values.astype(float)
@@ -31,7 +31,7 @@ def _label(quantity: Quantity) -> str:
 def particles(sample: Particles, x: Quantity, y: Quantity, *, most: int = 20_000, ax: Axes | None = None) -> Axes:
     """Two quantities against each other, with opacity by weight. At `most` that many points are drawn."""
     ax = style.axes(ax, _label(x), _label(y))
-    weights = sample._weights.relative()
+    weights = sample.weighting.relative()
     visible = np.flatnonzero(weights > 1e-3)
     shown = visible[:: -(-len(visible) // most)]
     colours = np.repeat(to_rgba_array(style.BLUE), len(shown), axis=0)
@@ -47,7 +47,7 @@ def traces(chains: Chains, quantity: Quantity = None, *, most: int = 4, ax: Axes
         raise TypeError('traces takes the result of infer with method="mcmc"')
     from tossup.inference.chains import diagnose
 
-    paths = _scalar(chains, quantity).reshape(chains._chains, -1)
+    paths = _scalar(chains, quantity).reshape(chains.chains, -1)
     ax = style.axes(ax, "Draw", _label(quantity))
     for index, path in enumerate(paths[:most]):
         ax.plot(path, linewidth=0.6, alpha=0.8, **style.line(index))

@@ -49,7 +49,7 @@ def intervals(result: Analysis | Comparison, *, ax: Axes | None = None) -> Axes:
                 *(row[end] for end in ends),
                 result.metrics[row["metric"]].minimize,
             )
-            for row in result._rows(np.flatnonzero(result._columns["is_latest"]))
+            for row in result.rows(latest=True)
             if row["variant"] != result.control
         ]
         control, is_rate = result.control, isinstance(next(iter(result.metrics.values())), Conversion)

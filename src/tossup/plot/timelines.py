@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib import dates, ticker
 
 from tossup._checks import Floats, real_array
-from tossup.comparison.summary import arm_names
-from tossup.planning import Simulation, Tradeoff, stop
+from tossup.comparison.arms import arm_names
+from tossup.planning import Design, Simulation, Tradeoff, stop
 from tossup.plot import _style as style
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from tossup.tables import Analysis
 
 
-def _path(source: Simulation | ArrayLike, field: str, run: int) -> Floats:
+def _path(source: Simulation[Design] | ArrayLike, field: str, run: int) -> Floats:
     """Values with axes (day, arm)."""
     if isinstance(source, Simulation):
         if source.allocation is None:
@@ -42,7 +42,7 @@ def _series(analysis: Analysis, metric: str | None) -> dict[str, tuple[list[Any]
     from tossup.tables.layout import read_day
 
     series: dict[str, tuple[list[Any], list[float]]] = {}
-    for row in analysis._rows():
+    for row in analysis.rows():
         if metric in (None, row["metric"]):
             days, chances = series.setdefault(", ".join(str(row[key]) for key in (*analysis.by, "variant")), ([], []))
             day = row[analysis.time]
@@ -52,7 +52,7 @@ def _series(analysis: Analysis, metric: str | None) -> dict[str, tuple[list[Any]
 
 
 def prob_best_by_day(
-    source: Analysis | Simulation | ArrayLike,
+    source: Analysis | Simulation[Design] | ArrayLike,
     names: Iterable[object] | None = None,
     *,
     thresholds: Sequence[float] | float | None = None,
@@ -97,7 +97,11 @@ def prob_best_by_day(
 
 
 def traffic(
-    source: Simulation | ArrayLike, names: Iterable[object] | None = None, *, run: int = 0, ax: Axes | None = None
+    source: Simulation[Design] | ArrayLike,
+    names: Iterable[object] | None = None,
+    *,
+    run: int = 0,
+    ax: Axes | None = None,
 ) -> Axes:
     """Each arm's share of traffic by day: from one `run` of a simulation, or a bandit's daily allocations."""
     path = _path(source, "allocation", run)
@@ -119,11 +123,11 @@ def traffic(
     return ax
 
 
-def tradeoff(sweep: Tradeoff, *, ax: Axes | None = None) -> Axes:
+def tradeoff(sweep: Tradeoff[Design], *, ax: Axes | None = None) -> Axes:
     """How often the winner is right or wrong, and how long runs take, as the stopping rule gets stricter."""
     rule, is_loss = sweep.design.stop, isinstance(sweep.design.stop, stop.ExpectedLoss)
-    ax = style.axes(ax, "Most expected loss" if is_loss else f"Stopping {rule._tuned}", "Share of runs")
-    limits = rule._setting(sweep.thresholds)
+    ax = style.axes(ax, "Most expected loss" if is_loss else f"Stopping {rule.tuned}", "Share of runs")
+    limits = sweep.limits
     # Leave out the thresholds at either end that change next to nothing.
     change = np.cumsum(
         np.abs(np.diff(sweep.mean_days / sweep.mean_days[-1])) + np.abs(np.diff(sweep.wrong_winner_rate))

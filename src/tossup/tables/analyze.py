@@ -10,10 +10,11 @@ import numpy as np
 from tossup._checks import Floats, real_array
 from tossup._parallel import thread_count
 from tossup.comparison import compare
-from tossup.comparison.exact import MAX_ARMS, check_level
-from tossup.comparison.report import COLUMNS
+from tossup.comparison.arms import COLUMNS, MAX_ARMS, check_level
+from tossup.comparison.cells import unbounded
+from tossup.comparison.exact import in_range
 from tossup.tables.layout import Layout
-from tossup.tables.metrics import Fit, Metric, Sums, comoment
+from tossup.tables.metrics import Fit, Metric, Sums, summarise
 from tossup.tables.reduce import Cells, Missing, Source, listing
 from tossup.tables.report import CONTRASTS, OWN_COLUMNS, Analysis
 
@@ -108,7 +109,7 @@ def _named(metrics: Any) -> dict[str, Metric]:
     )
     if not items or not all(isinstance(metric, Metric) for metric in items):
         raise TypeError(f'metrics must be such as {{"bought": Conversion("column")}}, not {metrics!r}')
-    names = list(map(str, metrics)) if isinstance(metrics, Mapping) else [str(metric._roles()["x"]) for metric in items]
+    names = list(map(str, metrics)) if isinstance(metrics, Mapping) else [str(metric.columns[0]) for metric in items]
     if len(set(names)) < len(names):
         raise ValueError(f"metrics need different names, but they are {listing(names)}; pass a dict to name them")
     return dict(zip(names, items, strict=True))
@@ -125,7 +126,7 @@ def _loses_digits(metric: Metric, sums: Sums) -> bool:
     """Whether some arm's values lie so far from 0 that their sum of squares hides their variance."""
     roles = [role for role in metric._centred if role in sums]
     several = sums.get("n", sums["rows"]) > 1
-    return any((several & (comoment(sums, role, role) < 1e-4 * sums[role + role])).any() for role in roles)
+    return any((several & (summarise(sums, role).squares < 1e-4 * sums[role + role])).any() for role in roles)
 
 
 def _variant_index(layout: Layout, name: Any, role: str) -> int:
@@ -176,7 +177,7 @@ def _analyse_metric(
     level: float,
     workers: int,
 ) -> dict[str, NDArray[Any]]:
-    columns = " or ".join(map(repr, dict.fromkeys(metric._roles().values())))
+    columns = " or ".join(map(repr, metric.columns))
     incomplete = sums["rows"] < sums["all rows"]
     unknown = ~np.isfinite(sum(sums.values()))
     faults = {
@@ -189,7 +190,9 @@ def _analyse_metric(
     usable = ~np.any(np.broadcast_arrays(*faults.values()), axis=0)
     fit = metric._fit({term: np.where(usable, values, np.nan) for term, values in sums.items()}, layout.experiment)
     notes = np.full(len(usable), "", dtype=object)
-    for fault, rows in reversed((faults | fit.faults).items()):  # the first that applies is the one given
+    faults |= fit.faults
+    faults["is past the range that can be integrated"] = ~in_range(fit.family, fit.prior.update(fit.data))
+    for fault, rows in reversed(faults.items()):  # the first that applies is the one given
         notes[np.broadcast_to(rows, notes.shape)] = f"this variant {fault}"
     valid = notes == ""
 
@@ -200,7 +203,7 @@ def _analyse_metric(
     remarks = {
         "another variant has no estimate, so none can be called best": valid & (valid_arms < arms),
         "it is the only variant": arms == 1,
-        "the risk is infinite, since a variant has too few rows": result["expected_loss"] == np.inf,
+        **unbounded(*(result[column] for column in ("expected_loss", "lift", "lift_low", "lift_high"))),
         "rows with missing values are left out": incomplete & valid,
         "rows with no variant or no time are left out": layout.unplaced > 0,
         **{remark: rows & valid for remark, rows in fit.remarks.items()},
@@ -242,7 +245,7 @@ def _compare_rows(
     result = {column: np.full(len(valid), np.nan) for column in COLUMNS}
     for kind in np.unique(kinds).tolist():
         rows = order[kinds == kind].reshape(-1, kind // 2)
-        posterior = object.__new__(fit.family)._hold(tuple(values[rows] for values in fit.parameters))
+        posterior = fit.family.from_statistics(fit.data.take(rows), fit.prior)
         found = compare(posterior, None, 0 if kind % 2 else None, level, minimize=minimize, workers=workers)
         for column in COLUMNS:
             result[column][rows] = getattr(found, column)

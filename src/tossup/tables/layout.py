@@ -13,7 +13,7 @@ import numpy as np
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    import narwhals as nw
+    import narwhals.stable.v2 as nw
     from numpy.typing import NDArray
 
     from tossup._checks import Floats

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from tossup._core import comparison as limits
 from tossup.comparison.exact import check_range
-from tossup.distributions import Beta, Gamma, Integrable, StudentT
+from tossup.distributions import Beta, Gamma, Integrable, Prior, Statistics, StudentT, statistics
+from tossup.distributions.rates import beta_prior
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-    from narwhals import Expr
+    from narwhals.stable.v2 import Expr
     from numpy.typing import NDArray
 
     from tossup._checks import Floats
@@ -23,10 +23,11 @@ Sums = dict[str, "Floats"]  # by term, each with an entry for every arm of every
 
 
 class Fit(NamedTuple):
-    """Each arm's posterior. An arm with one of the `faults` has none, whatever its parameters hold."""
+    """Each arm's posterior. An arm with one of the `faults` has none, whatever its statistics hold."""
 
     family: type[Integrable]
-    parameters: tuple[Floats, ...]
+    prior: Prior
+    data: Statistics
     n: Floats
     faults: dict[str, NDArray[np.bool_]]
     remarks: Mapping[str, NDArray[np.bool_]] = {}
@@ -40,8 +41,13 @@ class Metric:
     _centred: ClassVar[tuple[str, ...]] = ()  # roles whose squares must be taken about their mean
     _rule: ClassVar[str] = ""  # what `_invalid` tests
 
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns that it reads, the main one first."""
+        return tuple(dict.fromkeys(self._roles().values()))
+
     def _roles(self) -> dict[str, str]:
-        """The columns that it reads, by their part in its formulas."""
+        """Those columns, by their part in its formulas."""
         raise NotImplementedError
 
     def _terms(self, values: Mapping[str, Expr]) -> dict[str, Expr]:
@@ -56,8 +62,8 @@ class Metric:
         """`sums` has the terms, "rows", and for each centred role the "centre" that was subtracted."""
         raise NotImplementedError
 
-    def _describe_prior(self) -> str:
-        return "flat on the mean and on the log of the variance"
+    def _prior(self) -> Prior:
+        return StudentT.flat_prior
 
 
 def _present(**roles: str | None) -> dict[str, str]:
@@ -67,13 +73,6 @@ def _present(**roles: str | None) -> dict[str, str]:
 def _pooled(values: Floats, experiment: NDArray[np.intp]) -> Floats:
     """For each arm, the total over its experiment's arms. Arms with no finite value add nothing."""
     return np.bincount(experiment, np.where(np.isfinite(values), values, 0))[experiment].astype(float)
-
-
-def _outside(values: Floats, low: float, high: float) -> NDArray[np.bool_]:
-    return ~((values >= low) & (values <= high))
-
-
-_UNSUPPORTED = "is past the range that can be integrated"
 
 
 @dataclass(frozen=True)
@@ -100,9 +99,10 @@ class Conversion(Metric):
     _rule = "outcomes must be 0 or 1, or counts from 0 to their trials"
 
     def __post_init__(self) -> None:
-        if Beta._as_prior(self.prior).batch_shape:
+        belief = Beta.from_counts(0, 0, self.prior)
+        if belief.batch_shape:
             raise ValueError(f"a metric takes one prior for all arms, not {self.prior!r}")
-        check_range(Beta._as_prior(self.prior))
+        check_range(belief)
 
     def _roles(self) -> dict[str, str]:
         return _present(x=self.column, n=self.trials)
@@ -114,12 +114,11 @@ class Conversion(Metric):
         return None if boolean else (x < 0) | (x > 1) | ((x > 0) & (x < 1))
 
     def _fit(self, sums: Sums, experiment: NDArray[np.intp]) -> Fit:
-        prior, n = Beta._as_prior(self.prior), sums.get("n", sums["rows"])
-        a, b = prior.a + sums["x"], prior.b + np.maximum(n - sums["x"], 0)
-        return Fit(Beta, (a, b), n, {_UNSUPPORTED: ~(np.maximum(a, b) <= limits.MAX_SHAPE)})
+        n = sums.get("n", sums["rows"])
+        return Fit(Beta, self._prior(), Statistics.of_counts(sums["x"], np.maximum(n, sums["x"])), n, {})
 
-    def _describe_prior(self) -> str:
-        return Beta.from_counts(0, 0, self.prior)._describe_prior()
+    def _prior(self) -> Prior:
+        return beta_prior(self.prior)
 
 
 @dataclass(frozen=True)
@@ -168,16 +167,13 @@ class Count(Metric):
         excess = _pooled(excess, experiment)
         overdispersed = (df >= 1) & (special.chdtrc(df, np.maximum(excess, 0)) < 0.01)
         dispersion = np.where(overdispersed, excess / df, 1)
-        shape, weight = events / dispersion + 1, exposure / dispersion
-        faults = {
-            "has no exposure": exposure == 0,
-            _UNSUPPORTED: ~(shape <= limits.MAX_SHAPE) | _outside(weight, 1 / limits.MAX_SIZE, limits.MAX_SIZE),
-        }
+        data = Statistics.of_counts(events / dispersion, exposure / dispersion)
+        faults = {"has no exposure": exposure == 0}
         remarks = {"counts vary more than Poisson ones would, so intervals are widened to match": overdispersed}
-        return Fit(Gamma, (shape, weight), sums.get("n", rows), faults, remarks)
+        return Fit(Gamma, self._prior(), data, sums.get("n", rows), faults, remarks)
 
-    def _describe_prior(self) -> str:
-        return "flat on the rate"
+    def _prior(self) -> Prior:
+        return Prior(Gamma.family, (1.0, 0.0), "flat on the rate")
 
 
 @dataclass(frozen=True)
@@ -223,17 +219,19 @@ class Mean(Metric):
         return None if self.n is None else (values["n"] < 1) | (values["variance"] < 0)
 
     def _fit(self, sums: Sums, experiment: NDArray[np.intp]) -> Fit:
-        n, mean = sums.get("n", sums["rows"]), _mean(sums, "x")
+        x = summarise(sums, "x")
         if self.covariate is None:
-            return _student_t(n, n - 1, mean, comoment(sums, "x", "x"))
+            return _student_t(x, self._prior())
         # One slope for all arms, so that the adjustment cannot itself make a difference between them.
-        usable = np.where(np.isfinite(sums["xy"]), 1, np.nan)
-        spread, total = _pooled(usable * comoment(sums, "y", "y"), experiment), _pooled(usable * n, experiment)
-        slope = np.where(spread > 0, _pooled(comoment(sums, "x", "y"), experiment) / spread, 0)
-        before = _mean(sums, "y")
-        imbalance = before - _pooled(usable * n * before, experiment) / total
-        fit = _student_t(n, n - 2, mean - slope * imbalance, _residual(sums, slope))
-        return fit._replace(widening=np.sqrt(1 + slope**2 * spread / total**2 / fit.parameters[2] ** 2))
+        y, usable = summarise(sums, "y"), np.where(np.isfinite(sums["xy"]), 1, np.nan)
+        spread, total = _pooled(usable * y.squares, experiment), _pooled(usable * y.events, experiment)
+        slope = np.where(spread > 0, _pooled(_comoment(sums), experiment) / spread, 0)
+        imbalance = y.mean - _pooled(usable * y.total, experiment) / total
+        adjusted = x._replace(mean=x.mean - slope * imbalance, squares=_residual(sums, slope))
+        df, *rest = self._prior().parameters
+        fit = _student_t(adjusted, replace(self._prior(), parameters=(df - 1, *rest)))  # the slope costs one more
+        scale = fit.prior.update(adjusted)[2]
+        return fit._replace(widening=np.sqrt(1 + slope**2 * spread / total**2 / scale**2))
 
 
 @dataclass(frozen=True)
@@ -259,11 +257,11 @@ class Ratio(Metric):
         return {**values, **_products(values)}
 
     def _fit(self, sums: Sums, experiment: NDArray[np.intp]) -> Fit:
-        n, below = sums["rows"], _mean(sums, "y")
-        ratio = _mean(sums, "x") / below
-        fit = _student_t(n, n - 1, ratio, _residual(sums, ratio) / below**2)
+        x, y = summarise(sums, "x"), summarise(sums, "y")
+        ratio = x.mean / y.mean
+        fit = _student_t(x._replace(mean=ratio, squares=_residual(sums, ratio) / y.mean**2), self._prior())
         # Within two standard errors of 0, a ratio has no bounded interval (Fieller, 1954).
-        vague = (below == 0) | (below**2 < 4 * comoment(sums, "y", "y") / (n * (n - 1)))
+        vague = (y.mean == 0) | (y.mean**2 < 4 * y.variance / y.events)
         return fit._replace(faults={"has a denominator too near 0 to divide by": vague, **fit.faults})
 
 
@@ -271,27 +269,26 @@ def _products(values: Mapping[str, Any]) -> dict[str, Expr]:
     return {a + b: values[a] * values[b] for a, b in ("xx", "xy", "yy") if b in values}
 
 
-def _mean(sums: Sums, role: str) -> Floats:
-    return sums[f"{role} centre"] + sums[role] / sums.get("n", sums["rows"])
+def summarise(sums: Sums, role: str) -> Statistics:
+    return Statistics.of_sums(sums.get("n", sums["rows"]), sums[role], sums[role + role], sums[f"{role} centre"])
 
 
-def comoment(sums: Sums, first: str, second: str) -> Floats:
-    """The sum of products of deviations from the arm's means."""
-    return sums[first + second] - sums[first] * (sums[second] / sums.get("n", sums["rows"]))
+def _comoment(sums: Sums) -> Floats:
+    products: Floats = statistics.comoment(sums["rows"], sums["x"], sums["y"], sums["xy"])
+    return products
 
 
 def _residual(sums: Sums, slope: Floats) -> Floats:
     """The sum of squared deviations of x - slope * y, or 0 where that is lost in rounding."""
-    explained = slope**2 * comoment(sums, "y", "y")
-    residual = comoment(sums, "x", "x") - 2 * slope * comoment(sums, "x", "y") + explained
+    explained = slope**2 * summarise(sums, "y").squares
+    residual = summarise(sums, "x").squares - 2 * slope * _comoment(sums) + explained
     return np.where(residual > 1e-9 * explained, residual, 0)
 
 
-def _student_t(n: Floats, df: Floats, loc: Floats, squares: Floats) -> Fit:
-    scale = np.sqrt(squares / df / n)
+def _student_t(data: Statistics, prior: Prior) -> Fit:
+    n, df = data.events, prior.parameters[0] + data.events
     faults = {
         "has too few rows to estimate a variance": df < 1,
-        "has no variance, so the uncertainty of its mean is unknown": ~(squares > n * (1e-15 * loc) ** 2),
-        _UNSUPPORTED: _outside(scale, 1 / limits.MAX_SIZE, limits.MAX_SIZE) | ~(np.abs(loc) <= 1e18 * scale),
+        "has no variance, so the uncertainty of its mean is unknown": ~(data.squares > n * (1e-15 * data.mean) ** 2),
     }
-    return Fit(StudentT, (df, loc, scale), n, faults)
+    return Fit(StudentT, prior, data, n, faults)

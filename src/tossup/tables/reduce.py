@@ -6,7 +6,7 @@ import functools
 import operator
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-import narwhals as nw
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from tossup._checks import real_array
@@ -53,7 +53,7 @@ class Source:
         self._arm_keys = {f"by{i}": name for i, name in enumerate(by)} | {"variant": variant}
         keys = self._arm_keys | ({} if time is None else {"day": time})
         self._keys = list(keys)
-        wanted = dict.fromkeys(column for metric in metrics for column in metric._roles().values())
+        wanted = dict.fromkeys(column for metric in metrics for column in metric.columns)
         self._alias = {column: f"value{i}" for i, column in enumerate(wanted)}
         present = frame.collect_schema().names() if isinstance(frame, nw.LazyFrame) else frame.columns
         for name in [*keys.values(), *wanted]:

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import datetime
-import math
 from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
-import narwhals as nw
+import narwhals.stable.v2 as nw
 import numpy as np
 
-from tossup._display import Printable, Report, chance, json_number
-from tossup.comparison.report import COLUMNS, estimate_cells, lift_cells, risk_cell
+from tossup._display import Report, Result, json_number
+from tossup.comparison import cells as shown
+from tossup.comparison.arms import COLUMNS
 from tossup.tables.metrics import Conversion, Metric
 
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+
     from numpy.typing import NDArray
 
     from tossup.tables.layout import Layout
@@ -29,7 +31,7 @@ _LISTED = 40
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Analysis(Printable):
+class Analysis(Result):
     """What `analyze` found.
 
     Attributes
@@ -39,7 +41,7 @@ class Analysis(Printable):
         and `time` columns come ``metric``, ``variant``, ``n``, the arrays of a `Comparison`,
         ``srm_p_value`` and ``note``. Where a number is missing, other than the control's own lift, the
         note says why.
-    metrics : dict of str to Metric
+    metrics : mapping of str to Metric
     by : tuple of str
     time : str or None
     control
@@ -47,13 +49,13 @@ class Analysis(Printable):
     """
 
     table: Any
-    metrics: dict[str, Metric]
+    metrics: Mapping[str, Metric]
     by: tuple[str, ...]
     time: str | None
     control: Any
     level: float
     _keys: nw.DataFrame[Any]  # as `Cells.keys`, with a row for each of the table's
-    _columns: dict[str, NDArray[Any]]  # the table's other columns, then "experiment" and "is_latest"
+    _columns: Mapping[str, NDArray[Any]]  # the table's other columns, then "experiment" and "is_latest"
 
     @classmethod
     def _assemble(
@@ -90,9 +92,22 @@ class Analysis(Printable):
         columns |= {"experiment": layout.experiment[row], "is_latest": layout.is_latest[row]}
         return cls(native, metrics, tuple(by), time, control, level, keys, columns)
 
-    def _rows(self, which: NDArray[np.intp] | None = None) -> list[dict[str, Any]]:
-        """Rows of the table as plain Python values, with NaN for a missing number."""
-        which = np.arange(len(self._keys)) if which is None else which
+    def rows(self, *, latest: bool = False) -> list[dict[str, Any]]:
+        """The table as plain Python values, whichever library it came from.
+
+        Parameters
+        ----------
+        latest : bool
+            Whether to give only each segment's last day.
+
+        Returns
+        -------
+        list of dict
+            Each row by column name, with NaN for a missing number.
+        """
+        return self._rows(np.flatnonzero(self._columns["is_latest"] | (not latest)))
+
+    def _rows(self, which: NDArray[np.intp]) -> list[dict[str, Any]]:
         keys = self._keys[which]
         names = [*self.by, "variant", *([] if self.time is None else [self.time])]
         found = {
@@ -107,10 +122,10 @@ class Analysis(Printable):
         return {
             "control": _plain(self.control),
             "level": self.level,
-            "priors": {name: metric._describe_prior() for name, metric in self.metrics.items()},
+            "priors": {name: str(metric._prior()) for name, metric in self.metrics.items()},
             "warnings": self._warnings(),
             "rows": [
-                {name: _plain(v) for name, v in row.items()} | {"note": row["note"] or None} for row in self._rows()
+                {name: _plain(v) for name, v in row.items()} | {"note": row["note"] or None} for row in self.rows()
             ],
         }
 
@@ -134,10 +149,11 @@ class Analysis(Printable):
     def _report(self) -> Report:
         latest = np.flatnonzero(self._columns["is_latest"])
         keys = [*self.by, *([] if self.time is None else [self.time])]
-        title = f"{100 * self.level:g}% interval"
-        header = [*keys, "Metric", "Variant", "n", "Estimate", title, "Chance best", "Risk"]
-        header += [] if self.control is None else [f"Lift vs {self.control}", title]
-        rows = [[str(_plain(row[key])) for key in keys] + self._cells(row) for row in self._rows(latest[:_LISTED])]
+        header = [*keys, "Metric", "Variant", "n", *shown.header(self.level, self.control)]
+        rows = [
+            [*(str(_plain(row[key])) for key in keys), *self._cells(row, index)][: len(header)]
+            for index, row in zip(latest[:_LISTED], self._rows(latest[:_LISTED]), strict=True)
+        ]
 
         notes = self._warnings()
         if len(latest) > _LISTED:
@@ -145,20 +161,17 @@ class Analysis(Printable):
         if self.time is not None:
             notes.append("Only the last day is shown. Deciding on the first good day needs a calibrated stopping rule.")
         for name, metric in self.metrics.items():
-            notes.append(f"Prior for {name}: {metric._describe_prior()}.{' Lower is better.' * metric.minimize}")
-        notes.append("Risk is the expected shortfall from the best variant; for a conversion, in percentage points.")
+            notes.append(shown.prior_note(str(metric._prior()), name, minimize=metric.minimize))
+        notes.append(shown.risk_note("variant", [isinstance(metric, Conversion) for metric in self.metrics.values()]))
         return Report(header, rows, notes, labels=len(keys) + 2)
 
-    def _cells(self, row: dict[str, Any]) -> list[str]:
-        is_rate = isinstance(self.metrics[row["metric"]], Conversion)
-        cells = [row["metric"], str(row["variant"]), f"{row['n']:,.0f}" + "!" * (row["srm_p_value"] < MISMATCH)]
-        cells += estimate_cells(row["mean"], row["mean_low"], row["mean_high"], is_rate=is_rate)
-        if math.isnan(row["prob_best"]):
-            cells += ["", ""]
-        else:
-            floor = 1e-9 * (row["mean_high"] - row["mean_low"])
-            cells += [chance(row["prob_best"]), risk_cell(row["expected_loss"], floor, is_rate=is_rate)]
-        return cells if self.control is None else cells + lift_cells(row["lift"], row["lift_low"], row["lift_high"])
+    def _cells(self, row: dict[str, Any], index: int) -> list[str]:
+        is_rate, columns = isinstance(self.metrics[row["metric"]], Conversion), self._columns
+        rivals = np.flatnonzero(columns["experiment"] == columns["experiment"][index])
+        largest_loss = columns["expected_loss"][rivals[columns["metric"][rivals] == row["metric"]]].max()
+        risk = shown.risk(row["expected_loss"], largest_loss, is_rate=is_rate)
+        size = f"{row['n']:,.0f}" + "!" * (row["srm_p_value"] < MISMATCH)
+        return [row["metric"], str(row["variant"]), size, *shown.row(row, risk, is_rate=is_rate)]
 
 
 def _series(name: str, values: NDArray[Any], backend: Any) -> nw.Series[Any]:

@@ -9,9 +9,8 @@ import warnings
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from tossup._checks import ArmError
-from tossup._core.arrays import tidy
 from tossup.bayesian_testing import _variants
-from tossup.bayesian_testing._solvers import Answer, Options
+from tossup.bayesian_testing._solvers import Answer, Options, tidy
 
 if TYPE_CHECKING:
     from collections.abc import Callable

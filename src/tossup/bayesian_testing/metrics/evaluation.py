@@ -7,14 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tossup._checks import Floats, real_array
-from tossup._core.arrays import tidy
 from tossup.bayesian_testing import _models as models
-from tossup.bayesian_testing._solvers import Options, interval_of_draws
+from tossup.bayesian_testing._solvers import Options, intervals, rank_rows, tidy
 from tossup.bayesian_testing._variants import checked, checked_states
 from tossup.bayesian_testing.experiments.base import bind, plural, signature
 from tossup.bayesian_testing.utilities.common import check_list_lengths
-from tossup.comparison.sampled import Draws, rank_draws
-from tossup.particles import Weights
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sized
@@ -92,8 +89,7 @@ def _matrix(data: ArrayLike) -> Floats:
 
 
 def _estimate(data: ArrayLike, min_is_best: bool, which: int) -> list[float]:
-    values = _matrix(data).T
-    return tidy(rank_draws(Draws(values, Weights.equal(len(values))), minimize=min_is_best)[which].tolist(), 7)
+    return tidy(rank_rows(_matrix(data), minimize=min_is_best)[which].tolist(), 7)
 
 
 def estimate_probabilities(data: ArrayLike, min_is_best: bool = False) -> list[float]:
@@ -108,5 +104,5 @@ def estimate_expected_loss(data: ArrayLike, min_is_best: bool = False) -> list[f
 
 def estimate_credible_intervals(data: ArrayLike, alpha: float) -> list[list[float]]:
     """Each row's equal-tailed interval, which holds the share `alpha` of its draws."""
-    ends = interval_of_draws(_matrix(data), Options(interval_alpha=alpha).tail)
+    ends = intervals(_matrix(data), Options(interval_alpha=alpha).tail)
     return [tidy(list(pair), 7) for pair in zip(*ends, strict=True)]

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tossup.bayesian_testing import _means as means
 from tossup.bayesian_testing import _models as models
 from tossup.bayesian_testing._variants import checked
-from tossup.distributions import Beta, Dirichlet, Gamma
+from tossup.distributions import Beta, Dirichlet, Gamma, Prior, Statistics, StudentT
 from tossup.random import default_rng
 
 if TYPE_CHECKING:
@@ -50,19 +51,14 @@ def exp_gamma_posteriors_all(
     seed: Any = None,
 ) -> Floats:
     """Exponential rates (not means), with a row for each variant."""
-    shape, rate = np.add(a_priors_gamma, totals, dtype=float), np.add(b_priors_gamma, sums, dtype=float)
-    return Gamma(shape, rate).sample(sim_count, seed).T
+    prior = Prior(Gamma.family, (a_priors_gamma, b_priors_gamma))
+    return Gamma.from_statistics(Statistics.of_counts(totals, sums), prior).sample(sim_count, seed).T
 
 
-def _draw_normal(arguments: tuple[Any, ...], sim_count: int, seed: Any, *, logs: bool) -> tuple[Floats, Floats]:
+def _one_variant(*arguments: Any, logs: bool) -> StudentT:
     names = models.NORMAL.statistics
     variant = checked(models.NORMAL, dict(zip((*names, *models.NORMAL_PRIORS), arguments, strict=True)), 0)
-    (posterior,) = models.normal_posteriors([variant], names, logs=logs)
-    rng, precision = default_rng(seed), Gamma(posterior.shape, posterior.scale)
-    precisions = precision.sample(sim_count, rng)
-    while logs and (over := precisions * models.most_variance(posterior) <= 1).any():
-        precisions[over] = precision.sample(int(over.sum()), rng)
-    return rng.normal(posterior.loc, (precisions * posterior.weight) ** -0.5), 1 / precisions
+    return means.posterior([variant], names, orders=False, logs=logs)[0]
 
 
 def normal_posteriors(
@@ -77,7 +73,8 @@ def normal_posteriors(
     seed: Any = None,
 ) -> tuple[Floats, Floats]:
     """Means and variances."""
-    return _draw_normal((total, sums, sums_2, prior_m, prior_a, prior_b, prior_w), sim_count, seed, logs=False)
+    posterior = _one_variant(total, sums, sums_2, prior_m, prior_a, prior_b, prior_w, logs=False)
+    return means.draw(posterior, sim_count, default_rng(seed), logs=False)
 
 
 def lognormal_posteriors(
@@ -94,9 +91,8 @@ def lognormal_posteriors(
     """Means of lognormal values; or zeros, if there are no values."""
     if total <= 0:
         return [0.0] * sim_count
-    arguments = (total, sum_logs, sum_logs_2, prior_m, prior_a, prior_b, prior_w)
-    mean, variance = _draw_normal(arguments, sim_count, seed, logs=True)
-    return np.exp(mean + variance / 2)
+    posterior = _one_variant(total, sum_logs, sum_logs_2, prior_m, prior_a, prior_b, prior_w, logs=True)
+    return means.draw_log_normal_means(posterior, sim_count, default_rng(seed))
 
 
 def dirichlet_posteriors(

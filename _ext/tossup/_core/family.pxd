@@ -1,0 +1,21 @@
+cpdef enum Family:  # with the parameters that the kernels take
+    BETA  # a, b
+    GAMMA  # shape, rate
+    NORMAL  # loc, scale
+    STUDENT_T  # df, loc, scale
+    UNIFORM  # low, high
+    LOG_NORMAL  # mu, sigma
+    BINOMIAL  # n, p
+    POISSON  # rate
+    BETA_BINOMIAL  # n, a, b
+    HURDLE  # a Beta's a and b, times an inverse Gamma with a shape and a scale
+    DIRICHLET  # a concentration for each category
+
+
+cdef inline int parameter_count(Family family) noexcept nogil:
+    """For any family but the Dirichlet."""
+    if family == HURDLE:
+        return 4
+    if family == STUDENT_T or family == BETA_BINOMIAL:
+        return 3
+    return 1 if family == POISSON else 2

@@ -1,0 +1,300 @@
+"""Python's entries to the integrator.
+
+Parameters come as one array with axes (parameter, experiment, arm); rows past the family's own are ignored.
+Results go to one with axes (field, experiment, column). Each batch entry returns the first experiment that it
+could not answer, or -1.
+"""
+
+cimport numpy as cnp
+from cython cimport view
+from libc.math cimport NAN, isnan
+
+from tossup._core.family cimport BETA, GAMMA, STUDENT_T, Family, parameter_count
+from tossup._core.integrating cimport pearson
+from tossup._core.integrating.contrast cimport DIFFERENCE, LIFT, MARGINAL, Contrast, Kind, contrast_cdf, contrast_pdf
+from tossup._core.integrating.integrator cimport Arm, Map, Sweep, close_sweep, load_arm, open_sweep, place, race
+from tossup._core.integrating.quantile cimport contrast_quantile
+from tossup._core.vecmath cimport larger
+
+cnp.import_array()
+
+MIN_SHAPE, MAX_SHAPE, MIN_DF = pearson.MIN_SHAPE, pearson.MAX_SHAPE, pearson.MIN_DF
+MAX_SIZE, MAX_LOC_TO_SCALE = pearson.MAX_SIZE, pearson.MAX_LOC_TO_SCALE
+
+ctypedef const double[:, :, ::view.contiguous] Input
+ctypedef double[:, :, ::view.contiguous] Output
+
+cdef enum:
+    LONG_BATCH = 4096  # arms: about a millisecond. Taking the GIL back can cost more than a short call
+
+
+cpdef enum Function:
+    CDF
+    PDF
+    QUANTILE
+
+
+cdef struct Job:
+    Family family
+    bint minimize
+    # The current experiment's slices of the arrays, and the distance between their fields.
+    const double* parameters
+    const double* inputs
+    double* out
+    Py_ssize_t parameter_stride, out_stride
+    # Options, each used by some of the tasks.
+    bint with_prob, with_loss
+    Py_ssize_t control
+    double level
+    Kind kind
+    double (*function)(const Contrast*, double) noexcept nogil
+
+
+ctypedef bint (*Task)(Sweep*, const Job*) noexcept nogil
+
+
+cdef inline bint load(Arm* arm, const Job* job, Py_ssize_t i, bint negated) noexcept nogil:
+    return load_arm(arm, job.family, job.parameters + i, job.parameter_stride, negated)
+
+
+cdef bint load_arms(Sweep* sweep, const Job* job) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(sweep.size):
+        if not load(&sweep.arms[i], job, i, job.minimize):
+            return False
+    return True
+
+
+cdef bint rank_task(Sweep* sweep, const Job* job) noexcept nogil:
+    cdef double* loss = job.out + job.with_prob * job.out_stride
+    return load_arms(sweep, job) and race(
+        sweep, job.out if job.with_prob else NULL, loss if job.with_loss else NULL)
+
+
+cdef bint shifted_loss_task(Sweep* sweep, const Job* job) noexcept nogil:
+    cdef Py_ssize_t i
+    if not load_arms(sweep, job):
+        return False
+    for i in range(sweep.size):
+        place(&sweep.arms[i], Map(1, 0, -job.inputs[i]))
+    return race(sweep, NULL, job.out)
+
+
+cdef bint value_remaining_task(Sweep* sweep, const Job* job) noexcept nogil:
+    cdef Contrast contrast = Contrast(sweep, 0, LIFT)
+    cdef Py_ssize_t i
+    if not (load_arms(sweep, job) and race(sweep, NULL, NULL)):
+        return False
+    for i in range(sweep.size):
+        if sweep.arms[i].win > sweep.arms[contrast.pivot].win + 1e-12:
+            contrast.pivot = i
+    if sweep.arms[contrast.pivot].win >= job.level:
+        job.out[0] = 0
+    else:
+        job.out[0] = larger(0, contrast_quantile(&contrast, job.level))
+    return not isnan(job.out[0])
+
+
+cdef bint contrast_task(Sweep* sweep, const Job* job) noexcept nogil:
+    cdef Contrast contrast = Contrast(sweep, 0, job.kind)
+    if not load_arms(sweep, job):
+        return False
+    job.out[0] = job.function(&contrast, job.inputs[0])
+    return not isnan(job.out[0])
+
+
+cdef enum:  # the fields of a summary
+    MEAN
+    LOW
+    HIGH
+    PROB_BEST
+    LOSS
+    BEATS_CONTROL
+    LIFT_MEDIAN
+    LIFT_LOW
+    LIFT_HIGH
+    FIELDS
+
+
+cdef inline double centre(const Job* job, Py_ssize_t i) noexcept nogil:
+    """The arm's mean, or for a Student's t that has none, its median."""
+    cdef double first = job.parameters[i], second = job.parameters[i + job.parameter_stride]
+    if job.family == BETA:
+        return first / (first + second)
+    if job.family == GAMMA:
+        return first / second
+    return second if job.family == STUDENT_T else first
+
+
+cdef bint summary_task(Sweep* sweep, const Job* job) noexcept nogil:
+    cdef Sweep few = sweep[0]  # the same workspace, for one or two arms at a time
+    cdef Contrast marginal = Contrast(&few, 0, MARGINAL), lift = Contrast(&few, 0, LIFT)
+    cdef double tail = (1 - job.level) / 2, below
+    cdef double[FIELDS] row
+    cdef Py_ssize_t i
+    cdef int field, fields
+    cdef double* prob_best = job.out + PROB_BEST * job.out_stride
+    cdef double* loss = job.out + LOSS * job.out_stride
+    if not (load_arms(sweep, job) and race(sweep, prob_best, loss)):
+        return False
+    for i in range(sweep.size):
+        few.size, fields = 1, BEATS_CONTROL
+        row[PROB_BEST], row[LOSS] = prob_best[i], loss[i]
+        row[BEATS_CONTROL] = row[LIFT_MEDIAN] = row[LIFT_LOW] = row[LIFT_HIGH] = NAN
+        load(&few.arms[0], job, i, False)
+        row[MEAN] = centre(job, i)
+        row[LOW] = contrast_quantile(&marginal, tail)
+        row[HIGH] = contrast_quantile(&marginal, 1 - tail)
+        if job.control >= 0 and i != job.control:
+            few.size, fields = 2, FIELDS
+            few.arms[1] = few.arms[0]
+            load(&few.arms[0], job, job.control, False)
+            below = few.arms[0].win if race(&few, NULL, NULL) else NAN
+            row[BEATS_CONTROL] = below if job.minimize else 1 - below
+            row[LIFT_MEDIAN] = contrast_quantile(&lift, 0.5)
+            row[LIFT_LOW] = contrast_quantile(&lift, tail)
+            row[LIFT_HIGH] = contrast_quantile(&lift, 1 - tail)
+        for field in range(<int>FIELDS):
+            if field < fields and isnan(row[field]):
+                return False
+            job.out[field * job.out_stride + i] = row[field]
+    return True
+
+
+cdef Py_ssize_t each_experiment(
+    Task task, Sweep* sweep, Job* job,
+    Input parameters, Input inputs, Output out,
+) noexcept nogil:
+    cdef Py_ssize_t row
+    job.parameter_stride = parameters.strides[0] // <Py_ssize_t>sizeof(double)
+    job.out_stride = out.strides[0] // <Py_ssize_t>sizeof(double)
+    for row in range(parameters.shape[1]):
+        job.parameters, job.inputs, job.out = &parameters[0, row, 0], &inputs[0, row, 0], &out[0, row, 0]
+        if not task(sweep, job):
+            return row
+    return -1
+
+
+cdef inline bint is_integrable(Family family, Py_ssize_t parameters) noexcept:
+    return BETA <= family <= STUDENT_T and parameters >= parameter_count(family)
+
+
+cdef Py_ssize_t run(
+    Task task, Job* job, Input parameters,
+    Input inputs, (Py_ssize_t, Py_ssize_t) input_shape,
+    Output out, (Py_ssize_t, Py_ssize_t) out_shape,
+) except -2:
+    """Check sizes against the (fields, columns) that the task needs, then run it on every experiment."""
+    cdef Py_ssize_t rows = parameters.shape[1], arms = parameters.shape[2], failed
+    cdef Sweep sweep
+    if not (
+        is_integrable(job.family, parameters.shape[0]) and arms > 0
+        and inputs.shape[0] >= input_shape[0] and inputs.shape[1] == rows and inputs.shape[2] >= input_shape[1]
+        and out.shape[0] == out_shape[0] and out.shape[1] == rows and out.shape[2] == out_shape[1]
+    ):
+        raise ValueError("the arrays' shapes do not agree")
+    if not open_sweep(&sweep, arms):
+        raise MemoryError
+    if rows * arms < LONG_BATCH:
+        failed = each_experiment(task, &sweep, job, parameters, inputs, out)
+    else:
+        with nogil:
+            failed = each_experiment(task, &sweep, job, parameters, inputs, out)
+    close_sweep(&sweep)
+    return failed
+
+
+def rank(Family family, Input parameters, Output out, bint minimize, bint with_prob, bint with_loss):
+    """Write P(best), the expected loss, or both."""
+    cdef Job job
+    job.family, job.minimize, job.with_prob, job.with_loss = family, minimize, with_prob, with_loss
+    return run(
+        rank_task, &job, parameters, parameters, (0, 0), out, (with_prob + with_loss, parameters.shape[2]))
+
+
+def shifted_loss(Family family, Input parameters, Output out, Input handicaps, bint minimize):
+    """Write the expected loss when each arm is made worse by its handicap."""
+    cdef Job job
+    cdef Py_ssize_t arms = parameters.shape[2]
+    job.family, job.minimize = family, minimize
+    return run(shifted_loss_task, &job, parameters, handicaps, (1, arms), out, (1, arms))
+
+
+def value_remaining(Family family, Input parameters, Output out, bint minimize, double level):
+    """Write the `level` quantile of the lift of the best arm over the champion."""
+    cdef Job job
+    job.family, job.minimize, job.level = family, minimize, level
+    return run(value_remaining_task, &job, parameters, parameters, (0, 0), out, (1, 1))
+
+
+def contrast(Family family, Input parameters, Output out, Input points, Kind kind, Function function):
+    """Write the function, at `points`, of the second arm's contrast with the first."""
+    cdef Job job
+    if parameters.shape[2] != 2 or kind not in (DIFFERENCE, LIFT):
+        raise ValueError("a contrast is the difference or lift of two arms")
+    job.family, job.minimize, job.kind = family, False, kind
+    if function == CDF:
+        job.function = contrast_cdf
+    elif function == PDF:
+        job.function = contrast_pdf
+    else:
+        job.function = contrast_quantile
+    return run(contrast_task, &job, parameters, points, (1, 1), out, (1, 1))
+
+
+def summarise(Family family, Input parameters, Output out, bint minimize, Py_ssize_t control, double level):
+    """Write the arm's mean and interval, P(best), the loss, P(beats control), and the lift's median and interval.
+
+    The last four are NaN for the control itself, and for all arms if `control` is negative.
+    """
+    cdef Job job
+    if control >= parameters.shape[2]:
+        raise ValueError("the control is not among the arms")
+    job.family, job.minimize, job.control, job.level = family, minimize, control, level
+    return run(summary_task, &job, parameters, parameters, (0, 0), out, (FIELDS, parameters.shape[2]))
+
+
+cdef object run_one(Task task, Job* job, object columns, Py_ssize_t fields):
+    """The task's result for a single experiment: one flat array, or a tuple with one for each field.
+
+    It is None for a batch, or where the batch entry would fail.
+
+    This is the path of a web request. It reads the array directly, because two memoryviews would cost as
+    much as the integral.
+    """
+    if not cnp.PyArray_CheckExact(columns):
+        return None
+    cdef cnp.ndarray parameters = <cnp.ndarray>columns
+    if not (
+        cnp.PyArray_NDIM(parameters) == 2 and cnp.PyArray_ISCARRAY_RO(parameters)
+        and cnp.PyArray_TYPE(parameters) == cnp.NPY_DOUBLE and is_integrable(job.family, parameters.shape[0])
+        and job.control < parameters.shape[1] and 0 < parameters.shape[1] < LONG_BATCH
+    ):
+        return None
+    cdef cnp.npy_intp[2] shape = [fields, parameters.shape[1]]
+    cdef cnp.ndarray out = cnp.PyArray_EMPTY(2 - (fields == 1), &shape[fields == 1], cnp.NPY_DOUBLE, False)
+    cdef Sweep sweep
+    job.parameters, job.out = <double*>cnp.PyArray_DATA(parameters), <double*>cnp.PyArray_DATA(out)
+    job.parameter_stride = job.out_stride = shape[1]
+    if not open_sweep(&sweep, shape[1]):
+        raise MemoryError
+    cdef bint answered = task(&sweep, job)
+    close_sweep(&sweep)
+    if not answered:
+        return None
+    return out if fields == 1 else tuple([out[field] for field in range(fields)])
+
+
+def rank_one(Family family, parameters, bint minimize, bint with_prob, bint with_loss):
+    """`rank` for a single experiment, or None."""
+    cdef Job job
+    job.family, job.minimize, job.control = family, minimize, -1
+    job.with_prob, job.with_loss = with_prob, with_loss
+    return run_one(rank_task, &job, parameters, with_prob + with_loss)
+
+
+def summarise_one(Family family, parameters, bint minimize, Py_ssize_t control, double level):
+    """`summarise` for a single experiment, or None."""
+    cdef Job job
+    job.family, job.minimize, job.control, job.level = family, minimize, control, level
+    return run_one(summary_task, &job, parameters, FIELDS)

@@ -1,0 +1,157 @@
+# The four families, each reduced to the same few numbers: all that the integrator knows about them.
+#
+# They are Pearson distributions, so each has a quadratic v(x), its Stein kernel, with
+# (v f)' = (mean - x) f. The root of v is the local scale of the density, and v f is the partial moment
+# E[X - mean; X > x]. Lengths here are in standard units: multiples of `scale`.
+
+from libc.math cimport INFINITY, M_PI, expm1, fabs, log, sqrt
+
+from tossup._core.family cimport BETA, GAMMA, NORMAL, STUDENT_T, Family
+from tossup._core.vecmath cimport larger, reduced_log1pmx, stirling_series, vlog1p, vlog1pmx
+
+
+cdef extern from *:
+    """
+    #define TOSSUP_TAIL 27.7
+    #define TOSSUP_MIN_SHAPE 1e-6
+    #define TOSSUP_MAX_SHAPE 1e12
+    #define TOSSUP_MIN_DF 0.25
+    #define TOSSUP_MAX_SIZE 1e100
+    #define TOSSUP_MAX_LOC_TO_SCALE 1e18
+    """
+    const double TAIL "TOSSUP_TAIL"  # mass under exp(-TAIL) = 1e-12 is left out of each tail
+    # The supported range. Beyond MAX_SHAPE, rounding the mean to a double moves it by 1e-10 deviations.
+    const double MIN_SHAPE "TOSSUP_MIN_SHAPE"
+    const double MAX_SHAPE "TOSSUP_MAX_SHAPE"
+    const double MIN_DF "TOSSUP_MIN_DF"
+    const double MAX_SIZE "TOSSUP_MAX_SIZE"
+    const double MAX_LOC_TO_SCALE "TOSSUP_MAX_LOC_TO_SCALE"
+
+
+cdef struct Side:
+    # A distribution below its centre, or above it.
+    double bound  # the end of the support, in the caller's units; it may be infinite
+    double shape  # the density goes as distance ** (shape - 1) at a finite bound
+    double span  # from the centre to the bound
+    double reach  # from the centre to where the tail stops mattering
+
+
+cdef struct Pearson:
+    Family family
+    Side low, high
+    double loc  # the centre, where there is no bound to measure it from
+    double scale
+    double df
+    double concentration  # a + b for Beta, 1 for Gamma, else 0
+    double v0, v1, v2  # the squared local scale at x from the centre is v0 + v1 x + v2 x**2
+    double amplitude, log_correction  # v f at the centre is amplitude * exp(log_correction)
+
+
+cdef inline double stirling_error(double x) noexcept nogil:
+    """log Gamma(x) less Stirling's formula, for any x > 0. It keeps normalisers exact at large counts."""
+    cdef double shifted = x, product = 1, recurrence = 0
+    if x < 10:
+        while shifted < 10:
+            product *= shifted
+            shifted += 1
+        recurrence = (shifted - 0.5) * log(shifted) - (x - 0.5) * log(x) - (shifted - x) - log(product)
+    return recurrence + stirling_series(shifted)
+
+
+cdef inline double bernstein_reach(double variance, double skew) noexcept nogil:
+    """Solve x**2 / (2 (variance + skew x / 3)) = TAIL, the exponent of Bernstein's inequality."""
+    cdef double pull = larger(skew, 0) * (TAIL / 3)
+    return pull + sqrt(pull * pull + 2 * TAIL * variance)
+
+
+cdef inline bint describe_beta(Pearson* dist, double a, double b) noexcept nogil:
+    cdef double n = a + b
+    cdef double per_n = 1 / n
+    cdef double spread = (a * per_n) * (b * per_n)
+    # Bernstein's inequality holds for Beta with these two constants (Skorski, 2023).
+    cdef double variance = spread / (n + 1), skew = 2 * (b - a) * per_n / (n + 2)
+    dist.low = Side(0, a, a * per_n, bernstein_reach(variance, -skew))
+    dist.high = Side(1, b, b * per_n, bernstein_reach(variance, skew))
+    dist.loc, dist.scale, dist.concentration = 0, 1, n
+    dist.v0, dist.v1, dist.v2 = spread * per_n, (b - a) * per_n * per_n, -per_n
+    dist.amplitude = sqrt(dist.v0 * (0.5 / M_PI))
+    dist.log_correction = stirling_error(n) - stirling_error(a) - stirling_error(b)
+    return MIN_SHAPE <= a <= MAX_SHAPE and MIN_SHAPE <= b <= MAX_SHAPE
+
+
+cdef inline bint describe_gamma(Pearson* dist, double shape, double rate) noexcept nogil:
+    dist.low = Side(0, shape, shape, bernstein_reach(shape, 0))
+    dist.high = Side(INFINITY, 1, INFINITY, bernstein_reach(shape, 2))
+    dist.loc, dist.scale, dist.concentration = 0, 1 / rate, 1
+    dist.v0, dist.v1, dist.v2 = shape, 1, 0
+    dist.amplitude = sqrt(shape * (0.5 / M_PI))
+    dist.log_correction = -stirling_error(shape)
+    return MIN_SHAPE <= shape <= MAX_SHAPE and 1 / MAX_SIZE <= rate <= MAX_SIZE
+
+
+cdef inline bint describe_symmetric(Pearson* dist, double loc, double scale, double reach) noexcept nogil:
+    dist.low = Side(-INFINITY, 1, INFINITY, reach)
+    dist.high = Side(INFINITY, 1, INFINITY, reach)
+    dist.loc, dist.scale, dist.concentration = loc, scale, 0
+    dist.v0, dist.v1, dist.v2 = 1, 0, 0
+    dist.amplitude, dist.log_correction = sqrt(0.5 / M_PI), 0
+    return 1 / MAX_SIZE <= scale <= MAX_SIZE and fabs(loc) <= MAX_LOC_TO_SCALE * scale
+
+
+cdef inline bint describe_student_t(Pearson* dist, double df, double loc, double scale) noexcept nogil:
+    # P(T > x) is less than (1 + x**2 / df) ** (-df / 2), the radial tail of the bivariate t.
+    cdef bint supported = describe_symmetric(dist, loc, scale, sqrt(df * expm1(2 * TAIL / df)))
+    dist.df = df
+    # The Stein kernel divides by df - 1. Dividing by more keeps panels clear of the poles at
+    # +-i sqrt(df), and their growth geometric, however heavy the tails.
+    dist.v2 = 1 / (df + 20)
+    dist.v0 = df * dist.v2
+    dist.log_correction = (
+        stirling_error((df + 1) / 2) - stirling_error(df / 2) + df / 2 * vlog1pmx(1 / df))
+    return supported and MIN_DF <= df <= MAX_SIZE
+
+
+cdef inline bint describe(Pearson* dist, Family family, const double* values, Py_ssize_t stride) noexcept nogil:
+    """Fill `dist` from positive parameters, `stride` apart. False if they are past the supported range."""
+    dist.family = family
+    if family == BETA:
+        return describe_beta(dist, values[0], values[stride])
+    if family == GAMMA:
+        return describe_gamma(dist, values[0], values[stride])
+    if family == NORMAL:
+        return describe_symmetric(dist, values[0], values[stride], sqrt(2 * TAIL))
+    return describe_student_t(dist, values[0], values[stride], values[2 * stride])
+
+
+cdef inline void mirror(Pearson* dist) noexcept nogil:
+    """Turn the distribution of X into that of -X."""
+    dist.low, dist.high = dist.high, dist.low
+    dist.low.bound, dist.high.bound = -dist.low.bound, -dist.high.bound
+    dist.loc, dist.v1 = -dist.loc, -dist.v1
+
+
+cdef inline double side_exponent(const Side* side, double inward, double to_bound) noexcept nogil:
+    """shape * (log(1 + t) - t), where t = inward / span: one bound's part of log(v f) (Loader, 2000)."""
+    if side.span == INFINITY:
+        return 0
+    cdef double t = inward / side.span
+    if -0.29 < t < 0.41:
+        return side.shape * reduced_log1pmx(t)
+    return side.shape * (log(to_bound / side.span) - t)
+
+
+cdef inline double log_moment(const Pearson* dist, double x, double below, double above) noexcept nogil:
+    """log(v f / amplitude) at x from the centre, which is `below` and `above` from the bounds.
+
+    Student's t takes v = 1 here, since its Stein kernel exists only for df > 1.
+    """
+    if dist.family == STUDENT_T:
+        return dist.log_correction - (dist.df + 1) / 2 * vlog1p(x * x / dist.df)
+    if dist.family == NORMAL:
+        return -x * x / 2
+    return dist.log_correction + side_exponent(&dist.low, x, below) + side_exponent(&dist.high, -x, above)
+
+
+cdef inline double log_density(const Pearson* dist, double x, double below, double above) noexcept nogil:
+    cdef double per_v = dist.concentration * (1 / below + 1 / above) if dist.concentration else 1
+    return log_moment(dist, x, below, above) + log(dist.amplitude * per_v)

@@ -1,0 +1,4 @@
+from tossup._core.integrating.contrast cimport Contrast
+
+
+cdef double contrast_quantile(const Contrast* contrast, double q) noexcept nogil

@@ -1,0 +1,215 @@
+"""A contrast's quantiles, by safeguarded secants from a Cornish-Fisher start.
+
+The search is on the probit scale, where a CDF is nearly straight, so that it usually takes two races.
+"""
+
+from libc.math cimport INFINITY, NAN, copysign, exp, expm1, fabs, isnan, log, nextafter, sqrt
+
+from tossup._core.family cimport BETA, STUDENT_T
+from tossup._core.integrating.contrast cimport LEAST_MARGIN, LIFT, MARGINAL, contrast_cdf
+from tossup._core.integrating.integrator cimport Sweep
+from tossup._core.integrating.pearson cimport Pearson
+from tossup._core.vecmath cimport larger, smaller
+
+cdef double T_WIDENING = 2.5  # times 1 / df: how much a t's squared 97.5% quantile exceeds the normal's
+cdef double MOST_SKEW = 0.5  # the Cornish-Fisher quantile rises with z while |skew * z| < 3, and |z| is under 6
+cdef double LEAST_VARIANCE = 1e-250  # keeps a slope finite where a variance has underflowed
+
+cdef double LOG_RANGE = 575  # log(1e250): a quantile is 0 or inf beyond that many times the arms' scale
+cdef double LOG_FLOAT_RANGE = 700  # exp of this, or of its negative, is a normal float
+cdef double FARTHEST = 1e280  # leaves room to add an arm's own position without overflow
+
+# Misses are on the probit scale.
+cdef double EXACT_MISS = 1e-11  # the integrator's own error
+cdef double NEAR_MISS = 1e-2  # within this, the CDF is straight enough for a secant's error to be predicted
+cdef double FAST_FALL = 0.05  # a miss that falls to this share of the last shows that it is
+cdef double SECANT_ERROR = 1e-10  # the most that the product of the last two misses may be
+cdef double FIRST_SECANT_ERROR = 1e-7  # the same after two races, when a good start has shown the curvature slight
+cdef int MOST_RACES = 400  # over twice what bisecting the whole range of floats takes
+
+
+cdef struct Axis:
+    # The variable w that the search moves: the contrast itself, or the log of a positive arm or of a ratio.
+    bint logarithmic
+    double least, most
+    double resolution  # values nearer to 0 than this are 0
+
+
+cdef struct Trial:
+    double w, miss
+
+
+cdef struct Search:
+    Trial latest, previous
+    double slope
+    double low, high  # the answer lies between these
+    double stride  # by which the last step is multiplied, while the search stalls with an open end
+
+
+cdef struct Cumulants:
+    double mean, variance, third
+
+
+cdef inline const Pearson* pivot_of(const Contrast* contrast) noexcept nogil:
+    return &contrast.sweep.arms[contrast.pivot].dist
+
+
+cdef Axis axis_for(const Contrast* contrast) noexcept nogil:
+    cdef const Pearson* pivot = pivot_of(contrast)
+    cdef bint one_signed = pivot.concentration != 0
+    if one_signed and contrast.kind == MARGINAL:  # exp(w) cannot tell a w under 1e-17 from 0
+        return Axis(True, larger(log(pivot.scale) - LOG_RANGE, -LOG_FLOAT_RANGE), LOG_FLOAT_RANGE, 1e-17)
+    if one_signed and contrast.kind == LIFT:
+        return Axis(True, -LOG_RANGE, LOG_RANGE, LEAST_MARGIN)
+    if contrast.kind == LIFT:
+        return Axis(False, -FARTHEST, FARTHEST, LEAST_MARGIN)
+    return Axis(False, -FARTHEST, FARTHEST, larger(LEAST_MARGIN * pivot.scale, exp(-LOG_FLOAT_RANGE)))
+
+
+cdef inline double value_at(const Contrast* contrast, const Axis* axis, double w) noexcept nogil:
+    if not axis.logarithmic:
+        return w
+    if contrast.kind == MARGINAL:
+        return exp(w)
+    return expm1(w) if pivot_of(contrast).low.bound == 0 else -expm1(-w)
+
+
+cdef inline void add_log_gamma(Cumulants* total, double shape, double sign) noexcept nogil:
+    """Add or subtract the rough cumulants of the log of a Gamma variable, from digamma(x + 1) = log(x + 1/2)."""
+    cdef double near = 1 / shape, far = 1 / (shape + 0.5)
+    total.mean -= sign * (log(far) + near)
+    total.variance += sign * (near * near + far)
+    total.third -= sign * (2 * near * near * near + far * far)
+
+
+cdef Cumulants cumulants(const Pearson* dist, bint logarithmic) noexcept nogil:
+    """Rough cumulants of X, or of log |X|: they only choose where the search starts."""
+    cdef Cumulants total = Cumulants(0, 0, 0)
+    cdef double n = dist.concentration, scale = dist.scale
+    cdef bint positive = dist.low.bound == 0
+    if logarithmic:
+        add_log_gamma(&total, dist.low.shape if positive else dist.high.shape, 1)
+        if dist.family == BETA:
+            add_log_gamma(&total, n, -1)
+        else:
+            total.mean += log(scale)
+        return total
+    if not n:
+        return Cumulants(dist.loc, scale * scale * (1 + T_WIDENING / dist.df if dist.family == STUDENT_T else 1), 0)
+    total.mean = scale * (dist.low.span if positive else -dist.high.span)
+    total.variance = scale * scale * dist.v0 / (1 - dist.v2)
+    total.third = 2 * scale * dist.v1 * total.variance / (1 - 2 * dist.v2)
+    return total
+
+
+cdef double first_guess(const Contrast* contrast, bint logarithmic, double z, double* slope) noexcept nogil:
+    """The Cornish-Fisher quantile against the strongest rival, and the slope of z there."""
+    cdef const Sweep* sweep = contrast.sweep
+    cdef Cumulants pivot = cumulants(pivot_of(contrast), logarithmic), pair
+    cdef double best = -INFINITY, spread, skew, guess, size
+    cdef double sign = -1 if logarithmic and pivot_of(contrast).low.bound != 0 else 1
+    cdef Py_ssize_t i
+    for i in range(sweep.size):
+        if contrast.kind == MARGINAL:
+            pair = pivot
+        elif i == contrast.pivot:
+            continue
+        else:
+            pair = cumulants(&sweep.arms[i].dist, logarithmic)
+            pair = Cumulants(
+                sign * (pair.mean - pivot.mean), pair.variance + pivot.variance, sign * (pair.third - pivot.third))
+        spread = sqrt(larger(pair.variance, LEAST_VARIANCE))
+        skew = smaller(larger(pair.third / pair.variance / spread, -MOST_SKEW), MOST_SKEW)
+        guess = pair.mean + spread * (z + skew * (z * z - 1) / 6)
+        if guess > best:
+            best, slope[0] = guess, 1 / (spread * (1 + skew * z / 3))
+    if contrast.kind == LIFT and not logarithmic:
+        size = larger(fabs(pivot.mean), sqrt(pivot.variance))
+        best, slope[0] = best / size, slope[0] * size
+    return best
+
+
+cdef inline double probit(double p) noexcept nogil:
+    """A smooth, increasing stand-in for the normal quantile (Abramowitz and Stegun, 26.2.23)."""
+    cdef double t = sqrt(-2 * log(larger(smaller(p, 1 - p), 1e-15)))  # a smaller tail is the CDF's rounding
+    cdef double z = t - (2.515517 + t * (0.802853 + t * 0.010328)) / (
+        1 + t * (1.432788 + t * (0.189269 + t * 0.001308)))
+    return copysign(z + 1.0100667546808495e-07, p - 0.5)  # the constant closes the gap at 1/2
+
+
+cdef inline void record(Search* search, double w, double miss) noexcept nogil:
+    search.previous, search.latest = search.latest, Trial(w, miss)
+    cdef double slope = (miss - search.previous.miss) / (w - search.previous.w)
+    if slope > 0:
+        search.slope = slope
+    if miss < 0:
+        search.low = w
+    else:
+        search.high = w
+
+
+cdef inline double secant_step(const Search* search) noexcept nogil:
+    return -search.latest.miss / search.slope
+
+
+cdef inline bint secant_suffices(const Search* search, double tolerance) noexcept nogil:
+    """The secant's error is the product of the last two misses, times the curvature."""
+    cdef double latest = fabs(search.latest.miss), previous = fabs(search.previous.miss)
+    return previous < NEAR_MISS and latest < FAST_FALL * previous and latest * previous < tolerance
+
+
+cdef inline double between(double low, double high, double resolution) noexcept nogil:
+    """Bisect by order of magnitude first, since quantiles crowd against 0 when shapes are small."""
+    if low < 0 < high:
+        return 0
+    cdef double near = larger(smaller(fabs(low), fabs(high)), resolution)
+    cdef double far = larger(fabs(low), fabs(high))
+    return copysign(sqrt(near) * sqrt(far), low + high) if far > 4 * near else (low + high) / 2
+
+
+cdef double next_point(Search* search, const Axis* axis) noexcept nogil:
+    """The secant's point while that halves the miss. Otherwise gallop until the answer is bracketed, then bisect."""
+    cdef bint stalled = fabs(search.latest.miss) > fabs(search.previous.miss) / 2
+    cdef bint bracketed = search.high - search.low < INFINITY
+    cdef double w = search.latest.w, step = secant_step(search)
+    if stalled and not bracketed:
+        step = copysign(search.stride * fabs(w - search.previous.w), step)
+        search.stride *= 2
+    w = w + step if w + step != w else nextafter(w, copysign(INFINITY, step))
+    if bracketed and (stalled or not search.low < w < search.high):
+        return between(search.low, search.high, axis.resolution)
+    return w
+
+
+cdef inline bint bracket_is_spent(const Search* search, const Axis* axis, double w) noexcept nogil:
+    """Whether the answer is pinned down as far as floats or the integrator can tell."""
+    cdef double width = search.high - search.low
+    return width < INFINITY and (width <= 2 * axis.resolution or not search.low < w < search.high)
+
+
+cdef double solve(const Contrast* contrast, const Axis* axis, double target) noexcept nogil:
+    """The w at which the CDF's probit is `target`: infinite if it lies off the axis, and NaN if a race fails."""
+    cdef Search search = Search(Trial(NAN, INFINITY), Trial(NAN, INFINITY), 1, -INFINITY, INFINITY, 2)
+    cdef double w = first_guess(contrast, axis.logarithmic, target, &search.slope), p
+    cdef int races
+    for races in range(1, MOST_RACES):
+        w = smaller(larger(w, axis.least), axis.most)
+        p = contrast_cdf(contrast, value_at(contrast, axis, w))
+        if isnan(p):
+            break
+        record(&search, w, probit(p) - target)
+        if fabs(search.latest.miss) < EXACT_MISS:
+            return w
+        if secant_suffices(&search, FIRST_SECANT_ERROR if races == 2 else SECANT_ERROR):
+            return w + secant_step(&search)
+        if search.low == axis.most or search.high == axis.least:
+            return copysign(INFINITY, -search.latest.miss)
+        w = next_point(&search, axis)
+        if bracket_is_spent(&search, axis, w):
+            return search.high if fabs(search.high) > 2 * axis.resolution else 0
+    return NAN
+
+
+cdef double contrast_quantile(const Contrast* contrast, double q) noexcept nogil:
+    cdef Axis axis = axis_for(contrast)
+    return value_at(contrast, &axis, solve(contrast, &axis, probit(q)))

@@ -1,0 +1,82 @@
+# How long the integrator's next panel may be.
+#
+# A race tests each panel and halves one that fails, so for it these constants set only the speed: they are
+# about the longest steps that pass at the first try.
+
+from libc.math cimport INFINITY, fabs, log, sqrt
+
+from tossup._core.integrating.integrator cimport OVERLAP, Arm, Sweep, offset
+from tossup._core.integrating.pearson cimport Pearson
+from tossup._core.integrating.point cimport Point, coincide, distance, higher
+from tossup._core.vecmath cimport larger, smaller
+
+
+cdef extern from *:
+    """
+    #define TOSSUP_STEP 5.0
+    #define TOSSUP_OVERLAP_STEP 3.0
+    #define TOSSUP_CROWDING 0.3
+    #define TOSSUP_BOUND_STEP 9.0
+    #define TOSSUP_GROWTH 4.0
+    """
+    # The length of a panel, in local standard deviations.
+    const double STEP "TOSSUP_STEP"
+    # The same for a product of two densities, which is up to sqrt(2) times as narrow, and has no test to fall back on.
+    const double OVERLAP_STEP "TOSSUP_OVERLAP_STEP"
+    # The maximum of n arms is narrower than any one of them, by about 1 + CROWDING * log(n / 2).
+    const double CROWDING "TOSSUP_CROWDING"
+    # Beside a bound, a density is a power times a smooth factor. A panel may span this many of that factor's e-folds.
+    const double BOUND_STEP "TOSSUP_BOUND_STEP"
+    # The ratio of a panel's two distances to a singularity. The rule's error then falls as 3 ** -32.
+    const double GROWTH "TOSSUP_GROWTH"
+
+
+cdef inline double usual_step(const Sweep* sweep) noexcept nogil:
+    if sweep.integrand >= OVERLAP:
+        return OVERLAP_STEP
+    return STEP / (1 + CROWDING * log(sweep.size / 2.0)) if sweep.size > 2 else STEP
+
+
+cdef inline double step_length(const Pearson* dist, double x, double step) noexcept nogil:
+    """The length of a panel down from x: `step` times the local scale at its own midpoint."""
+    # The positive root of length**2 = step**2 * v(x - length / 2), where v is quadratic.
+    cdef double step2 = step * step
+    cdef double v = larger(dist.v0 + x * (dist.v1 + x * dist.v2), 0)
+    cdef double a = 1 - step2 * dist.v2 / 4, b = step2 * (dist.v1 + 2 * x * dist.v2) / 4
+    cdef double length = (sqrt(b * b + a * step2 * v) - b) / a
+    # At a bound the local scale vanishes, but the smooth factor's e-fold does not: it is 1 / (a + b) for a Beta,
+    # and 1 for a Gamma. For the unbounded families this is not positive, and sets no floor.
+    cdef double e_fold = -dist.v2 if dist.v2 else fabs(dist.v1)
+    return larger(length, BOUND_STEP * e_fold)
+
+
+cdef inline double longest_panel(const Sweep* sweep, Point* barrier, bint* at_ceiling) noexcept nogil:
+    """The longest panel below the cursor that resolves every arm, were it not for the floor.
+
+    An arm too narrow for that panel raises `barrier` to its own top, where the panel must end exactly.
+    `at_ceiling` says that the cursor is on the upper bound of an arm with mass there.
+    """
+    cdef double longest = INFINITY, length, gap, headroom
+    # Far above the arms their maximum is no sharper than they are, so the first panel need not be shorter.
+    cdef double step = STEP if sweep.panels == 0 and sweep.integrand < OVERLAP else sweep.step
+    cdef const Arm* arm
+    cdef Py_ssize_t i
+    at_ceiling[0] = False
+    for i in range(sweep.size):
+        arm = &sweep.arms[i]
+        gap = distance(sweep.cursor, arm.top)
+        if gap > longest or distance(arm.top, sweep.floor) <= 0:
+            continue
+        length = arm.unit * step_length(&arm.dist, smaller(offset(arm, sweep.cursor), arm.dist.high.reach), step)
+        headroom = distance(arm.upper, sweep.cursor)
+        if headroom == 0 and gap == 0:
+            at_ceiling[0] = True
+        else:
+            length = smaller(length, (GROWTH - 1) * headroom)
+        if not coincide(arm.lower, sweep.floor):
+            length = smaller(length, (1 - 1 / GROWTH) * distance(sweep.cursor, arm.lower))
+        if gap >= length:
+            barrier[0] = higher(barrier[0], arm.top)
+        else:
+            longest = smaller(longest, length)
+    return smaller(longest, distance(sweep.cursor, barrier[0]))

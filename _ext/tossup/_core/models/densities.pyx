@@ -1,0 +1,323 @@
+"""Log densities, summed over observations without building the particles-by-observations matrix.
+
+Counts enter through Loader's (2000) saddle-point form, log Poisson(k; m) = deviance(k, m) + peak(k),
+in which nothing large cancels. Beta, Gamma, Binomial and BetaBinomial are ratios of such terms.
+"""
+
+from libc.math cimport INFINITY, M_LN2, fabs, sqrt
+
+from tossup._core.family cimport (
+    BETA, BETA_BINOMIAL, BINOMIAL, GAMMA, LOG_NORMAL, NORMAL, POISSON, STUDENT_T, UNIFORM, Family, parameter_count,
+)
+from tossup._core.vecmath cimport (
+    larger, reduced_log1pmx, smaller, split_exponent, stirling_series, vlog, vlog1p, vlog1pmx,
+)
+
+
+cdef enum:
+    BLOCK = 256
+    OPERANDS = 4  # x, and then the parameters
+    MANY = 100_000  # terms that take long enough to release the GIL
+
+
+cdef struct Block:
+    double operand[OPERANDS][BLOCK]
+
+
+cdef enum:  # sets of operands, as bits
+    X = 1
+    FIRST = 2
+    SECOND = 4
+    THIRD = 8
+
+
+cdef double HALF_LOG_2PI = 0.9189385332046728
+cdef double EXP_10 = 22026.465794806718
+cdef double TWO_TO_64 = 18446744073709551616.0
+cdef double TWO_TO_52 = 4503599627370496.0  # from here up, every float is whole
+
+cdef double TINY = 1e-300  # just above the subnormal floats, whose logarithm `vlog` cannot take
+cdef double HUGE = 1e300  # leaves room for a sum or a small product
+cdef double LEAST_FLOAT = 5e-324
+cdef double JUST_INSIDE = 1e-150  # stands for a distance of 0 from a bound; the product of two is still a float
+cdef double SQUARABLE = 1e100  # beyond this, log(1 + z**2) is taken as 2 log(z)
+
+
+cdef inline int normaliser_operands(Family family, bint of_count) noexcept nogil:
+    """The operands that `count_normaliser` reads, or else `parameter_normaliser`."""
+    if family == BINOMIAL:
+        return X | FIRST if of_count else 0
+    if family == POISSON:
+        return X if of_count else 0
+    if family == BETA_BINOMIAL:
+        return X | FIRST if of_count else SECOND | THIRD
+    if of_count:
+        return 0
+    if family == GAMMA:
+        return FIRST
+    if family == STUDENT_T:
+        return FIRST | THIRD
+    return SECOND if family == NORMAL or family == LOG_NORMAL else FIRST | SECOND
+
+
+cdef inline double any_log(double x) noexcept nogil:
+    """log(x) for any finite x >= 0. A tiny x is first scaled up by a power of two."""
+    cdef double shift = 64 if x < TINY else 0
+    cdef double result = vlog(x * (TWO_TO_64 if x < TINY else 1)) - shift * M_LN2
+    return result if x > 0 else -INFINITY
+
+
+cdef inline double deviance(double k, double mean) noexcept nogil:
+    """k log(mean / k) + k - mean."""
+    cdef double ratio = smaller(mean / k, HUGE), exponent
+    cdef double f = split_exponent(ratio * (TWO_TO_64 if ratio < TINY else 1), &exponent)
+    exponent -= 64 if ratio < TINY else 0
+    cdef double coarse = 0 if exponent == 0 else k * (exponent * M_LN2 + f) + (k - mean)
+    return coarse + k * reduced_log1pmx(f) if ratio > 0 else -INFINITY
+
+
+cdef void add_peaks(const double* counts, double sign, double* out, int n) noexcept nogil:
+    """Add or subtract k log(k) - k - log(k!). Under 10, k is raised by 10 for Stirling's series."""
+    cdef double[BLOCK] logs
+    cdef double k, large, q, rising, square, recurrence
+    cdef long long small = 0
+    cdef int i
+    for i in range(n):
+        large = counts[i] + (10 if counts[i] < 10 else 0)
+        logs[i] = vlog(large)
+        small += counts[i] < 10
+    for i in range(n):
+        large = counts[i] + (10 if counts[i] < 10 else 0)
+        out[i] -= sign * (0.5 * logs[i] + HALF_LOG_2PI + stirling_series(large))
+    if small == 0:
+        return
+    # Logs of ratios, since a difference of logs would lose a digit.
+    for i in range(n):
+        logs[i] = counts[i] * vlog(larger(counts[i] / (counts[i] + 10), TINY))
+    for i in range(n):
+        k = counts[i]
+        q = k * (k + 11)  # (k + 1) (k + 2) ... (k + 10), in pairs: (k + j) (k + 11 - j) = q + j (11 - j)
+        rising = (q + 10) * (q + 18) * (q + 24) * (q + 28) * (q + 30)
+        square = (k + 10) * (k + 10)
+        recurrence = logs[i] + vlog(EXP_10 * rising / (square * square * square * square * square))
+        out[i] += sign * (recurrence if k < 10 else 0)
+
+
+cdef void add_split_peaks(const double* a, const double* b, double sign, double* out, int n) noexcept nogil:
+    """The peaks of a and b, less that of their sum."""
+    cdef double[BLOCK] total
+    cdef int i
+    for i in range(n):
+        total[i] = a[i] + b[i]
+    add_peaks(a, sign, out, n)
+    add_peaks(b, sign, out, n)
+    add_peaks(total, -sign, out, n)
+
+
+cdef void add_beta_normalisers(const double* a, const double* b, double sign, double* out, int n) noexcept nogil:
+    cdef int i
+    add_split_peaks(a, b, sign, out, n)
+    for i in range(n):
+        out[i] += sign * any_log(smaller(a[i], b[i]) * (larger(a[i], b[i]) / (a[i] + b[i])))
+
+
+cdef inline double expected(double total, double share) noexcept nogil:
+    """Their product, which must not underflow to 0 when a tiny shape is the total."""
+    return larger(total * share, LEAST_FLOAT) if share > 0 else 0
+
+
+cdef inline double split_deviance(double a, double b, double x, double rest) noexcept nogil:
+    """The deviance of counts a and b from the shares x and `rest`, which sum to 1."""
+    return deviance(a, expected(a + b, x)) + deviance(b, expected(a + b, rest))
+
+
+cdef inline double at_bound(double distance, double shape) noexcept nogil:
+    """What to add where a density was evaluated just inside its bound, instead of on or beyond it."""
+    cdef double limit = INFINITY if shape < 1 else -INFINITY if shape > 1 else 0
+    return 0 if distance > 0 else limit if distance == 0 else -INFINITY
+
+
+cdef inline double inside(double distance) noexcept nogil:
+    return distance if distance > 0 else JUST_INSIDE
+
+
+cdef inline bint is_count(double k, double most) noexcept nogil:
+    cdef double rounded = k if k > TWO_TO_52 else (k + TWO_TO_52) - TWO_TO_52
+    return (k >= 0) & (k <= most) & (k == rounded)
+
+
+cdef void parameter_normaliser(Family family, const Block* block, double* out, int n) noexcept nogil:
+    cdef const double* p = block.operand[1]
+    cdef const double* q = block.operand[2]
+    cdef const double* r = block.operand[3]
+    cdef double[BLOCK] half, half_more
+    cdef int i
+    if family == BETA:
+        add_beta_normalisers(p, q, 1, out, n)
+    elif family == BETA_BINOMIAL:
+        add_beta_normalisers(q, r, 1, out, n)
+    elif family == GAMMA:
+        for i in range(n):
+            out[i] = any_log(p[i])
+        add_peaks(p, 1, out, n)
+    elif family == STUDENT_T:
+        for i in range(n):
+            half[i], half_more[i] = p[i] / 2, p[i] / 2 + 0.5
+            out[i] = half[i] * vlog1pmx(1 / p[i]) - 0.5 * vlog1p(1 / p[i]) - HALF_LOG_2PI - any_log(r[i])
+        add_peaks(half, 1, out, n)
+        add_peaks(half_more, -1, out, n)
+    elif family == UNIFORM:
+        for i in range(n):
+            out[i] = -any_log(q[i] - p[i])
+    else:
+        for i in range(n):
+            out[i] = -HALF_LOG_2PI - any_log(q[i])
+
+
+cdef void count_normaliser(Family family, const Block* block, double* out, int n) noexcept nogil:
+    cdef const double* k = block.operand[0]
+    cdef const double* trials = block.operand[1]
+    cdef double[BLOCK] failures
+    cdef int i
+    for i in range(n):
+        out[i] = 0 if is_count(k[i], HUGE if family == POISSON else trials[i]) else -INFINITY
+        failures[i] = trials[i] - k[i]
+    if family == POISSON:
+        add_peaks(k, 1, out, n)
+    else:
+        add_split_peaks(k, failures, 1, out, n)
+
+
+cdef void kernel(Family family, const Block* block, double* out, int n) noexcept nogil:
+    """The part of the log density that joins x and the parameters. Outside the support it may be NaN."""
+    cdef const double* x = block.operand[0]
+    cdef const double* p = block.operand[1]
+    cdef const double* q = block.operand[2]
+    cdef const double* r = block.operand[3]
+    cdef double[BLOCK] a, b, rate, rest
+    cdef double y, z
+    cdef int i
+    if family == BETA:
+        for i in range(n):
+            y, z = inside(x[i]), inside(1 - x[i])
+            out[i] = (split_deviance(p[i], q[i], y, z) - any_log(y * z)
+                      + at_bound(x[i], p[i]) + at_bound(1 - x[i], q[i]))
+    elif family == GAMMA:
+        for i in range(n):
+            y = inside(x[i])
+            out[i] = deviance(p[i], q[i] * y) - any_log(y) + at_bound(x[i], p[i])
+    elif family == NORMAL:
+        for i in range(n):
+            z = (x[i] - p[i]) / q[i]
+            out[i] = -0.5 * z * z
+    elif family == STUDENT_T:
+        for i in range(n):
+            z = fabs(x[i] - q[i]) / (r[i] * sqrt(p[i]))
+            y = (p[i] + 1) * (0.5 if z < SQUARABLE else 1) * vlog1p(z * z if z < SQUARABLE else z)
+            out[i] = -y if z < INFINITY else -INFINITY
+    elif family == UNIFORM:
+        for i in range(n):
+            out[i] = 0 if (p[i] <= x[i]) & (x[i] <= q[i]) else -INFINITY
+    elif family == LOG_NORMAL:
+        for i in range(n):
+            y = any_log(x[i])
+            z = (y - p[i]) / q[i]
+            out[i] = -0.5 * z * z - y if x[i] < INFINITY else -INFINITY
+    elif family == BINOMIAL:
+        for i in range(n):
+            out[i] = split_deviance(x[i], p[i] - x[i], q[i], 1 - q[i])
+    elif family == POISSON:
+        for i in range(n):
+            out[i] = deviance(x[i], p[i])
+    else:
+        # Likelihood times prior over posterior, which is the same at any rate: take the posterior mean.
+        for i in range(n):
+            a[i], b[i] = q[i] + x[i], r[i] + (p[i] - x[i])
+            y = 1 / (a[i] + b[i])
+            rate[i], rest[i] = a[i] * y, b[i] * y
+        for i in range(n):
+            out[i] = split_deviance(x[i], p[i] - x[i], rate[i], rest[i])
+        for i in range(n):
+            out[i] += split_deviance(q[i], r[i], rate[i], rest[i])
+        add_beta_normalisers(a, b, -1, out, n)
+
+
+cdef struct Grid:
+    # An operand with axes (row, column). A stride of 0 broadcasts it.
+    const char* data
+    Py_ssize_t row_stride, column_stride
+
+
+cdef inline void load(const Grid* grid, Py_ssize_t row, Py_ssize_t column, double* out, int n) noexcept nogil:
+    cdef const char* first = grid.data + row * grid.row_stride + column * grid.column_stride
+    cdef double value = (<const double*>first)[0]
+    cdef int i
+    if grid.row_stride == 0:
+        for i in range(n):
+            out[i] = value
+    else:
+        for i in range(n):
+            out[i] = (<const double*>(first + i * grid.row_stride))[0]
+
+
+cdef void add_rows(Family family, const Grid* grids, const double[::1] counts, double[::1] out) noexcept nogil:
+    cdef Block block
+    cdef double[2][BLOCK] normaliser
+    cdef double[BLOCK] terms
+    cdef double term
+    cdef Py_ssize_t row = 0, column
+    cdef int by_row = 0, by_column = 0, reads, n, distinct, i, j
+    for j in range(1 + parameter_count(family)):
+        by_row |= (grids[j].row_stride != 0) << j
+        by_column |= (grids[j].column_stride != 0) << j
+    while row < out.shape[0]:
+        n = min(BLOCK, out.shape[0] - row)
+        for column in range(counts.shape[0]):
+            for j in range(1 + parameter_count(family)):
+                if column == 0 or by_column >> j & 1:
+                    load(&grids[j], row, column, block.operand[j], n)
+            # A normaliser is computed again only along the axes that its operands vary on.
+            for j in range(2):
+                reads = normaliser_operands(family, j)
+                if column and not reads & by_column:
+                    continue
+                distinct = n if reads & by_row else 1
+                for i in range(distinct):
+                    normaliser[j][i] = 0
+                if reads and j == 0:
+                    parameter_normaliser(family, &block, normaliser[j], distinct)
+                elif reads:
+                    count_normaliser(family, &block, normaliser[j], distinct)
+                term = normaliser[j][0]
+                for i in range(distinct, n):
+                    normaliser[j][i] = term
+            kernel(family, &block, terms, n)
+            for i in range(n):
+                term = terms[i] + normaliser[0][i] + normaliser[1][i]
+                out[row + i] += counts[column] * (term if term == term else -INFINITY)
+        row += n
+
+
+def add_log_density(Family family, list operands not None, const double[::1] counts, double[::1] out):
+    """Add to out[i] the sum over j of counts[j] * log f(x[i, j]).
+
+    `operands` is x and then the parameters, each broadcast to (len(out), len(counts)).
+    """
+    cdef Grid[OPERANDS] grids
+    cdef const double[:, :] operand
+    cdef int j
+    if not BETA <= family <= BETA_BINOMIAL or len(operands) != 1 + parameter_count(family):
+        raise ValueError("wrong number of operands")
+    held = tuple(operands)
+    for j in range(len(held)):
+        operand = held[j]
+        if operand.shape[0] != out.shape[0] or operand.shape[1] != counts.shape[0]:
+            raise ValueError("the arrays' shapes do not agree")
+        if out.shape[0] == 0 or counts.shape[0] == 0:
+            return
+        grids[j] = Grid(<const char*>&operand[0, 0], operand.strides[0], operand.strides[1])
+    if out.shape[0] * counts.shape[0] < MANY:
+        add_rows(family, grids, counts, out)
+    else:
+        with nogil:
+            add_rows(family, grids, counts, out)

@@ -1,0 +1,33 @@
+from enum import IntEnum
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tossup._core.family import Family
+from tossup._core.integrating.contrast import Kind
+
+_Floats: TypeAlias = NDArray[np.float64]
+
+MIN_SHAPE: float
+MAX_SHAPE: float
+MIN_DF: float
+MAX_SIZE: float
+MAX_LOC_TO_SCALE: float
+
+class Function(IntEnum):
+    CDF = 0
+    PDF = 1
+    QUANTILE = 2
+
+def rank(
+    family: Family, parameters: _Floats, out: _Floats, minimize: bool, with_prob: bool, with_loss: bool
+) -> int: ...
+def shifted_loss(family: Family, parameters: _Floats, out: _Floats, handicaps: _Floats, minimize: bool) -> int: ...
+def value_remaining(family: Family, parameters: _Floats, out: _Floats, minimize: bool, level: float) -> int: ...
+def contrast(
+    family: Family, parameters: _Floats, out: _Floats, points: _Floats, kind: Kind, function: Function
+) -> int: ...
+def summarise(family: Family, parameters: _Floats, out: _Floats, minimize: bool, control: int, level: float) -> int: ...
+def rank_one(family: Family, parameters: object, minimize: bool, with_prob: bool, with_loss: bool) -> Any: ...
+def summarise_one(family: Family, parameters: object, minimize: bool, control: int, level: float) -> Any: ...

@@ -1,0 +1,10 @@
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tossup._core.family import Family
+
+_Floats: TypeAlias = NDArray[np.float64]
+
+def posterior(family: Family, operands: _Floats) -> _Floats: ...

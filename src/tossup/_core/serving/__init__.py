@@ -1,0 +1,5 @@
+"""Thompson choices, live and simulated. The __init__.pxd beside the sources has the map."""
+
+from tossup._core import use_build
+
+use_build(__path__)

@@ -1,0 +1,92 @@
+"""The normal-inverse-Gamma model, of values or of their logs. A `StudentT` holds all four of its parameters."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tossup.bayesian_testing._sums import statistics_of
+from tossup.distributions import Gamma, Prior, Statistics, StudentT
+
+if TYPE_CHECKING:
+    from tossup._checks import Floats
+    from tossup.random import Generator
+
+_STEPS = np.linspace(0, 1, 401)[:, np.newaxis]
+
+
+def posterior(variants: list[dict[str, Any]], keys: tuple[str, ...], *, orders: bool, logs: bool = False) -> StudentT:
+    """A variant whose data and prior leave its mean or variance unknown borrows that from the others.
+
+    `keys` name the count, sum and sum of squares. `orders` says that the values are those of buyers alone.
+    """
+    data = [statistics_of(v[keys[0]], v[keys[1]], v[keys[2]]) for v in variants]
+    priors = []
+    for v, own in zip(variants, data, strict=True):
+        df, loc, weight, squares = 2 * v["a_prior_ig"], v["m_prior"], v["w_prior"], 2 * v["b_prior_ig"]
+        has_spread = squares or own.squares or (weight and own.events and loc != own.mean)
+        if not (has_spread and df + own.events >= 1):
+            # Orders that are all alike have one price. Other constant values may be luck, such as no sales.
+            sources = [own] if orders and own.events > 1 else data
+            df += 2
+            squares += 2 * _typical_variance(sources, logs=logs, may_be_zero=orders and own.events > 0)
+        if not weight + own.events:
+            loc, weight = functools.reduce(operator.add, data).mean, 1
+        priors.append((df, loc, weight, squares))
+    prior = Prior(StudentT.family, tuple(zip(*priors, strict=True)))
+    return StudentT.from_statistics(Statistics(*zip(*data, strict=True)), prior)
+
+
+def _typical_variance(data: list[Statistics], *, logs: bool, may_be_zero: bool) -> float:
+    """The variance within variants; or failing that, between them; or their mean squared."""
+    everyone, df = functools.reduce(operator.add, data), sum(max(part.events - 1, 0) for part in data)
+    size: float = (0 if logs else everyone.mean**2) or 1
+    within: float = sum(part.squares for part in data) / max(df, 1)
+    if df and may_be_zero:
+        return within or 1e-12 * size
+    return within or everyone.squares / max(everyone.events, 1) or size
+
+
+def _variance(means: StudentT) -> Floats:
+    """The estimate of the values' variance."""
+    return means.scale**2 * means.n
+
+
+def _most_variance(means: StudentT) -> Floats:
+    """Where the variance of logs is cut off. Without a limit, the mean and the loss are infinite."""
+    return 4 * np.maximum(1, _variance(means))
+
+
+def draw(means: StudentT, draws: int, rng: Generator, *, logs: bool) -> tuple[Floats, Floats]:
+    """Means and variances for one variant."""
+    precision = Gamma(means.df / 2, means.df / 2 * _variance(means))
+    precisions = precision.sample(draws, rng)
+    while logs and (over := precisions <= 1 / _most_variance(means)).any():
+        precisions[over] = precision.sample(int(over.sum()), rng)
+    variances = np.reciprocal(precisions, out=precisions)
+    return rng.normal(means.loc, np.sqrt(variances / means.n)), variances
+
+
+def draw_log_normal_means(means: StudentT, draws: int, rng: Generator) -> Floats:
+    mean, variance = draw(means, draws, rng, logs=True)
+    with np.errstate(over="ignore"):
+        mean += variance / 2
+        return np.exp(mean, out=mean)
+
+
+def log_normal_mean(means: StudentT) -> Floats:
+    """E[exp(mu + variance / 2)], integrated over u, the log of the variance over its estimate."""
+    from scipy.integrate import simpson
+
+    shape, variance = means.df / 2, _variance(means)
+    reach, top = 9 / np.sqrt(shape), np.log(_most_variance(means) / variance)
+    bottom = -np.minimum(reach, 5)
+    u = bottom + _STEPS * (np.where(shape < 200, top, np.minimum(top, 3 * reach)) - bottom)
+    log_density = -shape * (u + np.expm1(-u))
+    log_value = means.loc + variance * np.exp(u) * (1 + 1 / means.n) / 2
+    with np.errstate(over="ignore"):
+        weighted, total = simpson(np.exp([log_density + log_value, log_density]), axis=1)
+    return np.asarray(weighted / total)

@@ -1,0 +1,86 @@
+"""Weighted draws, from any posterior that is not integrated."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from tossup._checks import Floats, real_array, require, whole_number
+from tossup.comparison.arms import count_arms
+from tossup.distributions import Composite, Parametric
+from tossup.particles import Particles, Weights
+
+if TYPE_CHECKING:
+    from tossup.random import Seed
+
+
+class Draws(NamedTuple):
+    """Values with a first axis of draws, and their weights."""
+
+    values: Floats
+    weights: Weights
+    names: list[str] | None = None
+
+    def columns(self) -> Floats:
+        """The values, with a row for each entry of the batch."""
+        return self.values.reshape(len(self.values), -1).T
+
+    def quantiles(self, q: Floats) -> tuple[Floats, Floats]:
+        """Quantiles and their standard errors, with axes (*q.shape, *batch)."""
+        found = np.array([self.weights.quantiles_and_errors(column, q) for column in self.columns()])
+        value, error = np.moveaxis(found, 0, -1).reshape(2, *q.shape, *self.values.shape[1:])
+        return value, error
+
+    def means(self) -> tuple[Floats, Floats]:
+        """Means and their standard errors."""
+        found = np.transpose([self.weights.moments(column)[:2] for column in self.columns()])
+        value, error = found.reshape(2, *self.values.shape[1:])
+        return value, error
+
+
+def as_draws(posterior: Any, draws: int, rng: Seed, *, arms: bool = True) -> Draws:
+    """Draws from anything that is not integrated. With `arms`, their last axis must be the arms."""
+    names = None
+    if isinstance(posterior, Composite):
+        values = posterior.sample(whole_number(draws, "draws", 2), rng)
+        weights = Weights.equal(len(values))
+    elif isinstance(posterior, Particles):
+        names, values = posterior.arms() if arms else (None, np.asarray(posterior.evaluate(), float))
+        weights = posterior.weighting
+        if not weights.is_equal:  # a particle of no weight may hold anything
+            values = np.where((weights.log > -np.inf).reshape(-1, *[1] * (values.ndim - 1)), values, 0)
+    else:
+        values = _plain_draws(posterior, arms=arms)
+        names = list(map(str, getattr(posterior, "columns", ()))) or None
+        # The draws may be a Markov chain, so errors come from the means of stretches of it.
+        weights = Weights.equal(len(values), math.isqrt(len(values)) if len(values) >= 100 else 1)
+    if arms:
+        count_arms(values.shape[1:])
+    for extreme in (values.max(axis=0), values.min(axis=0)):
+        require(np.abs(extreme) < 1e150, "has a draw of {}; draws must be finite, and under 1e150", extreme)
+    return Draws(np.require(values, requirements="A"), weights, names)
+
+
+def _plain_draws(posterior: Any, *, arms: bool) -> Floats:
+    if isinstance(posterior, Parametric) or (
+        isinstance(posterior, list | tuple) and any(isinstance(arm, Parametric) for arm in posterior)
+    ):
+        raise TypeError(
+            "the posterior must be one Beta, Gamma, Normal, StudentT, Hurdle or Dirichlet that holds all of the "
+            f"arms, as in Beta([1, 2], [3, 4]); or Particles; or an array of draws. It is {posterior!r}"
+        )
+    values = real_array(posterior, "the posterior's draws")
+    if getattr(posterior, "dims", ())[:2] == ("chain", "draw"):  # ArviZ's layout
+        values = values.reshape(-1, *values.shape[2:])
+    if (
+        values.ndim < 1 + arms
+        or len(values) < 2
+        or (len(values) < 100 and max(values.shape) >= max(4 * len(values), 50))
+    ):
+        raise ValueError(
+            f"draws must have shape (draws{', ..., arms' if arms else ', ...'}), not {values.shape}; "
+            "put the draws first, with all chains on that one axis"
+        )
+    return values

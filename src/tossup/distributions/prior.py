@@ -1,0 +1,77 @@
+"""A conjugate prior, and the one route from it and the data's statistics to a posterior."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tossup._checks import Floats, stack
+from tossup._core import arrays
+from tossup._core.models import conjugate
+
+if TYPE_CHECKING:
+    from tossup._core.family import Family
+    from tossup.distributions.statistics import Statistics
+
+_OPERANDS = ("the prior",) * 4 + ("successes", "trials", "mean", "squares")
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """What was believed before the data. It may be improper, which a distribution cannot be.
+
+    Attributes
+    ----------
+    family : Family
+        The posterior's, as in ``Beta.family``.
+    parameters : tuple of array_like
+        For `Beta`, `Gamma` and `Normal`, their own. For `StudentT`, the degrees of freedom, the location, the
+        number of values that the prior is worth, and their sum of squared deviations. For `Hurdle`, the two
+        shapes and the typical order. For `Dirichlet`, a concentration for each category.
+    name : str, optional
+        Words for a report, where the family and its parameters would not do. Nothing is computed from them.
+    sets_unit : bool
+        Whether the posterior is in a unit of the prior's own, because the data gave none.
+    """
+
+    family: Family
+    parameters: tuple[Any, ...]
+    name: str | None = None
+    sets_unit: bool = False
+
+    def update(self, data: Statistics) -> Floats:
+        """Apply Bayes' rule. A distribution's `from_statistics` does this, and checks the result.
+
+        Parameters
+        ----------
+        data : Statistics
+            Its fields broadcast against the prior's parameters.
+
+        Returns
+        -------
+        ndarray
+            The posterior's parameters, along the first axis. They are NaN where the data are impossible.
+        """
+        operands = (*self.parameters, *data)
+        stacked = arrays.stack(operands)
+        if stacked is None:
+            stacked = stack(_OPERANDS[-len(operands) :], *operands)
+        return conjugate.posterior(self.family, stacked)
+
+    def __str__(self) -> str:
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:  # formatting costs as much as an integral
+        return self.name or describe(self.family.name.title(), self.parameters)
+
+
+def describe(family: str, parameters: Any) -> str:
+    """A prior as it would be written, if all arms share it."""
+    columns = [np.asarray(values) for values in parameters]
+    if any(not values.size or values.min() != values.max() for values in columns):
+        return f"a separate {family} for each arm"
+    return f"{family}({', '.join(f'{values.flat[0]:.6g}' for values in columns)})"

@@ -1,0 +1,175 @@
+"""Sufficient statistics: all that a conjugate posterior needs to know about the data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tossup._checks import ArmError, Floats, real_array, stack
+from tossup._core.models import statistics as kernels
+
+Samples: TypeAlias = ArrayLike | Iterable[ArrayLike]
+
+
+class Statistics(NamedTuple):
+    """Events in some trials, and the moments of their values. Adding two gives the statistics of all their data.
+
+    Each field is a number, or an array with an entry for each arm.
+
+    Attributes
+    ----------
+    events : array_like
+        Successes, orders or any other observations.
+    trials : array_like
+        Visitors, or exposure. A trial with no event stands as a value of 0.
+    mean : array_like
+        Of the events' values. A success is an event of value 1.
+    squares : array_like
+        The sum of the values' squared deviations from that mean.
+
+    Examples
+    --------
+    >>> from tossup.distributions import Statistics
+    >>> both = Statistics.of_values([1, 2]) + Statistics.of_values([6])
+    >>> float(both.mean), float(both.variance)
+    (3.0, 7.0)
+    """
+
+    events: Any
+    trials: Any
+    mean: Any
+    squares: Any
+
+    @classmethod
+    def of_counts(cls, events: Any, trials: Any) -> Self:
+        """The statistics of events that are only counted.
+
+        Parameters
+        ----------
+        events, trials : array_like
+            Successes and trials, or events and exposure.
+
+        Returns
+        -------
+        Statistics
+            In which every event has the value 1.
+        """
+        return tuple.__new__(cls, (events, trials, 1.0, 0.0))  # half the cost of cls(...), on a request's path
+
+    @classmethod
+    def of_values(cls, values: ArrayLike, *, zeros_are_events: bool = True) -> Self:
+        """Reduce one arm's raw values, each of which is a trial.
+
+        Parameters
+        ----------
+        values : array_like
+            A flat array.
+        zeros_are_events : bool
+            If false, a 0 is a trial with no event, such as a visitor who bought nothing.
+
+        Returns
+        -------
+        Statistics
+            Of plain numbers.
+        """
+        return cls(*kernels.reduce(np.require(real_array(values, "values"), requirements=["C", "A"]), zeros_are_events))
+
+    @classmethod
+    def of_moments(cls, n: Any, mean: Any, variance: Any) -> Self:
+        """The statistics of values with a known mean and sample variance.
+
+        Parameters
+        ----------
+        n, mean, variance : float or ndarray
+            The variance has ``n - 1`` in its denominator.
+
+        Returns
+        -------
+        Statistics
+            With an event for every trial.
+        """
+        return cls(n, n, mean, np.maximum(n - 1, 0) * variance)
+
+    @classmethod
+    def of_sums(cls, n: Any, total: Any, total_of_squares: Any, origin: Any = 0) -> Self:
+        """The statistics of values that a database has added up.
+
+        Parameters
+        ----------
+        n, total, total_of_squares : number or ndarray
+            Fractions give an exact result.
+        origin : number or ndarray
+            What was subtracted from each value first, to keep the variance's digits.
+
+        Returns
+        -------
+        Statistics
+            With an event for every trial.
+        """
+        return cls(n, n, origin + total / n, comoment(n, total, total, total_of_squares))
+
+    @property
+    def total(self) -> Any:
+        """The sum of the values."""
+        return self.events * self.mean
+
+    @property
+    def variance(self) -> Any:
+        """The sample variance of the events' values, or 0 for under two."""
+        return self.squares / np.where(self.events > 1, self.events - 1, np.inf)
+
+    def take(self, index: Any) -> Self:
+        """Pick some of the arms.
+
+        Parameters
+        ----------
+        index : int, slice or ndarray
+            As for an array.
+
+        Returns
+        -------
+        Statistics
+            Theirs alone.
+        """
+        return type(self)(*(field[index] if np.ndim(field) else field for field in self))
+
+    def __add__(self, other: Statistics) -> Self:  # type: ignore[override]
+        both = stack(self._fields * 2, *self, *other)
+        kernels.merge_into(*both.reshape(2, 4, -1))
+        return type(self)(*(both[:4].tolist() if both.ndim == 1 else both[:4]))
+
+
+def comoment(n: Any, first: Any, second: Any, products: Any) -> Any:
+    """The sum of products of deviations from the means, given the sums of two variables and of their products."""
+    return products - first * (second / n)
+
+
+def reduce_samples(
+    samples: Samples, allowed: Callable[[Floats], ArrayLike], rule: str, reduce: Callable[[Floats], Iterable[float]]
+) -> Floats:
+    """Check and reduce each arm's values, giving an array with axes (statistic, arm).
+
+    A flat sequence of numbers is a single arm, and gives an array with no axis of arms.
+    """
+    if isinstance(samples, Mapping) or hasattr(samples, "columns") or not isinstance(samples, Iterable):
+        raise TypeError(f"samples must be a list with an array for each arm, not {type(samples).__name__}")
+    arms: Any = samples
+    flat = hasattr(arms, "__array__") and np.ndim(arms) == 1 and np.asarray(arms).dtype.kind != "O"
+    if not flat:
+        arms = list(arms)
+        flat = not arms or np.ndim(arms[0]) == 0
+    statistics = []
+    for arm, sample in enumerate([arms] if flat else arms):
+        index = () if flat else (arm,)
+        values = real_array(sample, "samples" if flat else f"arm {arm}'s samples")
+        if values.ndim != 1:
+            raise ArmError(index, f"has samples of shape {values.shape}; each arm needs a flat array")
+        valid = np.asarray(allowed(values))
+        if not valid.all():
+            position = np.argmin(valid)
+            raise ArmError(index, f"has the value {values[position]:.15g} at position {position}; {rule}")
+        statistics.append(reduce(values))
+    return np.array(statistics[0] if flat else statistics).T
