@@ -3,18 +3,21 @@
 statistics            `Statistics`: data, reduced to four numbers that merge
 prior                 `Prior`, whose `update` is the one route from those to a posterior
 base, ranges          what all distributions share, and the values that parameters may take
+density, simulator    what is added by those with a known density, and by those that are only drawn from
 rates, means          the conjugate families that are integrated: Beta and Gamma; Normal and StudentT
 composite             those that are sampled: Hurdle and Dirichlet
 continuous, discrete  the rest, for models and predictions
 """
 
-from tossup.distributions.base import Conjugate, Distribution, Integrable, Parametric
-from tossup.distributions.composite import Composite, Dirichlet, Hurdle
+from tossup.distributions.base import Conjugate, Parametric
+from tossup.distributions.composite import Dirichlet, Hurdle
 from tossup.distributions.continuous import Exponential, LogNormal, Uniform
+from tossup.distributions.density import Distribution, Integrable
 from tossup.distributions.discrete import Bernoulli, BetaBinomial, Binomial, Discrete, Poisson
 from tossup.distributions.means import Normal, StudentT
 from tossup.distributions.prior import Prior
 from tossup.distributions.rates import Beta, Gamma
+from tossup.distributions.simulator import Composite
 from tossup.distributions.statistics import Statistics
 
 __all__ = [

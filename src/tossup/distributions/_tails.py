@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from tossup._checks import Floats
-    from tossup.distributions.base import Distribution
+    from tossup.distributions.density import Distribution
 
 _LARGE = 1e5
 _FAR = 3e-5  # the mass beyond four standard deviations

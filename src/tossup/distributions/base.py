@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from tossup._checks import Floats, broadcast, points, probabilities, require, whole_number
+from tossup._checks import Floats, broadcast, require, whole_number
 from tossup._core import arrays
-from tossup._core.models import densities
 from tossup.distributions.prior import Prior
 from tossup.distributions.ranges import enforce, saturating
 
@@ -141,25 +140,69 @@ class Parametric:
         return f"{type(self).__name__}({', '.join(shown)})"
 
     def mean(self) -> Floats:
-        """The mean."""
+        """The mean.
+
+        Returns
+        -------
+        ndarray
+            With shape `batch_shape`.
+        """
         raise NotImplementedError
 
     def var(self) -> Floats:
-        """The variance."""
+        """The variance.
+
+        Returns
+        -------
+        ndarray
+            With shape `batch_shape`.
+        """
         raise NotImplementedError
 
     def std(self) -> Floats:
-        """The standard deviation."""
+        """The standard deviation.
+
+        Returns
+        -------
+        ndarray
+            With shape `batch_shape`.
+        """
         return np.sqrt(self.var())
 
     def sample(self, size: int | tuple[int, ...] = (), rng: Seed = None) -> Floats:
-        """Independent draws, with shape ``(*size, *batch_shape)``. `rng` is a seed or a generator."""
+        """Make independent draws.
+
+        Parameters
+        ----------
+        size : int or tuple of int
+            How many of each variable. By default one, with no axis for the draws.
+        rng : int or Generator, optional
+            A seed or a NumPy generator. By default, fresh entropy.
+
+        Returns
+        -------
+        ndarray
+            With shape ``(*size, *batch_shape)``.
+        """
         from tossup.random import default_rng
 
         return self.draw(default_rng(rng), (*sample_shape(size), *self.batch_shape))[()]
 
     def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
-        """Fill `shape`, which the batch broadcasts to."""
+        """`sample`, for arguments that are already checked.
+
+        Parameters
+        ----------
+        rng : Generator
+            The source of the draws, which is advanced.
+        shape : tuple of int
+            The shape to fill, which the batch broadcasts to.
+
+        Returns
+        -------
+        ndarray
+            Independent draws, with that shape.
+        """
         raise NotImplementedError
 
     def _compact(self) -> list[Floats]:
@@ -237,72 +280,3 @@ def sample_shape(size: int | tuple[int, ...]) -> tuple[int, ...]:
 def show_array(values: ArrayLike) -> str:
     style: Any = {"float_kind": "{:.12g}".format}
     return np.array2string(np.asarray(values), separator=", ", formatter=style)
-
-
-class Distribution(Parametric):
-    """Random variables with known densities. Methods broadcast their argument, as in `scipy.stats`."""
-
-    __slots__ = ()
-
-    def median(self) -> Floats:
-        """The median."""
-        return self.ppf(0.5)
-
-    def support(self) -> tuple[Floats, Floats]:
-        """The lowest and highest possible values."""
-        low, high = (np.broadcast_to(bound, self.batch_shape)[()] for bound in self.bounds())
-        return low, high
-
-    def pdf(self, x: ArrayLike) -> Floats:
-        """The density at `x`."""
-        with np.errstate(over="ignore"):
-            return np.exp(self.logpdf(x))
-
-    def logpdf(self, x: ArrayLike) -> Floats:
-        """The log of the density at `x`."""
-        operands = np.broadcast_arrays(points(x), *self.kernel_parameters())
-        out = np.zeros(operands[0].shape)
-        columns = [np.require(np.broadcast_to(v, v.shape).reshape(-1, 1), requirements="A") for v in operands]
-        densities.add_log_density(self.family, columns, np.ones(1), out.reshape(-1))
-        return out[()]
-
-    def cdf(self, x: ArrayLike) -> Floats:
-        """P(X <= x)."""
-        return self._tail(points(x), upper=False)
-
-    def sf(self, x: ArrayLike) -> Floats:
-        """P(X > x), accurate where `1 - cdf(x)` would round to 0."""
-        return self._tail(points(x), upper=True)
-
-    def ppf(self, q: ArrayLike) -> Floats:
-        """The quantile function: the inverse of `cdf`."""
-        return self._quantile(probabilities(q), upper=False)
-
-    def isf(self, q: ArrayLike) -> Floats:
-        """The inverse of `sf`."""
-        return self._quantile(probabilities(q), upper=True)
-
-    def interval(self, confidence: ArrayLike = 0.95) -> tuple[Floats, Floats]:
-        """The equal-tailed interval that holds this much of the probability."""
-        tail = (1 - probabilities(confidence, "confidence")) / 2
-        return self.ppf(tail), self.isf(tail)
-
-    def bounds(self) -> tuple[Floats | float, Floats | float]:
-        """`support`, before it is broadcast to the batch."""
-        return -math.inf, math.inf
-
-    def kernel_parameters(self) -> Sequence[Floats | float]:
-        """The parameters of this distribution as a member of its `family`."""
-        return tuple(self._parameters)
-
-    def _tail(self, x: Floats, *, upper: bool) -> Floats:
-        raise NotImplementedError
-
-    def _quantile(self, q: Floats, *, upper: bool) -> Floats:
-        raise NotImplementedError
-
-
-class Integrable(Distribution, Conjugate):
-    """One of the four families that the integrator compares exactly."""
-
-    __slots__ = ()

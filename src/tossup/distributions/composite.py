@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import math
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from tossup._checks import Floats, broadcast, real_array, real_number, require
 from tossup._core.family import Family
-from tossup._core.sampling import composite as kernels
-from tossup.distributions.base import Conjugate, Parameter, Parametric, sample_shape, show_array
+from tossup.distributions.base import Conjugate, Parameter, sample_shape, show_array
 from tossup.distributions.prior import Prior
 from tossup.distributions.ranges import POSITIVE
 from tossup.distributions.rates import Beta
+from tossup.distributions.simulator import Composite
 from tossup.distributions.statistics import Samples, Statistics, reduce_samples
 
 if TYPE_CHECKING:
@@ -21,53 +20,7 @@ if TYPE_CHECKING:
 
     from numpy.typing import ArrayLike, NDArray
 
-    from tossup.random import Generator, Seed
-
-
-class Composite(Parametric):
-    """Random variables that the fused kernel draws, an experiment at a time."""
-
-    __slots__ = ()
-
-    def _scores(self) -> Floats:
-        return np.empty(0)
-
-    def simulator(self, rng: Generator) -> Simulator:
-        """The kernel that draws from these variables, seeded from `rng`."""
-        from tossup.random import stream_key
-
-        arms = self.batch_shape[-1] if self.batch_shape else 1
-        stacked = np.stack(tuple(self._parameters), axis=-1)
-        experiments = stacked.reshape(math.prod(self.batch_shape[:-1]), arms, len(self._parameters))
-        return Simulator(self.family, experiments, self._scores(), stream_key(rng))
-
-    def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
-        simulator, draws = self.simulator(rng), math.prod(shape[: len(shape) - len(self.batch_shape)])
-        out = np.empty((*simulator.experiments.shape[:2], draws))
-        for index in range(len(out) if out.size else 0):
-            simulator.run(index, index, draws, kept=out[index])
-        return np.moveaxis(out, -1, 0).reshape(shape)
-
-
-class Simulator(NamedTuple):
-    family: Family
-    experiments: Floats  # the parameters, with axes (experiment, arm, parameter)
-    scores: Floats
-    key: NDArray[np.uint64]
-
-    def run(
-        self,
-        experiment: int,
-        stream: int,
-        draws: int,
-        *,
-        minimize: bool = False,
-        kept: Floats | None = None,
-        sums: Floats | None = None,
-    ) -> None:
-        """Draw from one experiment on a numbered stream, into `kept`, or adding to the `sums` that rank its arms."""
-        parameters = self.experiments[experiment]
-        kernels.simulate(self.family, parameters, self.scores, self.key, stream, draws, minimize, kept, sums)
+    from tossup.random import Seed
 
 
 _NO_ORDERS = "where nobody has bought, values are in units of one typical order"
@@ -78,6 +31,13 @@ class Hurdle(Composite, Conjugate):
 
     The chance is ``Beta(a, b)``, and the mean order value is independently inverse Gamma with this
     `shape` and `scale`. Build it with `from_samples` or `from_moments`.
+
+    Parameters
+    ----------
+    a, b : array_like
+        The positive shapes of the chance to buy.
+    shape, scale : array_like
+        Of the mean order value. `shape` must exceed 2, and `scale` is positive, in the orders' currency.
 
     Examples
     --------
@@ -111,14 +71,20 @@ class Hurdle(Composite, Conjugate):
         Parameters
         ----------
         trials, buyers : array_like
+            The number of visitors in each arm, and how many of them bought.
         mean, variance : array_like
-            Of the buyers' orders only, with ``buyers - 1`` in the variance's denominator. They are
-            ignored where there are too few buyers to define them, and may be NaN there.
+            Of the buyers' orders only, with ``buyers - 1`` in the variance's denominator. They are ignored where
+            there are too few buyers to define them, and may be NaN there.
         prior : Beta or pair
-            On the chance to buy.
+            On the chance to buy. It is uniform by default.
         typical_order : float, optional
-            The prior mean of the order value. By default it is the mean order across the experiment's
-            arms, so that answers do not depend on the currency.
+            The prior mean of the order value. By default it is the mean order across the experiment's arms, so that
+            answers do not depend on the currency.
+
+        Returns
+        -------
+        Hurdle
+            The posterior for revenue per visitor.
 
         Notes
         -----
@@ -161,7 +127,22 @@ class Hurdle(Composite, Conjugate):
         *,
         typical_order: float | None = None,
     ) -> Self:
-        """The posterior from each visitor's spend, zeros included, given as one array for each arm."""
+        """The posterior from each visitor's spend, zeros included.
+
+        Parameters
+        ----------
+        samples : sequence of array_like
+            One array for each arm. A flat array is a single arm.
+        prior : Beta or pair
+            As for `from_moments`.
+        typical_order : float, optional
+            As for `from_moments`.
+
+        Returns
+        -------
+        Hurdle
+            The posterior for revenue per visitor.
+        """
         reduced = reduce_samples(
             samples,
             lambda x: (x >= 0) & (x < np.inf),
@@ -194,6 +175,13 @@ class Dirichlet(Composite):
 
     The categories' shares are Dirichlet. They lie on the last axis of `concentration`, after the arms.
 
+    Parameters
+    ----------
+    concentration : array_like
+        Positive, with shape ``(..., arms, categories)``.
+    scores : array_like
+        What an answer in each category is worth, with shape ``(categories,)``.
+
     Examples
     --------
     >>> ratings = ts.Dirichlet.from_counts([[5, 10, 20, 40, 25], [4, 6, 15, 45, 30]], scores=[1, 2, 3, 4, 5])
@@ -222,13 +210,41 @@ class Dirichlet(Composite):
 
     @classmethod
     def from_counts(cls, counts: ArrayLike, scores: ArrayLike, prior: ArrayLike = 1.0) -> Self:
-        """The posterior from each category's count. `prior` is a concentration for each, or one for all."""
+        """The posterior from each category's count.
+
+        Parameters
+        ----------
+        counts : array_like
+            With shape ``(..., arms, categories)``.
+        scores : array_like
+            What an answer in each category is worth.
+        prior : array_like
+            A concentration for each category, or one for all. The default is uniform over the shares.
+
+        Returns
+        -------
+        Dirichlet
+            The posterior for the mean score.
+        """
         scores, alpha = _checked_scores(scores), real_array(prior, "prior")
         return cls(np.full(scores.shape, alpha) if alpha.ndim == 0 else alpha, scores).update(counts)
 
     @classmethod
     def from_samples(cls, samples: Samples, scores: ArrayLike, prior: ArrayLike = 1.0) -> Self:
-        """The posterior from raw scores, given as one array for each arm."""
+        """The posterior from raw scores.
+
+        Parameters
+        ----------
+        samples : sequence of array_like
+            One array for each arm, of values among `scores`. A flat array is a single arm.
+        scores, prior : array_like
+            As for `from_counts`. The scores must all differ.
+
+        Returns
+        -------
+        Dirichlet
+            The posterior for the mean score.
+        """
         values = _checked_scores(scores)
         if len(np.unique(values)) < len(values):
             raise ValueError(f"scores must differ for samples to name their categories, not {show_array(values)}")
@@ -241,7 +257,18 @@ class Dirichlet(Composite):
         return cls.from_counts(counts.T, values, prior)
 
     def update(self, counts: ArrayLike) -> Self:
-        """The posterior after further `counts` in each category."""
+        """The posterior after further answers.
+
+        Parameters
+        ----------
+        counts : array_like
+            How many fell in each category, along the last axis.
+
+        Returns
+        -------
+        Dirichlet
+            A new posterior.
+        """
         counts = _by_category(counts, "counts", self.scores)
         _require_each(
             np.isfinite(counts) & (counts >= 0), "has a count of {}; it must be finite and not negative", counts
@@ -251,22 +278,43 @@ class Dirichlet(Composite):
 
     @property
     def concentration(self) -> Floats:
+        """The shares' parameters, with shape ``(*batch_shape, categories)``."""
         return np.moveaxis(np.asarray(self._parameters), 0, -1)
 
     @property
     def scores(self) -> Floats:
+        """What an answer in each category is worth."""
         return self._score_values
 
     def _scores(self) -> Floats:
         return self.scores
 
     def shares(self) -> Floats:
-        """The expected share of each category, which is also the chance that the next answer falls in it."""
+        """The expected share of each category, which is also the chance that the next answer falls in it.
+
+        Returns
+        -------
+        ndarray
+            With shape ``(*batch_shape, categories)``. The last axis sums to 1.
+        """
         shares: Floats = self.concentration / self.concentration.sum(axis=-1, keepdims=True)
         return shares
 
     def sample_shares(self, size: int | tuple[int, ...] = (), rng: Seed = None) -> Floats:
-        """Draws of the shares themselves, where `sample` draws the mean score."""
+        """Draws of the shares themselves, where `sample` draws the mean score.
+
+        Parameters
+        ----------
+        size : int or tuple of int
+            As for `sample`.
+        rng : int or Generator, optional
+            A seed or a NumPy generator. By default, fresh entropy.
+
+        Returns
+        -------
+        ndarray
+            With shape ``(*size, *batch_shape, categories)``.
+        """
         from tossup.random import default_rng
 
         generator, out = default_rng(rng), np.empty((*sample_shape(size), *self.concentration.shape))

@@ -9,7 +9,8 @@ import numpy as np
 
 from tossup._checks import Floats, require
 from tossup._core.family import Family
-from tossup.distributions.base import Distribution, Parameter
+from tossup.distributions.base import Parameter
+from tossup.distributions.density import Distribution
 from tossup.distributions.means import Normal
 from tossup.distributions.ranges import POSITIVE, REAL
 
@@ -22,7 +23,13 @@ if TYPE_CHECKING:
 
 
 class Uniform(Distribution):
-    """The uniform distribution from `low` to `high`."""
+    """The uniform distribution from `low` to `high`.
+
+    Parameters
+    ----------
+    low, high : array_like
+        The finite ends, with ``low < high``.
+    """
 
     __slots__ = ()
     family, parameter_names, _ranges = Family.UNIFORM, ("low", "high"), (REAL, REAL)
@@ -55,7 +62,13 @@ class Uniform(Distribution):
 
 
 class Exponential(Distribution):
-    """The exponential distribution, whose mean is ``1 / rate``."""
+    """The exponential distribution, whose mean is ``1 / rate``.
+
+    Parameters
+    ----------
+    rate : array_like
+        Events per unit of time, which must be positive. SciPy's scale is its reciprocal.
+    """
 
     __slots__ = ()
     family, parameter_names, _ranges = Family.GAMMA, ("rate",), (POSITIVE,)
@@ -90,7 +103,13 @@ class Exponential(Distribution):
 
 
 class LogNormal(Distribution):
-    """The distribution of a value whose log is ``Normal(mu, sigma)``."""
+    """The distribution of a value whose log is ``Normal(mu, sigma)``.
+
+    Parameters
+    ----------
+    mu, sigma : array_like
+        The mean and the positive standard deviation of the log.
+    """
 
     __slots__ = ()
     family, parameter_names, _ranges = Family.LOG_NORMAL, ("mu", "sigma"), (REAL, POSITIVE)

@@ -9,7 +9,8 @@ import numpy as np
 
 from tossup._core.family import Family
 from tossup.distributions._tails import gamma_tail
-from tossup.distributions.base import Distribution, Parameter
+from tossup.distributions.base import Parameter
+from tossup.distributions.density import Distribution
 from tossup.distributions.ranges import COUNT, POSITIVE, PROBABILITY, RATE
 
 if TYPE_CHECKING:
@@ -29,11 +30,33 @@ class Discrete(Distribution):
     __slots__ = ()
 
     def pmf(self, k: ArrayLike) -> Floats:
-        """P(X = k)."""
+        """P(X = k).
+
+        Parameters
+        ----------
+        k : array_like
+            Counts.
+
+        Returns
+        -------
+        ndarray
+            With the shape of `k` broadcast against the batch.
+        """
         return self.pdf(k)
 
     def logpmf(self, k: ArrayLike) -> Floats:
-        """The log of P(X = k)."""
+        """The log of P(X = k).
+
+        Parameters
+        ----------
+        k : array_like
+            Counts.
+
+        Returns
+        -------
+        ndarray
+            With the shape of `k` broadcast against the batch.
+        """
         return self.logpdf(k)
 
     def _quantile(self, q: Floats, *, upper: bool) -> Floats:
@@ -50,7 +73,15 @@ class Discrete(Distribution):
 
 
 class Binomial(Discrete):
-    """The number of successes in `n` trials that each succeed with chance `p`."""
+    """The number of successes in `n` trials that each succeed with chance `p`.
+
+    Parameters
+    ----------
+    n : array_like
+        Whole numbers of trials, from 0.
+    p : array_like
+        Each trial's chance of success, from 0 to 1.
+    """
 
     __slots__ = ()
     family, parameter_names, _ranges = Family.BINOMIAL, ("n", "p"), (COUNT, PROBABILITY)
@@ -81,7 +112,13 @@ class Binomial(Discrete):
 
 
 class Bernoulli(Discrete):
-    """An outcome that is 1 with chance `p`, and otherwise 0."""
+    """An outcome that is 1 with chance `p`, and otherwise 0.
+
+    Parameters
+    ----------
+    p : array_like
+        The chance of a 1, from 0 to 1.
+    """
 
     __slots__ = ()
     family, parameter_names, _ranges = Family.BINOMIAL, ("p",), (PROBABILITY,)
@@ -111,7 +148,13 @@ class Bernoulli(Discrete):
 
 
 class Poisson(Discrete):
-    """The number of events, where `rate` of them are expected."""
+    """The number of events, where `rate` of them are expected.
+
+    Parameters
+    ----------
+    rate : array_like
+        The mean count, which may be 0.
+    """
 
     __slots__ = ()
     family, parameter_names, _ranges = Family.POISSON, ("rate",), (RATE,)
@@ -139,7 +182,15 @@ class Poisson(Discrete):
 
 
 class BetaBinomial(Discrete):
-    """The number of successes in `n` trials whose common chance of success is ``Beta(a, b)``."""
+    """The number of successes in `n` trials whose common chance of success is ``Beta(a, b)``.
+
+    Parameters
+    ----------
+    n : array_like
+        Whole numbers of trials, from 0.
+    a, b : array_like
+        The Beta's positive shapes.
+    """
 
     __slots__ = ()
     family, parameter_names, _ranges = Family.BETA_BINOMIAL, ("n", "a", "b"), (COUNT, POSITIVE, POSITIVE)

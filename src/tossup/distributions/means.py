@@ -9,7 +9,8 @@ import numpy as np
 from tossup._checks import Floats, require, stack
 from tossup._core.family import Family
 from tossup.distributions._tails import verified_quantile
-from tossup.distributions.base import Integrable, Parameter, show_array
+from tossup.distributions.base import Parameter, show_array
+from tossup.distributions.density import Integrable
 from tossup.distributions.prior import Prior, describe
 from tossup.distributions.ranges import POSITIVE, RATE, REAL
 from tossup.distributions.statistics import Samples, Statistics, reduce_samples
@@ -35,10 +36,19 @@ class _MeanPosterior(Integrable):
 
     @classmethod
     def from_moments(cls, n: ArrayLike, mean: ArrayLike, variance: ArrayLike, prior: Self | None = None) -> Self:
-        """The posterior for the mean of `n` values that have this `mean` and `variance`.
+        """The posterior for the mean of some values, from their moments.
 
-        `variance` is that of the values, with ``n - 1`` in its denominator. The default prior is flat,
-        so answers depend on neither the unit nor the origin of the data.
+        Parameters
+        ----------
+        n, mean, variance : array_like
+            The number of values in each arm, their mean, and their variance, with ``n - 1`` in its denominator.
+        prior : Normal or StudentT, optional
+            Of this class. The default is flat, so answers depend on neither the unit nor the origin of the data.
+
+        Returns
+        -------
+        Normal or StudentT
+            The posterior, of this class.
         """
         if prior is not None:
             if not isinstance(prior, cls):
@@ -48,7 +58,20 @@ class _MeanPosterior(Integrable):
 
     @classmethod
     def from_samples(cls, samples: Samples, prior: Self | None = None) -> Self:
-        """The posterior from raw values, given as one array for each arm."""
+        """The posterior for the mean of raw values.
+
+        Parameters
+        ----------
+        samples : sequence of array_like
+            One array of finite values for each arm. A flat array is a single arm.
+        prior : Normal or StudentT, optional
+            As for `from_moments`.
+
+        Returns
+        -------
+        Normal or StudentT
+            The posterior, of this class.
+        """
         data = Statistics(*reduce_samples(samples, np.isfinite, "values must be finite", Statistics.of_values))
         return cls.from_moments(data.events, data.mean, data.variance, prior)
 
@@ -65,6 +88,11 @@ _NO_SPREAD = "has {} values with variance 0, which says nothing about how uncert
 
 class Normal(_MeanPosterior):
     """The normal distribution, for a mean whose data are plentiful or have a known variance.
+
+    Parameters
+    ----------
+    loc, scale : array_like
+        The mean and the positive standard deviation.
 
     Examples
     --------
@@ -88,7 +116,18 @@ class Normal(_MeanPosterior):
         return cls.from_statistics(Statistics(n, n, mean, n * variance), cls.flat_prior)
 
     def update(self, n: ArrayLike, mean: ArrayLike, variance: ArrayLike) -> Self:
-        """The posterior after `n` further values with this `mean`, taking their `variance` as known."""
+        """The posterior after further values.
+
+        Parameters
+        ----------
+        n, mean, variance : array_like
+            The number of further values, their mean, and their variance, which is taken as known.
+
+        Returns
+        -------
+        Normal
+            A new posterior.
+        """
         n, mean, variance = _checked_moments(n, mean, variance)
         require((variance > 0) | (n == 0), _NO_SPREAD, n)
         return self._updated(Statistics(n, n, mean, n * variance))
@@ -181,12 +220,24 @@ class StudentT(_MeanPosterior):
         return self._like(columns, self._prior or first)
 
     def mean(self) -> Floats:
-        """The mean. Raises ValueError for 1 degree of freedom or fewer, where there is none."""
+        """The mean. Raises ValueError for 1 degree of freedom or fewer, where there is none.
+
+        Returns
+        -------
+        ndarray
+            With shape `batch_shape`.
+        """
         require(self.df > 1, "has df = {}; the mean exists only above 1, so use the median", self.df)
         return self.loc
 
     def var(self) -> Floats:
-        """The variance, which is infinite for 2 degrees of freedom or fewer."""
+        """The variance, which is infinite for 2 degrees of freedom or fewer.
+
+        Returns
+        -------
+        ndarray
+            With shape `batch_shape`.
+        """
         require(self.df > 1, "has df = {}; the variance exists only above 1", self.df)
         with np.errstate(divide="ignore"):
             return self.scale**2 * (self.df / np.maximum(self.df - 2, 0))

@@ -23,7 +23,7 @@ _OPERANDS = ("the prior",) * 4 + ("successes", "trials", "mean", "squares")
 class Prior:
     """What was believed before the data. It may be improper, which a distribution cannot be.
 
-    Attributes
+    Parameters
     ----------
     family : Family
         The posterior's, as in ``Beta.family``.

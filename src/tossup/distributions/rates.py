@@ -11,7 +11,8 @@ from tossup._checks import Floats, broadcast, require, stack
 from tossup._core.family import Family
 from tossup.distributions._fitting import fit_beta
 from tossup.distributions._tails import gamma_quantile, gamma_tail, verified_quantile
-from tossup.distributions.base import Integrable, Parameter
+from tossup.distributions.base import Parameter
+from tossup.distributions.density import Integrable
 from tossup.distributions.discrete import BetaBinomial
 from tossup.distributions.prior import Prior
 from tossup.distributions.ranges import POSITIVE
@@ -60,6 +61,11 @@ class Beta(Integrable):
 
     Its density is proportional to ``x**(a - 1) * (1 - x)**(b - 1)`` on [0, 1].
 
+    Parameters
+    ----------
+    a, b : array_like
+        The positive shapes, which act as counts of successes and of failures.
+
     Examples
     --------
     >>> posterior = ts.Beta.from_counts(successes=[197, 93], trials=[500, 200])
@@ -81,16 +87,39 @@ class Beta(Integrable):
     def from_counts(
         cls, successes: ArrayLike, trials: ArrayLike, prior: Beta | tuple[ArrayLike, ArrayLike] = _ONES
     ) -> Self:
-        """The posterior after `successes` in `trials`. Counts may be fractional, as weighted ones are.
+        """The posterior after `successes` in `trials`.
 
-        `prior` is a Beta or its two shapes, and is uniform by default.
+        Parameters
+        ----------
+        successes, trials : array_like
+            With shape ``(..., arms)`` once broadcast. Counts may be fractional, as weighted ones are.
+        prior : Beta or pair
+            A Beta or its two shapes. It is uniform by default.
+
+        Returns
+        -------
+        Beta
+            The posterior for the conversion rate.
         """
         belief = _UNIFORM if prior is _ONES else beta_prior(prior)
         return cls.from_statistics(Statistics.of_counts(successes, trials), belief)
 
     @classmethod
     def from_samples(cls, samples: Samples, prior: Beta | tuple[ArrayLike, ArrayLike] = (1, 1)) -> Self:
-        """The posterior from outcomes of 0 and 1, given as one array for each arm."""
+        """The posterior from outcomes of 0 and 1.
+
+        Parameters
+        ----------
+        samples : sequence of array_like
+            One array for each arm. A flat array is a single arm.
+        prior : Beta or pair
+            As for `from_counts`.
+
+        Returns
+        -------
+        Beta
+            The posterior for the conversion rate.
+        """
         successes, trials = reduce_samples(
             samples, lambda x: (x == 0) | (x == 1), "outcomes must be 0 or 1", _total_and_count
         )
@@ -103,6 +132,16 @@ class Beta(Integrable):
         It maximises the Beta-binomial marginal likelihood. If the arms vary no more than chance would
         have them, that grows without limit in ``a + b``, which is then held at the total of `trials`:
         the prior is never worth more than the data that it was learnt from.
+
+        Parameters
+        ----------
+        successes, trials : array_like
+            Whole counts for at least two past arms. All axes are pooled.
+
+        Returns
+        -------
+        Beta
+            A single distribution.
 
         Examples
         --------
@@ -117,6 +156,16 @@ class Beta(Integrable):
     def predictive(self, trials: ArrayLike = 1) -> BetaBinomial:
         """The number of successes in the next `trials`.
 
+        Parameters
+        ----------
+        trials : array_like
+            Whole numbers, which broadcast against the batch.
+
+        Returns
+        -------
+        BetaBinomial
+            The posterior predictive distribution.
+
         Examples
         --------
         The chance that the next trial fails, after three successes in three:
@@ -127,7 +176,18 @@ class Beta(Integrable):
         return BetaBinomial(trials, self.a, self.b)
 
     def update(self, successes: ArrayLike, trials: ArrayLike) -> Self:
-        """The posterior after further `successes` in `trials`."""
+        """The posterior after further `successes` in `trials`.
+
+        Parameters
+        ----------
+        successes, trials : array_like
+            The new counts alone, which broadcast against the batch.
+
+        Returns
+        -------
+        Beta
+            A new posterior.
+        """
         return self._updated(Statistics.of_counts(successes, trials))
 
     def mean(self) -> Floats:
@@ -165,6 +225,11 @@ class Gamma(Integrable):
     Its density is proportional to ``x**(shape - 1) * exp(-rate * x)``. Note that SciPy and NumPy take
     the scale, which is ``1 / rate``.
 
+    Parameters
+    ----------
+    shape, rate : array_like
+        Both positive. They act as a count of events and as an exposure.
+
     Examples
     --------
     >>> ts.Gamma.from_counts(events=[10, 15], exposure=10)
@@ -185,8 +250,17 @@ class Gamma(Integrable):
     ) -> Self:
         """The posterior for the rate of a Poisson process that gave `events` over `exposure`.
 
-        `prior` is a Gamma or its shape and rate. The default is flat, so answers do not depend on the
-        unit of exposure.
+        Parameters
+        ----------
+        events, exposure : array_like
+            With shape ``(..., arms)`` once broadcast. Exposure is in any unit, such as visitors or days.
+        prior : Gamma or pair
+            A Gamma or its shape and rate. The default is flat, so answers do not depend on the unit of exposure.
+
+        Returns
+        -------
+        Gamma
+            The posterior for events per unit of exposure.
         """
         pair = (
             np.asarray(prior._parameters)
@@ -203,14 +277,38 @@ class Gamma(Integrable):
 
     @classmethod
     def from_samples(cls, samples: Samples, prior: Gamma | tuple[ArrayLike, ArrayLike] = (1, 0)) -> Self:
-        """The posterior from each unit's count of events, given as one array for each arm."""
+        """The posterior from each unit's count of events.
+
+        Parameters
+        ----------
+        samples : sequence of array_like
+            One array for each arm. A flat array is a single arm.
+        prior : Gamma or pair
+            As for `from_counts`.
+
+        Returns
+        -------
+        Gamma
+            The posterior for events per unit.
+        """
         events, exposure = reduce_samples(
             samples, lambda x: (x >= 0) & (x < np.inf), "counts must be finite and not negative", _total_and_count
         )
         return cls.from_counts(events, exposure, prior)
 
     def update(self, events: ArrayLike, exposure: ArrayLike) -> Self:
-        """The posterior after further `events` over `exposure`."""
+        """The posterior after further `events` over `exposure`.
+
+        Parameters
+        ----------
+        events, exposure : array_like
+            The new data alone, which broadcast against the batch.
+
+        Returns
+        -------
+        Gamma
+            A new posterior.
+        """
         events, exposure = stack(("events", "exposure"), events, exposure)
         self._check_data(events, exposure)
         return self._updated(Statistics.of_counts(events, exposure))

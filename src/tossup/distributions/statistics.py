@@ -19,7 +19,7 @@ class Statistics(NamedTuple):
 
     Each field is a number, or an array with an entry for each arm.
 
-    Attributes
+    Parameters
     ----------
     events : array_like
         Successes, orders or any other observations.

@@ -3,7 +3,8 @@
 weights     `Weights`: the one owner of a set of weights, their diagnostics, and estimates under them
 pareto      the fit to their tail, and smoothing
 resampling  four ways to turn weights into repeats, on one scan
-particles   `Particles`: named values under those weights
+values      named values, and the quantities that are read from them
+particles   `Particles`: those values under those weights
 """
 
 from tossup.particles.particles import Particles

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Mapping
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from tossup._checks import Floats, probabilities, real_array, whole_number
 from tossup._display import Printable, Report, frozen, interval, number
 from tossup.particles import pareto
 from tossup.particles.resampling import Method, ancestors
+from tossup.particles.values import Quantity, Values, as_column
 from tossup.particles.weights import Weights
 
 if TYPE_CHECKING:
@@ -19,13 +20,11 @@ if TYPE_CHECKING:
 
     from tossup.random import Seed
 
-Quantity: TypeAlias = str | Callable[[Any], "ArrayLike"] | None
-
 _UNNAMED = "value"
 _LISTED = 20
 
 
-class Particles(Printable):
+class Particles(Values, Printable):
     """Draws with importance weights, from any source. Estimates are self-normalised.
 
     Parameters
@@ -60,7 +59,7 @@ class Particles(Printable):
     ) -> None:
         self._named = isinstance(values, Mapping)
         given = values if isinstance(values, Mapping) else {_UNNAMED: values}
-        self._values: dict[str, NDArray[Any]] = {name: _column(column, name) for name, column in given.items()}
+        self._values = {name: as_column(column, name) for name, column in given.items()}
         sizes = {name: len(column) for name, column in self._values.items()}
         if log_weights is None:
             log_weights = np.zeros(max(sizes.values(), default=0))
@@ -93,12 +92,6 @@ class Particles(Printable):
 
     def __array__(self, *args: object, **options: object) -> NoReturn:
         raise TypeError("an array would lose the particles' weights; use .values and .weights, or .resample()")
-
-    @property
-    def values(self) -> Mapping[str, NDArray[Any]]:
-        """The raw values by name, without their weights. A lone array is named "value"."""
-        values: Mapping[str, NDArray[Any]] = frozen(self._values)
-        return values
 
     @property
     def weighting(self) -> Weights:
@@ -146,27 +139,95 @@ class Particles(Printable):
         return self._weights.pareto_k
 
     def mean(self, quantity: Quantity = None) -> Any:
-        """The weighted mean. For a true-or-false quantity, that is its probability."""
+        """The weighted mean. For a true-or-false quantity, that is its probability.
+
+        Parameters
+        ----------
+        quantity : str or callable, optional
+            A name, or a vectorised function of the values. By default, the only value.
+
+        Returns
+        -------
+        float or ndarray
+            With the shape of one particle's value.
+        """
         return self._moment(quantity, 0)
 
     def expect(self, function: Callable[[Any], ArrayLike]) -> Any:
-        """The expectation of a vectorised function of the values."""
+        """The expectation of a vectorised function of the values.
+
+        Parameters
+        ----------
+        function : callable
+            Takes the values as they were passed in, and gives an array whose first axis is the particles.
+
+        Returns
+        -------
+        float or ndarray
+            As for `mean`.
+        """
         return self.mean(function)
 
     def std_error(self, quantity: Quantity = None) -> Any:
-        """The Monte Carlo standard error of `mean`."""
+        """The Monte Carlo standard error of `mean`.
+
+        Parameters
+        ----------
+        quantity : str or callable, optional
+            A name, or a vectorised function of the values. By default, the only value.
+
+        Returns
+        -------
+        float or ndarray
+            With the shape of one particle's value.
+        """
         return self._moment(quantity, 1)
 
     def var(self, quantity: Quantity = None) -> Any:
-        """The weighted variance."""
+        """The weighted variance.
+
+        Parameters
+        ----------
+        quantity : str or callable, optional
+            A name, or a vectorised function of the values. By default, the only value.
+
+        Returns
+        -------
+        float or ndarray
+            With the shape of one particle's value.
+        """
         return self._moment(quantity, 2)
 
     def std(self, quantity: Quantity = None) -> Any:
-        """The weighted standard deviation."""
+        """The weighted standard deviation.
+
+        Parameters
+        ----------
+        quantity : str or callable, optional
+            A name, or a vectorised function of the values. By default, the only value.
+
+        Returns
+        -------
+        float or ndarray
+            With the shape of one particle's value.
+        """
         return self.var(quantity) ** 0.5
 
     def quantile(self, quantity: Quantity | ArrayLike = None, q: ArrayLike | None = None) -> Any:
-        """The least value with at least the fraction `q` of the weight at or below it."""
+        """The least value with at least the fraction `q` of the weight at or below it.
+
+        Parameters
+        ----------
+        quantity : str or callable, optional
+            As for `mean`. If it is left out, `q` may come first.
+        q : array_like
+            Fractions from 0 to 1. It is required.
+
+        Returns
+        -------
+        float or ndarray
+            With the axes of `q`, then those of one particle's value.
+        """
         quantity, q = _optional_first(quantity, q)
         if q is None:
             raise TypeError('quantile needs q, as in quantile("x", 0.5)')
@@ -176,14 +237,38 @@ class Particles(Printable):
         return result if result.ndim else float(result)
 
     def interval(self, quantity: Quantity | float = None, confidence: float | None = None) -> tuple[Any, Any]:
-        """The equal-tailed interval that holds this much of the weight: 0.95 by default."""
+        """The equal-tailed interval.
+
+        Parameters
+        ----------
+        quantity : str or callable, optional
+            As for `mean`. If it is left out, `confidence` may come first.
+        confidence : float, optional
+            The fraction of the weight that it holds: 0.95 by default.
+
+        Returns
+        -------
+        low, high : float or ndarray
+            Each with the shape of one particle's value.
+        """
         quantity, level = _optional_first(quantity, confidence)
         tail = (1 - probabilities(0.95 if level is None else level, "confidence")) / 2
         low, high = self.quantile(quantity, [tail, 1 - tail])
         return low, high
 
     def reweight(self, log_ratio: ArrayLike | Callable[[Any], ArrayLike]) -> Particles:
-        """Add to the log weights: to try another prior, add its log density less the old prior's."""
+        """Add to the log weights: to try another prior, add its log density less the old prior's.
+
+        Parameters
+        ----------
+        log_ratio : array_like or callable
+            One number for each particle, or a function of the values that gives them.
+
+        Returns
+        -------
+        Particles
+            The same values, under the new weights.
+        """
         added = real_array(log_ratio(self.argument()) if callable(log_ratio) else log_ratio, "log_ratio")
         if added.shape != (len(self),):
             raise ValueError(f"log_ratio must have shape ({len(self)},), one for each particle, not {added.shape}")
@@ -194,16 +279,32 @@ class Particles(Printable):
         """Pareto-smooth the largest weights, which trades a little bias for less variance.
 
         The result keeps this `pareto_k`, since smoothing cannot repair weights that are too uneven.
+
+        Returns
+        -------
+        Particles
+            The same values, under the smoothed weights.
         """
         weights = self._weights.replaced(pareto.smooth(self.log_weights, self._weights.top))
         weights.pareto_k = self.pareto_k
         return self._with(self._values, weights, named=self._named)
 
     def resample(self, size: int | None = None, method: Method = "systematic", rng: Seed = None) -> Particles:
-        """Equally weighted particles with the same evidence, by one of four methods.
+        """Equally weighted particles with the same evidence.
 
-        `method` is "systematic", "stratified", "residual" or "multinomial". Repeats of a particle stay
-        together, and the result's standard errors allow for them.
+        Parameters
+        ----------
+        size : int, optional
+            How many. By default, as many as there are now.
+        method : {"systematic", "stratified", "residual", "multinomial"}
+            The scheme. Each repeats a particle in proportion to its weight, on average.
+        rng : int or Generator, optional
+            A seed or a NumPy generator. By default, fresh entropy.
+
+        Returns
+        -------
+        Particles
+            Repeats of a particle stay together, and the standard errors allow for them.
         """
         indices = self.resample_indices(size, method, rng)
         weights = Weights(np.full(len(indices), self._weights.log_mean), checked=True)
@@ -218,34 +319,26 @@ class Particles(Printable):
     def resample_indices(
         self, size: int | None = None, method: Method = "systematic", rng: Seed = None
     ) -> NDArray[np.intp]:
-        """The rows that `resample` would keep, in order."""
+        """The rows that `resample` would keep, in order.
+
+        Parameters
+        ----------
+        size : int, optional
+            As for `resample`.
+        method : str
+            As for `resample`.
+        rng : int or Generator, optional
+            As for `resample`.
+
+        Returns
+        -------
+        ndarray of int
+            With shape ``(size,)``.
+        """
         from tossup.random import default_rng
 
         size = len(self) if size is None else whole_number(size, "size", 1)
         return ancestors(self._weights, size, method, default_rng(rng))
-
-    def _lookup(self, name: str) -> NDArray[Any]:
-        if name not in self._values:
-            raise ValueError(f"there is no value named {name!r}; the names are {list(self._values)}")
-        return self._values[name]
-
-    def argument(self) -> Any:
-        """What a user's function of the values is given."""
-        return self.values if self._named else next(iter(self._values.values()))
-
-    def evaluate(self, quantity: Quantity = None) -> NDArray[Any]:
-        """A quantity's value at each particle."""
-        if not callable(quantity):
-            return self._lookup(self._name(quantity))
-        result = _column(quantity(self.argument()), "the function's result")
-        if len(result) != len(self):
-            raise ValueError(f"the function gave shape {result.shape} for {len(self):,} particles")
-        return result
-
-    def _name(self, name: str | None) -> str:
-        if name is None and len(self._values) != 1:
-            raise ValueError(f"say which value to use: the names are {list(self._values)}")
-        return next(iter(self._values)) if name is None else name
 
     def _moment(self, quantity: Quantity, which: int) -> Any:
         name = None if callable(quantity) else self._name(quantity)
@@ -257,17 +350,6 @@ class Particles(Printable):
             if name is not None:
                 self._moments[name] = moments
         return moments[which].copy() if moments.ndim > 1 else float(moments[which])
-
-    def arms(self) -> tuple[list[str] | None, Floats]:
-        """The values as arms to compare, with their names if they have any."""
-        if len(self._values) == 1 and (only := next(iter(self._values.values()))).ndim > 1:
-            return None, np.asarray(only, dtype=float)
-        names = [name for name, v in self._values.items() if not (name in self._derived and v.dtype == bool)]
-        if len({name in self._derived for name in names}) != 1 or any(self._values[n].ndim > 1 for n in names):
-            raise ValueError(
-                f'say which of {list(self._values)} are the arms, as in particles[["a", "b"]] or particles["rates"]'
-            )
-        return names, np.array([self._values[name] for name in names], dtype=float).T
 
     def _diagnostics(self) -> str:
         if self._weights.inherited_variance is None:
@@ -290,18 +372,6 @@ class Particles(Printable):
             rows.append([label, number(mean, high - low), f"{error:.2g}", interval(low, high)])
         more = [f"The first {_LISTED} of {len(entries):,} values are shown."] * (len(entries) > _LISTED)
         return Report(["Value", "Mean", "Std. error", "95% interval"], rows, [self._diagnostics(), *more])
-
-
-def _column(values: ArrayLike, name: str) -> NDArray[Any]:
-    """A read-only view with a first axis of particles. Booleans and int64 stay so, for indexing."""
-    array: NDArray[Any] = (
-        values if type(values) is np.ndarray and values.dtype in (bool, np.int64) else real_array(values, name)
-    )
-    array = array.view()
-    if array.ndim == 0:
-        raise ValueError(f"{name} must have a value for each particle, not just {array}")
-    array.flags.writeable = False
-    return array
 
 
 def _optional_first(quantity: Any, numbers: Any) -> tuple[Quantity, Any]:

@@ -39,6 +39,15 @@ class Weights:
 
     With one group, the draws are independent. With several, only the groups are: they are the islands of
     sequential Monte Carlo, Markov chains, or stretches of one chain.
+
+    Parameters
+    ----------
+    log_weights : array_like
+        Flat and unnormalised, with -inf for a weight of 0.
+    groups : int
+        How many independent groups the draws fall into.
+    checked : bool
+        If true, `check` never warns.
     """
 
     def __init__(self, log_weights: ArrayLike, groups: int = 1, *, checked: bool = False) -> None:
@@ -62,12 +71,25 @@ class Weights:
 
     @classmethod
     def equal(cls, size: int, groups: int = 1) -> Self:
+        """Equal weights, which never warn.
+
+        Parameters
+        ----------
+        size, groups : int
+            The number of draws, and of independent groups among them.
+
+        Returns
+        -------
+        Weights
+            With every log weight 0.
+        """
         weights = cls(np.zeros(size), groups, checked=True)
         weights.sums = np.array([np.diff(weights.edges)] * 2, dtype=float)
         return weights
 
     @property
     def groups(self) -> int:
+        """The number of groups."""
         return len(self.edges) - 1
 
     @cached_property
@@ -77,19 +99,23 @@ class Weights:
 
     @property
     def total(self) -> float:
+        """The sum of the weights, relative to the largest."""
         return float(self.sums[0].sum())
 
     @property
     def ess(self) -> float:
+        """Kish's effective sample size."""
         return float(self.total**2 / self.sums[1].sum())
 
     @property
     def log_mean(self) -> float:
+        """The log of the mean weight. Reading it runs `check`."""
         self.check()
         return self.top + math.log(self.total / self.size)
 
     @property
     def log_mean_variance(self) -> float | None:
+        """The variance of `log_mean`, or None for draws that say nothing of the evidence."""
         variance = 1 / self.ess - 1 / self.size
         if self.groups > 1:
             surplus = self.sums[0] / self.total - np.diff(self.edges) / self.size
@@ -97,21 +123,40 @@ class Weights:
         return None if self.inherited_variance is None else self.inherited_variance + max(variance, 0)
 
     def replaced(self, log_weights: Floats) -> Weights:
-        """Other weights for the same draws."""
+        """Other weights for the same draws.
+
+        Parameters
+        ----------
+        log_weights : ndarray
+            One for each draw.
+
+        Returns
+        -------
+        Weights
+            With the same groups and inherited variance.
+        """
         weights = Weights(log_weights)
         weights.edges, weights.inherited_variance = self.edges, self.inherited_variance
         return weights
 
     @property
     def is_equal(self) -> bool:
+        """Whether all of the weights are the same."""
         return self.total == self.size
 
     @cached_property
     def pareto_k(self) -> float:
+        """The shape of the weights' upper tail, or -inf if there is none to fit."""
         return fit_tail(self.log, self.top).k
 
     def relative(self) -> Floats:
-        """The weights, as fractions of the largest."""
+        """The weights, as fractions of the largest.
+
+        Returns
+        -------
+        ndarray
+            One for each draw.
+        """
         return np.exp(self.log - self.top)
 
     def check(self) -> None:
@@ -132,7 +177,18 @@ class Weights:
             )
 
     def moments(self, values: Floats) -> tuple[float, float, float]:
-        """The mean, its standard error, and the variance of one value for each particle."""
+        """Estimate the moments of a value.
+
+        Parameters
+        ----------
+        values : ndarray
+            One for each particle.
+
+        Returns
+        -------
+        mean, std_error, variance : float
+            The mean, its standard error, and the variance of the values.
+        """
         values = np.require(values, float, "A")
         centre = float(values[self.heaviest])  # sums about a typical value keep their digits
         offset, error, variance = self._moments_about(values, centre)
@@ -154,12 +210,32 @@ class Weights:
         return float(offset), float(error), max(float(sums[2].sum() / self.total - offset**2), 0.0)
 
     def require_finite(self, values: Floats) -> None:
+        """Raise ValueError if a particle that has any weight has a value that is not finite.
+
+        Parameters
+        ----------
+        values : ndarray
+            One for each particle.
+        """
         bad = ~np.isfinite(values) & (self.relative() > 0)
         if bad.any():
             raise ValueError(f"particle {bad.argmax()} has the value {values[bad.argmax()]}; values must be finite")
 
     def quantiles(self, values: Floats, q: Floats) -> Floats:
-        """The least values with at least the fractions `q` of the weight at or below them."""
+        """The least values with at least the fractions `q` of the weight at or below them.
+
+        Parameters
+        ----------
+        values : ndarray
+            One for each particle.
+        q : ndarray
+            Fractions from 0 to 1.
+
+        Returns
+        -------
+        ndarray
+            With the shape of `q`.
+        """
         self.check()
         if self.is_equal:
             ordered, cumulative = np.sort(values), None
@@ -178,7 +254,18 @@ class Weights:
         return np.asarray(ordered[index], dtype=float)
 
     def quantiles_and_errors(self, values: Floats, q: Floats) -> tuple[Floats, Floats]:
-        """Quantiles, with the CDF's standard error at each carried back through it (Woodruff, 1952)."""
+        """Quantiles, with the CDF's standard error at each carried back through it (Woodruff, 1952).
+
+        Parameters
+        ----------
+        values, q : ndarray
+            As for `quantiles`.
+
+        Returns
+        -------
+        quantiles, std_errors : ndarray
+            Each with the shape of `q`.
+        """
         found = self.quantiles(values, q)
         slack = np.reshape([self.moments(values <= x)[1] for x in found.flat], found.shape)  # type: ignore[arg-type]
         low, high = self.quantiles(values, np.clip([q - slack, q + slack], 0, 1))

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
     from tossup.inference import Chains
     from tossup.particles import Particles
-    from tossup.particles.particles import Quantity
+    from tossup.particles.values import Quantity
 
 
 def _scalar(sample: Particles, quantity: Quantity) -> np.ndarray[tuple[int], np.dtype[np.float64]]:

@@ -1,0 +1,75 @@
+"""What sampled posteriors share: the way from their parameters to the kernel that draws them."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from tossup._checks import Floats
+from tossup._core.family import Family
+from tossup._core.sampling import composite as kernels
+from tossup.distributions.base import Parametric
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from tossup.random import Generator
+
+
+class Composite(Parametric):
+    """Random variables that the fused kernel draws, an experiment at a time."""
+
+    __slots__ = ()
+
+    def _scores(self) -> Floats:
+        return np.empty(0)
+
+    def simulator(self, rng: Generator) -> Simulator:
+        """The kernel that draws from these variables.
+
+        Parameters
+        ----------
+        rng : Generator
+            Gives the key to the kernel's streams, and is advanced.
+
+        Returns
+        -------
+        Simulator
+            Its `run` draws from one experiment.
+        """
+        from tossup.random import stream_key
+
+        arms = self.batch_shape[-1] if self.batch_shape else 1
+        stacked = np.stack(tuple(self._parameters), axis=-1)
+        experiments = stacked.reshape(math.prod(self.batch_shape[:-1]), arms, len(self._parameters))
+        return Simulator(self.family, experiments, self._scores(), stream_key(rng))
+
+    def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
+        simulator, draws = self.simulator(rng), math.prod(shape[: len(shape) - len(self.batch_shape)])
+        out = np.empty((*simulator.experiments.shape[:2], draws))
+        for index in range(len(out) if out.size else 0):
+            simulator.run(index, index, draws, kept=out[index])
+        return np.moveaxis(out, -1, 0).reshape(shape)
+
+
+class Simulator(NamedTuple):
+    family: Family
+    experiments: Floats  # the parameters, with axes (experiment, arm, parameter)
+    scores: Floats
+    key: NDArray[np.uint64]
+
+    def run(
+        self,
+        experiment: int,
+        stream: int,
+        draws: int,
+        *,
+        minimize: bool = False,
+        kept: Floats | None = None,
+        sums: Floats | None = None,
+    ) -> None:
+        """Draw from one experiment on a numbered stream, into `kept`, or adding to the `sums` that rank its arms."""
+        parameters = self.experiments[experiment]
+        kernels.simulate(self.family, parameters, self.scores, self.key, stream, draws, minimize, kept, sums)
