@@ -35,11 +35,13 @@ class Bandit(Engine):
     Parameters
     ----------
     arms : list of str or int
+        Their names, which must all differ.
     prior : pair or Beta, optional
         For 0/1 rewards, the shapes of each arm's Beta prior: (1, 1) by default. For real rewards, a low
         and a high reward that each arm is taken to have paid once: by default the lowest and highest that
         any arm has paid, so that choices do not depend on the currency.
     reward : {"binary", "real"}
+        Whether rewards are 0 or 1, or any number, such as revenue.
     min_share : float
         The least share of traffic that each arm gets.
     half_life : float, optional
@@ -153,15 +155,28 @@ class Bandit(Engine):
         return StudentT.from_parameters(rows.T, prior)
 
     def evidence(self) -> dict[Name, dict[str, float]]:
-        """Each arm's `trials` and `total` reward, after any decay. Retired arms are included."""
+        """Each arm's `trials` and `total` reward, after any decay. Retired arms are included.
+
+        Returns
+        -------
+        dict
+            From each arm's name to a dict with those two keys.
+        """
         rows = Snapshot.of(*self._snapshot()).rows
         return {name: {"trials": data.trials, "total": data.total} for name, data in rows.items()}
 
     def update_counts(self, arm: Name, successes: float = 0, trials: float = 0, *, when: float | None = None) -> None:
         """Record `trials` of `arm`, and `successes` among them or among its earlier trials.
 
-        With real rewards, it counts trials alone: they stand as zeros until their rewards come. With decay,
-        `when` is the clock's reading at the trials, so report earlier trials' successes in a call of their own.
+        Parameters
+        ----------
+        arm : str or int
+            The name of a live or retired arm.
+        successes, trials : float
+            The counts to add. With real rewards, give trials alone: they stand as zeros until their rewards come.
+        when : float, optional
+            With decay, the clock's reading at the trials, so report earlier trials' successes in a call of their
+            own. By default it is now.
         """
         successes, trials = (real_number(x, f"arm {arm!r}'s count") for x in (successes, trials))
         if successes < 0 or trials < 0:
@@ -171,7 +186,19 @@ class Bandit(Engine):
         self._add(arm, Statistics.of_counts(successes, trials), *state.NO_RANGE, False, when)
 
     def update_batch(self, arm: Name, rewards: ArrayLike, *, counted: bool = False, when: float | None = None) -> None:
-        """`update` with each of `rewards`. If any is impossible, none is recorded."""
+        """`update` with each of `rewards`. If any is impossible, none is recorded.
+
+        Parameters
+        ----------
+        arm : str or int
+            The name of a live or retired arm.
+        rewards : array_like
+            One for each trial: 0 or 1, unless rewards are real.
+        counted : bool
+            Whether `update_counts` has had these trials already.
+        when : float, optional
+            As for `update_counts`.
+        """
         values = real_array(rewards, "rewards").ravel()
         valid = np.abs(values) <= MOST_REWARD if self._real else (values == 0) | (values == 1)
         if not valid.all():
@@ -182,12 +209,24 @@ class Bandit(Engine):
         self._add(arm, data._replace(trials=0) if counted else data, *span, counted, when)
 
     def add_arm(self, arm: Name) -> None:
-        """Add a new arm, or bring back a retired one with its evidence."""
+        """Add a new arm, or bring back a retired one with its evidence.
+
+        Parameters
+        ----------
+        arm : str or int
+            A name that no live arm has.
+        """
         name = _name(arm)
         self._rearrange(lambda live, retired: ([*live, name], [other for other in retired if other != name]))
 
     def retire_arm(self, arm: Name) -> None:
-        """Stop choosing an arm. It keeps its evidence and accepts late rewards."""
+        """Stop choosing an arm. It keeps its evidence and accepts late rewards.
+
+        Parameters
+        ----------
+        arm : str or int
+            The name of any arm but the only live one.
+        """
         name = _name(arm)
 
         def retire(live: list[Name], retired: list[Name]) -> Arrangement:
@@ -199,29 +238,67 @@ class Bandit(Engine):
         self._rearrange(retire)
 
     def to_json(self) -> str:
-        """The settings and evidence. The generator is left out, so a restored bandit explores afresh."""
+        """The settings and evidence. The generator is left out, so a restored bandit explores afresh.
+
+        Returns
+        -------
+        str
+            JSON for `from_json` or `rebase`.
+        """
         return state.dump(state.STATE, self._settings, Snapshot.of(*self._snapshot()))
 
     @classmethod
     def from_json(cls, text: str | bytes, *, clock: Callable[[], float] = time.time, rng: Seed = None) -> Self:
-        """Restore a bandit from `to_json`. Raises ValueError if the state is damaged or too new."""
+        """Restore a bandit from `to_json`. Raises ValueError if the state is damaged or too new.
+
+        Parameters
+        ----------
+        text : str or bytes
+            What `to_json` gave.
+        clock : callable
+            As for `Bandit`. With decay, it must share the unit and origin of the saved bandit's.
+        rng : seed or Generator, optional
+            As for `Bandit`.
+
+        Returns
+        -------
+        Bandit
+            With the saved settings and evidence.
+        """
         return cls._restore(*state.load(state.STATE, text), clock, rng)
 
     def take_delta(self) -> str:
         """The evidence that this process has gathered since its last delta, as JSON for `merge`.
 
         It holds neither the prior nor anything merged, restored or inherited through a fork.
+
+        Returns
+        -------
+        str
+            JSON that lists only the arms with something to add.
         """
         return state.dump(state.DELTA, self._settings, Snapshot.of(*self._snapshot(True)))
 
     def merge(self, delta: str | bytes) -> None:
-        """Add another bandit's delta. Deltas may come in any order, but merge each only once."""
+        """Add another bandit's delta. Deltas may come in any order, but merge each only once.
+
+        Parameters
+        ----------
+        delta : str or bytes
+            From `take_delta`, on a bandit with the same `reward` and `half_life`. If it has an unknown arm, it is
+            refused whole.
+        """
         self._absorb(self._read(state.DELTA, delta), replace=False)
 
     def rebase(self, shared: str | bytes) -> None:
         """Adopt the `shared` state that all deltas were merged into, plus what is not yet in a delta.
 
         Arms that it has added or retired are added or retired here.
+
+        Parameters
+        ----------
+        shared : str or bytes
+            From `to_json`, on a bandit with the same `reward` and `half_life`.
         """
         evidence = self._read(state.STATE, shared)
 
@@ -234,7 +311,18 @@ class Bandit(Engine):
         self._absorb(evidence, replace=True)
 
     def spawn(self, n: int) -> list[Self]:
-        """`n` copies that choose independently, and repeatably if this bandit was seeded."""
+        """Make copies that choose independently, and repeatably if this bandit was seeded.
+
+        Parameters
+        ----------
+        n : int
+            How many, such as one for each worker.
+
+        Returns
+        -------
+        list of Bandit
+            Each with this one's settings and present evidence.
+        """
         n, evidence = whole_number(n, "n"), Snapshot.of(*self._snapshot())
         seeds = [None] * n if self._rng is None else self._rng.spawn(n)
         return [self._restore(self._settings, evidence, self._clock, seed) for seed in seeds]

@@ -3,6 +3,7 @@
 docs/migration.md lists each difference.
 
 _models               one table that describes the seven models; the classes and functions are made from it
+_docstrings           their docstrings, from the same table
 _variants, _sums      check, reduce and merge one variant's data
 _means                the normal-inverse-Gamma model, which three of them share
 _solvers              from posteriors to chances, losses and intervals, rounded as the package does

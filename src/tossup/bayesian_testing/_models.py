@@ -27,6 +27,27 @@ BETA_PRIORS = {"a_prior_beta": 0.5, "b_prior_beta": 0.5}
 # None stands for "not given": with neither m_prior nor w_prior, the prior on the mean is flat.
 NORMAL_PRIORS = {"m_prior": None, "a_prior_ig": 0, "b_prior_ig": 0, "w_prior": None}
 
+# For the docstrings: what each argument means, unless a model says otherwise.
+MEANINGS = {
+    "totals": "The number of observations, zeros included.",
+    "positives": "The number of observations above 0.",
+    "non_zeros": "The number of observations that are not 0.",
+    "sum_values": "The sum of the values.",
+    "sum_values_2": "The sum of the squared values.",
+    "sum_logs": "The sum of the logs of the positive values.",
+    "sum_logs_2": "The sum of the squared logs of the positive values.",
+    "concentration": "The count of each state, in the order of `states`.",
+    "prior": "The Dirichlet prior's concentration for each state: 1 by default.",
+    "a_prior": "The Beta prior's first shape, which acts as a count of successes.",
+    "b_prior": "The Beta prior's second shape, which acts as a count of failures.",
+    "a_prior_beta": "The first shape of the Beta prior on the chance that a value is not 0.",
+    "b_prior_beta": "The second shape of that Beta prior.",
+    "m_prior": "The prior mean. With neither it nor its weight, that prior is flat; with only the weight, it is 1.",
+    "a_prior_ig": "The shape of the inverse Gamma prior on the variance.",
+    "b_prior_ig": "The scale of that inverse Gamma prior.",
+    "w_prior": "The prior mean's weight, as a number of values: by default 0.01 if that mean is given, or else 0.",
+}
+
 
 class Model(NamedTuple):
     statistics: tuple[str, ...]
@@ -37,6 +58,7 @@ class Model(NamedTuple):
     # The count, sum and sum of squares of the values that have a normal model.
     normal: tuple[str, str, str] | None = None
     hits: str | None = None  # the count of values that are not 0
+    meanings: dict[str, str] = MEANINGS
 
 
 def _rate(family: type[Rate], variants: list[Variant], events: str, trials: str, suffix: str = "") -> Rate:
@@ -127,6 +149,10 @@ NORMAL = Model(_VALUES, NORMAL_PRIORS, _normal, {"avg_values": _AVERAGE}, "real"
 DELTA_LOGNORMAL = Model(
     ("totals", "positives", "sum_values", *_LOGS[1:]), BETA_PRIORS | NORMAL_PRIORS, _delta_lognormal,
     {"avg_values": _AVERAGE, "avg_positive_values": ("sum_values", "positives")}, "positive", _LOGS, "positives",
+    MEANINGS | {
+        "m_prior": MEANINGS["m_prior"].replace("prior mean", "prior mean of the logs"),
+        "a_prior_ig": "The shape of the inverse Gamma prior on the variance of the logs.",
+    },
 )  # fmt: skip
 DELTA_NORMAL = Model(
     ("totals", *_NON_ZEROS), BETA_PRIORS | NORMAL_PRIORS, _delta_normal,
@@ -134,6 +160,16 @@ DELTA_NORMAL = Model(
 )  # fmt: skip
 DISCRETE = Model(("concentration",), {"prior": None}, _discrete, {}, "states")
 POISSON = Model(
-    ("totals", "sum_values"), {"a_prior": 0.1, "b_prior": 0.1}, _poisson, {"observed_average": _AVERAGE}, "positive"
-)
-EXPONENTIAL = POISSON._replace(solve=_exponential)
+    ("totals", "sum_values"), {"a_prior": 0.1, "b_prior": 0.1}, _poisson, {"observed_average": _AVERAGE}, "positive",
+    meanings=MEANINGS | {
+        "a_prior": "The Gamma prior's shape, which acts as a count of events.",
+        "b_prior": "The Gamma prior's rate, which acts as a number of observations.",
+    },
+)  # fmt: skip
+EXPONENTIAL = POISSON._replace(
+    solve=_exponential,
+    meanings=MEANINGS | {
+        "a_prior": "The Gamma prior's shape, which acts as a number of observations.",
+        "b_prior": "The Gamma prior's rate, which acts as a sum of values, and so is in the data's unit.",
+    },
+)  # fmt: skip

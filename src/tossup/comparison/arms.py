@@ -92,6 +92,7 @@ class Contrast:
     Attributes
     ----------
     kind : {"difference", "lift"}
+        Which of the two it is.
     is_rate : bool
         Whether the arms are conversion rates.
     """
@@ -110,27 +111,88 @@ class Contrast:
         return False
 
     def cdf(self, x: ArrayLike) -> Floats:
-        """P(contrast <= x)."""
+        """P(contrast <= x).
+
+        Parameters
+        ----------
+        x : array_like
+            Differences in the metric's unit, or lifts as fractions: 0.05 is 5%.
+
+        Returns
+        -------
+        ndarray
+            With the shape of `x` broadcast against the arms. From draws, it has a ``std_error``.
+        """
         raise NotImplementedError
 
     def pdf(self, x: ArrayLike) -> Floats:
-        """The density at `x`."""
+        """The density at `x`.
+
+        Parameters
+        ----------
+        x : array_like
+            Differences in the metric's unit, or lifts as fractions: 0.05 is 5%.
+
+        Returns
+        -------
+        ndarray
+            With the shape of `x` broadcast against the arms. From draws, it has a ``std_error``.
+        """
         raise NotImplementedError
 
     def ppf(self, q: ArrayLike) -> Floats:
-        """The quantile function: the inverse of `cdf`."""
+        """The quantile function: the inverse of `cdf`.
+
+        Parameters
+        ----------
+        q : array_like
+            Probabilities in the lower tail, from 0 to 1.
+
+        Returns
+        -------
+        ndarray
+            With the shape of `q` broadcast against the arms. From draws, it has a ``std_error``.
+        """
         raise NotImplementedError
 
     def sf(self, x: ArrayLike) -> Floats:
-        """P(contrast > x). At 0, this is the chance that the treatment is the higher."""
+        """P(contrast > x). At 0, this is the chance that the treatment is the higher.
+
+        Parameters
+        ----------
+        x : array_like
+            Differences in the metric's unit, or lifts as fractions: 0.05 is 5%.
+
+        Returns
+        -------
+        ndarray
+            With the shape of `x` broadcast against the arms. From draws, it has a ``std_error``.
+        """
         return 1 - self.cdf(x)
 
     def median(self) -> Floats:
-        """The median, which unlike the mean of a lift always exists."""
+        """The median, which unlike the mean of a lift always exists.
+
+        Returns
+        -------
+        ndarray
+            One for each pair of arms.
+        """
         return self.ppf(0.5)
 
     def interval(self, confidence: ArrayLike = 0.95) -> tuple[Floats, Floats]:
-        """The equal-tailed interval that holds this much of the probability."""
+        """The equal-tailed interval.
+
+        Parameters
+        ----------
+        confidence : array_like
+            The probability that it holds, from 0 to 1.
+
+        Returns
+        -------
+        low, high : ndarray
+            As for `ppf`.
+        """
         tail = (1 - probabilities(confidence, "confidence")) / 2
         return self.ppf(tail), self.ppf(1 - tail)
 

@@ -26,8 +26,20 @@ def difference(
 ) -> Contrast:
     """The distribution of ``treatment - control``.
 
-    Distributions are taken as independent, and broadcast against each other. Arrays of draws, and values
-    from one set of particles, are taken as paired. The options are those of `prob_best`.
+    Parameters
+    ----------
+    treatment, control : distribution, Particles or array_like
+        Of one kind. Distributions are taken as independent, and broadcast against each other. Arrays of draws, and
+        values from one set of particles, are taken as paired.
+    workers, draws : int
+        As for `prob_best`.
+    rng : seed or Generator, optional
+        As for `prob_best`.
+
+    Returns
+    -------
+    Contrast
+        In the metric's own unit.
 
     Examples
     --------
@@ -41,9 +53,23 @@ def difference(
 def lift(
     treatment: Posterior, control: Posterior, *, workers: int = 1, draws: int = DRAWS, rng: Seed = None
 ) -> Contrast:
-    """The distribution of ``(treatment - control) / abs(control)``. See `difference`.
+    """The distribution of ``(treatment - control) / abs(control)``.
 
     Its mean may be infinite, so summarise it by its median. A quantile beyond 1e250 is given as inf.
+
+    Parameters
+    ----------
+    treatment, control : distribution, Particles or array_like
+        As for `difference`.
+    workers, draws : int
+        As for `prob_best`.
+    rng : seed or Generator, optional
+        As for `prob_best`.
+
+    Returns
+    -------
+    Contrast
+        As a fraction of the control: 0.05 is 5%.
 
     Examples
     --------

@@ -51,8 +51,23 @@ def expected_loss(
 ) -> Floats:
     """The risk of choosing each arm: ``E[max(X) - X[i]]``, in the metric's own unit.
 
-    The parameters are those of `prob_best`. Raises ValueError for a Student's t with 1 degree of freedom
-    or fewer, where the loss is infinite.
+    Raises ValueError for a Student's t with 1 degree of freedom or fewer, where the loss is infinite.
+
+    Parameters
+    ----------
+    posterior : distribution, Particles or array_like
+        As for `prob_best`.
+    minimize : bool
+        Whether the lowest arm is the best, which makes the risk ``E[X[i] - min(X)]``.
+    workers, draws : int
+        As for `prob_best`.
+    rng : seed or Generator, optional
+        As for `prob_best`.
+
+    Returns
+    -------
+    ndarray
+        With shape ``(..., arms)``. If it came from draws, it also has a ``std_error`` attribute.
 
     Examples
     --------
@@ -66,7 +81,24 @@ def expected_loss(
 def prob_best_and_loss(
     posterior: Posterior, *, minimize: bool = False, workers: int = 1, draws: int = DRAWS, rng: Seed = None
 ) -> tuple[Floats, Floats]:
-    """`prob_best` and `expected_loss` from one pass, which halves the time of a batch or of sampling."""
+    """`prob_best` and `expected_loss` from one pass, which halves the time of a batch or of sampling.
+
+    Parameters
+    ----------
+    posterior : distribution, Particles or array_like
+        As for `prob_best`.
+    minimize : bool
+        Whether lower is better.
+    workers, draws : int
+        As for `prob_best`.
+    rng : seed or Generator, optional
+        As for `prob_best`.
+
+    Returns
+    -------
+    prob_best, expected_loss : ndarray
+        As those two functions give them.
+    """
     both: tuple[Floats, Floats] = as_arms(posterior, workers, draws, rng).rank(minimize, True, True)
     return both
 
@@ -82,9 +114,26 @@ def value_remaining(
 ) -> Floats:
     """How much better than the champion the best arm could still be, as a fraction of the champion.
 
-    It is the `level` quantile of ``|best - champion| / |champion|``, where the champion is the arm most
-    likely to be best (Scott, 2015). It is 0 once that chance reaches `level`. There is one value for each
-    experiment; the other parameters are those of `prob_best`.
+    It is the `level` quantile of ``|best - champion| / |champion|``, where the champion is the arm most likely to
+    be best (Scott, 2015). It is 0 once that chance reaches `level`.
+
+    Parameters
+    ----------
+    posterior : distribution, Particles or array_like
+        As for `prob_best`.
+    level : float
+        The probability that the true gain is no more than the result.
+    minimize : bool
+        Whether lower is better.
+    workers, draws : int
+        As for `prob_best`.
+    rng : seed or Generator, optional
+        As for `prob_best`.
+
+    Returns
+    -------
+    float or ndarray
+        One value for each experiment.
 
     Examples
     --------

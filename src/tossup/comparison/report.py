@@ -27,10 +27,12 @@ class Comparison(Result):
     Attributes
     ----------
     names : tuple of str
+        The arms, in the order of the last axis.
     mean, mean_low, mean_high : ndarray
         Each arm's posterior mean, and its equal-tailed interval. (A Student's t with no mean shows
         its centre.)
     prob_best : ndarray
+        Each arm's chance to be the best.
     expected_loss : ndarray
         The risk of choosing each arm. It is infinite if an arm has no mean.
     prob_beats_control : ndarray
@@ -43,7 +45,9 @@ class Comparison(Result):
     level : float
         The probability that each interval holds.
     minimize : bool
+        Whether lower is better.
     prior : str
+        The prior, in words.
     is_rate : bool
         Whether the values are conversion rates, which print as percentages.
     std_error : mapping of str to ndarray, or None
@@ -104,7 +108,14 @@ class Comparison(Result):
         return f"No arm is clearly {self._superlative}: {name} leads with a {odds} chance{stake}."
 
     def to_dict(self) -> dict[str, Any]:
-        """The result as plain JSON types. Numbers that are NaN or infinite become None."""
+        """The result as plain JSON types. Numbers that are NaN or infinite become None.
+
+        Returns
+        -------
+        dict
+            A record for each of the "arms", with the settings, summary and notes. A batch gives a list of such
+            dicts under "experiments".
+        """
         if self.mean.ndim > 1:
             return {"experiments": [self[i].to_dict() for i in range(len(self.mean))]}
         return {

@@ -44,14 +44,25 @@ def compare(
     Parameters
     ----------
     posterior : distribution, Particles or array_like
-        As for `prob_best`, which describes the options after `level` too.
+        As for `prob_best`.
     names : list, optional
-        A name for each arm. The default is A, B, C and so on. For draws that have names, as particles and
-        data frames do, it may choose among those.
+        A name for each arm. The default is A, B, C and so on. For draws that have names, as particles and data
+        frames do, it may choose among those.
     control : int, str or None
         The index or name of the arm that lifts are measured against.
     level : float
         The probability that each interval holds.
+    minimize : bool
+        Whether lower is better.
+    workers, draws : int
+        As for `prob_best`.
+    rng : seed or Generator, optional
+        As for `prob_best`.
+
+    Returns
+    -------
+    Comparison
+        Arrays with an entry for each arm, which print as a table.
 
     Examples
     --------

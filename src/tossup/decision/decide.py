@@ -39,6 +39,7 @@ def decide(
     Parameters
     ----------
     posterior : distribution, Particles, array of draws, or mapping of names to distributions
+        What is believed about the unknowns. The distributions in a mapping are independent.
     loss : Regret or mapping
         A `Regret` chooses among the arms, and takes whatever `expected_loss` does. A mapping gives each
         action's loss as a vectorised function, which returns one loss for each value that it is given.
@@ -47,8 +48,15 @@ def decide(
         its expected size; a spike that covers under 0.04% of the probability, and under 1% of what lies
         beyond it, can be missed. For an array of distributions it gets draws with shape ``(draws, *batch)``, so
         arm 0 is ``p[:, 0]``; for a mapping or for named particles, a mapping of such arrays.
-    workers, draws, rng
+    workers, draws : int
         As for `prob_best`.
+    rng : seed or Generator, optional
+        As for `prob_best`.
+
+    Returns
+    -------
+    Decision
+        The best action, and the expected loss of each.
 
     Examples
     --------

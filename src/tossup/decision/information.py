@@ -40,13 +40,22 @@ def value_of_information(
     Parameters
     ----------
     posterior : distribution, Particles or array of draws
+        As for `prob_best`.
     loss : Regret
+        What the metric is worth, and what each arm costs.
     trials : array_like, optional
         Further trials for each arm: visitors for `Beta` and `StudentT`, and exposure for `Gamma`. All
         three are exact, for any number of arms. By default the result is the value of perfect
         information, which bounds that of any test, and which every posterior has.
-    workers, draws, rng
+    workers, draws : int
         As for `prob_best`.
+    rng : seed or Generator, optional
+        As for `prob_best`.
+
+    Returns
+    -------
+    float or ndarray
+        One value for each experiment. If it came from draws, it has a ``std_error``.
 
     Examples
     --------

@@ -28,6 +28,7 @@ class Decision(Result):
     std_error : ndarray
         The Monte Carlo error of each expected loss: 0 where it was integrated.
     prior : str
+        The prior, in words.
     """
 
     actions: tuple[Hashable, ...]
@@ -57,7 +58,13 @@ class Decision(Result):
         return index if index.ndim else self.actions[index]
 
     def to_dict(self) -> dict[str, Any]:
-        """The result as plain JSON types. Actions that are not integers become strings."""
+        """The result as plain JSON types. Actions that are not integers become strings.
+
+        Returns
+        -------
+        dict
+            The attributes by name, with "action" and "saving".
+        """
         actions = [action if type(action) is int else str(action) for action in self.actions]
         return {
             "action": np.array(actions, dtype=object)[self.expected_loss.argmin(axis=-1), ...].tolist(),

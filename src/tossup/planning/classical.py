@@ -13,6 +13,20 @@ def classical_sample_size(control: float, treatment: float, *, significance: flo
 
     It is the usual normal approximation, without a continuity correction.
 
+    Parameters
+    ----------
+    control, treatment : float
+        The two true conversion rates, which must differ.
+    significance : float
+        The chance of naming a winner between equal arms.
+    power : float
+        The chance of finding this difference.
+
+    Returns
+    -------
+    int
+        Visitors in each arm, rounded up.
+
     Examples
     --------
     >>> from tossup.planning import classical_sample_size

@@ -35,12 +35,14 @@ class Design(Setup):
     visitors_per_day : int
         Across all arms.
     allocation : "even", "thompson" or a list of weights
+        How visitors are split: equally, by the chance to be best, or in fixed proportions.
     stop : Rule
         One of the rules in `tossup.stop`.
     min_days, max_days : int
         The first day on which the rule is checked, and the day on which the experiment ends without a
         winner if it has not been met. A `FixedHorizon` sets both to its own length.
     prior : pair or Beta
+        On each arm's rate, for the rule and for Thompson sampling. It is uniform by default.
     refresh : {"day", "visitor"}
         How often Thompson sampling takes in new results.
 
@@ -62,16 +64,40 @@ class Design(Setup):
             The arms' true conversion rates; or a Beta, with an entry for each arm, from which every run
             draws its own.
         runs : int
+            How many experiments to simulate. Standard errors fall with its square root.
         rng : seed or Generator, optional
+            Makes the runs repeatable.
         workers : int
             Threads to use, or -1 for one per CPU. The result does not depend on it.
         keep_paths : bool
             Whether to keep each day's allocation and P(best).
+
+        Returns
+        -------
+        Simulation
+            Each run's outcome, and their averages.
         """
         return Simulation._of(self, run(self, rates, runs, rng, workers, keep_paths=keep_paths))
 
     def sweep(self, rates: ArrayLike | Beta, runs: int = RUNS, *, rng: Seed = None, workers: int = 1) -> Tradeoff[Self]:
-        """Error rates and duration at every threshold of the stopping rule, from one set of runs."""
+        """Error rates and duration at every threshold of the stopping rule, from one set of runs.
+
+        Parameters
+        ----------
+        rates : array_like or Beta
+            As for `simulate`.
+        runs : int
+            As for `simulate`.
+        rng : int or Generator, optional
+            A seed or a NumPy generator. By default, fresh entropy.
+        workers : int
+            The number of threads, or -1 for all CPUs. The result does not depend on it.
+
+        Returns
+        -------
+        Tradeoff
+            From the loosest threshold to the strictest.
+        """
         table = Table(self, rates, np.array([self.max_days]), runs, rng, workers)
         right, wrong = (estimate(p, np.sqrt(p * (1 - p) / table.runs)) for p in (table.right[0], table.wrong[0]))
         days_error = np.sqrt(np.maximum(table.days_squared - table.days**2, 0) / (table.runs - 1))
@@ -86,9 +112,27 @@ class Design(Setup):
         rng: Seed = None,
         workers: int = 1,
     ) -> Self:
-        """This design, with the loosest threshold at which no more than that share of runs name a wrong winner.
+        """Find the loosest threshold that holds wrong winners to `false_winner_rate`.
 
-        With equal `rates`, every winner is a wrong one. Raises ValueError if no threshold is strict enough.
+        Raises ValueError if no threshold is strict enough.
+
+        Parameters
+        ----------
+        rates : array_like or Beta
+            As for `simulate`. With equal rates, every winner is a wrong one.
+        false_winner_rate : float
+            The greatest share of runs that may name a wrong winner.
+        runs : int
+            How many experiments to simulate: at least ``10 / false_winner_rate``.
+        rng : int or Generator, optional
+            A seed or a NumPy generator. By default, fresh entropy.
+        workers : int
+            The number of threads, or -1 for all CPUs. The result does not depend on it.
+
+        Returns
+        -------
+        Design
+            This design, with that threshold in its rule.
         """
         target = _check_error_rate(false_winner_rate, runs)
         table = Table(self, rates, np.array([self.max_days]), runs, rng, workers)
@@ -114,9 +158,30 @@ class Design(Setup):
     ) -> Plan[Self]:
         """How long two arms must be allowed to run, to find a `lift` over the `baseline` rate with chance `power`.
 
-        `lift` is relative: 0.25 takes 4% to 5%. For each length, the rule is first calibrated to name a
-        winner between equal arms at `false_winner_rate`, which makes the answer comparable with the
-        classical test at that significance. The result shows both.
+        For each length, the rule is first calibrated to name a winner between equal arms at `false_winner_rate`,
+        which makes the answer comparable with the classical test at that significance.
+
+        Parameters
+        ----------
+        baseline : float
+            The control's true conversion rate.
+        lift : float
+            Relative to the baseline: 0.25 takes 4% to 5%.
+        power : float
+            The chance of naming the better arm, given that lift.
+        false_winner_rate : float
+            The chance of naming a winner between equal arms.
+        runs : int
+            As for `calibrate`.
+        rng : int or Generator, optional
+            A seed or a NumPy generator. By default, fresh entropy.
+        workers : int
+            The number of threads, or -1 for all CPUs. The result does not depend on it.
+
+        Returns
+        -------
+        Plan
+            The calibrated design and its length, beside the classical test's.
         """
         baseline, target = fraction(baseline, "baseline"), _check_error_rate(false_winner_rate, runs)
         rates = [baseline, baseline * (1 + real_number(lift, "lift"))]
@@ -146,7 +211,21 @@ class Design(Setup):
         )
 
     def judge(self, successes: ArrayLike, trials: ArrayLike, day: int) -> Verdict:
-        """Apply this design to a live experiment's total counts at the end of `day`, counted from 1."""
+        """Apply this design to a live experiment.
+
+        Parameters
+        ----------
+        successes, trials : array_like
+            Each arm's total counts so far, with shape ``(..., arms)``.
+        day : int
+            The day that has just ended, counted from 1.
+
+        Returns
+        -------
+        Verdict
+            The pair ``(stop, winner)``: whether the experiment ends, and the winner's index or -1. For a batch,
+            both are lists.
+        """
         day, posterior = whole_number(day, "day", 1), Beta.from_counts(successes, trials, self.prior)
         winner = np.where(day >= self.min_days, self.stop.winner(posterior), -1)
         return Verdict(((winner >= 0) | (day >= self.max_days)).tolist(), winner.tolist())

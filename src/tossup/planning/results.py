@@ -39,7 +39,10 @@ class Simulation(Result, Generic[Design]):
 
     Attributes
     ----------
+    design : Design
+        The one that was simulated.
     days : ndarray of int
+        The day on which each run ended, counted from 1.
     winner : ndarray of int
         The champion's index when the rule was met, or -1 if it never was.
     conversions_lost : ndarray
@@ -70,10 +73,12 @@ class Simulation(Result, Generic[Design]):
 
     @property
     def mean_days(self) -> ScalarEstimate:
+        """The average length of a run."""
         return _mean(self.days)
 
     @property
     def right_winner_rate(self) -> ScalarEstimate:
+        """The share of runs that named a best arm. None is right when all are equal."""
         return _mean(is_right(self.rates, self.winner))
 
     @property
@@ -83,14 +88,22 @@ class Simulation(Result, Generic[Design]):
 
     @property
     def no_winner_rate(self) -> ScalarEstimate:
+        """The share of runs that ended without meeting the rule."""
         return _mean(self.winner < 0)
 
     @property
     def mean_conversions_lost(self) -> ScalarEstimate:
+        """The average of `conversions_lost`."""
         return _mean(self.conversions_lost)
 
     def to_dict(self) -> dict[str, Any]:
-        """The summary as plain JSON types."""
+        """The summary as plain JSON types.
+
+        Returns
+        -------
+        dict
+            The "design", the number of "runs", and each summary property's "value" and "std_error".
+        """
         found = {name: getattr(self, name) for name in _SUMMARY}
         summary = {name: {"value": float(value), "std_error": value.std_error} for name, value in found.items()}
         return {"design": self.design._to_dict(), "runs": len(self.days), **summary}
@@ -120,8 +133,14 @@ _SUMMARY = {
 class Tradeoff(Result, Generic[Design]):
     """A design's performance at each setting of its rule, from the loosest to the strictest.
 
-    `thresholds` holds the rule's ``threshold``, or for `ValueRemaining` its ``level``. The other arrays
-    match it, and each carries a ``std_error``.
+    Attributes
+    ----------
+    design : Design
+        The one that was swept.
+    thresholds : ndarray
+        The rule's ``threshold``, or for `ValueRemaining` its ``level``.
+    right_winner_rate, wrong_winner_rate, mean_days : ndarray
+        As in a `Simulation`, at each threshold. Each carries a ``std_error``.
     """
 
     design: Design
@@ -160,6 +179,7 @@ class Plan(Result, Generic[Design]):
     with_lift, without_lift : Simulation
         Fresh runs of that design.
     classical_visitors_per_arm : int
+        What `classical_sample_size` gives for the same targets.
     power, false_winner_rate : float
         What was asked for.
     """
@@ -178,10 +198,17 @@ class Plan(Result, Generic[Design]):
 
     @property
     def classical_days(self) -> int:
+        """The days that the classical test takes at the same traffic."""
         return math.ceil(2 * self.classical_visitors_per_arm / self.design.visitors_per_day)
 
     def to_dict(self) -> dict[str, Any]:
-        """The result as plain JSON types."""
+        """The result as plain JSON types.
+
+        Returns
+        -------
+        dict
+            The "days", the two targets, both simulations' summaries, and the "classical" test's size.
+        """
         return {
             "days": self.days,
             "power": self.power,

@@ -31,13 +31,38 @@ class Rule:
     tuned: ClassVar[str] = "threshold"  # the field that calibration sets
 
     def should_stop(self, posterior: Posterior, *, minimize: bool = False) -> Any:
-        """Whether the rule is met, for each experiment. `Design.judge` also applies the limits on days."""
+        """Whether the rule is met, for each experiment. `Design.judge` also applies the limits on days.
+
+        Parameters
+        ----------
+        posterior : distribution, Particles or array_like
+            As for `prob_best`.
+        minimize : bool
+            Whether lower is better.
+
+        Returns
+        -------
+        bool or ndarray of bool
+            One for each experiment.
+        """
         raise NotImplementedError
 
     def winner(self, posterior: Posterior, *, minimize: bool = False) -> Any:
         """The champion's index if the rule is met, and otherwise -1.
 
         Arms with the same data are equally good choices. This names the first, and a simulation any of them.
+
+        Parameters
+        ----------
+        posterior : distribution, Particles or array_like
+            As for `prob_best`.
+        minimize : bool
+            Whether lower is better.
+
+        Returns
+        -------
+        int or ndarray of int
+            One for each experiment.
         """
         champion = prob_best(posterior, minimize=minimize).round(12).argmax(axis=-1)
         return np.where(self.should_stop(posterior, minimize=minimize), champion, -1)[()]
@@ -65,7 +90,13 @@ def _round_numbers(high: float, low: float) -> Floats:
 
 @dataclass(frozen=True)
 class ProbBest(Rule):
-    """Stop when an arm's chance to be best reaches `threshold`."""
+    """Stop when an arm's chance to be best reaches `threshold`.
+
+    Parameters
+    ----------
+    threshold : float
+        A probability, strictly between 0 and 1.
+    """
 
     threshold: float = 0.95
 
@@ -78,7 +109,13 @@ class ProbBest(Rule):
 
 @dataclass(frozen=True)
 class ExpectedLoss(Rule):
-    """Stop when the champion's expected loss is at most `threshold`, in the metric's own unit."""
+    """Stop when the champion's expected loss is at most `threshold`.
+
+    Parameters
+    ----------
+    threshold : float
+        Positive, and in the metric's own unit: for a conversion rate, 0.001 is a tenth of a point.
+    """
 
     threshold: float
     _doubt: ClassVar[Doubt] = Doubt.LOSS
@@ -106,6 +143,13 @@ class ValueRemaining(Rule):
 
     Calibration sets `level`. The threshold says what gain you care about, and even at 0 it would stop as
     often as ``ProbBest(level)`` does.
+
+    Parameters
+    ----------
+    threshold : float
+        The gain that is too small to matter, as a fraction of the champion.
+    level : float
+        How sure to be that no more than that remains.
     """
 
     threshold: float = 0.01
@@ -124,7 +168,15 @@ class ValueRemaining(Rule):
 
 @dataclass(frozen=True)
 class FixedHorizon(Rule):
-    """Look once, after `days`. The champion wins if its chance to be best reaches `threshold`."""
+    """Look once, after `days`. The champion wins if its chance to be best reaches `threshold`.
+
+    Parameters
+    ----------
+    days : int
+        The experiment's length, from 1.
+    threshold : float
+        A probability. At the default, 0, the champion always wins.
+    """
 
     days: int
     threshold: float = 0.0

@@ -60,7 +60,20 @@ def _finish(ax: Axes, *, is_rate: bool) -> Axes:
 
 
 def updating(prior: Distribution, posterior: Distribution, *, ax: Axes | None = None) -> Axes:
-    """One arm's prior, its posterior, and the likelihood between them, scaled to the posterior's height."""
+    """One arm's prior, its posterior, and the likelihood between them, scaled to the posterior's height.
+
+    Parameters
+    ----------
+    prior, posterior : Distribution
+        Single distributions, such as ``posterior[0]``.
+    ax : Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    Axes
+        The axes drawn on.
+    """
     if not all(isinstance(d, Distribution) and not d.batch_shape for d in (prior, posterior)):
         raise ValueError("updating takes one arm's prior and posterior; index them, as in posterior[0]")
     is_rate = isinstance(posterior, Beta)
@@ -84,7 +97,24 @@ def updating(prior: Distribution, posterior: Distribution, *, ax: Axes | None = 
 def posteriors(
     posterior: Posterior, names: Iterable[object] | None = None, *, ax: Axes | None = None, rng: Seed = None
 ) -> Axes:
-    """The arms' posteriors, overlaid. It takes whatever `compare` does, for one experiment."""
+    """The arms' posteriors, overlaid.
+
+    Parameters
+    ----------
+    posterior : distribution, Particles or array_like
+        Whatever `compare` takes, for one experiment.
+    names : list, optional
+        One for each arm. By default the draws' own, or A, B, C and so on.
+    ax : Axes, optional
+        Where to draw. By default, on a new figure.
+    rng : seed or Generator, optional
+        For a posterior that has to be sampled.
+
+    Returns
+    -------
+    Axes
+        The axes drawn on.
+    """
     if isinstance(posterior, Distribution) and not isinstance(posterior, Discrete):
         arms = posterior if posterior.batch_shape else posterior[np.newaxis]
         _require_one_experiment(arms.batch_shape)
@@ -106,7 +136,24 @@ def posteriors(
 
 
 def contrast(distribution: Contrast, margin: float = 0.0, *, minimize: bool = False, ax: Axes | None = None) -> Axes:
-    """A `difference` or a `lift`, with the area in which the treatment wins by more than `margin` shaded."""
+    """A `difference` or a `lift`, with the area in which the treatment wins by more than `margin` shaded.
+
+    Parameters
+    ----------
+    distribution : Contrast
+        For one pair of arms.
+    margin : float
+        The value of the contrast beyond which the treatment wins.
+    minimize : bool
+        Whether it wins below the margin, rather than above.
+    ax : Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    Axes
+        The axes drawn on.
+    """
     if not isinstance(distribution, Contrast):
         raise TypeError(f"contrast takes the result of difference or lift, not {distribution!r}")
     if np.ndim(distribution.median()):

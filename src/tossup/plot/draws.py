@@ -29,7 +29,24 @@ def _label(quantity: Quantity) -> str:
 
 
 def particles(sample: Particles, x: Quantity, y: Quantity, *, most: int = 20_000, ax: Axes | None = None) -> Axes:
-    """Two quantities against each other, with opacity by weight. At `most` that many points are drawn."""
+    """Two quantities against each other, with opacity by weight.
+
+    Parameters
+    ----------
+    sample : Particles
+        Those with under a thousandth of the largest weight are left out.
+    x, y : str or callable
+        As for `Particles.mean`, with one number for each particle.
+    most : int
+        The most points to draw.
+    ax : Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    Axes
+        The axes drawn on.
+    """
     ax = style.axes(ax, _label(x), _label(y))
     weights = sample.weighting.relative()
     visible = np.flatnonzero(weights > 1e-3)
@@ -42,7 +59,24 @@ def particles(sample: Particles, x: Quantity, y: Quantity, *, most: int = 20_000
 
 
 def traces(chains: Chains, quantity: Quantity = None, *, most: int = 4, ax: Axes | None = None) -> Axes:
-    """The path of one quantity in each of the first chains, at `most` that many."""
+    """The path of one quantity in each of the first chains.
+
+    Parameters
+    ----------
+    chains : Chains
+        The result of `infer` with ``method="mcmc"``.
+    quantity : str or callable, optional
+        As for `Particles.mean`, with one number for each draw.
+    most : int
+        The most chains to draw. The R-hat in the title is of them all.
+    ax : Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    Axes
+        The axes drawn on.
+    """
     if not hasattr(chains, "traces"):
         raise TypeError('traces takes the result of infer with method="mcmc"')
     from tossup.inference.chains import diagnose

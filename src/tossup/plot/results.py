@@ -27,6 +27,18 @@ def intervals(result: Analysis | Comparison, *, ax: Axes | None = None) -> Axes:
 
     Intervals that exclude no change are green if the change is for the better, and red with a square if for
     the worse. Without a control, it draws the variants' own estimates, which must be of one metric.
+
+    Parameters
+    ----------
+    result : Analysis or Comparison
+        With up to 200 intervals. A comparison must be of one experiment.
+    ax : Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    Axes
+        The axes drawn on.
     """
     column = "mean" if result.control is None else "lift"
     ends = (column, f"{column}_low", f"{column}_high")
@@ -79,7 +91,22 @@ def intervals(result: Analysis | Comparison, *, ax: Axes | None = None) -> Axes:
 
 
 def losses(decision: Decision, names: Iterable[object] | None = None, *, ax: Axes | None = None) -> Axes:
-    """Each action's expected loss, and the saving from switching to the best. `names` relabels the actions."""
+    """Each action's expected loss, and the saving from switching to the best.
+
+    Parameters
+    ----------
+    decision : Decision
+        One decision, not a batch.
+    names : list, optional
+        Labels to show in place of the actions.
+    ax : Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    Axes
+        The axes drawn on.
+    """
     if decision.expected_loss.ndim > 1:
         raise ValueError("losses draws one decision, not a batch")
     loss, positions = decision.expected_loss, np.arange(len(decision.actions))

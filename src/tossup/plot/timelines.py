@@ -60,10 +60,27 @@ def prob_best_by_day(
     run: int = 0,
     ax: Axes | None = None,
 ) -> Axes:
-    """Each arm's chance to be best, day by day, with lines at the `thresholds` for stopping.
+    """Each arm's chance to be best, day by day.
 
-    `source` is an analysis with a time column, of which `metric` is drawn; a simulation with paths, of which
-    `run` is drawn; or an array with a row for each day. The default threshold is the design's, or 0.95.
+    Parameters
+    ----------
+    source : Analysis, Simulation or array_like
+        An analysis with a time column, a simulation with paths, or an array with shape ``(days, arms)``.
+    names : list, optional
+        One for each line. By default the source's own, or A, B, C and so on.
+    thresholds : float or list of float, optional
+        The chances at which to draw lines for stopping. The default is the design's, or 0.95.
+    metric : str, optional
+        Which of an analysis's metrics to draw, if it has several.
+    run : int
+        Which of a simulation's runs to draw.
+    ax : Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    Axes
+        The axes drawn on.
     """
     if hasattr(source, "metrics"):
         series = _series(source, metric)  # type: ignore[arg-type]
@@ -103,7 +120,24 @@ def traffic(
     run: int = 0,
     ax: Axes | None = None,
 ) -> Axes:
-    """Each arm's share of traffic by day: from one `run` of a simulation, or a bandit's daily allocations."""
+    """Each arm's share of traffic by day.
+
+    Parameters
+    ----------
+    source : Simulation or array_like
+        A simulation with paths, or a bandit's daily allocations with shape ``(days, arms)``.
+    names : list, optional
+        One for each arm. By default a frame's columns, or letters, with a simulation's true rates.
+    run : int
+        Which of a simulation's runs to draw.
+    ax : Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    Axes
+        The axes drawn on.
+    """
     path = _path(source, "allocation", run)
     names = getattr(source, "columns", None) if names is None else names
     if names is None and isinstance(source, Simulation):
@@ -124,7 +158,20 @@ def traffic(
 
 
 def tradeoff(sweep: Tradeoff[Design], *, ax: Axes | None = None) -> Axes:
-    """How often the winner is right or wrong, and how long runs take, as the stopping rule gets stricter."""
+    """How often the winner is right or wrong, and how long runs take, as the stopping rule gets stricter.
+
+    Parameters
+    ----------
+    sweep : Tradeoff
+        From `Design.sweep`.
+    ax : Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    Axes
+        The axes of the shares. The days are on a twin.
+    """
     rule, is_loss = sweep.design.stop, isinstance(sweep.design.stop, stop.ExpectedLoss)
     ax = style.axes(ax, "Most expected loss" if is_loss else f"Stopping {rule.tuned}", "Share of runs")
     limits = sweep.limits

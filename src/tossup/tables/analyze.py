@@ -64,6 +64,11 @@ def analyze(
     workers : int
         Threads for the comparisons, or -1 for one per CPU.
 
+    Returns
+    -------
+    Analysis
+        Its `table` has a row for each segment, day, metric and variant.
+
     Examples
     --------
     >>> import pandas as pd

@@ -87,6 +87,7 @@ class Conversion(Metric):
         For rows that are already aggregated. Trials must be independent: for several from each user, such
         as clicks per page view, use `Ratio`.
     prior : pair or Beta
+        One for all arms. It is uniform by default.
     minimize : bool
         Whether lower is better.
     """
@@ -131,11 +132,13 @@ class Count(Metric):
     Parameters
     ----------
     column : str
+        Holds each row's count of events.
     exposure : str, optional
         By default, each user is one unit.
     n : str, optional
         The number of users in each row, if rows are already aggregated.
     minimize : bool
+        Whether lower is better.
     """
 
     column: str
@@ -183,12 +186,14 @@ class Mean(Metric):
     Parameters
     ----------
     column : str
+        Holds each user's value.
     covariate : str, optional
         A value from before the experiment. Adjusting for it (CUPED) narrows the intervals.
     n, variance : str, optional
         For rows that are already aggregated: each row's number of values and their sample variance.
         `column` then holds their mean.
     minimize : bool
+        Whether lower is better.
     """
 
     column: str
@@ -241,7 +246,9 @@ class Ratio(Metric):
     Parameters
     ----------
     numerator, denominator : str
+        The columns whose totals are divided.
     minimize : bool
+        Whether lower is better.
     """
 
     numerator: str

@@ -42,10 +42,15 @@ class Analysis(Result):
         ``srm_p_value`` and ``note``. Where a number is missing, other than the control's own lift, the
         note says why.
     metrics : mapping of str to Metric
+        By their names in the table.
     by : tuple of str
+        The columns that define the segments.
     time : str or None
-    control
+        The column of days, if there is one.
+    control : object
+        The variant that lifts are measured against, or None.
     level : float
+        The probability that each interval holds.
     """
 
     table: Any
@@ -118,7 +123,13 @@ class Analysis(Result):
         return [dict(zip(found, values, strict=True)) for values in zip(*found.values(), strict=True)]
 
     def to_dict(self) -> dict[str, Any]:
-        """The result as plain JSON types. Numbers that are missing or infinite become None."""
+        """The result as plain JSON types. Numbers that are missing or infinite become None.
+
+        Returns
+        -------
+        dict
+            With the keys "control", "level", "priors", "warnings" and "rows".
+        """
         return {
             "control": _plain(self.control),
             "level": self.level,

@@ -9,7 +9,7 @@ import warnings
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from tossup._checks import ArmError
-from tossup.bayesian_testing import _variants
+from tossup.bayesian_testing import _docstrings, _variants
 from tossup.bayesian_testing._solvers import Answer, Options, tidy
 
 if TYPE_CHECKING:
@@ -54,9 +54,9 @@ class BaseDataTest:
         cls._raw = signature(("name", "data"), {**model.priors, "replace": True})
         cls._aggregated = signature(("name", *model.statistics), {**model.priors, "replace": True})
         for name in (*model.statistics, *model.priors):
-            setattr(cls, plural(name), property(lambda self, name=name: [v[name] for v in self.data.values()]))  # type: ignore[misc]
-        cls.add_variant_data = _declared(BaseDataTest.add_variant_data, cls._raw)  # type: ignore[method-assign]
-        cls.add_variant_data_agg = _declared(BaseDataTest.add_variant_data_agg, cls._aggregated)  # type: ignore[method-assign]
+            setattr(cls, plural(name), _listed(name))
+        cls.add_variant_data = _declared(BaseDataTest.add_variant_data, model, cls._raw)  # type: ignore[method-assign]
+        cls.add_variant_data_agg = _declared(BaseDataTest.add_variant_data_agg, model, cls._aggregated)  # type: ignore[method-assign]
 
     def __init__(self) -> None:
         self.data: dict[str, Variant] = {}
@@ -67,6 +67,7 @@ class BaseDataTest:
 
     @property
     def variant_names(self) -> list[str]:
+        """The variants' names, in the order in which they were added."""
         return list(self.data)
 
     def add_variant_data(self, *args: Any, **kwargs: Any) -> None:
@@ -88,7 +89,13 @@ class BaseDataTest:
         self.data[name] = variant
 
     def delete_variant(self, name: str) -> None:
-        """Remove a variant and its data."""
+        """Remove a variant and its data.
+
+        Parameters
+        ----------
+        name : str
+            The variant's. An unknown name gives a warning.
+        """
         _check_name(name)
         if self.data.pop(name, None) is None:
             warnings.warn(f"There is no variant {name!r} to delete.", stacklevel=2)
@@ -96,7 +103,25 @@ class BaseDataTest:
     def evaluate(
         self, sim_count: int = 20000, seed: Any = None, min_is_best: bool = False, interval_alpha: float = 0.95
     ) -> list[dict[str, Any]]:
-        """A row for each variant: its statistics, posterior mean, interval, chance to be best and loss."""
+        """A row for each variant: its statistics, posterior mean, interval, chance to be best and loss.
+
+        Parameters
+        ----------
+        sim_count : int
+            Draws for each variant. The models that are integrated ignore it.
+        seed : int or Generator, optional
+            For those draws. By default, fresh entropy.
+        min_is_best : bool
+            Whether lower is better.
+        interval_alpha : float
+            The probability that each credible interval holds.
+
+        Returns
+        -------
+        list of dict
+            The keys are "variant", the model's statistics and averages, "posterior_mean", "credible_interval",
+            "prob_being_best" and "expected_loss".
+        """
         answer, means = self._solve(Options(sim_count, seed, min_is_best, interval_alpha))
         rows = list(map(self._observed, self.data, self.data.values()))
         for row, mean, prob, loss, interval in zip(rows, tidy(means, 5), *answer.rounded(), strict=True):
@@ -107,32 +132,115 @@ class BaseDataTest:
     def eval_simulation(
         self, sim_count: int = 20000, seed: Any = None, min_is_best: bool = False, interval_alpha: float = 0.95
     ) -> tuple[dict[str, Any], ...]:
-        """The chances to be best, the expected losses and the credible intervals, each by variant."""
+        """The chances to be best, the expected losses and the credible intervals, each by variant.
+
+        Parameters
+        ----------
+        sim_count : int
+            As for `evaluate`.
+        seed : int or Generator, optional
+            As for `evaluate`.
+        min_is_best : bool
+            Whether lower is better.
+        interval_alpha : float
+            The probability that each interval holds.
+
+        Returns
+        -------
+        chances, losses, intervals : dict
+            As `probabs_of_being_best`, `expected_loss` and `credible_intervals` give them.
+        """
         answer, _ = self._solve(Options(sim_count, seed, min_is_best, interval_alpha))
         return tuple(dict(zip(self.data, values, strict=True)) for values in answer.rounded())
 
     def probabs_of_being_best(
         self, sim_count: int = 20000, seed: Any = None, min_is_best: bool = False, interval_alpha: float = 0.95
     ) -> dict[str, float]:
-        """Each variant's chance to be best."""
+        """Each variant's chance to be best.
+
+        Parameters
+        ----------
+        sim_count : int
+            As for `evaluate`.
+        seed : int or Generator, optional
+            As for `evaluate`.
+        min_is_best : bool
+            Whether lower is better.
+        interval_alpha : float
+            As for `evaluate`. It does not affect this result.
+
+        Returns
+        -------
+        dict of str to float
+            By variant. They sum to 1, but for rounding.
+        """
         return self.eval_simulation(sim_count, seed, min_is_best, interval_alpha)[0]
 
     def expected_loss(
         self, sim_count: int = 20000, seed: Any = None, min_is_best: bool = False, interval_alpha: float = 0.95
     ) -> dict[str, float]:
-        """Each variant's expected shortfall from the best."""
+        """Each variant's expected shortfall from the best.
+
+        Parameters
+        ----------
+        sim_count : int
+            As for `evaluate`.
+        seed : int or Generator, optional
+            As for `evaluate`.
+        min_is_best : bool
+            Whether lower is better.
+        interval_alpha : float
+            As for `evaluate`. It does not affect this result.
+
+        Returns
+        -------
+        dict of str to float
+            By variant, in the metric's own unit.
+        """
         return self.eval_simulation(sim_count, seed, min_is_best, interval_alpha)[1]
 
     def credible_intervals(
         self, sim_count: int = 20000, seed: Any = None, min_is_best: bool = False, interval_alpha: float = 0.95
     ) -> dict[str, list[float]]:
-        """Each variant's equal-tailed interval, which holds the probability `interval_alpha`."""
+        """Each variant's equal-tailed interval.
+
+        Parameters
+        ----------
+        sim_count : int
+            As for `evaluate`.
+        seed : int or Generator, optional
+            As for `evaluate`.
+        min_is_best : bool
+            Whether lower is better.
+        interval_alpha : float
+            The probability that each interval holds.
+
+        Returns
+        -------
+        dict of str to list of float
+            The low and high ends, by variant.
+        """
         return self.eval_simulation(sim_count, seed, min_is_best, interval_alpha)[2]
 
     def std_errors(
         self, sim_count: int = 20000, seed: Any = None, min_is_best: bool = False
     ) -> dict[str, dict[str, float]]:
-        """The Monte Carlo errors of each variant's chance and loss: 0 for the models that are exact."""
+        """The Monte Carlo errors of each variant's chance and loss: 0 for the models that are exact.
+
+        Parameters
+        ----------
+        sim_count : int
+            As for `evaluate`.
+        seed : int or Generator, optional
+            As for `evaluate`.
+        min_is_best : bool
+            Whether lower is better.
+
+        Returns
+        -------
+        dict of str to dict
+            By variant, with the keys "prob_being_best" and "expected_loss".
+        """
         answer, _ = self._solve(Options(sim_count, seed, min_is_best))
         errors = answer.std_error or ([0.0] * len(self.data),) * 2
         return {
@@ -163,7 +271,11 @@ class BaseDataTest:
         return row
 
 
-def _declared(method: Callable[..., None], accepted: inspect.Signature) -> Any:
+def _listed(name: str) -> property:
+    return property(lambda self: [v[name] for v in self.data.values()], doc=f"Each variant's ``{name}``, as a list.")
+
+
+def _declared(method: Callable[..., None], model: Model, accepted: inspect.Signature) -> Any:
     """A copy of `method` that shows one model's arguments to `help` and to editors."""
 
     @functools.wraps(method)
@@ -172,6 +284,7 @@ def _declared(method: Callable[..., None], accepted: inspect.Signature) -> Any:
 
     parameters = [*signature(("self",), {}).parameters.values(), *accepted.parameters.values()]
     declared.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    declared.__doc__ = _docstrings.for_method(method.__doc__ or "", model, accepted.parameters)
     return declared
 
 

@@ -14,7 +14,13 @@ if TYPE_CHECKING:
 
 
 class DiscreteDataTest(BaseDataTest, model=DISCRETE):
-    """The mean of values that are each one of `states`, under a Dirichlet prior. Sampled."""
+    """The mean of values that are each one of `states`, under a Dirichlet prior. Sampled.
+
+    Parameters
+    ----------
+    states : iterable of float
+        The possible values, all different, such as the ratings 1 to 5.
+    """
 
     def __init__(self, states: Iterable[float]) -> None:
         super().__init__()
@@ -22,7 +28,18 @@ class DiscreteDataTest(BaseDataTest, model=DISCRETE):
 
     @staticmethod
     def check_if_numerical(values: Iterable[Any]) -> bool:
-        """Whether all of the values are numbers."""
+        """Whether all of the values are numbers.
+
+        Parameters
+        ----------
+        values : iterable
+            Candidates for `states`.
+
+        Returns
+        -------
+        bool
+            True also if there are none.
+        """
         return all(isinstance(value, numbers.Number) for value in values)
 
     def _states(self) -> list[float]:

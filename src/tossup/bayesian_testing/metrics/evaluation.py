@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tossup._checks import Floats, real_array
+from tossup.bayesian_testing import _docstrings
 from tossup.bayesian_testing import _models as models
 from tossup.bayesian_testing._solvers import Options, intervals, rank_rows, tidy
 from tossup.bayesian_testing._variants import checked, checked_states
@@ -46,7 +47,7 @@ def _evaluator(
         return model.solve(variants, Options(*(given[option] for option in Options._fields)))[0].rounded()
 
     evaluate.__name__ = evaluate.__qualname__ = name
-    evaluate.__doc__ = "Three lists: each variant's chance to be best, expected loss, and credible interval."
+    evaluate.__doc__ = _docstrings.for_evaluator(model, accepted.parameters, lists | priors)
     evaluate.__signature__ = accepted  # type: ignore[attr-defined]
     return evaluate
 
@@ -77,7 +78,13 @@ eval_exponential_agg = _evaluator("eval_exponential_agg", models.EXPONENTIAL, _S
 
 
 def validate_bernoulli_input(totals: Sized, positives: Sized) -> None:
-    """Raise ValueError unless the lists have the same length."""
+    """Raise ValueError unless the lists have the same length.
+
+    Parameters
+    ----------
+    totals, positives : list
+        Each variant's trials and successes. Only their lengths are checked.
+    """
     check_list_lengths([totals, positives])
 
 
@@ -93,16 +100,55 @@ def _estimate(data: ArrayLike, min_is_best: bool, which: int) -> list[float]:
 
 
 def estimate_probabilities(data: ArrayLike, min_is_best: bool = False) -> list[float]:
-    """The share of columns that each row wins. Tied rows share the win."""
+    """The share of columns that each row wins. Tied rows share the win.
+
+    Parameters
+    ----------
+    data : array_like
+        Finite draws, with shape ``(variants, draws)``.
+    min_is_best : bool
+        Whether lower is better.
+
+    Returns
+    -------
+    list of float
+        One for each variant.
+    """
     return _estimate(data, min_is_best, 0)
 
 
 def estimate_expected_loss(data: ArrayLike, min_is_best: bool = False) -> list[float]:
-    """Each row's mean shortfall from the best of its column."""
+    """Each row's mean shortfall from the best of its column.
+
+    Parameters
+    ----------
+    data : array_like
+        Finite draws, with shape ``(variants, draws)``.
+    min_is_best : bool
+        Whether lower is better.
+
+    Returns
+    -------
+    list of float
+        One for each variant.
+    """
     return _estimate(data, min_is_best, 1)
 
 
 def estimate_credible_intervals(data: ArrayLike, alpha: float) -> list[list[float]]:
-    """Each row's equal-tailed interval, which holds the share `alpha` of its draws."""
+    """Each row's equal-tailed interval.
+
+    Parameters
+    ----------
+    data : array_like
+        Finite draws, with shape ``(variants, draws)``.
+    alpha : float
+        The share of a row's draws that its interval holds.
+
+    Returns
+    -------
+    list of list of float
+        The low and high ends for each variant.
+    """
     ends = intervals(_matrix(data), Options(interval_alpha=alpha).tail)
     return [tidy(list(pair), 7) for pair in zip(*ends, strict=True)]

@@ -26,7 +26,24 @@ def beta_posteriors_all(
     b_priors_beta: ArrayLike,
     seed: Any = None,
 ) -> Floats:
-    """Conversion rates, with a row for each variant."""
+    """Draw conversion rates.
+
+    Parameters
+    ----------
+    totals, positives : array_like
+        Each variant's trials and successes.
+    sim_count : int
+        Draws for each variant.
+    a_priors_beta, b_priors_beta : array_like
+        The shapes of each Beta prior.
+    seed : int or Generator, optional
+        By default, fresh entropy.
+
+    Returns
+    -------
+    ndarray
+        With a row for each variant.
+    """
     return Beta(a_priors_beta, b_priors_beta).update(positives, totals).sample(sim_count, seed).T
 
 
@@ -38,7 +55,24 @@ def pois_gamma_posteriors_all(
     b_priors_gamma: ArrayLike,
     seed: Any = None,
 ) -> Floats:
-    """Poisson rates, with a row for each variant."""
+    """Draw Poisson rates.
+
+    Parameters
+    ----------
+    totals, sums : array_like
+        Each variant's number of counts, and their sum.
+    sim_count : int
+        Draws for each variant.
+    a_priors_gamma, b_priors_gamma : array_like
+        The shape and rate of each Gamma prior.
+    seed : int or Generator, optional
+        By default, fresh entropy.
+
+    Returns
+    -------
+    ndarray
+        With a row for each variant.
+    """
     return Gamma(a_priors_gamma, b_priors_gamma).update(sums, totals).sample(sim_count, seed).T
 
 
@@ -50,7 +84,24 @@ def exp_gamma_posteriors_all(
     b_priors_gamma: ArrayLike,
     seed: Any = None,
 ) -> Floats:
-    """Exponential rates (not means), with a row for each variant."""
+    """Draw exponential rates (not means).
+
+    Parameters
+    ----------
+    totals, sums : array_like
+        Each variant's number of values, and their sum.
+    sim_count : int
+        Draws for each variant.
+    a_priors_gamma, b_priors_gamma : array_like
+        The shape and rate of each Gamma prior.
+    seed : int or Generator, optional
+        By default, fresh entropy.
+
+    Returns
+    -------
+    ndarray
+        With a row for each variant.
+    """
     prior = Prior(Gamma.family, (a_priors_gamma, b_priors_gamma))
     return Gamma.from_statistics(Statistics.of_counts(totals, sums), prior).sample(sim_count, seed).T
 
@@ -72,7 +123,27 @@ def normal_posteriors(
     prior_w: float | None = None,
     seed: Any = None,
 ) -> tuple[Floats, Floats]:
-    """Means and variances."""
+    """Draw the mean and variance of one variant's normal values.
+
+    Parameters
+    ----------
+    total, sums, sums_2 : float
+        The number of values, their sum, and the sum of their squares.
+    sim_count : int
+        The number of draws.
+    prior_m, prior_w : float, optional
+        The prior mean, and how many values it is worth. With neither, the prior on the mean is flat. Given one, the
+        other defaults to 1 (the mean) or 0.01 (the weight).
+    prior_a, prior_b : float
+        The shape and scale of the inverse Gamma prior on the variance.
+    seed : int or Generator, optional
+        By default, fresh entropy.
+
+    Returns
+    -------
+    means, variances : ndarray
+        Paired draws, each with shape ``(sim_count,)``.
+    """
     posterior = _one_variant(total, sums, sums_2, prior_m, prior_a, prior_b, prior_w, logs=False)
     return means.draw(posterior, sim_count, default_rng(seed), logs=False)
 
@@ -88,7 +159,27 @@ def lognormal_posteriors(
     prior_w: float | None = None,
     seed: Any = None,
 ) -> Floats | list[float]:
-    """Means of lognormal values; or zeros, if there are no values."""
+    """Draw the mean of one variant's lognormal values. The priors are on their logs.
+
+    Parameters
+    ----------
+    total, sum_logs, sum_logs_2 : float
+        The number of values, the sum of their logs, and the sum of their squared logs.
+    sim_count : int
+        The number of draws.
+    prior_m, prior_w : float, optional
+        The prior mean, and how many values it is worth. With neither, the prior on the mean is flat. Given one, the
+        other defaults to 1 (the mean) or 0.01 (the weight).
+    prior_a, prior_b : float
+        The shape and scale of the inverse Gamma prior on the variance.
+    seed : int or Generator, optional
+        By default, fresh entropy.
+
+    Returns
+    -------
+    ndarray or list of float
+        The draws; or a list of zeros, if there are no values.
+    """
     if total <= 0:
         return [0.0] * sim_count
     posterior = _one_variant(total, sum_logs, sum_logs_2, prior_m, prior_a, prior_b, prior_w, logs=True)
@@ -98,5 +189,20 @@ def lognormal_posteriors(
 def dirichlet_posteriors(
     concentration: ArrayLike, prior: ArrayLike, sim_count: int = 20000, seed: Any = None
 ) -> Floats:
-    """Shares, with a column for each state."""
+    """Draw one variant's shares of the states.
+
+    Parameters
+    ----------
+    concentration, prior : array_like
+        The count of each state, and its positive prior concentration.
+    sim_count : int
+        The number of draws.
+    seed : int or Generator, optional
+        By default, fresh entropy.
+
+    Returns
+    -------
+    ndarray
+        With a row for each draw and a column for each state.
+    """
     return Dirichlet(prior, np.arange(np.size(concentration))).update(concentration).sample_shares(sim_count, seed)
