@@ -146,6 +146,17 @@ def test_smc_weighs_separate_modes_and_mcmc_says_that_it_cannot():
         ts.infer(two_modes, method="mcmc", rng=1)
 
 
+def test_particles_that_lag_behind_the_tempering_say_so():
+    y = np.random.default_rng(0).normal(5, 1, 64)
+
+    def model(m):
+        means, sigma = m.simulate("means", ts.Normal(0, 100), 8), m.simulate("sigma", ts.Uniform(0, 100))
+        m.observe(y, ts.Normal(means[:, np.arange(64) // 8], sigma))
+
+    with pytest.warns(ts.UnreliableEstimateWarning, match="lag behind"):
+        ts.infer(model, rng=1)
+
+
 def test_parameters_that_overflow_in_the_priors_far_tail():
     particles = ts.infer(lambda m: m.observe([4, 6], ts.Poisson(np.exp(m.simulate("log", ts.Normal(0, 1000))))), rng=1)
     assert_near(particles, "log", special.digamma(10) - np.log(2))

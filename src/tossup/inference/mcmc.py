@@ -24,7 +24,7 @@ def run_chains(program: Program, chains: int, draws: int, warmup: int, rng: Gene
     A tempered population scouts the posterior first. It shapes the proposals, and it starts chains in
     every mode that it finds, so that R-hat can tell if they fail to cross between them.
     """
-    scouts, weights, mover, _ = temper(program, max(_SCOUTS, 4 * chains), rng, progress)
+    scouts, weights, mover, *_ = temper(program, max(_SCOUTS, 4 * chains), rng, progress)
     mover.fit(scouts.position[rng.permutation(ancestors(weights, weights.size, "systematic", rng))])
     population = scouts.take(rng.choice(weights.size, chains, replace=False))  # from all islands alike
     positions = np.empty((chains, draws, scouts.position.shape[1]))

@@ -28,6 +28,7 @@ _ISLANDS = (25, 64)  # the fewest that give a steady standard error, and the mos
 _KEPT = 0.5  # the share of the effective sample size that a stage keeps
 _MIXED = 0.25  # moves go on until positions correlate this little with those before them
 _MOST_STAGES = 2000
+_SETTLING = 10  # sweeps at full power, over which the mean log likelihood must stay where it is
 
 
 class Tempered(NamedTuple):
@@ -35,6 +36,7 @@ class Tempered(NamedTuple):
     weights: Weights
     mover: Mover
     stuck: bool  # whether the last stage's moves left nearly every particle where it was
+    drift: float  # of the mean log likelihood over the settling sweeps, in standard errors
 
 
 def temper(program: Program, size: int, rng: Generator, progress: Progress) -> Tempered:
@@ -55,9 +57,13 @@ def temper(program: Program, size: int, rng: Generator, progress: Progress) -> T
             if memory < _MIXED and (power < 1 or sweep):
                 break
         if power == 1:
-            return Tempered(
-                population, weights, mover, (start == population.position).all(axis=1).mean() > 0.9 and memory > _MIXED
-            )
+            stuck = (start == population.position).all(axis=1).mean() > 0.9 and memory > _MIXED
+            before = population.log_likelihood
+            for _ in range(_SETTLING):
+                population = mover.sweep(population, power, tune=True)
+            change = population.log_likelihood - before
+            drift = abs(change.mean()) * math.sqrt(size) / (change.std() or 1)
+            return Tempered(population, weights, mover, stuck, drift)
     raise ValueError(f"tempering did not reach the posterior in {_MOST_STAGES:,} stages; try a narrower prior")
 
 
@@ -109,6 +115,11 @@ def check_islands(tempered: Tempered) -> None:
         warn_unreliable(
             f"the weights have collapsed: {weights.groups} independent islands of particles disagree so much "
             f"that they are worth only {islands:.1f}. {advice}"
+        )
+    elif tempered.drift > 5:
+        warn_unreliable(
+            f"the particles lag behind the posterior: further moves shifted their mean log likelihood by "
+            f"{tempered.drift:.0f} standard errors. {advice}"
         )
     elif tempered.stuck:
         warn_unreliable(f"the particles hardly moved in the last stage, so they have not mixed. {advice}")
