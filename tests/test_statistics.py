@@ -70,8 +70,30 @@ def test_tables_the_bandit_and_the_drop_in_take_the_same_route():
 
 
 def test_a_prior_must_be_of_the_posteriors_family():
-    with pytest.raises(TypeError, match=r"Gamma needs a prior of its own family, not Beta\(1, 1\)"):
+    with pytest.raises(TypeError, match=r"a Prior of Gamma's family.*not Beta\(1, 1\)"):
         ts.Gamma.from_statistics(Statistics.of_counts(1, 2), ts.Beta.from_counts(1, 2).prior)
+
+
+@pytest.mark.parametrize("family", [ts.Beta, ts.Gamma, ts.Normal, ts.StudentT])
+@pytest.mark.parametrize("zeros_are_events", [False, True])
+def test_shards_give_the_posterior_of_all_their_values(family, zeros_are_events):
+    shards = [[0, 1, 0, 0], [], [1], [1, 0, 1]] if family is ts.Beta else [[0, 3, 0, 5], [], [2], [1, 0, 7]]
+    want = family.from_samples(np.concatenate(shards))
+    data = sum(Statistics.of_values(shard, zeros_are_events=zeros_are_events) for shard in shards)
+    assert_allclose(family.from_statistics(data, want.prior).parameters, want.parameters, rtol=1e-14)
+
+
+def test_groups_too_small_for_a_mean_or_a_variance_still_add():
+    pair = Statistics.of_values([1, 2])
+    assert_allclose(Statistics.of_moments([0, 1], [np.nan, 6], np.nan) + pair, [[2, 3], [2, 3], [1.5, 3], [0.5, 14]])
+    assert Statistics.of_sums(0, 0, 0) + pair == pair
+
+
+def test_an_arm_keeps_its_own_prior():
+    arm = ts.Beta.from_counts([1, 2], 9, prior=ts.Beta([1, 2], 3))[1]
+    assert ts.Beta.from_counts(2, 9, arm.prior) == arm
+    with pytest.raises(ValueError, match="values, or a prior, that a Beta cannot have"):
+        ts.Beta.from_statistics(Statistics.of_values([0, 7]), arm.prior)
 
 
 @pytest.mark.parametrize("prior", [None, ts.StudentT(30, 4, 2)], ids=["flat", "written"])

@@ -76,7 +76,8 @@ def broadcast(names: Sequence[str], *values: ArrayLike) -> list[Floats]:
     try:
         shape = np.broadcast(*columns).shape
     except ValueError:
-        shapes = " and ".join(f"{name} {v.shape}" for name, v in zip(names, columns, strict=True) if v.ndim)
+        named = dict(zip(names, columns, strict=True))
+        shapes = " and ".join(f"{name} {column.shape}" for name, column in named.items() if column.ndim)
         raise ValueError(f"the shapes of {shapes} do not match") from None
     return [np.broadcast_to(column, shape) for column in columns]
 

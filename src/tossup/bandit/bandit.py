@@ -1,4 +1,4 @@
-"""`Bandit`: everything but the request path, which is in _core/serving/bandit.pyx."""
+"""`Bandit`: everything but the request path, which is in the kernel serving/bandit.pyx."""
 
 from __future__ import annotations
 

@@ -11,6 +11,7 @@ from tossup._checks import Floats, broadcast, require, whole_number
 from tossup._core import arrays
 from tossup.distributions.prior import Prior
 from tossup.distributions.ranges import enforce, saturating
+from tossup.distributions.statistics import Statistics
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from tossup._core.family import Family
-    from tossup.distributions.statistics import Statistics
     from tossup.random import Generator, Seed
 
 _SMALL = 1000  # parameters up to this many are stacked even if that repeats them
@@ -118,7 +118,8 @@ class Parametric:
         return True
 
     def __getitem__(self, key: Any) -> Self:
-        return self._like([values[key] for values in self._parameters], self._prior)
+        prior = self._prior and self._prior._for_arms(self.batch_shape, key)
+        return self._like([values[key] for values in self._parameters], prior)
 
     def __iter__(self) -> Iterator[Self]:
         return (self[i] for i in range(len(self)))
@@ -230,13 +231,16 @@ class Conjugate(Parametric):
         distribution
             Of this family.
         """
-        if prior.family is not cls.family:
-            raise TypeError(f"{cls.__name__} needs a prior of its own family, not {prior}")
+        if type(prior) is not Prior or prior.family is not cls.family:
+            raise TypeError(f"prior must be a Prior of {cls.__name__}'s family, such as a posterior's own, not {prior}")
+        if type(data) is not Statistics:
+            raise TypeError(f"data must be Statistics, not {data!r}")
         posterior, parameters = object.__new__(cls), prior.update(data)
         if arrays.seal(parameters, cls._ranges):
             posterior._parameters, posterior._prior = parameters, prior
             return posterior
         cls._check_data(*broadcast(data._fields, *data)[:2])
+        require(~np.isnan(parameters).any(axis=0), f"has values, or a prior, that a {cls.__name__} cannot have")
         return cls.from_parameters(parameters, prior)
 
     @classmethod

@@ -29,6 +29,11 @@ def _checked_moments(n: ArrayLike, mean: ArrayLike, variance: ArrayLike) -> tupl
     return size, centre, spread
 
 
+def _known_variance(n: Floats, mean: Floats, variance: Floats) -> Statistics:
+    """Two values with the same mean and standard error: one value could not carry a variance."""
+    return Statistics.of_moments(2 * (n > 0), mean, 2 * variance / np.where(n > 0, n, 1))
+
+
 class _MeanPosterior(Integrable):
     __slots__ = ()
 
@@ -113,7 +118,7 @@ class Normal(_MeanPosterior):
     def _from_flat_prior(cls, n: Floats, mean: Floats, variance: Floats) -> Self:
         require(n > 0, "has n = {}; with no data, pass a Normal as prior=", n)
         require(variance > 0, _NO_SPREAD, n)
-        return cls.from_statistics(Statistics(n, n, mean, n * variance), cls.flat_prior)
+        return cls.from_statistics(_known_variance(n, mean, variance), cls.flat_prior)
 
     def update(self, n: ArrayLike, mean: ArrayLike, variance: ArrayLike) -> Self:
         """The posterior after further values.
@@ -130,7 +135,7 @@ class Normal(_MeanPosterior):
         """
         n, mean, variance = _checked_moments(n, mean, variance)
         require((variance > 0) | (n == 0), _NO_SPREAD, n)
-        return self._updated(Statistics(n, n, mean, n * variance))
+        return self._updated(_known_variance(n, mean, variance))
 
     def mean(self) -> Floats:
         return self.loc
@@ -205,8 +210,8 @@ class StudentT(_MeanPosterior):
         Notes
         -----
         The conjugate update needs to know how many earlier values this distribution is worth. That is its own
-        ``n``, so updating in stages equals one update with all of the data. Where that is 0, it is a belief
-        about the mean alone, and is worth ``variance / scale**2`` values.
+        ``n``, so updating in stages equals one update with all of the data. Where ``n`` is 0, it is a belief
+        about the mean alone, and its first update fixes its worth at ``variance / scale**2`` values.
         """
         n, mean, variance = _checked_moments(n, mean, variance)
         require((variance > 0) | (n == 0) | (self.n > 0), _NO_SPREAD, n)

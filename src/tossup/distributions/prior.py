@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -10,13 +10,13 @@ import numpy as np
 
 from tossup._checks import Floats, stack
 from tossup._core import arrays
+from tossup._core.family import Family
 from tossup._core.models import conjugate
 
 if TYPE_CHECKING:
-    from tossup._core.family import Family
     from tossup.distributions.statistics import Statistics
 
-_OPERANDS = ("the prior",) * 4 + ("successes", "trials", "mean", "squares")
+_COUNTS, _VALUES = ("successes", "trials", "mean", "squares"), ("n", "n", "mean", "variance")
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,8 +58,15 @@ class Prior:
         operands = (*self.parameters, *data)
         stacked = arrays.stack(operands)
         if stacked is None:
-            stacked = stack(_OPERANDS[-len(operands) :], *operands)
+            names = _VALUES if self.family in (Family.NORMAL, Family.STUDENT_T) else _COUNTS
+            stacked = stack(["the prior"] * len(self.parameters) + [*names], *operands)
         return conjugate.posterior(self.family, stacked)
+
+    def _for_arms(self, shape: tuple[int, ...], key: Any) -> Prior:
+        """The prior of the arms that `key` picks from a batch of this shape."""
+        if not any(isinstance(values, np.ndarray | tuple | list) for values in self.parameters):
+            return self
+        return replace(self, parameters=tuple(np.broadcast_to(values, shape)[key] for values in self.parameters))
 
     def __str__(self) -> str:
         return self._text

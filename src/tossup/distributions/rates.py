@@ -28,6 +28,8 @@ _PLAIN = (int, float)
 
 
 def _prior_pair(prior: Any, family: str, names: tuple[str, ...]) -> Floats:
+    if isinstance(prior, Prior) and prior.family.name.title() == family:
+        prior = prior.parameters
     if isinstance(prior, Integrable | str) or not hasattr(prior, "__len__") or len(prior) != 2:
         raise TypeError(f"prior must be a {family} or a pair ({', '.join(names)}), not {prior!r}")
     return stack([f"the prior's {name}" for name in names], *prior)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from numbers import Rational
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tossup._checks import ArmError, Floats, real_array, stack
+from tossup._checks import ArmError, Floats, broadcast, real_array, stack
 from tossup._core.models import statistics as kernels
 
 Samples: TypeAlias = ArrayLike | Iterable[ArrayLike]
@@ -91,7 +92,8 @@ class Statistics(NamedTuple):
         Statistics
             With an event for every trial.
         """
-        return cls(n, n, mean, np.maximum(n - 1, 0) * variance)
+        n, mean, variance = broadcast(("n", "mean", "variance"), n, mean, variance)
+        return cls(n, n, np.where(n == 0, 0, mean), np.where(n <= 1, 0, (n - 1) * variance))
 
     @classmethod
     def of_sums(cls, n: Any, total: Any, total_of_squares: Any, origin: Any = 0) -> Self:
@@ -109,7 +111,11 @@ class Statistics(NamedTuple):
         Statistics
             With an event for every trial.
         """
-        return cls(n, n, origin + total / n, comoment(n, total, total, total_of_squares))
+        sums = n, total, total_of_squares, origin
+        if not isinstance(total, Rational):
+            n, total, total_of_squares, origin = broadcast(("n", "total", "total_of_squares", "origin"), *sums)
+        divisor = n + (n == 0)
+        return cls(n, n, origin + total / divisor, comoment(divisor, total, total, total_of_squares))
 
     @property
     def total(self) -> Any:
@@ -140,6 +146,9 @@ class Statistics(NamedTuple):
         both = stack(self._fields * 2, *self, *other)
         kernels.merge_into(*both.reshape(2, 4, -1))
         return type(self)(*(both[:4].tolist() if both.ndim == 1 else both[:4]))
+
+    def __radd__(self, other: object) -> Self:
+        return self if other == 0 else NotImplemented  # which is where `sum` starts
 
 
 def comoment(n: Any, first: Any, second: Any, products: Any) -> Any:

@@ -12,21 +12,23 @@ cdef enum:
 
 
 cdef inline void update_beta(const double* prior, Statistics data, double* posterior) noexcept nogil:
-    """(a, b) to (a, b)."""
-    posterior[0], posterior[1] = prior[0] + data.events, prior[1] + blanks(data)
+    """(a, b) to (a, b). The successes are the values' total."""
+    cdef double successes = data.events * data.mean
+    posterior[0], posterior[1] = prior[0] + successes, prior[1] + larger(data.trials - successes, 0)
 
 
 cdef inline void update_gamma(const double* prior, Statistics data, double* posterior) noexcept nogil:
     """(shape, rate) to (shape, rate)."""
-    posterior[0], posterior[1] = prior[0] + data.events, prior[1] + data.trials
+    posterior[0], posterior[1] = prior[0] + data.events * data.mean, prior[1] + data.trials
 
 
 cdef inline void update_normal(const double* prior, Statistics data, double* posterior) noexcept nogil:
-    """(loc, scale) to (loc, scale), where the values' variance is known to be squares / events."""
+    """(loc, scale) to (loc, scale), taking the values' sample variance as known."""
     posterior[0], posterior[1] = prior[0], prior[1]
+    merge(&data, Statistics(blanks(data), 0, 0, 0))
     if data.events == 0:
         return
-    cdef double error = sqrt(data.squares) / data.events
+    cdef double error = sqrt(data.squares / (data.events - 1) / data.events)
     cdef double scale = 1 / hypot(1 / prior[1], 1 / error)
     cdef Statistics both = Statistics((scale / prior[1]) ** 2, 0, prior[0], 0)
     merge(&both, Statistics((scale / error) ** 2, 0, data.mean, 0))
@@ -40,7 +42,7 @@ cdef inline void update_student_t(const double* prior, Statistics data, double* 
     merge(&both, data)
     cdef double df = prior[0] + data.events
     posterior[0], posterior[1], posterior[3] = df, both.mean, both.events
-    posterior[2] = sqrt(both.squares / (df * both.events))
+    posterior[2] = sqrt(both.squares / df / both.events)
 
 
 cdef inline void update_hurdle(const double* prior, Statistics data, double* posterior) noexcept nogil:
@@ -48,7 +50,7 @@ cdef inline void update_hurdle(const double* prior, Statistics data, double* pos
     cdef double df = larger(data.events - 1, 0), mean = data.mean if data.events else 1
     # The orders, over their squared coefficient of variation, which is shrunk towards 1.
     cdef double information = data.events * (df + 2) / (data.squares / mean / mean + 2)
-    update_beta(prior, data, posterior)
+    update_beta(prior, Statistics(data.events, data.trials, 1, 0), posterior)
     posterior[2], posterior[3] = 3 + information, 2 * prior[2] + information * mean
 
 

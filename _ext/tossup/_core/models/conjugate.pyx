@@ -8,11 +8,14 @@ from tossup._core.family cimport STUDENT_T
 cnp.import_array()
 
 
-cdef inline bint is_possible(Family family, Statistics data) noexcept nogil:
-    return (
-        0 <= data.events < INFINITY and 0 <= data.trials < INFINITY and (family == GAMMA or data.events <= data.trials)
-        and fabs(data.mean) < INFINITY and data.squares >= 0
-    )
+cdef inline bint is_possible(Family family, const double* prior, Statistics data) noexcept nogil:
+    if not (0 <= data.events < INFINITY and 0 <= data.trials < INFINITY and fabs(data.mean) < INFINITY):
+        return False
+    if family == GAMMA:
+        return prior[0] >= 0 and prior[1] >= 0 and data.mean >= 0
+    if family == BETA:
+        return prior[0] >= 0 and prior[1] >= 0 and data.events <= data.trials and 0 <= data.mean <= 1
+    return data.events <= data.trials and data.squares >= 0
 
 
 def posterior(Family family, cnp.ndarray operands not None):
@@ -26,7 +29,7 @@ def posterior(Family family, cnp.ndarray operands not None):
         (family <= STUDENT_T or family == HURDLE) and cnp.PyArray_ISCARRAY_RO(operands)
         and cnp.PyArray_TYPE(operands) == cnp.NPY_DOUBLE and operands.ndim > 0 and operands.shape[0] == inputs + 4
     ):
-        raise ValueError("the operands are not those of a conjugate family")
+        raise ValueError("the prior does not have the parameters of its family")
 
     cdef cnp.npy_intp[64] shape  # NumPy's limit on axes
     cdef Py_ssize_t size = cnp.PyArray_SIZE(operands) // (inputs + 4), i
@@ -45,7 +48,7 @@ def posterior(Family family, cnp.ndarray operands not None):
         for k in range(inputs):
             before[k] = priors[k * size + i]
         data = Statistics(statistics[i], statistics[size + i], statistics[2 * size + i], statistics[3 * size + i])
-        possible = is_possible(family, data)
+        possible = is_possible(family, before, data)
         update(family, before, data, after)
         for k in range(outputs):
             out[k * size + i] = after[k] if possible else NAN
