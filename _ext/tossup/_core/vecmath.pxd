@@ -3,9 +3,20 @@
 # The polynomials are Chebyshev fits (mpmath.chebyfit) on the reduced ranges. Each function is good to
 # a few units in the last place.
 
-from libc.math cimport M_LN2, M_LOG2E
+from libc.math cimport INFINITY, M_LN2, M_LOG2E
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
+
+
+cdef extern from *:
+    """
+    #define TOSSUP_HALF_LOG_2PI 0.9189385332046728
+    #define TOSSUP_TWO_TO_64 18446744073709551616.0
+    #define TOSSUP_TINY 1e-300
+    """
+    const double HALF_LOG_2PI "TOSSUP_HALF_LOG_2PI"
+    const double TWO_TO_64 "TOSSUP_TWO_TO_64"
+    const double TINY "TOSSUP_TINY"  # just above the subnormal floats, whose logarithm `vlog` cannot take
 
 
 cdef inline uint64_t to_bits(double x) noexcept nogil:
@@ -68,6 +79,13 @@ cdef inline double vlog(double x) noexcept nogil:
     cdef double exponent
     cdef double f = split_exponent(x, &exponent)
     return exponent * M_LN2 + (f + reduced_log1pmx(f))
+
+
+cdef inline double any_log(double x) noexcept nogil:
+    """log(x) for any finite x >= 0. A tiny x is first scaled up by a power of two."""
+    cdef double shift = 64 if x < TINY else 0
+    cdef double result = vlog(x * (TWO_TO_64 if x < TINY else 1)) - shift * M_LN2
+    return result if x > 0 else -INFINITY
 
 
 cdef inline double vlog1p(double x) noexcept nogil:

@@ -5,3 +5,6 @@
 #   ranking     P(best) and loss from draws, a block at a time
 #   composite   draws from Hurdle and Dirichlet posteriors, ranked as they are made
 #   weights     sums under importance weights, and resampling
+#   ellipsoids  a mixture of t's, as a metric and as a proposal
+#   moves       Markov moves for blocks of particles
+#   mixing      R-hat and effective sizes

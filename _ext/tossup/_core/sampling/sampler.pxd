@@ -53,6 +53,22 @@ cdef void student_ts(Stream* stream, const Shapes* half_df, double* out, int n) 
 cdef void dirichlets(
     Stream* stream, const double* alpha, Py_ssize_t categories, double* out, int n
 ) noexcept nogil
+cdef double binomial(Stream* stream, double n, double p) noexcept nogil
+
+
+cdef inline void fill_uniforms(Stream* stream, double* out, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t start = 0
+    while start < n:
+        uniforms(stream, out + start, min(BLOCK, n - start))
+        start += BLOCK
+
+
+cdef inline void fill_normals(Stream* stream, double* out, Py_ssize_t n) noexcept nogil:
+    """For an even n."""
+    cdef Py_ssize_t start = 0
+    while start < n:
+        normals(stream, out + start, min(BLOCK, n - start))
+        start += BLOCK
 
 
 cdef inline double gamma_d(double shape) noexcept nogil:

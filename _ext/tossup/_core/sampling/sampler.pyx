@@ -6,10 +6,10 @@ the compiler vectorises. The few Gammas that are rejected are redrawn one at a t
 """
 
 from cpython.pycapsule cimport PyCapsule_GetPointer
-from libc.math cimport INFINITY, fabs, sqrt
+from libc.math cimport INFINITY, exp, fabs, floor, log1p, sqrt
 from libc.stdint cimport uint64_t
 
-from tossup._core.vecmath cimport from_bits, larger, to_bits, vexp, vlog, vlog1pmx, vsincos
+from tossup._core.vecmath cimport from_bits, larger, smaller, to_bits, vexp, vlog, vlog1pmx, vsincos
 
 
 cdef bitgen_t* unwrap(object bit_generator) except NULL:
@@ -273,3 +273,29 @@ cdef void dirichlets(
         share = out + k * BLOCK
         for i in range(n):
             share[i] /= total[i]
+
+
+cdef inline double one_gamma(Stream* stream, double shape) noexcept nogil:
+    """For a shape of at least 1."""
+    return one_boosted_gamma(stream, gamma_d(shape), gamma_c(gamma_d(shape)))
+
+
+cdef double binomial(Stream* stream, double n, double p) noexcept nogil:
+    """An exact Binomial draw. The uniform order statistic nearest p settles most trials at once."""
+    cdef double count = 0, rank, x, u, mass, odds, k = 0
+    while n * smaller(p, 1 - p) > 16:
+        rank = floor(n * p + 0.5)
+        x = one_gamma(stream, rank)
+        x /= x + one_gamma(stream, n + 1 - rank)
+        if x <= p:
+            count, n, p = count + rank, n - rank, (p - x) / (1 - x)
+        else:
+            n, p = rank - 1, p / x
+    cdef double rare = smaller(p, 1 - p)
+    u, mass, odds = one_uniform(stream), exp(n * log1p(-rare)), rare / (1 - rare)
+    while u > mass > 0:
+        u -= mass
+        k += 1
+        mass *= odds * (n + 1 - k) / k
+    k = smaller(k, n)
+    return count + (k if p <= 0.5 else n - k)

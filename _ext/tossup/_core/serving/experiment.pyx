@@ -4,7 +4,7 @@ Every rule is a statistic of doubt about the champion, and stops once that is at
 """
 
 from cython cimport final
-from libc.math cimport INFINITY, exp, floor, isnan, log, log1p
+from libc.math cimport INFINITY, floor, isnan, log, log1p
 from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport calloc, free
 
@@ -13,7 +13,7 @@ from tossup._core.integrating.contrast cimport LIFT, Contrast, contrast_cdf
 from tossup._core.integrating.integrator cimport Sweep, close_sweep, load_arm, open_sweep, race
 from tossup._core.models.conjugate cimport update_beta
 from tossup._core.models.statistics cimport Statistics
-from tossup._core.sampling.sampler cimport Stream, gamma_c, gamma_d, one_boosted_gamma, one_uniform, seed_words
+from tossup._core.sampling.sampler cimport Stream, binomial, one_uniform, seed_words
 from tossup._core.serving.thompson cimport (
     CONTENDER_DOUBLES, Contenders, choose_beta, contenders_in, set_beta, set_shape,
 )
@@ -67,35 +67,9 @@ cdef inline void posterior(const Run* run, Py_ssize_t arm, double* shapes) noexc
     update_beta(prior, Statistics(run.successes[arm], run.trials[arm], 1, 0), shapes)
 
 
-cdef inline double one_gamma(Stream* stream, double shape) noexcept nogil:
-    """For a shape of at least 1."""
-    return one_boosted_gamma(stream, gamma_d(shape), gamma_c(gamma_d(shape)))
-
-
 cdef inline double geometric(Stream* stream, double p) noexcept nogil:
     """The number of failures before a success."""
     return floor(log(one_uniform(stream)) / log1p(-p)) if p > 0 else INFINITY
-
-
-cdef double binomial(Stream* stream, double n, double p) noexcept nogil:
-    """An exact Binomial draw. The uniform order statistic nearest p settles most trials at once."""
-    cdef double count = 0, rank, x, u, mass, odds, k = 0
-    while n * smaller(p, 1 - p) > 16:
-        rank = floor(n * p + 0.5)
-        x = one_gamma(stream, rank)
-        x /= x + one_gamma(stream, n + 1 - rank)
-        if x <= p:
-            count, n, p = count + rank, n - rank, (p - x) / (1 - x)
-        else:
-            n, p = rank - 1, p / x
-    cdef double rare = smaller(p, 1 - p)
-    u, mass, odds = one_uniform(stream), exp(n * log1p(-rare)), rare / (1 - rare)
-    while u > mass > 0:
-        u -= mass
-        k += 1
-        mass *= odds * (n + 1 - k) / k
-    k = smaller(k, n)
-    return count + (k if p <= 0.5 else n - k)
 
 
 cdef void split_traffic(Run* run, const Protocol* protocol, const double* weights) noexcept nogil:

@@ -1,0 +1,115 @@
+# Functions of any float, NaN and the infinities included, for models that users write. Those built on
+# `vecmath` vectorise. The Gamma functions are for x > 0; `reflected` extends them.
+
+from libc.math cimport INFINITY, M_PI, M_SQRT1_2, NAN, erfc, fabs, floor, log, log1p, sin, tan
+
+from tossup._core.vecmath cimport HALF_LOG_2PI, any_log, larger, stirling_series, vexp, vlog, vlog1p
+
+
+cdef inline double exponential(double x) noexcept nogil:
+    cdef double result = vexp(x)
+    return result if x <= 709 else x + INFINITY
+
+
+cdef inline double logarithm(double x) noexcept nogil:
+    cdef double result = any_log(x)
+    return NAN if x < 0 else result if x < INFINITY else x
+
+
+cdef inline double log_one_plus(double x) noexcept nogil:
+    cdef double result = vlog1p(x)
+    result = result if x > -1 else -INFINITY if x == -1 else NAN
+    return x if x == INFINITY else result
+
+
+cdef inline double exp_minus_one(double x) noexcept nogil:
+    """Near 0, dividing by the log of the rounded exponential cancels its rounding (Kahan)."""
+    cdef double u = exponential(x)
+    cdef double near = (u - 1) * (x / vlog(u))
+    return x if u == 1 else near if fabs(x) < 0.5 else u - 1
+
+
+cdef inline double expit(double x) noexcept nogil:
+    cdef double small = vexp(-fabs(x))
+    return (1 if x >= 0 else small if x < 0 else x) / (1 + small)
+
+
+cdef inline double softplus(double x) noexcept nogil:
+    """log(1 + exp(x))."""
+    return larger(0, x) + vlog1p(vexp(-fabs(x)))
+
+
+cdef inline double maximum(double x, double y) noexcept nogil:
+    """NaN if either is, as in NumPy."""
+    return x if (x > y) | (x != x) else y
+
+
+cdef inline double log_add_exp(double x, double y) noexcept nogil:
+    return maximum(x, y) + vlog1p(vexp(-fabs(x - y)))
+
+
+cdef inline double power(double x, double y) noexcept nogil:
+    cdef double size = exponential(y * logarithm(fabs(x)))
+    cdef double signed_size = NAN if y != floor(y) else size if y == 2 * floor(y / 2) else -size
+    return 1 if (y == 0) | (x == 1) else signed_size if x < 0 else size
+
+
+cdef inline double log_ten_steps(double x) noexcept nogil:
+    """log(x (x + 1) ... (x + 9)), in pairs: (x + j) (x + 9 - j) = q + j (9 - j)."""
+    cdef double q = x * (x + 9)
+    return any_log(q * (q + 8) * (q + 14) * (q + 18) * (q + 20))
+
+
+cdef inline double log_gamma(double x) noexcept nogil:
+    """Under 10, x is raised by 10 for Stirling's series."""
+    cdef double large = x + (10 if x < 10 else 0), recurrence = log_ten_steps(x)
+    cdef double stirling = (large - 0.5) * vlog(large) - large + HALF_LOG_2PI + stirling_series(large)
+    return stirling - (recurrence if x < 10 else 0) if x < INFINITY else x
+
+
+cdef inline double log_rising(double x, double k) noexcept nogil:
+    """log Gamma(x + k) - log Gamma(x), which keeps its digits however large x is."""
+    cdef double large = x + (10 if x < 10 else 0), recurrence = log_ten_steps(x + k) - log_ten_steps(x)
+    cdef double stirling = (large - 0.5) * vlog1p(k / large) + k * (vlog(large + k) - 1)
+    stirling += stirling_series(large + k) - stirling_series(large)
+    return stirling - (recurrence if x < 10 else 0) if (x > 0) & (k >= 0) else NAN
+
+
+cdef inline double digamma(double x) noexcept nogil:
+    cdef double q = x * (x + 9), large = x + (10 if x < 10 else 0)
+    cdef double recurrence = (2 * x + 9) * (
+        1 / q + (2 * q + 22) / ((q + 8) * (q + 14)) + (2 * q + 38) / ((q + 18) * (q + 20)))
+    cdef double r = 1 / large
+    cdef double z = r * r
+    cdef double series = z * (1.0 / 12 - z * (1.0 / 120 - z * (
+        1.0 / 252 - z * (1.0 / 240 - z * (1.0 / 132 - z * (691.0 / 32760))))))
+    return logarithm(large) - r / 2 - series - (recurrence if x < 10 else 0)
+
+
+cdef inline double trigamma(double x) noexcept nogil:
+    cdef double recurrence = 0
+    while 0 < x < 20:
+        recurrence += 1 / (x * x)
+        x += 1
+    cdef double r = 1 / x
+    cdef double z = r * r
+    return recurrence + r + z / 2 + r * z * (1.0 / 6 - z * (1.0 / 30 - z * (1.0 / 42 - z * (1.0 / 30))))
+
+
+cdef inline double reflected(int derivative, double x) noexcept nogil:
+    """log |Gamma| or one of its first two derivatives, at x <= 0, by Euler's reflection formula."""
+    cdef double angle = M_PI * (x - floor(x))
+    if derivative == 0:
+        return log(M_PI / sin(angle)) - log_gamma(1 - x)
+    if derivative == 1:
+        return digamma(1 - x) - M_PI / tan(angle)
+    return (M_PI / sin(angle)) ** 2 - trigamma(1 - x)
+
+
+cdef inline double log_normal_cdf(double x) noexcept nogil:
+    if x > 0:
+        return log1p(-erfc(x * M_SQRT1_2) / 2)
+    if not x < -35:  # where erfc is about to underflow, and the asymptotic series is good to the last digit
+        return log(erfc(-x * M_SQRT1_2) / 2)
+    cdef double z = 1 / (x * x)
+    return -x * x / 2 - log(-x) - HALF_LOG_2PI + log1p(-z * (1 - 3 * z * (1 - 5 * z * (1 - 7 * z))))

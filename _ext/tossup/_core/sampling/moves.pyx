@@ -1,0 +1,300 @@
+"""Markov moves that leave prior * likelihood ** power unchanged, for a block of particles in step.
+
+An iteration makes up to three, each accepted by Metropolis' rule:
+
+    jump      to an independent draw from a fitted mixture, which can cross between modes
+    hop       one discrete coordinate at a time, by a random walk
+    glide     all continuous coordinates together, by Hamiltonian Monte Carlo (Neal, 2011)
+
+Each block has its own random stream, so results do not depend on how blocks are shared among threads.
+"""
+
+from cython cimport final
+from libc.math cimport INFINITY, fabs, floor, sqrt
+from libc.stdint cimport uint64_t
+from libc.string cimport memcpy
+
+from tossup._core.models.target cimport LOG_LIKELIHOOD, LOG_PRIOR, POSITION, POWER, Target
+from tossup._core.sampling.ellipsoids cimport Ellipsoids
+from tossup._core.sampling.sampler cimport LANES, Stream, fill_normals, fill_uniforms, seed_words
+from tossup._core.vecmath cimport larger, smaller, vexp, vlog
+from tossup._core.workspace cimport aligned, allocate
+
+cdef double DIVERGENT = 1000  # an error in energy this large means that the integration has broken down
+cdef double STEEPEST = 1e150  # a gradient past this is taken as 0: any fixed field keeps the move exact
+cdef double SHORTEST_HOP = 0.8  # so that a hop usually reaches another whole number
+
+
+cpdef enum Count:  # the rows of the totals that each particle keeps
+    JUMPS  # their chances of acceptance, added up
+    GLIDES  # the same
+    WALLS  # glides that ended where the density is as good as 0, with no error in integration to blame
+    DIVERGENCES
+    COUNTS
+
+
+cdef struct Plan:
+    double power
+    double step  # the longest leapfrog step. Each glide shortens it by U ** jitter, which also varies its length
+    double jitter
+    Py_ssize_t leaps  # leapfrog steps in a glide
+    Py_ssize_t iterations  # between kept draws
+    Py_ssize_t period  # iterations from one glide to the next
+
+
+cdef enum:
+    VECTORS = 9  # the rows of one number for each particle that a Block needs
+
+
+@final
+cdef class Block:
+    """Some particles, the target's workspace, which holds their proposals, and scratch space."""
+
+    cdef Target target
+    cdef Plan plan
+    cdef Stream stream
+    cdef object memory
+    cdef Py_ssize_t width, size  # the particles, and those times the dimensions
+    cdef double *work
+    cdef double *proposal
+    cdef double *proposed_gradient
+    cdef double *position
+    cdef double *gradient
+    cdef double *momentum
+    cdef double *scratch
+    cdef double *log_prior
+    cdef double *log_likelihood
+    cdef double *log_ratio  # what Metropolis' rule adds to the rise in log density
+    cdef double *chance
+    cdef double *accepted
+    cdef double *steps
+    cdef double *energy
+    cdef double *totals
+    cdef bint has_gradient
+
+    def __cinit__(self, Target target, Plan plan, Py_ssize_t width):
+        cdef Py_ssize_t size = target.dimensions * width, j
+        cdef double[::1] memory = allocate((target.rows + VECTORS + COUNTS) * width + 4 * size)
+        self.target, self.plan, self.width, self.size, self.memory = target, plan, width, size, memory
+        self.work = aligned(memory)
+        self.proposal = self.work + POSITION * width
+        self.proposed_gradient, self.position = self.proposal + size, self.work + target.rows * width
+        self.gradient, self.momentum = self.position + size, self.position + 2 * size
+        self.scratch = self.position + 3 * size  # with two rows to spare
+        self.log_prior = self.scratch + size + 2 * width
+        self.log_likelihood, self.log_ratio = self.log_prior + width, self.log_prior + 2 * width
+        self.chance, self.accepted = self.log_prior + 3 * width, self.log_prior + 4 * width
+        self.steps, self.energy = self.log_prior + 5 * width, self.log_prior + 6 * width
+        self.totals = self.log_prior + 7 * width
+        for j in range(width):
+            self.work[POWER * width + j] = plan.power
+        target.prepare(self.work)
+
+    cdef int evaluate_here(self, bint density, bint gradient) except -1 nogil:
+        memcpy(self.proposal, self.position, self.size * sizeof(double))
+        self.target.evaluate(self.work, self.width, density, gradient)
+        if density:  # the two are adjacent in both places
+            memcpy(self.log_prior, self.work + LOG_PRIOR * self.width, 2 * self.width * sizeof(double))
+        if gradient:
+            memcpy(self.gradient, self.proposed_gradient, self.size * sizeof(double))
+        self.has_gradient = gradient
+        return 0
+
+    cdef void keep_accepted(self, double* kept, const double* proposed, Py_ssize_t rows) noexcept nogil:
+        cdef const double* accepted = self.accepted
+        cdef Py_ssize_t width = self.width, i, j
+        cdef double old, new
+        for i in range(rows):
+            for j in range(width):
+                old, new = kept[i * width + j], proposed[i * width + j]
+                kept[i * width + j] = new if accepted[j] else old
+
+    cdef void judge(self) noexcept nogil:
+        """Metropolis' rule. `log_ratio` becomes the whole log ratio, which is -inf for an impossible proposal."""
+        cdef const double* log_prior = self.work + LOG_PRIOR * self.width
+        cdef const double* log_likelihood = self.work + LOG_LIKELIHOOD * self.width
+        cdef double gain, power = self.plan.power
+        cdef Py_ssize_t j
+        fill_uniforms(&self.stream, self.accepted, self.width)
+        for j in range(self.width):
+            gain = log_prior[j] - self.log_prior[j] + power * (log_likelihood[j] - self.log_likelihood[j])
+            gain += self.log_ratio[j]
+            self.log_ratio[j] = gain if fabs(gain) < INFINITY else -INFINITY
+        for j in range(self.width):
+            self.chance[j] = vexp(smaller(self.log_ratio[j], 0))
+            self.accepted[j] = 1.0 if self.accepted[j] < self.chance[j] else 0.0
+        self.keep_accepted(self.log_prior, log_prior, 2)
+
+    cdef void count(self, Count row, const double* values) noexcept nogil:
+        cdef Py_ssize_t j
+        for j in range(self.width):
+            self.totals[row * self.width + j] += values[j]
+
+    cdef int jump(self, Ellipsoids mixture) except -1 nogil:
+        cdef Py_ssize_t j
+        mixture.draw(&self.stream, self.width, self.scratch, self.proposal)
+        mixture.evaluate(self.position, self.width, self.scratch, self.log_ratio)
+        mixture.evaluate(self.proposal, self.width, self.scratch, self.energy)
+        for j in range(self.width):
+            self.log_ratio[j] -= self.energy[j]
+        self.target.evaluate(self.work, self.width, True, False)
+        self.judge()
+        self.keep_accepted(self.position, self.proposal, self.target.dimensions)
+        self.count(JUMPS, self.chance)
+        self.has_gradient = False
+        return 0
+
+    cdef int hop(self, const double[:, ::1] hops) except -1 nogil:
+        cdef double* current
+        cdef double* proposed
+        cdef double low, period, reach
+        cdef Py_ssize_t k, j
+        memcpy(self.proposal, self.position, self.size * sizeof(double))
+        for k in range(hops.shape[0]):
+            current = self.position + <Py_ssize_t>hops[k, 0] * self.width
+            proposed = self.proposal + (current - self.position)
+            low, period = hops[k, 2], hops[k, 3]
+            fill_normals(&self.stream, proposed, self.width)
+            fill_uniforms(&self.stream, self.steps, self.width)
+            for j in range(self.width):
+                reach = hops[k, 1] * self.steps[j] / sqrt(1 - self.steps[j])  # at times far, for a distant tail
+                proposed[j] = current[j] + proposed[j] * larger(reach, SHORTEST_HOP)
+                proposed[j] -= period * floor((proposed[j] - low) / period) if period else 0
+                self.log_ratio[j] = 0
+            self.target.evaluate(self.work, self.width, True, False)
+            self.judge()
+            self.keep_accepted(current, proposed, 1)
+            memcpy(proposed, current, self.width * sizeof(double))
+        self.has_gradient = False
+        return 0
+
+    # The momentum is kept times the metric's scales, so that only its stretch stands between it and the velocity.
+
+    cdef void kick(self, Ellipsoids metric, const double* gradient, double fraction) noexcept nogil:
+        cdef const double* steps = self.steps
+        cdef double* momentum = self.momentum
+        cdef Py_ssize_t width = self.width, i, j
+        cdef double scale, slope
+        for i in range(metric.dimensions):
+            scale = fraction * metric.scales[0, i]
+            for j in range(width):
+                slope = gradient[i * width + j]
+                momentum[i * width + j] += scale * steps[j] * (slope if fabs(slope) < STEEPEST else 0)
+
+    cdef const double* velocity(self, Ellipsoids metric) noexcept nogil:
+        if metric.axes.shape[1] == 0:
+            return self.momentum
+        memcpy(self.scratch, self.momentum, self.size * sizeof(double))
+        metric.stretch(0, 2, self.scratch, self.width)
+        return self.scratch
+
+    cdef void drift(self, Ellipsoids metric) noexcept nogil:
+        cdef const double* velocity = self.velocity(metric)
+        cdef const double* steps = self.steps
+        cdef double* proposal = self.proposal
+        cdef Py_ssize_t width = self.width, i, j
+        cdef double scale
+        for i in range(metric.dimensions):
+            scale = metric.scales[0, i]
+            for j in range(width):
+                proposal[i * width + j] += scale * steps[j] * velocity[i * width + j]
+
+    cdef void add_kinetic_energy(self, const double* velocity, double sign) noexcept nogil:
+        cdef const double* momentum = self.momentum
+        cdef double* energy = self.energy
+        cdef Py_ssize_t width = self.width, i, j
+        for i in range(self.target.dimensions):
+            for j in range(width):
+                energy[j] += sign / 2 * momentum[i * width + j] * velocity[i * width + j]
+
+    cdef int glide(self, Ellipsoids metric) except -1 nogil:
+        cdef Py_ssize_t leap, j
+        cdef bint last, broken, blew_up
+        if self.has_gradient:
+            memcpy(self.proposal, self.position, self.size * sizeof(double))
+        else:
+            self.evaluate_here(False, True)
+        fill_uniforms(&self.stream, self.steps, self.width)
+        for j in range(self.width):
+            self.steps[j], self.energy[j] = self.plan.step * vexp(self.plan.jitter * vlog(self.steps[j])), 0
+        fill_normals(&self.stream, self.momentum, self.size)
+        self.add_kinetic_energy(self.momentum, 1)
+        metric.stretch(0, -1, self.momentum, self.width)
+
+        self.kick(metric, self.gradient, 0.5)
+        for leap in range(self.plan.leaps):
+            last = leap + 1 == self.plan.leaps
+            self.drift(metric)
+            self.target.evaluate(self.work, self.width, last, True)
+            self.kick(metric, self.proposed_gradient, 0.5 if last else 1)
+
+        self.add_kinetic_energy(self.velocity(metric), -1)
+        memcpy(self.log_ratio, self.energy, self.width * sizeof(double))
+        self.judge()
+        self.keep_accepted(self.position, self.proposal, 2 * metric.dimensions)  # and the gradients, which follow
+        self.count(GLIDES, self.chance)
+        for j in range(self.width):
+            broken, blew_up = self.log_ratio[j] < -DIVERGENT, not self.energy[j] > -DIVERGENT
+            self.totals[WALLS * self.width + j] += broken and not blew_up
+            self.totals[DIVERGENCES * self.width + j] += broken and blew_up
+        return 0
+
+
+cdef inline void copy_rows(
+    const double* source, Py_ssize_t source_stride, double* out, Py_ssize_t stride, Py_ssize_t rows, Py_ssize_t width
+) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(rows):
+        memcpy(out + i * stride, source + i * source_stride, width * sizeof(double))
+
+
+def advance(
+    Target target not None, Plan plan, Ellipsoids metric, Ellipsoids mixture, const double[:, ::1] hops not None,
+    double[:, ::1] state not None, double[:, ::1] totals not None, double[:, :, :] trace not None,
+    Py_ssize_t first, Py_ssize_t last, const uint64_t[::1] key not None,
+):
+    """Move the particles in blocks `first` to `last`, in place, once for each draw of `trace`.
+
+    `state` has a column for each particle, and its rows are those of a target's workspace, up to the gradient. Only
+    the position is read. `trace` gets axes (dimension, particle, draw), for as many particles as it has room for,
+    and may have a last row for the log density.
+
+    With no `metric` there are no glides, and with no `mixture` no jumps. A row of `hops` is a discrete coordinate,
+    the scale of its hops, and the start and length of the range that they wrap around, or 0 for none.
+    """
+    cdef Py_ssize_t d = target.dimensions, n = state.shape[1], width = target.width or n
+    cdef Py_ssize_t index, start, traced, draw, i, j
+    cdef bint gliding = metric is not None, jumping = mixture is not None
+    if (
+        state.shape[0] != POSITION + 2 * d or n == 0 or n % width or width % LANES
+        or not 0 <= first <= last <= n // width
+        or (totals.shape[0], totals.shape[1]) != (COUNTS, n) or trace.shape[1] > n or key.shape[0] != 4
+        or gliding and (metric.dimensions != d or plan.leaps < 1 or plan.period < 1)
+        or jumping and mixture.dimensions != d
+        or hops.shape[1] != 4 or not all([0 <= hops[i, 0] < d for i in range(hops.shape[0])])
+    ):
+        raise ValueError("the arrays' shapes do not agree")
+    cdef Block block = Block(target, plan, width)
+    with nogil:
+        for index in range(first, last):
+            start, traced = index * width, min(width, trace.shape[1] - index * width)
+            seed_words(&block.stream, &key[0], index)
+            copy_rows(&state[<int>POSITION, start], n, block.position, width, d, width)
+            copy_rows(&totals[0, start], n, block.totals, width, COUNTS, width)
+            block.evaluate_here(True, gliding and not jumping and hops.shape[0] == 0)
+            for draw in range(trace.shape[2]):
+                for i in range(draw * plan.iterations, (draw + 1) * plan.iterations):
+                    if jumping:
+                        block.jump(mixture)
+                    if hops.shape[0]:
+                        block.hop(hops)
+                    if gliding and i % plan.period == 0:
+                        block.glide(metric)
+                for i in range(min(d, trace.shape[0])):
+                    for j in range(traced):
+                        trace[i, start + j, draw] = block.position[i * width + j]
+                for j in range(traced if trace.shape[0] > d else 0):
+                    trace[d, start + j, draw] = block.log_prior[j] + plan.power * block.log_likelihood[j]
+            copy_rows(block.log_prior, width, &state[<int>LOG_PRIOR, start], n, 2, width)
+            copy_rows(block.position, width, &state[<int>POSITION, start], n, 2 * d, width)
+            copy_rows(block.totals, width, &totals[0, start], n, COUNTS, width)
