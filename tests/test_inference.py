@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal, special, stats
 
 import tossup as ts
-from tossup.inference.chains import diagnose
+from tossup.inference.results import diagnose
 
 METHODS = ["importance", "smc", "mcmc"]
 
@@ -140,21 +140,53 @@ def two_modes(m):
     return {"positive": x > 0}
 
 
-def test_smc_weighs_separate_modes_and_mcmc_says_that_it_cannot():
-    assert_near(ts.infer(two_modes, rng=1), "positive", special.expit(6 / 9))
-    with pytest.warns(ts.UnreliableEstimateWarning, match="not mixed: R-hat"):
-        ts.infer(two_modes, method="mcmc", rng=1)
+@pytest.mark.parametrize("method", ["smc", "mcmc"])
+def test_separate_modes_get_their_own_weights(method):
+    assert_near(ts.infer(two_modes, method=method, rng=1), "positive", special.expit(6 / 9))
 
 
-def test_particles_that_lag_behind_the_tempering_say_so():
-    y = np.random.default_rng(0).normal(5, 1, 64)
-
+@pytest.mark.parametrize("method", METHODS)
+def test_a_particle_with_impossible_parameters_has_no_weight(method):
     def model(m):
-        means, sigma = m.simulate("means", ts.Normal(0, 100), 8), m.simulate("sigma", ts.Uniform(0, 100))
-        m.observe(y, ts.Normal(means[:, np.arange(64) // 8], sigma))
+        p, lift = m.simulate("p", ts.Beta(1, 1)), m.simulate("lift", ts.Normal(0, 0.3))
+        m.observe(18, ts.Binomial(20, p))
+        m.observe(19, ts.Binomial(20, p * (1 + lift)))
 
-    with pytest.warns(ts.UnreliableEstimateWarning, match="lag behind"):
-        ts.infer(model, rng=1)
+    p, q = np.meshgrid(*[np.linspace(0.0005, 0.9995, 1000)] * 2)
+    density = stats.binom.pmf(18, 20, p) * stats.binom.pmf(19, 20, q) * stats.norm.pdf(q / p - 1, 0, 0.3) / p
+    particles = ts.infer(model, 50_000, method, rng=1)
+    assert_near(particles, "lift", np.average(q / p - 1, weights=density))
+    if method != "mcmc":
+        assert_evidence(particles, np.log(density.mean()))
+
+
+def hierarchy(m):
+    rates = m.simulate("rates", ts.Beta(m.simulate("a", ts.Gamma(2, 1)), 5), 40)
+    m.observe(np.arange(40) % 2, ts.Binomial(1 + m.simulate("extra", ts.Poisson(1)), rates))
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("model", [rockets, hierarchy])
+@pytest.mark.filterwarnings("ignore::tossup.UnreliableEstimateWarning")
+def test_workers_never_change_a_result(model, method):
+    one, three = (ts.infer(model, 40_000, method, rng=1, workers=workers) for workers in (1, 3))
+    assert_array_equal(one.log_weights, three.log_weights)
+    for name, values in one.values.items():
+        assert_array_equal(values, three.values[name])
+
+
+def test_a_model_may_return_one_bare_array():
+    particles = ts.infer(lambda m: m.simulate("x", ts.Normal(1, 1)) ** 2, rng=1)
+    assert particles.mean() == pytest.approx(2, abs=0.1)
+
+
+def test_copies_do_not_count_as_particles():
+    rng = np.random.default_rng(0)
+    particles = ts.Particles(rng.normal(size=10_000))
+    with pytest.warns(ts.UnreliableEstimateWarning, match="copies of only"):  # noqa: PT031
+        for y in rng.normal(3, 1, 60):
+            particles = particles.reweight(lambda x, y=y: stats.norm.logpdf(y, x)).resample(rng=rng)
+    assert particles.ess <= len(np.unique(particles.values["value"]))
 
 
 def test_parameters_that_overflow_in_the_priors_far_tail():
@@ -173,6 +205,18 @@ def test_chains_have_the_layout_that_arviz_reads():
         assert "evidence" not in str(derived)
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_arviz_reads_chains_and_its_dimensions_are_read_by_name():
+    import arviz
+
+    chains = ts.infer(posters, 4000, "mcmc", rng=1, chains=4)
+    data = chains.to_arviz()
+    rates = data.posterior["rates"]
+    assert_array_equal(rates, chains.traces["rates"])
+    for layout in (rates, rates.transpose("draw", "chain", ...), arviz.extract(data, var_names="rates")):
+        assert_allclose(ts.prob_best(layout), ts.prob_best(chains["rates"]), rtol=1e-12)
+
+
 @pytest.mark.parametrize(
     ("memory", "drift", "r_hat", "ess"),
     [
@@ -189,13 +233,15 @@ def test_diagnostics_match_arviz(memory, drift, r_hat, ess):
     assert found[1] == pytest.approx(ess, rel=0.03)
 
 
-def test_memory_does_not_grow_with_observations():
-    y, sigma = np.random.default_rng(0).normal(size=2000), np.linspace(30, 40, 2000)
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.filterwarnings("ignore::tossup.UnreliableEstimateWarning")
+def test_memory_does_not_grow_with_particles_times_rows(method):
+    x = np.random.default_rng(0).normal(size=10_000)
     tracemalloc.start()
-    ts.infer(lambda m: m.observe(y, ts.Normal(m.simulate("mu", ts.Normal(0, 1)), sigma)), 20_000, "importance", rng=1)
+    ts.infer(lambda m: m.observe(x > 1, ts.Bernoulli(logits=m.simulate("b", ts.Normal(0, 1)) * x)), 5000, method, rng=1)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 20 * 8 * 20_000
+    assert peak < 20e6
 
 
 def test_repeated_observations_are_counted_each_time():
@@ -226,7 +272,8 @@ def latent(m, size=None):
         (lambda m: {"total": latent(m, 2).sum()}, "'total' has shape"),
         (lambda m: {"odd": (p := latent(m)) > p[:, 0]}, "shapes change"),
         (lambda m: m.observe([1, np.nan], ts.Bernoulli(latent(m))), "NaN at position 1"),
-        (lambda m: m.observe(1, ts.Normal(0, latent(m) - 0.5)), r"after simulate\('p'\) has scale = -"),
+        (lambda m: m.observe(1, ts.Normal(latent(m), -1)), r"after simulate\('p'\) has scale = -"),
+        (lambda m: m.observe(1, ts.Normal(0, latent(m) - 1)), "its parameters are in range"),
         (lambda m: (latent(m), latent(m))[2], "simulated twice"),
         (lambda m: None, "never calls simulate"),
     ],

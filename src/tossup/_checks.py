@@ -73,13 +73,17 @@ def _is_real(item: object) -> bool:
 def broadcast(names: Sequence[str], *values: ArrayLike) -> list[Floats]:
     """The values as read-only float64 arrays of one shape."""
     columns = [real_array(value, name) for name, value in zip(names, values, strict=True)]
-    try:
-        shape = np.broadcast(*columns).shape
-    except ValueError:
-        named = dict(zip(names, columns, strict=True))
-        shapes = " and ".join(f"{name} {column.shape}" for name, column in named.items() if column.ndim)
-        raise ValueError(f"the shapes of {shapes} do not match") from None
+    shape = common_shape(names, columns)
     return [np.broadcast_to(column, shape) for column in columns]
+
+
+def common_shape(names: Sequence[str], arrays: Sequence[Any]) -> tuple[int, ...]:
+    try:
+        return np.broadcast_shapes(*[array.shape for array in arrays])
+    except ValueError:
+        named = dict(zip(names, arrays, strict=True))
+        shapes = " and ".join(f"{name} {array.shape}" for name, array in named.items() if array.ndim)
+        raise ValueError(f"the shapes of {shapes} do not match") from None
 
 
 def stack(names: Sequence[str], *values: ArrayLike) -> Floats:

@@ -72,12 +72,14 @@ def _plain_draws(posterior: Any, *, arms: bool) -> Floats:
             f"arms, as in Beta([1, 2], [3, 4]); or Particles; or an array of draws. It is {posterior!r}"
         )
     values = real_array(posterior, "the posterior's draws")
-    if getattr(posterior, "dims", ())[:2] == ("chain", "draw"):  # ArviZ's layout
-        values = values.reshape(-1, *values.shape[2:])
+    dims = list(getattr(posterior, "dims", ()))  # ArviZ's arrays name their axes, in any order
+    if of_draws := [dims.index(name) for name in ("chain", "draw", "sample") if name in dims]:
+        values = np.moveaxis(values, of_draws, range(len(of_draws)))
+        values = values.reshape(-1, *values.shape[len(of_draws) :])
     if (
         values.ndim < 1 + arms
         or len(values) < 2
-        or (len(values) < 100 and max(values.shape) >= max(4 * len(values), 50))
+        or (not of_draws and len(values) < 100 and max(values.shape) >= max(4 * len(values), 50))
     ):
         raise ValueError(
             f"draws must have shape (draws{', ..., arms' if arms else ', ...'}), not {values.shape}; "

@@ -6,12 +6,13 @@ base, ranges          what all distributions share, and the values that paramete
 density, simulator    what is added by those with a known density, and by those that are only drawn from
 rates, means          the conjugate families that are integrated: Beta and Gamma; Normal and StudentT
 composite             those that are sampled: Hurdle and Dirichlet
-continuous, discrete  the rest, for models and predictions
+continuous, discrete  the rest, for models and predictions, with `categorical`
 """
 
 from tossup.distributions.base import Conjugate, Parametric
+from tossup.distributions.categorical import Categorical
 from tossup.distributions.composite import Dirichlet, Hurdle
-from tossup.distributions.continuous import Exponential, LogNormal, Uniform
+from tossup.distributions.continuous import Exponential, HalfCauchy, HalfNormal, LogNormal, Uniform
 from tossup.distributions.density import Distribution, Integrable
 from tossup.distributions.discrete import Bernoulli, BetaBinomial, Binomial, Discrete, Poisson
 from tossup.distributions.means import Normal, StudentT
@@ -25,6 +26,7 @@ __all__ = [
     "Beta",
     "BetaBinomial",
     "Binomial",
+    "Categorical",
     "Composite",
     "Conjugate",
     "Dirichlet",
@@ -32,6 +34,8 @@ __all__ = [
     "Distribution",
     "Exponential",
     "Gamma",
+    "HalfCauchy",
+    "HalfNormal",
     "Hurdle",
     "Integrable",
     "LogNormal",

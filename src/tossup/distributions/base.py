@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from tossup._checks import Floats, broadcast, require, whole_number
+from tossup._checks import Floats, broadcast, common_shape, require, whole_number
 from tossup._core import arrays
 from tossup.distributions.prior import Prior
-from tossup.distributions.ranges import enforce, saturating
+from tossup.distributions.ranges import Symbol, enforce, in_model, model_density
 from tossup.distributions.statistics import Statistics
 
 if TYPE_CHECKING:
@@ -40,6 +40,10 @@ def unbroadcast(array: Floats) -> Floats:
     return array[(*(slice(None) if stride else slice(0, 1) for stride in array.strides), ...)]
 
 
+def _aligned(array: Floats, shape: tuple[int, ...]) -> Floats:
+    return unbroadcast(array.reshape((1,) * (len(shape) - array.ndim) + array.shape))
+
+
 class Parametric:
     """An immutable array of independent random variables from one family.
 
@@ -59,22 +63,25 @@ class Parametric:
 
     def _hold(self, columns: tuple[ArrayLike, ...], prior: Prior | None = None) -> Self:
         """Check and keep a copy of the parameters."""
-        stacked = None if saturating.get() else arrays.stack(columns)  # a model's scalars must not be repeated
+        self._prior = prior
+        stacked = arrays.stack(columns) if model_density.get() is None else None
         if stacked is not None and arrays.seal(stacked, self._ranges):
             self._parameters = stacked
         else:
-            self._parameters = self._checked(broadcast(self.parameter_names, *columns))
-        self._prior = prior
+            self._parameters = self._checked(columns)
         return self
 
-    def _checked(self, columns: Sequence[Floats]) -> Floats | tuple[Floats, ...]:
-        shape = columns[0].shape
+    def _checked(self, columns: Sequence[ArrayLike]) -> Floats | tuple[Floats, ...]:
+        given, varies = zip(*map(in_model, columns, self.parameter_names), strict=True)
+        shape = common_shape(self.parameter_names, given)
         owned = [
-            enforce(allowed, name, type(self).__name__, unbroadcast(column))
-            for allowed, name, column in zip(self._ranges, self.parameter_names, columns, strict=True)
+            column if by_particle else enforce(allowed, name, type(self).__name__, _aligned(column, shape))
+            for allowed, name, column, by_particle in zip(
+                self._ranges, self.parameter_names, given, varies, strict=True
+            )
         ]
         views = tuple(np.broadcast_to(column, shape) for column in owned)
-        if math.prod(shape) > _SMALL and any(column.shape != shape for column in owned):
+        if model_density.get() or (math.prod(shape) > _SMALL and any(column.shape != shape for column in owned)):
             return views
         stacked = np.array(views, order="C")
         stacked.flags.writeable = False
@@ -206,8 +213,15 @@ class Parametric:
         """
         raise NotImplementedError
 
-    def _compact(self) -> list[Floats]:
-        return [unbroadcast(np.asarray(values)) for values in self._parameters]
+    def compact(self) -> list[Any]:
+        """The parameters, without the repeats that broadcasting made.
+
+        Returns
+        -------
+        list of ndarray
+            Each broadcasts to the batch.
+        """
+        return [v if isinstance(v, Symbol) else unbroadcast(np.asarray(v)) for v in self._parameters]
 
 
 class Conjugate(Parametric):

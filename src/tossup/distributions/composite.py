@@ -10,7 +10,7 @@ from tossup._checks import Floats, broadcast, real_array, real_number, require
 from tossup._core.family import Family
 from tossup.distributions.base import Conjugate, Parameter, sample_shape, show_array
 from tossup.distributions.prior import Prior
-from tossup.distributions.ranges import POSITIVE
+from tossup.distributions.ranges import POSITIVE, in_model
 from tossup.distributions.rates import Beta
 from tossup.distributions.simulator import Composite
 from tossup.distributions.statistics import Samples, Statistics, reduce_samples
@@ -173,14 +173,15 @@ class Hurdle(Composite, Conjugate):
 class Dirichlet(Composite):
     """The mean score of answers that fall into categories, such as ratings from 1 to 5.
 
-    The categories' shares are Dirichlet. They lie on the last axis of `concentration`, after the arms.
+    The categories' shares are Dirichlet. They lie on the last axis of `concentration`, after the arms. In a model,
+    the latent or the data are those shares.
 
     Parameters
     ----------
     concentration : array_like
         Positive, with shape ``(..., arms, categories)``.
-    scores : array_like
-        What an answer in each category is worth, with shape ``(categories,)``.
+    scores : array_like, optional
+        What an answer in each category is worth, with shape ``(categories,)``. By default 0, 1, 2 and so on.
 
     Examples
     --------
@@ -192,8 +193,12 @@ class Dirichlet(Composite):
     __slots__ = ("_score_values",)
     family, parameter_names, _ranges = Family.DIRICHLET, ("concentration",), (POSITIVE,)
 
-    def __init__(self, concentration: ArrayLike, scores: ArrayLike) -> None:
-        self._hold_categories(concentration, scores, None)
+    def __init__(self, concentration: ArrayLike, scores: ArrayLike | None = None) -> None:
+        alpha, by_particle = in_model(concentration, "concentration")
+        if by_particle:
+            self._parameters, self._prior = np.moveaxis(alpha, -1, 0), None
+        else:
+            self._hold_categories(alpha, np.arange(np.atleast_1d(alpha).shape[-1]) if scores is None else scores, None)
 
     def _hold_categories(self, concentration: ArrayLike, scores: ArrayLike, prior: Prior | None) -> Self:
         self._score_values = _checked_scores(scores)
@@ -279,7 +284,7 @@ class Dirichlet(Composite):
     @property
     def concentration(self) -> Floats:
         """The shares' parameters, with shape ``(*batch_shape, categories)``."""
-        return np.moveaxis(np.asarray(self._parameters), 0, -1)
+        return np.moveaxis(self._parameters, 0, -1)  # type: ignore[arg-type]
 
     @property
     def scores(self) -> Floats:

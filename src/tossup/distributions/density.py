@@ -10,11 +10,23 @@ import numpy as np
 from tossup._checks import Floats, points, probabilities
 from tossup._core.models import densities
 from tossup.distributions.base import Conjugate, Parametric
+from tossup.distributions.ranges import model_density
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from numpy.typing import ArrayLike
+
+    from tossup._core.family import Family
+
+
+def log_density(family: Family, *operands: Floats | float) -> Floats:
+    """The kernel's, for x and then the family's parameters."""
+    shape = np.broadcast_shapes(*map(np.shape, operands))
+    out = np.empty(shape)
+    columns = [np.require(np.broadcast_to(values, shape).reshape(-1), float, "A") for values in operands]
+    densities.log_density(family, columns, out.reshape(-1))
+    return out[()]
 
 
 class Distribution(Parametric):
@@ -72,11 +84,12 @@ class Distribution(Parametric):
         ndarray
             With the shape of `x` broadcast against the batch.
         """
-        operands = np.broadcast_arrays(points(x), *self.kernel_parameters())
-        out = np.zeros(operands[0].shape)
-        columns = [np.require(np.broadcast_to(v, v.shape).reshape(-1, 1), requirements="A") for v in operands]
-        densities.add_log_density(self.family, columns, np.ones(1), out.reshape(-1))
-        return out[()]
+        if (in_model := model_density.get()) is not None:
+            return in_model(self, x)  # type: ignore[no-any-return]
+        return self._log_density(points(x))
+
+    def _log_density(self, x: Floats) -> Floats:
+        return log_density(self.family, x, *self.kernel_parameters())
 
     def cdf(self, x: ArrayLike) -> Floats:
         """P(X <= x).

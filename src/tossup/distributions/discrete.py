@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from tossup._core.family import Family
 from tossup.distributions._tails import gamma_tail
 from tossup.distributions.base import Parameter
-from tossup.distributions.density import Distribution
-from tossup.distributions.ranges import COUNT, POSITIVE, PROBABILITY, RATE
+from tossup.distributions.density import Distribution, log_density
+from tossup.distributions.ranges import COUNT, POSITIVE, PROBABILITY, RATE, REAL, enforce, in_model
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from tossup._checks import Floats
+    from tossup.distributions.prior import Prior
     from tossup.random import Generator
 
 _LONGEST_TABLE = 10_000_000
@@ -72,7 +73,41 @@ class Discrete(Distribution):
         return np.where(q == (0 if upper else 1), top, high)[()]
 
 
-class Binomial(Discrete):
+class _Trials(Discrete):
+    """Successes whose chance, the last parameter, may be given as its logit."""
+
+    __slots__ = ("_logits",)
+    _logits: Floats | None
+
+    def _hold(self, columns: tuple[ArrayLike, ...], prior: Prior | None = None) -> Self:
+        self._logits = None
+        return super()._hold(columns, prior)
+
+    def _hold_chance(self, *others: ArrayLike, p: ArrayLike | None, logits: ArrayLike | None) -> None:
+        if (p is None) == (logits is None):
+            raise TypeError(f"{type(self).__name__} takes either p or logits")
+        if p is not None:
+            self._hold((*others, p))
+            return
+        odds, by_particle = in_model(logits, "logits")
+        odds = odds if by_particle else enforce(REAL, "logits", type(self).__name__, odds)
+        with np.errstate(over="ignore"):
+            self._hold((*others, 1 / (1 + np.exp(-odds))))
+        self._logits = odds
+
+    @property
+    def logits(self) -> Floats | None:
+        """The log odds of success, if they were given."""
+        return self._logits
+
+    def _log_density(self, x: Floats) -> Floats:
+        if self._logits is None:
+            return super()._log_density(x)
+        n, rarer = self.kernel_parameters()[0], np.exp(-np.logaddexp(0, np.abs(self._logits)))  # p may round to 1
+        return log_density(self.family, np.where(self._logits > 0, n - x, x), n, rarer)
+
+
+class Binomial(_Trials):
     """The number of successes in `n` trials that each succeed with chance `p`.
 
     Parameters
@@ -81,6 +116,8 @@ class Binomial(Discrete):
         Whole numbers of trials, from 0.
     p : array_like
         Each trial's chance of success, from 0 to 1.
+    logits : array_like, optional
+        ``log(p / (1 - p))``, in place of `p`.
     """
 
     __slots__ = ()
@@ -88,8 +125,8 @@ class Binomial(Discrete):
 
     n, p = Parameter(0), Parameter(1)
 
-    def __init__(self, n: ArrayLike, p: ArrayLike) -> None:
-        self._hold((n, p))
+    def __init__(self, n: ArrayLike, p: ArrayLike | None = None, *, logits: ArrayLike | None = None) -> None:
+        self._hold_chance(n, p=p, logits=logits)
 
     def mean(self) -> Floats:
         return self.n * self.p
@@ -111,13 +148,15 @@ class Binomial(Discrete):
         return np.where(x < 0, upper, np.where(x >= self.n, not upper, inner))[()]
 
 
-class Bernoulli(Discrete):
+class Bernoulli(_Trials):
     """An outcome that is 1 with chance `p`, and otherwise 0.
 
     Parameters
     ----------
     p : array_like
         The chance of a 1, from 0 to 1.
+    logits : array_like, optional
+        ``log(p / (1 - p))``, in place of `p`.
     """
 
     __slots__ = ()
@@ -125,8 +164,8 @@ class Bernoulli(Discrete):
 
     p = Parameter(0)
 
-    def __init__(self, p: ArrayLike) -> None:
-        self._hold((p,))
+    def __init__(self, p: ArrayLike | None = None, *, logits: ArrayLike | None = None) -> None:
+        self._hold_chance(p=p, logits=logits)
 
     def mean(self) -> Floats:
         return self.p
@@ -211,7 +250,7 @@ class BetaBinomial(Discrete):
         return 0.0, self.n
 
     def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
-        _, a, b = self._compact()
+        _, a, b = self.compact()
         return np.asarray(rng.binomial(self.n.astype(np.int64), rng.beta(a, b, shape), shape), dtype=float)
 
     def _tail(self, x: Floats, *, upper: bool) -> Floats:

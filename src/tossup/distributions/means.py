@@ -144,7 +144,7 @@ class Normal(_MeanPosterior):
         return self.scale**2
 
     def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
-        loc, scale = self._compact()
+        loc, scale = self.compact()
         return np.asarray(rng.normal(loc, scale, shape))
 
     def _tail(self, x: Floats, *, upper: bool) -> Floats:
@@ -251,7 +251,7 @@ class StudentT(_MeanPosterior):
         return self.df, self.loc, self.scale
 
     def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
-        df, loc, scale, _ = self._compact()
+        df, loc, scale, _ = self.compact()
         return np.asarray(loc + scale * rng.standard_t(df, shape))
 
     def _tail(self, x: Floats, *, upper: bool) -> Floats:

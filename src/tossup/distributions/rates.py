@@ -204,7 +204,7 @@ class Beta(Integrable):
         return 0.0, 1.0
 
     def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
-        a, b = self._compact()
+        a, b = self.compact()
         return np.asarray(rng.beta(a, b, shape))
 
     def _tail(self, x: Floats, *, upper: bool) -> Floats:
@@ -332,7 +332,7 @@ class Gamma(Integrable):
         return 0.0, np.inf
 
     def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
-        alpha, rate = self._compact()
+        alpha, rate = self.compact()
         return np.asarray(rng.gamma(alpha, 1 / rate, shape))
 
     def _tail(self, x: Floats, *, upper: bool) -> Floats:

@@ -1,37 +1,31 @@
-"""Run a user's model once for all particles."""
+"""`Model`: what a user's function is given. One run of it serves many particles, as arrays or as a trace."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from tossup._checks import ArmError, Floats, real_array, whole_number
-from tossup.distributions.ranges import saturating
-from tossup.inference.factors import Factor, as_factor
-from tossup.inference.support import Support
+from tossup._checks import ArmError, real_array, whole_number
+from tossup._core.models.operations import Op
+from tossup.distributions import Categorical
+from tossup.distributions.ranges import model_density
+from tossup.inference import counts, factors
+from tossup.inference.arrays import Latent, plain
+from tossup.inference.backends import SHAPES, Backend, Site
+from tossup.inference.catalogue import as_factor
+from tossup.inference.factors import Factor, Point, Terms, impossible
+from tossup.inference.tracing import Traced
+from tossup.inference.tracing.ufuncs import record
+from tossup.particles.values import UNNAMED
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
-    from tossup.random import Generator
 
-Program: TypeAlias = Callable[["Model"], Mapping[str, Any] | None]
-
-_SHAPES = (
-    "Each particle is a row, so keep anything that depends on a latent two-dimensional: "
-    "write x[:, [0]] for an entry, and x.sum(axis=1, keepdims=True) for a total"
-)
-
-
-class Site(NamedTuple):
-    """One call to `simulate`, and its columns in the matrix of positions."""
-
-    name: str
-    columns: slice
-    discrete: bool
+Function: TypeAlias = Callable[["Model"], Any]
 
 
 class Model:
@@ -39,186 +33,214 @@ class Model:
 
     A scalar latent is a column, of shape ``(particles, 1)``, and a vector of k is ``(particles, k)``. So
     both broadcast against a flat array of data, as they would for a single particle.
+
+    Parameters
+    ----------
+    backend : Backend
+        Where the latents come from, and how sums are taken. `infer` makes models; you do not.
     """
 
-    def __init__(
-        self,
-        size: int,
-        rng: Generator,
-        position: Floats | None = None,
-        *,
-        movable: bool = True,
-        redraw: tuple[str, NDArray[np.bool_]] | None = None,
-    ) -> None:
-        """Prepare a run that draws from the prior, or that replays the rows of `position`.
-
-        A position holds continuous latents on the real line, and discrete ones as they are. It and the log
-        prior are kept only if `movable`. `redraw` names entries of a discrete latent to draw afresh.
-        """
-        self._size, self._rng, self._given, self._movable, self._redraw = size, rng, position, movable, redraw
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
         self._sites: list[Site] = []
-        self._columns: list[Floats] = []
-        self._latents: dict[str, NDArray[Any]] = {}
-        self._derived: dict[str, NDArray[Any]] = {}
+        self._coordinates: list[Any] = []
+        self._frames: list[tuple[Any, Any, Any]] = []  # each rescaled site's deviation, centre and precision
+        self._hop_ranges: list[Any] = []
+        self._latents: dict[str, Any] = {}
+        self._derived: dict[str, Any] = {}
         self._observed: list[int] = []  # the number of data in each observe
-        self._impossible: str | None = None  # the observe that left no particle with any weight
-        self._pinned: Any = 0  # each particle's latents that are nearer a bound than a float can show
-        self._log_prior, self._log_likelihood, self._log_redraw = np.zeros((3, size))
+        self._impossible: str | None = None  # the call that left no particle with any weight
+        self._log_prior = self._log_likelihood = backend.total([], 1)
 
     def simulate(self, name: str, distribution: Any, size: int | None = None) -> NDArray[Any]:
-        """Declare a latent variable with this prior, and return its values.
+        """Declare a latent variable.
 
-        It is a vector if the distribution's parameters are, or if `size` gives its length. Counts are integers.
+        Parameters
+        ----------
+        name : str
+            Its name in the result.
+        distribution : distribution
+            Its prior: one of tossup's, or a frozen one from `scipy.stats`. Its parameters may depend on other latents.
+        size : int, optional
+            The length of a vector of independent entries. By default, that of the distribution's parameters.
+
+        Returns
+        -------
+        ndarray
+            With shape ``(particles, entries)``. Counts are integers, and a `Dirichlet` gives its shares.
         """
         if not isinstance(name, str):
             raise TypeError(f"simulate takes a name and then a distribution, but the name is {name!r}")
         if name in self._latents:
             raise ValueError(f"{name!r} is simulated twice; give each latent its own name, or use size=")
-        factor = as_factor(distribution)
-        length = () if size is None else (whole_number(size, "size", 1),)
-        shape = self._shape(f"simulate({name!r})", factor, length, "size")
-        start = self._sites[-1].columns.stop if self._sites else 0
-        site = Site(name, slice(start, start + shape[1]), factor.discrete)
-        stored = None if self._given is None else self._given[:, site.columns]
-        if stored is not None and stored.shape != shape:
-            raise ValueError(f"{name!r} changes its length between runs of the model. {_SHAPES}")
+        factor, where = as_factor(distribution), f"simulate({name!r})"
+        entries = self._entries(where, factor.shape, () if size is None else (whole_number(size, "size", 1),), "size")
+        centre = factor.centre() if len(factor.shape) == 2 and factor.shape[0] > 1 else None
+        start = self._sites[-1].rows.stop if self._sites else 0
+        site = Site(name, start, entries, factor.is_discrete, centre is not None)
 
-        values: NDArray[Any]
-        if factor.discrete:
-            stored = self._discrete(name, factor, stored, shape)
-            values = stored.astype(np.int64) if factor.whole else stored
-        else:
-            values, stored = self._continuous(factor, stored, shape)
-        values.flags.writeable = False
+        point, terms = self._place(site, factor, centre)
+        self._add(where, impossible(*factor.faults()), entries, to_prior=not self._backend.draws)
+        self._log_prior = self._log_prior + self._backend.total(
+            [*terms, *factor.terms(point), *factor.jacobian(point)], entries
+        )
+        if isinstance(factor, counts.Count):
+            self._hop_ranges.append(counts.hop_range(factor, entries))
         self._sites.append(site)
-        self._columns.append(stored)
-        self._latents[name] = values
-        return values
+        values = self._latents[name] = _handed_out(factor.value(point), factor.dtype)
+        return values  # type: ignore[no-any-return]
+
+    def _place(self, site: Site, factor: Factor, centre: tuple[Any, Any] | None) -> tuple[Point, Terms]:
+        """The latent's value, and the log Jacobian of rescaling it.
+
+        A latent whose prior moves with others makes a funnel with them. So its coordinate measures it from its mean
+        given them, in its deviations given them, where the data count as one normal observation (Kleppe, 2019).
+        """
+        backend = self._backend
+        drawn = factor.draw(lambda op, *args: backend.random(op, site.entries, *args)) if backend.draws else None
+        coordinate = backend.coordinates(site) if drawn is None else drawn.z
+        if centre is None:
+            self._coordinates.append(coordinate)
+            return drawn or factor.at(coordinate), []
+
+        (loc, precision), (data_precision, data_pull) = centre, backend.pseudo_data(site)
+        combined = precision + data_precision
+        width, pull = np.sqrt(1 / combined), data_pull - data_precision * loc
+        if drawn is None:
+            deviation = width * (width * pull + coordinate)
+            point = factor.at(loc + deviation)
+            vars(point)["deviation"] = deviation
+        else:
+            point, deviation = drawn, drawn.z - loc
+            coordinate = deviation / width - width * pull
+        self._coordinates.append(coordinate)
+        self._frames.append((deviation, loc, precision))
+        return point, [(-0.5, np.log(combined))]
 
     def observe(self, data: ArrayLike, distribution: Any) -> None:
-        """Condition on `data`: one number, or a flat array of independent observations."""
-        caller = sys._getframe(1)
-        where = f"observe number {len(self._observed) + 1} (line {caller.f_lineno} of {caller.f_code.co_name})"
-        factor, values = as_factor(distribution), real_array(data, f"the data in {where}")
-        if np.isnan(values).any():
-            position = np.argwhere(np.isnan(np.atleast_1d(values)))[0, -1]
-            raise ValueError(f"the data in {where} have NaN at position {position}; leave missing values out")
-        shape = self._shape(where, factor, values.shape, "data")
-        log_likelihood = factor.row_log_density(values, shape)
-        if not log_likelihood.max() < np.inf:
-            raise ValueError(f"the density in {where} is infinite or undefined; is a datum on its very bound?")
-        self._log_likelihood += log_likelihood
-        self._observed.append(shape[1])
-        if self._impossible is None and self._log_likelihood.max() == -np.inf:
-            self._impossible = where
+        """Condition on data.
 
-    def _shape(self, where: str, factor: Factor, other: tuple[int, ...], label: str) -> tuple[int, int]:
+        Parameters
+        ----------
+        data : array_like
+            One number, or a flat array or a column of independent observations. For a `Categorical`, they are its
+            categories; for a `Dirichlet`, one set of shares or a row for each.
+        distribution : distribution
+            As for `simulate`. Its parameters broadcast against the data.
+        """
+        where, factor = self._caller("observe"), as_factor(distribution)
+        values = _data(data, distribution, where)
+        for row in values if isinstance(factor, factors.Dirichlet) and values.ndim == 2 else [values]:
+            entries = self._entries(where, factor.shape, row.shape, "data")
+            if self._backend.observes:
+                self._add(where, [*impossible(*factor.faults()), *factor.observed(row)], entries)
+        self._observed.append(entries)
+
+    def factor(self, log_density: ArrayLike) -> None:
+        """Add a term to the log likelihood, for a density that no distribution gives.
+
+        Parameters
+        ----------
+        log_density : array_like
+            With a row for each particle, which is summed. -inf or NaN gives that particle no weight.
+        """
+        where = self._caller("factor")
+        term = log_density if isinstance(log_density, Traced) else real_array(log_density, f"the term in {where}")
+        if term.ndim and len(term) != self._backend.size:
+            raise ValueError(f"the term in {where} has shape {term.shape}, but needs a row for each particle")
+        term = term.reshape(len(term), -1) if term.ndim else term
+        self._observed.append(term.shape[1] if term.ndim else 1)
+        self._add(where, [(1, term)], self._observed[-1])
+
+    def _caller(self, method: str) -> str:
+        caller = sys._getframe(2)
+        return f"{method} number {len(self._observed) + 1} (line {caller.f_lineno} of {caller.f_code.co_name})"
+
+    def _add(self, where: str, terms: Terms, entries: int, *, to_prior: bool = False) -> None:
+        total = self._backend.total(terms, entries)
+        if to_prior:
+            self._log_prior = self._log_prior + total
+            return
+        self._log_likelihood = self._log_likelihood + total
+        if self._backend.draws and not isinstance(total, Traced):
+            if (total == np.inf).any():
+                raise ValueError(f"the density in {where} is infinite; is a datum on its very bound?")
+            if self._impossible is None and not (self._log_likelihood > -np.inf).any():
+                self._impossible = where
+
+    def _entries(self, where: str, shape: tuple[int, ...], other: tuple[int, ...], label: str) -> int:
         try:
-            shape = np.broadcast_shapes((self._size, 1), factor.shape, other)
+            both = np.broadcast_shapes((self._backend.size, 1), shape, other)
         except ValueError:
-            shape = ()
-        if len(shape) != 2:
+            both = ()
+        if len(both) != 2:
             raise ValueError(
-                f"in {where}, with {self._size:,} particles, the distribution has shape {factor.shape} and "
-                f"the {label} {other}, which do not fit. Data must be a flat array. {_SHAPES}"
+                f"in {where}, with {self._backend.size:,} particles, the distribution has shape {shape} and "
+                f"the {label} {other}, which do not fit. Data must be a flat array. {SHAPES}"
             )
-        return shape
+        return int(both[1])
 
-    def _continuous(self, factor: Factor, stored: Floats | None, shape: tuple[int, int]) -> tuple[Floats, Floats]:
-        """The values, and their coordinates."""
-        support = Support(factor)
-        if self._movable:
-            stored = support.coordinate(factor.draw(self._rng, shape), self._rng) if stored is None else stored
-            values, log_prior = support.evaluate(stored)
-            self._log_prior += log_prior
-        else:
-            values = stored = support.inside(factor.draw(self._rng, shape))
-        self._pinned += support.pinned
-        return values, stored
-
-    def _discrete(self, name: str, factor: Factor, stored: Floats | None, shape: tuple[int, int]) -> Floats:
-        values = factor.draw(self._rng, shape) if stored is None else stored.copy()
-        if not self._movable:
-            return values
-        log_prior = factor.row_log_density(values, shape)
-        if self._redraw is not None and self._redraw[0] == name:
-            values = np.where(self._redraw[1], factor.draw(self._rng, shape), values)
-            before, log_prior = log_prior, factor.row_log_density(values, shape)
-            self._log_redraw = before - log_prior
-        self._log_prior += log_prior
-        if log_prior.min() == -np.inf:  # such rows will be rejected, but the model must still run on them
-            values = np.where(log_prior[:, np.newaxis] == -np.inf, factor.draw(self._rng, shape), values)
-        return values
-
-    def _run(self, program: Program) -> Model:
-        token = saturating.set(True)
+    def _run(self, function: Function) -> Model:
+        token = model_density.set(_log_density)
         try:
             with np.errstate(all="ignore"):
-                returned = program(self)
+                returned = function(self)
         except ArmError as error:
             after = f" after simulate({self._sites[-1].name!r})" if self._sites else ""
             raise ValueError(f"a distribution in the model{after} {error.problem}") from error
         finally:
-            saturating.reset(token)
+            model_density.reset(token)
         if not self._sites:
             raise ValueError("the model never calls simulate, so there is nothing to infer")
+        if isinstance(returned, np.ndarray | Traced):
+            returned = {UNNAMED: returned[...]}
         if not isinstance(returned, Mapping | None):
-            raise TypeError(f"a model returns a dict of derived quantities, or None, not {type(returned).__name__}")
+            raise TypeError(f"a model returns an array, a dict of them, or None, not {type(returned).__name__}")
         for name, value in (returned or {}).items():
             if value is not self._latents.get(name, self):
                 self._derive(name, value)
         return self
 
-    def _derive(self, name: str, value: ArrayLike) -> None:
+    def _derive(self, name: str, value: Any) -> None:
         if name in self._latents:
             raise ValueError(f"the model returns {name!r}, which is already the name of a latent")
-        if np.shape(value)[:1] != (self._size,):
-            shape = np.shape(value)
-            raise ValueError(f"{name!r} has shape {shape}, but needs a row for each of {self._size:,} particles")
-        self._derived[name] = np.asarray(value)
+        if np.shape(value)[:1] != (self._backend.size,):
+            shape, size = np.shape(value), self._backend.size
+            raise ValueError(f"{name!r} has shape {shape}, but needs a row for each of {size:,} particles")
+        self._derived[name] = value
 
-    def _position(self) -> Floats:
-        return np.concatenate(self._columns, axis=1)
-
-    def _values(self) -> dict[str, NDArray[Any]]:
+    def _values(self) -> dict[str, Any]:
         """Every latent and derived quantity, with scalars as flat arrays."""
-        values = self._latents | self._derived
+        values = {
+            name: v if isinstance(v, Traced) else np.asarray(v) for name, v in (self._latents | self._derived).items()
+        }
         return {name: v[:, 0] if v.shape[1:] == (1,) else v for name, v in values.items()}
 
-    def _results(self) -> dict[str, Floats]:
-        derived = {repr(name): real_array(values, repr(name)) for name, values in self._derived.items()}
-        return {"prior": self._log_prior, "likelihood": self._log_likelihood, **derived}
 
-    def _require_possible(self) -> Model:
-        if self._impossible is not None:
-            raise ValueError(
-                f"none of {self._size:,} particles from the prior can explain the data in {self._impossible}. "
-                "Check that those data are possible under their distribution, or widen the prior"
-            )
-        return self
+def _handed_out(values: Any, dtype: type) -> Any:
+    if isinstance(values, Traced):
+        return values.like(values.node, dtype=dtype)
+    array = np.asarray(np.nan_to_num(values) if dtype is int else values, dtype).view(Latent)
+    array.setflags(write=False)
+    return array
 
 
-def check_program(program: Program) -> None:
-    """Run the model on a few particles, then again on some of them, and demand the same answers.
+def _data(data: Any, distribution: Any, where: str) -> Any:
+    if isinstance(data, Traced):
+        return data * 1.0
+    if isinstance(distribution, Categorical):
+        data = distribution.codes(data)
+    values = real_array(data, f"the data in {where}")
+    if not isinstance(data, Latent) and np.isnan(values).any():
+        position = np.argwhere(np.isnan(np.atleast_1d(values)))[0, -1]
+        raise ValueError(f"the data in {where} have NaN at position {position}; leave missing values out")
+    return values
 
-    That catches what broadcasting would let through: an axis of particles taken for one of data, or an
-    operation that mixes the particles. It does so before either can allocate a huge array.
-    """
-    from tossup.random import default_rng
 
-    if not callable(program):
-        raise TypeError(f"the model must be a function that takes one argument, not {program!r}")
-    rng = default_rng(0)
-    whole = Model(11, rng)._run(program)
-    for rows in ([9, 5, 8, 2, 6, 1, 3], [10, 7, 4, 0]):
-        part = Model(len(rows), rng, whole._position()[rows])._run(program)
-        wanted, found = whole._results(), part._results()
-        shapes = [{name: v.shape[1:] for name, v in results.items()} for results in (wanted, found)]
-        if (whole._sites, whole._observed, shapes[0]) != (part._sites, part._observed, shapes[1]):
-            raise ValueError(f"the model's shapes change with the number of particles. {_SHAPES}")
-        for name, values in wanted.items():
-            if not np.allclose(values[rows], found[name], rtol=1e-6, equal_nan=True):
-                raise ValueError(
-                    f"a particle's {name} depends on the other particles, or on randomness that does not come "
-                    f"from simulate. {_SHAPES}"
-                )
+def _log_density(distribution: Any, x: Any) -> Any:
+    """A distribution's `logpdf`, when it is called inside a model."""
+    factor, x = as_factor(distribution), x if isinstance(x, Traced) else real_array(plain(x), "x")
+    total: Any = np.zeros(np.broadcast_shapes(factor.shape, x.shape))
+    for weight, value in [*impossible(*factor.faults()), *factor.observed(x)]:
+        total = total + record(Op.CHAIN, weight, value)
+    return total if isinstance(total, Traced) else total.view(Latent)

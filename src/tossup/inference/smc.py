@@ -1,125 +1,103 @@
 """Sequential Monte Carlo: raise the likelihood's power from 0 to 1, resampling and moving on the way.
 
-The particles live on islands that share a schedule but resample only among themselves. Each island
-carries its own estimate of the evidence as its weight. The islands are so as good as independent runs,
-and their disagreement is a standard error that allows for resampling.
+This finds the posterior, and `mcmc` then samples it. The particles live on islands that share a schedule but resample
+only among themselves, so no one lucky ancestor can take over, and islands that find different answers show it.
 """
 
 from __future__ import annotations
 
 import math
-from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from tossup._core.sampling.weights import weight_sums
-from tossup.inference.model import Model, Program
-from tossup.inference.moves import Mover, Population
+from tossup.inference.moves import BLOCK, Mover, Population
+from tossup.particles import Weights
 from tossup.particles.resampling import ancestors
-from tossup.particles.weights import Weights, warn_unreliable
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from tossup._checks import Floats
-    from tossup._progress import Progress
     from tossup.random import Generator
 
-_ISLANDS = (25, 64)  # the fewest that give a steady standard error, and the most that are worth it
+ISLANDS = 8
+
 _KEPT = 0.5  # the share of the effective sample size that a stage keeps
-_MIXED = 0.25  # moves go on until positions correlate this little with those before them
-_MOST_STAGES = 2000
-_SETTLING = 10  # sweeps at full power, over which the mean log likelihood must stay where it is
+_SLOWEST = 1.3  # the power grows by at least this factor, or thousands of latents would take thousands of stages
+_MIXED = 0.5  # a stage moves its particles until they correlate this little with where they were
+_MOST_MOVES, _MOST_LEAPS = 4, 16
+_HOPELESS = -1e250  # a log likelihood that users write for -inf
+_MOST_TRIES = 20_000
 
 
 class Tempered(NamedTuple):
     population: Population
-    weights: Weights
-    mover: Mover
-    stuck: bool  # whether the last stage's moves left nearly every particle where it was
-    drift: float  # of the mean log likelihood over the settling sweeps, in standard errors
+    log_evidence: Floats  # as each island estimates it
 
 
-def temper(program: Program, size: int, rng: Generator, progress: Progress) -> Tempered:
+def _start(mover: Mover, size: int) -> tuple[Population, float]:
+    """Particles from the prior that the data allow, and the log of the share that they do."""
+    found: list[Floats] = []
+    tries = count = 0
+    while count < size and tries < _MOST_TRIES + size:
+        position = mover.program.prior_draws(max(size, tries // BLOCK * BLOCK), mover.rng)
+        found.append(position[:, mover.log_density(position) > _HOPELESS])
+        tries, count = tries + position.shape[1], count + found[-1].shape[1]
+    if not count:
+        raise mover.program.explain_impossible(tries, mover.rng)
+    position = np.hstack(found)[:, np.arange(size) % count]
+    return mover.evaluate(position, gradient=False), math.log(count / tries)
+
+
+def temper(mover: Mover, size: int) -> Tempered:
     """Carry particles from the prior to the posterior."""
-    first = Model(size, rng)._run(program)._require_possible()
-    population, mover = Population.of(first), Mover(program, first._sites, rng)
-    weights, power = Weights.equal(size, int(np.clip(size // 250, *_ISLANDS))), 0.0
-    for stage in range(1, _MOST_STAGES + 1):
-        rise = _next_rise(population.log_likelihood, 1 - power)
-        power = 1.0 if rise == 1 - power else power + rise
-        population, weights = _resample(population, weights, rise, rng)
-        mover.fit(population.position)
-        start = population.position
-        for sweep in range(min(20 + 2 * start.shape[1], 200)):
-            progress.show(f"stage {stage}, move {sweep + 1}, likelihood at power {power:.2g} of 1")
-            population = mover.sweep(population, power, tune=True)
-            memory = _correlation(start, population.position)
-            if memory < _MIXED and (power < 1 or sweep):
+    population, log_share = _start(mover, size)
+    log_evidence, power, fitted_at = np.full(ISLANDS, log_share), 0.0, 0.0
+    while power < 1:
+        mover.progress.show(f"likelihood at power {power:.2g} of 1")
+        if power >= 2 * fitted_at:
+            mover.recentre(population.position, power)
+            mover.fit(population.position, power)
+            fitted_at = power
+        rise = min(max(_next_rise(population.log_likelihood, 1 - power), (_SLOWEST - 1) * power), 1 - power)
+        rows, log_means = _resample(rise * population.log_likelihood, mover.rng)
+        population, power = Population(population.position[:, rows]), 1.0 if rise == 1 - power else power + rise
+        log_evidence += log_means
+        memory = 1.0
+        for _ in range(_MOST_MOVES):
+            mover.leaps = min(math.ceil(1.7 / mover.step), _MOST_LEAPS)  # a quarter of a standard normal's period
+            memory *= mover.move(population, power)
+            if memory < _MIXED:
                 break
-        if power == 1:
-            stuck = (start == population.position).all(axis=1).mean() > 0.9 and memory > _MIXED
-            before = population.log_likelihood
-            for _ in range(_SETTLING):
-                population = mover.sweep(population, power, tune=True)
-            change = population.log_likelihood - before
-            drift = abs(change.mean()) * math.sqrt(size) / (change.std() or 1)
-            return Tempered(population, weights, mover, stuck, drift)
-    raise ValueError(f"tempering did not reach the posterior in {_MOST_STAGES:,} stages; try a narrower prior")
+    return Tempered(population, log_evidence)
 
 
 def _next_rise(log_likelihood: Floats, room: float) -> float:
     """The largest rise in power, up to `room`, that keeps enough of the effective sample size."""
-    top, target = log_likelihood.max(), _KEPT * np.count_nonzero(log_likelihood > -np.inf)
+    top, edges = log_likelihood.max(), np.array([0, len(log_likelihood)], dtype=np.intp)
 
     def keeps_enough(rise: float) -> bool:
-        total, squares = weight_sums(log_likelihood, top, rise)
-        return bool(total * total >= target * squares)
+        (total,), (squares,) = weight_sums(log_likelihood, edges, top, rise).tolist()
+        return bool(total * total >= _KEPT * len(log_likelihood) * squares)
 
     if keeps_enough(room):
         return room
-    low, high = 1e-305, room
-    while high > 1.02 * low:
+    low, high = min(0.5 / (top - log_likelihood.min()), room), room
+    while high > 1.1 * low:
         middle = math.sqrt(low) * math.sqrt(high)
         low, high = (middle, high) if keeps_enough(middle) else (low, middle)
-    return low
+    return float(low)
 
 
-def _resample(population: Population, weights: Weights, rise: float, rng: Generator) -> tuple[Population, Weights]:
-    log_weights = weights.log + rise * population.log_likelihood
-    rows = np.empty(weights.size, dtype=np.intp)
-    survivors = np.flatnonzero(log_weights > -np.inf)
-    for start, stop in pairwise(weights.edges):
-        if log_weights[start:stop].max() == -np.inf:  # an extinct island keeps no weight, but needs valid rows
-            rows[start:stop] = rng.choice(survivors, stop - start)
-            continue
-        island = Weights(log_weights[start:stop], checked=True)
-        rows[start:stop] = start + ancestors(island, island.size, "systematic", rng)
-        log_weights[start:stop] = island.log_mean
-    return population.take(rows), Weights(log_weights, weights.groups, checked=True)
+def _resample(log_weights: Floats, rng: Generator) -> tuple[NDArray[np.intp], Floats]:
+    """Each particle's ancestor on its own island, and the log of each island's mean weight.
 
-
-def _correlation(before: Floats, after: Floats) -> float:
-    """The largest correlation between a coordinate and its old self, among those that vary."""
-    before, after = (np.ascontiguousarray(points.T) for points in (before, after))
-    before, after = before - before.mean(axis=1, keepdims=True), after - after.mean(axis=1, keepdims=True)
-    cross, *squares = (np.einsum("ij,ij->i", x, y) for x, y in [(before, after), (before, before), (after, after)])
-    scale = np.sqrt(squares[0]) * np.sqrt(squares[1])
-    return float(np.max(cross[scale > 0] / scale[scale > 0], initial=0))
-
-
-def check_islands(tempered: Tempered) -> None:
-    weights = tempered.weights
-    advice = "Use more particles, fewer latents (sum them out, as BetaBinomial does), or a narrower prior."
-    islands = weights.total**2 / (weights.sums[0] @ weights.sums[0])
-    if islands < weights.groups / 4 + 0.5:
-        warn_unreliable(
-            f"the weights have collapsed: {weights.groups} independent islands of particles disagree so much "
-            f"that they are worth only {islands:.1f}. {advice}"
-        )
-    elif tempered.drift > 5:
-        warn_unreliable(
-            f"the particles lag behind the posterior: further moves shifted their mean log likelihood by "
-            f"{tempered.drift:.0f} standard errors. {advice}"
-        )
-    elif tempered.stuck:
-        warn_unreliable(f"the particles hardly moved in the last stage, so they have not mixed. {advice}")
+    With every island's weights scaled to the same total, one systematic pass gives each its own number back.
+    """
+    islands = log_weights.reshape(ISLANDS, -1)
+    islands = islands - (tops := islands.max(axis=1, keepdims=True))
+    log_totals = np.log(np.exp(islands).sum(axis=1, keepdims=True))
+    rows = ancestors(Weights((islands - log_totals).ravel(), checked=True), len(log_weights), "systematic", rng)
+    return rows, (tops + log_totals).ravel() - math.log(islands.shape[1])

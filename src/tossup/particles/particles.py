@@ -12,15 +12,14 @@ from tossup._checks import Floats, probabilities, real_array, whole_number
 from tossup._display import Printable, Report, frozen, interval, number
 from tossup.particles import pareto
 from tossup.particles.resampling import Method, ancestors
-from tossup.particles.values import Quantity, Values, as_column
-from tossup.particles.weights import Weights
+from tossup.particles.values import UNNAMED, Quantity, Values, as_column
+from tossup.particles.weights import Weights, warn_unreliable
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
     from tossup.random import Seed
 
-_UNNAMED = "value"
 _LISTED = 20
 
 
@@ -58,7 +57,7 @@ class Particles(Values, Printable):
         derived: Collection[str] = (),
     ) -> None:
         self._named = isinstance(values, Mapping)
-        given = values if isinstance(values, Mapping) else {_UNNAMED: values}
+        given = values if isinstance(values, Mapping) else {UNNAMED: values}
         self._values = {name: as_column(column, name) for name, column in given.items()}
         sizes = {name: len(column) for name, column in self._values.items()}
         if log_weights is None:
@@ -82,7 +81,7 @@ class Particles(Values, Printable):
         """Some of the values, under the same weights: one name, a list of names, or an arm's index."""
         if isinstance(key, list):
             return Particles({name: self._lookup(name) for name in key}, self._weights)
-        values = {key: self._lookup(key)} if isinstance(key, str) else {_UNNAMED: self.arms()[1][..., key]}
+        values = {key: self._lookup(key)} if isinstance(key, str) else {UNNAMED: self.arms()[1][..., key]}
         return self._with(values, self._weights, named=False)
 
     __iter__ = None  # indexing picks values, not rows
@@ -110,7 +109,11 @@ class Particles(Values, Printable):
 
     @property
     def ess(self) -> float:
-        """Kish's effective sample size, ``sum(w)**2 / sum(w**2)``. Unlike `std_error`, it sees only weights."""
+        """How many independent draws the particles are worth.
+
+        It is Kish's ``sum(w)**2 / sum(w**2)``, with copies from resampling counted as one. For the result of `infer`,
+        it is that of the value that mixed worst.
+        """
         return self._weights.ess
 
     @property
@@ -128,6 +131,8 @@ class Particles(Values, Printable):
         variance = self._weights.log_mean_variance
         if variance is None:
             raise ValueError('MCMC does not estimate the evidence; use method="smc"')
+        if self._weights.history.evidence_doubt:
+            warn_unreliable(self._weights.history.evidence_doubt)
         return variance
 
     @property
@@ -307,13 +312,7 @@ class Particles(Values, Printable):
             Repeats of a particle stay together, and the standard errors allow for them.
         """
         indices = self.resample_indices(size, method, rng)
-        weights = Weights(np.full(len(indices), self._weights.log_mean), checked=True)
-        weights.inherited_variance = self._weights.log_mean_variance
-        # Groups never divide the copies of one particle, nor one of the present groups.
-        parents = self._weights.edges
-        if self._weights.groups == 1:
-            parents = np.append(indices[:: max(len(indices) // 256, 1)], len(self))
-        weights.edges = np.unique(np.searchsorted(indices, parents))
+        weights = self._weights.resampled(indices)
         return self._with({name: v[indices] for name, v in self._values.items()}, weights, named=self._named)
 
     def resample_indices(
@@ -352,10 +351,11 @@ class Particles(Values, Printable):
         return moments[which].copy() if moments.ndim > 1 else float(moments[which])
 
     def _diagnostics(self) -> str:
-        if self._weights.inherited_variance is None:
+        if self._weights.history.evidence_variance is None:
             return f"{len(self):,} draws from Markov chains."
         k = f", Pareto k {self.pareto_k:.2f}" if self._weights.groups == 1 and self.pareto_k > -math.inf else ""
-        evidence = number(self.log_evidence, self.log_evidence_std_error)
+        doubtful = self._weights.history.evidence_doubt
+        evidence = "uncertain" if doubtful else number(self.log_evidence, self.log_evidence_std_error)
         return f"{len(self):,} particles: effective size {self.ess:,.0f}{k}, log evidence {evidence}."
 
     def _report(self) -> Report:

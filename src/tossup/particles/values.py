@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 Quantity: TypeAlias = str | Callable[[Any], "ArrayLike"] | None
 
+UNNAMED = "value"  # the name of a lone array, or of the one that a model returns
+
 
 class Values:
     """The part of `Particles` that needs no weights."""
@@ -69,6 +71,8 @@ class Values:
         return result
 
     def _name(self, name: str | None) -> str:
+        if name is None and self._derived == {UNNAMED} and UNNAMED in self._values:
+            return UNNAMED
         if name is None and len(self._values) != 1:
             raise ValueError(f"say which value to use: the names are {list(self._values)}")
         return next(iter(self._values)) if name is None else name
@@ -83,7 +87,7 @@ class Values:
         draws : ndarray
             With shape ``(particles, ..., arms)``.
         """
-        if len(self._values) == 1 and (only := next(iter(self._values.values()))).ndim > 1:
+        if (len(self._values) == 1 or self._derived == {UNNAMED}) and (only := self.evaluate()).ndim > 1:
             return None, np.asarray(only, dtype=float)
         names = [name for name, v in self._values.items() if not (name in self._derived and v.dtype == bool)]
         if len({name in self._derived for name in names}) != 1 or any(self._values[n].ndim > 1 for n in names):

@@ -6,8 +6,7 @@ import math
 import sys
 import warnings
 from functools import cached_property
-from itertools import pairwise
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from tossup._estimate import mean_and_error
 from tossup.particles.pareto import fit_tail
 
 if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
+    from numpy.typing import ArrayLike, NDArray
 
 _ATYPICAL = 5  # standard deviations: sums about a value further out would cost the variance over a digit
 
@@ -34,23 +33,44 @@ def warn_unreliable(message: str) -> None:
     warnings.warn(message, UnreliableEstimateWarning, stacklevel=level)
 
 
-class Weights:
-    """Log weights, in consecutive groups of nearly equal size.
+class History(NamedTuple):
+    """What weights alone cannot show about the draws that they are on."""
 
-    With one group, the draws are independent. With several, only the groups are: they are the islands of
-    sequential Monte Carlo, Markov chains, or stretches of one chain.
+    evidence_variance: float | None = 0.0  # of the log; None for draws that say nothing of the evidence
+    evidence_doubt: str | None = None  # why even that may be too small
+    efficiency: float = 1.0  # the share of their number that autocorrelated draws are worth
+    families: NDArray[np.intp] | None = None  # after resampling, the edges of each original particle's run of copies
+
+
+_FRESH = History()
+
+
+class Weights:
+    """Log weights, in consecutive groups.
+
+    With one group, the draws are independent. With several, only the groups are: they are Markov chains,
+    stretches of them, or runs of copies.
 
     Parameters
     ----------
     log_weights : array_like
         Flat and unnormalised, with -inf for a weight of 0.
-    groups : int
-        How many independent groups the draws fall into.
+    groups : int or ndarray
+        How many independent groups the draws fall into, or their edges.
+    history : History
+        How the draws came to be.
     checked : bool
         If true, `check` never warns.
     """
 
-    def __init__(self, log_weights: ArrayLike, groups: int = 1, *, checked: bool = False) -> None:
+    def __init__(
+        self,
+        log_weights: ArrayLike,
+        groups: int | NDArray[np.intp] = 1,
+        history: History = _FRESH,
+        *,
+        checked: bool = False,
+    ) -> None:
         log = real_array(log_weights, "log_weights")
         if log.ndim != 1 or not log.size:
             raise ValueError(f"log_weights must be a flat array with one for each particle, not shape {log.shape}")
@@ -64,10 +84,9 @@ class Weights:
         if not math.isfinite(self.top):
             raise ValueError(f"particle {self.heaviest} has a log weight of {self.top}; it must be finite or -inf")
         self.size = len(log)
-        self.edges = np.arange(groups + 1, dtype=np.intp) * self.size // groups
-        # Of the log evidence, from before a resampling. It is None for draws that say nothing of the evidence.
-        self.inherited_variance: float | None = 0.0
-        self._checked = checked  # whether any warning has been given already
+        self.edges = np.arange(groups + 1, dtype=np.intp) * self.size // groups if isinstance(groups, int) else groups
+        self.history = history
+        self._checked, self._warned = checked, False
 
     @classmethod
     def equal(cls, size: int, groups: int = 1) -> Self:
@@ -95,7 +114,7 @@ class Weights:
     @cached_property
     def sums(self) -> Floats:
         """The sums of w and of w**2, relative to the largest weight, with axes (2, group)."""
-        return np.transpose([kernels.weight_sums(self.log[a:b], self.top) for a, b in pairwise(self.edges)])
+        return kernels.weight_sums(self.log, self.edges, self.top)
 
     @property
     def total(self) -> float:
@@ -104,7 +123,15 @@ class Weights:
 
     @property
     def ess(self) -> float:
-        """Kish's effective sample size."""
+        """Kish's effective sample size, with copies of a particle counted as one, and less any autocorrelation."""
+        families, efficiency = self.history.families, self.history.efficiency
+        if families is None:
+            return efficiency * self._kish
+        totals = kernels.weight_sums(self.log, families, self.top)[0]
+        return float(1 / (totals @ totals / self.total**2 + (1 / efficiency - 1) / self._kish))
+
+    @property
+    def _kish(self) -> float:
         return float(self.total**2 / self.sums[1].sum())
 
     @property
@@ -116,11 +143,12 @@ class Weights:
     @property
     def log_mean_variance(self) -> float | None:
         """The variance of `log_mean`, or None for draws that say nothing of the evidence."""
-        variance = 1 / self.ess - 1 / self.size
+        variance = 1 / self._kish - 1 / self.size
         if self.groups > 1:
             surplus = self.sums[0] / self.total - np.diff(self.edges) / self.size
             variance = float(surplus @ surplus) * self.groups / (self.groups - 1)
-        return None if self.inherited_variance is None else self.inherited_variance + max(variance, 0)
+        inherited = self.history.evidence_variance
+        return None if inherited is None else inherited + max(variance, 0)
 
     def replaced(self, log_weights: Floats) -> Weights:
         """Other weights for the same draws.
@@ -133,11 +161,30 @@ class Weights:
         Returns
         -------
         Weights
-            With the same groups and inherited variance.
+            With the same groups and history.
         """
-        weights = Weights(log_weights)
-        weights.edges, weights.inherited_variance = self.edges, self.inherited_variance
-        return weights
+        return Weights(log_weights, self.edges, self.history)
+
+    def resampled(self, indices: NDArray[np.intp]) -> Weights:
+        """Equal weights for the draws that a resampling kept.
+
+        Parameters
+        ----------
+        indices : ndarray
+            Those draws, in order.
+
+        Returns
+        -------
+        Weights
+            Whose groups never divide the copies of one particle, nor one of the present groups.
+        """
+        families = np.arange(self.size + 1) if self.history.families is None else self.history.families
+        families = np.unique(np.searchsorted(indices, families))
+        edges = np.unique(np.searchsorted(indices, self.edges))
+        if self.groups == 1:
+            edges = np.unique(families[np.searchsorted(families, np.linspace(0, len(indices), 257))])
+        history = self.history._replace(evidence_variance=self.log_mean_variance, families=families)
+        return Weights(np.full(len(indices), self.log_mean), edges, history, checked=self._warned)
 
     @property
     def is_equal(self) -> bool:
@@ -165,7 +212,15 @@ class Weights:
             return
         self._checked = True
         advice = 'Use more particles or a proposal nearer the target; in `infer`, use method="smc".'
-        if self.ess < min(25, 1.2 + self.size / 10) and self.size > 1:
+        families = self.history.families
+        if families is not None and self.ess < min(25, self.size / 10):
+            self._warned = True
+            warn_unreliable(
+                f"resampling has left copies of only {len(families) - 1:,} distinct particles, which are worth "
+                f"{self.ess:.1f}. Start from more particles, or use `infer`, which moves them."
+            )
+        elif self._kish < min(25, 1.2 + self.size / 10) and self.size > 1:
+            self._warned = True
             warn_unreliable(
                 f"the weights have collapsed: {self.size:,} particles are worth only {self.ess:.1f}. {advice}"
             )
@@ -189,7 +244,7 @@ class Weights:
         mean, std_error, variance : float
             The mean, its standard error, and the variance of the values.
         """
-        values = np.require(values, float, "A")
+        values = values.view(np.uint8) if values.dtype == bool else np.require(values, float, "A")
         centre = float(values[self.heaviest])  # sums about a typical value keep their digits
         offset, error, variance = self._moments_about(values, centre)
         if offset * offset > _ATYPICAL**2 * variance:
@@ -199,9 +254,7 @@ class Weights:
         return centre + offset, error, variance
 
     def _moments_about(self, values: Floats, centre: float) -> tuple[float, float, float]:
-        sums = np.transpose(
-            [kernels.moment_sums(values[a:b], self.log[a:b], self.top, centre) for a, b in pairwise(self.edges)]
-        )
+        sums = kernels.moment_sums(values, self.log, self.edges, self.top, centre)
         self.__dict__.setdefault("sums", sums[[0, 3]])
         if not np.isfinite(sums).all():
             self.require_finite(values)

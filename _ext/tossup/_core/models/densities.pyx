@@ -1,4 +1,4 @@
-"""Log densities, summed over observations without building the particles-by-observations matrix.
+"""Log densities that keep their digits at any counts.
 
 Counts enter through Loader's (2000) saddle-point form, log Poisson(k; m) = deviance(k, m) + peak(k),
 in which nothing large cancels. Beta, Gamma, Binomial and BetaBinomial are ratios of such terms.
@@ -10,7 +10,8 @@ from tossup._core.family cimport (
     BETA, BETA_BINOMIAL, BINOMIAL, GAMMA, LOG_NORMAL, NORMAL, POISSON, STUDENT_T, UNIFORM, Family, parameter_count,
 )
 from tossup._core.vecmath cimport (
-    larger, reduced_log1pmx, smaller, split_exponent, stirling_series, vlog, vlog1p, vlog1pmx,
+    HALF_LOG_2PI, TINY, TWO_TO_64, any_log, larger, reduced_log1pmx, smaller, split_exponent, stirling_series, vlog,
+    vlog1p, vlog1pmx,
 )
 
 
@@ -31,12 +32,9 @@ cdef enum:  # sets of operands, as bits
     THIRD = 8
 
 
-cdef double HALF_LOG_2PI = 0.9189385332046728
 cdef double EXP_10 = 22026.465794806718
-cdef double TWO_TO_64 = 18446744073709551616.0
 cdef double TWO_TO_52 = 4503599627370496.0  # from here up, every float is whole
 
-cdef double TINY = 1e-300  # just above the subnormal floats, whose logarithm `vlog` cannot take
 cdef double HUGE = 1e300  # leaves room for a sum or a small product
 cdef double LEAST_FLOAT = 5e-324
 cdef double JUST_INSIDE = 1e-150  # stands for a distance of 0 from a bound; the product of two is still a float
@@ -58,13 +56,6 @@ cdef inline int normaliser_operands(Family family, bint of_count) noexcept nogil
     if family == STUDENT_T:
         return FIRST | THIRD
     return SECOND if family == NORMAL or family == LOG_NORMAL else FIRST | SECOND
-
-
-cdef inline double any_log(double x) noexcept nogil:
-    """log(x) for any finite x >= 0. A tiny x is first scaled up by a power of two."""
-    cdef double shift = 64 if x < TINY else 0
-    cdef double result = vlog(x * (TWO_TO_64 if x < TINY else 1)) - shift * M_LN2
-    return result if x > 0 else -INFINITY
 
 
 cdef inline double deviance(double k, double mean) noexcept nogil:
@@ -242,82 +233,62 @@ cdef void kernel(Family family, const Block* block, double* out, int n) noexcept
         add_beta_normalisers(a, b, -1, out, n)
 
 
-cdef struct Grid:
-    # An operand with axes (row, column). A stride of 0 broadcasts it.
+cdef struct Column:
     const char* data
-    Py_ssize_t row_stride, column_stride
+    Py_ssize_t stride  # 0 for an operand that is the same throughout
 
 
-cdef inline void load(const Grid* grid, Py_ssize_t row, Py_ssize_t column, double* out, int n) noexcept nogil:
-    cdef const char* first = grid.data + row * grid.row_stride + column * grid.column_stride
-    cdef double value = (<const double*>first)[0]
-    cdef int i
-    if grid.row_stride == 0:
-        for i in range(n):
-            out[i] = value
-    else:
-        for i in range(n):
-            out[i] = (<const double*>(first + i * grid.row_stride))[0]
-
-
-cdef void add_rows(Family family, const Grid* grids, const double[::1] counts, double[::1] out) noexcept nogil:
+cdef void fill(Family family, const Column* columns, double[::1] out) noexcept nogil:
     cdef Block block
     cdef double[2][BLOCK] normaliser
     cdef double[BLOCK] terms
     cdef double term
-    cdef Py_ssize_t row = 0, column
-    cdef int by_row = 0, by_column = 0, reads, n, distinct, i, j
+    cdef Py_ssize_t start = 0
+    cdef int varying = 0, reads, n, distinct, i, j
     for j in range(1 + parameter_count(family)):
-        by_row |= (grids[j].row_stride != 0) << j
-        by_column |= (grids[j].column_stride != 0) << j
-    while row < out.shape[0]:
-        n = min(BLOCK, out.shape[0] - row)
-        for column in range(counts.shape[0]):
-            for j in range(1 + parameter_count(family)):
-                if column == 0 or by_column >> j & 1:
-                    load(&grids[j], row, column, block.operand[j], n)
-            # A normaliser is computed again only along the axes that its operands vary on.
-            for j in range(2):
-                reads = normaliser_operands(family, j)
-                if column and not reads & by_column:
-                    continue
-                distinct = n if reads & by_row else 1
-                for i in range(distinct):
-                    normaliser[j][i] = 0
-                if reads and j == 0:
-                    parameter_normaliser(family, &block, normaliser[j], distinct)
-                elif reads:
-                    count_normaliser(family, &block, normaliser[j], distinct)
-                term = normaliser[j][0]
-                for i in range(distinct, n):
-                    normaliser[j][i] = term
-            kernel(family, &block, terms, n)
-            for i in range(n):
-                term = terms[i] + normaliser[0][i] + normaliser[1][i]
-                out[row + i] += counts[column] * (term if term == term else -INFINITY)
-        row += n
+        varying |= (columns[j].stride != 0) << j
+    while start < out.shape[0]:
+        n = min(BLOCK, out.shape[0] - start)
+        for j in range(1 + parameter_count(family)):
+            for i in range(n if start == 0 or varying >> j & 1 else 0):
+                block.operand[j][i] = (<const double*>(columns[j].data + (start + i) * columns[j].stride))[0]
+        for j in range(2):  # a normaliser is computed only once, unless its operands vary
+            reads = normaliser_operands(family, j)
+            if start and not reads & varying:
+                continue
+            distinct = n if reads & varying else 1
+            for i in range(distinct):
+                normaliser[j][i] = 0
+            if reads and j == 0:
+                parameter_normaliser(family, &block, normaliser[j], distinct)
+            elif reads:
+                count_normaliser(family, &block, normaliser[j], distinct)
+            for i in range(distinct, n):
+                normaliser[j][i] = normaliser[j][0]
+        kernel(family, &block, terms, n)
+        for i in range(n):
+            term = terms[i] + normaliser[0][i] + normaliser[1][i]
+            out[start + i] = term if term == term else -INFINITY
+        start += n
 
 
-def add_log_density(Family family, list operands not None, const double[::1] counts, double[::1] out):
-    """Add to out[i] the sum over j of counts[j] * log f(x[i, j]).
-
-    `operands` is x and then the parameters, each broadcast to (len(out), len(counts)).
-    """
-    cdef Grid[OPERANDS] grids
-    cdef const double[:, :] operand
+def log_density(Family family, list operands not None, double[::1] out not None):
+    """Write the log density at each x. `operands` is x and then the parameters, each as long as `out`."""
+    cdef Column[OPERANDS] columns
+    cdef const double[:] operand
     cdef int j
     if not BETA <= family <= BETA_BINOMIAL or len(operands) != 1 + parameter_count(family):
         raise ValueError("wrong number of operands")
+    if out.shape[0] == 0:
+        return
     held = tuple(operands)
     for j in range(len(held)):
         operand = held[j]
-        if operand.shape[0] != out.shape[0] or operand.shape[1] != counts.shape[0]:
+        if operand is None or operand.shape[0] != out.shape[0]:
             raise ValueError("the arrays' shapes do not agree")
-        if out.shape[0] == 0 or counts.shape[0] == 0:
-            return
-        grids[j] = Grid(<const char*>&operand[0, 0], operand.strides[0], operand.strides[1])
-    if out.shape[0] * counts.shape[0] < MANY:
-        add_rows(family, grids, counts, out)
+        columns[j] = Column(<const char*>&operand[0], operand.strides[0])
+    if out.shape[0] < MANY:
+        fill(family, columns, out)
     else:
         with nogil:
-            add_rows(family, grids, counts, out)
+            fill(family, columns, out)

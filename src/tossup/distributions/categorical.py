@@ -1,0 +1,137 @@
+"""One of several categories."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from tossup._checks import Floats, require
+from tossup.distributions.base import show_array
+from tossup.distributions.discrete import Discrete
+from tossup.distributions.ranges import in_model
+
+if TYPE_CHECKING:
+    from collections.abc import Hashable, Iterable, Sequence
+
+    from numpy.typing import ArrayLike
+
+    from tossup.distributions.prior import Prior
+    from tossup.random import Generator
+
+
+class Categorical(Discrete):
+    """A category, numbered from 0.
+
+    Parameters
+    ----------
+    p : array_like
+        The categories' probabilities, on the last axis. They must sum to 1. In a model, they have shape
+        ``(particles, categories)``, or ``(particles, data, categories)`` if they differ by datum.
+    logits : array_like, optional
+        In place of `p`, its logs plus any constant.
+    categories : list, optional
+        A label for each, so that a model can observe labels and not numbers.
+
+    Examples
+    --------
+    >>> ts.Categorical([0.2, 0.3, 0.5]).cdf(1)
+    np.float64(0.5)
+    """
+
+    __slots__ = ("_categories", "_logits")
+    parameter_names = ("p",)
+
+    def __init__(
+        self,
+        p: ArrayLike | None = None,
+        *,
+        logits: ArrayLike | None = None,
+        categories: Iterable[Hashable] | None = None,
+    ) -> None:
+        if (p is None) == (logits is None):
+            raise TypeError("Categorical takes either p or logits")
+        table, by_particle = in_model(logits if p is None else p, "logits" if p is None else "p")
+        if not table.ndim or not table.shape[-1]:
+            raise ValueError("Categorical needs a last axis with a number for each category")
+        self._logits = None if p is not None else table if by_particle else table.copy()
+        if p is None:
+            table = np.exp(table - np.logaddexp.reduce(table, axis=-1, keepdims=True))
+        if not by_particle:
+            table, total = table.copy(), table.sum(axis=-1)
+            valid = (table >= 0).all(axis=-1) & (np.abs(total - 1) <= 1e-6)
+            require(valid, "has probabilities that sum to {}; none can be negative, and they must sum to 1", total)
+            table.setflags(write=False)
+        self._parameters, self._prior = np.moveaxis(table, -1, 0), None
+        self._categories = None if categories is None else tuple(categories)
+        if self._categories is not None and not len(set(self._categories)) == len(self._categories) == table.shape[-1]:
+            raise ValueError(f"categories must be {table.shape[-1]} different labels, not {self._categories}")
+
+    def _like(self, columns: Sequence[ArrayLike], prior: Prior | None) -> Self:
+        return type(self)(np.stack(columns, axis=-1), categories=self._categories)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self.p, self._categories)
+
+    def __repr__(self) -> str:
+        return f"Categorical(p={show_array(self.p)})"
+
+    @property
+    def p(self) -> Floats:
+        """The probabilities, with the categories on the last axis."""
+        return np.moveaxis(self._parameters, 0, -1)  # type: ignore[arg-type]
+
+    @property
+    def logits(self) -> Floats | None:
+        """The logits, if they were given."""
+        return self._logits
+
+    def codes(self, labels: Any) -> Any:
+        """Number some labels.
+
+        Parameters
+        ----------
+        labels : array_like
+            Among `categories`. If there are none, they are numbers already.
+
+        Returns
+        -------
+        array_like
+            Each one's position among the categories.
+        """
+        if self._categories is None:
+            return labels
+        numbers, given = {label: i for i, label in enumerate(self._categories)}, np.asarray(labels, dtype=object)
+        try:
+            return np.array([numbers[label] for label in given.flat]).reshape(given.shape)
+        except KeyError as error:
+            raise ValueError(f"{error} is not among the categories {list(self._categories)}") from None
+
+    def mean(self) -> Floats:
+        return self.p @ np.arange(len(self._parameters), dtype=float)
+
+    def var(self) -> Floats:
+        deviations = np.arange(len(self._parameters)) - self.mean()[..., np.newaxis]
+        return np.asarray(np.sum(self.p * deviations**2, axis=-1))[()]
+
+    def bounds(self) -> tuple[float, float]:
+        return 0.0, len(self._parameters) - 1.0
+
+    def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
+        passed = rng.random(shape)[..., np.newaxis] >= self.p.cumsum(axis=-1)[..., :-1]
+        return np.asarray(passed.sum(axis=-1), dtype=float)
+
+    def _mass(self, holds: np.ufunc, x: Floats) -> Floats:
+        mass: Floats = np.sum(self.p * holds(np.arange(len(self._parameters)), np.expand_dims(x, -1)), axis=-1)
+        return mass
+
+    def _log_density(self, x: Floats) -> Floats:
+        with np.errstate(divide="ignore"):
+            return np.log(self._mass(np.equal, x))
+
+    def _tail(self, x: Floats, *, upper: bool) -> Floats:
+        return np.minimum(self._mass(np.greater if upper else np.less_equal, x), 1)
+
+
+def _restore(p: Floats, categories: tuple[Hashable, ...] | None) -> Categorical:
+    return Categorical(p, categories=categories)

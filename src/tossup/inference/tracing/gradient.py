@@ -1,0 +1,190 @@
+"""Reverse-mode differentiation of a graph, into more nodes of the same graph.
+
+An adjoint is kept as a scale of length 1 times a vector, and the two are multiplied as late as possible. So a weight
+that all rows share, such as a precision, costs nothing for each row.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from tossup._core.models.operations import Op
+from tossup.inference.tracing.graph import CONCATENATE, LONG, Graph, Node, ancestry
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from numpy.typing import NDArray
+
+_FLAT = {Op.FLOOR, Op.RINT, Op.LESS, Op.LESS_EQUAL, Op.EQUAL}
+
+
+class Adjoint(NamedTuple):
+    scale: Node
+    vector: Node
+
+
+def _partial(graph: Graph, node: Node, position: int) -> list[Node]:
+    """The factors of an elementwise node's derivative with respect to one argument."""
+    f, one, number = graph.apply, graph.one, graph.constant
+    x, other = node.args[position], node.args[1 - position if len(node.args) > 1 else 0]
+    match node.op:
+        case Op.ADD:
+            return []
+        case Op.SUBTRACT:
+            return [graph.minus_one] * position
+        case Op.MULTIPLY | Op.CHAIN:
+            return [other]
+        case Op.MULTIPLY_ADD:
+            return [other] * (position < 2)
+        case Op.CLIP:  # it only keeps a latent off its bounds
+            return [graph.zero] * (position > 0)
+        case Op.DIVIDE:
+            reciprocal = f(Op.DIVIDE, one, node.args[1])
+            return [graph.minus_one, node, reciprocal] if position else [reciprocal]
+        case Op.ABSOLUTE:
+            return [f(Op.SUBTRACT, f(Op.LESS, graph.zero, x), f(Op.LESS, x, graph.zero))]
+        case Op.SQRT:
+            return [number(0.5), f(Op.DIVIDE, one, node)]
+        case Op.EXP:
+            return [node]
+        case Op.EXPM1:
+            return [f(Op.ADD, node, one)]
+        case Op.LOG:
+            return [f(Op.DIVIDE, one, x)]
+        case Op.LOG1P:
+            return [f(Op.DIVIDE, one, f(Op.ADD, x, one))]
+        case Op.EXPIT:
+            return [node, f(Op.SUBTRACT, one, node)]
+        case Op.SOFTPLUS:
+            return [f(Op.EXPIT, x)]
+        case Op.SIN:
+            return [f(Op.COS, x)]
+        case Op.COS:
+            return [graph.minus_one, f(Op.SIN, x)]
+        case Op.ARCTAN:
+            return [f(Op.DIVIDE, one, f(Op.ADD, f(Op.MULTIPLY, x, x), one))]
+        case Op.ERFC:
+            return [number(-2 / math.sqrt(math.pi)), f(Op.EXP, graph.negative(f(Op.MULTIPLY, x, x)))]
+        case Op.LOG_NDTR:
+            exponent = f(Op.SUBTRACT, f(Op.MULTIPLY, number(-0.5), f(Op.MULTIPLY, x, x)), node)
+            return [number(1 / math.sqrt(2 * math.pi)), f(Op.EXP, exponent)]
+        case Op.GAMMALN:
+            return [f(Op.DIGAMMA, x)]
+        case Op.DIGAMMA:
+            return [f(Op.TRIGAMMA, x)]
+        case Op.POWER if position:
+            return [f(Op.CHAIN, node, f(Op.LOG, other))]
+        case Op.POWER:
+            return [other, f(Op.POWER, x, f(Op.SUBTRACT, other, one))]
+        case Op.MAXIMUM:
+            return [f(Op.LESS if position else Op.LESS_EQUAL, other, x)]
+        case Op.LOGADDEXP:
+            return [f(Op.EXP, f(Op.SUBTRACT, x, node))]
+        case Op.LOG_RISING:
+            top = f(Op.DIGAMMA, f(Op.ADD, *node.args))
+            return [top if position else f(Op.SUBTRACT, top, f(Op.DIGAMMA, x))]
+    raise NotImplementedError(f"the derivative of {Op(node.op).name}")
+
+
+class _Sweep:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.parts: defaultdict[Node, list[Adjoint]] = defaultdict(list)
+        # Adjoints of a few entries each. Scattering them one by one would be quadratic in a loop over entries.
+        self.picks: defaultdict[Node, list[tuple[NDArray[np.intp], Node]]] = defaultdict(list)
+
+    def times(self, adjoint: Adjoint, factor: Node) -> Adjoint:
+        if factor.length == 1:
+            return Adjoint(self.graph.apply(Op.CHAIN, adjoint.scale, factor), adjoint.vector)
+        return Adjoint(adjoint.scale, self.graph.apply(Op.CHAIN, adjoint.vector, factor))
+
+    def product(self, adjoint: Adjoint) -> Node:
+        return self.graph.apply(Op.MULTIPLY, *adjoint)
+
+    def add(self, node: Node, scale: Node, vector: Node) -> None:
+        self.parts[node].append(self.times(Adjoint(scale, self.graph.one), vector))
+
+    def collect(self, node: Node) -> Adjoint:
+        """The sum of all that the node's consumers have passed back."""
+        graph = self.graph
+        if picks := self.picks.pop(node, None):
+            indices, values = zip(*picks, strict=True)
+            self.add(node, graph.one, graph.scatter(graph.concatenate(values), np.concatenate(indices), node.length))
+        by_vector: dict[Node, Node] = {}
+        for scale, vector in self.parts.pop(node, ()):
+            by_vector[vector] = graph.apply(Op.ADD, by_vector.get(vector, graph.zero), scale)
+        by_scale: dict[Node, Node] = {}
+        for vector, scale in by_vector.items():
+            by_scale[scale] = graph.apply(Op.ADD, by_scale.get(scale, graph.zero), vector)
+        if len(by_scale) == 1:
+            return Adjoint(*by_scale.popitem())
+        total = graph.zero
+        for part in by_scale.items():
+            total = graph.apply(Op.ADD, self.product(Adjoint(*part)), total)
+        return self.times(Adjoint(graph.one, graph.one), total)
+
+    def pass_back(self, node: Node, position: int, adjoint: Adjoint) -> None:
+        graph, arg, (scale, vector) = self.graph, node.args[position], adjoint
+        if node.op == Op.GATHER and node.length * 4 < min(arg.length, LONG):
+            self.picks[arg].append((node.table, graph.spread(self.product(adjoint), node.length)))
+        elif node.op == Op.GATHER:
+            self.add(arg, scale, graph.scatter(vector, node.table, arg.length))
+        elif node.op == Op.SCATTER:
+            self.add(arg, scale, graph.gather(vector, node.table))
+        elif node.op in (Op.MATVEC, Op.VECMAT):
+            self.add(arg, scale, graph.matvec(node.table.T if node.op == Op.MATVEC else node.table, vector))
+        elif node.op == Op.CUMSUM:
+            backwards = np.arange(node.length)[::-1]
+            self.add(arg, scale, graph.gather(graph.cumsum(graph.gather(vector, backwards), node.length), backwards))
+        elif node.op == Op.DOT:
+            self.add(arg, scale, node.args[1 - position])
+        else:
+            self.pass_elementwise(node, position, adjoint)
+
+    def pass_elementwise(self, node: Node, position: int, adjoint: Adjoint) -> None:
+        graph, arg, last = self.graph, node.args[position], self.graph.one
+        if node.op == Op.WHERE:
+            branches = [self.product(adjoint), graph.zero][:: 1 if position == 1 else -1]
+            adjoint = self.times(Adjoint(graph.one, graph.one), graph.apply(Op.WHERE, node.args[0], *branches))
+        else:
+            for factor in _partial(graph, node, position):
+                adjoint, last = self.times(adjoint, last), factor
+        if arg.length < node.length:
+            self.add(arg, adjoint.scale, graph.dot(adjoint.vector, last, node.length))
+        else:
+            self.parts[arg].append(self.times(adjoint, last))
+
+    def split(self, node: Node, adjoint: Adjoint) -> None:
+        start = 0
+        for part in node.args:
+            self.add(part, adjoint.scale, self.graph.gather(adjoint.vector, np.arange(start, start + part.length)))
+            start += part.length
+
+
+def gradient(graph: Graph, terms: Sequence[tuple[Node, Node]], inputs: Sequence[Node]) -> list[Node]:
+    """The derivatives, with respect to each of the inputs, of the sum of weight * term. Weights are held constant."""
+    nodes, varying = ancestry([term for _, term in terms]), set(inputs)
+    for node in nodes:
+        if node.op not in _FLAT and not varying.isdisjoint(node.args[node.op == Op.WHERE :]):
+            varying.add(node)
+    sweep = _Sweep(graph)
+    for weight, term in terms:
+        sweep.add(term, weight, graph.one)
+    for node in reversed(nodes):
+        if node not in varying or not node.args:
+            continue
+        adjoint = sweep.collect(node)
+        if adjoint.scale is graph.zero:
+            continue
+        if node.op == CONCATENATE:
+            sweep.split(node, adjoint)
+            continue
+        for position in range(node.op == Op.WHERE, len(node.args)):
+            if node.args[position] in varying:
+                sweep.pass_back(node, position, adjoint)
+    return [sweep.product(sweep.collect(node)) for node in inputs]

@@ -1,0 +1,231 @@
+"""A computation on one particle, as operations on flat vectors. One of length 1 broadcasts against any other."""
+
+from __future__ import annotations
+
+import operator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tossup._core.models.operations import Op
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from numpy.typing import ArrayLike, NDArray
+
+    from tossup._checks import Floats
+
+# Two kinds of node that are not instructions: rows that the caller fills, and several vectors end to end.
+INPUT, CONCATENATE = -1, -2
+
+LONG = 4096  # entries: a longer value is computed again wherever it is needed, and never stored if that can be helped
+
+_FOLDS = {Op.ADD: operator.add, Op.SUBTRACT: operator.sub, Op.MULTIPLY: operator.mul}
+_OPPOSITES = {Op.LESS: operator.ge, Op.LESS_EQUAL: operator.gt}
+
+
+class Node:
+    """One value. `table` is the row of an input, or the numbers or indices that its instruction reads."""
+
+    __slots__ = ("args", "is_known", "length", "op", "order", "table")
+
+    def __init__(self, order: int, op: int, args: tuple[Node, ...], length: int, table: Any) -> None:
+        self.order, self.op, self.args, self.length, self.table = order, op, args, length, table
+        self.is_known = False  # whether it is a table of numbers that will never change
+
+    def equals(self, number: float) -> bool:
+        return self.is_known and self.length == 1 and self.table[0] == number
+
+
+def _bounds(node: Node) -> tuple[float, float]:
+    if node.is_known and node.length == 1:
+        return node.table[0], node.table[0]
+    if node.op == Op.CLIP:
+        return _bounds(node.args[1])[0], _bounds(node.args[2])[1]
+    if node.op == Op.GATHER:
+        return _bounds(node.args[0])
+    return (0, 1) if node.op in (Op.UNIFORM, Op.EXPIT) else (0 if node.op == Op.EXP else -np.inf, np.inf)
+
+
+def is_elementwise(op: int) -> bool:
+    return 0 <= op < Op.UNIFORM
+
+
+def ancestry(roots: Sequence[Node]) -> list[Node]:
+    """The roots and all that they depend on, each after its arguments."""
+    found, pending = set(roots), list(roots)
+    while pending:
+        for arg in pending.pop().args:
+            if arg not in found:
+                found.add(arg)
+                pending.append(arg)
+    return sorted(found, key=operator.attrgetter("order"))
+
+
+class Graph:
+    """Makes nodes. The same operation on the same arguments is always the same node."""
+
+    def __init__(self) -> None:
+        self._nodes: dict[Any, Node] = {}
+        self.zero, self.one, self.minus_one = map(self.constant, (0.0, 1.0, -1.0))
+
+    def node(self, op: int, args: tuple[Node, ...], length: int, table: Any = None, key: Any = None) -> Node:
+        """The node as given. `key` stands for its table, or is unique if the node must not be shared."""
+        found = self._nodes.get((op, args, length, key))
+        if found is None:
+            found = self._nodes[op, args, length, key] = Node(len(self._nodes), op, args, length, table)
+        return found
+
+    def input(self, row: int, length: int) -> Node:
+        return self.node(INPUT, (), length, row, row)
+
+    def constant(self, values: ArrayLike) -> Node:
+        table = np.array(values, dtype=float, order="C").reshape(-1)
+        if len(table) > 1 and (table == table[0]).all():
+            table = table[:1].copy()
+        node = self.node(Op.LOAD, (), len(table), table, table.tobytes() if len(table) <= LONG else object())
+        node.is_known = True
+        return node
+
+    def setting(self, values: Floats) -> Node:
+        """Numbers that may be changed in place between runs of the tape."""
+        return self.node(Op.LOAD, (), len(values), values, object())
+
+    def random(self, op: Op, length: int, *args: Node) -> Node:
+        return self.node(op, args, length, key=object())
+
+    def apply(self, op: Op, *args: Node) -> Node:
+        """An elementwise operation."""
+        rewritten = (
+            self._arithmetic(op, *args) if len(args) == 2 else self._unary(op, *args) if len(args) == 1 else None
+        )
+        return rewritten or self.node(op, args, max([arg.length for arg in args]))
+
+    def negative(self, x: Node) -> Node:
+        return self.apply(Op.MULTIPLY, self.minus_one, x)
+
+    def _arithmetic(self, op: Op, a: Node, b: Node) -> Node | None:
+        if op in _OPPOSITES and _OPPOSITES[op](_bounds(a)[0], _bounds(b)[1]):
+            return self.zero  # as most checks on a parameter's range are
+        if op == Op.CHAIN and (a.equals(0) or b.equals(0)):
+            return self.zero
+        if op == Op.CHAIN and ((a.is_known and a.table.all()) or (b.is_known and np.isfinite(b.table).all())):
+            op = Op.MULTIPLY
+        if a.is_known and b.is_known and op in _FOLDS:
+            return self.constant(_FOLDS[op](a.table, b.table))
+        if op == Op.MULTIPLY:
+            return self._product(a, b) if a.is_known or not b.is_known else self._product(b, a)
+        if op in (Op.ADD, Op.SUBTRACT) and b.equals(0):
+            return a
+        if op == Op.ADD:
+            return b if a.equals(0) else self._fused(a, b) or self._fused(b, a)
+        if op == Op.DIVIDE and b.length == 1 < a.length and not b.is_known:  # one division, and not one for each entry
+            return self.apply(Op.MULTIPLY, self.apply(Op.DIVIDE, self.one, b), a)
+        if op == Op.DIVIDE and b.equals(1):
+            return a
+        if op == Op.LOGADDEXP and (a.equals(0) or b.equals(0)):
+            return self.apply(Op.SOFTPLUS, b if a.equals(0) else a)
+        return None
+
+    def _product(self, a: Node, b: Node) -> Node:
+        """A known factor comes first."""
+        if a.equals(1):
+            return b
+        if a.is_known and a.length == 1 and b.op == Op.MULTIPLY and b.args[0].is_known:
+            return self.apply(Op.MULTIPLY, self.constant(a.table * b.args[0].table), b.args[1])
+        return self.node(Op.MULTIPLY, (a, b), max(a.length, b.length))
+
+    def _fused(self, product: Node, other: Node) -> Node | None:
+        if product.op != Op.MULTIPLY or product.length < other.length:
+            return None
+        return self.node(Op.MULTIPLY_ADD, (*product.args, other), product.length)
+
+    def _unary(self, op: Op, x: Node) -> Node | None:
+        if op == Op.LOG:
+            return self._log(x)
+        if op == Op.LOG1P and x.op == Op.MULTIPLY and x.args[0].equals(-1):
+            return self._log_complement(x.args[1]) or self._before_repeating(op, x)
+        return self._before_repeating(op, x)
+
+    def _before_repeating(self, op: Op, x: Node) -> Node | None:
+        """A function of each row's group's value is computed once for each group."""
+        repeats = x.op == Op.GATHER and x.args[0].length < x.length
+        return self.gather(self.apply(op, x.args[0]), x.table) if repeats else None
+
+    def _log(self, x: Node) -> Node | None:
+        """Logs of exponentials and of logistic functions are exact, however far out their arguments lie."""
+        inner = x.args[0] if x.op == Op.CLIP else x
+        if inner.op == Op.EXP:
+            return inner.args[0]
+        if inner.op == Op.EXPIT:
+            return self.apply(Op.SUBTRACT, inner.args[0], self.apply(Op.SOFTPLUS, inner.args[0]))
+        if x.op == Op.SUBTRACT and x.args[0].equals(1):
+            return self._log_complement(x.args[1])
+        return self.constant(np.log(x.table)) if x.is_known else self._before_repeating(Op.LOG, x)
+
+    def _log_complement(self, p: Node) -> Node | None:
+        if p.op == Op.GATHER and p.args[0].length < p.length:
+            return self.gather(self.apply(Op.LOG1P, self.negative(p.args[0])), p.table)
+        inner = p.args[0] if p.op == Op.CLIP else p
+        return self.negative(self.apply(Op.SOFTPLUS, inner.args[0])) if inner.op == Op.EXPIT else None
+
+    def spread(self, x: Node, length: int) -> Node:
+        """`x` with all of its entries written out."""
+        if x.length == length:
+            return x
+        return self.node(Op.GATHER, (x,), length, np.zeros(length, dtype=np.intp), "spread")
+
+    def gather(self, x: Node, indices: NDArray[np.intp]) -> Node:
+        if x.length == 1 or (len(indices) == x.length and (indices == np.arange(x.length)).all()):
+            return x
+        if len(indices) > 1 and (indices == indices[0]).all():
+            indices = indices[:1]
+        if x.is_known:
+            return self.constant(x.table[indices])
+        if x.op == Op.GATHER:
+            return self.gather(x.args[0], x.table[indices])
+        if x.length > LONG and x.op == Op.MATVEC:
+            return self.matvec(x.table[indices], x.args[0])
+        if x.length > max(LONG, len(indices) - 1) and is_elementwise(x.op):
+            return self.apply(Op(x.op), *(self.gather(arg, indices) for arg in x.args))
+        indices = np.array(indices, dtype=np.intp)
+        return self.node(Op.GATHER, (x,), len(indices), indices, indices.tobytes())
+
+    def scatter(self, x: Node, indices: NDArray[np.intp], length: int) -> Node:
+        """Entry i of the result is the sum of the entries of `x` whose index is i."""
+        if x.is_known:
+            return self.constant(np.bincount(indices, np.broadcast_to(x.table, len(indices)), length))
+        indices = np.array(indices, dtype=np.intp)
+        return self.node(Op.SCATTER, (self.spread(x, len(indices)),), length, indices, indices.tobytes())
+
+    def concatenate(self, parts: Sequence[Node]) -> Node:
+        return parts[0] if len(parts) == 1 else self.node(CONCATENATE, tuple(parts), sum(part.length for part in parts))
+
+    def matvec(self, matrix: Floats, x: Node) -> Node:
+        """matrix @ x. The instruction streams along whichever side of the matrix is the longer."""
+        rows, columns = matrix.shape
+        op, table = (Op.MATVEC, matrix) if rows >= columns else (Op.VECMAT, matrix.T)
+        return self.node(op, (self.spread(x, columns),), rows, np.ascontiguousarray(table, dtype=float), object())
+
+    def cumsum(self, x: Node, length: int) -> Node:
+        return self.node(Op.CUMSUM, (self.spread(x, length),), length)
+
+    def dot(self, weights: Node, x: Node, length: int) -> Node:
+        """The sum of weights * x over `length` entries. An entry of no weight adds nothing, whatever it holds."""
+        if x.length == 1:
+            return self.apply(Op.CHAIN, self.total(weights, length), x)
+        if weights.length == 1:
+            return self.apply(Op.CHAIN, weights, self.total(x, length))
+        if weights.is_known and x.op == Op.GATHER and x.args[0].length < length:
+            return self.dot(self.scatter(weights, x.table, x.args[0].length), x.args[0], x.args[0].length)
+        return self.node(Op.DOT, (weights, x), 1)
+
+    def total(self, x: Node, length: int) -> Node:
+        if x.length == 1:
+            return self.apply(Op.MULTIPLY, self.constant(length), x)
+        if x.is_known:
+            return self.constant(x.table.sum())
+        if x.op == Op.GATHER and x.args[0].length < length:
+            return self.dot(self.scatter(self.one, x.table, x.args[0].length), x.args[0], x.args[0].length)
+        return self.node(Op.DOT, (self.one, x), 1)

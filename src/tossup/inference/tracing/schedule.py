@@ -1,0 +1,227 @@
+"""From a graph to a tape.
+
+Short values are computed whole. Long ones are computed a chunk at a time, in loops that fuse all the work of one
+length. A loop's results are ready only once it ends, which sorts nodes into levels: each level runs its short
+instructions, and then its loops.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tossup._core.models.operations import Op
+from tossup._core.models.tape import Tape
+from tossup.inference.tracing.graph import CONCATENATE, INPUT, LONG, Node, ancestry
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Sequence
+
+_CHUNK = 512  # numbers, over entries and particles: eight live chunks fit the first-level cache
+
+_SUMS = {Op.SCATTER, Op.VECMAT, Op.DOT}  # these loop over their argument, and hold their result whole
+_READ_WHOLE = {Op.GATHER, Op.MATVEC, Op.CUMSUM, CONCATENATE}
+_NEVER_LOOPED = {INPUT, Op.CUMSUM, CONCATENATE}
+_RANDOM = {Op.UNIFORM, Op.NORMAL, Op.LOG_GAMMA, Op.BINOMIAL}
+
+
+class _Register:
+    """Rows of the workspace. It holds a whole value, or just the current chunk of one."""
+
+    __slots__ = ("last_use", "row", "rows")
+
+    def __init__(self, rows: int, row: int | None = None) -> None:
+        self.rows, self.row, self.last_use = rows, row, -1
+
+
+class _Step(NamedTuple):
+    op: int
+    entries: int
+    registers: list[_Register]  # the result's, and then the operands'
+    table: Any = None
+    size: int = 1
+    offset: int = 0  # of the result, in its register
+
+
+def _entries(node: Node) -> int:
+    """How many entries the node's instruction goes through."""
+    return max([arg.length for arg in node.args]) if node.op in _SUMS else node.length
+
+
+def work(roots: Sequence[Node]) -> int:
+    """Roughly how many arithmetic operations it takes to compute these for one particle."""
+    return sum(
+        node.table.size if node.op in (Op.MATVEC, Op.VECMAT) else _entries(node) * (6 if 0 < node.op < Op.ADD else 1)
+        for node in ancestry(roots)
+    )
+
+
+class _Planner:
+    """Puts the nodes in order, as blocks of steps. A block of several is a loop."""
+
+    def __init__(self, outputs: Sequence[tuple[int, Node]], chunk: int) -> None:
+        self.chunk, self.nodes = chunk, ancestry([node for _, node in outputs])
+        self.constants: list[list[_Step]] = []
+        self.blocks: list[list[_Step]] = []
+        self.registers: dict[Node, _Register] = {}
+        self._spreads: dict[tuple[Node, int], _Register] = {}
+        self._fixed: set[Node] = set()  # short values that are the same for every particle
+        self._looped = {node for node in self.nodes if node.op not in _NEVER_LOOPED and _entries(node) > chunk}
+        self._streamed = {node for node in self._looped if node.op not in _SUMS}
+        self._rows = {node: row for row, node in outputs}
+
+        levels = self._levels()
+        stages: defaultdict[tuple[int, int], list[Node]] = defaultdict(list)
+        for node in self.nodes:
+            if node not in self._streamed:
+                stages[levels[node], _entries(node) if node in self._looped else 0].append(node)
+        for (_, entries), nodes in sorted(stages.items()):
+            if entries:
+                self._loop(nodes)
+            else:
+                for node in nodes:
+                    self._whole(node)
+        for row, node in outputs:
+            if self.registers[node].row != row:
+                self.blocks.append([_Step(Op.COPY, node.length, [_Register(node.length, row), self.registers[node]])])
+
+    def _levels(self) -> dict[Node, int]:
+        """Each node's level. Along the way, long values that must be stored leave `_streamed`."""
+        levels: dict[Node, int] = {}
+        stored = {node for node in self._streamed if node.op in _RANDOM or node in self._rows}
+        for node in self.nodes:
+            in_step = node in self._looped and node.op not in _READ_WHOLE
+            level = levels[node] = max(
+                [levels[arg] + (arg in self._looped and not (in_step and arg in self._streamed)) for arg in node.args],
+                default=0,
+            )
+            for arg in node.args:
+                if not in_step or (levels[arg] < level and arg.length <= LONG and arg.op != Op.LOAD):
+                    stored.add(arg)
+        self._streamed -= stored
+        return levels
+
+    def _store(self, node: Node) -> _Register:
+        register = self.registers[node] = _Register(node.length, self._rows.get(node))
+        return register
+
+    def _whole(self, node: Node) -> None:
+        if node.op == INPUT:
+            self.registers[node] = _Register(node.length, node.table)
+            return
+        if node.op not in _RANDOM and self._fixed.issuperset(node.args) and node not in self._rows:
+            self._fixed.add(node)
+        blocks, out, offset = self.constants if node in self._fixed else self.blocks, self._store(node), 0
+        if node.op != CONCATENATE:
+            blocks.append([self._step(node, out, {})])
+            return
+        for part in node.args:
+            blocks.append([_Step(Op.COPY, part.length, [out, self.registers[part]], offset=offset)])
+            offset += part.length
+
+    def _loop(self, roots: list[Node]) -> None:
+        chunks: dict[Node, _Register] = {}
+        pending = list(roots)
+        while pending:
+            for arg in pending.pop().args:
+                if arg in self._streamed and arg not in chunks:
+                    chunks[arg] = _Register(self.chunk)
+                    pending.append(arg)
+        body = sorted([*roots, *chunks], key=lambda node: node.order)
+        self.blocks.append([self._step(node, chunks.get(node) or self._store(node), chunks) for node in body])
+
+    def _step(self, node: Node, out: _Register, chunks: dict[Node, _Register]) -> _Step:
+        entries = _entries(node)
+        if node.op in _READ_WHOLE:
+            return _Step(node.op, entries, [out, self.registers[node.args[0]]], node.table, node.args[0].length)
+        operands = [
+            self._spread(arg, min(entries, self.chunk))
+            if arg.length < entries
+            else chunks.get(arg) or self.registers[arg]
+            for arg in node.args
+        ]
+        return _Step(node.op, entries, [out, *operands], node.table, node.length if node.op in _SUMS else 1)
+
+    def _spread(self, node: Node, rows: int) -> _Register:
+        """Copies of one entry. They are made before any loop that uses them."""
+        if rows == 1:
+            return self.registers[node]
+        if (node, rows) not in self._spreads:
+            register = self._spreads[node, rows] = _Register(rows)
+            blocks = self.constants if node in self._fixed else self.blocks
+            blocks.append([_Step(Op.SPREAD, rows, [register, self.registers[node]])])
+        return self._spreads[node, rows]
+
+
+class _Workspace:
+    """Gives rows to registers, and takes them back after their last use."""
+
+    def __init__(self, first_row: int) -> None:
+        self.rows = first_row
+        self._free: defaultdict[int, list[int]] = defaultdict(list)
+        self._lent: set[_Register] = set()
+
+    def place(self, register: _Register, *, for_good: bool = False) -> None:
+        if register.row is not None:
+            return
+        if self._free[register.rows]:
+            register.row = self._free[register.rows].pop()
+        else:
+            register.row, self.rows = self.rows, self.rows + register.rows
+        if not for_good:
+            self._lent.add(register)
+
+    def release(self, registers: Iterable[_Register], now: int) -> None:
+        for register in registers:
+            if register.last_use <= now and register in self._lent:
+                self._lent.remove(register)
+                self._free[register.rows].append(register.row or 0)
+
+
+def _allocate(planner: _Planner, first_row: int) -> int:
+    """Place every register, and return the rows needed."""
+    workspace, now = _Workspace(first_row), 0
+    for (step,) in planner.constants:
+        workspace.place(step.registers[0], for_good=True)
+    whole = {*planner.registers.values(), *planner._spreads.values()}
+    for block in planner.blocks:
+        end = now + len(block)
+        for step in block:
+            now += 1
+            for register in step.registers:  # what outlives a chunk must outlive the loop
+                register.last_use = end if register in whole else now
+    now = 0
+    for block in planner.blocks:
+        for step in block:
+            if step.registers[0] in whole:
+                workspace.place(step.registers[0])
+        for step in block:
+            now += 1
+            workspace.place(step.registers[0])
+            workspace.release(step.registers, now)
+        if len(block) > 1:
+            workspace.release([register for step in block for register in step.registers], now)
+    return workspace.rows
+
+
+def compile_tape(outputs: Sequence[tuple[int, Node]], first_row: int, width: int) -> Tape:
+    """A tape that writes each output at its row, for `width` particles. Its own rows begin at `first_row`."""
+    chunk = max(_CHUNK // width, 1)
+    planner = _Planner(outputs, chunk)
+    rows = _allocate(planner, first_row)
+    code: list[list[int]] = []
+    tables = []
+    for block in planner.constants + planner.blocks:
+        if len(block) > 1:
+            code.append([Op.LOOP, block[0].entries, 0, 0, 0, 0, 0, -1, len(block)])
+        for op, entries, registers, table, size, offset in block:
+            places, moving = [0] * 4, 0
+            for k, register in enumerate(registers):
+                places[k] = register.row or 0
+                is_whole = op in _SUMS if k == 0 else op in (Op.GATHER, Op.MATVEC)
+                moving |= (register.rows > chunk and not is_whole) << k
+            places[0] += offset
+            if table is not None:
+                tables.append(table.reshape(-1))
+            code.append([op, entries, *places, moving, -1 if table is None else len(tables) - 1, size])
+    return Tape(code, tables, len(planner.constants), rows, width, chunk)

@@ -1,0 +1,191 @@
+"""NumPy's and SciPy's ufuncs, by name, as a tape's operations or as formulas in other ufuncs."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tossup._checks import real_array
+from tossup._core.models import operations
+from tossup._core.models.operations import Op
+from tossup.inference.tracing.symbolic import PARTICLES, Traced, aligned
+
+_TESTS = (Op.LESS, Op.LESS_EQUAL, Op.EQUAL)
+
+
+def record(op: Op, *operands: Any) -> Any:
+    """One elementwise operation. If no operand is traced, the kernel computes it now."""
+    if not any(isinstance(x, Traced) for x in operands):
+        return evaluate(op, operands)
+    result, nodes = aligned(operands)
+    return result.like(result.graph.apply(op, *nodes), dtype=bool if op in _TESTS else float)
+
+
+def evaluate(op: Op, operands: Any, shape: tuple[int, ...] = (), key: Any = None) -> Any:
+    """The kernel's operation on arrays, which broadcast against each other and `shape`."""
+    shape = np.broadcast_shapes(shape, *map(np.shape, operands))
+    size = math.prod(shape)
+    rows, out = np.zeros((max(len(operands), 1), size + 2 - size % 2)), np.empty(size + 2 - size % 2)
+    for row, values in zip(rows, operands, strict=False):
+        row[:size].reshape(shape)[...] = values
+    operations.evaluate(op, rows, out, key)
+    return out[:size].reshape(shape)
+
+
+def _power(x: Any, y: Any) -> Any:
+    exponent = np.nan if isinstance(y, Traced) or np.size(y) > 1 else float(np.ravel(y)[0])
+    if exponent == 0.5:
+        return np.sqrt(x)
+    if exponent in (-0.5, -1, -2, -3):
+        return 1 / _power(x, -exponent)
+    if exponent in (1, 2, 3, 4):
+        return record(Op.MULTIPLY, 1, x) if exponent == 1 else record(Op.MULTIPLY, _power(x, exponent - 1), x)
+    return record(Op.POWER, x, y)
+
+
+def _matmul(a: Any, b: Any) -> Any:
+    a, b = (x if isinstance(x, Traced) else real_array(x, "a matrix") for x in (a, b))
+    if isinstance(a, Traced) and (a.ndim, a.axis) == (2, 0) and not isinstance(b, Traced) and b.ndim <= 2:
+        node = a.graph.matvec(np.array(b.reshape(a.shape[1], -1).T, order="C"), a.node)
+        return a.like(node, (PARTICLES, *b.shape[1:]))
+    if isinstance(b, Traced) and (b.ndim, b.axis) == (2, 1) and not isinstance(a, Traced) and a.ndim <= 2:
+        return _matmul(b.T, a.T).T
+    if b.ndim == 1:
+        return np.sum(a * b, axis=-1)
+    return np.sum(a[..., np.newaxis] * b if a.ndim == 1 else a[..., np.newaxis] * b[..., np.newaxis, :, :], axis=-2)
+
+
+def _floor_divide(a: Any, b: Any) -> Any:
+    """By a true division: a product with the reciprocal could fall just short of a whole number."""
+    result, nodes = aligned([a, b])
+    return np.floor(result.like(result.graph.node(Op.DIVIDE, tuple(nodes), max(node.length for node in nodes))))
+
+
+def _truth(x: Any) -> Any:
+    return x if getattr(x, "dtype", None) == np.bool_ else np.not_equal(x, 0)
+
+
+def _not(x: Any) -> Any:
+    return record(Op.EQUAL, x, 0)
+
+
+def _boolean(x: Traced) -> Traced:
+    return x.like(x.node, dtype=bool)
+
+
+def _bitwise(logical: Any, *operands: Any) -> Any:
+    if any(getattr(x, "dtype", type(x)) != np.dtype(bool) for x in operands):
+        raise TypeError("bitwise operations can be traced only on booleans")
+    return logical(*operands)
+
+
+def _tanh(x: Any) -> Any:
+    """From the side on which expm1 cannot overflow."""
+    side = np.where(x < 0, -1.0, 1.0)
+    t = np.expm1(-2 * side * x)
+    return -side * t / (t + 2)
+
+
+def _arcsinh(x: Any) -> Any:
+    side = np.where(x < 0, -1.0, 1.0)
+    return side * np.log1p(side * x + x * x / (1 + np.sqrt(1 + x * x)))
+
+
+def _log_beta(a: Any, b: Any) -> Any:
+    small, large = np.minimum(a, b), np.maximum(a, b)
+    return record(Op.GAMMALN, small) - record(Op.LOG_RISING, large, small)
+
+
+def _minimum(a: Any, b: Any) -> Any:
+    return np.where(np.less_equal(a, b) | np.isnan(a), a, b)
+
+
+Traced.ufuncs |= {
+    name: partial(record, op)
+    for names, op in {
+        "absolute fabs": Op.ABSOLUTE,
+        "sqrt": Op.SQRT,
+        "exp": Op.EXP,
+        "expm1": Op.EXPM1,
+        "log": Op.LOG,
+        "log1p": Op.LOG1P,
+        "expit": Op.EXPIT,
+        "floor": Op.FLOOR,
+        "rint": Op.RINT,
+        "sin": Op.SIN,
+        "cos": Op.COS,
+        "arctan": Op.ARCTAN,
+        "erfc": Op.ERFC,
+        "log_ndtr": Op.LOG_NDTR,
+        "gammaln": Op.GAMMALN,
+        "psi": Op.DIGAMMA,
+        "add": Op.ADD,
+        "subtract": Op.SUBTRACT,
+        "multiply": Op.MULTIPLY,
+        "divide": Op.DIVIDE,
+        "maximum": Op.MAXIMUM,
+        "logaddexp": Op.LOGADDEXP,
+        "less": Op.LESS,
+        "less_equal": Op.LESS_EQUAL,
+        "equal": Op.EQUAL,
+    }.items()
+    for name in names.split()
+}
+
+Traced.ufuncs |= {
+    "matmul": _matmul,
+    "power": _power,
+    "float_power": _power,
+    "positive": lambda x: record(Op.MULTIPLY, 1, x),
+    "negative": lambda x: record(Op.MULTIPLY, -1, x),
+    "square": lambda x: record(Op.MULTIPLY, x, x),
+    "reciprocal": lambda x: record(Op.DIVIDE, 1, x),
+    "minimum": _minimum,
+    "sign": lambda x: record(Op.SUBTRACT, x > 0, x < 0),
+    "heaviside": lambda x, at_zero: np.where(np.equal(x, 0), at_zero, np.greater(x, 0) * 1.0),
+    "ceil": lambda x: -record(Op.FLOOR, -x),
+    "trunc": lambda x: np.sign(x) * np.floor(np.abs(x)),
+    "floor_divide": _floor_divide,
+    "remainder": lambda a, b: np.subtract(a, _floor_divide(a, b) * b),
+    "hypot": lambda a, b: np.sqrt(np.square(a) + np.square(b)),
+    "cbrt": lambda x: np.sign(x) * np.abs(x) ** (1 / 3),
+    "exp2": lambda x: record(Op.POWER, 2, x),
+    "exp10": lambda x: record(Op.POWER, 10, x),
+    "log2": lambda x: np.log(x) / math.log(2),
+    "log10": lambda x: np.log(x) / math.log(10),
+    "tan": lambda x: np.sin(x) / np.cos(x),
+    "arcsin": lambda x: 2 * np.arctan(x / (1 + np.sqrt(1 - x * x))),
+    "arccos": lambda x: math.pi / 2 - np.arcsin(x),
+    "sinh": lambda x: (np.expm1(x) - np.expm1(-x)) / 2,
+    "cosh": lambda x: (np.exp(x) + np.exp(-x)) / 2,
+    "tanh": _tanh,
+    "arcsinh": _arcsinh,
+    "arctanh": lambda x: (np.log1p(x) - np.log1p(-x)) / 2,
+    "greater": lambda a, b: record(Op.LESS, b, a),
+    "greater_equal": lambda a, b: record(Op.LESS_EQUAL, b, a),
+    "not_equal": lambda a, b: _not(record(Op.EQUAL, a, b)),
+    "isnan": lambda x: x != x,
+    "isinf": lambda x: np.abs(x) == np.inf,
+    "isfinite": lambda x: np.abs(x) < np.inf,
+    "logical_not": _not,
+    "logical_and": lambda a, b: _boolean(record(Op.MULTIPLY, _truth(a), _truth(b))),
+    "logical_or": lambda a, b: _boolean(record(Op.MAXIMUM, _truth(a), _truth(b))),
+    "logical_xor": lambda a, b: _truth(a) != _truth(b),
+    "invert": partial(_bitwise, np.logical_not),
+    "bitwise_and": partial(_bitwise, np.logical_and),
+    "bitwise_or": partial(_bitwise, np.logical_or),
+    "bitwise_xor": partial(_bitwise, np.logical_xor),
+    # scipy.special
+    "logit": lambda p: np.log(p) - np.log1p(-p),
+    "log_expit": lambda x: -record(Op.SOFTPLUS, -x),
+    "erf": lambda x: 1 - record(Op.ERFC, x),
+    "ndtr": lambda x: record(Op.ERFC, x * -math.sqrt(0.5)) / 2,
+    "gamma": lambda x: np.exp(record(Op.GAMMALN, x)) * np.where((x < 0) & (np.floor(x) % 2 == 1), -1, 1),
+    "betaln": _log_beta,
+    "beta": lambda a, b: np.exp(_log_beta(a, b)),
+    "xlogy": lambda x, y: record(Op.CHAIN, x, np.log(y)),
+    "xlog1py": lambda x, y: record(Op.CHAIN, x, np.log1p(y)),
+}
