@@ -1,0 +1,38 @@
+import numpy as np
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import tossup as ts
+
+import baselines
+from contenders import best, contenders, today
+
+SIZE = 10**6
+X = np.random.default_rng(0).normal(size=SIZE)
+LOG_WEIGHTS = stats.norm.logpdf(X, 1, 0.8) - stats.norm.logpdf(X)
+
+
+def weighted_summary(x, log_weights):
+    particles = ts.Particles(x, log_weights)
+    return particles.mean(), particles.std_error(), particles.ess, particles.log_evidence
+
+
+@contenders(weighted_summary, best("sums in blocks", baselines.weighted_summary))
+def test_weighted_summary(measure, contender):
+    answer = measure("Mean, standard error, ESS and evidence", contender.run, X, LOG_WEIGHTS)
+    assert_allclose(answer, weighted_summary(X, LOG_WEIGHTS), rtol=1e-9, atol=0)
+
+
+def systematic(log_weights, seed):
+    return ts.Particles(X, log_weights).resample_indices(rng=seed)
+
+
+@contenders(
+    systematic,
+    best("`ceil`, `bincount` and `cumsum`", baselines.systematic_by_counting),
+    today("`searchsorted`", baselines.systematic_by_search),
+)
+def test_systematic_resampling(measure, contender):
+    ancestors = measure("Systematic resampling", contender.run, LOG_WEIGHTS, 1)
+    # Rounding can move a point that lies on a boundary to the next particle.
+    assert np.count_nonzero(ancestors != systematic(LOG_WEIGHTS, 1)) <= 5
