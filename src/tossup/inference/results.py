@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -81,22 +80,22 @@ class Chains(Inferred):
     def __init__(self, values: Mapping[str, NDArray[Any]], weights: Weights, run: Run, chains: int) -> None:
         super().__init__(values, weights, run)
         self._chains = chains
-        self._r_hat: dict[str, Any] = {}
-        self._ess_bulk: dict[str, Any] = {}
+        self._r_hat: dict[str, Floats] = {}
+        self._ess_bulk: dict[str, Floats] = {}
         for name, trace in self.traces.items():
             entries = np.moveaxis(trace.reshape(*trace.shape[:2], -1), -1, 0)
             found = np.transpose([diagnose(entry) for entry in entries]).reshape(2, *trace.shape[2:])
-            self._r_hat[name], self._ess_bulk[name] = map(frozen, found)
+            self._r_hat[name], self._ess_bulk[name] = found
 
     @property
     def r_hat(self) -> Mapping[str, Any]:
         """For each value, the rank-normalised split R-hat: near 1 when the chains agree."""
-        return MappingProxyType(self._r_hat)
+        return frozen(self._r_hat)
 
     @property
     def ess_bulk(self) -> Mapping[str, Any]:
         """For each value, the number of independent draws that the chains are worth."""
-        return MappingProxyType(self._ess_bulk)
+        return frozen(self._ess_bulk)
 
     @property
     def chains(self) -> int:
