@@ -1,4 +1,6 @@
 import tracemalloc
+import warnings
+from functools import partial
 
 import numpy as np
 import pytest
@@ -160,6 +162,75 @@ def test_a_particle_with_impossible_parameters_has_no_weight(method):
         assert_evidence(particles, np.log(density.mean()))
 
 
+SEPARATED = np.r_[-np.linspace(1, 30, 15), np.linspace(1, 30, 15)]
+
+
+@pytest.mark.parametrize("logistic", [lambda z: np.exp(z) / (1 + np.exp(z)), lambda z: 1 / (1 + np.exp(-z))])
+def test_a_logistic_function_that_is_written_out_does_not_overflow(logistic):
+    def model(m):
+        m.observe(SEPARATED > 0, ts.Bernoulli(logistic(m.simulate("b", ts.Normal(0, 100)) * SEPARATED)))
+
+    b = np.linspace(0, 600, 6001)
+    weights = stats.norm.pdf(b, 0, 100) * special.expit(b[:, None] * np.abs(SEPARATED)).prod(axis=1)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*diverged")  # at the cliff near 0
+        assert_near(ts.infer(model, rng=1), "b", np.average(b, weights=weights))
+
+
+def test_a_posterior_that_an_overflow_cuts_off_says_so():
+    def model(m):
+        odds = np.exp(m.simulate("b", ts.Normal(0, 100)) * SEPARATED)
+        m.observe(SEPARATED > 0, ts.Bernoulli(2 * odds / (2 + 2 * odds + 0.1)))
+
+    with pytest.warns(ts.UnreliableEstimateWarning, match="cut off where a parameter in observe number 1"):
+        ts.infer(model, rng=1)
+
+
+def test_a_negative_binomial_near_its_poisson_limit():
+    y = np.random.default_rng(0).poisson(50, 30)
+
+    def model(m):
+        mu, size = m.simulate("mu", ts.LogNormal(3, 2)), 1 / m.simulate("a", ts.Gamma(0.01, 0.01))
+        m.observe(y, stats.nbinom(size, size / (size + mu)))
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*diverged")
+        particles = ts.infer(model, rng=1)
+    assert particles.log_evidence == pytest.approx(-105.30, abs=0.05)  # from a grid
+
+
+def test_a_posterior_that_is_finer_than_floats_says_so():
+    y = 1.7e9 + 1e-5 * np.random.default_rng(0).normal(size=50)
+    with pytest.warns(ts.UnreliableEstimateWarning, match="'mu' is only a few floats wide"):
+        ts.infer(lambda m: m.observe(y, ts.Normal(m.simulate("mu", ts.Normal(0, 1e10)), 1e-5)), rng=1)
+
+
+def test_no_data_add_nothing_and_a_masked_ufunc_runs_in_numpy():
+    def model(m):
+        z = m.simulate("z", ts.Normal(0, 1))
+        m.observe([], ts.Normal(z, 1))
+        return np.sqrt(z, out=np.zeros_like(z), where=z > 0)
+
+    assert_near(ts.infer(model, rng=1), "value", stats.norm.expect(np.sqrt, lb=0))
+
+
+def test_two_ways_to_truncate_agree():
+    def model(m, by_hand):
+        mu, sigma = m.simulate("mu", ts.Normal(0, 2)), m.simulate("sigma", ts.HalfNormal(3))
+        m.observe(
+            [1.2, 1.5, 2], ts.Normal(mu, sigma) if by_hand else stats.truncnorm((1 - mu) / sigma, np.inf, mu, sigma)
+        )
+        if by_hand:
+            m.factor(-3 * special.log_ndtr((mu - 1) / sigma))
+
+    first, second = (ts.infer(partial(model, by_hand=by_hand), 2000, rng=1) for by_hand in (True, False))
+    assert first.mean("mu") == pytest.approx(second.mean("mu"), abs=6 * first.std_error("mu"))
+
+
+def test_few_draws_are_rounded_up_to_fill_the_chains():
+    assert ts.infer(posters, 100, "mcmc", rng=1).traces["b_wins"].shape == (64, 8)
+
+
 def hierarchy(m):
     rates = m.simulate("rates", ts.Beta(m.simulate("a", ts.Gamma(2, 1)), 5), 40)
     m.observe(np.arange(40) % 2, ts.Binomial(1 + m.simulate("extra", ts.Poisson(1)), rates))
@@ -275,6 +346,9 @@ def latent(m, size=None):
         (lambda m: m.observe(1, ts.Normal(latent(m), -1)), r"after simulate\('p'\) has scale = -"),
         (lambda m: m.observe(1, ts.Normal(0, latent(m) - 1)), "its parameters are in range"),
         (lambda m: (latent(m), latent(m))[2], "simulated twice"),
+        (lambda m: m.observe([1, 2], ts.Normal(latent(m) * [1, np.nan], 1)), "is NaN at position 1; leave out"),
+        (lambda m: m.simulate("p", ts.Dirichlet([1, 1, 1]), size=10), "takes no size"),
+        (lambda m: m.simulate("k", ts.Categorical([0.2, 0.8], categories=[10, 20])), "leave categories out"),
         (lambda m: None, "never calls simulate"),
     ],
 )

@@ -70,6 +70,17 @@ def assigned(x, y, s):
     return out
 
 
+def through_views(x, y, s):
+    out = x + 0
+    first, tail = out[:, :1], out[:, 1:][:, 2:]
+    tail += s
+    first[:] = np.minimum(first, 0.5)
+    out[:, 0] *= y[:, 0]
+    out[:, 1:3].sort(axis=1)
+    out.T[4] = 7
+    return out * first
+
+
 def cube(x):
     return x.reshape(len(x), -1, 3)
 
@@ -109,7 +120,7 @@ FUNCTIONS = {
     "take": lambda x, y, s: np.take(x, [2, 0, 2], axis=1) * s,
     "take_along_axis astype": lambda x, y, s: np.take_along_axis(x[:, :4], (4 * s).astype(int), axis=1),
     "indexing by a latent": lambda x, y, s: x[:, :4][np.arange(len(x))[:, None], (y > 0.5).astype(int)],
-    "diff": lambda x, y, s: np.diff(x * y, 2),
+    "diff": lambda x, y, s: np.diff(x * y, 2, prepend=0, append=s),
     "clip round nan_to_num": lambda x, y, s: np.clip(x, 0.3, s + 0.3) + np.round(y, 1) * np.nan_to_num(x),
     "where": lambda x, y, s: np.where(x > s, np.sqrt(np.abs(x - s) + 0.1), y * s),
     "broadcast_to shape ndim size": lambda x, y, s: (
@@ -117,6 +128,8 @@ FUNCTIONS = {
     ),
     "full_like ones_like empty_like": lambda x, y, s: np.full_like(np.empty_like(x), 2) * x + np.ones_like(s),
     "zeros_like and assignment": assigned,
+    "writes through views": through_views,
+    "shares": lambda x, y, s: np.log(x / (x + y * s)) + np.log1p(-(y / (x + y))) + np.exp(x) / (1 + np.exp(x)),
     "dot": lambda x, y, s: np.dot(x, matrix(x.shape[1], 4)) * (y @ np.arange(y.shape[1]))[:, None],
     "a wide product": lambda x, y, s: np.exp(x[:, :5] @ matrix(5, 5000) + s),
     "a product from the left": lambda x, y, s: (matrix(9, x.shape[1]) @ (x * y).T).T,

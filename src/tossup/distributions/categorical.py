@@ -86,6 +86,11 @@ class Categorical(Discrete):
         """The logits, if they were given."""
         return self._logits
 
+    @property
+    def categories(self) -> tuple[Hashable, ...] | None:
+        """The labels, if they were given."""
+        return None if self._categories is None else tuple(self._categories)
+
     def codes(self, labels: Any) -> Any:
         """Number some labels.
 

@@ -24,6 +24,8 @@ class Latent(np.ndarray[Any, np.dtype[Any]]):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if "out" in options:
             options["out"] = tuple(map(plain, options["out"]))
+        if "where" in options:
+            options["where"] = plain(options["where"])
         return _wrapped(getattr(ufunc, method)(*map(plain, inputs), **options))
 
     def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, options: Any) -> Any:

@@ -44,6 +44,7 @@ class Backend:
     size: int
     draws: bool
     observes = True
+    audits = False  # whether to look for parameters that are NaN
 
     def coordinates(self, site: Site) -> Any:
         raise NotImplementedError

@@ -134,8 +134,6 @@ class _OtherContinuous(_Other):
     def __init__(self, family: Any, *parameters: Any) -> None:
         super().__init__(family, *parameters)
         below, above = (not np.isinf(end).any() for end in (self.low, self.high))
-        if any(np.isinf(end).any() and np.isfinite(end).any() for end in (self.low, self.high)):
-            raise ValueError("a distribution's support is bounded for some of its entries but not for others")
         self.base = factors.Uniform() if below and above else factors.Positive() if below or above else Factor()
         self.origin = self.low if below else self.high if above else 0.0
         self.unit = self.high - self.low if below and above else -1.0 if above else 1.0
@@ -151,6 +149,8 @@ class _OtherContinuous(_Other):
         return np.clip(x, np.nextafter(self.low, np.inf), np.nextafter(self.high, -np.inf))
 
     def draw(self, random: Random) -> Point:
+        if any(np.isinf(end).any() and np.isfinite(end).any() for end in (self.low, self.high)):
+            raise ValueError(f"a latent {self.family.name} is bounded for some of its entries but not for others")
         x = (self._rvs(random) - self.origin) / self.unit
         if type(self.base) is Factor:
             return self.at(x)

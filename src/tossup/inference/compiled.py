@@ -132,8 +132,9 @@ def prepare(function: Function) -> Program:
         program = Compiled(function, run)
         found = program.results(position)
         for name, values in results_of(run).items():
-            # Far out in a vague prior the tape keeps digits that NumPy loses, so a few particles may differ.
-            if found[name].shape != values.shape or agree(values, found[name]).mean() < 0.5:
+            # Far out in a vague prior the tape keeps digits that NumPy loses, so some particles may differ.
+            lost = ~np.isfinite(values).reshape(len(values), -1).all(axis=1)
+            if found[name].shape != values.shape or (agree(values, found[name]) | lost).mean() < 0.5:
                 raise UntraceableError(f"the trace gives another {name} than NumPy does")
     except Exception as error:  # the same call has just worked on arrays, so the trace is at fault
         return Program(function, run, _describe(error))

@@ -8,7 +8,7 @@ import numpy as np
 
 from tossup._checks import whole_number
 from tossup._parallel import thread_count
-from tossup.inference import mcmc
+from tossup.inference import geometry, mcmc
 from tossup.inference.compiled import prepare
 from tossup.inference.evidence import bridge
 from tossup.inference.factors import BELOW_ONE, LEAST
@@ -16,7 +16,7 @@ from tossup.inference.moves import BLOCK, Mover, Population
 from tossup.inference.results import Chains, Inferred, Run
 from tossup.inference.smc import temper
 from tossup.particles.weights import History, Weights, warn_unreliable
-from tossup.random import default_rng
+from tossup.random import default_rng, stream_key
 
 if TYPE_CHECKING:
     from tossup.inference.model import Function
@@ -124,10 +124,11 @@ def _by_chains(mover: Mover, size: int, wanted_chains: int | None, warmup: int) 
     tempered = temper(mover, max(count, spare * BLOCK))
     chains = Population(tempered.population.position[:, :: len(tempered.population) // count][:, :count])
     wanted = wanted_chains or count
-    draws = -(-size // wanted)
+    draws = max(-(-size // wanted), 8 if wanted_chains else 1)
     every, size = -(-_SHORTEST // draws), wanted * draws if wanted_chains else size
     found = mcmc.sample(mover, chains, wanted, draws * every, warmup)
-    _check_mixing(found)
+    if not _check_floats(mover, found.sample):
+        _check_mixing(found)
     sample, time = found.sample, max(found.autocorrelation_time / every, 1)
     values = {name: column[::every][:size] for name, column in found.values.items()}
 
@@ -141,6 +142,23 @@ def _by_chains(mover: Mover, size: int, wanted_chains: int | None, warmup: int) 
     evidence = bridge(mover, sample.trace, tempered.log_evidence)
     history = History(evidence.variance, evidence.doubt, 1 / time)
     return Inferred(values, Weights(np.full(size, evidence.log), edges, history, checked=True), run)
+
+
+def _check_floats(mover: Mover, sample: mcmc.Sample) -> bool:
+    """Warn, and return True, if the posterior is finer than floats, or is cut off where a parameter overflows."""
+    program, (centre, scales, *_) = mover.program, mover.shape
+    coarse = (scales < 100 * np.spacing(np.abs(centre))) & ~program.is_discrete
+    if coarse.any():
+        name = next(site.name for site in program.sites if coarse[site.rows].any())
+        warn_unreliable(f"the posterior of {name!r} is only a few floats wide. Subtract a constant from the data.")
+        return True
+    if sample.rates.walls + sample.rates.divergences > mcmc.DIVERGENT:
+        nearby = (mover.reference or geometry.combine([mover.shape])).sample(4 * BLOCK, stream_key(mover.rng))
+        outside = nearby[:, mover.log_density(nearby) == -np.inf][:, :8]
+        if outside.shape[1] > 2 and (undefined := program.find_undefined(outside)):
+            warn_unreliable(f"the posterior is cut off where {undefined}. If that is an overflow, work in logs.")
+            return True
+    return False
 
 
 def _check_mixing(found: mcmc.Draws) -> None:
@@ -157,7 +175,7 @@ def _check_mixing(found: mcmc.Draws) -> None:
     elif sample.rates.divergences > mcmc.DIVERGENT:
         warn_unreliable(
             f"{sample.rates.divergences:.1%} of the moves diverged, so the chains may have missed a narrow part of the "
-            "posterior. Look for a scale that can come near 0, and give it a prior with less mass there."
+            "posterior. Look for a scale that can come near 0, or a vague prior that ends at a cliff, and tighten it."
         )
 
 

@@ -50,6 +50,7 @@ class Model:
         self._derived: dict[str, Any] = {}
         self._observed: list[int] = []  # the number of data in each observe
         self._impossible: str | None = None  # the call that left no particle with any weight
+        self._undefined: str | None = None  # a parameter that is NaN for most particles
         self._log_prior = self._log_likelihood = backend.total([], 1)
 
     def simulate(self, name: str, distribution: Any, size: int | None = None) -> NDArray[Any]:
@@ -74,6 +75,10 @@ class Model:
         if name in self._latents:
             raise ValueError(f"{name!r} is simulated twice; give each latent its own name, or use size=")
         factor, where = as_factor(distribution), f"simulate({name!r})"
+        if isinstance(factor, factors.Dirichlet) and size not in (None, factor.shape[-1]):
+            raise ValueError(f"in {where}, a Dirichlet is one row of shares and takes no size; simulate each in a loop")
+        if isinstance(distribution, Categorical) and distribution.categories is not None:
+            raise ValueError(f"in {where}, a Categorical latent is a code from 0, so leave categories out")
         entries = self._entries(where, factor.shape, () if size is None else (whole_number(size, "size", 1),), "size")
         centre = factor.centre() if len(factor.shape) == 2 and factor.shape[0] > 1 else None
         start = self._sites[-1].rows.stop if self._sites else 0
@@ -132,9 +137,17 @@ class Model:
         values = _data(data, distribution, where)
         for row in values if isinstance(factor, factors.Dirichlet) and values.ndim == 2 else [values]:
             entries = self._entries(where, factor.shape, row.shape, "data")
-            if self._backend.observes:
+            if self._backend.audits:
+                self._audit(where, factor)
+            if self._backend.observes and entries:
                 self._add(where, [*impossible(*factor.faults()), *factor.observed(row)], entries)
         self._observed.append(entries)
+
+    def _audit(self, where: str, factor: Factor) -> None:
+        for parameter in getattr(factor, "parameters", ()):
+            undefined = np.atleast_2d(np.isnan(parameter))
+            if self._undefined is None and undefined.any(axis=1).mean() > 0.5:
+                self._undefined = f"a parameter in {where} is NaN at position {undefined.sum(axis=0).argmax()}"
 
     def factor(self, log_density: ArrayLike) -> None:
         """Add a term to the log likelihood, for a density that no distribution gives.
@@ -142,7 +155,7 @@ class Model:
         Parameters
         ----------
         log_density : array_like
-            With a row for each particle, which is summed. -inf or NaN gives that particle no weight.
+            With a row for each particle, which is summed. A particle whose sum is not finite has no weight.
         """
         where = self._caller("factor")
         term = log_density if isinstance(log_density, Traced) else real_array(log_density, f"the term in {where}")
@@ -163,7 +176,7 @@ class Model:
             return
         self._log_likelihood = self._log_likelihood + total
         if self._backend.draws and not isinstance(total, Traced):
-            if (total == np.inf).any():
+            if (total == np.inf).any() and not where.startswith("factor"):
                 raise ValueError(f"the density in {where} is infinite; is a datum on its very bound?")
             if self._impossible is None and not (self._log_likelihood > -np.inf).any():
                 self._impossible = where

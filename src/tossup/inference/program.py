@@ -87,11 +87,22 @@ class Program:
         return np.hstack([position_of(run) for run in self._draw(size, rng, observe=False)])
 
     def explain_impossible(self, size: int, rng: Generator) -> ValueError:
+        backend = Arrays(11, None, self.pseudo_data, rng)
+        backend.audits = True
+        run = Model(backend)._run(self.function)
+        if run._undefined:
+            return ValueError(f"{run._undefined}; leave out or fill the rows whose predictors are missing")
         where = next(self._draw(100, rng, observe=True))._impossible or "the model"
         return ValueError(
             f"none of {size:,} particles from the prior can explain the data in {where}. Check that those data are "
             "possible under their distribution and that its parameters are in range, or widen the prior"
         )
+
+    def find_undefined(self, position: Floats) -> str | None:
+        """The parameter, if any, that is NaN at most of these points."""
+        backend = Arrays(position.shape[1], position, self.pseudo_data)
+        backend.audits = True
+        return Model(backend)._run(self.function)._undefined
 
     def importance(self, size: int, rng: Generator, workers: int) -> tuple[dict[str, NDArray[Any]], Floats]:
         """Values drawn from the prior, and their log likelihoods."""

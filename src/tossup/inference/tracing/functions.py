@@ -155,7 +155,12 @@ def _arg_extreme(better: np.ufunc, x: Traced, axis: int | None = None, keepdims:
     return index if keepdims else _moving_one(np.squeeze, index, axis)
 
 
-def _diff(a: Traced, n: int = 1, axis: int = -1) -> Traced:
+def _diff(a: Traced, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Traced:
+    ends = [
+        end if end is None or np.ndim(end) else _full_like(_part(a, _along(a, axis), [0]), end)
+        for end in (prepend, append)
+    ]
+    a = _joining(np.concatenate, [part for part in (ends[0], a, ends[1]) if part is not None], axis)
     for _ in range(n):
         a = _part(a, _along(a, axis), slice(1, None)) - _part(a, _along(a, axis), slice(-1))
     return a

@@ -120,6 +120,12 @@ class Graph:
             return a
         if op == Op.ADD:
             return b if a.equals(0) else self._fused(a, b) or self._fused(b, a)
+        if op == Op.DIVIDE and (rest := self._rest(b, a)):  # the logistic function, in its two usual spellings
+            if a.op == Op.EXP and rest.equals(1):
+                return self.apply(Op.EXPIT, a.args[0])
+            if a.equals(1) and rest.op == Op.EXP:
+                return self.apply(Op.EXPIT, self.negative(rest.args[0]))
+            return None
         if op == Op.DIVIDE and b.length == 1 < a.length and not b.is_known:  # one division, and not one for each entry
             return self.apply(Op.MULTIPLY, self.apply(Op.DIVIDE, self.one, b), a)
         if op == Op.DIVIDE and b.equals(1):
@@ -127,6 +133,16 @@ class Graph:
         if op == Op.LOGADDEXP and (a.equals(0) or b.equals(0)):
             return self.apply(Op.SOFTPLUS, b if a.equals(0) else a)
         return None
+
+    def _rest(self, whole: Node, part: Node) -> Node | None:
+        """What was added to `part` to make `whole`, if anything."""
+        if whole.op not in (Op.ADD, Op.MULTIPLY_ADD):
+            return None
+        first = whole.args[0] if whole.op == Op.ADD else self.apply(Op.MULTIPLY, *whole.args[:2])
+        return whole.args[-1] if part is first else first if part is whole.args[-1] else None
+
+    def _log_share(self, part: Node, rest: Node) -> Node:
+        return self.negative(self.apply(Op.LOG1P, self.apply(Op.DIVIDE, rest, part)))
 
     def _product(self, a: Node, b: Node) -> Node:
         """A known factor comes first."""
@@ -154,12 +170,14 @@ class Graph:
         return self.gather(self.apply(op, x.args[0]), x.table) if repeats else None
 
     def _log(self, x: Node) -> Node | None:
-        """Logs of exponentials and of logistic functions are exact, however far out their arguments lie."""
+        """Logs of exponentials, logistic functions and shares a / (a + b) are exact, however far out their arguments lie."""
         inner = x.args[0] if x.op == Op.CLIP else x
         if inner.op == Op.EXP:
             return inner.args[0]
         if inner.op == Op.EXPIT:
             return self.apply(Op.SUBTRACT, inner.args[0], self.apply(Op.SOFTPLUS, inner.args[0]))
+        if x.op == Op.DIVIDE and (rest := self._rest(x.args[1], x.args[0])):
+            return self._log_share(x.args[0], rest)
         if x.op == Op.SUBTRACT and x.args[0].equals(1):
             return self._log_complement(x.args[1])
         return self.constant(np.log(x.table)) if x.is_known else self._before_repeating(Op.LOG, x)
@@ -167,6 +185,8 @@ class Graph:
     def _log_complement(self, p: Node) -> Node | None:
         if p.op == Op.GATHER and p.args[0].length < p.length:
             return self.gather(self.apply(Op.LOG1P, self.negative(p.args[0])), p.table)
+        if p.op == Op.DIVIDE and (rest := self._rest(p.args[1], p.args[0])):
+            return self._log_share(rest, p.args[0])
         inner = p.args[0] if p.op == Op.CLIP else p
         return self.negative(self.apply(Op.SOFTPLUS, inner.args[0])) if inner.op == Op.EXPIT else None
 

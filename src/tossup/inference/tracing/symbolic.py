@@ -29,7 +29,10 @@ class UntraceableError(TypeError):
 
 
 class Traced(NDArrayOperatorsMixin, Symbol):
-    """The node holds one particle's entries in C order; or just one, if they are all the same."""
+    """The node holds one particle's entries in C order; or just one, if they are all the same.
+
+    Where NumPy would give a view, so does this: it reads and writes the node of the array that it came from.
+    """
 
     __array_priority__ = __pandas_priority__ = 10_000
 
@@ -37,7 +40,13 @@ class Traced(NDArrayOperatorsMixin, Symbol):
     functions: ClassVar[dict[str, Callable[..., Any]]] = {}
 
     def __init__(self, graph: Graph, node: Node, shape: tuple[int, ...], axis: int = 0, dtype: DTypeLike = float):
-        self.graph, self.node, self.shape, self.axis, self.dtype = graph, node, shape, axis, np.dtype(dtype)
+        self.graph, self.shape, self.axis, self.dtype = graph, shape, axis, np.dtype(dtype)
+        self._node = node
+        self._base: tuple[Traced, NDArray[np.intp]] | None = None  # and which of that one's entries it has
+
+    @property
+    def node(self) -> Node:
+        return self._node if self._base is None else self.graph.gather(self._base[0].node, self._base[1])
 
     def like(self, node: Node, shape: tuple[int, ...] | None = None, dtype: DTypeLike = float) -> Traced:
         return Traced(self.graph, node, self.shape if shape is None else shape, self.axis, dtype)
@@ -80,15 +89,24 @@ class Traced(NDArrayOperatorsMixin, Symbol):
         self._become(rearrange(assign, self, self[key] * 0 + value if np.isscalar(value) else value))
 
     def _become(self, other: Traced) -> Traced:
-        vars(self).pop("labels", None)
-        self.node = other.node
+        if self._base is None:
+            self._node = other.node
+            return self
+        (base, entries), graph = self._base, self.graph
+        sources = np.arange(base.entries)
+        sources[entries] = base.entries + np.arange(self.entries)
+        both = graph.concatenate([graph.spread(base.node, base.entries), graph.spread(other.node, self.entries)])
+        base._node = graph.gather(both, sources)
         return self
+
+    def sort(self, axis: int = -1) -> None:
+        self._become(self.functions["sort"](self, axis))
 
     @cached_property
     def labels(self) -> NDArray[np.intp]:
-        """For each element, its entry in the node plus a multiple of _ROW for its particle."""
+        """For each element, its entry plus a multiple of _ROW for its particle."""
         one_particle = _with_length(self.shape, self.axis, 1)
-        entries = np.arange(self.entries).reshape(one_particle) * (self.node.length > 1)
+        entries = np.arange(self.entries).reshape(one_particle)
         return entries + _particles(self.ndim, self.axis)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **options: Any) -> Any:
@@ -194,15 +212,19 @@ def rearrange(function: Callable[..., NDArray[np.intp]], *operands: Any) -> Trac
             values = np.asarray(x)
             shape = _with_length((1,) * (lead.ndim - values.ndim) + values.shape, lead.axis, PARTICLES)
             x = lead.like(_constant(graph, values, shape, lead.axis), shape, values.dtype)
-        nodes.append(x.node)
+        nodes.append(x.node if len(operands) == 1 else graph.spread(x.node, x.entries))
         labels.append(x.labels + offset if offset else x.labels)
         dtypes.append(x.dtype)
-        offset += x.node.length
+        offset += x.entries
     moved = np.asarray(function(*labels))
     for axis in range(moved.ndim if moved.size else 0):
         if moved.shape[axis] == PARTICLES:
             first = moved.take([0], axis)
             if first.max() < _ROW and (moved == first + _particles(moved.ndim, axis)).all():
                 node = graph.gather(graph.concatenate(nodes), first.ravel())
-                return Traced(graph, node, moved.shape, axis, np.result_type(*set(dtypes)))
+                result = Traced(graph, node, moved.shape, axis, np.result_type(*set(dtypes)))
+                if len(operands) == 1 and np.may_share_memory(moved, labels[0]):
+                    base, entries = lead._base or (lead, None)
+                    result._base = base, first.ravel() if entries is None else entries[first.ravel()]
+                return result
     raise UntraceableError("an operation mixes the particles, or leaves no entries")
