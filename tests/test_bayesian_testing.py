@@ -60,6 +60,8 @@ def column(rows, key):
 def test_agrees_with_the_package_within_its_monte_carlo_error(theirs, model, min_is_best, with_priors):
     tests, rng = [new(model), new(model, theirs)], np.random.default_rng(0)
     priors = PRIORS.get(model, {"a_prior": 7, "b_prior": 30}) if with_priors else {}
+    if model == "Exponential" and not with_priors:  # their default, which depends on the unit
+        priors = {"b_prior": 0.1}
     for name, size, replace in [
         ("A", 50, True),
         ("B", 700, True),
@@ -234,8 +236,8 @@ class TestMistakesAreNotRepeated:
     @pytest.mark.parametrize(("other", "min_is_best"), [((9, 70), False), ((9, 70), True), ((0, 0), True)])
     def test_m4_the_exponential_model_describes_the_mean(self, other, min_is_best):
         test = ours.ExponentialDataTest()
-        test.add_variant_data_agg("A", 3, 30)
-        test.add_variant_data_agg("B", *other)
+        test.add_variant_data_agg("A", 3, 30, b_prior=0.1)
+        test.add_variant_data_agg("B", *other, b_prior=0.1)
         row = test.evaluate(min_is_best=min_is_best)[0]
         a, b = stats.invgamma(3.1, scale=30.1), stats.invgamma(other[0] + 0.1, scale=other[1] + 0.1)
         want = integrate.quad(lambda x: a.sf(x) * b.cdf(x) if min_is_best else a.cdf(x) * b.sf(x), 0, np.inf)[0]

@@ -123,7 +123,7 @@ def test_bad_values_are_named(call, message):
         lambda: ts.Beta(1j, 1),
         lambda: ts.Beta.from_counts(1, 2, prior=ts.Gamma([1, 1], 1)),
         lambda: ts.Beta.from_counts(1, 2, prior=1),
-        lambda: ts.StudentT.from_samples({"a": [1, 2]}),
+        lambda: ts.StudentT.from_samples(5),
     ],
 )
 def test_wrong_types_are_refused(call):

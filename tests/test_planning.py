@@ -28,7 +28,9 @@ def assert_agrees(estimate, value, its_error=0.0):
 
 
 def test_the_published_bandit_experiment():
-    design = ts.Design(100, "thompson", ts.stop.ValueRemaining(0.01, level=0.95), min_days=14, max_days=1000)
+    design = ts.Design(
+        100, "thompson", ts.stop.ValueRemaining(0.01, level=0.95), min_days=14, max_days=1000, prior=(1, 1)
+    )
     runs = design.simulate([0.04, 0.05], runs=10_000, rng=1, workers=2)
     assert_agrees(runs.mean_days, 49.8, 0.35)
     assert_agrees(runs.right_winner_rate, 0.963, 0.0013)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from tossup._core import arrays
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Iterable, Sequence
 
 Floats = NDArray[np.float64]
 
@@ -32,6 +32,11 @@ class ArmError(ValueError):
         if experiment:
             place += f" of experiment {experiment[0] if len(experiment) == 1 else tuple(experiment)}"
         return f"{place} {self.problem}"
+
+
+def listing(values: Iterable[Any], most: int = 40) -> str:
+    shown = list(map(repr, values))
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
 
 
 def require(valid: ArrayLike, problem: str, *values: ArrayLike) -> None:

@@ -87,6 +87,10 @@ def _poisson(variants: list[Variant], options: Options) -> tuple[Answer, list[fl
 
 
 def _exponential(variants: list[Variant], options: Options) -> tuple[Answer, list[float]]:
+    if any(v["b_prior"] is None for v in variants):
+        count, total = (sum(v[name] for v in variants) for name in ("totals", "sum_values"))
+        mean = total / count if total else 1
+        variants = [v if v["b_prior"] else v | {"b_prior": v["a_prior"] * mean} for v in variants]
     return solvers.reciprocal(_rate(Gamma, variants, "totals", "sum_values"), options)
 
 
@@ -168,8 +172,9 @@ POISSON = Model(
 )  # fmt: skip
 EXPONENTIAL = POISSON._replace(
     solve=_exponential,
+    priors={"a_prior": 0.1, "b_prior": None},
     meanings=MEANINGS | {
         "a_prior": "The Gamma prior's shape, which acts as a number of observations.",
-        "b_prior": "The Gamma prior's rate, which acts as a sum of values, and so is in the data's unit.",
+        "b_prior": "The Gamma prior's rate, which acts as a sum of values: by default, `a_prior` overall means.",
     },
 )  # fmt: skip

@@ -59,6 +59,8 @@ def _checked_numbers(model: Model, variant: Variant) -> Variant:
         if variant["m_prior"] is None:
             variant["m_prior"] = 1
     for name, value in variant.items():
+        if value is None and model.priors.get(name, 0) is None:
+            continue
         signed = name in _SIGNED or (name == "sum_values" and model.values == "real")
         positive = name in ("a_prior", "b_prior", "a_prior_beta", "b_prior_beta")
         variant[name] = _number(value, name, -1e300 if signed else 1e-300 if positive else 0)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 from tossup._checks import Floats, fraction, probabilities
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Iterable, Sequence
 
     from numpy.typing import ArrayLike
 
@@ -43,6 +43,12 @@ class Arms:
     """
 
     __slots__ = ()
+    _posterior: Any
+
+    @property
+    def posterior(self) -> Any:
+        """What the arms were made from."""
+        return self._posterior
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -61,7 +67,7 @@ class Arms:
 
     def named(self, names: Iterable[object] | None) -> tuple[Self, tuple[str, ...]]:
         """The arms that `names` picks or labels, and their names."""
-        return self, arm_names(names, count_arms(self.shape))
+        raise NotImplementedError
 
     def rank(self, minimize: bool, with_prob: bool, with_loss: bool) -> Any:
         """P(best), the expected loss, or a tuple of both."""
@@ -212,11 +218,25 @@ def check_level(level: float) -> float:
     return level
 
 
+def chosen_names(names: Iterable[object] | None, own: Sequence[str] | None) -> tuple[Any, list[int] | None]:
+    """Names that the arms have already choose among them, and never relabel them. Gives the names and the choice."""
+    if names is None or not own or isinstance(names, str | set | frozenset):
+        return own if names is None else names, None
+    wanted = list(map(str, names))
+    if not set(wanted) & set(own):
+        return wanted, None
+    if strays := [name for name in wanted if name not in own]:
+        raise ValueError(f"there is no arm named {strays[0]!r}; the arms are {list(own)}")
+    return wanted, [own.index(name) for name in wanted]
+
+
 def arm_names(names: Iterable[object] | None, arms: int) -> tuple[str, ...]:
     if names is None:
         return _LETTERS[:arms] if arms <= len(_LETTERS) else tuple(map(str, range(arms)))
     if isinstance(names, str):
         raise TypeError(f"names must be a list with a name for each arm, not the string {names!r}")
+    if isinstance(names, set | frozenset):
+        raise TypeError(f"names must be a list in the order of the arms, but a set has no order: {names!r}")
     texts = tuple(map(str, names))
     if len(texts) != arms:
         raise ValueError(f"there are {len(texts)} names for {arms} arms")

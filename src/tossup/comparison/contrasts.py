@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from tossup.comparison.dispatch import DRAWS, Posterior, as_arms
+from tossup.distributions import Parametric
+from tossup.distributions.labels import align
 
 if TYPE_CHECKING:
     from tossup.comparison.arms import Contrast, Kind
@@ -12,6 +14,8 @@ if TYPE_CHECKING:
 
 
 def _contrast(kind: Kind, treatment: Posterior, control: Posterior, workers: int, draws: int, rng: Seed) -> Contrast:
+    if isinstance(treatment, Parametric) and isinstance(control, Parametric) and len(control.names or ()) > 1:
+        (treatment, control), _ = align([treatment, control])
     new, old = (as_arms(posterior, workers, draws, rng) for posterior in (treatment, control))
     if type(new) is not type(old):
         kinds = f"{type(treatment).__name__} and {type(control).__name__}"

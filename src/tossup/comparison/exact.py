@@ -12,11 +12,21 @@ from tossup._core.integrating import comparison as kernels
 from tossup._core.integrating.comparison import Function, rank_one
 from tossup._core.integrating.contrast import Kind as ContrastKind
 from tossup._parallel import in_chunks, thread_count
-from tossup.comparison.arms import COLUMNS, SMALLEST_TAIL, Arms, Contrast, Kind, Summary, count_arms
+from tossup.comparison.arms import (
+    COLUMNS,
+    SMALLEST_TAIL,
+    Arms,
+    Contrast,
+    Kind,
+    Summary,
+    arm_names,
+    chosen_names,
+    count_arms,
+)
 from tossup.distributions import Beta, Gamma, Integrable, Normal, StudentT
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable, Iterable, Iterator
 
     from numpy.typing import ArrayLike, NDArray
 
@@ -37,6 +47,7 @@ class Integrated(Arms):
     """Independent arms of one of the four families that the integrator knows."""
 
     __slots__ = ("_posterior", "_workers")
+    _posterior: Integrable
 
     def __init__(self, posterior: Integrable, workers: int) -> None:
         self._posterior = posterior
@@ -53,6 +64,13 @@ class Integrated(Arms):
     @property
     def is_rate(self) -> bool:
         return isinstance(self._posterior, Beta)
+
+    def named(self, names: Iterable[object] | None) -> tuple[Self, tuple[str, ...]]:
+        if self._posterior.names is None:
+            return self, arm_names(names, count_arms(self.shape))
+        names, picks = chosen_names(names, self._posterior.names)
+        chosen = self if picks is None else type(self)(self._posterior[..., picks], self._workers)
+        return chosen, arm_names(names, count_arms(chosen.shape))
 
     def rank(self, minimize: bool, with_prob: bool, with_loss: bool) -> Any:
         posterior = self._posterior

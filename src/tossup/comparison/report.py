@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from tossup._display import Report, Result, chance, json_number
+from tossup._display import Report, Result, chance, frozen, json_number
 from tossup.comparison import cells
 from tossup.comparison.arms import COLUMNS
+from tossup.comparison.ranking import prob_best
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -70,6 +72,7 @@ class Comparison(Result):
     prior: str
     is_rate: bool
     std_error: Mapping[str, Floats] | None = None
+    _posterior: Any = None  # if it is conjugate, and so can give a second opinion
 
     def __getitem__(self, experiment: Any) -> Self:
         """The comparison for some of the experiments in a batch."""
@@ -77,7 +80,10 @@ class Comparison(Result):
             raise TypeError("this is one experiment; index its arrays, as in .prob_best[0], for an arm")
         key = (*experiment, slice(None)) if isinstance(experiment, tuple) else (experiment, slice(None))
         errors = self.std_error and {name: values[key] for name, values in self.std_error.items()}
-        return replace(self, std_error=errors, **{name: getattr(self, name)[key] for name in COLUMNS})
+        source = self._posterior and self._posterior[key]
+        return replace(
+            self, std_error=errors, _posterior=source, **{name: getattr(self, name)[key] for name in COLUMNS}
+        )
 
     @property
     def champion(self) -> Any:
@@ -87,9 +93,9 @@ class Comparison(Result):
 
     @property
     def summary(self) -> str:
-        """One sentence on what the data show."""
+        """What the data show, in a sentence or two."""
         if self.mean.ndim > 1:
-            clear = self.prob_best.max(axis=-1) >= self.level
+            clear = (np.minimum(self.prob_best, self._second_opinion) >= self.level).any(axis=-1)
             return (
                 f"In {clear.sum():,} of {clear.size:,} experiments, one arm has at least a "
                 f"{100 * self.level:g}% chance of being {self._superlative}."
@@ -98,14 +104,46 @@ class Comparison(Result):
             return f"{self.names[0]} is the only arm, so there is nothing to compare it with."
         second, best = np.argsort(self.prob_best)[-2:]
         name, odds = self.names[best], chance(self.prob_best[best])
+        if self.prob_best[best] >= self.level > self._second_opinion[best]:
+            return (
+                f"No arm is clearly {self._superlative}: {name} has a {odds} chance under the flat prior, but "
+                f"{chance(self._second_opinion[best])} under prior='auto'."
+            )
         if self.prob_best[best] - self.prob_best[second] < 5e-4:
             tied = " and ".join(self.names[i] for i in sorted((best, second)))
-            return f"No arm leads: {tied} each have a {odds} chance of being {self._superlative}."
+            return f"No arm leads: {tied} each have a {odds} chance of being {self._superlative}.{self._wins()}"
         risk = self._risk(best) + (" percentage points" if self.is_rate else "")
         stake = f", and choosing it risks {risk} on average" if math.isfinite(self.expected_loss[best]) else ""
         if self.prob_best[best] >= self.level:
             return f"{name} is probably {self._superlative} ({odds} chance){stake}."
-        return f"No arm is clearly {self._superlative}: {name} leads with a {odds} chance{stake}."
+        return f"No arm is clearly {self._superlative}: {name} leads with a {odds} chance{stake}.{self._wins()}"
+
+    @cached_property
+    def _second_opinion(self) -> Floats:
+        """Each arm's chance to be best without the help of a default prior."""
+        other = self._posterior and self._posterior.second_opinion()
+        return self.prob_best if other is None else frozen(prob_best(other, minimize=self.minimize, rng=0))
+
+    def _wins(self) -> str:
+        """Which arms clearly beat the control, though none is clearly best."""
+        if self.control is None:
+            return ""
+        odds, other = self.prob_beats_control, self._posterior and self._posterior.second_opinion()
+        winners = np.flatnonzero(odds >= self.level).tolist()
+        if other is not None:
+            pairs = {arm: other[[arm, self.control]] for arm in winners}
+            winners = [
+                arm for arm, pair in pairs.items() if prob_best(pair, minimize=self.minimize, rng=0)[0] >= self.level
+            ]
+        if not winners:
+            return ""
+        *most, last = (self.names[arm] for arm in winners)
+        subject = (
+            f"{', '.join(most)} and {last} {'both' if len(most) == 1 else 'all'} probably beat"
+            if most
+            else f"{last} probably beats"
+        )
+        return f" {subject} the control, {self.names[self.control]}."
 
     def to_dict(self) -> dict[str, Any]:
         """The result as plain JSON types. Numbers that are NaN or infinite become None.

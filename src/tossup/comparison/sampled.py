@@ -11,7 +11,7 @@ from tossup._checks import Floats, broadcast, points, probabilities, whole_numbe
 from tossup._core.sampling import ranking
 from tossup._estimate import Estimate, estimate, mean_and_error
 from tossup._parallel import in_chunks
-from tossup.comparison.arms import Arms, Contrast, Kind, Summary, arm_names, count_arms
+from tossup.comparison.arms import Arms, Contrast, Kind, Summary, arm_names, chosen_names, count_arms
 from tossup.comparison.draws import Draws, as_draws
 from tossup.distributions import Composite, Hurdle
 from tossup.particles import Particles
@@ -46,17 +46,22 @@ class Sampled(Arms):
         return self._posterior.describe_prior() if composite else "as in the model that made the draws"
 
     def named(self, names: Iterable[object] | None) -> tuple[Self, tuple[str, ...]]:
-        wanted = [] if names is None or isinstance(names, str) else list(map(str, names))
         posterior = self._posterior
-        if isinstance(posterior, Particles) and wanted and all(name in posterior for name in wanted):
-            posterior = posterior[wanted]
+        names = names if names is None or isinstance(names, str | set | frozenset) else list(map(str, names))
+        if (
+            isinstance(posterior, Particles)
+            and isinstance(names, list)
+            and names
+            and all(n in posterior for n in names)
+        ):
+            posterior = posterior[names]
         chosen = type(self)(posterior, self._workers, self._size, self._rng)
         values, weights, own = chosen._draws
-        if own and set(wanted) & set(own):  # names that the draws have already choose arms, and never relabel them
-            if strays := [name for name in wanted if name not in own]:
-                raise ValueError(f"there is no arm named {strays[0]!r}; the arms are {own}")
-            chosen._draws = Draws(values[..., [own.index(name) for name in wanted]], weights, wanted)
-        return chosen, arm_names(own if names is None else wanted or names, chosen.shape[-1])
+        names, picks = chosen_names(names, posterior.names if isinstance(posterior, Composite) else own)
+        if picks is not None:
+            chosen._draws = Draws(values[..., picks], weights, names)
+            chosen._posterior = posterior[..., picks] if isinstance(posterior, Composite) else posterior
+        return chosen, arm_names(names, chosen.shape[-1])
 
     def rank(self, minimize: bool, with_prob: bool, with_loss: bool) -> Any:
         composite = isinstance(self._posterior, Composite)

@@ -8,6 +8,7 @@ from tossup._checks import ArmError, whole_number
 from tossup.comparison.arms import check_level
 from tossup.comparison.dispatch import DRAWS, Posterior, as_arms
 from tossup.comparison.report import Comparison
+from tossup.distributions.base import Conjugate
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -25,6 +26,11 @@ def _control_index(control: int | str | None, names: tuple[str, ...]) -> int | N
     index = whole_number(control, "control", -len(names))
     if index >= len(names):
         raise ValueError(f"control is {index}, but the arms are numbered 0 to {len(names) - 1}")
+    if str(index) in names and names[index] != str(index):
+        raise ValueError(
+            f"control is {index}, which is the name of one arm and the position of another, {names[index]!r}; "
+            f"give the name as text, as in control='{index}'"
+        )
     return index % len(names)
 
 
@@ -46,8 +52,8 @@ def compare(
     posterior : distribution, Particles or array_like
         As for `prob_best`.
     names : list, optional
-        A name for each arm. The default is A, B, C and so on. For draws that have names, as particles and data
-        frames do, it may choose among those.
+        A name for each arm. The default is the posterior's own, or A, B, C and so on. Where arms have names already,
+        it may choose among those.
     control : int, str or None
         The index or name of the arm that lifts are measured against.
     level : float
@@ -78,4 +84,5 @@ def compare(
     except ArmError as error:
         raise ArmError(error.index, error.problem, labels) from None
     std_error = None if errors is None else errors._asdict()
-    return Comparison(labels, *summary, index, level, bool(minimize), arms.prior, arms.is_rate, std_error)
+    source = arms.posterior if isinstance(arms.posterior, Conjugate) else None
+    return Comparison(labels, *summary, index, level, bool(minimize), arms.prior, arms.is_rate, std_error, source)

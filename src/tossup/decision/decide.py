@@ -13,7 +13,7 @@ from tossup.comparison import expected_loss
 from tossup.comparison.dispatch import DRAWS, Posterior
 from tossup.comparison.draws import as_draws
 from tossup.decision.expectation import Expectation, NotIntegrableError
-from tossup.decision.regret import Regret
+from tossup.decision.regret import Regret, own_names
 from tossup.decision.report import Decision
 from tossup.distributions import Distribution, Parametric
 from tossup.particles import Particles, Weights
@@ -67,9 +67,10 @@ def decide(
     prior = posterior.describe_prior() if isinstance(posterior, Parametric) else "as in the posterior given"
     if isinstance(loss, Regret):
         shortfall = expected_loss(posterior, minimize=loss.minimize, workers=workers, draws=draws, rng=rng)  # type: ignore[arg-type]
-        value, cost = loss._terms(shortfall.shape)
+        names = own_names(posterior)
+        value, cost = loss._terms(shortfall.shape, names)
         errors = value * shortfall.std_error if hasattr(shortfall, "std_error") else np.zeros(shortfall.shape)
-        return Decision(tuple(range(shortfall.shape[-1])), shortfall * value + cost, errors, prior)
+        return Decision(names or tuple(range(shortfall.shape[-1])), shortfall * value + cost, errors, prior)
 
     if not isinstance(loss, Mapping) or not loss:
         raise TypeError(f"loss must be a Regret, or a mapping from actions to functions, not {loss!r}")

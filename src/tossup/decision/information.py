@@ -12,7 +12,7 @@ from tossup._estimate import estimate
 from tossup.comparison.arms import count_arms
 from tossup.comparison.dispatch import DRAWS, Posterior, as_arms
 from tossup.comparison.exact import check_range
-from tossup.decision.regret import Regret
+from tossup.decision.regret import Regret, own_names
 from tossup.distributions import Beta, Gamma, Integrable, StudentT
 
 if TYPE_CHECKING:
@@ -85,9 +85,10 @@ def value_of_information(
         # The next posterior mean is itself Student's t; the floor keeps an untested arm a narrow one.
         shrink = np.sqrt(more / (posterior.df + 1 + more))
         scale = np.maximum(posterior.scale * np.maximum(shrink, 1e-15), 1e-17 * np.abs(posterior.loc))
-        return _perfect(StudentT(posterior.df, posterior.loc, scale), loss, workers, draws, rng)
+        plain = Regret(loss.value, loss._terms(posterior.batch_shape, posterior.names)[1], minimize=loss.minimize)
+        return _perfect(StudentT(posterior.df, posterior.loc, scale), plain, workers, draws, rng)
 
-    value, cost = (np.broadcast_to(term, more.shape) for term in loss._terms(more.shape))
+    value, cost = (np.broadcast_to(term, more.shape) for term in loss._terms(more.shape, posterior.names))
     sign = -1 if loss.minimize else 1
     worth = np.empty(posterior.batch_shape[:-1])
     for index in np.ndindex(worth.shape):
@@ -104,7 +105,7 @@ def _perfect(posterior: Posterior, loss: Regret, workers: int, draws: int, rng: 
     """The least expected loss among the arms, once each is handicapped by its cost."""
     arms = as_arms(posterior, workers, draws, rng)
     count_arms(arms.shape)
-    value, cost = loss._terms(arms.shape)
+    value, cost = loss._terms(arms.shape, own_names(posterior))
     cost = np.broadcast_to(cost, arms.shape)
     losses = arms.handicapped_loss((cost - cost.min(axis=-1, keepdims=True)) / value, loss.minimize)
     best = np.asarray(losses).argmin(axis=-1, keepdims=True)

@@ -55,7 +55,7 @@ class Decision(Result):
     def _ranked(self, place: int) -> Any:
         losses = self.expected_loss
         index = np.argsort(losses, axis=-1, kind="stable")[..., place] if place else losses.argmin(axis=-1)
-        return index if index.ndim else self.actions[index]
+        return np.array(self.actions)[index] if index.ndim else self.actions[index]
 
     def to_dict(self) -> dict[str, Any]:
         """The result as plain JSON types. Actions that are not integers become strings.
@@ -78,7 +78,7 @@ class Decision(Result):
     def _report(self) -> Report:
         prior = f"Prior: {self.prior}."
         if self.expected_loss.ndim > 1:
-            counts = np.bincount(self.action.ravel(), minlength=len(self.actions))
+            counts = np.bincount(self.expected_loss.argmin(axis=-1).ravel(), minlength=len(self.actions))
             rows = [[str(action), f"{count:,}"] for action, count in zip(self.actions, counts, strict=True)]
             return Report(["Action", "Times chosen"], rows, [f"{counts.sum():,} separate decisions.", prior])
 

@@ -2,6 +2,7 @@
 
 statistics            `Statistics`: data, reduced to four numbers that merge
 prior                 `Prior`, whose `update` is the one route from those to a posterior
+labels                how Series, frames and dicts are aligned, and name the arms
 base, ranges          what all distributions share, and the values that parameters may take
 density, simulator    what is added by those with a known density, and by those that are only drawn from
 rates, means          the conjugate families that are integrated: Beta and Gamma; Normal and StudentT

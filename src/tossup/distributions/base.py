@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from tossup._checks import Floats, broadcast, common_shape, require, whole_number
+from tossup._checks import ArmError, Floats, broadcast, common_shape, require, whole_number
 from tossup._core import arrays
-from tossup.distributions.prior import Prior
+from tossup._core.family import Family
+from tossup.distributions.labels import Names, align
+from tossup.distributions.prior import Prior, auto_prior
 from tossup.distributions.ranges import Symbol, enforce, in_model, model_density
 from tossup.distributions.statistics import Statistics
 
@@ -18,7 +20,6 @@ if TYPE_CHECKING:
 
     from numpy.typing import ArrayLike
 
-    from tossup._core.family import Family
     from tossup.random import Generator, Seed
 
 _SMALL = 1000  # parameters up to this many are stacked even if that repeats them
@@ -50,7 +51,7 @@ class Parametric:
     In a comparison the last axis is the arms, and any axes before it are separate experiments.
     """
 
-    __slots__ = ("_parameters", "_prior")
+    __slots__ = ("_names", "_parameters", "_prior")
 
     family: ClassVar[Family]  # the kernels' number for it; a special case shares that of its general one
     parameter_names: ClassVar[tuple[str, ...]]
@@ -60,16 +61,30 @@ class Parametric:
     # particles against observations, it is a tuple of broadcast views instead.
     _parameters: Floats | tuple[Floats, ...]
     _prior: Prior | None
+    _names: Names | None
 
     def _hold(self, columns: tuple[ArrayLike, ...], prior: Prior | None = None) -> Self:
         """Check and keep a copy of the parameters."""
-        self._prior = prior
+        self._prior, self._names = prior, None
         stacked = arrays.stack(columns) if model_density.get() is None else None
         if stacked is not None and arrays.seal(stacked, self._ranges):
             self._parameters = stacked
-        else:
-            self._parameters = self._checked(columns)
+            return self
+        plain, names = align(columns) if model_density.get() is None else (columns, None)
+        try:
+            self._parameters = self._checked(plain)
+        except ArmError as error:
+            raise ArmError(error.index, error.problem, names) from None
+        return self._named(names)
+
+    def _named(self, names: Names | None) -> Self:
+        self._names = names if names and self.batch_shape[-1:] == (len(names),) else None
         return self
+
+    @property
+    def names(self) -> Names | None:
+        """The arms' names, if they came from labelled data."""
+        return self._names
 
     def _checked(self, columns: Sequence[ArrayLike]) -> Floats | tuple[Floats, ...]:
         given, varies = zip(*map(in_model, columns, self.parameter_names), strict=True)
@@ -125,8 +140,20 @@ class Parametric:
         return True
 
     def __getitem__(self, key: Any) -> Self:
-        prior = self._prior and self._prior._for_arms(self.batch_shape, key)
-        return self._like([values[key] for values in self._parameters], prior)
+        names, shape = self._names, self.batch_shape
+        if isinstance(key, str) or (type(key) is list and key and isinstance(key[0], str)):
+            key = ..., (self._position(key) if isinstance(key, str) else list(map(self._position, key)))
+        picked = self._like([values[key] for values in self._parameters], self._prior and self._prior.take(shape, key))
+        if names is None or not picked.batch_shape or 0 in picked.batch_shape:
+            return picked
+        arms = np.broadcast_to(np.arange(len(names)), shape)[key].reshape(-1, picked.batch_shape[-1])
+        still_arms = (arms == arms[0]).all() and len(set(arms[0])) == arms.shape[1]
+        return picked._named(tuple(names[arm] for arm in arms[0]) if still_arms else None)
+
+    def _position(self, name: str) -> int:
+        if name not in (self._names or ()):
+            raise KeyError(f"there is no arm named {name!r}; the arms' names are {self._names}")
+        return (self._names or ()).index(name)
 
     def __iter__(self) -> Iterator[Self]:
         return (self[i] for i in range(len(self)))
@@ -138,10 +165,10 @@ class Parametric:
         return hash((type(self), self.batch_shape, np.add(self._parameters, 0.0).tobytes()))
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return tuple(self._parameters), self._prior
+        return tuple(self._parameters), self._prior, self._names
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._hold(*state)
+        self._hold(*state[:2])._named(state[2])
 
     def __repr__(self) -> str:
         shown = map("{}={}".format, self.parameter_names, map(show_array, self._parameters))
@@ -251,7 +278,7 @@ class Conjugate(Parametric):
             raise TypeError(f"data must be Statistics, not {data!r}")
         posterior, parameters = object.__new__(cls), prior.update(data)
         if arrays.seal(parameters, cls._ranges):
-            posterior._parameters, posterior._prior = parameters, prior
+            posterior._parameters, posterior._prior, posterior._names = parameters, prior, None
             return posterior
         cls._check_data(*broadcast(data._fields, *data)[:2])
         require(~np.isnan(parameters).any(axis=0), f"has values, or a prior, that a {cls.__name__} cannot have")
@@ -274,6 +301,27 @@ class Conjugate(Parametric):
             Of this family.
         """
         return object.__new__(cls)._hold(tuple(parameters), prior)
+
+    def second_opinion(self) -> Self | None:
+        """The same data under ``prior="auto"``, if their prior is only the flat default.
+
+        A flat prior puts an arm with little data far above a low overall rate. So verdicts and stopping rules name a
+        winner only if this agrees.
+
+        Returns
+        -------
+        distribution or None
+            None if the prior was chosen.
+        """
+        if self._prior is None or not self._prior.is_default:
+            return None
+        first, second = (
+            now - before for now, before in zip(self._parameters, self._prior.parameters[:2], strict=False)
+        )
+        is_gamma = self.family == Family.GAMMA
+        data = Statistics.of_counts(first, second if is_gamma else first + second)
+        prior = auto_prior(Family.GAMMA if is_gamma else Family.BETA, data)
+        return self._like([*prior.update(data), *self._parameters[2:]], None)._named(self._names)
 
     @staticmethod
     def _check_data(events: Floats, trials: Floats) -> None:

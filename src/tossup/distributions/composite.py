@@ -9,9 +9,10 @@ import numpy as np
 from tossup._checks import Floats, broadcast, real_array, real_number, require
 from tossup._core.family import Family
 from tossup.distributions.base import Conjugate, Parameter, sample_shape, show_array
-from tossup.distributions.prior import Prior
+from tossup.distributions.labels import align, by_label
+from tossup.distributions.prior import Prior, auto_prior, is_auto
 from tossup.distributions.ranges import POSITIVE, in_model
-from tossup.distributions.rates import Beta
+from tossup.distributions.rates import Beta, BetaPrior, beta_prior
 from tossup.distributions.simulator import Composite
 from tossup.distributions.statistics import Samples, Statistics, reduce_samples
 
@@ -56,13 +57,14 @@ class Hurdle(Composite, Conjugate):
         require(self.shape > 2, "has shape = {}; Hurdle's shape must exceed 2, for a finite variance", self.shape)
 
     @classmethod
+    @by_label()
     def from_moments(
         cls,
         trials: ArrayLike,
         buyers: ArrayLike,
         mean: ArrayLike,
         variance: ArrayLike,
-        prior: Beta | tuple[ArrayLike, ArrayLike] = (1, 1),
+        prior: BetaPrior = None,
         *,
         typical_order: float | None = None,
     ) -> Self:
@@ -95,7 +97,7 @@ class Hurdle(Composite, Conjugate):
         names = ("trials", "buyers", "mean", "variance")
         trials, buyers, mean, variance = broadcast(names, trials, buyers, mean, variance)
         cls._check_data(buyers, trials)
-        chance = Beta.from_counts(0, 0, prior)
+        chance = auto_prior(Beta.family, Statistics.of_counts(buyers, trials)) if is_auto(prior) else beta_prior(prior)
         mean, variance = np.where(buyers > 0, mean, 1), np.where(buyers > 1, variance, 0)
         require(np.isfinite(mean) & (mean > 0), "has a mean order of {}; it must be positive and finite", mean)
         require(
@@ -115,15 +117,17 @@ class Hurdle(Composite, Conjugate):
             if typical <= 0:
                 raise ValueError(f"typical_order must be positive, not {typical_order!r}")
 
-        name = f"{chance.describe_prior()} on buying, and two orders at {source}"
+        name = f"{chance} on buying, and two orders at {source}"
         data = Statistics.of_moments(buyers, mean, variance)._replace(trials=trials)
-        return cls.from_statistics(data, Prior(cls.family, (chance.a, chance.b, typical), name, sets_unit))
+        belief = Prior(cls.family, (*chance.parameters, typical), name, sets_unit, chance.is_default)
+        return cls.from_statistics(data, belief)
 
     @classmethod
+    @by_label(arms_first=True)
     def from_samples(
         cls,
         samples: Samples,
-        prior: Beta | tuple[ArrayLike, ArrayLike] = (1, 1),
+        prior: BetaPrior = None,
         *,
         typical_order: float | None = None,
     ) -> Self:
@@ -131,7 +135,7 @@ class Hurdle(Composite, Conjugate):
 
         Parameters
         ----------
-        samples : sequence of array_like
+        samples : sequence or mapping of array_like
             One array for each arm. A flat array is a single arm.
         prior : Beta or pair
             As for `from_moments`.
@@ -194,11 +198,13 @@ class Dirichlet(Composite):
     family, parameter_names, _ranges = Family.DIRICHLET, ("concentration",), (POSITIVE,)
 
     def __init__(self, concentration: ArrayLike, scores: ArrayLike | None = None) -> None:
-        alpha, by_particle = in_model(concentration, "concentration")
+        (plain,), self._names = align([_rows_as_arms(concentration)], arms_first=True)
+        names, (alpha, by_particle) = self._names, in_model(plain, "concentration")
         if by_particle:
             self._parameters, self._prior = np.moveaxis(alpha, -1, 0), None
         else:
             self._hold_categories(alpha, np.arange(np.atleast_1d(alpha).shape[-1]) if scores is None else scores, None)
+            self._named(names)
 
     def _hold_categories(self, concentration: ArrayLike, scores: ArrayLike, prior: Prior | None) -> Self:
         self._score_values = _checked_scores(scores)
@@ -207,7 +213,7 @@ class Dirichlet(Composite):
         _require_each((alpha >= 1e-300) & (alpha <= 1e300), rule, alpha)
         self._parameters = np.array(np.moveaxis(alpha, -1, 0), order="C")
         self._parameters.flags.writeable = False
-        self._prior = prior
+        self._prior, self._names = prior, None
         return self
 
     def _like(self, columns: Sequence[ArrayLike], prior: Prior | None) -> Self:
@@ -235,6 +241,7 @@ class Dirichlet(Composite):
         return cls(np.full(scores.shape, alpha) if alpha.ndim == 0 else alpha, scores).update(counts)
 
     @classmethod
+    @by_label(arms_first=True)
     def from_samples(cls, samples: Samples, scores: ArrayLike, prior: ArrayLike = 1.0) -> Self:
         """The posterior from raw scores.
 
@@ -274,6 +281,10 @@ class Dirichlet(Composite):
         Dirichlet
             A new posterior.
         """
+        return self._add(_rows_as_arms(counts))
+
+    @by_label(arms_first=True)
+    def _add(self, counts: ArrayLike) -> Self:
         counts = _by_category(counts, "counts", self.scores)
         _require_each(
             np.isfinite(counts) & (counts >= 0), "has a count of {}; it must be finite and not negative", counts
@@ -341,13 +352,20 @@ class Dirichlet(Composite):
     __hash__ = Composite.__hash__
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self.concentration, self.scores, self._prior
+        return self.concentration, self.scores, self._prior, self._names
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._hold_categories(*state)
+        self._hold_categories(*state[:3])._named(state[3])
 
     def __repr__(self) -> str:
         return f"Dirichlet(concentration={show_array(self.concentration)}, scores={show_array(self.scores)})"
+
+
+def _rows_as_arms(counts: Any) -> Any:
+    """A pandas frame of counts has a row for each arm, and a column for each category."""
+    if not hasattr(counts, "columns"):
+        return counts
+    return counts.apply(list, axis=1) if hasattr(counts, "iloc") else counts.to_numpy()
 
 
 def _checked_scores(scores: ArrayLike) -> Floats:

@@ -11,6 +11,7 @@ from tossup._core.family import Family
 from tossup.distributions._tails import verified_quantile
 from tossup.distributions.base import Parameter, show_array
 from tossup.distributions.density import Integrable
+from tossup.distributions.labels import by_label
 from tossup.distributions.prior import Prior, describe
 from tossup.distributions.ranges import POSITIVE, RATE, REAL
 from tossup.distributions.statistics import Samples, Statistics, reduce_samples
@@ -40,6 +41,7 @@ class _MeanPosterior(Integrable):
     flat_prior: ClassVar[Prior]
 
     @classmethod
+    @by_label()
     def from_moments(cls, n: ArrayLike, mean: ArrayLike, variance: ArrayLike, prior: Self | None = None) -> Self:
         """The posterior for the mean of some values, from their moments.
 
@@ -62,6 +64,7 @@ class _MeanPosterior(Integrable):
         return cls._from_flat_prior(*_checked_moments(n, mean, variance))
 
     @classmethod
+    @by_label(arms_first=True)
     def from_samples(cls, samples: Samples, prior: Self | None = None) -> Self:
         """The posterior for the mean of raw values.
 
@@ -84,6 +87,7 @@ class _MeanPosterior(Integrable):
     def _from_flat_prior(cls, n: Floats, mean: Floats, variance: Floats) -> Self:
         raise NotImplementedError
 
+    @by_label()
     def update(self, n: ArrayLike, mean: ArrayLike, variance: ArrayLike) -> Self:
         raise NotImplementedError
 
@@ -120,6 +124,7 @@ class Normal(_MeanPosterior):
         require(variance > 0, _NO_SPREAD, n)
         return cls.from_statistics(_known_variance(n, mean, variance), cls.flat_prior)
 
+    @by_label()
     def update(self, n: ArrayLike, mean: ArrayLike, variance: ArrayLike) -> Self:
         """The posterior after further values.
 
@@ -194,6 +199,7 @@ class StudentT(_MeanPosterior):
         require(variance > 0, _NO_SPREAD, n)
         return cls.from_statistics(Statistics.of_moments(n, mean, variance), cls.flat_prior)
 
+    @by_label()
     def update(self, n: ArrayLike, mean: ArrayLike, variance: ArrayLike) -> Self:
         """The posterior after further values.
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tossup._checks import Floats, stack
+from tossup._checks import Floats, broadcast, stack
 from tossup._core import arrays
 from tossup._core.family import Family
 from tossup._core.models import conjugate
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from tossup.distributions.statistics import Statistics
 
 _COUNTS, _VALUES = ("successes", "trials", "mean", "squares"), ("n", "n", "mean", "variance")
+
+AUTO_NAME = "worth one success, at the overall rate"
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,12 +37,15 @@ class Prior:
         Words for a report, where the family and its parameters would not do. Nothing is computed from them.
     sets_unit : bool
         Whether the posterior is in a unit of the prior's own, because the data gave none.
+    is_default : bool
+        Whether it is a flat prior on a rate that nobody chose. No verdict may rest on that alone.
     """
 
     family: Family
     parameters: tuple[Any, ...]
     name: str | None = None
     sets_unit: bool = False
+    is_default: bool = False
 
     def update(self, data: Statistics) -> Floats:
         """Apply Bayes' rule. A distribution's `from_statistics` does this, and checks the result.
@@ -62,8 +67,21 @@ class Prior:
             stacked = stack(["the prior"] * len(self.parameters) + [*names], *operands)
         return conjugate.posterior(self.family, stacked)
 
-    def _for_arms(self, shape: tuple[int, ...], key: Any) -> Prior:
-        """The prior of the arms that `key` picks from a batch of this shape."""
+    def take(self, shape: tuple[int, ...], key: Any) -> Prior:
+        """The prior of some of the arms.
+
+        Parameters
+        ----------
+        shape : tuple of int
+            That of the whole batch.
+        key : int, slice, ndarray or tuple
+            Picks from it, as for an array.
+
+        Returns
+        -------
+        Prior
+            Theirs alone.
+        """
         if not any(isinstance(values, np.ndarray | tuple | list) for values in self.parameters):
             return self
         return replace(self, parameters=tuple(np.broadcast_to(values, shape)[key] for values in self.parameters))
@@ -74,6 +92,27 @@ class Prior:
     @cached_property
     def _text(self) -> str:  # formatting costs as much as an integral
         return self.name or describe(self.family.name.title(), self.parameters)
+
+
+def is_auto(prior: object) -> bool:
+    return isinstance(prior, str) and prior == "auto"
+
+
+def auto_prior(family: Family, data: Statistics, axis: int | tuple[()] = -1) -> Prior:
+    """An exponential, or the Beta nearest to one, whose mean is the overall rate of the arms along `axis`.
+
+    A Beta's is mirrored above one half, where it is uniform. Half an event is added, so that there always is a rate.
+    """
+    events, trials = (
+        np.sum(values, axis if values.ndim else None, keepdims=True)
+        for values in broadcast(_COUNTS[:2], data.events, data.trials)
+    )
+    with np.errstate(all="ignore"):  # impossible counts are reported by the update
+        if family == Family.GAMMA:
+            return Prior(family, (1.0, trials / (events + 0.5)), AUTO_NAME)
+        odds = (events + 0.5) / (trials - events + 0.5)
+        odds = np.where(odds > 0, np.clip(odds, 1e-11, 1e11), 1)
+    return Prior(family, (np.maximum(odds, 1), np.maximum(1 / odds, 1)), AUTO_NAME)
 
 
 def describe(family: str, parameters: Any) -> str:

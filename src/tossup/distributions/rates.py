@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 import numpy as np
 
@@ -14,7 +15,8 @@ from tossup.distributions._tails import gamma_quantile, gamma_tail, verified_qua
 from tossup.distributions.base import Parameter
 from tossup.distributions.density import Integrable
 from tossup.distributions.discrete import BetaBinomial
-from tossup.distributions.prior import Prior
+from tossup.distributions.labels import UNLABELLED, by_label
+from tossup.distributions.prior import Prior, auto_prior, is_auto
 from tossup.distributions.ranges import POSITIVE
 from tossup.distributions.statistics import Samples, Statistics, reduce_samples
 
@@ -24,19 +26,27 @@ if TYPE_CHECKING:
     from tossup.random import Generator
 
 
+BetaPrior: TypeAlias = 'Beta | tuple[ArrayLike, ArrayLike] | Literal["auto"] | None'
+GammaPrior: TypeAlias = 'Gamma | tuple[ArrayLike, ArrayLike] | Literal["auto"] | None'
+
 _PLAIN = (int, float)
+_MANY = 10  # trials, in which under one success is more likely a rate than a weighted count
 
 
 def _prior_pair(prior: Any, family: str, names: tuple[str, ...]) -> Floats:
     if isinstance(prior, Prior) and prior.family.name.title() == family:
         prior = prior.parameters
     if isinstance(prior, Integrable | str) or not hasattr(prior, "__len__") or len(prior) != 2:
-        raise TypeError(f"prior must be a {family} or a pair ({', '.join(names)}), not {prior!r}")
+        raise TypeError(f"prior must be a {family} or a pair ({', '.join(names)}), or 'auto', not {prior!r}")
+    if any(isinstance(part, Mapping) or hasattr(part, "iloc") for part in prior):
+        raise TypeError(f"for a prior that is labelled by arm, pass {family}({', '.join(names)}) and not a pair")
     return stack([f"the prior's {name}" for name in names], *prior)
 
 
 def beta_prior(prior: Any) -> Prior:
     """Read a `prior=` argument."""
+    if prior is None:
+        return UNIFORM
     plain = type(prior) is tuple and len(prior) == 2 and type(prior[0]) in _PLAIN and type(prior[1]) in _PLAIN
     return _remembered_beta_prior(prior) if plain else _checked_beta_prior(prior)
 
@@ -50,8 +60,7 @@ def _checked_beta_prior(prior: Any) -> Prior:
 
 # Checking a prior costs more than an integral, and most programs have only a few.
 _remembered_beta_prior = functools.lru_cache(maxsize=64)(_checked_beta_prior)
-_ONES = (1, 1)
-_UNIFORM = Prior(Family.BETA, (1.0, 1.0))
+UNIFORM = Prior(Family.BETA, (1.0, 1.0), is_default=True)
 
 
 def _total_and_count(values: Floats) -> tuple[float, int]:
@@ -86,35 +95,49 @@ class Beta(Integrable):
         self._hold((a, b))
 
     @classmethod
-    def from_counts(
-        cls, successes: ArrayLike, trials: ArrayLike, prior: Beta | tuple[ArrayLike, ArrayLike] = _ONES
-    ) -> Self:
+    def from_counts(cls, successes: ArrayLike, trials: ArrayLike, prior: BetaPrior = None) -> Self:
         """The posterior after `successes` in `trials`.
 
         Parameters
         ----------
         successes, trials : array_like
-            With shape ``(..., arms)`` once broadcast. Counts may be fractional, as weighted ones are.
-        prior : Beta or pair
-            A Beta or its two shapes. It is uniform by default.
+            With shape ``(..., arms)`` once broadcast, or labelled by arm. Counts may be fractional, as weighted ones
+            are, but not all under 1, as rates would be.
+        prior : Beta, pair or "auto", optional
+            A Beta or its two shapes. It is uniform by default. ``"auto"`` is worth one success at the arms' overall
+            rate, so an arm with little data stays near the others.
 
         Returns
         -------
         Beta
             The posterior for the conversion rate.
         """
-        belief = _UNIFORM if prior is _ONES else beta_prior(prior)
-        return cls.from_statistics(Statistics.of_counts(successes, trials), belief)
+        whole = isinstance(successes, list) and successes and type(successes[0]) is int
+        if whole and prior is None and type(trials) in UNLABELLED:
+            return cls.from_statistics(Statistics.of_counts(successes, trials), UNIFORM)  # the usual call in a request
+        return cls._from_any_counts(successes, trials, prior)
 
     @classmethod
-    def from_samples(cls, samples: Samples, prior: Beta | tuple[ArrayLike, ArrayLike] = (1, 1)) -> Self:
+    @by_label()
+    def _from_any_counts(cls, successes: ArrayLike, trials: ArrayLike, prior: BetaPrior) -> Self:
+        data = Statistics.of_counts(successes, trials)
+        posterior = cls.from_statistics(data, auto_prior(cls.family, data) if is_auto(prior) else beta_prior(prior))
+        counts = np.asarray(successes)
+        if counts.size and counts.dtype.kind == "f" and counts.item(0) < 1 and 0 < counts.max() < 1:
+            problem = "has {} successes in {} trials, which looks like a rate; multiply it by the trials"
+            require((counts == 0) | (np.asarray(trials) < _MANY), problem, counts, trials)
+        return posterior
+
+    @classmethod
+    @by_label(arms_first=True)
+    def from_samples(cls, samples: Samples, prior: BetaPrior = None) -> Self:
         """The posterior from outcomes of 0 and 1.
 
         Parameters
         ----------
-        samples : sequence of array_like
+        samples : sequence or mapping of array_like
             One array for each arm. A flat array is a single arm.
-        prior : Beta or pair
+        prior : Beta, pair or "auto", optional
             As for `from_counts`.
 
         Returns
@@ -128,6 +151,7 @@ class Beta(Integrable):
         return cls.from_counts(successes, trials, prior)
 
     @classmethod
+    @by_label()
     def fit_prior(cls, successes: ArrayLike, trials: ArrayLike) -> Self:
         """The Beta from which these arms' rates most likely came, for use as a prior in later experiments.
 
@@ -177,6 +201,7 @@ class Beta(Integrable):
         """
         return BetaBinomial(trials, self.a, self.b)
 
+    @by_label()
     def update(self, successes: ArrayLike, trials: ArrayLike) -> Self:
         """The posterior after further `successes` in `trials`.
 
@@ -247,27 +272,34 @@ class Gamma(Integrable):
         self._hold((shape, rate))
 
     @classmethod
-    def from_counts(
-        cls, events: ArrayLike, exposure: ArrayLike, prior: Gamma | tuple[ArrayLike, ArrayLike] = (1, 0)
-    ) -> Self:
+    @by_label()
+    def from_counts(cls, events: ArrayLike, exposure: ArrayLike, prior: GammaPrior = None) -> Self:
         """The posterior for the rate of a Poisson process that gave `events` over `exposure`.
 
         Parameters
         ----------
         events, exposure : array_like
             With shape ``(..., arms)`` once broadcast. Exposure is in any unit, such as visitors or days.
-        prior : Gamma or pair
+        prior : Gamma, pair or "auto", optional
             A Gamma or its shape and rate. The default is flat, so answers do not depend on the unit of exposure.
+            ``"auto"`` is worth one event at the arms' overall rate.
 
         Returns
         -------
         Gamma
             The posterior for events per unit of exposure.
         """
+        is_default = prior is None
+        if is_auto(prior):
+            data = Statistics.of_counts(*stack(("events", "exposure"), events, exposure))
+            cls._check_data(data.events, data.trials)
+            belief = auto_prior(cls.family, data)
+            require(belief.parameters[1] > 0, "has no exposure, and nor has any other; pass a Gamma as prior=")
+            return cls.from_statistics(data, belief)
         pair = (
             np.asarray(prior._parameters)
             if isinstance(prior, Gamma)
-            else _prior_pair(prior, "Gamma", cls.parameter_names)
+            else _prior_pair((1, 0) if is_default else prior, "Gamma", cls.parameter_names)
         )
         if not (np.isfinite(pair) & (pair >= 0)).all():
             raise ValueError(f"the prior's shape and rate must be finite and not negative, not {prior!r}")
@@ -275,17 +307,20 @@ class Gamma(Integrable):
         cls._check_data(events, exposure)
         problem = "has {} events in an exposure of {}; with so little data, pass a proper Gamma as prior="
         require((shape + events > 0) & (rate + exposure > 0), problem, events, exposure)
-        return cls.from_statistics(Statistics.of_counts(events, exposure), Prior(cls.family, tuple(pair)))
+        return cls.from_statistics(
+            Statistics.of_counts(events, exposure), Prior(cls.family, tuple(pair), is_default=is_default)
+        )
 
     @classmethod
-    def from_samples(cls, samples: Samples, prior: Gamma | tuple[ArrayLike, ArrayLike] = (1, 0)) -> Self:
+    @by_label(arms_first=True)
+    def from_samples(cls, samples: Samples, prior: GammaPrior = None) -> Self:
         """The posterior from each unit's count of events.
 
         Parameters
         ----------
-        samples : sequence of array_like
+        samples : sequence or mapping of array_like
             One array for each arm. A flat array is a single arm.
-        prior : Gamma or pair
+        prior : Gamma, pair or "auto", optional
             As for `from_counts`.
 
         Returns
@@ -298,6 +333,7 @@ class Gamma(Integrable):
         )
         return cls.from_counts(events, exposure, prior)
 
+    @by_label()
     def update(self, events: ArrayLike, exposure: ArrayLike) -> Self:
         """The posterior after further `events` over `exposure`.
 

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from tossup._checks import ArmError, Floats, broadcast, real_array, stack
 from tossup._core.models import statistics as kernels
 
-Samples: TypeAlias = ArrayLike | Iterable[ArrayLike]
+Samples: TypeAlias = ArrayLike | Iterable[ArrayLike] | Mapping[Any, ArrayLike]
 
 
 class Statistics(NamedTuple):
@@ -163,7 +163,7 @@ def reduce_samples(
 
     A flat sequence of numbers is a single arm, and gives an array with no axis of arms.
     """
-    if isinstance(samples, Mapping) or hasattr(samples, "columns") or not isinstance(samples, Iterable):
+    if hasattr(samples, "columns") or not isinstance(samples, Iterable):
         raise TypeError(f"samples must be a list with an array for each arm, not {type(samples).__name__}")
     arms: Any = samples
     flat = hasattr(arms, "__array__") and np.ndim(arms) == 1 and np.asarray(arms).dtype.kind != "O"

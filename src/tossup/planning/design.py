@@ -41,8 +41,8 @@ class Design(Setup):
     min_days, max_days : int
         The first day on which the rule is checked, and the day on which the experiment ends without a
         winner if it has not been met. A `FixedHorizon` sets both to its own length.
-    prior : pair or Beta
-        On each arm's rate, for the rule and for Thompson sampling. It is uniform by default.
+    prior : "auto", pair or Beta
+        On each arm's rate, for the rule and for Thompson sampling. ``"auto"`` follows each day's overall rate.
     refresh : {"day", "visitor"}
         How often Thompson sampling takes in new results.
 
@@ -224,11 +224,13 @@ class Design(Setup):
         -------
         Verdict
             The pair ``(stop, winner)``: whether the experiment ends, and the winner's index or -1. For a batch,
-            both are lists.
+            both are lists. Labelled counts give the winner's name, or None.
         """
         day, posterior = whole_number(day, "day", 1), Beta.from_counts(successes, trials, self.prior)
         winner = np.where(day >= self.min_days, self.stop.winner(posterior), -1)
-        return Verdict(((winner >= 0) | (day >= self.max_days)).tolist(), winner.tolist())
+        stop = (winner >= 0) | (day >= self.max_days)
+        named = winner if posterior.names is None else np.array([*posterior.names, None])[winner, ...]
+        return Verdict(stop.tolist(), named.tolist())
 
 
 def _check_error_rate(rate: float, runs: int) -> float:

@@ -22,10 +22,10 @@ Design = TypeVar("Design", bound=Setup)  # a result holds the very design that g
 
 
 class Verdict(NamedTuple):
-    """Whether a live experiment ends today, and the winner's index, or -1 for none."""
+    """Whether a live experiment ends today, and the winner's index, or -1 for none; or its name, or None."""
 
     stop: bool
-    winner: int
+    winner: int | str | None
 
 
 def _mean(values: NDArray[Any]) -> ScalarEstimate:

@@ -12,6 +12,7 @@ from tossup._core.integrating.comparison import MAX_SHAPE
 from tossup._core.serving.experiment import Allocation
 from tossup.comparison.exact import check_range
 from tossup.distributions import Beta
+from tossup.distributions.prior import is_auto
 from tossup.planning.stop import FixedHorizon, ProbBest, Rule
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ class Setup:
     _: KW_ONLY
     min_days: int = 1
     max_days: int = 365
-    prior: Beta | tuple[float, float] = (1, 1)
+    prior: Beta | tuple[float, float] | Literal["auto"] = "auto"
     refresh: Literal["day", "visitor"] = "day"
 
     def __post_init__(self) -> None:
@@ -72,6 +73,7 @@ class Setup:
             "visitors": self.visitors_per_day,
             "first_day": self.min_days,
             "last_day": self.max_days,
+            "auto_prior": is_auto(self.prior),
         }
 
     def _arms(self, count: int) -> Floats:

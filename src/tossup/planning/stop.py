@@ -16,6 +16,7 @@ from tossup._checks import Floats, fraction, real_number, whole_number
 from tossup._core.serving.experiment import Doubt
 from tossup.comparison import expected_loss, prob_best, value_remaining
 from tossup.comparison.arms import check_level
+from tossup.distributions.base import Conjugate
 
 if TYPE_CHECKING:
     from tossup.comparison.dispatch import Posterior
@@ -33,6 +34,8 @@ class Rule:
     def should_stop(self, posterior: Posterior, *, minimize: bool = False) -> Any:
         """Whether the rule is met, for each experiment. `Design.judge` also applies the limits on days.
 
+        Under a default flat prior, it must also be met by the posterior's `second_opinion`.
+
         Parameters
         ----------
         posterior : distribution, Particles or array_like
@@ -45,6 +48,14 @@ class Rule:
         bool or ndarray of bool
             One for each experiment.
         """
+        met = self._is_met(posterior, minimize=minimize)
+        other: Any = posterior.second_opinion() if isinstance(posterior, Conjugate) and np.any(met) else None
+        if other is None:
+            return met
+        same = _champion(posterior, minimize=minimize) == _champion(other, minimize=minimize)
+        return met & self._is_met(other, minimize=minimize) & (same | (self._limit() == 1))  # a limit of 1 always stops
+
+    def _is_met(self, posterior: Posterior, *, minimize: bool) -> Any:
         raise NotImplementedError
 
     def winner(self, posterior: Posterior, *, minimize: bool = False) -> Any:
@@ -64,7 +75,8 @@ class Rule:
         int or ndarray of int
             One for each experiment.
         """
-        champion = prob_best(posterior, minimize=minimize).round(12).argmax(axis=-1)
+        other: Any = posterior.second_opinion() if isinstance(posterior, Conjugate) else None
+        champion = _champion(posterior if other is None else other, minimize=minimize)
         return np.where(self.should_stop(posterior, minimize=minimize), champion, -1)[()]
 
     def _setting(self, limit: Any) -> Any:
@@ -80,6 +92,10 @@ class Rule:
     def _limits(self) -> Floats:
         """The limits that calibration chooses among: round numbers about 1% apart, the loosest first."""
         return _round_numbers(0.9, 1e-7)
+
+
+def _champion(posterior: Posterior, *, minimize: bool) -> Any:
+    return prob_best(posterior, minimize=minimize).round(12).argmax(axis=-1)
 
 
 def _round_numbers(high: float, low: float) -> Floats:
@@ -103,7 +119,7 @@ class ProbBest(Rule):
     def __post_init__(self) -> None:
         vars(self)["threshold"] = check_level(fraction(self.threshold, "threshold"))
 
-    def should_stop(self, posterior: Posterior, *, minimize: bool = False) -> Any:
+    def _is_met(self, posterior: Posterior, *, minimize: bool) -> Any:
         return 1 - prob_best(posterior, minimize=minimize).max(axis=-1) <= self._limit()
 
 
@@ -125,7 +141,7 @@ class ExpectedLoss(Rule):
         if self.threshold <= 0:
             raise ValueError(f"threshold must be positive, not {self.threshold!r}")
 
-    def should_stop(self, posterior: Posterior, *, minimize: bool = False) -> Any:
+    def _is_met(self, posterior: Posterior, *, minimize: bool) -> Any:
         champion = prob_best(posterior, minimize=minimize).argmax(axis=-1, keepdims=True)
         losses = np.asarray(expected_loss(posterior, minimize=minimize))
         return np.take_along_axis(losses, np.asarray(champion), axis=-1)[..., 0][()] <= self.threshold
@@ -162,7 +178,7 @@ class ValueRemaining(Rule):
         if self.threshold < 0:
             raise ValueError(f"threshold must not be negative, but is {self.threshold!r}")
 
-    def should_stop(self, posterior: Posterior, *, minimize: bool = False) -> Any:
+    def _is_met(self, posterior: Posterior, *, minimize: bool) -> Any:
         return value_remaining(posterior, self.level, minimize=minimize) <= self.threshold
 
 
@@ -185,4 +201,4 @@ class FixedHorizon(Rule):
         vars(self)["days"] = whole_number(self.days, "days", 1)
         vars(self)["threshold"] = 0.0 if self.threshold == 0 else ProbBest(self.threshold).threshold
 
-    should_stop = ProbBest.should_stop
+    _is_met = ProbBest._is_met

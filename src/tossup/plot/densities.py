@@ -8,7 +8,7 @@ import numpy as np
 
 from tossup._display import chance
 from tossup.comparison import Contrast
-from tossup.comparison.arms import arm_names
+from tossup.comparison.arms import arm_names, chosen_names
 from tossup.comparison.dispatch import DRAWS, Posterior
 from tossup.comparison.draws import Draws, as_draws
 from tossup.comparison.sampled import SampledContrast
@@ -118,13 +118,15 @@ def posteriors(
     if isinstance(posterior, Distribution) and not isinstance(posterior, Discrete):
         arms = posterior if posterior.batch_shape else posterior[np.newaxis]
         _require_one_experiment(arms.batch_shape)
+        names, picks = chosen_names(names, arms.names)
+        arms = arms if picks is None else arms[picks]
         x = _grid(*arms.ppf(_ENDS[:, np.newaxis]))
         curves = [(x, arm.pdf(x)) for arm in arms]
     else:
         draws = as_draws(posterior, DRAWS, rng)
         _require_one_experiment(draws.values.shape[1:])
         curves = [_smoothed(draws, c, *draws.weights.quantiles(c, _ENDS)) for c in draws.columns()]
-        names = draws.names if names is None else names
+        names = (getattr(posterior, "names", None) or draws.names) if names is None else names
     is_rate, labels, lines = isinstance(posterior, Beta), arm_names(names, len(curves)), []
     ax = style.axes(ax, "Rate" if is_rate else "Value", "Posterior density")
     for index, (x, density) in enumerate(curves):

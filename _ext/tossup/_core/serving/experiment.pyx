@@ -37,6 +37,7 @@ cdef struct Protocol:
     Doubt doubt
     double limit, tolerance
     int64_t visitors, first_day, last_day
+    bint auto_prior  # in place of the arms' own
 
 
 cdef enum:
@@ -52,6 +53,8 @@ cdef struct Run:
     double least_doubt
     const double* prior_a
     const double* prior_b
+    bint auto_prior
+    double odds  # of a success, over all arms so far
     double* rates
     double* successes
     double* trials
@@ -64,7 +67,18 @@ cdef struct Run:
 
 cdef inline void posterior(const Run* run, Py_ssize_t arm, double* shapes) noexcept nogil:
     cdef double[2] prior = [run.prior_a[arm], run.prior_b[arm]]
+    if run.auto_prior:
+        prior[0], prior[1] = larger(run.odds, 1), larger(1 / run.odds, 1)
     update_beta(prior, Statistics(run.successes[arm], run.trials[arm], 1, 0), shapes)
+
+
+cdef inline void pool(Run* run) noexcept nogil:
+    """As `auto_prior` does in Python."""
+    cdef double successes = 0.5, failures = 0.5
+    cdef Py_ssize_t i
+    for i in range(run.arms):
+        successes, failures = successes + run.successes[i], failures + run.trials[i] - run.successes[i]
+    run.odds = smaller(larger(successes / failures, 1e-11), 1e11)
 
 
 cdef inline double geometric(Stream* stream, double p) noexcept nogil:
@@ -184,6 +198,7 @@ cdef class Batch:
         run.successes, run.trials = &self.counts[row, 0, 0], &self.counts[row, 1, 0]
         for i in range(run.arms):
             run.rates[i], run.successes[i], run.trials[i] = self.rates[row, i], 0, 0
+        run.auto_prior, run.odds = self.protocol.auto_prior, 1
         if self.protocol.allocation == THOMPSON_DAILY:
             self.failed |= not rank_arms(run, False)
 
@@ -194,6 +209,7 @@ cdef class Batch:
         cdef double doubt
         run.day += 1
         self.days[row] = run.day
+        pool(run)
         if protocol.allocation == THOMPSON_DAILY or self.keep_paths or run.day >= protocol.first_day:
             self.failed |= not rank_arms(run, protocol.doubt == LOSS)
         if self.keep_paths:

@@ -170,7 +170,7 @@ class Graph:
         return self.gather(self.apply(op, x.args[0]), x.table) if repeats else None
 
     def _log(self, x: Node) -> Node | None:
-        """Logs of exponentials, logistic functions and shares a / (a + b) are exact, however far out their arguments lie."""
+        """Logs of exponentials, logistic functions and shares a / (a + b) are exact, however far out they lie."""
         inner = x.args[0] if x.op == Op.CLIP else x
         if inner.op == Op.EXP:
             return inner.args[0]
