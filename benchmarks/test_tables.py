@@ -32,7 +32,8 @@ def upworthy(data):
 
 
 def analyze_tests(frame):
-    return ts.analyze(frame, "arm", ts.Conversion("clicks", trials="impressions"), by=TEST, control=0).table.prob_best
+    metric = ts.Conversion("clicks", trials="impressions", prior=(1, 1))
+    return ts.analyze(frame, "arm", metric, by=TEST, control=0).table.prob_best
 
 
 def batch_by_arms(frame):
@@ -95,21 +96,21 @@ def analyze(frame):
     return ts.analyze(frame, "variant", METRICS, by="segment", control="control")
 
 
-def group_by(frame):
+def group_by(frame, keys=KEYS):
     """The sums that the analysis needs, as the frame's own engine finds them."""
     match frame:
         case pd.DataFrame():
             sums = {"n": ("spend", "size"), "k": ("bought", "sum"), "var": ("spend", "var")}
-            return frame.groupby(KEYS, as_index=False).agg(**sums, spend_mean=("spend", "mean"))
+            return frame.groupby(keys, as_index=False).agg(**sums, spend_mean=("spend", "mean"))
         case pl.DataFrame():
             sums = pl.len(), pl.sum("bought"), pl.var("spend")
-            return frame.lazy().group_by(KEYS).agg(*sums, spend_mean=pl.mean("spend")).collect()
+            return frame.lazy().group_by(keys).agg(*sums, spend_mean=pl.mean("spend")).collect()
         case pa.Table():
             sums = [([], "count_all"), ("bought", "sum"), ("spend", "variance"), ("spend", "mean")]
-            return frame.group_by(KEYS).aggregate(sums)
+            return frame.group_by(keys).aggregate(sums)
         case duckdb.DuckDBPyRelation():
             sums = "count(*), count_if(bought), var_samp(spend), avg(spend) AS spend_mean"
-            return frame.aggregate(f"segment, variant, {sums}").to_arrow_table()
+            return frame.aggregate(f"{', '.join(keys)}, {sums}").to_arrow_table()
 
 
 @contenders(analyze, yardstick("its own group-by", group_by))
@@ -120,6 +121,44 @@ def test_overhead(measure, size, contender, engine):
     if contender.run is group_by:
         table = nw.from_native(analyze(frame).table).lazy().filter(metric="spend").sort(KEYS).collect()
         assert_allclose(nw.from_native(result).sort(KEYS)["spend_mean"], table["mean"], rtol=1e-9, atol=0)
+
+
+@functools.lru_cache(maxsize=1)
+def events(rows):
+    """About five for each user."""
+    user = np.random.default_rng(1).integers(rows // 5, size=rows)
+    variant = pa.array(["control", "treatment"]).take(user % 2)
+    return users(rows).drop_columns(KEYS).append_column("variant", variant).append_column("user", pa.array(user))
+
+
+def analyze_units(frame):
+    return ts.analyze(frame, "variant", METRICS, unit="user", control="control")
+
+
+def group_by_twice(frame):
+    match frame:
+        case pd.DataFrame():
+            units = frame.groupby(["variant", "user"], as_index=False, sort=False).agg(
+                {"bought": "max", "spend": "sum"}
+            )
+        case pl.DataFrame():
+            units = frame.lazy().group_by("variant", "user").agg(pl.max("bought"), pl.sum("spend")).collect()
+        case pa.Table():
+            units = frame.group_by(["variant", "user"]).aggregate([("bought", "max"), ("spend", "sum")])
+            units = units.rename_columns({"bought_max": "bought", "spend_sum": "spend"})
+        case duckdb.DuckDBPyRelation():
+            units = frame.aggregate("variant, user, max(bought) AS bought, sum(spend) AS spend")
+    return group_by(units, ["variant"])
+
+
+@contenders(analyze_units, yardstick("its own two group-bys", group_by_twice))
+@pytest.mark.parametrize("engine", ENGINES)
+def test_overhead_with_units(measure, size, contender, engine):
+    frame = ENGINES[engine](events(size(10_000_000, 10_000)))
+    result = measure(f"10 million events of 2 million users, {engine}", contender.run, frame)
+    if contender.run is group_by_twice:
+        means = [row["mean"] for row in analyze_units(frame).rows() if row["metric"] == "spend"]
+        assert_allclose(nw.from_native(result).sort("variant")["spend_mean"], means, rtol=1e-9, atol=0)
 
 
 @contenders(lambda: 20_000, yardstick("2,000 groups", lambda: 2000))

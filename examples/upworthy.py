@@ -27,7 +27,7 @@ print(f"In all, {clear} tests have an arm with P(best) > 0.95.")
 prior = ts.Beta.fit_prior(frame["clicks"], frame["impressions"])
 print(f"A prior learnt from these tests: {prior}")
 
-table = ts.analyze(frame, "arm", ts.Conversion("clicks", trials="impressions"), by=TEST).table
+table = ts.analyze(frame, "arm", ts.Conversion("clicks", trials="impressions", prior=(1, 1)), by=TEST).table
 tests = table.groupby(TEST).agg(best=("prob_best", "max"), p=("srm_p_value", "first"))
 tests["suspect"] = frame.groupby(TEST)["test_week"].first().between(201325, 201402)
 mismatches = (tests["p"] < 0.001).groupby(tests["suspect"]).agg(["sum", "size"])

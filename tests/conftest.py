@@ -1,6 +1,10 @@
 import os
 from pathlib import Path
 
+import dask.dataframe as dd
+import duckdb
+import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -16,3 +20,25 @@ def data():
     if not os.environ.get("TOSSUP_DATA"):
         pytest.skip("TOSSUP_DATA does not name the folder of real data")
     return Path(os.environ["TOSSUP_DATA"])
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    from distributed import Client
+
+    with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as client:
+        yield client
+
+
+@pytest.fixture(params=["pandas", "polars", "lazy polars", "pyarrow", "duckdb", "dask"])
+def engine(request):
+    if request.param == "dask":
+        request.getfixturevalue("cluster")
+    return {
+        "pandas": lambda frame: frame,
+        "polars": pl.from_pandas,
+        "lazy polars": lambda frame: pl.from_pandas(frame).lazy(),
+        "pyarrow": pa.Table.from_pandas,
+        "duckdb": lambda frame: duckdb.from_arrow(pa.Table.from_pandas(frame)),
+        "dask": lambda frame: dd.from_pandas(frame, npartitions=3),
+    }[request.param]

@@ -9,7 +9,9 @@ import tossup as ts
 
 
 def test_cookie_cats(data):
-    table = ts.analyze(pd.read_csv(data / "cookie_cats.csv.gz"), "version", ts.Conversion("retention_7")).table
+    table = ts.analyze(
+        pd.read_csv(data / "cookie_cats.csv.gz"), "version", ts.Conversion("retention_7", prior=(1, 1))
+    ).table
     assert_allclose(table["mean"], [8503 / 44_702, 8280 / 45_491])
     assert table["prob_best"][0] == pytest.approx(0.999223, abs=1e-6)
 
@@ -24,11 +26,41 @@ def test_hillstrom(data):
 
 def test_udacity_by_day(data):
     table = ts.analyze(
-        pd.read_csv(data / "udacity_ab_data.csv.gz"), "group", ts.Conversion("converted"), time="timestamp"
+        pd.read_csv(data / "udacity_ab_data.csv.gz"),
+        "group",
+        ts.Conversion("converted", prior=(1, 1)),
+        time="timestamp",
     ).table
     assert len(table) == 2 * 23
     assert table["n"][-2:].tolist() == [147_202, 147_276]
     assert_allclose(table["mean"][-2:], [17_724 / 147_204, 17_515 / 147_278])
+
+
+def test_udacitys_users_in_both_groups_are_left_out(data):
+    frame = pd.read_csv(data / "udacity_ab_data.csv.gz")
+    result = ts.analyze(frame, "group", ts.Conversion("converted"), unit="user_id")
+    assert result.mixed_units == 1895
+    assert result.table["n"].sum() == frame["user_id"].nunique() - 1895
+    assert "1,895" in str(result)
+
+
+def test_one_player_is_most_of_cookie_cats_variance(data):
+    frame = pd.read_csv(data / "cookie_cats.csv.gz")
+    metrics = {"raw": ts.Mean("sum_gamerounds"), "capped": ts.Mean("sum_gamerounds", cap=0.999)}
+    assert ts.analyze(frame, "version", metrics).table["note"].str.contains("cap=").tolist() == [
+        True,
+        False,
+        False,
+        False,
+    ]
+
+
+def test_hillstroms_spend_at_an_uneven_split(data):
+    spend, rng = pd.read_csv(data / "hillstrom.csv.gz")["spend"].to_numpy(), np.random.default_rng(0)
+    tests, arm = np.arange(600).repeat(20_000), np.tile(np.arange(20_000) < 2000, 600)
+    frame = pd.DataFrame({"test": tests, "arm": arm, "spend": rng.choice(spend, len(arm))})
+    rows = ts.analyze(frame, "arm", ts.Mean("spend"), by="test", control=False).table.query("variant")
+    assert max((rows["difference_high"] < 0).mean(), (rows["difference_low"] > 0).mean()) < 0.04
 
 
 def test_a_prior_for_rockets(data):

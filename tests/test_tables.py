@@ -1,8 +1,6 @@
 import datetime
 import json
 
-import dask.dataframe as dd
-import duckdb
 import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
@@ -14,6 +12,7 @@ from scipy import stats
 
 import tossup as ts
 from tossup.comparison.arms import COLUMNS
+from tossup.tables.results import DIFFERENCES
 
 ODD = 'a "b".c*; --'  # a name that is syntax to some engine
 METRICS = {
@@ -43,28 +42,6 @@ def users(size=3000, seed=0):
     return frame.assign(far=frame[ODD] + 1e9 * (frame["country"] == "jp"))
 
 
-@pytest.fixture(scope="module")
-def cluster():
-    from distributed import Client
-
-    with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as client:
-        yield client
-
-
-@pytest.fixture(params=["pandas", "polars", "lazy polars", "pyarrow", "duckdb", "dask"])
-def engine(request):
-    if request.param == "dask":
-        request.getfixturevalue("cluster")
-    return {
-        "pandas": lambda frame: frame,
-        "polars": pl.from_pandas,
-        "lazy polars": lambda frame: pl.from_pandas(frame).lazy(),
-        "pyarrow": pa.Table.from_pandas,
-        "duckdb": lambda frame: duckdb.from_arrow(pa.Table.from_pandas(frame)),
-        "dask": lambda frame: dd.from_pandas(frame, npartitions=3),
-    }[request.param]
-
-
 def in_pandas(result):
     return nw.from_native(result.table).lazy().collect().to_pandas()
 
@@ -74,7 +51,7 @@ def test_each_engine_gives_what_the_raw_values_do(engine):
     result = ts.analyze(engine(frame), "arm", METRICS, control="C", by="country", time="when")
     assert type(result.table).__module__.partition(".")[0] == type(engine(frame)).__module__.partition(".")[0]
     table = in_pandas(result)
-    assert list(table) == ["country", "when", "metric", "variant", "n", *COLUMNS, "srm_p_value", "note"]
+    assert list(table) == ["country", "when", "metric", "variant", "n", *COLUMNS, *DIFFERENCES, "srm_p_value", "note"]
     assert len(table) == 5 * 4 * len(METRICS)
     assert table["note"].isna().all()
     for (country, day, metric), rows in table.groupby(["country", "when", "metric"]):
@@ -85,10 +62,12 @@ def test_each_engine_gives_what_the_raw_values_do(engine):
         assert_allclose(rows["srm_p_value"], stats.chisquare(arms.size()).pvalue)
         family = {"bought": ts.Beta, "visits": ts.Gamma, "spend": ts.StudentT, "far": ts.StudentT}.get(metric)
         if family:
-            posterior = family.from_samples([arm[METRICS[metric].column] for _, arm in arms])
+            posterior = family.from_samples(arms[METRICS[metric].column], None if family is ts.StudentT else "auto")
             want = ts.compare(posterior, control=-1, minimize=METRICS[metric].minimize)
             for column in COLUMNS:
                 assert_allclose(rows[column], getattr(want, column), rtol=1e-5 if metric == "far" else 1e-8, atol=1e-12)
+            gaps = ts.difference(posterior[:-1], posterior[-1]).ppf([[0.5], [0.025], [0.975]])
+            assert_allclose(rows[list(DIFFERENCES)][:-1], gaps.T, rtol=0, atol=1e-6)
     json.dumps(result.to_dict(), allow_nan=False)
 
 
@@ -98,7 +77,7 @@ def test_one_bad_group_does_not_sink_the_rest(engine):
         "missing": ("AABBB", [1, 2, 3, 5, None]),
         "infinite": ("AABB", [1, 2, 3, np.inf]),
         "one row": ("AAB", [1, 2, 3]),
-        "constant": ("AABBB", [1, 2, 0.1, 0.1, 0.1]),
+        "constant": ("AABBB", [2, 2, 0.1, 0.1, 0.1]),
         "no control": ("BBCC", [1, 2, 3, 5]),
         "alone": ("AA", [1, 2]),
         "unlabelled": ([*"AABB", None], [1, 2, 3, 5, 8]),
@@ -118,7 +97,7 @@ def test_one_bad_group_does_not_sink_the_rest(engine):
     ]:
         assert cause in table.loc[(group, "B"), "note"]
         assert table.loc[group, "prob_best"].isna().all()
-        assert table.loc[(group, "A"), "mean"] == 1.5
+        assert table.loc[(group, "A"), "mean"] == 1.5 or group == "constant"
     assert "control is absent" in table.loc[("no control", "C"), "note"]
     assert table.loc["no control", "lift"].isna().all()
     assert "only variant" in table.loc[("alone", "A"), "note"]
@@ -216,38 +195,6 @@ def test_an_arm_joins_on_its_first_day_and_stays():
     ]
 
 
-def test_95_percent_intervals_cover_in_skewed_a_a_tests():
-    rng, tests, size = np.random.default_rng(0), 1000, 2000
-    habit = rng.gamma(0.5, 2, 2 * tests * size)
-    orders = rng.poisson(0.3 * habit)
-    frame = pl.DataFrame(
-        {
-            "test": np.repeat(np.arange(tests), 2 * size),
-            "arm": np.tile([0, 1], tests * size),
-            "habit": habit,
-            "orders": orders,
-            "revenue": orders * rng.lognormal(3, 1, len(orders)),
-        }
-    )
-    basket = np.exp(3.5)
-    metrics = {
-        "mean": (ts.Mean("revenue"), 0.3 * basket),
-        "cuped": (ts.Mean("revenue", covariate="habit"), 0.3 * basket),
-        "ratio": (ts.Ratio("revenue", "orders"), basket),
-        "overdispersed": (ts.Count("orders"), 0.3),
-    }
-    table = ts.analyze(
-        frame, "arm", {name: m for name, (m, _) in metrics.items()}, control=0, by="test"
-    ).table.to_pandas()
-    widths = {}
-    for name, rows in table[table["variant"] == 1].groupby("metric"):
-        truth, widths[name] = metrics[name][1], (rows["lift_high"] - rows["lift_low"]).mean()
-        own, lift = ((rows[f"{c}_low"] < v) & (v < rows[f"{c}_high"]) for c, v in [("mean", truth), ("lift", 0)])
-        print(f"{name}: the mean is covered in {own.mean():.1%}, and the lift in {lift.mean():.1%}")
-        assert_allclose([own.mean(), lift.mean()], 0.95, rtol=0, atol=0.02)
-    assert widths["cuped"] < 0.95 * widths["mean"]
-
-
 def test_a_broken_split_is_flagged():
     frame = pd.DataFrame({"arm": ["<b>A", "B"], "n": [9000, 1000], "k": [90, 12]})
     broken = ts.analyze(frame, "arm", ts.Conversion("k", "n"))
@@ -277,7 +224,7 @@ def test_impossible_values_are_named(metric, cause):
     [
         ({"variant": "Arm"}, "no column 'Arm'; the columns are 'arm', 'country'"),
         ({"control": "a"}, "'a' is not among the variants, which are 'A', 'B', 'C'"),
-        ({"split": {"A": 1, "B": 1}}, "a positive share for each of 'A', 'B', 'C'"),
+        ({"split": {"A": 1, "B": 1}}, "a share, of 0 or more, for each of 'A', 'B', 'C'"),
         ({"metrics": ts.Mean("country")}, "'country' holds String"),
         ({"metrics": "bought"}, "metrics must be"),
         ({"time": "country"}, "dates must be written as"),

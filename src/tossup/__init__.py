@@ -42,6 +42,7 @@ _LAZY = {
     "Decision": "decision",
     "Design": "planning",
     "Mean": "tables",
+    "Quantile": "tables",
     "Ratio": "tables",
     "Regret": "decision",
     "analyze": "tables",
@@ -58,7 +59,7 @@ if TYPE_CHECKING:
     from tossup.decision import Decision, Regret, decide, value_of_information
     from tossup.inference import infer
     from tossup.planning import Design, stop
-    from tossup.tables import Conversion, Count, Mean, Ratio, analyze
+    from tossup.tables import Conversion, Count, Mean, Quantile, Ratio, analyze
 else:
 
     def __getattr__(name):
@@ -96,6 +97,7 @@ __all__ = [
     "Normal",
     "Particles",
     "Poisson",
+    "Quantile",
     "Ratio",
     "Regret",
     "StudentT",

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 
 from tossup._config import __version__
 from tossup.cli import analyze, compare, plan
+from tossup.cli._options import Once
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -31,6 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in _COMMANDS.items():
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        command.register("action", None, Once)
         module.add_arguments(command)
         command.add_argument("--json", action="store_true", help="print JSON instead of a table")
     options = parser.parse_args(argv)

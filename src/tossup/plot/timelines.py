@@ -39,14 +39,13 @@ def _series(analysis: Analysis, metric: str | None) -> dict[str, tuple[list[Any]
         raise ValueError("the analysis has no days; pass time= to analyze")
     if metric not in analysis.metrics and (metric is not None or len(analysis.metrics) > 1):
         raise ValueError(f"choose a metric from {list(analysis.metrics)}")
-    from tossup.tables.layout import read_day
+    from tossup.tables.days import read_days
 
     series: dict[str, tuple[list[Any], list[float]]] = {}
     for row in analysis.rows():
         if metric in (None, row["metric"]):
             days, chances = series.setdefault(", ".join(str(row[key]) for key in (*analysis.by, "variant")), ([], []))
-            day = row[analysis.time]
-            days.append(read_day(day))
+            days.extend(read_days([row[analysis.time]], exact=True))
             chances.append(row["prob_best"])
     return series
 

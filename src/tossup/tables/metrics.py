@@ -1,41 +1,39 @@
-"""The kinds of metric: which sums each needs, and the posterior that it makes of them."""
+"""The kinds of metric: which sums each needs, and which posterior it makes of them.
+
+Columns have roles: the outcome "x", what it is divided by "y", the users in an aggregated row "n", their "variance",
+and the covariates "c0", "c1" and so on.
+"""
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+import itertools
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-import numpy as np
+import narwhals.stable.v2 as nw
 
+from tossup._checks import fraction
 from tossup.comparison.exact import check_range
-from tossup.distributions import Beta, Gamma, Integrable, Prior, Statistics, StudentT, statistics
-from tossup.distributions.rates import beta_prior
+from tossup.distributions import Beta, Gamma, Prior, StudentT
+from tossup.distributions.prior import AUTO_NAME, is_auto
+from tossup.tables.fits import Fit, fit_mean, fit_rate
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Mapping, Sequence
 
-    from narwhals.stable.v2 import Expr
-    from numpy.typing import NDArray
+    from tossup.tables.layout import Layout, Sums
 
-    from tossup._checks import Floats
+Per = Literal["unit", "event"]
 
-Sums = dict[str, "Floats"]  # by term, each with an entry for every arm of every experiment
+_MOST_COVARIATES = 10
 
 
-class Fit(NamedTuple):
-    """Each arm's posterior. An arm with one of the `faults` has none, whatever its statistics hold."""
-
-    family: type[Integrable]
-    prior: Prior
-    data: Statistics
-    n: Floats
-    faults: dict[str, NDArray[np.bool_]]
-    remarks: Mapping[str, NDArray[np.bool_]] = {}
-    widening: Floats | float = 1.0  # of the arm's own interval, for uncertainty that all arms share
+def is_covariate(role: str) -> bool:
+    return role[0] == "c" and role[1].isdigit()
 
 
 class Metric:
-    """What the four kinds share."""
+    """What the kinds share."""
 
     minimize: bool
     _centred: ClassVar[tuple[str, ...]] = ()  # roles whose squares must be taken about their mean
@@ -46,48 +44,100 @@ class Metric:
         """The columns that it reads, the main one first."""
         return tuple(dict.fromkeys(self._roles().values()))
 
+    def __post_init__(self) -> None:
+        fields = vars(self)
+        if fields.get("per", "unit") not in ("unit", "event"):
+            raise ValueError(f"per must be 'unit' or 'event', not {fields['per']!r}")
+        if fields.get("cap") is not None and not fraction(fields["cap"], "cap") >= 0.5:
+            raise ValueError(f"cap is the quantile above which values are cut, such as 0.999, not {fields['cap']!r}")
+        if isinstance(fields.get("covariate"), list):
+            fields["covariate"] = tuple(fields["covariate"])
+        if len(self._covariates) > _MOST_COVARIATES:
+            raise ValueError(f"a metric takes at most {_MOST_COVARIATES} covariates, not {len(self._covariates)}")
+
+    @property
+    def _covariates(self) -> tuple[str, ...]:
+        given = vars(self).get("covariate")
+        return () if given is None else given if isinstance(given, tuple) else (given,)
+
+    @property
+    def _per_event(self) -> bool:
+        return vars(self).get("per") == "event"
+
+    @property
+    def _fraction(self) -> float | None:
+        """The quantile, of all arms together, that its values are held against."""
+        return vars(self).get("cap")
+
     def _roles(self) -> dict[str, str]:
-        """Those columns, by their part in its formulas."""
         raise NotImplementedError
 
-    def _terms(self, values: Mapping[str, Expr]) -> dict[str, Expr]:
-        """What to add up over each arm's rows."""
-        return dict(values)
+    def _present(self, **roles: str | None) -> dict[str, str]:
+        given = {role: column for role, column in roles.items() if column is not None}
+        return given | {f"c{i}": column for i, column in enumerate(self._covariates)}
 
-    def _invalid(self, values: Mapping[str, Expr], *, boolean: bool) -> Expr | None:
+    def _invalid(self, values: Mapping[str, nw.Expr], *, boolean: bool) -> nw.Expr | None:
         """Which rows are impossible. `boolean` says that the main column holds only true and false."""
         return None
 
-    def _fit(self, sums: Sums, experiment: NDArray[np.intp]) -> Fit:
+    def _against(self, x: nw.Expr, threshold: nw.Expr) -> nw.Expr:
+        return nw.when((x > threshold) & x.is_finite()).then(threshold).otherwise(x)
+
+    def _of_unit(self, totals: dict[str, nw.Expr], events: nw.Expr) -> dict[str, nw.Expr]:
+        """A unit's values, from its totals and its number of events."""
+        return {"y": events, **totals} if self._per_event else totals
+
+    def _terms(self, values: Mapping[str, nw.Expr]) -> dict[str, nw.Expr]:
+        """What to add up over each arm's rows."""
+        pairs = itertools.combinations_with_replacement(sorted(values.keys() - {"n"}), 2)
+        return {**values, **{f"{a}*{b}": values[a] * values[b] for a, b in pairs}}
+
+    def _fit(self, sums: Sums, layout: Layout) -> Fit:
         """`sums` has the terms, "rows", and for each centred role the "centre" that was subtracted."""
-        raise NotImplementedError
+        return fit_mean(sums, layout)
 
-    def _prior(self) -> Prior:
-        return StudentT.flat_prior
-
-
-def _present(**roles: str | None) -> dict[str, str]:
-    return {role: column for role, column in roles.items() if column is not None}
+    def _describe_prior(self) -> str:
+        return str(StudentT.flat_prior)
 
 
-def _pooled(values: Floats, experiment: NDArray[np.intp]) -> Floats:
-    """For each arm, the total over its experiment's arms. Arms with no finite value add nothing."""
-    return np.bincount(experiment, np.where(np.isfinite(values), values, 0))[experiment].astype(float)
+class _Rate(Metric):
+    prior: Any
+    _family: ClassVar[type[Beta | Gamma]]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not is_auto(self.prior):
+            belief = self._family.from_counts(0, 1, self.prior)
+            if belief.batch_shape:
+                raise ValueError(f"a metric takes one prior for all arms, not {self.prior!r}")
+            check_range(belief)
+
+    def _prior(self) -> Prior | None:
+        return None if is_auto(self.prior) else self._family.from_counts(0, 1, self.prior).prior
+
+    def _fit(self, sums: Sums, layout: Layout) -> Fit:
+        return fit_rate(self._family, self._prior(), sums, layout)
+
+    def _describe_prior(self) -> str:
+        return str(self._prior() or AUTO_NAME)
 
 
 @dataclass(frozen=True)
-class Conversion(Metric):
+class Conversion(_Rate):
     """The share of trials that succeed.
 
     Parameters
     ----------
     column : str
-        Holds 0 or 1, or true or false; or with `trials`, a count of successes.
+        Holds 0 or 1, true or false, or yes or no; or with `trials`, a count of successes.
     trials : str, optional
-        For rows that are already aggregated. Trials must be independent: for several from each user, such
-        as clicks per page view, use `Ratio`.
-    prior : pair or Beta
-        One for all arms. It is uniform by default.
+        For rows that are already aggregated. Where they vary more than binomial counts would, intervals are widened.
+    covariate : str or list of str, optional
+        As for `Mean`.
+    per : {"unit", "event"}
+        With `analyze`'s `unit`: the share of units that ever succeed, or of events. With `trials`, it is of those.
+    prior : "auto", pair or Beta
+        One for all arms, as for `Beta.from_counts`.
     minimize : bool
         Whether lower is better.
     """
@@ -95,35 +145,39 @@ class Conversion(Metric):
     column: str
     trials: str | None = None
     _: KW_ONLY
-    prior: Beta | tuple[float, float] = (1, 1)
+    covariate: str | Sequence[str] | None = None
+    per: Per = "unit"
+    prior: Beta | tuple[float, float] | Literal["auto"] = "auto"
     minimize: bool = False
-    _rule = "outcomes must be 0 or 1, or counts from 0 to their trials"
+    _family = Beta
+    _rule = "outcomes must be 0 or 1, true or false, yes or no, or counts from 0 to their trials"
 
-    def __post_init__(self) -> None:
-        belief = Beta.from_counts(0, 0, self.prior)
-        if belief.batch_shape:
-            raise ValueError(f"a metric takes one prior for all arms, not {self.prior!r}")
-        check_range(belief)
+    @property
+    def _per_event(self) -> bool:
+        return self.per == "event" or self.trials is not None
+
+    def _is_outcome(self, column: str) -> bool:
+        return column == self.column and self.trials is None
 
     def _roles(self) -> dict[str, str]:
-        return _present(x=self.column, n=self.trials)
+        return self._present(x=self.column, y=self.trials, n=self.trials)
 
-    def _invalid(self, values: Mapping[str, Expr], *, boolean: bool) -> Expr | None:
+    def _invalid(self, values: Mapping[str, nw.Expr], *, boolean: bool) -> nw.Expr | None:
         x = values["x"]
         if self.trials is not None:
             return (x < 0) | (x > values["n"])
         return None if boolean else (x < 0) | (x > 1) | ((x > 0) & (x < 1))
 
-    def _fit(self, sums: Sums, experiment: NDArray[np.intp]) -> Fit:
-        n = sums.get("n", sums["rows"])
-        return Fit(Beta, self._prior(), Statistics.of_counts(sums["x"], np.maximum(n, sums["x"])), n, {})
+    def _of_unit(self, totals: dict[str, nw.Expr], events: nw.Expr) -> dict[str, nw.Expr]:
+        values = {role: total for role, total in super()._of_unit(totals, events).items() if role != "n"}
+        return values if self._per_event else values | {"x": (totals["x"] > 0).cast(nw.Float64)}
 
-    def _prior(self) -> Prior:
-        return beta_prior(self.prior)
+    def _terms(self, values: Mapping[str, nw.Expr]) -> dict[str, nw.Expr]:
+        return super()._terms(values) if len(values) > 1 else dict(values)
 
 
 @dataclass(frozen=True)
-class Count(Metric):
+class Count(_Rate):
     """Events for each unit of exposure, such as orders per user or crashes per hour.
 
     Counts often vary more between rows than a Poisson model allows, which would make it overconfident.
@@ -137,6 +191,8 @@ class Count(Metric):
         By default, each user is one unit.
     n : str, optional
         The number of users in each row, if rows are already aggregated.
+    prior : "auto", pair or Gamma
+        One for all arms, as for `Gamma.from_counts`.
     minimize : bool
         Whether lower is better.
     """
@@ -145,50 +201,43 @@ class Count(Metric):
     exposure: str | None = None
     _: KW_ONLY
     n: str | None = None
+    prior: Gamma | tuple[float, float] | Literal["auto"] = "auto"
     minimize: bool = False
+    _family = Gamma
     _rule = "counts and exposures cannot be negative, and events need some exposure"
 
     def _roles(self) -> dict[str, str]:
-        return _present(x=self.column, y=self.exposure or self.n, n=self.n)
+        return self._present(x=self.column, y=self.exposure or self.n, n=self.n)
 
-    def _terms(self, values: Mapping[str, Expr]) -> dict[str, Expr]:
-        return {**values, **_products(values)}
-
-    def _invalid(self, values: Mapping[str, Expr], *, boolean: bool) -> Expr | None:
+    def _invalid(self, values: Mapping[str, nw.Expr], *, boolean: bool) -> nw.Expr | None:
         x, y = values["x"], values.get("y")
         return x < 0 if y is None else (x < 0) | (y < 0) | ((y == 0) & (x > 0))
 
-    def _fit(self, sums: Sums, experiment: NDArray[np.intp]) -> Fit:
-        from scipy import special
 
-        events, rows = sums["x"], sums["rows"]
-        exposure, cross, squares = (sums["y"], sums["xy"], sums["yy"]) if "y" in sums else (rows, events, rows)
-        rate, df = events / exposure, exposure**2 / squares - 1
-        # The sandwich variance over the Poisson one, pooled across the arms that have events.
-        excess = (sums["xx"] - 2 * rate * cross + rate**2 * squares) / events * (df + 1)
-        df = _pooled(np.where(np.isfinite(excess), df, 0), experiment)
-        excess = _pooled(excess, experiment)
-        overdispersed = (df >= 1) & (special.chdtrc(df, np.maximum(excess, 0)) < 0.01)
-        dispersion = np.where(overdispersed, excess / df, 1)
-        data = Statistics.of_counts(events / dispersion, exposure / dispersion)
-        faults = {"has no exposure": exposure == 0}
-        remarks = {"counts vary more than Poisson ones would, so intervals are widened to match": overdispersed}
-        return Fit(Gamma, self._prior(), data, sums.get("n", rows), faults, remarks)
+class _Real(Metric):
+    _centred = ("x", "y")
 
-    def _prior(self) -> Prior:
-        return Prior(Gamma.family, (1.0, 0.0), "flat on the rate")
+    def _terms(self, values: Mapping[str, nw.Expr]) -> dict[str, nw.Expr]:
+        x = values["x"]
+        if "n" in values:
+            return {"n": (n := values["n"]), "x": n * x, "x*x": n * x * x + (n - 1) * values["variance"]}
+        return super()._terms(values) | {"x*x*x": x * x * x}
 
 
 @dataclass(frozen=True)
-class Mean(Metric):
+class Mean(_Real):
     """The mean of any real value. It assumes no shape for the data, so it is the robust choice for revenue.
 
     Parameters
     ----------
     column : str
         Holds each user's value.
-    covariate : str, optional
-        A value from before the experiment. Adjusting for it (CUPED) narrows the intervals.
+    covariate : str or list of str, optional
+        Values from before the experiment, which may be missing. Adjusting for them (CUPED) narrows the intervals.
+    cap : float, optional
+        Values above this quantile of all arms together, such as 0.999, are cut down to it.
+    per : {"unit", "event"}
+        With `analyze`'s `unit`: the mean of each unit's total, or of the events.
     n, variance : str, optional
         For rows that are already aggregated: each row's number of values and their sample variance.
         `column` then holds their mean.
@@ -197,56 +246,39 @@ class Mean(Metric):
     """
 
     column: str
-    covariate: str | None = None
+    covariate: str | Sequence[str] | None = None
     _: KW_ONLY
+    cap: float | None = None
+    per: Per = "unit"
     n: str | None = None
     variance: str | None = None
     minimize: bool = False
-    _centred = ("x", "y")
     _rule = "each row needs an n of at least 1 and a variance that is not negative"
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if (self.n is None) != (self.variance is None):
             raise ValueError("aggregated rows need both n and variance")
-        if self.n is not None and self.covariate is not None:
-            raise ValueError("a covariate needs one row for each user, not aggregated rows")
+        if self.n is not None and (self._covariates or self.cap):
+            raise ValueError(f"a {'cap' if self.cap else 'covariate'} needs one row for each user, not aggregated rows")
 
     def _roles(self) -> dict[str, str]:
-        return _present(x=self.column, y=self.covariate, n=self.n, variance=self.variance)
+        return self._present(x=self.column, n=self.n, variance=self.variance)
 
-    def _terms(self, values: Mapping[str, Expr]) -> dict[str, Expr]:
-        if self.n is None:
-            return {**values, **_products(values)}
-        x, n = values["x"], values["n"]
-        return {"n": n, "x": n * x, "xx": n * x * x + (n - 1) * values["variance"]}
-
-    def _invalid(self, values: Mapping[str, Expr], *, boolean: bool) -> Expr | None:
+    def _invalid(self, values: Mapping[str, nw.Expr], *, boolean: bool) -> nw.Expr | None:
         return None if self.n is None else (values["n"] < 1) | (values["variance"] < 0)
-
-    def _fit(self, sums: Sums, experiment: NDArray[np.intp]) -> Fit:
-        x = summarise(sums, "x")
-        if self.covariate is None:
-            return _student_t(x, self._prior())
-        # One slope for all arms, so that the adjustment cannot itself make a difference between them.
-        y, usable = summarise(sums, "y"), np.where(np.isfinite(sums["xy"]), 1, np.nan)
-        spread, total = _pooled(usable * y.squares, experiment), _pooled(usable * y.events, experiment)
-        slope = np.where(spread > 0, _pooled(_comoment(sums), experiment) / spread, 0)
-        imbalance = y.mean - _pooled(usable * y.total, experiment) / total
-        adjusted = x._replace(mean=x.mean - slope * imbalance, squares=_residual(sums, slope))
-        df, *rest = self._prior().parameters
-        fit = _student_t(adjusted, replace(self._prior(), parameters=(df - 1, *rest)))  # the slope costs one more
-        scale = fit.prior.update(adjusted)[2]
-        return fit._replace(widening=np.sqrt(1 + slope**2 * spread / total**2 / scale**2))
 
 
 @dataclass(frozen=True)
-class Ratio(Metric):
+class Ratio(_Real):
     """One total over another, such as revenue per order, from one row for each user (the delta method).
 
     Parameters
     ----------
     numerator, denominator : str
         The columns whose totals are divided.
+    covariate : str or list of str, optional
+        As for `Mean`.
     minimize : bool
         Whether lower is better.
     """
@@ -254,48 +286,49 @@ class Ratio(Metric):
     numerator: str
     denominator: str
     _: KW_ONLY
+    covariate: str | Sequence[str] | None = None
     minimize: bool = False
-    _centred = ("x", "y")
 
     def _roles(self) -> dict[str, str]:
-        return {"x": self.numerator, "y": self.denominator}
-
-    def _terms(self, values: Mapping[str, Expr]) -> dict[str, Expr]:
-        return {**values, **_products(values)}
-
-    def _fit(self, sums: Sums, experiment: NDArray[np.intp]) -> Fit:
-        x, y = summarise(sums, "x"), summarise(sums, "y")
-        ratio = x.mean / y.mean
-        fit = _student_t(x._replace(mean=ratio, squares=_residual(sums, ratio) / y.mean**2), self._prior())
-        # Within two standard errors of 0, a ratio has no bounded interval (Fieller, 1954).
-        vague = (y.mean == 0) | (y.mean**2 < 4 * y.variance / y.events)
-        return fit._replace(faults={"has a denominator too near 0 to divide by": vague, **fit.faults})
+        return self._present(x=self.numerator, y=self.denominator)
 
 
-def _products(values: Mapping[str, Any]) -> dict[str, Expr]:
-    return {a + b: values[a] * values[b] for a, b in ("xx", "xy", "yy") if b in values}
+@dataclass(frozen=True)
+class Quantile(Metric):
+    """A percentile, such as the latency that 90% of requests beat.
 
+    Parameters
+    ----------
+    column : str
+        Holds each value.
+    q : float
+        The share of values below it, between 0 and 1.
+    per : {"event", "unit"}
+        With `analyze`'s `unit`: the quantile of the events, or of each unit's total.
+    minimize : bool
+        Whether lower is better.
+    """
 
-def summarise(sums: Sums, role: str) -> Statistics:
-    return Statistics.of_sums(sums.get("n", sums["rows"]), sums[role], sums[role + role], sums[f"{role} centre"])
+    column: str
+    q: float = 0.5
+    _: KW_ONLY
+    per: Per = "event"
+    minimize: bool = False
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        vars(self)["q"] = fraction(self.q, "q")
 
-def _comoment(sums: Sums) -> Floats:
-    products: Floats = statistics.comoment(sums["rows"], sums["x"], sums["y"], sums["xy"])
-    return products
+    @property
+    def _fraction(self) -> float:
+        return self.q
 
+    def _roles(self) -> dict[str, str]:
+        return {"x": self.column}
 
-def _residual(sums: Sums, slope: Floats) -> Floats:
-    """The sum of squared deviations of x - slope * y, or 0 where that is lost in rounding."""
-    explained = slope**2 * summarise(sums, "y").squares
-    residual = summarise(sums, "x").squares - 2 * slope * _comoment(sums) + explained
-    return np.where(residual > 1e-9 * explained, residual, 0)
+    def _against(self, x: nw.Expr, threshold: nw.Expr) -> nw.Expr:
+        """Whether it is below; but null or NaN if the value is null or infinite."""
+        return (x <= threshold).fill_null(False).cast(nw.Float64) + 0 * x
 
-
-def _student_t(data: Statistics, prior: Prior) -> Fit:
-    n, df = data.events, prior.parameters[0] + data.events
-    faults = {
-        "has too few rows to estimate a variance": df < 1,
-        "has no variance, so the uncertainty of its mean is unknown": ~(data.squares > n * (1e-15 * data.mean) ** 2),
-    }
-    return Fit(StudentT, prior, data, n, faults)
+    def _describe_prior(self) -> str:
+        return "flat on the quantile"

@@ -1,0 +1,225 @@
+"""One metric's columns of the table: from its sums to posteriors, their comparisons, and notes on what went wrong."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from tossup.comparison import compare, difference
+from tossup.comparison.arms import COLUMNS
+from tossup.comparison.cells import unbounded
+from tossup.comparison.exact import in_range
+from tossup.distributions.prior import auto_prior
+from tossup.tables import periods
+from tossup.tables.fits import Fit, fit_quantile, level, size_of
+from tossup.tables.metrics import Conversion, Count, Metric, Quantile
+from tossup.tables.sample_ratio import MISMATCH, SampleRatio
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from tossup._checks import Floats
+    from tossup.tables.layout import Layout, Sums
+    from tossup.tables.sketch import Sketch
+
+DIFFERENCES = ("difference", "difference_low", "difference_high")
+CONTRASTS = ("prob_beats_control", "lift", "lift_low", "lift_high", *DIFFERENCES)
+
+Results = dict[str, "NDArray[Any]"]  # by column, with an entry for each of the layout's rows
+Notes = dict[str, "NDArray[np.bool_]"]  # the rows that each applies to
+
+
+class Settings(NamedTuple):
+    control: Any
+    cumulative: bool | None
+    flags_missing: bool
+    has_units: bool
+    level: float
+    workers: int
+
+
+class MetricResults:
+    """`columns` are the metric's part of the table, and `across_segments` the sample-ratio check over all of it."""
+
+    def __init__(
+        self, metric: Metric, cells: Sums, sketch: Sketch | None, layout: Layout, ratio: SampleRatio, settings: Settings
+    ) -> None:
+        self.metric, self.layout, self.settings = metric, layout, settings
+        self.control = layout.variants.index(settings.control) if settings.control in layout.variants else None
+        self.slots = self._daily(cells)
+        self.sums = {
+            term: values[layout.slot] if term.endswith("centre") else layout.total(values)
+            for term, values in self.slots.items()
+        }
+        faults = self._faults_in_data()
+        fit = self._fit(sketch, usable=~np.any(list(faults.values()), axis=0))
+        posterior = (fit.prior or auto_prior(fit.family.family, fit.data, axis=())).update(fit.data)
+        faults |= fit.faults | {"is past the range that can be integrated": ~in_range(fit.family, posterior)}
+        notes = np.full(len(layout.slot), "", dtype=object)
+        for fault, rows in reversed(faults.items()):  # the first that applies is the one given
+            notes[rows] = f"this variant {fault}"
+        valid = notes == ""
+
+        self.columns = _compare_rows(fit, valid, layout, self.control, metric.minimize, settings)
+        self.columns["n"] = np.where(valid, size_of(self.sums), self.sums.get("n", self.sums["all rows"]))
+        for remark, rows in (self._remarks(fit, valid) | self._check_sizes(ratio, valid)).items():
+            if rows.any():
+                notes[rows] += np.where(notes[rows] == "", remark, f"; {remark}").astype(object)
+        self.columns["note"] = notes
+        for name in CONTRASTS if settings.control is None else ():
+            del self.columns[name]
+
+    def _daily(self, cells: Sums) -> Sums:
+        layout, metric, cumulative = self.layout, self.metric, self.settings.cumulative
+        slots = {term: layout.by_slot(values, add=not term.endswith("centre")) for term, values in cells.items()}
+        slots["all rows"] = layout.by_slot(layout.cells.rows)
+        is_count = isinstance(metric, Conversion | Count)
+        size = "n" if "n" in slots else "y" if is_count and "y" in slots and not self.settings.has_units else None
+        if is_count and size == "n":
+            x, squares, n = (np.nansum(slots[term]) for term in ("x", "x*x", "n"))
+            if squares < 0.999 * x and n > 2 * slots["rows"].sum() and isinstance(metric, Conversion):
+                raise ValueError(
+                    f"column {metric.column!r} holds fractions under 1, as rates would be. It needs counts of "
+                    f"successes: multiply it by {metric.trials!r}"
+                )
+        if cumulative:
+            if size is None:
+                raise ValueError(f"cumulative needs aggregated rows, but {metric} has no trials, exposure or n")
+            return periods.from_running_totals(layout, slots, size)
+        is_open = cumulative is None and size is not None and layout.has_days
+        if is_open and periods.look_cumulative(
+            layout, slots[size or ""], slots["all rows"], slots["x"] if is_count else None
+        ):
+            raise ValueError(
+                f"the rows of {metric.columns[0]!r} grow every day, as running totals would, and adding those up "
+                "would count each user many times. Pass cumulative=True (--cumulative) if they are running totals, "
+                "or cumulative=False (--no-cumulative) if each holds its own day alone"
+            )
+        return slots
+
+    def _faults_in_data(self) -> Notes:
+        sums, columns = self.sums, " or ".join(map(repr, self.metric.columns))
+        finite = np.isfinite(sum(values for term, values in sums.items() if term != "x*x*x"))
+        incomplete = (sums["rows"] < sums["all rows"]) & self.settings.flags_missing
+        return {
+            f"has missing values in {columns}; fill them, or set missing to 'drop' or 'zero'": incomplete,
+            f"has NaN or infinite values in {columns}": ~finite,
+            f"has impossible values in {columns}: {self.metric._rule}": sums.get("invalid", 0 * finite) > 0,
+            "has no complete rows": sums["rows"] == 0,
+        }
+
+    def _fit(self, sketch: Sketch | None, usable: NDArray[np.bool_]) -> Fit:
+        metric, layout, slots, sums = self.metric, self.layout, self.slots, dict(self.sums)
+        if isinstance(metric, Count) or (isinstance(metric, Conversion | Quantile) and "y" in slots):
+            significance = 0.5 if self.settings.has_units and metric._per_event else 0.01  # a unit's events are alike
+            binomial = not isinstance(metric, Count)
+            sums["dispersion"] = periods.dispersion(layout, slots, binomial=binomial, significance=significance)
+
+        is_one_row = isinstance(metric, Count) and slots["all rows"].max() == 1
+        sizes = slots.get("y", slots["rows"]) if is_one_row else size_of(slots)
+        changed = periods.split_has_changed(layout, sizes) if layout.has_days else np.zeros(len(usable), bool)
+        if isinstance(metric, Quantile):
+            assert sketch is not None
+            histograms = [sketch.arms.get(key) for key in layout.labels("segment", "arm")]
+            fit = fit_quantile(metric.q, histograms, sums)
+            return fit._replace(
+                faults=fit.faults | {"had a share of traffic that changed; pick days with one split": changed}
+            )
+        if not changed.any():
+            return metric._fit({term: np.where(usable, values, np.nan) for term, values in sums.items()}, layout)
+
+        centres = {term: values for term, values in sums.items() if term.endswith("centre")}
+        matched = periods.match_days(
+            layout, {term: slots[term] for term in slots.keys() - centres}, sizes, self.control
+        )
+        sums |= {term: np.where(changed, values, sums[term]) for term, values in matched.own.items()}
+        fit = metric._fit({term: np.where(usable, values, np.nan) for term, values in sums.items()}, layout)
+        start = level(matched.reference | {term: values[matched.reference_row] for term, values in centres.items()})
+        fit = fit.moved(np.where(changed, start, 1), np.where(changed, level(sums)[matched.reference_row], 1))
+        unmatched = changed & ~(np.isfinite(start) & usable[matched.reference_row])
+        return fit._replace(
+            faults={"has no days in common with the control, or with the largest variant": unmatched} | fit.faults,
+            remarks={**fit.remarks, "the split changed, so variants are compared within each day": changed},
+        )
+
+    def _remarks(self, fit: Fit, valid: NDArray[np.bool_]) -> Notes:
+        layout, columns = self.layout, self.columns
+        arms, valid_arms = layout.across_arms(np.ones(len(valid))), layout.across_arms(valid)
+        for column in ("prob_best", "expected_loss"):
+            columns[column][(valid_arms < arms) | (arms == 1)] = np.nan
+        remarks = {
+            "another variant has no estimate, so none can be called best": valid & (valid_arms < arms),
+            "it is the only variant": arms == 1,
+            **unbounded(*(columns[column] for column in ("expected_loss", "lift", "lift_low", "lift_high"))),
+            "rows with missing values are left out": (self.sums["rows"] < self.sums["all rows"]) & valid,
+            f"rows with no variant or no time{' or no unit' * self.settings.has_units} are left out": layout.unplaced
+            > 0,
+            **{remark: rows & valid for remark, rows in fit.remarks.items()},
+        }
+        for position, rows in fit.adjustment.unused.items() if fit.adjustment else ():
+            name = self.metric._covariates[position]
+            remarks[f"the covariate {name!r} differs between the variants far beyond chance, so it is not used"] = rows
+        if self.settings.control is not None:
+            is_control = layout.variant == self.control
+            remarks["the control is absent"] = layout.across_arms(is_control) == 0
+            remarks["the control has no estimate"] = valid & (layout.across_arms(is_control & ~valid) > 0)
+        return remarks
+
+    def _check_sizes(self, ratio: SampleRatio, valid: NDArray[np.bool_]) -> Notes:
+        """The p-value is that of the totals, unless a further check fails."""
+        layout, sums = self.layout, self.sums
+        sizes, arms = sums.get("n", sums["all rows"]), layout.across_arms(np.ones(len(valid)))
+        unsized = (layout.across_arms(sizes) == arms) & (arms > 1) & ("n" not in sums)
+        p, further = np.where(unsized, np.nan, ratio.p_value(sizes)), {}
+        if layout.has_days:
+            further["on at least one day"] = ratio.worst_day(self.slots.get("n", self.slots["all rows"]))
+        if not self.settings.flags_missing:
+            further["among the rows that are left"] = ratio.p_value(size_of(sums))
+        remarks = {
+            "with one row for each variant, the sample-ratio check needs a column of users as n": unsized & valid,
+            "a variant in the split has no rows here, which the sample-ratio check leaves out": ratio.lacks_an_arm,
+        }
+        for where, other in further.items():
+            failed = remarks[f"the variants' sizes do not fit the split {where}"] = (other < MISMATCH) & (p >= MISMATCH)
+            p = np.where(failed, other, p)
+        self.columns["srm_p_value"], self.across_segments = p, ratio.across_segments(sizes)
+        return remarks
+
+
+def _compare_rows(
+    fit: Fit, valid: NDArray[np.bool_], layout: Layout, control: int | None, minimize: bool, settings: Settings
+) -> Results:
+    """Compare the valid arms, in one batch for each number of arms, with and without a control."""
+    experiment, first, workers = layout.experiment, valid & (layout.variant == control), settings.workers
+    order = np.flatnonzero(valid)[np.lexsort((~first[valid], experiment[valid]))]
+    kinds = (2 * layout.across_arms(valid) + layout.across_arms(first)).astype(int)[order]
+    quantiles = np.array([0.5, (1 - settings.level) / 2, (1 + settings.level) / 2]).reshape(3, 1, 1)
+
+    result = {column: np.full(len(valid), np.nan) for column in (*COLUMNS, *DIFFERENCES)}
+    for kind in np.unique(kinds).tolist():
+        rows = order[kinds == kind].reshape(-1, kind // 2)
+        data = fit.data.take(rows)
+        prior = auto_prior(fit.family.family, data) if fit.prior is None else fit.prior.take(valid.shape, rows)
+        posterior = fit.family.from_statistics(data, prior)
+        found = compare(posterior, None, 0 if kind % 2 else None, settings.level, minimize=minimize, workers=workers)
+        for column in COLUMNS:
+            result[column][rows] = getattr(found, column)
+        if kind % 2 and kind > 3:
+            gaps = difference(posterior[:, 1:], posterior[:, :1], workers=workers).ppf(quantiles)
+            for column, values in zip(DIFFERENCES, gaps, strict=True):
+                result[column][rows[:, 1:]] = values
+    if fit.adjustment is not None and fit.adjustment.slopes.any():
+        _add_shared_error(result, fit.adjustment.shared_variance, layout.across_arms(result["mean"] * first), settings)
+    return result
+
+
+def _add_shared_error(result: Results, variance: Floats, baseline: Floats, settings: Settings) -> None:
+    """Covariates take out an error that cancels between arms. It is still in each mean, and so in a lift's divisor."""
+    from scipy import special
+
+    reach = special.ndtri((1 + settings.level) / 2) * np.sqrt(variance)
+    for column, extra in {"mean": reach, "lift": np.nan_to_num(reach * result["lift"] / baseline)}.items():
+        for end, side in {f"{column}_low": -1, f"{column}_high": 1}.items():
+            widened = result[column] + side * np.hypot(result[end] - result[column], extra)
+            result[end] = np.where(np.isfinite(widened), widened, result[end])

@@ -1,0 +1,161 @@
+"""A/A tests of every metric on data as they really are, with power beside each so that width cannot buy a pass.
+
+``pytest -s tests/test_error_rates.py`` prints the table in docs/tables.md.
+"""
+
+import numpy as np
+import polars as pl
+import pytest
+
+import tossup as ts
+
+TESTS = 1000
+SPLITS = {"even": 0.5, "90/10": 0.1}
+
+
+# Each makes the columns for users whose outcomes are multiplied by `gain`.
+
+
+def conversions(rate):
+    def make(rng, gain):
+        keen = rng.beta(0.5, 0.5, len(gain))
+        return {"x": rng.random(len(gain)) < 2 * keen * rate * gain, "before": keen}
+
+    return make
+
+
+def orders(shape):
+    return lambda rng, gain: {"x": rng.poisson(0.3 * gain * rng.gamma(shape, 1 / shape, len(gain)))}
+
+
+def revenue(rate, sigma):
+    def make(rng, gain):
+        habit = rng.gamma(0.5, 2, len(gain))
+        count = rng.poisson(rate * habit)
+        return {"x": gain * count * rng.lognormal(3, sigma, len(gain)), "orders": count, "before": habit}
+
+    return make
+
+
+def normal(rng, gain):
+    before = rng.normal(100, 20, len(gain))
+    return {"x": before + 100 * (gain - 1) + rng.normal(0, 2, len(gain)), "before": before}
+
+
+def daily_rates(rng, gain):
+    return {"x": rng.binomial(5000, gain * rng.beta(3, 27, len(gain))), "n": np.full(len(gain), 5000)}
+
+
+def visits(rng, gain):
+    keen, speed = rng.beta(1, 4, len(gain)), rng.normal(0, 0.7, len(gain))
+    user = np.repeat(np.arange(len(gain)), rng.geometric(0.2, len(gain)))
+    wait = gain[user] * rng.lognormal(speed[user], 0.7)
+    return {"user": user, "x": rng.random(len(user)) < (keen * gain)[user], "wait": wait}
+
+
+# The metric, the data, the rows in a test, a lift, the most that a tail may hold, and the least power at each split.
+CASES = {
+    "`Conversion`, 20%": (ts.Conversion("x"), conversions(0.2), 2000, 0.3, 0.04, (0.8, 0.4)),
+    "`Conversion`, 1%": (ts.Conversion("x"), conversions(0.01), 2000, 1.7, 0.04, (0.7, 0.35)),
+    "`Conversion` with a covariate": (
+        ts.Conversion("x", covariate="before"),
+        conversions(0.2),
+        2000,
+        0.3,
+        0.04,
+        (0.85, 0.45),
+    ),
+    "`Conversion`, rows that vary": (ts.Conversion("x", "n"), daily_rates, 60, 0.5, 0.04, (0.6, 0.25)),
+    "`Conversion`, clustered": (ts.Conversion("x", per="event"), visits, 1000, 0.3, 0.04, (0.7, 0.3)),
+    "`Count`, Poisson": (ts.Count("x"), orders(1e6), 2000, 0.25, 0.04, (0.75, 0.35)),
+    "`Count`, heavy tail": (ts.Count("x"), orders(0.05), 2000, 0.8, 0.04, (0.65, 0.25)),
+    "`Mean`, normal": (ts.Mean("x"), normal, 1000, 0.04, 0.04, (0.8, 0.4)),
+    "`Mean`, 3% buy, sigma 1": (ts.Mean("x"), revenue(0.03, 1), 2200, 2.5, 0.05, (0.6, 0.03)),
+    "`Mean`, 5% buy, sigma 2": (ts.Mean("x"), revenue(0.05, 2), 10_000, 2.5, 0.06, (0.5, 0.05)),
+    "The same, capped": (ts.Mean("x", cap=0.999), revenue(0.05, 2), 5000, 2.5, 0.05, (0.25, 0.03)),
+    "`Mean` with a covariate": (ts.Mean("x", "before"), revenue(0.3, 1), 3000, 0.5, 0.04, (0.7, 0.2)),
+    "`Mean`, clustered": (ts.Mean("wait", per="event"), visits, 1000, 0.25, 0.04, (0.6, 0.2)),
+    "`Ratio`": (ts.Ratio("x", "orders"), revenue(0.3, 1), 2000, 0.5, 0.05, (0.7, 0.15)),
+    "`Ratio` with a covariate": (
+        ts.Ratio("x", "orders", covariate="before"),
+        revenue(0.3, 1),
+        2000,
+        0.5,
+        0.05,
+        (0.7, 0.15),
+    ),
+    "`Quantile`, p90": (ts.Quantile("x", 0.9), revenue(3, 1), 2000, 0.4, 0.04, (0.5, 0.1)),
+    "`Quantile`, clustered": (ts.Quantile("wait", 0.9), visits, 1000, 0.4, 0.04, (0.6, 0.1)),
+}
+
+
+def simulate(metric, make, size, share, lift, tests=TESTS):
+    """The treatment's row in each test."""
+    rng, found = np.random.default_rng(0), []
+    for _ in range(tests // 100):
+        arm, test = np.tile(np.arange(size) < share * size, 100), np.arange(100).repeat(size)
+        columns = make(rng, 1 + lift * arm)
+        unit = "user" if "user" in columns else None
+        rows = columns.get("user", slice(None))
+        frame = pl.DataFrame({"test": test[rows], "arm": arm[rows], **columns})
+        found.append(ts.analyze(frame, "arm", metric, by="test", control=False, unit=unit).table.filter("variant"))
+    return pl.concat(found)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_each_tail_holds_and_a_real_lift_is_found(name):
+    metric, make, size, lift, most, least = CASES[name]
+    rates = []
+    for share in SPLITS.values():
+        null, lifted = simulate(metric, make, size, share, 0), simulate(metric, make, size, share, lift, 300)
+        assert null["difference"].null_count() == 0
+        rates.append(
+            [
+                (null["difference_high"] < 0).mean(),
+                (null["difference_low"] > 0).mean(),
+                (lifted["difference_low"] > 0).mean(),
+            ]
+        )
+    cells = (f"{low:.1%}, {high:.1%} | {power:.0%}" for low, high, power in rates)
+    print(f"\n| {name} | {size:,} | {lift:+.0%} | {' | '.join(cells)} |")
+    assert np.max(np.array(rates)[:, :2]) < most
+    assert (np.array(rates)[:, 2] > least).all()
+
+
+def covers(rows, column, truth):
+    return ((rows[f"{column}_low"] < truth) & (truth < rows[f"{column}_high"])).mean()
+
+
+@pytest.mark.parametrize("scale", [0.1, 10])
+@pytest.mark.parametrize("draw", ["standard_normal", "standard_exponential"])
+def test_arms_with_truly_unequal_variances_keep_their_95_percent(draw, scale):
+    def make(rng, gain):
+        return {"x": 100 + gain * (getattr(rng, draw)(len(gain)) - (draw == "standard_exponential"))}
+
+    assert covers(simulate(ts.Mean("x"), make, 2000, 0.1, scale - 1), "difference", 0) == pytest.approx(0.95, abs=0.02)
+
+
+def test_a_large_lift_with_a_covariate_is_covered():
+    rows = simulate(ts.Mean("x", "before"), normal, 1000, 0.5, 0.2)
+    assert_close = pytest.approx(0.95, abs=0.02)
+    assert [covers(rows, *truth) for truth in [("lift", 0.2), ("difference", 20), ("mean", 120)]] == [assert_close] * 3
+
+
+def test_a_ramp_with_noise_is_covered():
+    rng, tests = np.random.default_rng(0), 1000
+    n = np.tile(np.outer([0.99, 0.95, 0.8, 0.5, 0.5], [1e4, -1e4]) + np.array([0, 1e4]), (tests, 1)).round().astype(int)
+    k = rng.binomial(n, np.tile([0.08, 0.06, 0.05, 0.03, 0.04], tests)[:, None] * [1, 1.1])
+    columns = {
+        "test": np.arange(tests).repeat(10),
+        "day": np.tile(np.arange(5).repeat(2), tests),
+        "arm": [0, 1] * 5 * tests,
+    }
+    result = ts.analyze(
+        pl.DataFrame(columns | {"k": k.ravel(), "n": n.ravel()}),
+        "arm",
+        ts.Conversion("k", "n"),
+        by="test",
+        time="day",
+        control=0,
+    )
+    assert covers(result.table.filter(day=4, variant=1), "lift", 0.1) == pytest.approx(0.95, abs=0.02)
