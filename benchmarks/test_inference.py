@@ -66,6 +66,7 @@ def worst_effective_size(draws):
 @contenders(*SAMPLERS)
 @pytest.mark.parametrize("work", MODELS)
 @pytest.mark.benchmark(timer=time.process_time, min_rounds=3, warmup=False)
+@pytest.mark.any_build
 @QUIET
 def test_effective_draws(measure, contender, work, request, size):
     needs(contender)
@@ -82,6 +83,7 @@ def test_effective_draws(measure, contender, work, request, size):
 
 @contenders(*SAMPLERS)
 @pytest.mark.benchmark(min_rounds=3, warmup=False)
+@pytest.mark.any_build
 @QUIET
 def test_cold_start(measure, contender, tmp_path):
     """After the first round, nutpie finds much of its compiled code in PyTensor's cache."""

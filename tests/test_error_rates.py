@@ -141,6 +141,14 @@ def test_a_large_lift_with_a_covariate_is_covered():
     assert [covers(rows, *truth) for truth in [("lift", 0.2), ("difference", 20), ("mean", 120)]] == [assert_close] * 3
 
 
+def test_a_ramp_too_gentle_to_test_does_not_pass_a_trend_off_as_a_lift():
+    rng, day = np.random.default_rng(0), np.tile(np.arange(10).repeat(300), 500)
+    columns = {"test": np.arange(500).repeat(3000), "day": day, "arm": rng.random(len(day)) < 0.46 + 0.009 * day}
+    frame = pl.DataFrame(columns | {"x": rng.normal(day / 2)})
+    table = ts.analyze(frame, "arm", ts.Mean("x"), by="test", time="day", control=False).table
+    assert covers(table.filter(day=9, variant=True), "difference", 0) > 0.94
+
+
 def test_a_ramp_with_noise_is_covered():
     rng, tests = np.random.default_rng(0), 1000
     n = np.tile(np.outer([0.99, 0.95, 0.8, 0.5, 0.5], [1e4, -1e4]) + np.array([0, 1e4]), (tests, 1)).round().astype(int)

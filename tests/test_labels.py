@@ -67,6 +67,20 @@ def test_results_take_the_names():
         ts.Beta.from_counts({"B": 1, "A": 120}, 100)
 
 
+def test_labels_last_through_updates():
+    counts = pd.DataFrame({"a": [1, 500], "b": [3, 400]}, index=["x", "y"])
+    posterior = ts.Beta.from_counts(counts, 1000)
+    assert posterior.update(counts.iloc[::-1, ::-1], 1000) == posterior.update(counts.to_numpy(), 1000)
+    assert_allclose(ts.lift(posterior, ts.Beta.from_counts(counts.iloc[::-1], 1000)).median(), 0, rtol=0, atol=1e-9)
+    scores = ts.Dirichlet.from_counts(counts, {"b": 1, "a": 5}).update(counts.iloc[::-1, ::-1])
+    assert scores == ts.Dirichlet.from_counts(2 * counts.to_numpy(), [5, 1])
+    worth = (ts.value_of_information(posterior[0], ts.Regret(), more) for more in ({"b": 0, "a": 900}, [900, 0]))
+    assert next(worth) == next(worth) > 0
+    with pytest.raises(ValueError, match="the posterior's in another order"):
+        ts.Beta.from_counts(pd.Series({2: 10, 1: 300}), 1000).update(pd.Series({1: 100, 2: 0}), 100)
+    assert ts.compare(ts.Beta.from_counts({True: 10, False: 30}, 100), control=False).control == 1
+
+
 def test_row_numbers_are_not_names():
     frame = pd.DataFrame({"k": [5, 1], "n": [10, 20]}).sort_values("k")
     assert ts.compare(ts.Beta.from_counts(frame["k"], frame["n"])).names == ("A", "B")

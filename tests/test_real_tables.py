@@ -127,6 +127,24 @@ def test_a_swing_that_all_arms_share_is_not_noise():
     assert_allclose(by_day["prob_best"][-2:], whole["prob_best"])
 
 
+def test_a_missing_reading_of_a_running_total_is_not_a_broken_split():
+    rows = [(day, arm, 100 * day, 1000 * day) for day in range(1, 5) for arm in "AB" if (day, arm) != (2, "B")]
+    table = table_of(pd.DataFrame(rows, columns=["day", "arm", "k", "n"]), "arm", SOLD, time="day", cumulative=True)
+    assert table["n"].tolist() == [1000, 1000, 3000, 3000, 4000, 4000]
+    assert table["note"].isna().all()
+
+
+def test_what_sparse_or_partial_data_cannot_say_is_noted():
+    frame = pd.DataFrame({"arm": list("AB") * 1000, "user": np.arange(2000) % 500, "x": 5.0 * (np.arange(2000) < 12)})
+    assert "raise the cap" in table_of(frame, "arm", ts.Mean("x", cap=0.99))["note"][0]
+    median = ts.analyze(frame, "arm", ts.Quantile("x"), control="A")
+    assert median.table["lift"].isna().all()
+    assert "no lift from 0" in str(median)
+    assert "e-50" not in str(median)
+    frame.loc[0, "x"] = np.nan
+    assert "left out of their units" in table_of(frame, "arm", ts.Mean("x"), unit="user", missing="drop")["note"][0]
+
+
 def test_rates_are_not_counts():
     with pytest.raises(ValueError, match="fractions under 1"):
         ts.analyze(pd.DataFrame({"arm": list("AB"), "k": [0.04, 0.05], "n": 1000}), "arm", SOLD)

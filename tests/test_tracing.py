@@ -15,6 +15,8 @@ from tossup.inference.moves import BLOCK, Mover
 from tossup.inference.tracing import Traced
 from tossup.inference.tracing.ufuncs import evaluate
 
+pytestmark = pytest.mark.kernels
+
 RNG = np.random.default_rng(0)
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from tossup._checks import ArmError, whole_number
 from tossup.comparison.arms import check_level
 from tossup.comparison.dispatch import DRAWS, Posterior, as_arms
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
 def _control_index(control: int | str | None, names: tuple[str, ...]) -> int | None:
     if control is None:
         return None
+    if isinstance(control, bool | np.bool_) and str(control) in names:
+        return names.index(str(control))
     if isinstance(control, str):
         if control not in names:
             raise ValueError(f"the control {control!r} is not among the arms {list(names)}")

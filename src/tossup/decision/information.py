@@ -14,6 +14,7 @@ from tossup.comparison.dispatch import DRAWS, Posterior, as_arms
 from tossup.comparison.exact import check_range
 from tossup.decision.regret import Regret, own_names
 from tossup.distributions import Beta, Gamma, Integrable, StudentT
+from tossup.distributions.labels import align
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -66,7 +67,7 @@ def value_of_information(
     """
     if not isinstance(loss, Regret):
         raise TypeError(f"loss must be a Regret, not {loss!r}")
-    if trials is None or (np.ndim(trials) == 0 and trials == math.inf):
+    if trials is None or (np.isscalar(trials) and trials == math.inf):
         return _perfect(posterior, loss, workers, draws, rng)
     if not isinstance(posterior, Beta | Gamma | StudentT):
         raise TypeError(
@@ -75,7 +76,10 @@ def value_of_information(
         )
     count_arms(posterior.batch_shape)
     check_range(posterior)
-    more = real_array(trials, "trials")
+    (_, plain), labels = align([posterior, trials])
+    if labels.names != posterior.names:
+        raise ValueError(f"trials are labelled {labels.names}, but the posterior's arms have no names")
+    more = real_array(plain, "trials")
     try:
         more = np.broadcast_to(more, posterior.batch_shape)
     except ValueError:

@@ -36,13 +36,13 @@ class Regret:
     _names: Names | None = field(repr=False)
 
     def __init__(self, value: ArrayLike = 1.0, cost: ArrayLike = 0.0, *, minimize: bool = False) -> None:
-        (plain,), names = align([cost])
+        (plain,), labels = align([cost])
         values, costs = np.array(real_array(value, "value")), np.array(real_array(plain, "cost"))
         if not (np.isfinite(values) & (values > 0)).all():
             raise ValueError(f"value must be positive and finite, not {value!r}; if less is better, set minimize")
         require(np.isfinite(costs), "has cost = {}; costs must be finite", costs)
         values.flags.writeable = costs.flags.writeable = False
-        vars(self).update(value=values[()], cost=costs[()], minimize=bool(minimize), _names=names)
+        vars(self).update(value=values[()], cost=costs[()], minimize=bool(minimize), _names=labels.names)
 
     def _terms(self, shape: tuple[int, ...], names: Names | None) -> tuple[Floats, Floats]:
         """The value and cost, which broadcast to a posterior with this batch shape and these arms."""

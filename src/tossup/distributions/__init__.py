@@ -6,16 +6,17 @@ labels                how Series, frames and dicts are aligned, and name the arm
 base, ranges          what all distributions share, and the values that parameters may take
 density, simulator    what is added by those with a known density, and by those that are only drawn from
 rates, means          the conjugate families that are integrated: Beta and Gamma; Normal and StudentT
-composite             those that are sampled: Hurdle and Dirichlet
+hurdle, dirichlet     those that are sampled
 continuous, discrete  the rest, for models and predictions, with `categorical`
 """
 
 from tossup.distributions.base import Conjugate, Parametric
 from tossup.distributions.categorical import Categorical
-from tossup.distributions.composite import Dirichlet, Hurdle
 from tossup.distributions.continuous import Exponential, HalfCauchy, HalfNormal, LogNormal, Uniform
 from tossup.distributions.density import Distribution, Integrable
+from tossup.distributions.dirichlet import Dirichlet
 from tossup.distributions.discrete import Bernoulli, BetaBinomial, Binomial, Discrete, Poisson
+from tossup.distributions.hurdle import Hurdle
 from tossup.distributions.means import Normal, StudentT
 from tossup.distributions.prior import Prior
 from tossup.distributions.rates import Beta, Gamma

@@ -10,7 +10,7 @@ import numpy as np
 from tossup._checks import ArmError, Floats, broadcast, common_shape, require, whole_number
 from tossup._core import arrays
 from tossup._core.family import Family
-from tossup.distributions.labels import Names, align
+from tossup.distributions.labels import UNNAMED, Labels, Names, align
 from tossup.distributions.prior import Prior, auto_prior
 from tossup.distributions.ranges import Symbol, enforce, in_model, model_density
 from tossup.distributions.statistics import Statistics
@@ -51,7 +51,7 @@ class Parametric:
     In a comparison the last axis is the arms, and any axes before it are separate experiments.
     """
 
-    __slots__ = ("_names", "_parameters", "_prior")
+    __slots__ = ("_labels", "_parameters", "_prior")
 
     family: ClassVar[Family]  # the kernels' number for it; a special case shares that of its general one
     parameter_names: ClassVar[tuple[str, ...]]
@@ -61,30 +61,30 @@ class Parametric:
     # particles against observations, it is a tuple of broadcast views instead.
     _parameters: Floats | tuple[Floats, ...]
     _prior: Prior | None
-    _names: Names | None
+    _labels: Labels
 
     def _hold(self, columns: tuple[ArrayLike, ...], prior: Prior | None = None) -> Self:
         """Check and keep a copy of the parameters."""
-        self._prior, self._names = prior, None
+        self._prior, self._labels = prior, UNNAMED
         stacked = arrays.stack(columns) if model_density.get() is None else None
         if stacked is not None and arrays.seal(stacked, self._ranges):
             self._parameters = stacked
             return self
-        plain, names = align(columns) if model_density.get() is None else (columns, None)
+        plain, labels = align(columns) if model_density.get() is None else (columns, UNNAMED)
         try:
             self._parameters = self._checked(plain)
         except ArmError as error:
-            raise ArmError(error.index, error.problem, names) from None
-        return self._named(names)
+            raise ArmError(error.index, error.problem, labels.names) from None
+        return self._named(labels)
 
-    def _named(self, names: Names | None) -> Self:
-        self._names = names if names and self.batch_shape[-1:] == (len(names),) else None
+    def _named(self, labels: Labels) -> Self:
+        self._labels = labels if labels.arms and self.batch_shape[-1:] == (len(labels.arms),) else UNNAMED
         return self
 
     @property
     def names(self) -> Names | None:
         """The arms' names, if they came from labelled data."""
-        return self._names
+        return self._labels.names
 
     def _checked(self, columns: Sequence[ArrayLike]) -> Floats | tuple[Floats, ...]:
         given, varies = zip(*map(in_model, columns, self.parameter_names), strict=True)
@@ -140,7 +140,7 @@ class Parametric:
         return True
 
     def __getitem__(self, key: Any) -> Self:
-        names, shape = self._names, self.batch_shape
+        names, shape = self.names, self.batch_shape
         if isinstance(key, str) or (type(key) is list and key and isinstance(key[0], str)):
             key = ..., (self._position(key) if isinstance(key, str) else list(map(self._position, key)))
         picked = self._like([values[key] for values in self._parameters], self._prior and self._prior.take(shape, key))
@@ -148,12 +148,13 @@ class Parametric:
             return picked
         arms = np.broadcast_to(np.arange(len(names)), shape)[key].reshape(-1, picked.batch_shape[-1])
         still_arms = (arms == arms[0]).all() and len(set(arms[0])) == arms.shape[1]
-        return picked._named(tuple(names[arm] for arm in arms[0]) if still_arms else None)
+        rows = self._labels.rows if isinstance(key, tuple) and len(key) == 2 and key[0] is ... else None
+        return picked._named(Labels(tuple(names[arm] for arm in arms[0]), rows=rows) if still_arms else UNNAMED)
 
     def _position(self, name: str) -> int:
-        if name not in (self._names or ()):
-            raise KeyError(f"there is no arm named {name!r}; the arms' names are {self._names}")
-        return (self._names or ()).index(name)
+        if name not in (self.names or ()):
+            raise KeyError(f"there is no arm named {name!r}; the arms' names are {self.names}")
+        return (self.names or ()).index(name)
 
     def __iter__(self) -> Iterator[Self]:
         return (self[i] for i in range(len(self)))
@@ -165,7 +166,7 @@ class Parametric:
         return hash((type(self), self.batch_shape, np.add(self._parameters, 0.0).tobytes()))
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return tuple(self._parameters), self._prior, self._names
+        return tuple(self._parameters), self._prior, self._labels
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self._hold(*state[:2])._named(state[2])
@@ -278,7 +279,7 @@ class Conjugate(Parametric):
             raise TypeError(f"data must be Statistics, not {data!r}")
         posterior, parameters = object.__new__(cls), prior.update(data)
         if arrays.seal(parameters, cls._ranges):
-            posterior._parameters, posterior._prior, posterior._names = parameters, prior, None
+            posterior._parameters, posterior._prior, posterior._labels = parameters, prior, UNNAMED
             return posterior
         cls._check_data(*broadcast(data._fields, *data)[:2])
         require(~np.isnan(parameters).any(axis=0), f"has values, or a prior, that a {cls.__name__} cannot have")
@@ -321,7 +322,7 @@ class Conjugate(Parametric):
         is_gamma = self.family == Family.GAMMA
         data = Statistics.of_counts(first, second if is_gamma else first + second)
         prior = auto_prior(Family.GAMMA if is_gamma else Family.BETA, data)
-        return self._like([*prior.update(data), *self._parameters[2:]], None)._named(self._names)
+        return self._like([*prior.update(data), *self._parameters[2:]], None)._named(self._labels)
 
     @staticmethod
     def _check_data(events: Floats, trials: Floats) -> None:

@@ -18,6 +18,21 @@ UNLABELLED = frozenset({list, tuple, np.ndarray, float, int, str, type(None)})
 _MOST_NAMES = 10_000
 
 
+class Labels(NamedTuple):
+    """What a distribution keeps of the labels that it was made from. An unnamed integer index is only row numbers."""
+
+    arms: Names | None  # None if they are too many, or repeat
+    are_names: bool = True
+    rows: Names | None = None  # a frame's, unless they are row numbers
+
+    @property
+    def names(self) -> Names | None:
+        return self.arms if self.are_names else None
+
+
+UNNAMED = Labels(None)
+
+
 class _Labelled(NamedTuple):
     values: Any  # with the arms last, or for samples and categories first
     arms: Any  # a pandas Index, or a list
@@ -28,7 +43,7 @@ def _read(value: Any, *, arms_first: bool) -> _Labelled | None:
     if type(value) in UNLABELLED:
         return None
     if hasattr(value, "batch_shape"):
-        return None if value.names is None else _Labelled(value, list(value.names))
+        return None if value.names is None else _Labelled(value, list(value.names), value._labels.rows)
     if hasattr(value, "ngroups") and arms_first:  # a pandas group-by
         value = dict(iter(value))
     if isinstance(value, Mapping):
@@ -57,16 +72,17 @@ def _order(labels: Any, wanted: Any) -> list[int] | None:
     return [position[label] for label in want]
 
 
-def _names(labels: Any) -> Names | None:
-    are_row_numbers = hasattr(labels, "equals") and labels.names == [None] and labels.dtype.kind == "i"
-    if are_row_numbers or len(labels) > _MOST_NAMES:
-        return None
-    names = tuple(map(str, labels))
-    return names if len(set(names)) == len(names) else None
+def _are_row_numbers(labels: Any) -> bool:
+    return bool(hasattr(labels, "equals") and labels.names == [None] and labels.dtype.kind == "i")
 
 
-def align(values: Sequence[Any], *, arms_first: bool = False) -> tuple[list[Any], Names | None]:
-    """The values without their labels, in the order of the first that has any; and the names that those give."""
+def _texts(labels: Any) -> Names | None:
+    texts = None if labels is None or len(labels) > _MOST_NAMES else tuple(map(str, labels))
+    return texts if texts and len(set(texts)) == len(texts) else None
+
+
+def align(values: Sequence[Any], *, arms_first: bool = False) -> tuple[list[Any], Labels]:
+    """The values without their labels, in the order of the first that has any; and those labels."""
     found = [_read(value, arms_first=arms_first) for value in values]
     arms = next((item.arms for item in found if item), None)
     rows = next((item.rows for item in found if item and item.rows is not None), None)
@@ -78,7 +94,7 @@ def align(values: Sequence[Any], *, arms_first: bool = False) -> tuple[list[Any]
                 plain[i] = [item.values[j] for j in order] if isinstance(item.values, list) else item.values[..., order]
             if item.rows is not None and (order := _order(item.rows, rows)) is not None:
                 plain[i] = plain[i][order]
-    return plain, None if arms is None else _names(arms)
+    return plain, Labels(_texts(arms), not _are_row_numbers(arms), None if _are_row_numbers(rows) else _texts(rows))
 
 
 def by_label(*, arms_first: bool = False) -> Callable[[Method], Method]:
@@ -89,14 +105,20 @@ def by_label(*, arms_first: bool = False) -> Callable[[Method], Method]:
         def aligned(owner: Any, *args: Any, **options: Any) -> Any:
             is_new = isinstance(owner, type)
             values = (*args, *options.values())
-            if UNLABELLED.issuperset(map(type, values)) and (is_new or owner.names is None):
+            if UNLABELLED.issuperset(map(type, values)) and (is_new or owner._labels is UNNAMED):
                 return method(owner, *args, **options)
-            (_, *plain), names = align([None if is_new else owner, *values], arms_first=arms_first)
+            (_, *plain), labels = align([None if is_new else owner, *values], arms_first=arms_first)
+            old = () if is_new else owner._labels.arms or ()
+            if labels.arms and old != labels.arms and set(old) == set(labels.arms):
+                raise ValueError(
+                    f"the index {listing(labels.arms)} is the posterior's in another order. If it labels the arms, "
+                    "give both indexes a name, as rename_axis does; if it does not, pass arrays"
+                )
             try:
                 result = method(owner, *plain[: len(args)], **dict(zip(options, plain[len(args) :], strict=True)))
             except ArmError as error:
-                raise ArmError(error.index, error.problem, names) from None
-            return result._named(names or result.names)
+                raise ArmError(error.index, error.problem, labels.names) from None
+            return result._named(labels if labels.arms else result._labels)
 
         return aligned  # type: ignore[return-value]
 

@@ -102,7 +102,7 @@ class Beta(Integrable):
         ----------
         successes, trials : array_like
             With shape ``(..., arms)`` once broadcast, or labelled by arm. Counts may be fractional, as weighted ones
-            are, but not all under 1, as rates would be.
+            are. If all are under 1, as rates would be, give a prior to show that they are meant.
         prior : Beta, pair or "auto", optional
             A Beta or its two shapes. It is uniform by default. ``"auto"`` is worth one success at the arms' overall
             rate, so an arm with little data stays near the others.
@@ -123,7 +123,8 @@ class Beta(Integrable):
         data = Statistics.of_counts(successes, trials)
         posterior = cls.from_statistics(data, auto_prior(cls.family, data) if is_auto(prior) else beta_prior(prior))
         counts = np.asarray(successes)
-        if counts.size and counts.dtype.kind == "f" and counts.item(0) < 1 and 0 < counts.max() < 1:
+        is_open = prior is None or is_auto(prior)
+        if is_open and counts.size and counts.dtype.kind == "f" and counts.item(0) < 1 and 0 < counts.max() < 1:
             problem = "has {} successes in {} trials, which looks like a rate; multiply it by the trials"
             require((counts == 0) | (np.asarray(trials) < _MANY), problem, counts, trials)
         return posterior

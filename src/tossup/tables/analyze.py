@@ -97,6 +97,8 @@ def analyze(
     chosen = None if variants is None else [name.item() if isinstance(name, np.generic) else name for name in variants]
     if not isinstance(split, Mapping | None):
         raise TypeError(f"split must map each variant to its share, such as {{'A': 9, 'B': 1}}, not {split!r}")
+    if split and chosen:
+        split = _among(split, chosen)
     _check_options(columns, named, missing, cumulative)
     settings = Settings(
         control, cumulative, missing == "flag", unit is not None, check_level(level), thread_count(workers)
@@ -115,6 +117,11 @@ def analyze(
     if control is not None:
         found.layout.variant_index(control, "the control")
     return Analysis._assemble(source.original, found, named, columns, control, settings.level)
+
+
+def _among(split: Mapping[Any, Any], chosen: Sequence[Any]) -> dict[Any, Any]:
+    nested = {key: _among(shares, chosen) for key, shares in split.items() if isinstance(shares, Mapping)}
+    return nested or {name: share for name, share in split.items() if name in chosen}
 
 
 def _check_options(columns: Columns, metrics: Mapping[str, Metric], missing: str, cumulative: bool | None) -> None:
@@ -158,6 +165,8 @@ def _find(source: Source, split: Split | None, settings: Settings) -> Findings:
     layout = Layout(reduce(source, thresholds, centred=False), exact_times=source.cumulative)
     if _loses_digits(source, layout):
         layout = Layout(reduce(source, thresholds, centred=True), exact_times=source.cumulative)
+    if source.cumulative:  # a reading that is missing is not a day with no traffic
+        layout = Layout(layout.without_gaps(), exact_times=True)
     ratio = SampleRatio(layout, split, source.by)
     results = [
         MetricResults(*parts, layout, ratio, settings)

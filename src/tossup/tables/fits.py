@@ -31,6 +31,18 @@ class Fit(NamedTuple):
     remarks: Mapping[str, NDArray[np.bool_]] = {}
     adjustment: Adjustment | None = None
 
+    @property
+    def error(self) -> Floats:
+        """Roughly each estimate's standard error."""
+        events, trials, _, squares = self.data
+        error: Floats = (
+            np.sqrt(
+                squares if self.family is StudentT else (events + 1) * (1 - (self.family is Beta) * events / trials)
+            )
+            / trials
+        )
+        return error
+
     def moved(self, start: Floats, end: Floats) -> Fit:
         """With each estimate changed as much as it takes to get from `start` to `end`."""
         data = self.data
@@ -102,12 +114,7 @@ def fit_mean(sums: Sums, layout: Layout) -> Fit:
         centre = sums["x"] / n
         cubes = sums["x*x*x"] - 3 * centre * sums["x*x"] + 2 * n * centre**3
         skewness = layout.across_arms(cubes) / layout.across_arms(n) / spread**1.5
-        one_row = (
-            (n > 100)
-            & (x.squares > 0)
-            & (np.abs(cubes) > (0.7 * x.squares) ** 1.5)
-            & (np.abs(mean) * n > 10 * x.squares**0.5)
-        )
+        one_row = (n > 100) & (x.squares > 0) & (np.abs(cubes) > (0.7 * x.squares) ** 1.5)
         remarks["one or two rows hold most of its variance; cap= would limit them"] = one_row
     else:  # aggregated rows do not show it, so it is that of a Gamma, which sums of orders resemble
         skewness = 2 * spread**0.5 * layout.across_arms(n) / layout.across_arms(x.total)

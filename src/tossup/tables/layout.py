@@ -117,6 +117,14 @@ class Layout:
         self.slot, self.experiment = slot[order], experiment[order]
         self.is_latest = self.experiment + 1 == segment_end[segment[self.slot]]
 
+    def without_gaps(self) -> Cells:
+        """The cells, less those of any day on which an arm that goes on later has none."""
+        skipped = (self.slot_experiment[self.slot] != self.experiment) & self.continues[self.slot]
+        kept = np.ones(len(self.cells.rows), bool)
+        kept[self._placed] = ~np.isin(self.slot_experiment, self.experiment[skipped])[self._slots]
+        sums = [{term: values[kept] for term, values in found.items()} for found in self.cells.sums]
+        return Cells(nw.maybe_reset_index(self.cells.keys[np.flatnonzero(kept)]), self.cells.rows[kept], sums)
+
     def variant_index(self, name: Any, role: str) -> int:
         if name not in self.variants:
             raise ValueError(f"{role} {name!r} is not among the variants, which are {listing(self.variants)}")

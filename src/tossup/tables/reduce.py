@@ -9,7 +9,7 @@ import numpy as np
 
 from tossup.tables.layout import Cells, Sums, numbers
 from tossup.tables.metrics import is_covariate
-from tossup.tables.source import Source, Values, as_text, completed
+from tossup.tables.source import TALLIES, Source, Values, as_text, completed
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -29,7 +29,7 @@ def reduce(source: Source, thresholds: Sequence[nw.Expr | None], *, centred: boo
     columns: dict[str, nw.Expr] = {}
     for index, (metric, values) in enumerate(zip(source.metrics, every, strict=True)):
         kept = {
-            role: values.pop(role) for role in list(values) if role in ("rows", "invalid") or role.endswith("centre")
+            role: values.pop(role) for role in list(values) if role in ("rows", *TALLIES) or role.endswith("centre")
         }
         terms = kept | metric._terms(_filled(values))
         columns |= {f"{index} {name}": term for name, term in terms.items()}

@@ -17,6 +17,8 @@ from tossup.tables.metrics import Conversion, Count, Metric, Quantile
 from tossup.tables.sample_ratio import MISMATCH, SampleRatio
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from numpy.typing import NDArray
 
     from tossup._checks import Floats
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
 
 DIFFERENCES = ("difference", "difference_low", "difference_high")
 CONTRASTS = ("prob_beats_control", "lift", "lift_low", "lift_high", *DIFFERENCES)
+
+_MOVED = 0.3  # standard errors, by which days may bias a difference
 
 Results = dict[str, "NDArray[Any]"]  # by column, with an entry for each of the layout's rows
 Notes = dict[str, "NDArray[np.bool_]"]  # the rows that each applies to
@@ -54,6 +58,9 @@ class MetricResults:
         }
         faults = self._faults_in_data()
         fit = self._fit(sketch, usable=~np.any(list(faults.values()), axis=0))
+        if getattr(metric, "cap", None):
+            flat = layout.across_arms(fit.data.squares) == 0
+            faults["has nothing left under the cap, which is the least value; raise the cap"] = flat
         posterior = (fit.prior or auto_prior(fit.family.family, fit.data, axis=())).update(fit.data)
         faults |= fit.faults | {"is past the range that can be integrated": ~in_range(fit.family, posterior)}
         notes = np.full(len(layout.slot), "", dtype=object)
@@ -126,18 +133,30 @@ class MetricResults:
             return fit._replace(
                 faults=fit.faults | {"had a share of traffic that changed; pick days with one split": changed}
             )
-        if not changed.any():
+
+        def fit_to(sums: Sums) -> Fit:
             return metric._fit({term: np.where(usable, values, np.nan) for term, values in sums.items()}, layout)
 
-        centres = {term: values for term, values in sums.items() if term.endswith("centre")}
-        matched = periods.match_days(
-            layout, {term: slots[term] for term in slots.keys() - centres}, sizes, self.control
+        plain = fit_to(sums)
+        return self._within_days(plain, fit_to, sums, sizes, changed) if layout.has_days else plain
+
+    def _within_days(
+        self, plain: Fit, fit_to: Callable[[Sums], Fit], sums: Sums, sizes: Floats, changed: NDArray[np.bool_]
+    ) -> Fit:
+        """Match the arms' days where the split has changed, or where a slighter drift still moves a result."""
+        layout, centres = self.layout, {term: values for term, values in sums.items() if term.endswith("centre")}
+        daily = {term: values for term, values in self.slots.items() if term not in centres}
+        own, theirs, reference = periods.match_days(layout, daily, sizes, self.control)
+        start = level(theirs | {term: values[reference] for term, values in centres.items()})
+        moved = level(own | centres) - start - (level(sums) - level(sums)[reference])
+        changed = changed | (
+            layout.across_arms(np.abs(moved) > _MOVED * np.hypot(plain.error, plain.error[reference])) > 0
         )
-        sums |= {term: np.where(changed, values, sums[term]) for term, values in matched.own.items()}
-        fit = metric._fit({term: np.where(usable, values, np.nan) for term, values in sums.items()}, layout)
-        start = level(matched.reference | {term: values[matched.reference_row] for term, values in centres.items()})
-        fit = fit.moved(np.where(changed, start, 1), np.where(changed, level(sums)[matched.reference_row], 1))
-        unmatched = changed & ~(np.isfinite(start) & usable[matched.reference_row])
+        if not changed.any():
+            return plain
+        sums = sums | {term: np.where(changed, values, sums[term]) for term, values in own.items()}
+        fit = fit_to(sums).moved(np.where(changed, start, 1), np.where(changed, level(sums)[reference], 1))
+        unmatched = changed & ~np.isfinite(start)
         return fit._replace(
             faults={"has no days in common with the control, or with the largest variant": unmatched} | fit.faults,
             remarks={**fit.remarks, "the split changed, so variants are compared within each day": changed},
@@ -148,15 +167,23 @@ class MetricResults:
         arms, valid_arms = layout.across_arms(np.ones(len(valid))), layout.across_arms(valid)
         for column in ("prob_best", "expected_loss"):
             columns[column][(valid_arms < arms) | (arms == 1)] = np.nan
+        keys = ["variant", *["time"] * layout.has_days, *["unit"] * self.settings.has_units]
         remarks = {
             "another variant has no estimate, so none can be called best": valid & (valid_arms < arms),
             "it is the only variant": arms == 1,
             **unbounded(*(columns[column] for column in ("expected_loss", "lift", "lift_low", "lift_high"))),
             "rows with missing values are left out": (self.sums["rows"] < self.sums["all rows"]) & valid,
-            f"rows with no variant or no time{' or no unit' * self.settings.has_units} are left out": layout.unplaced
-            > 0,
+            "events with missing values are left out of their units": self.sums.get("partial", 0 * arms) > 0,
+            f"rows with no {' or no '.join(keys)} are left out": layout.unplaced > 0,
             **{remark: rows & valid for remark, rows in fit.remarks.items()},
         }
+        if isinstance(self.metric, Quantile):
+            known = columns["mean_high"] - columns["mean"] < 1e-8 * np.abs(columns["mean"]) + 1e-48
+            columns["mean_low"][known] = columns["mean_high"][known] = columns["mean"][known]
+            from_zero = layout.across_arms((layout.variant == self.control) & (columns["mean"] == 0)) > 0
+            for column in ("lift", "lift_low", "lift_high"):
+                columns[column][from_zero] = np.nan
+            remarks |= {"its quantile lies within a run of equal values": known, "there is no lift from 0": from_zero}
         for position, rows in fit.adjustment.unused.items() if fit.adjustment else ():
             name = self.metric._covariates[position]
             remarks[f"the covariate {name!r} differs between the variants far beyond chance, so it is not used"] = rows

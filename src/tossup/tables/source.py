@@ -20,7 +20,9 @@ if TYPE_CHECKING:
     from tossup.tables.metrics import Metric
 
 Missing = Literal["flag", "drop", "zero"]
-Values = dict[str, nw.Expr]  # a metric's columns, by their roles; and "invalid", which counts impossible rows
+Values = dict[str, nw.Expr]  # a metric's columns, by their roles; and any of the tallies
+
+TALLIES = ("invalid", "partial")  # of impossible rows, and of units that have lost some events
 
 _YES, _NO = ["1", "true", "t", "yes", "y"], ["0", "false", "f", "no", "n"]
 
@@ -139,6 +141,8 @@ class Source:
             }
             if limit is not None and not metric._per_event:
                 own["x"] = metric._against(own["x"], limit)
+            if self.missing == "drop":
+                own["partial"] = (count < nw.col("events")).cast(nw.Int32)
             rolled.append(own | {role: nw.col(f"{i} {role}") for role in values.keys() & {"invalid"}})
         return (units if self._chosen is None else units.filter(self._chosen | (nw.col("variants") > 1))), rolled
 
@@ -166,7 +170,7 @@ def _how(role: str) -> str:
 
 def completed(values: Values) -> nw.Expr:
     """Null where any value is that the metric cannot do without."""
-    needed = (value for role, value in values.items() if role != "invalid" and not is_covariate(role))
+    needed = (value for role, value in values.items() if role not in TALLIES and not is_covariate(role))
     return functools.reduce(operator.add, needed)
 
 

@@ -1,4 +1,4 @@
-"""Posteriors for revenue and ratings, which have no density in closed form and are compared by sampling."""
+"""`Dirichlet`: the mean score of answers that fall into categories."""
 
 from __future__ import annotations
 
@@ -6,15 +6,14 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from tossup._checks import Floats, broadcast, real_array, real_number, require
+from tossup._checks import Floats, real_array, require
 from tossup._core.family import Family
-from tossup.distributions.base import Conjugate, Parameter, sample_shape, show_array
-from tossup.distributions.labels import align, by_label
-from tossup.distributions.prior import Prior, auto_prior, is_auto
+from tossup.distributions.base import sample_shape, show_array
+from tossup.distributions.labels import UNNAMED, Names, align, by_label
+from tossup.distributions.prior import Prior
 from tossup.distributions.ranges import POSITIVE, in_model
-from tossup.distributions.rates import Beta, BetaPrior, beta_prior
 from tossup.distributions.simulator import Composite
-from tossup.distributions.statistics import Samples, Statistics, reduce_samples
+from tossup.distributions.statistics import Samples, reduce_samples
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -22,156 +21,6 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
     from tossup.random import Seed
-
-
-_NO_ORDERS = "where nobody has bought, values are in units of one typical order"
-
-
-class Hurdle(Composite, Conjugate):
-    """Revenue per visitor: the chance to buy, times the mean order value.
-
-    The chance is ``Beta(a, b)``, and the mean order value is independently inverse Gamma with this
-    `shape` and `scale`. Build it with `from_samples` or `from_moments`.
-
-    Parameters
-    ----------
-    a, b : array_like
-        The positive shapes of the chance to buy.
-    shape, scale : array_like
-        Of the mean order value. `shape` must exceed 2, and `scale` is positive, in the orders' currency.
-
-    Examples
-    --------
-    >>> revenue = ts.Hurdle.from_moments(trials=1000, buyers=[30, 38], mean=[52.0, 49.0], variance=900)
-    >>> revenue.mean().round(2)
-    array([1.61, 1.91])
-    """
-
-    __slots__ = ()
-    family, parameter_names, _ranges = Family.HURDLE, ("a", "b", "shape", "scale"), (POSITIVE,) * 4
-
-    a, b, shape, scale = map(Parameter, range(4))
-
-    def __init__(self, a: ArrayLike, b: ArrayLike, shape: ArrayLike, scale: ArrayLike) -> None:
-        self._hold((a, b, shape, scale))
-        require(self.shape > 2, "has shape = {}; Hurdle's shape must exceed 2, for a finite variance", self.shape)
-
-    @classmethod
-    @by_label()
-    def from_moments(
-        cls,
-        trials: ArrayLike,
-        buyers: ArrayLike,
-        mean: ArrayLike,
-        variance: ArrayLike,
-        prior: BetaPrior = None,
-        *,
-        typical_order: float | None = None,
-    ) -> Self:
-        """The posterior from the `mean` and `variance` of what the `buyers` among `trials` visitors spent.
-
-        Parameters
-        ----------
-        trials, buyers : array_like
-            The number of visitors in each arm, and how many of them bought.
-        mean, variance : array_like
-            Of the buyers' orders only, with ``buyers - 1`` in the variance's denominator. They are ignored where
-            there are too few buyers to define them, and may be NaN there.
-        prior : Beta or pair
-            On the chance to buy. It is uniform by default.
-        typical_order : float, optional
-            The prior mean of the order value. By default it is the mean order across the experiment's arms, so that
-            answers do not depend on the currency.
-
-        Returns
-        -------
-        Hurdle
-            The posterior for revenue per visitor.
-
-        Notes
-        -----
-        Orders are modelled as Gamma variables, whose spread is estimated for each arm. The posterior of
-        their mean then centres on the sample mean whatever their true shape, as a lognormal model's
-        does not. The prior is worth two orders.
-        """
-        names = ("trials", "buyers", "mean", "variance")
-        trials, buyers, mean, variance = broadcast(names, trials, buyers, mean, variance)
-        cls._check_data(buyers, trials)
-        chance = auto_prior(Beta.family, Statistics.of_counts(buyers, trials)) if is_auto(prior) else beta_prior(prior)
-        mean, variance = np.where(buyers > 0, mean, 1), np.where(buyers > 1, variance, 0)
-        require(np.isfinite(mean) & (mean > 0), "has a mean order of {}; it must be positive and finite", mean)
-        require(
-            np.isfinite(variance) & (variance >= 0), "has variance = {}; it must be finite and not negative", variance
-        )
-
-        if typical_order is None:
-            axis = -1 if buyers.ndim else None
-            orders = buyers.sum(axis, keepdims=True)
-            spent = (buyers * mean).sum(axis, keepdims=True)
-            typical = np.divide(spent, orders, out=np.ones_like(spent), where=orders > 0)
-            source = "the mean across arms" + ("" if orders.all() else f"; {_NO_ORDERS}")
-            sets_unit = not orders.all()
-        else:
-            typical = np.asarray(real_number(typical_order, "typical_order"))
-            source, sets_unit = f"{typical:g}", False
-            if typical <= 0:
-                raise ValueError(f"typical_order must be positive, not {typical_order!r}")
-
-        name = f"{chance} on buying, and two orders at {source}"
-        data = Statistics.of_moments(buyers, mean, variance)._replace(trials=trials)
-        belief = Prior(cls.family, (*chance.parameters, typical), name, sets_unit, chance.is_default)
-        return cls.from_statistics(data, belief)
-
-    @classmethod
-    @by_label(arms_first=True)
-    def from_samples(
-        cls,
-        samples: Samples,
-        prior: BetaPrior = None,
-        *,
-        typical_order: float | None = None,
-    ) -> Self:
-        """The posterior from each visitor's spend, zeros included.
-
-        Parameters
-        ----------
-        samples : sequence or mapping of array_like
-            One array for each arm. A flat array is a single arm.
-        prior : Beta or pair
-            As for `from_moments`.
-        typical_order : float, optional
-            As for `from_moments`.
-
-        Returns
-        -------
-        Hurdle
-            The posterior for revenue per visitor.
-        """
-        reduced = reduce_samples(
-            samples,
-            lambda x: (x >= 0) & (x < np.inf),
-            "spend must be finite and not negative",
-            lambda x: Statistics.of_values(x, zeros_are_events=False),
-        )
-        data = Statistics(*reduced)
-        return cls.from_moments(data.trials, data.events, data.mean, data.variance, prior, typical_order=typical_order)
-
-    @property
-    def has_unit(self) -> bool:
-        """Whether values are in the data's currency. With no orders to go by, they are in typical orders."""
-        return self._prior is None or not self._prior.sets_unit
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Hurdle) and super().__eq__(other) and self.has_unit == other.has_unit
-
-    __hash__ = Composite.__hash__
-
-    def mean(self) -> Floats:
-        return Beta(self.a, self.b).mean() * self.scale / (self.shape - 1)
-
-    def var(self) -> Floats:
-        chance, order = self.b / self.a / (self.a + self.b + 1), 1 / (self.shape - 2)  # relative variances
-        return self.mean() ** 2 * (chance + order + chance * order)
 
 
 class Dirichlet(Composite):
@@ -194,17 +43,18 @@ class Dirichlet(Composite):
     array([3.67, 3.87])
     """
 
-    __slots__ = ("_score_values",)
+    __slots__ = ("_categories", "_score_values")
     family, parameter_names, _ranges = Family.DIRICHLET, ("concentration",), (POSITIVE,)
 
     def __init__(self, concentration: ArrayLike, scores: ArrayLike | None = None) -> None:
-        (plain,), self._names = align([_rows_as_arms(concentration)], arms_first=True)
-        names, (alpha, by_particle) = self._names, in_model(plain, "concentration")
+        self._categories, self._labels = _categories_of(concentration), UNNAMED
+        (plain,), labels = align([_rows_as_arms(concentration, None)], arms_first=True)
+        (alpha, by_particle), scores = in_model(plain, "concentration"), _in_order(scores, self._categories)
         if by_particle:
             self._parameters, self._prior = np.moveaxis(alpha, -1, 0), None
         else:
             self._hold_categories(alpha, np.arange(np.atleast_1d(alpha).shape[-1]) if scores is None else scores, None)
-            self._named(names)
+            self._named(labels)
 
     def _hold_categories(self, concentration: ArrayLike, scores: ArrayLike, prior: Prior | None) -> Self:
         self._score_values = _checked_scores(scores)
@@ -213,11 +63,13 @@ class Dirichlet(Composite):
         _require_each((alpha >= 1e-300) & (alpha <= 1e300), rule, alpha)
         self._parameters = np.array(np.moveaxis(alpha, -1, 0), order="C")
         self._parameters.flags.writeable = False
-        self._prior, self._names = prior, None
+        self._prior, self._labels = prior, UNNAMED
         return self
 
     def _like(self, columns: Sequence[ArrayLike], prior: Prior | None) -> Self:
-        return object.__new__(type(self))._hold_categories(np.stack(columns, axis=-1), self.scores, prior)
+        like = object.__new__(type(self))._hold_categories(np.stack(columns, axis=-1), self.scores, prior)
+        like._categories = self._categories
+        return like
 
     @classmethod
     def from_counts(cls, counts: ArrayLike, scores: ArrayLike, prior: ArrayLike = 1.0) -> Self:
@@ -237,8 +89,14 @@ class Dirichlet(Composite):
         Dirichlet
             The posterior for the mean score.
         """
-        scores, alpha = _checked_scores(scores), real_array(prior, "prior")
-        return cls(np.full(scores.shape, alpha) if alpha.ndim == 0 else alpha, scores).update(counts)
+        categories = _categories_of(counts)
+        scores, alpha = (
+            _checked_scores(_in_order(scores, categories)),
+            real_array(_in_order(prior, categories), "prior"),
+        )
+        belief = cls(np.full(scores.shape, alpha) if alpha.ndim == 0 else alpha, scores)
+        belief._categories = categories
+        return belief.update(counts)
 
     @classmethod
     @by_label(arms_first=True)
@@ -281,7 +139,7 @@ class Dirichlet(Composite):
         Dirichlet
             A new posterior.
         """
-        return self._add(_rows_as_arms(counts))
+        return self._add(_rows_as_arms(counts, self._categories))
 
     @by_label(arms_first=True)
     def _add(self, counts: ArrayLike) -> Self:
@@ -352,20 +210,30 @@ class Dirichlet(Composite):
     __hash__ = Composite.__hash__
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self.concentration, self.scores, self._prior, self._names
+        return self.concentration, self.scores, self._prior, self._labels, self._categories
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._hold_categories(*state[:3])._named(state[3])
+        self._hold_categories(*state[:3])._named(state[3])._categories = state[4]
 
     def __repr__(self) -> str:
         return f"Dirichlet(concentration={show_array(self.concentration)}, scores={show_array(self.scores)})"
 
 
-def _rows_as_arms(counts: Any) -> Any:
-    """A pandas frame of counts has a row for each arm, and a column for each category."""
+def _categories_of(counts: Any) -> Names | None:
+    return tuple(map(str, counts.columns)) if hasattr(counts, "columns") else None
+
+
+def _in_order(values: Any, categories: Names | None) -> Any:
+    """A value for each category, in their order if both are labelled."""
+    return values if categories is None else align([dict.fromkeys(categories, 0), values])[0][1]
+
+
+def _rows_as_arms(counts: Any, categories: Names | None) -> Any:
+    """A frame of counts has a row for each arm, and a column for each category."""
     if not hasattr(counts, "columns"):
         return counts
-    return counts.apply(list, axis=1) if hasattr(counts, "iloc") else counts.to_numpy()
+    rows = _in_order(counts, categories or _categories_of(counts))
+    return type(counts)(rows, counts.index).apply(list, axis=1) if hasattr(counts, "iloc") else rows
 
 
 def _checked_scores(scores: ArrayLike) -> Floats:
