@@ -92,6 +92,8 @@ def test_names_that_could_be_misread_are_refused():
         ts.compare(posterior, [1, 2, 3], control=1)
     with pytest.raises(TypeError, match="a set has no order"):
         ts.compare(posterior, {"a", "b", "c"})
+    with pytest.raises(TypeError, match="Build all arms in one call"):
+        ts.compare({"a": posterior[0], "b": posterior[1]})
 
 
 @pytest.mark.parametrize("family", [ts.Beta, ts.Gamma])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -43,6 +44,11 @@ class Draws(NamedTuple):
 def as_draws(posterior: Any, draws: int, rng: Seed, *, arms: bool = True) -> Draws:
     """Draws from anything that is not integrated. With `arms`, their last axis must be the arms."""
     names = None
+    if isinstance(posterior, Mapping):
+        raise TypeError(
+            "a dict is not a posterior. Build all arms in one call, as in Beta.from_counts({'a': 1, 'b': 3}, 10), "
+            "or pass named draws as Particles(draws)"
+        )
     if isinstance(posterior, Composite):
         values = posterior.sample(whole_number(draws, "draws", 2), rng)
         weights = Weights.equal(len(values))

@@ -73,8 +73,8 @@ class Hurdle(Composite, Conjugate):
         mean, variance : array_like
             Of the buyers' orders only, with ``buyers - 1`` in the variance's denominator. They are ignored where
             there are too few buyers to define them, and may be NaN there.
-        prior : Beta or pair
-            On the chance to buy. It is uniform by default.
+        prior : Beta, pair or "auto", optional
+            On the chance to buy, as for `Beta.from_counts`.
         typical_order : float, optional
             The prior mean of the order value. By default it is the mean order across the experiment's arms, so that
             answers do not depend on the currency.
@@ -133,7 +133,7 @@ class Hurdle(Composite, Conjugate):
         ----------
         samples : sequence or mapping of array_like
             One array for each arm. A flat array is a single arm.
-        prior : Beta or pair
+        prior : Beta, pair or "auto", optional
             As for `from_moments`.
         typical_order : float, optional
             As for `from_moments`.
