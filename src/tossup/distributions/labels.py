@@ -36,7 +36,7 @@ UNNAMED = Labels(None)
 class _Labelled(NamedTuple):
     values: Any  # with the arms last, or for samples and categories first
     arms: Any  # a pandas Index, or a list
-    rows: Any = None  # a frame's experiments, or its categories
+    rows: Any = None  # a frame's experiments
 
 
 def _read(value: Any, *, arms_first: bool) -> _Labelled | None:

@@ -87,11 +87,8 @@ class Program:
         return np.hstack([position_of(run) for run in self._draw(size, rng, observe=False)])
 
     def explain_impossible(self, size: int, rng: Generator) -> ValueError:
-        backend = Arrays(11, None, self.pseudo_data, rng)
-        backend.audits = True
-        run = Model(backend)._run(self.function)
-        if run._undefined:
-            return ValueError(f"{run._undefined}; leave out or fill the rows whose predictors are missing")
+        if undefined := self._audit(Arrays(11, None, self.pseudo_data, rng)):
+            return ValueError(f"{undefined}; leave out or fill the rows whose predictors are missing")
         where = next(self._draw(100, rng, observe=True))._impossible or "the model"
         return ValueError(
             f"none of {size:,} particles from the prior can explain the data in {where}. Check that those data are "
@@ -100,7 +97,9 @@ class Program:
 
     def find_undefined(self, position: Floats) -> str | None:
         """The parameter, if any, that is NaN at most of these points."""
-        backend = Arrays(position.shape[1], position, self.pseudo_data)
+        return self._audit(Arrays(position.shape[1], position, self.pseudo_data))
+
+    def _audit(self, backend: Arrays) -> str | None:
         backend.audits = True
         return Model(backend)._run(self.function)._undefined
 

@@ -10,6 +10,7 @@ import numpy as np
 from tossup._checks import listing
 from tossup._parallel import thread_count
 from tossup.comparison.arms import check_level
+from tossup.tables.fits import size_of
 from tossup.tables.layout import Layout, as_list
 from tossup.tables.metrics import Conversion, Metric, Quantile, is_covariate
 from tossup.tables.reduce import count_rows, reduce
@@ -180,10 +181,8 @@ def _loses_digits(source: Source, layout: Layout) -> bool:
     """Whether some arm's values lie so far from 0 that their sum of squares hides their variance."""
     for metric, sums in zip(source.metrics, layout.cells.sums, strict=True):
         for role in (role for role in metric._roles().keys() & sums if role in metric._centred or is_covariate(role)):
-            n, total, squares = (
-                layout.total(layout.by_slot(sums[term]))
-                for term in ("n" if "n" in sums else "rows", role, f"{role}*{role}")
-            )
+            terms = size_of(sums), sums[role], sums[f"{role}*{role}"]
+            n, total, squares = (layout.total(layout.by_slot(term)) for term in terms)
             if is_covariate(role):
                 n -= layout.total(layout.by_slot(sums[f"{role} missing"]))
             if ((n > 1) & (squares - total**2 / n < 1e-4 * squares)).any():
@@ -196,22 +195,19 @@ def _day_by_day(source: Source, split: Split | None, settings: Settings) -> Find
     layout = Layout(count_rows(source), exact_times=source.cumulative)
     if len(layout.days) > _MOST_REPLAYS:
         raise ValueError(f"with unit or a Quantile, time takes at most {_MOST_REPLAYS} days, not {len(layout.days):,}")
-    keys, labels = (
-        dict(zip(as_list(layout.cells.keys["day"]), layout.cell_day, strict=True)),
-        layout.labels("segment", "arm"),
-    )
+    day_of = dict(zip(as_list(layout.cells.keys["day"]), layout.cell_day, strict=True))
+    keys, labels = sorted(day_of, key=day_of.__getitem__), layout.labels("segment", "arm")
     results: list[dict[str, Any]] = [
         {"note": np.full(len(labels), "this variant has no units", object)} for _ in source.metrics
     ]
     for day in np.unique(layout.day):
-        found = _find(
-            source.until(sorted((key for key in keys if keys[key] <= day), key=keys.__getitem__)), split, settings
-        )
+        found = _find(source.until([key for key in keys if day_of[key] <= day]), split, settings)
         latest = {label: row for row, label in enumerate(found.layout.labels("segment", "arm"))}
         rows = [row for row in np.flatnonzero(layout.day == day) if labels[row] in latest]
+        their_rows = [latest[labels[row]] for row in rows]
         for columns, theirs in zip(results, found.results, strict=True):
             for name, values in theirs.items():
-                columns.setdefault(name, np.full(len(labels), np.nan))[rows] = values[
-                    [latest[labels[row]] for row in rows]
-                ]
+                if name not in columns:
+                    columns[name] = np.full(len(labels), np.nan)
+                columns[name][rows] = values[their_rows]
     return found._replace(layout=layout, results=results)

@@ -64,6 +64,7 @@ class Layout:
     day: NDArray[np.intp]  # indices into `days`
     slot: NDArray[np.intp]  # the arm's latest
     cell: NDArray[np.intp]  # a cell that holds the arm's segment and variant
+    arms: Floats  # how many its experiment has
     is_latest: NDArray[np.bool_]  # whether that is the segment's last day
     unplaced: Floats  # the segment's rows that have no variant, no day or no unit
     mixed: Floats  # the segment's units that are in several variants
@@ -95,10 +96,12 @@ class Layout:
         self.slot_segment, self.slot_variant, day = (codes[self._slot_cell] for codes in (segment, variant, day))
         self.slot_experiment = _dense(self.slot_segment, day)
         self.continues = np.append(self._arm[1:] == self._arm[:-1], False)  # whether the next slot is the same arm's
+        self.starts = ~np.roll(self.continues, 1)  # whether a slot is its arm's first
 
         self._spread_over_days()
         self.segment, self.variant = self.slot_segment[self.slot], self.slot_variant[self.slot]
         self.cell, self.day = self._slot_cell[self.slot], day[np.unique(self.slot_experiment, True)[1]][self.experiment]
+        self.arms = self.across_arms(np.ones(len(self.slot)))
         self.unplaced, self.mixed = unplaced[self.segment], mixed[self.segment]
 
     def _spread_over_days(self) -> None:

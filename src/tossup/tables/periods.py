@@ -20,14 +20,14 @@ _CHANGED = 0.01  # the p-value under which the split is taken to have changed
 
 
 def _rises(layout: Layout, values: Floats) -> Floats:
-    return values - np.where(np.roll(layout.continues, 1), np.roll(values, 1), 0)
+    return values - np.where(layout.starts, 0, np.roll(values, 1))
 
 
 def look_cumulative(layout: Layout, sizes: Floats, rows: Floats, events: Floats | None) -> bool:
     """Whether the rows of most segments never fall, and grow as totals would."""
-    first, per_row = ~np.roll(layout.continues, 1), sizes / rows
+    per_row = sizes / rows
     falls = (_rises(layout, sizes) < 0) | (events is not None and _rises(layout, events) < 0)
-    start, end = (np.bincount(layout.slot_segment, per_row * which) for which in (first, ~layout.continues))
+    start, end = (np.bincount(layout.slot_segment, per_row * which) for which in (layout.starts, ~layout.continues))
     lasted = np.bincount(layout.slot_segment, layout.continues) > 0
     suspect = (np.bincount(layout.slot_segment, falls) == 0) & (end >= _GROWTH * start)
     return bool(lasted.any() and suspect[lasted].mean() >= 0.5)
@@ -47,11 +47,12 @@ def from_running_totals(layout: Layout, sums: Sums, size: str) -> Sums:
 
 def _day_rates(layout: Layout, x: Floats, y: Floats) -> tuple[Floats, Floats]:
     """Fit each rate as its day's times its arm's. Gives the day's, and the weight in that of each unit of exposure."""
-    arm, own = np.cumsum(~np.roll(layout.continues, 1)), np.ones(len(x))
+    arm, own = np.cumsum(layout.starts), np.ones(len(x))
     x, y = (np.where(np.isfinite(x + y), values, 0) for values in (x, y))
+    day_events = layout.across_day(x)
     for _ in range(30):
-        weight = np.nan_to_num(own / layout.across_day(own * y), posinf=0)
-        rates = np.nan_to_num(layout.across_day(x) / layout.across_day(own * y), posinf=0)
+        exposure = layout.across_day(own * y)
+        weight, rates = (np.nan_to_num(part / exposure, posinf=0) for part in (own, day_events))
         own = np.nan_to_num(np.bincount(arm, x) / np.bincount(arm, rates * y), posinf=0)[arm]
     return rates, weight
 
@@ -86,9 +87,9 @@ def split_has_changed(layout: Layout, sizes: Floats) -> NDArray[np.bool_]:
     """By row, Pearson's test that arms and days are independent so far."""
     from scipy import special
 
-    totals, arms = layout.total(sizes), layout.across_arms(np.ones(len(layout.slot)))
+    totals = layout.total(sizes)
     fit = layout.across_arms(layout.total(np.nan_to_num(sizes**2 / layout.across_day(sizes))) / totals)
-    df = (arms - 1) * (layout.day_number - 1)
+    df = (layout.arms - 1) * (layout.day_number - 1)
     changed: NDArray[np.bool_] = (df > 0) & (special.chdtrc(df, layout.across_arms(totals) * (fit - 1)) < _CHANGED)
     return changed
 

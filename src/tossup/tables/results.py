@@ -83,9 +83,9 @@ class MetricResults:
         slots["all rows"] = layout.by_slot(layout.cells.rows)
         is_count = isinstance(metric, Conversion | Count)
         size = "n" if "n" in slots else "y" if is_count and "y" in slots and not self.settings.has_units else None
-        if is_count and size == "n":
+        if isinstance(metric, Conversion) and size == "n":
             x, squares, n = (np.nansum(slots[term]) for term in ("x", "x*x", "n"))
-            if squares < 0.999 * x and n > 2 * slots["rows"].sum() and isinstance(metric, Conversion):
+            if squares < 0.999 * x and n > 2 * slots["rows"].sum():
                 raise ValueError(
                     f"column {metric.column!r} holds fractions under 1, as rates would be. It needs counts of "
                     f"successes: multiply it by {metric.trials!r}"
@@ -94,10 +94,9 @@ class MetricResults:
             if size is None:
                 raise ValueError(f"cumulative needs aggregated rows, but {metric} has no trials, exposure or n")
             return periods.from_running_totals(layout, slots, size)
-        is_open = cumulative is None and size is not None and layout.has_days
-        if is_open and periods.look_cumulative(
-            layout, slots[size or ""], slots["all rows"], slots["x"] if is_count else None
-        ):
+        if cumulative is not None or size is None or not layout.has_days:
+            return slots
+        if periods.look_cumulative(layout, slots[size], slots["all rows"], slots["x"] if is_count else None):
             raise ValueError(
                 f"the rows of {metric.columns[0]!r} grow every day, as running totals would, and adding those up "
                 "would count each user many times. Pass cumulative=True (--cumulative) if they are running totals, "
@@ -164,7 +163,7 @@ class MetricResults:
 
     def _remarks(self, fit: Fit, valid: NDArray[np.bool_]) -> Notes:
         layout, columns = self.layout, self.columns
-        arms, valid_arms = layout.across_arms(np.ones(len(valid))), layout.across_arms(valid)
+        arms, valid_arms = layout.arms, layout.across_arms(valid)
         for column in ("prob_best", "expected_loss"):
             columns[column][(valid_arms < arms) | (arms == 1)] = np.nan
         keys = ["variant", *["time"] * layout.has_days, *["unit"] * self.settings.has_units]
@@ -196,7 +195,7 @@ class MetricResults:
     def _check_sizes(self, ratio: SampleRatio, valid: NDArray[np.bool_]) -> Notes:
         """The p-value is that of the totals, unless a further check fails."""
         layout, sums = self.layout, self.sums
-        sizes, arms = sums.get("n", sums["all rows"]), layout.across_arms(np.ones(len(valid)))
+        sizes, arms = sums.get("n", sums["all rows"]), layout.arms
         unsized = (layout.across_arms(sizes) == arms) & (arms > 1) & ("n" not in sums)
         p, further = np.where(unsized, np.nan, ratio.p_value(sizes)), {}
         if layout.has_days:
