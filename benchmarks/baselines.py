@@ -268,3 +268,19 @@ def per_visitor_thompson(rates, runs, visitors):
         a.ravel()[starts + chosen] += converted
         b.ravel()[starts + chosen] += ~converted
     return a + b - 2
+
+
+def pooled_rank_by_sampling(prior, a, b):
+    """Weigh a grid of spreads and levels, and draw the arms from the conjugate posteriors there."""
+    weights, deviations = prior.components(len(a))
+    wins, losses = a - 1, b - 1
+    rate = wins.sum() / (wins + losses).sum()
+    variance = (deviations[:, None] / (1 - rate)) ** 2 / 2
+    reach = np.sqrt(1 / wins.sum() + np.minimum(variance, 1) / len(a))
+    level = special.expit(special.logit(rate) + reach * np.linspace(-5, 5, 21))
+    worth = (1 / variance + 1) / (level * (1 - level)) - 2
+    first, second = (worth * level).reshape(-1, 1), (worth * (1 - level)).reshape(-1, 1)
+    logs = (special.betaln(first + wins, second + losses) - special.betaln(first, second)).sum(axis=1)
+    chances = np.exp(logs - logs.max()) * (weights[:, None] * reach * level * (1 - level)).ravel()
+    counts = RNG.multinomial(DRAWS, chances / chances.sum())
+    return rank_draws(RNG.beta(*(np.repeat(shapes.T, counts, axis=1) for shapes in (first + wins, second + losses))))

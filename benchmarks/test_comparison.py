@@ -55,6 +55,21 @@ def test_cprior(measure, contender):
     measure("P(best) and loss, 2 arms", fresh(run, a, b))
 
 
+LIFT_PRIORS = {"normal": ts.LiftPrior(sd=0.05), "heavy-tailed": ts.LiftPrior(scale=0.03, df=1.5)}
+
+
+def pooled_rank(prior, a, b):
+    return ts.prob_best_and_loss(ts.Beta(a, b), lift_prior=prior)
+
+
+@contenders(pooled_rank, today("20,000 draws of that model", baselines.pooled_rank_by_sampling, atol=0.015))
+@pytest.mark.parametrize("tails", LIFT_PRIORS)
+def test_pooled(measure, contender, tails):
+    run, (a, b) = partial(contender.run, LIFT_PRIORS[tails]), shapes(1000, 2)
+    assert_ranks_agree(run(a[0], b[0]), pooled_rank(LIFT_PRIORS[tails], a[0], b[0]), contender.atol)
+    measure(f"P(best) and loss, 2 arms, {tails} `LiftPrior`", fresh(run, a, b))
+
+
 def rank_each_by_sampling(a, b):
     return np.stack(list(map(baselines.rank_by_sampling, a, b)), axis=1)
 

@@ -1,5 +1,6 @@
 """Draw the pictures in the docs: python docs/gallery.py [FOLDER]. The data are simulated."""
 
+import math
 import sys
 from pathlib import Path
 
@@ -44,11 +45,14 @@ def panels():
         "posteriors": lambda ax: plot.posteriors(SYNTHS, ax=ax),
         "contrast": lambda ax: plot.contrast(ts.lift(SYNTHS[1], SYNTHS[0]), ax=ax),
         "intervals": lambda ax: plot.intervals(
-            ts.analyze(frame, "checkout", metrics, control="old", by="device"), ax=ax
+            ts.analyze(frame, "checkout", metrics, control="old", segments="device"), ax=ax
         ),
         "losses": lambda ax: plot.losses(ts.decide(SYNTHS, ts.Regret(50, [0, 2])), ["Keep A", "License B"], ax=ax),
         "prob_best_by_day": lambda ax: plot.prob_best_by_day(
             ts.analyze(frame, "checkout", ts.Conversion("bought"), time="day"), thresholds=[0.95, 0.997], ax=ax
+        ),
+        "lift_by_day": lambda ax: plot.lift_by_day(
+            ts.analyze(frame, "checkout", ts.Conversion("bought"), control="old", time="day"), ax=ax
         ),
         "particles": lambda ax: plot.particles(
             ts.infer(rockets, 30_000, "importance", rng=1), "Rocket A", "Rocket B", ax=ax
@@ -64,8 +68,8 @@ def panels():
 def main(folder):
     drawings = panels()
     for name, chosen in [("gallery", list(drawings)), ("comparison", ["posteriors", "contrast"])]:
-        figure = plt.figure(figsize=(11, 1.6 * len(chosen)), layout="constrained")
-        for part, panel in zip(figure.subfigures(len(chosen) // 2, 2).flat, chosen, strict=True):
+        figure = plt.figure(figsize=(11, 3.2 * math.ceil(len(chosen) / 2)), layout="constrained")
+        for part, panel in zip(figure.subfigures(math.ceil(len(chosen) / 2), 2).flat, chosen, strict=False):
             drawings[panel](part.subplots())
             if name == "gallery":
                 part.suptitle(f"plot.{panel}", family="monospace")

@@ -12,7 +12,8 @@ import tossup as ts
 # A part imports only from the layers below its own.
 LAYERS = [
     {"cli", "plot"},
-    {"tables", "planning", "bandit", "decision", "bayesian_testing"},
+    {"tables"},
+    {"planning", "bandit", "decision", "bayesian_testing"},
     {"comparison", "inference"},
     {"distributions", "particles"},
     {"random"},

@@ -27,7 +27,10 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page(page, capsys):
+def test_page(page, capsys, request, monkeypatch, tmp_path):
+    if any("TOSSUP_DATA" in block for block in blocks(page, "python")):
+        monkeypatch.setenv("TOSSUP_DATA", str(request.getfixturevalue("data").resolve()))
+    monkeypatch.chdir(tmp_path)
     text = "\n".join(block.replace("\n\n", "\n<BLANKLINE>\n") for block in blocks(page, "python"))
     examples = doctest.DocTestParser().get_doctest(text, {"ts": ts, "np": np}, page.name, str(page), 0)
     assert not doctest.DocTestRunner(optionflags=FLAGS).run(examples).failed

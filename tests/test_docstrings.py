@@ -27,7 +27,17 @@ MODULES = [
     "tossup.random",
     "tossup.tables",
 ]
-RESULTS = {"Analysis", "Comparison", "Contrast", "Decision", "Plan", "Simulation", "Tradeoff"}
+RESULTS = {
+    "Analysis",
+    "Comparison",
+    "Contrast",
+    "Decision",
+    "Plan",
+    "Pooled",
+    "Recommendation",
+    "Simulation",
+    "Tradeoff",
+}
 
 
 def is_ours(thing):

@@ -1,5 +1,6 @@
 """Each example runs, and gives its known answer."""
 
+import re
 import runpy
 from pathlib import Path
 
@@ -59,3 +60,14 @@ def test_threshold_sweep():
     sweep = run("threshold_sweep")["sweep"]
     assert sweep.wrong_winner_rate[0] > 0.25
     assert sweep.wrong_winner_rate[-1] == 0
+
+
+@pytest.mark.usefixtures("data")
+def test_later_winners_keep_their_promises(capsys, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["learn_lifts.py"])
+    example = run("learn_lifts")
+    example["plt"].close("all")
+    (apart, apart_error), (pooled, error) = re.findall(r"claim (\S+) times.*error (\S+)", capsys.readouterr().out)
+    assert float(apart) > 1.9
+    assert 0.85 < float(pooled) < 1.15
+    assert float(error) < 0.55 * float(apart_error)

@@ -15,6 +15,7 @@ from tossup.cli import main
 from tossup.planning import classical_sample_size
 
 RULES = [
+    ts.stop.Evidence(1.5),
     ts.stop.ProbBest(0.9),
     ts.stop.ExpectedLoss(3e-4),
     ts.stop.ValueRemaining(0.05, 0.9),
@@ -169,7 +170,15 @@ def test_impossible_designs(call, message):
 
 
 def test_command(capsys):
-    options = ["plan", "--visitors-per-day=1000", "--max-days=30", "--runs=500", "--seed=1", "--json"]
+    options = [
+        "plan",
+        "--threshold=95%",
+        "--visitors-per-day=1000",
+        "--max-days=30",
+        "--runs=500",
+        "--seed=1",
+        "--json",
+    ]
     assert main([*options, "--rates", "4%", "0.05"]) == 0
     assert json.loads(capsys.readouterr().out) == PEEKING.simulate([0.04, 0.05], 500, rng=1).to_dict()
     assert main([*options, "--baseline=4%", "--lift=50%"]) == 0

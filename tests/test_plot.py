@@ -1,4 +1,5 @@
 import io
+import itertools
 import runpy
 from pathlib import Path
 
@@ -72,3 +73,26 @@ def test_names_stay_text_and_missing_estimates_show():
     result = ts.analyze(pd.DataFrame({"arm": list("AAB"), "x": [1, 2, 3]}), "arm", ts.Mean("x"), control="A")
     assert [text.get_text() for text in plot.intervals(result).texts] == ["no estimate"]
     assert_allclose(plot.intervals(ts.compare(SYNTHS)).lines[0].get_xdata(), ts.lift(SYNTHS[1], SYNTHS[0]).interval())
+
+
+def test_forty_intervals_stay_legible_beside_a_huge_bound():
+    part, arm = np.indices((40, 2)).reshape(2, -1)
+    frame = pd.DataFrame({"part": part, "arm": arm, "n": np.where(part, 10_000, 200), "x": 400 + part * arm})
+    frame.loc[:1, "x"] = [0, 8]
+    result = ts.analyze(frame, "arm", ts.Conversion("x", trials="n"), control=0, by="part")
+    for ax in (plot.intervals(result), plot.intervals(result, ax=plt.subplots()[1])):
+        ax.figure.canvas.draw()
+        boxes = [label.get_window_extent() for label in ax.get_yticklabels()]
+        assert len(boxes) == 40
+        assert not any(above.overlaps(below.padded(-1.5)) for above, below in itertools.pairwise(boxes))
+        assert 0.25 < ax.get_xlim()[1] < 0.4
+        assert [line.get_marker() for line in ax.lines].count(">") == 1
+
+
+def test_lift_by_day_follows_the_table():
+    frame = pd.DataFrame({"day": [1, 1, 2, 2], "arm": list("abab"), "n": 1000, "x": [40, 50, 45, 48]})
+    result = ts.analyze(
+        frame, "arm", ts.Conversion("x", trials="n"), control="a", time="day", lift_prior=ts.LiftPrior(0.1)
+    )
+    assert_allclose(plot.lift_by_day(result).lines[0].get_ydata(), result.table["lift"][1::2])
+    assert len(plot.posteriors(result.posterior(), rng=1).lines) == 2

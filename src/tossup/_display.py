@@ -6,10 +6,13 @@ import math
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, overload
 
+import numpy as np
 from numpy import ndarray
 
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
+
+    from numpy.typing import ArrayLike
 
 _Value = TypeVar("_Value")
 
@@ -43,6 +46,22 @@ def chance(probability: float) -> str:
     if probability < 0.001:
         return "<0.1%"
     return ">99.9%" if probability > 0.999 else f"{probability:.1%}"
+
+
+def legible_range(intervals: ArrayLike, *, of_lifts: bool) -> tuple[float, float]:
+    """Limits for an axis that shows these (low, centre, high), less any huge bounds that would crush the rest."""
+    low, centre, high = np.reshape(intervals, (-1, 3)).T
+    with np.errstate(invalid="ignore"):
+        reach = np.minimum(centre - low, high - centre)
+    kept = np.isfinite(reach)
+    if not kept.any():
+        return -1.0, 1.0
+    typical = np.quantile(reach[kept], 0.75, method="lower")
+    kept &= reach <= max(8 * typical, 0.5 * of_lifts)
+    longest = np.minimum(4 * reach, np.maximum(4 * typical, 1.5 * reach))
+    ends = [*np.maximum(low, centre - longest)[kept], *np.minimum(high, centre + longest)[kept], *[0] * of_lifts]
+    margin = (max(ends) - min(ends)) / 20 or 0.01
+    return float(min(ends) - margin), float(max(ends) + margin)
 
 
 def json_number(value: float) -> float | None:

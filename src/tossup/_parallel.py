@@ -9,6 +9,7 @@ from tossup._checks import whole_number
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
+    from threading import Event
 
     from tossup._progress import Progress
 
@@ -21,13 +22,22 @@ def thread_count(workers: int) -> int:
 
 
 def in_chunks(
-    work: Callable[[slice], None], size: int, chunk: int, workers: int, progress: Progress | None = None
+    work: Callable[[slice], None],
+    size: int,
+    chunk: int,
+    workers: int,
+    progress: Progress | None = None,
+    abandoned: Event | None = None,
 ) -> None:
     """Call `work` on consecutive slices of range(size). Ctrl-C takes effect between them.
 
     If several slices raise, the first one's error is the one seen, whatever the number of workers.
+    `abandoned` is then set, as it is on Ctrl-C, for long work to watch.
     """
     threads = thread_count(workers)
+    if 0 < size <= chunk:
+        work(slice(0, size))
+        return
     slices = (slice(start, min(start + chunk, size)) for start in range(0, size, chunk))
 
     def finish(results: Iterable[None]) -> None:
@@ -35,7 +45,7 @@ def in_chunks(
             if progress is not None:
                 progress.show(f"{min(done * chunk, size):,} of {size:,}")
 
-    if threads == 1 or size <= chunk:
+    if threads == 1:
         finish(map(work, slices))
         return
 
@@ -46,4 +56,6 @@ def in_chunks(
     try:
         finish(pool.map(work, slices))
     finally:
+        if abandoned is not None:
+            abandoned.set()
         pool.shutdown(cancel_futures=True)

@@ -1,7 +1,7 @@
 """The `tossup` command. Each subcommand is a module that declares its options and builds a result.
 
 compare  counts given as arguments
-analyze  a file, which DuckDB reads for `tossup.analyze`
+analyze  a table for `tossup.analyze`, which `files` opens
 plan     the questions that a `Design` answers
 
 `main` prints the result as a table or as JSON, and turns bad input into a message.

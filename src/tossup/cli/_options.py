@@ -3,7 +3,51 @@
 from __future__ import annotations
 
 import argparse
-from typing import Any
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tossup.distributions import LiftPrior
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+
+def rate(text: str) -> float:
+    """A fraction, written as 0.04 or as 4%."""
+    return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+
+
+def lift(text: str) -> float:
+    """A relative change. A bare number of 1 or more could be meant either way."""
+    value = rate(text)
+    if abs(value) >= 1 and not text.endswith("%"):
+        raise argparse.ArgumentTypeError(
+            f"does {text} mean {text}%? Write {text}%, or {100 * value:g}% if it is a fraction"
+        )
+    return value
+
+
+def saved(read: Callable[[bytes], Any], name: str) -> Any:
+    """What `read` makes of the file that an option names."""
+    try:
+        return read(Path(name).read_bytes())
+    except (OSError, ValueError, TypeError) as error:
+        raise argparse.ArgumentTypeError(f"cannot read {name!r}: {getattr(error, 'strerror', error)}") from None
+
+
+def save(path: Path, text: str) -> None:
+    try:
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise ValueError(f"cannot write {str(path)!r}: {error.strerror}") from None
+
+
+def _lift_prior(text: str) -> LiftPrior:
+    try:
+        return LiftPrior(lift(text)) if re.fullmatch(r"[\d.e+-]+%?", text) else saved(LiftPrior.from_json, text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _prior(text: str) -> tuple[float, float] | str:
@@ -36,6 +80,12 @@ def add_prior(parser: argparse.ArgumentParser) -> None:
         default="auto",
         metavar="A,B",
         help="shapes of the Beta prior on conversion rates, such as 1,1 (default: auto, at the overall rate)",
+    )
+    parser.add_argument(
+        "--lift-prior",
+        type=_lift_prior,
+        metavar="SD|FILE",
+        help="how large true lifts tend to be: their standard deviation, such as 5%%, or a saved prior",
     )
 
 

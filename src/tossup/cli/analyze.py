@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import glob
-from argparse import BooleanOptionalAction
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from unicodedata import normalize
 
-from tossup.cli._options import add_level, add_prior
+from tossup.cli._options import add_level, add_prior, lift, save, saved
+from tossup.distributions import LiftPrior
 
 if TYPE_CHECKING:
-    import argparse
-
-    from tossup.tables import Analysis, Metric
+    from tossup.tables import Analysis, Metric, Recommendation
 
 _APPLIES_TO = {
     "trials": ["conversion"],
@@ -26,7 +25,7 @@ _APPLIES_TO = {
 }
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("file", type=Path)
     parser.add_argument("--variant", required=True, metavar="COL", help="the column that names each row's arm")
     parser.add_argument("--control", metavar="NAME", help="the variant to measure lift against")
@@ -48,6 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--n", metavar="COL", help="for --mean and --count: the users in each aggregated row")
     parser.add_argument("--variance", metavar="COL", help="for --mean, with --n: each row's sample variance")
     parser.add_argument("--by", metavar="COL", help="analyse each value of this column apart", **repeated)
+    parser.add_argument("--segments", metavar="COL", help="parts of the experiment, whose lifts are pooled", **repeated)
     parser.add_argument("--time", metavar="COL", help="ISO dates, timestamps or day numbers, for a result on each day")
     parser.add_argument("--cumulative", action=BooleanOptionalAction, help="whether rows are running totals")
     parser.add_argument("--split", metavar="NAME=SHARE", help="a variant's intended share (default: even)", **repeated)
@@ -57,9 +57,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--skip", type=int, metavar="N", help="lines above the header, where they are not found")
     add_prior(parser)
     add_level(parser)
+    deciding = parser.add_argument_group("deciding")
+    deciding.add_argument("--decide", metavar="METRIC", help="say whether to ship, for a gain in this metric")
+    deciding.add_argument(
+        "--guardrail", type=_guardrail, metavar="METRIC=MARGIN", help="how much another may worsen, as 2%%", **repeated
+    )
+    deciding.add_argument("--min-lift", type=lift, default=0.0, metavar="LIFT", help="the least gain worth shipping")
+    deciding.add_argument("--final", action="store_true", help="this is the only look, at the end of a fixed length")
+    deciding.add_argument("--design", type=_design, metavar="FILE", help="from plan --save: apply its rule each day")
+    deciding.add_argument("--html", type=Path, metavar="FILE", help="write a page with the decision and the results")
+    deciding.add_argument("--save-lift-prior", type=Path, metavar="FILE", help="fit one to the experiments of --by")
 
 
-def _metrics(options: argparse.Namespace) -> dict[str, Metric]:
+def _metrics(options: Namespace) -> dict[str, Metric]:
     from tossup.tables import Conversion, Count, Mean, Quantile, Ratio
 
     def common(column: str) -> dict[str, Any]:
@@ -100,79 +110,71 @@ def _split(shares: list[str]) -> dict[str, float] | None:
     return split or None
 
 
-def _read(connection: Any, path: Path, numeric: set[str], time: str | None, skip: int | None) -> Any:
-    """The file as a lazy relation: `numeric` columns as numbers, and the rest as text."""
-    import duckdb
+def _design(name: str) -> Any:
+    from tossup.planning import Design
 
-    if not path.is_file():
-        raise ValueError(f"there is no file {str(path)!r}")
-    if not path.stat().st_size:
-        raise ValueError(f"{str(path)!r} is empty")
-    pattern = glob.escape(str(path.resolve()))
-    if path.suffix.lower() in (".parquet", ".pq"):
-        table = connection.read_parquet(pattern, hive_partitioning=False)
-    else:
-        # Only the delimiter and a title are guessed. Variants 01 and 1 differ, 01/02/2025 is no date, and an
-        # apostrophe or a # must not swallow rows.
-        title: dict[str, Any] = {} if skip is None else {"skiprows": skip}
-        table = connection.read_csv(
-            pattern, header=True, all_varchar=True, quotechar='"', escapechar='"', comment="", hive_partitioning=False,
-            **title,
-        )  # fmt: skip
-        if len(table.columns) == 1 or not numeric & set(table.columns):
-            raise ValueError(
-                f"the header of {str(path)!r} was read as {table.columns}, which has no {min(numeric)!r}. If that "
-                "is not the header: every row needs the same number of fields, so remove any short row or footer, "
-                "and pass --skip for a title above it"
-            )
-
-    def typed(position: int, column: str) -> str:
-        text = f"nullif(trim(#{position}::VARCHAR), '')"
-        if column not in numeric:
-            return (
-                f"#{position}"
-                if column == time and table.types[position - 1] != "VARCHAR"
-                else f"nfc_normalize({text})"
-            )
-        name = duckdb.ConstantExpression(f"column {column!r} holds '")
-        complaint = f"error({name} || {text} || ''', which is not a plain number')"
-        return (
-            f"coalesce(try_cast(#{position} AS DOUBLE), try_cast({text} AS BOOLEAN)::DOUBLE, "
-            f"CASE WHEN {text} IS NOT NULL THEN {complaint} END)"
-        )
-
-    columns = list(enumerate(table.columns, 1))
-    table = table.filter(" OR ".join(f"#{position} IS NOT NULL" for position, _ in columns))  # spreadsheets' empty rows
-    return table.select(*(duckdb.SQLExpression(typed(*column)).alias(column[1]) for column in columns))
+    return saved(Design.from_json, name)
 
 
-def run(options: argparse.Namespace) -> Analysis:
-    try:
-        import duckdb
-        import pyarrow  # noqa: F401 (it carries DuckDB's results)
-    except ImportError as error:
-        raise ValueError(f"reading files needs {error.name}: install tossup with its 'cli' extra") from None
+def _guardrail(text: str) -> tuple[str, float]:
+    name, _, margin = text.rpartition("=")
+    if not name:
+        raise ArgumentTypeError(f"write METRIC=MARGIN, such as errors=2%, not {text!r}")
+    return name, lift(margin)
+
+
+@dataclass(frozen=True)
+class Decided:
+    """An analysis, followed by what to do about it."""
+
+    analysis: Analysis
+    decision: Recommendation
+
+    def __str__(self) -> str:
+        return f"{self.analysis}\n\n{self.decision}"
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.analysis.to_dict() | {"decision": self.decision.to_dict()}
+
+
+def run(options: Namespace) -> Analysis | Decided:
+    from tossup.cli.files import opened
     from tossup.tables import analyze
 
-    metrics, connection = _metrics(options), duckdb.connect()
+    metrics = _metrics(options)
+    for output in (options.html, options.save_lift_prior):
+        if output is not None and output.exists() and options.file.exists() and output.samefile(options.file):
+            raise ValueError(f"{str(output)!r} holds the data, and would be overwritten")
+    if len(dict(options.guardrail)) < len(options.guardrail):
+        raise ValueError("--guardrail names a metric twice")
     numeric = {column for metric in metrics.values() for column in metric.columns}
-    try:
-        return analyze(
-            _read(connection, options.file, numeric, options.time, options.skip),
+    with opened(options.file, numeric, options.time, options.skip) as table:
+        analysis = analyze(
+            table,
             options.variant,
             metrics,
             control=options.control and normalize("NFC", options.control),
             variants=options.variants and [normalize("NFC", name) for name in options.variants],
             unit=options.unit,
             by=options.by,
+            segments=options.segments,
             time=options.time,
             cumulative=options.cumulative,
             split=_split(options.split),
             missing=options.missing,
+            lift_prior=options.lift_prior,
+            design=options.design,
             level=options.level,
         )
-    except (duckdb.Error, OSError) as error:
-        cause = str(error).partition("\nPossible")[0].partition("\nThe search space")[0].strip()
-        if "sniffing" in cause:
-            cause = "its rows do not all have the same number of fields, the same line ends, and closed quotes"
-        raise ValueError(f"cannot read {str(options.file)!r}: {cause}") from None
+    decision = None
+    if options.decide or options.guardrail or options.final or options.min_lift:
+        if options.by:
+            raise ValueError("a decision is about one experiment; use --segments for its parts, in place of --by")
+        decision = analysis.decide(
+            options.decide, dict(options.guardrail), min_lift=options.min_lift, final=options.final
+        )
+    if options.save_lift_prior is not None:
+        save(options.save_lift_prior, LiftPrior.fit(analysis).to_json())
+    if options.html is not None:
+        save(options.html, analysis.to_html(None, decision))
+    return analysis if decision is None else Decided(analysis, decision)

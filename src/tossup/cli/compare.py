@@ -43,4 +43,4 @@ def run(options: argparse.Namespace) -> Comparison:
     except ArmError as error:
         raise ArmError(error.index, error.problem, names) from None
     control = 0 if options.control is None else options.control
-    return compare(posterior, names, control, options.level, minimize=options.minimize)
+    return compare(posterior, names, control, options.level, minimize=options.minimize, lift_prior=options.lift_prior)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from tossup.cli._options import add_prior
+from tossup.cli._options import add_prior, lift, rate, save
 
 if TYPE_CHECKING:
     import argparse
@@ -13,65 +14,101 @@ if TYPE_CHECKING:
     from tossup.planning import Design, Plan, Simulation
 
 
-def rate(text: str) -> float:
-    """A fraction, written as 0.04 or as 4%."""
-    return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+def deviation(text: str) -> float | str:
+    return text if text == "poisson" else float(text)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    question = parser.add_argument_group("the question: give --baseline and --lift, or --rates")
-    question.add_argument("--baseline", type=rate, help="the control's rate, such as 0.04 or 4%%")
+    question = parser.add_argument_group(
+        "the question", "A baseline with --lift finds the days; with --max-days alone, the lift. --rates simulates."
+    )
+    question.add_argument("--baseline", type=rate, help="the control's rate, such as 4%%; or with --sd, its mean")
     question.add_argument(
-        "--lift", type=rate, help="the relative lift to find: 25%% takes 4%% to 5%%; write a fall as --lift=-20%%"
+        "--lift", type=lift, help="the relative lift to find: 25%% takes 4%% to 5%%; write a fall as --lift=-20%%"
     )
     question.add_argument("--power", type=rate, default=0.8, help="the chance to find it (default: 0.8)")
-    question.add_argument("--rates", type=rate, nargs="+", metavar="RATE", help="simulate arms with these true rates")
+    question.add_argument("--arms", type=int, metavar="N", help="with a baseline (default: 2, or one for each weight)")
+    question.add_argument("--rates", type=rate, nargs="+", metavar="RATE", help="the arms' true rates, or their means")
     question.add_argument(
         "--false-winner-rate",
         type=rate,
         metavar="RATE",
-        help="the error rate to calibrate the rule to (default: 0.05 with --lift, and no calibration with --rates)",
+        help="the error rate to calibrate the rule to (default: 0.05 with a baseline, and no calibration with --rates)",
     )
+    metric = parser.add_argument_group("the metric, if it is not a conversion rate")
+    metric.add_argument("--sd", type=deviation, help="one visitor's standard deviation; or poisson, for plain counts")
+    metric.add_argument(
+        "--sample", nargs=2, metavar=("FILE", "COL"), help="past values, a row for each visitor, in place of a baseline"
+    )
+    metric.add_argument("--correlation", type=rate, default=0.0, help="with a covariate that the analysis will use")
+    metric.add_argument("--minimize", action="store_true", help="lower is better")
     design = parser.add_argument_group("the design")
     design.add_argument("--visitors-per-day", type=int, required=True, metavar="N", help="across all arms")
     design.add_argument("--allocation", default="even", help="even (the default), thompson, or weights such as 9,1")
     design.add_argument("--refresh", choices=["day", "visitor"], default="day", help="for Thompson sampling")
     design.add_argument(
-        "--stop", choices=["prob-best", "expected-loss", "value-remaining", "fixed"], default="prob-best",
-        help="the rule (default: prob-best); fixed looks once, on the last day",
+        "--stop", choices=["evidence", "prob-best", "expected-loss", "value-remaining", "fixed"],
+        help="the rule (default: evidence, or prob-best if there is a --threshold); fixed looks once, on the last day",
     )  # fmt: skip
-    design.add_argument("--threshold", type=rate, help="the rule's (defaults: 0.95, 0.0001, 0.01 and 0, in that order)")
+    design.add_argument("--threshold", type=rate, help="the rule's (defaults: 20, 0.95, 0.0001, 0.01 and 0, in order)")
     design.add_argument("--min-days", type=int, default=1, metavar="N", help="(default: 1)")
-    design.add_argument("--max-days", type=int, default=365, metavar="N", help="(default: 365)")
+    design.add_argument("--max-days", type=int, metavar="N", help="(default: 365)")
     add_prior(parser)
+    parser.add_argument("--save", type=Path, metavar="FILE", help="write the design, for analyze --design")
     parser.add_argument("--runs", type=int, default=10_000, metavar="N", help="runs to simulate (default: 10000)")
     parser.add_argument("--seed", type=int, help="for a repeatable result")
     parser.add_argument("--workers", type=int, default=1, metavar="N", help="threads, or -1 for all (default: 1)")
 
 
-def run(options: argparse.Namespace) -> Plan[Design] | Simulation[Design]:
+def _design(options: argparse.Namespace) -> Design:
     from tossup.planning import Design, stop
-    from tossup.random import default_rng
 
-    given = (options.baseline is not None, options.lift is not None, options.rates is not None)
-    if given not in [(True, True, False), (False, False, True)]:
-        raise ValueError("give either --baseline and --lift, or --rates")
     threshold = [] if options.threshold is None else [options.threshold]
+    max_days = Design.max_days if options.max_days is None else options.max_days
     rules: dict[str, Callable[[], stop.Rule]] = {
+        "evidence": lambda: stop.Evidence(*threshold),
         "prob-best": lambda: stop.ProbBest(*threshold),
         "expected-loss": lambda: stop.ExpectedLoss(*threshold or [1e-4]),
         "value-remaining": lambda: stop.ValueRemaining(*threshold),
-        "fixed": lambda: stop.FixedHorizon(options.max_days, *threshold),
+        "fixed": lambda: stop.FixedHorizon(max_days, *threshold),
     }
     allocation = [rate(w) for w in options.allocation.split(",")] if "," in options.allocation else options.allocation
-    design = Design(
-        options.visitors_per_day, allocation, rules[options.stop](),
-        min_days=options.min_days, max_days=options.max_days, prior=options.prior, refresh=options.refresh,
+    return Design(
+        options.visitors_per_day, allocation, rules[options.stop or ("prob-best" if threshold else "evidence")](),
+        min_days=options.min_days, max_days=max_days, prior=options.prior, refresh=options.refresh,
+        minimize=options.minimize, lift_prior=options.lift_prior,
     )  # fmt: skip
-    effort = {"runs": options.runs, "rng": default_rng(options.seed), "workers": options.workers}
+
+
+def run(options: argparse.Namespace) -> Plan[Design] | Simulation[Design]:
+    from tossup.cli.files import read_column
+    from tossup.random import default_rng
+
+    has_baseline = (options.baseline is not None) + (options.sample is not None and options.rates is None)
+    has_question = options.lift is not None or options.max_days is not None
+    if not (
+        has_baseline == 1 and has_question
+        if options.rates is None
+        else not (has_baseline or options.lift or options.arms)
+    ):
+        raise ValueError("give --baseline and --lift, or --baseline and --max-days, or --rates; --sample is a baseline")
+    design, sample = _design(options), options.sample and read_column(*options.sample)
+    common: dict[str, Any] = {"sd": options.sd, "correlation": options.correlation, "workers": options.workers}
+    common |= {"runs": options.runs, "rng": default_rng(options.seed)}
     error_rate = {} if options.false_winner_rate is None else {"false_winner_rate": options.false_winner_rate}
+    result: Plan[Design] | Simulation[Design]
     if options.rates is None:
-        return design.days_needed(options.baseline, options.lift, power=options.power, **error_rate, **effort)
-    if error_rate:
-        design = design.calibrate(options.rates, **error_rate, **effort)
-    return design.simulate(options.rates, **effort)
+        baseline = options.baseline if sample is None else sample
+        common |= {"power": options.power, "arms": options.arms, **error_rate}
+        is_lift_wanted = options.lift is None
+        result = (
+            design.detectable_lift(baseline, **common)
+            if is_lift_wanted
+            else design.days_needed(baseline, options.lift, **common)
+        )
+    else:
+        design = design.calibrate(options.rates, sample=sample, **error_rate, **common) if error_rate else design
+        result = design.simulate(options.rates, sample=sample, **common)
+    if options.save is not None:
+        save(options.save, result.design.to_json())
+    return result

@@ -1,9 +1,10 @@
 """Which arm is best, by how much, and at what risk.
 
 arms                          `Arms`: the questions that any posterior can answer, and their limits
-exact, sampled                the two ways of answering them; `draws` reads whatever is sampled
+exact, mixed, sampled         the ways of answering them; `draws` reads whatever is sampled
 dispatch                      `as_arms`, which picks the way
 ranking, contrasts, summary   the public functions, each a question put to `as_arms`
+sequential                    the evidence that arms differ, which may be looked at any number of times
 report, cells                 `Comparison`; and the headers, cells and notes that it shares with `Analysis`
 """
 

@@ -9,7 +9,8 @@ from tossup._checks import Floats, fraction, probabilities
 if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
 
-    from numpy.typing import ArrayLike
+    import numpy as np
+    from numpy.typing import ArrayLike, NDArray
 
 Kind = Literal["difference", "lift"]
 
@@ -79,6 +80,10 @@ class Arms:
 
     def value_remaining(self, level: float, minimize: bool) -> Floats:
         """The `level` quantile of the best arm's lift over the champion."""
+        raise NotImplementedError
+
+    def chance_beaten(self, arm: NDArray[np.intp], margin: float, minimize: bool) -> Floats:
+        """The chance that another arm has a lift of over `margin` on each experiment's `arm`."""
         raise NotImplementedError
 
     def summarise(self, control: int | None, level: float, minimize: bool) -> tuple[Summary, Summary | None]:

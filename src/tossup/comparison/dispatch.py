@@ -1,28 +1,36 @@
-"""The one choice between integrating and sampling."""
+"""The one choice between integrating, mixing integrals and sampling."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, TypeAlias
 
 from tossup.comparison.exact import Integrated
+from tossup.comparison.mixed import Mixed
 from tossup.comparison.sampled import Sampled
-from tossup.distributions import Integrable
+from tossup.distributions import Integrable, Pooled
+from tossup.distributions.lift_prior import with_lift_prior
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from tossup.comparison.arms import Arms
-    from tossup.distributions import Composite
+    from tossup.distributions import Composite, LiftPrior
     from tossup.particles import Particles
     from tossup.random import Seed
 
-Posterior: TypeAlias = "Integrable | Composite | Particles | ArrayLike"
+Posterior: TypeAlias = "Integrable | Pooled | Composite | Particles | ArrayLike"
 
 DRAWS = 100_000
 
 
-def as_arms(posterior: Posterior, workers: int = 1, draws: int = DRAWS, rng: Seed = None) -> Arms:
+def as_arms(
+    posterior: Posterior, workers: int = 1, draws: int = DRAWS, rng: Seed = None, lift_prior: LiftPrior | None = None
+) -> Arms:
     """An object that can rank, summarise and contrast the posterior's arms. The options are those of `prob_best`."""
+    if lift_prior is not None:
+        posterior = with_lift_prior(posterior, lift_prior)
     if isinstance(posterior, Integrable):
         return Integrated(posterior, workers)
+    if isinstance(posterior, Pooled):
+        return Mixed(posterior, workers)
     return Sampled(posterior, workers, draws, rng)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tossup._checks import Floats, real_array, require, whole_number
 from tossup.comparison.arms import count_arms
-from tossup.distributions import Composite, Parametric
+from tossup.distributions import Composite, Parametric, Pooled
 from tossup.particles import Particles, Weights
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def as_draws(posterior: Any, draws: int, rng: Seed, *, arms: bool = True) -> Dra
             "a dict is not a posterior. Build all arms in one call, as in Beta.from_counts({'a': 1, 'b': 3}, 10), "
             "or pass named draws as Particles(draws)"
         )
-    if isinstance(posterior, Composite):
+    if isinstance(posterior, Composite | Pooled):
         values = posterior.sample(whole_number(draws, "draws", 2), rng)
         weights = Weights.equal(len(values))
     elif isinstance(posterior, Particles):

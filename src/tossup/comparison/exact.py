@@ -93,6 +93,11 @@ class Integrated(Arms):
         values: Floats = self._integrate(kernels.value_remaining, 1, minimize, level, per_arm=False)[0]
         return values
 
+    def chance_beaten(self, arm: NDArray[np.intp], margin: float, minimize: bool) -> Floats:
+        inputs = np.asarray(arm, float)[np.newaxis, ..., np.newaxis]
+        chances: Floats = self._integrate(kernels.chance_beaten, 1, minimize, margin, per_arm=False, inputs=inputs)[0]
+        return chances
+
     def summarise(self, control: int | None, level: float, minimize: bool) -> tuple[Summary, None]:
         posterior, options = self._posterior, (minimize, -1 if control is None else control, level)
         fields = kernels.summarise_one(posterior.family, posterior.parameters, *options) if self._workers == 1 else None
@@ -139,34 +144,15 @@ class Integrated(Arms):
         return out.reshape((fields, *experiments, arms) if per_arm else (fields, *experiments))
 
 
-class ExactContrast(Contrast):
+class IntegratedContrast(Contrast):
     """A contrast that is integrated afresh at each point."""
 
-    __slots__ = ("_pair", "_workers")
-
-    def __init__(self, kind: Kind, treatment: Integrable, control: Integrable, workers: int) -> None:
-        if {type(treatment), type(control)} == {Normal, StudentT}:
-            treatment, control = (
-                StudentT(kernels.MAX_SIZE, arm.loc, arm.scale) if isinstance(arm, Normal) else arm
-                for arm in (treatment, control)
-            )
-        if treatment.family != control.family:
-            families = f"{type(treatment).__name__} and {type(control).__name__}"
-            raise TypeError(f"treatment and control must be of one family, not {families}")
-        parameters = (
-            np.moveaxis(stack(("control", "treatment"), *pair), 0, -1)
-            for pair in zip(control.parameters, treatment.parameters, strict=True)
-        )
-        self._pair = type(control)(*parameters)  # arm 0 is the control, and arm 1 the treatment
-        check_range(self._pair)
-        self._kind, self._workers = kind, thread_count(workers)
-
-    def __repr__(self) -> str:
-        return f"{self._kind}({self._pair[..., 1]!r}, {self._pair[..., 0]!r})"
+    __slots__ = ("_family",)
+    _family: type[Integrable]
 
     @property
     def is_rate(self) -> bool:
-        return isinstance(self._pair, Beta)
+        return self._family is Beta
 
     def cdf(self, x: ArrayLike) -> Floats:
         return self._evaluate(Function.CDF, points(x))
@@ -187,8 +173,37 @@ class ExactContrast(Contrast):
     def support(self) -> tuple[float, float]:
         """The lowest and highest possible values."""
         if self._kind == "lift":
-            return -1.0 if isinstance(self._pair, Beta | Gamma) else -np.inf, np.inf
-        return (-1.0, 1.0) if isinstance(self._pair, Beta) else (-np.inf, np.inf)
+            return -1.0 if self._family in (Beta, Gamma) else -np.inf, np.inf
+        return (-1.0, 1.0) if self._family is Beta else (-np.inf, np.inf)
+
+    def _evaluate(self, function: Function, x: Floats) -> Floats:
+        raise NotImplementedError
+
+
+class ExactContrast(IntegratedContrast):
+    """Of two independent arms."""
+
+    __slots__ = ("_pair", "_workers")
+
+    def __init__(self, kind: Kind, treatment: Integrable, control: Integrable, workers: int) -> None:
+        if {type(treatment), type(control)} == {Normal, StudentT}:
+            treatment, control = (
+                StudentT(kernels.MAX_SIZE, arm.loc, arm.scale) if isinstance(arm, Normal) else arm
+                for arm in (treatment, control)
+            )
+        if treatment.family != control.family:
+            families = f"{type(treatment).__name__} and {type(control).__name__}"
+            raise TypeError(f"treatment and control must be of one family, not {families}")
+        parameters = (
+            np.moveaxis(stack(("control", "treatment"), *pair), 0, -1)
+            for pair in zip(control.parameters, treatment.parameters, strict=True)
+        )
+        self._pair = type(control)(*parameters)  # arm 0 is the control, and arm 1 the treatment
+        check_range(self._pair)
+        self._kind, self._family, self._workers = kind, type(control), thread_count(workers)
+
+    def __repr__(self) -> str:
+        return f"{self._kind}({self._pair[..., 1]!r}, {self._pair[..., 0]!r})"
 
     def _evaluate(self, function: Function, x: Floats) -> Floats:
         pair = self._pair

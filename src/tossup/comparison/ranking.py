@@ -9,11 +9,18 @@ from tossup.comparison.dispatch import DRAWS, Posterior, as_arms
 
 if TYPE_CHECKING:
     from tossup._checks import Floats
+    from tossup.distributions import LiftPrior
     from tossup.random import Seed
 
 
 def prob_best(
-    posterior: Posterior, *, minimize: bool = False, workers: int = 1, draws: int = DRAWS, rng: Seed = None
+    posterior: Posterior,
+    *,
+    minimize: bool = False,
+    lift_prior: LiftPrior | None = None,
+    workers: int = 1,
+    draws: int = DRAWS,
+    rng: Seed = None,
 ) -> Floats:
     """The probability that each arm is the best.
 
@@ -25,6 +32,8 @@ def prob_best(
         read as draws, with shape ``(draws, ..., arms)``; tied draws share the win.
     minimize : bool
         Whether the lowest arm is the best.
+    lift_prior : LiftPrior, optional
+        How large true lifts tend to be. It pools the arms of any family that is integrated.
     workers : int
         Threads to share a batch among, or -1 for one per CPU. The result does not depend on it.
     draws : int
@@ -42,12 +51,18 @@ def prob_best(
     >>> ts.prob_best(ts.Beta.from_counts([197, 93], [500, 200]))
     array([0.04253589, 0.95746411])
     """
-    prob: Floats = as_arms(posterior, workers, draws, rng).rank(minimize, True, False)
+    prob: Floats = as_arms(posterior, workers, draws, rng, lift_prior).rank(minimize, True, False)
     return prob
 
 
 def expected_loss(
-    posterior: Posterior, *, minimize: bool = False, workers: int = 1, draws: int = DRAWS, rng: Seed = None
+    posterior: Posterior,
+    *,
+    minimize: bool = False,
+    lift_prior: LiftPrior | None = None,
+    workers: int = 1,
+    draws: int = DRAWS,
+    rng: Seed = None,
 ) -> Floats:
     """The risk of choosing each arm: ``E[max(X) - X[i]]``, in the metric's own unit.
 
@@ -59,6 +74,8 @@ def expected_loss(
         As for `prob_best`.
     minimize : bool
         Whether the lowest arm is the best, which makes the risk ``E[X[i] - min(X)]``.
+    lift_prior : LiftPrior, optional
+        As for `prob_best`.
     workers, draws : int
         As for `prob_best`.
     rng : seed or Generator, optional
@@ -74,12 +91,18 @@ def expected_loss(
     >>> ts.expected_loss(ts.Beta.from_counts([197, 93], [500, 200]))
     array([0.07163094, 0.00070672])
     """
-    loss: Floats = as_arms(posterior, workers, draws, rng).rank(minimize, False, True)
+    loss: Floats = as_arms(posterior, workers, draws, rng, lift_prior).rank(minimize, False, True)
     return loss
 
 
 def prob_best_and_loss(
-    posterior: Posterior, *, minimize: bool = False, workers: int = 1, draws: int = DRAWS, rng: Seed = None
+    posterior: Posterior,
+    *,
+    minimize: bool = False,
+    lift_prior: LiftPrior | None = None,
+    workers: int = 1,
+    draws: int = DRAWS,
+    rng: Seed = None,
 ) -> tuple[Floats, Floats]:
     """`prob_best` and `expected_loss` from one pass, which halves the time of a batch or of sampling.
 
@@ -89,6 +112,8 @@ def prob_best_and_loss(
         As for `prob_best`.
     minimize : bool
         Whether lower is better.
+    lift_prior : LiftPrior, optional
+        As for `prob_best`.
     workers, draws : int
         As for `prob_best`.
     rng : seed or Generator, optional
@@ -99,7 +124,7 @@ def prob_best_and_loss(
     prob_best, expected_loss : ndarray
         As those two functions give them.
     """
-    both: tuple[Floats, Floats] = as_arms(posterior, workers, draws, rng).rank(minimize, True, True)
+    both: tuple[Floats, Floats] = as_arms(posterior, workers, draws, rng, lift_prior).rank(minimize, True, True)
     return both
 
 
@@ -108,6 +133,7 @@ def value_remaining(
     level: float = 0.95,
     *,
     minimize: bool = False,
+    lift_prior: LiftPrior | None = None,
     workers: int = 1,
     draws: int = DRAWS,
     rng: Seed = None,
@@ -125,6 +151,8 @@ def value_remaining(
         The probability that the true gain is no more than the result.
     minimize : bool
         Whether lower is better.
+    lift_prior : LiftPrior, optional
+        As for `prob_best`.
     workers, draws : int
         As for `prob_best`.
     rng : seed or Generator, optional
@@ -140,4 +168,4 @@ def value_remaining(
     >>> ts.value_remaining(ts.Beta.from_counts([40, 48], 1000)).round(3)
     np.float64(0.174)
     """
-    return as_arms(posterior, workers, draws, rng).value_remaining(check_level(level), minimize)
+    return as_arms(posterior, workers, draws, rng, lift_prior).value_remaining(check_level(level), minimize)

@@ -19,7 +19,7 @@ from tossup.particles import Particles
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Sequence
 
-    from numpy.typing import ArrayLike
+    from numpy.typing import ArrayLike, NDArray
 
     from tossup.random import Seed
 
@@ -93,12 +93,19 @@ class Sampled(Arms):
         return rank_draws(self._draws._replace(values=values), minimize=minimize)[1]
 
     def value_remaining(self, level: float, minimize: bool) -> Floats:
-        values, weights, _ = self._draws
-        champion = np.asarray(rank_draws(self._draws, minimize=minimize)[0]).argmax(axis=-1, keepdims=True)
-        chosen = np.take_along_axis(values, champion[np.newaxis], axis=-1)[..., 0]
-        best = values.min(axis=-1) if minimize else values.max(axis=-1)
-        value: Floats = estimate(*Draws(np.abs(_relative_gap(best, chosen)), weights).quantiles(np.array(level)))
+        champion = np.asarray(rank_draws(self._draws, minimize=minimize)[0]).argmax(axis=-1)
+        value: Floats = estimate(*self._shortfall(champion, minimize).quantiles(np.array(level)))
         return value
+
+    def chance_beaten(self, arm: NDArray[np.intp], margin: float, minimize: bool) -> Floats:
+        gaps, weights, _ = self._shortfall(arm, minimize)
+        return Draws((gaps > margin).astype(float), weights).means()[0][()]
+
+    def _shortfall(self, arm: NDArray[np.intp], minimize: bool) -> Draws:
+        """The best arm's lift over each experiment's `arm`."""
+        values, weights, _ = self._draws
+        chosen = np.take_along_axis(values, np.asarray(arm)[np.newaxis, ..., np.newaxis], axis=-1)[..., 0]
+        return Draws(np.abs(_relative_gap(values.min(axis=-1) if minimize else values.max(axis=-1), chosen)), weights)
 
     def summarise(self, control: int | None, level: float, minimize: bool) -> tuple[Summary, Summary]:
         draws, q = self._draws, np.array([0.5, (1 - level) / 2, (1 + level) / 2])

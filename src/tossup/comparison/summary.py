@@ -15,6 +15,7 @@ from tossup.distributions.base import Conjugate
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
+    from tossup.distributions import LiftPrior
     from tossup.random import Seed
 
 
@@ -45,6 +46,7 @@ def compare(
     level: float = 0.95,
     *,
     minimize: bool = False,
+    lift_prior: LiftPrior | None = None,
     workers: int = 1,
     draws: int = DRAWS,
     rng: Seed = None,
@@ -64,6 +66,8 @@ def compare(
         The probability that each interval holds.
     minimize : bool
         Whether lower is better.
+    lift_prior : LiftPrior, optional
+        How large true lifts tend to be. Without one, the leader's lift is overstated.
     workers, draws : int
         As for `prob_best`.
     rng : seed or Generator, optional
@@ -81,7 +85,7 @@ def compare(
     ('new', array([0.167, 0.833]))
     """
     level = check_level(level)
-    arms, labels = as_arms(posterior, workers, draws, rng).named(names)
+    arms, labels = as_arms(posterior, workers, draws, rng, lift_prior).named(names)
     index = _control_index(control, labels)
     try:
         summary, errors = arms.summarise(index, level, minimize)

@@ -15,7 +15,8 @@ from tossup.comparison.draws import as_draws
 from tossup.decision.expectation import Expectation, NotIntegrableError
 from tossup.decision.regret import Regret, own_names
 from tossup.decision.report import Decision
-from tossup.distributions import Distribution, Parametric
+from tossup.distributions import Distribution, LiftPrior, Parametric, Pooled
+from tossup.distributions.lift_prior import with_lift_prior
 from tossup.particles import Particles, Weights
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ def decide(
     posterior: Posterior | Parametric | Mapping[str, Parametric],
     loss: Regret | Losses,
     *,
+    lift_prior: LiftPrior | None = None,
     workers: int = 1,
     draws: int = DRAWS,
     rng: Seed = None,
@@ -48,6 +50,8 @@ def decide(
         its expected size; a spike that covers under 0.04% of the probability, and under 1% of what lies
         beyond it, can be missed. For an array of distributions it gets draws with shape ``(draws, *batch)``, so
         arm 0 is ``p[:, 0]``; for a mapping or for named particles, a mapping of such arrays.
+    lift_prior : LiftPrior, optional
+        How large true lifts tend to be. It pools the arms.
     workers, draws : int
         As for `prob_best`.
     rng : seed or Generator, optional
@@ -64,9 +68,10 @@ def decide(
     >>> decision.action, decision.expected_loss.round(8)
     ('insure', array([ 1., 10.]))
     """
-    prior = posterior.describe_prior() if isinstance(posterior, Parametric) else "as in the posterior given"
+    posterior = with_lift_prior(posterior, lift_prior)
+    prior = posterior.describe_prior() if isinstance(posterior, Parametric | Pooled) else "as in the posterior given"
     if isinstance(loss, Regret):
-        shortfall = expected_loss(posterior, minimize=loss.minimize, workers=workers, draws=draws, rng=rng)  # type: ignore[arg-type]
+        shortfall = expected_loss(posterior, minimize=loss.minimize, workers=workers, draws=draws, rng=rng)
         names = own_names(posterior)
         value, cost = loss._terms(shortfall.shape, names)
         errors = value * shortfall.std_error if hasattr(shortfall, "std_error") else np.zeros(shortfall.shape)
@@ -101,7 +106,7 @@ def _sample(posterior: Any, draws: int, rng: Seed) -> tuple[Any, Weights]:
     from tossup.random import default_rng
 
     size, generator = whole_number(draws, "draws", 2), default_rng(rng)
-    if isinstance(posterior, Parametric):
+    if isinstance(posterior, Parametric | Pooled):
         posterior = Particles(posterior.sample(size, generator))
     elif isinstance(posterior, Mapping):
         if not posterior or not all(isinstance(value, Parametric) for value in posterior.values()):

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tossup._checks import Floats, real_array, require
+from tossup._checks import Floats, real_array, require, whole_number
 from tossup._estimate import estimate
 from tossup.comparison.arms import count_arms
 from tossup.comparison.dispatch import DRAWS, Posterior, as_arms
 from tossup.comparison.exact import check_range
 from tossup.decision.regret import Regret, own_names
-from tossup.distributions import Beta, Gamma, Integrable, StudentT
+from tossup.distributions import Beta, Gamma, Integrable, LiftPrior, Pooled, StudentT
 from tossup.distributions.labels import align
+from tossup.distributions.lift_prior import with_lift_prior
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 
 _MOST_OUTCOMES = 20_000_000  # of one arm's further trials, times the number of arms
 _NEGLIGIBLE = 1e-20
+_FUTURES = 25  # draws for each simulated future of pooled arms, which costs about that many
 
 
 def value_of_information(
@@ -30,6 +33,7 @@ def value_of_information(
     loss: Regret,
     trials: ArrayLike | None = None,
     *,
+    lift_prior: LiftPrior | None = None,
     workers: int = 1,
     draws: int = DRAWS,
     rng: Seed = None,
@@ -48,6 +52,8 @@ def value_of_information(
         Further trials for each arm: visitors for `Beta` and `StudentT`, and exposure for `Gamma`. All
         three are exact, for any number of arms. By default the result is the value of perfect
         information, which bounds that of any test, and which every posterior has.
+    lift_prior : LiftPrior, optional
+        How large true lifts tend to be. The further trials of pooled arms are simulated.
     workers, draws : int
         As for `prob_best`.
     rng : seed or Generator, optional
@@ -67,8 +73,11 @@ def value_of_information(
     """
     if not isinstance(loss, Regret):
         raise TypeError(f"loss must be a Regret, not {loss!r}")
+    posterior = with_lift_prior(posterior, lift_prior)
     if trials is None or (np.isscalar(trials) and trials == math.inf):
         return _perfect(posterior, loss, workers, draws, rng)
+    pooled = posterior if isinstance(posterior, Pooled) and posterior.is_whole else None
+    posterior = posterior if pooled is None else pooled.unpooled
     if not isinstance(posterior, Beta | Gamma | StudentT):
         raise TypeError(
             f"the value of further trials needs a Beta, Gamma or StudentT posterior, not {type(posterior).__name__}; "
@@ -85,6 +94,12 @@ def value_of_information(
     except ValueError:
         raise ValueError(f"trials has shape {more.shape}, but the arms have {posterior.batch_shape}") from None
     require(np.isfinite(more) & (more >= 0), "has {} further trials; they must be finite and not negative", more)
+    if isinstance(posterior, Beta) and (more % 1).any():
+        raise ValueError(f"trials must be whole numbers for Beta arms, not {more[more % 1 > 0][0]:g}")
+    more = more * (1 if posterior.prior is None else posterior.prior.trial_worth)
+    more = more.round() if isinstance(posterior, Beta) else more
+    if pooled is not None:
+        return _simulated(pooled, loss, more, max(whole_number(draws, "draws", 2) // _FUTURES, 2), rng)
     if isinstance(posterior, StudentT):
         # The next posterior mean is itself Student's t; the floor keeps an untested arm a narrow one.
         shrink = np.sqrt(more / (posterior.df + 1 + more))
@@ -120,11 +135,31 @@ def _perfect(posterior: Posterior, loss: Regret, workers: int, draws: int, rng: 
     return estimate(worth(losses), worth(losses.std_error)) if hasattr(losses, "std_error") else worth(losses)
 
 
+def _simulated(pooled: Pooled, loss: Regret, more: Floats, futures: int, rng: Seed) -> Any:
+    """Draw the truth and then the data, pool again, and see what choosing then would gain."""
+    from tossup.random import default_rng
+
+    generator, arms = default_rng(rng), pooled.unpooled
+    truth = pooled.sample(futures, generator)
+    if isinstance(arms, StudentT):  # the values' variance is taken as known
+        seen = arms.df + 1
+        total = more * truth + np.sqrt(more * seen) * arms.scale * generator.standard_normal(truth.shape)
+        scale = arms.scale * np.sqrt(seen / (seen + more))
+        later: Integrable = StudentT(arms.df + more, (seen * arms.loc + total) / (seen + more), scale)
+    else:
+        is_rate = isinstance(arms, Beta)
+        events = generator.binomial(more.astype(np.int64), truth) if is_rate else generator.poisson(more * truth)
+        later = arms.from_parameters(np.asarray(arms.update(events, more).parameters), arms.prior)  # type: ignore[attr-defined, arg-type]
+    means = replace(pooled, unpooled=later, spreads=pooled.spreads.repeated(futures)).mean()
+    value, cost = loss._terms(more.shape, pooled.names)
+    now, then = ((-value if loss.minimize else value) * mean - cost for mean in (pooled.mean(), means))
+    gains = then.max(axis=-1) - np.take_along_axis(then, now.argmax(axis=-1, keepdims=True)[np.newaxis], -1)[..., 0]
+    return estimate(gains.mean(axis=0), gains.std(axis=0, ddof=1) / math.sqrt(futures))
+
+
 def _next_means(arm: Integrable, trials: float, arms: int) -> tuple[Floats, Floats]:
     """The posterior means that further trials could leave, in rising order, and their chances."""
     if isinstance(arm, Beta):
-        if trials % 1:
-            raise ValueError(f"trials must be whole numbers for Beta arms, not {trials:g}")
         shape, weight, most = float(arm.a), float(arm.a + arm.b), trials
     else:
         (shape, weight), most = map(float, arm.parameters), math.inf

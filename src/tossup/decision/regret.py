@@ -9,7 +9,7 @@ import numpy as np
 
 from tossup._checks import Floats, real_array, require
 from tossup.comparison.draws import as_draws
-from tossup.distributions import Parametric
+from tossup.distributions import Parametric, Pooled
 from tossup.distributions.labels import Names, align
 
 if TYPE_CHECKING:
@@ -65,5 +65,5 @@ class Regret:
 
 
 def own_names(posterior: Any) -> tuple[str, ...] | None:
-    own = posterior.names if isinstance(posterior, Parametric) else as_draws(posterior, 2, None).names
+    own = posterior.names if isinstance(posterior, Parametric | Pooled) else as_draws(posterior, 2, None).names
     return tuple(own) if own else None

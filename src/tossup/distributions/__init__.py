@@ -6,7 +6,9 @@ labels                how Series, frames and dicts are aligned, and name the arm
 base, ranges          what all distributions share, and the values that parameters may take
 density, simulator    what is added by those with a known density, and by those that are only drawn from
 rates, means          the conjugate families that are integrated: Beta and Gamma; Normal and StudentT
+skew                  the variance of a small arm of skewed values
 hurdle, dirichlet     those that are sampled
+lift_prior, pooled    `LiftPrior`, which `history` fits, and the joint posterior that it gives
 continuous, discrete  the rest, for models and predictions, with `categorical`
 """
 
@@ -17,7 +19,9 @@ from tossup.distributions.density import Distribution, Integrable
 from tossup.distributions.dirichlet import Dirichlet
 from tossup.distributions.discrete import Bernoulli, BetaBinomial, Binomial, Discrete, Poisson
 from tossup.distributions.hurdle import Hurdle
+from tossup.distributions.lift_prior import LiftPrior
 from tossup.distributions.means import Normal, StudentT
+from tossup.distributions.pooled import Pooled
 from tossup.distributions.prior import Prior
 from tossup.distributions.rates import Beta, Gamma
 from tossup.distributions.simulator import Composite
@@ -40,10 +44,12 @@ __all__ = [
     "HalfNormal",
     "Hurdle",
     "Integrable",
+    "LiftPrior",
     "LogNormal",
     "Normal",
     "Parametric",
     "Poisson",
+    "Pooled",
     "Prior",
     "Statistics",
     "StudentT",

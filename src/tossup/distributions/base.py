@@ -16,7 +16,7 @@ from tossup.distributions.ranges import Symbol, enforce, in_model, model_density
 from tossup.distributions.statistics import Statistics
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Sequence
+    from collections.abc import Iterable, Iterator, Sequence
 
     from numpy.typing import ArrayLike
 
@@ -85,6 +85,24 @@ class Parametric:
     def names(self) -> Names | None:
         """The arms' names, if they came from labelled data."""
         return self._labels.names
+
+    def with_names(self, names: Iterable[object]) -> Self:
+        """The same distributions, with their arms named.
+
+        Parameters
+        ----------
+        names : list
+            One for each arm, in order. They are kept as text.
+
+        Returns
+        -------
+        distribution
+            A copy.
+        """
+        texts = tuple(map(str, names))
+        if isinstance(names, str | set) or self.batch_shape[-1:] != (len(texts),) or len(set(texts)) < len(texts):
+            raise ValueError(f"a batch of shape {self.batch_shape} needs a list with a distinct name for each arm")
+        return self._like(list(self._parameters), self._prior)._named(Labels(texts))
 
     def _checked(self, columns: Sequence[ArrayLike]) -> Floats | tuple[Floats, ...]:
         given, varies = zip(*map(in_model, columns, self.parameter_names), strict=True)

@@ -39,6 +39,8 @@ class Prior:
         Whether the posterior is in a unit of the prior's own, because the data gave none.
     is_default : bool
         Whether it is a flat prior on a rate that nobody chose. No verdict may rest on that alone.
+    trial_worth : float
+        How many of the posterior's trials one further visitor counts for, where clustering or covariates change that.
     """
 
     family: Family
@@ -46,6 +48,7 @@ class Prior:
     name: str | None = None
     sets_unit: bool = False
     is_default: bool = False
+    trial_worth: float = 1.0
 
     def update(self, data: Statistics) -> Floats:
         """Apply Bayes' rule. A distribution's `from_statistics` does this, and checks the result.
@@ -103,10 +106,9 @@ def auto_prior(family: Family, data: Statistics, axis: int | tuple[()] = -1) -> 
 
     A Beta's is mirrored above one half, where it is uniform. Half an event is added, so that there always is a rate.
     """
-    events, trials = (
-        np.sum(values, axis if values.ndim else None, keepdims=True)
-        for values in broadcast(_COUNTS[:2], data.events, data.trials)
-    )
+    events, trials = broadcast(_COUNTS[:2], data.events, data.trials)
+    if axis == -1 and events.ndim:  # NumPy's own sum is several times slower along a short axis
+        events, trials = (np.einsum("...i->...", values)[..., np.newaxis] for values in (events, trials))
     with np.errstate(all="ignore"):  # impossible counts are reported by the update
         if family == Family.GAMMA:
             return Prior(family, (1.0, trials / (events + 0.5)), AUTO_NAME)

@@ -2,33 +2,36 @@
 
 from __future__ import annotations
 
-import math
-from dataclasses import replace
-from typing import TYPE_CHECKING, Self
+import json
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from tossup._checks import fraction, real_number, whole_number
+from tossup._checks import real_array, real_number
 from tossup._estimate import estimate
-from tossup.distributions import Beta
-from tossup.planning.classical import classical_sample_size
+from tossup.distributions import Beta, LiftPrior
+from tossup.distributions.lift_prior import with_lift_prior
+from tossup.planning import stop as rules
 from tossup.planning.results import Plan, Simulation, Tradeoff, Verdict
-from tossup.planning.runs import Table, run
+from tossup.planning.runs import read_truth, run, winner_by
 from tossup.planning.setup import Setup
-from tossup.planning.stop import FixedHorizon
+from tossup.planning.sizing import Question, calibrated, check_error_rate, read_baseline
+from tossup.planning.table import Table
 from tossup.random import default_rng
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+    from tossup.planning.outcomes import Deviation
     from tossup.random import Seed
 
 RUNS = 10_000
-_HORIZONS = 400  # the lengths that `days_needed` tries
+
+_FORMAT = {"format": "tossup.Design", "version": 1}
 
 
 class Design(Setup):
-    """A conversion experiment that is checked at the end of each day.
+    """An experiment that is checked at the end of each day.
 
     Parameters
     ----------
@@ -37,34 +40,55 @@ class Design(Setup):
     allocation : "even", "thompson" or a list of weights
         How visitors are split: equally, by the chance to be best, or in fixed proportions.
     stop : Rule
-        One of the rules in `tossup.stop`.
+        One of the rules in `tossup.stop`. The default holds false winners to 5%.
     min_days, max_days : int
         The first day on which the rule is checked, and the day on which the experiment ends without a
         winner if it has not been met. A `FixedHorizon` sets both to its own length.
     prior : "auto", pair or Beta
-        On each arm's rate, for the rule and for Thompson sampling. ``"auto"`` follows each day's overall rate.
+        On each conversion rate, for the rule and for Thompson sampling. ``"auto"`` follows each day's overall rate.
     refresh : {"day", "visitor"}
         How often Thompson sampling takes in new results.
+    minimize : bool
+        Whether lower is better.
+    lift_prior : LiftPrior, optional
+        How large true lifts tend to be, for the rule.
 
     Examples
     --------
-    >>> design = ts.Design(visitors_per_day=1000, stop=ts.stop.ProbBest(0.95), max_days=30)
-    >>> round(design.simulate([0.04, 0.04], rng=1).wrong_winner_rate, 1)
-    0.5
+    >>> design = ts.Design(visitors_per_day=1000, max_days=30)
+    >>> bool(design.simulate([0.04, 0.04], rng=1).wrong_winner_rate < 0.05)
+    True
     """
 
     def simulate(
-        self, rates: ArrayLike | Beta, runs: int = RUNS, *, rng: Seed = None, workers: int = 1, keep_paths: bool = False
+        self,
+        rates: ArrayLike | Beta,
+        runs: int = RUNS,
+        *,
+        sd: Deviation = None,
+        sample: ArrayLike | None = None,
+        correlation: float = 0.0,
+        rng: Seed = None,
+        workers: int = 1,
+        keep_paths: bool = False,
     ) -> Simulation[Self]:
         """Run the whole experiment many times.
 
         Parameters
         ----------
         rates : array_like or Beta
-            The arms' true conversion rates; or a Beta, with an entry for each arm, from which every run
+            The arms' true conversion rates, or their means; or a Beta, with an entry for each arm, from which every run
             draws its own.
         runs : int
             How many experiments to simulate. Standard errors fall with its square root.
+        sd : float or "poisson", optional
+            For a mean, the standard deviation of one visitor's value. Values are then as skewed as a Gamma's with that
+            mean. "poisson" is for counts that vary no more than chance would have them.
+        sample : array_like, optional
+            In place of `sd`, past visitors' values, zeros included. An arm's values are these, scaled to its mean; or
+            shifted to it, if any is negative.
+        correlation : float
+            Of the metric with a covariate that the analysis will adjust for (CUPED).
         rng : seed or Generator, optional
             Makes the runs repeatable.
         workers : int
@@ -77,28 +101,33 @@ class Design(Setup):
         Simulation
             Each run's outcome, and their averages.
         """
-        return Simulation._of(self, run(self, rates, runs, rng, workers, keep_paths=keep_paths))
+        truth = read_truth(rates, sd, sample, correlation)
+        return Simulation._of(self, run(self, truth, runs, rng, workers, keep_paths=keep_paths))
 
-    def sweep(self, rates: ArrayLike | Beta, runs: int = RUNS, *, rng: Seed = None, workers: int = 1) -> Tradeoff[Self]:
+    def sweep(
+        self,
+        rates: ArrayLike | Beta,
+        runs: int = RUNS,
+        *,
+        sd: Deviation = None,
+        sample: ArrayLike | None = None,
+        correlation: float = 0.0,
+        rng: Seed = None,
+        workers: int = 1,
+    ) -> Tradeoff[Self]:
         """Error rates and duration at every threshold of the stopping rule, from one set of runs.
 
         Parameters
         ----------
-        rates : array_like or Beta
+        rates, runs, sd, sample, correlation, rng, workers : various
             As for `simulate`.
-        runs : int
-            As for `simulate`.
-        rng : int or Generator, optional
-            A seed or a NumPy generator. By default, fresh entropy.
-        workers : int
-            The number of threads, or -1 for all CPUs. The result does not depend on it.
 
         Returns
         -------
         Tradeoff
             From the loosest threshold to the strictest.
         """
-        table = Table(self, rates, np.array([self.max_days]), runs, rng, workers)
+        table = Table(self, read_truth(rates, sd, sample, correlation), np.array([self.max_days]), runs, rng, workers)
         right, wrong = (estimate(p, np.sqrt(p * (1 - p) / table.runs)) for p in (table.right[0], table.wrong[0]))
         days_error = np.sqrt(np.maximum(table.days_squared - table.days**2, 0) / (table.runs - 1))
         return Tradeoff(self, self.stop._setting(table.limits), right, wrong, estimate(table.days, days_error))
@@ -109,6 +138,9 @@ class Design(Setup):
         false_winner_rate: float = 0.05,
         runs: int = RUNS,
         *,
+        sd: Deviation = None,
+        sample: ArrayLike | None = None,
+        correlation: float = 0.0,
         rng: Seed = None,
         workers: int = 1,
     ) -> Self:
@@ -124,101 +156,105 @@ class Design(Setup):
             The greatest share of runs that may name a wrong winner.
         runs : int
             How many experiments to simulate: at least ``10 / false_winner_rate``.
-        rng : int or Generator, optional
-            A seed or a NumPy generator. By default, fresh entropy.
-        workers : int
-            The number of threads, or -1 for all CPUs. The result does not depend on it.
+        sd, sample, correlation, rng, workers : various
+            As for `simulate`.
 
         Returns
         -------
         Design
             This design, with that threshold in its rule.
         """
-        target = _check_error_rate(false_winner_rate, runs)
-        table = Table(self, rates, np.array([self.max_days]), runs, rng, workers)
-        (index,) = table.loosest(target)
-        if index == len(table.limits):
-            raise ValueError(
-                f"no threshold holds false winners to {target:.3g}: even {self.stop._with_limit(table.limits[-1])} "
-                f"names one in {table.wrong[0, -1]:.1%} of runs. Shorten the experiment, calibrate against a gap "
-                "between the rates, or use ProbBest"
-            )
-        return replace(self, stop=self.stop._with_limit(table.limits[index]))
+        target = check_error_rate(false_winner_rate, runs)
+        return calibrated(self, read_truth(rates, sd, sample, correlation), target, runs, rng, workers)
 
     def days_needed(
         self,
-        baseline: float,
+        baseline: ArrayLike,
         lift: float,
         *,
+        sd: Deviation = None,
+        correlation: float = 0.0,
+        arms: int | None = None,
         power: float = 0.8,
         false_winner_rate: float = 0.05,
         runs: int = RUNS,
         rng: Seed = None,
         workers: int = 1,
     ) -> Plan[Self]:
-        """How long two arms must be allowed to run, to find a `lift` over the `baseline` rate with chance `power`.
+        """How long the experiment must be allowed to run, to find a `lift` over the `baseline` with chance `power`.
 
         For each length, the rule is first calibrated to name a winner between equal arms at `false_winner_rate`,
-        which makes the answer comparable with the classical test at that significance.
+        which makes the answer comparable with the classical test at that significance. Run the plan's own `design`.
 
         Parameters
         ----------
-        baseline : float
-            The control's true conversion rate.
+        baseline : float or array_like
+            The control's true conversion rate; with `sd`, its mean; or a sample of past visitors' values.
         lift : float
-            Relative to the baseline: 0.25 takes 4% to 5%.
+            Relative to the baseline: 0.25 takes 4% to 5%, and -0.25 to 3%.
+        sd, correlation : float
+            As for `simulate`.
+        arms : int, optional
+            By default two, or as many as the allocation has weights. The second has the lift.
         power : float
             The chance of naming the better arm, given that lift.
         false_winner_rate : float
             The chance of naming a winner between equal arms.
-        runs : int
+        runs, rng, workers : various
             As for `calibrate`.
-        rng : int or Generator, optional
-            A seed or a NumPy generator. By default, fresh entropy.
-        workers : int
-            The number of threads, or -1 for all CPUs. The result does not depend on it.
 
         Returns
         -------
         Plan
-            The calibrated design and its length, beside the classical test's.
+            The calibrated design and its length in `days`, beside the classical test's.
         """
-        baseline, target = fraction(baseline, "baseline"), _check_error_rate(false_winner_rate, runs)
-        rates = [baseline, baseline * (1 + real_number(lift, "lift"))]
-        classical = classical_sample_size(*rates, significance=target, power=power)
-        if isinstance(self.stop, FixedHorizon):
-            raise ValueError(f"at a fixed horizon, the classical test's {classical:,} visitors an arm is the answer")
-        generator, usual = default_rng(rng), self.min_days + math.ceil(4 * classical / self.visitors_per_day)
-        for longest in sorted({min(usual, self.max_days), self.max_days}):
-            horizons = np.unique(np.linspace(self.min_days, longest, _HORIZONS).round().astype(int))
-            design = replace(self, max_days=longest)
-            null, lifted = (Table(design, r, horizons, runs, generator, workers) for r in ([baseline] * 2, rates))
-            indices = null.loosest(target)
-            powers = np.pad(lifted.right, [(0, 0), (0, 1)])[np.arange(len(horizons)), indices]
-            if (powers >= power).any():
-                found = int(np.argmax(powers >= power))
-                design = replace(
-                    self, max_days=horizons[found], stop=self.stop._with_limit(null.limits[indices[found]])
-                )
-                found_it, fooled = (
-                    design.simulate(r, runs, rng=generator, workers=workers) for r in (rates, [baseline] * 2)
-                )
-                return Plan(design, found_it, fooled, classical, power, target)
-        raise ValueError(
-            f"within max_days={self.max_days}, the chance of finding that lift reaches only {powers.max():.0%}; the "
-            f"classical test needs {math.ceil(2 * classical / self.visitors_per_day):,} days. "
-            "Raise max_days or the traffic"
+        mean, outcome = read_baseline(baseline, sd, correlation)
+        asked = Question(
+            self, mean, outcome, self._arms(arms), power, false_winner_rate, runs, default_rng(rng), workers
         )
+        return asked.days_needed(real_number(lift, "lift"))
 
-    def judge(self, successes: ArrayLike, trials: ArrayLike, day: int) -> Verdict:
+    def detectable_lift(
+        self,
+        baseline: ArrayLike,
+        *,
+        sd: Deviation = None,
+        correlation: float = 0.0,
+        arms: int | None = None,
+        power: float = 0.8,
+        false_winner_rate: float = 0.05,
+        runs: int = RUNS,
+        rng: Seed = None,
+        workers: int = 1,
+    ) -> Plan[Self]:
+        """The smallest gain that is found with chance `power` by `max_days`. It is the inverse of `days_needed`.
+
+        Parameters
+        ----------
+        baseline, sd, correlation, arms, power, false_winner_rate, runs, rng, workers : various
+            As for `days_needed`.
+
+        Returns
+        -------
+        Plan
+            The calibrated design, and the `lift`, which is negative if lower is better.
+        """
+        mean, outcome = read_baseline(baseline, sd, correlation)
+        asked = Question(
+            self, mean, outcome, self._arms(arms), power, false_winner_rate, runs, default_rng(rng), workers
+        )
+        return asked.detectable_lift()
+
+    def judge(self, successes: Any, trials: ArrayLike | None = None, day: ArrayLike | None = None) -> Verdict:
         """Apply this design to a live experiment.
 
         Parameters
         ----------
         successes, trials : array_like
-            Each arm's total counts so far, with shape ``(..., arms)``.
-        day : int
-            The day that has just ended, counted from 1.
+            Each arm's total counts so far, with shape ``(..., arms)``. For any other metric, give its posterior in
+            their place, as in ``judge(posterior, day=9)``.
+        day : int or array_like
+            The day that has just ended, counted from 1; or one for each experiment.
 
         Returns
         -------
@@ -226,15 +262,53 @@ class Design(Setup):
             The pair ``(stop, winner)``: whether the experiment ends, and the winner's index or -1. For a batch,
             both are lists. Labelled counts give the winner's name, or None.
         """
-        day, posterior = whole_number(day, "day", 1), Beta.from_counts(successes, trials, self.prior)
-        winner = np.where(day >= self.min_days, self.stop.winner(posterior), -1)
-        stop = (winner >= 0) | (day >= self.max_days)
+        if day is None or hasattr(successes, "batch_shape") != (trials is None):
+            raise TypeError("write judge(successes, trials, day), or judge(posterior, day=day)")
+        days = real_array(day, "day")
+        if not ((days >= 1) & (days % 1 == 0)).all():
+            raise ValueError(f"day must be a whole number of at least 1, not {day!r}")
+        posterior = successes if trials is None else Beta.from_counts(successes, trials, self.prior)
+        winner = winner_by(self.stop, with_lift_prior(posterior, self.lift_prior), minimize=self.minimize)
+        winner = np.where(days >= self.min_days, winner, -1)
+        stop = (winner >= 0) | (days >= self.max_days)
         named = winner if posterior.names is None else np.array([*posterior.names, None])[winner, ...]
         return Verdict(stop.tolist(), named.tolist())
 
+    def to_json(self) -> str:
+        """Save it, to apply when the data come.
 
-def _check_error_rate(rate: float, runs: int) -> float:
-    rate = fraction(rate, "false_winner_rate")
-    if rate * whole_number(runs, "runs", 2) < 10:
-        raise ValueError(f"a false_winner_rate of {rate:g} takes at least {math.ceil(10 / rate):,} runs to measure")
-    return rate
+        Returns
+        -------
+        str
+            What `from_json` reads.
+        """
+        if type(self.stop).__module__ != rules.__name__:
+            raise TypeError(f"{type(self.stop).__name__} is not one of tossup's rules, so it cannot be saved")
+        return json.dumps(_FORMAT | self._to_dict(), indent=2)
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        """Open a saved design.
+
+        Parameters
+        ----------
+        text : str or bytes
+            From `to_json`.
+
+        Returns
+        -------
+        Design
+            One that gives the same verdicts.
+        """
+        try:
+            fields = json.loads(text)
+            known = {name: fields.pop(name) for name in _FORMAT} == _FORMAT
+            rule = {name: getattr(rules, name) for name in rules.__all__}[fields["stop"].pop("rule")]
+            fields.pop("description", None)
+            prior, lift_prior = fields["prior"], fields["lift_prior"]
+        except (ValueError, KeyError, AttributeError, TypeError):
+            known = False
+        if not known:
+            raise ValueError(f"this is not the JSON of a Design, at version {_FORMAT['version']}: {text[:80]!r}")
+        fields["stop"], fields["prior"] = rule(**fields["stop"]), prior if prior == "auto" else tuple(prior)
+        return cls(**fields | {"lift_prior": lift_prior and LiftPrior.from_json(json.dumps(lift_prior))})

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from tossup._checks import Floats
+    from tossup.planning.outcomes import Outcome
 
 Design = TypeVar("Design", bound=Setup)  # a result holds the very design that gave it
 
@@ -46,9 +47,10 @@ class Simulation(Result, Generic[Design]):
     winner : ndarray of int
         The champion's index when the rule was met, or -1 if it never was.
     conversions_lost : ndarray
-        The expected conversions that sending every visitor to the best arm would have added.
+        The expected conversions that sending every visitor to the best arm would have added; for another metric,
+        the total of its values.
     rates, successes, trials : ndarray
-        The true rates and the final counts, with axes (run, arm).
+        The true rates or means, and the final totals and visitors, with axes (run, arm).
     allocation, prob_best : ndarray or None
         With ``keep_paths``, each day's share of traffic and closing P(best), with axes (run, day, arm).
         They are NaN once a run has ended.
@@ -63,13 +65,15 @@ class Simulation(Result, Generic[Design]):
     trials: Floats
     allocation: Floats | None
     prob_best: Floats | None
+    _outcome: Outcome
 
     @classmethod
     def _of(cls, design: Design, outcomes: Outcomes) -> Self:
-        rates, days, winner, counts, paths = outcomes
-        lost = (counts[:, 1] * (rates.max(axis=1, keepdims=True) - rates)).sum(axis=1)
+        outcome, rates, days, winner, counts, paths = outcomes
+        best = (np.min if design.minimize else np.max)(rates, axis=1, keepdims=True)
+        lost = (counts[:, 1] * np.abs(best - rates)).sum(axis=1)
         allocation, prob_best = (None if paths is None else paths[:, : days.max(), i] for i in range(2))
-        return cls(design, days, winner, lost, rates, counts[:, 0], counts[:, 1], allocation, prob_best)
+        return cls(design, days, winner, lost, rates, counts[:, 0], counts[:, 1], allocation, prob_best, outcome)
 
     @property
     def mean_days(self) -> ScalarEstimate:
@@ -79,12 +83,12 @@ class Simulation(Result, Generic[Design]):
     @property
     def right_winner_rate(self) -> ScalarEstimate:
         """The share of runs that named a best arm. None is right when all are equal."""
-        return _mean(is_right(self.rates, self.winner))
+        return _mean(is_right(self.rates, self.winner, minimize=self.design.minimize))
 
     @property
     def wrong_winner_rate(self) -> ScalarEstimate:
         """The share of runs that named an inferior arm, or any arm when all are equal."""
-        return _mean((self.winner >= 0) & ~is_right(self.rates, self.winner))
+        return _mean((self.winner >= 0) & ~is_right(self.rates, self.winner, minimize=self.design.minimize))
 
     @property
     def no_winner_rate(self) -> ScalarEstimate:
@@ -112,12 +116,13 @@ class Simulation(Result, Generic[Design]):
         rows = []
         for name, label in _SUMMARY.items():
             value, percent = getattr(self, name), name.endswith("rate")
+            label = label if self._outcome.is_rate else label.replace("Conversions", "Value")
             rows.append([label, number(value, percent=percent), number(value.std_error, percent=percent)])
         half, most = np.quantile(self.days, [0.5, 0.9], method="inverted_cdf")
         notes = [f"Of {len(self.days):,} runs, half ended by day {half}, and 90% by day {most}."]
         if (np.ptp(self.rates, axis=1) == 0).all():
             notes.append("The arms are identical, so every winner is a wrong one.")
-        return Report(["", "Average", "Std. error"], rows, [*notes, self.design._describe()])
+        return Report(["", "Average", "Std. error"], rows, [*notes, self.design._describe(self._outcome)])
 
 
 _SUMMARY = {
@@ -151,13 +156,13 @@ class Tradeoff(Result, Generic[Design]):
 
     @property
     def limits(self) -> Floats:
-        """The doubt that each threshold allows: the expected loss itself, or one minus a probability."""
+        """The doubt that each threshold allows: the loss itself, one minus a probability, or 1 / evidence."""
         limits: Floats = self.design.stop._setting(self.thresholds)
         return limits
 
     def _report(self) -> Report:
         limits = self.limits
-        wanted = np.outer(10.0 ** -np.arange(1, 13), [5, 1]).ravel()
+        wanted = np.outer(10.0 ** (np.ceil(np.log10(limits[0])) - np.arange(1, 13)), [5, 1]).ravel()
         shown = np.unique(np.abs(np.log(limits / wanted[wanted > limits[-1], np.newaxis])).argmin(axis=1))
         columns = self.right_winner_rate, self.wrong_winner_rate
         rows = [
@@ -170,24 +175,30 @@ class Tradeoff(Result, Generic[Design]):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Plan(Result, Generic[Design]):
-    """How long an experiment must be allowed to run, beside the classical test.
+    """How long an experiment must be allowed to run, and the lift that it will then find, beside the classical test.
 
     Attributes
     ----------
     design : Design
-        With its ``max_days`` and its threshold set.
+        With its ``max_days`` and its threshold set. This is the one to run.
+    lift : float
+        Relative to the baseline.
     with_lift, without_lift : Simulation
         Fresh runs of that design.
     classical_visitors_per_arm : int
         What `classical_sample_size` gives for the same targets.
+    classical_visitors : int
+        What that comes to in all, at the design's split.
     power, false_winner_rate : float
         What was asked for.
     """
 
     design: Design
+    lift: float
     with_lift: Simulation[Design]
     without_lift: Simulation[Design]
     classical_visitors_per_arm: int
+    classical_visitors: int
     power: float
     false_winner_rate: float
 
@@ -199,7 +210,7 @@ class Plan(Result, Generic[Design]):
     @property
     def classical_days(self) -> int:
         """The days that the classical test takes at the same traffic."""
-        return math.ceil(2 * self.classical_visitors_per_arm / self.design.visitors_per_day)
+        return math.ceil(self.classical_visitors / self.design.visitors_per_day)
 
     def to_dict(self) -> dict[str, Any]:
         """The result as plain JSON types.
@@ -207,15 +218,20 @@ class Plan(Result, Generic[Design]):
         Returns
         -------
         dict
-            The "days", the two targets, both simulations' summaries, and the "classical" test's size.
+            The "days", the "lift", the two targets, both simulations' summaries, and the "classical" test's size.
         """
         return {
             "days": self.days,
+            "lift": self.lift,
             "power": self.power,
             "false_winner_rate": self.false_winner_rate,
             "with_lift": self.with_lift.to_dict(),
             "without_lift": self.without_lift.to_dict(),
-            "classical": {"visitors_per_arm": self.classical_visitors_per_arm, "days": self.classical_days},
+            "classical": {
+                "visitors_per_arm": self.classical_visitors_per_arm,
+                "visitors": self.classical_visitors,
+                "days": self.classical_days,
+            },
         }
 
     def _report(self) -> Report:
@@ -226,9 +242,12 @@ class Plan(Result, Generic[Design]):
             ["Finds the lift", f"{found:.1%} ± {found.std_error:.1%}", f"{self.power:.1%}"],
             ["False winner, without it", f"{false:.1%} ± {false.std_error:.1%}", f"{self.false_winner_rate:.1%}"],
         ]
-        control, treatment = (number(rate, percent=True) for rate in self.with_lift.rates[0])
+        outcome, means = self.with_lift._outcome, self.with_lift.rates[0, :2]
+        control, treatment = (number(mean, abs(means[1] - means[0]), percent=outcome.is_rate) for mean in means)
+        each = f"{self.classical_visitors_per_arm:,} visitors an arm, or " * isinstance(self.design.allocation, str)
         summary = (
-            f"To tell {treatment} from {control}, allow {self.days:,} days. The classical test looks once, after "
-            f"{self.classical_visitors_per_arm:,} visitors an arm."
+            f"To tell {treatment} from {control}, a lift of {number(self.lift, percent=True, signed=True)}, allow "
+            f"{self.days:,} day{'s' * (self.days > 1)}. The classical test looks once, after "
+            f"{each}{self.classical_visitors:,}{'' if each else ' visitors'} in all."
         )
-        return Report(["", "This design", "Classical test"], rows, [summary, self.design._describe()])
+        return Report(["", "This design", "Classical test"], rows, [summary, self.design._describe(outcome)])

@@ -1,22 +1,26 @@
-"""How an experiment is to be run: the fields of a `Design`, checked, and put for the kernel and for reports."""
+"""How an experiment is to be run: the fields of a `Design`, checked, and put for simulations and for reports."""
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, asdict, dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from tossup._checks import Floats, real_array, whole_number
 from tossup._core.integrating.comparison import MAX_SHAPE
-from tossup._core.serving.experiment import Allocation
 from tossup.comparison.exact import check_range
-from tossup.distributions import Beta
+from tossup.distributions import Beta, LiftPrior
+from tossup.distributions.lift_prior import with_lift_prior
 from tossup.distributions.prior import is_auto
-from tossup.planning.stop import FixedHorizon, ProbBest, Rule
+from tossup.planning.allocation import Allocation, ConstantThompson, DailyThompson
+from tossup.planning.outcomes import Conversions, Outcome
+from tossup.planning.stop import Evidence, FixedHorizon, Rule
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
+
+    from tossup.distributions import Prior
 
 _MOST_DAYS = 100_000
 
@@ -27,12 +31,14 @@ class Setup:
 
     visitors_per_day: int
     allocation: Literal["even", "thompson"] | Sequence[float] = "even"
-    stop: Rule = ProbBest(0.95)  # noqa: RUF009 (it is frozen)
+    stop: Rule = Evidence()  # noqa: RUF009 (it is frozen)
     _: KW_ONLY
     min_days: int = 1
     max_days: int = 365
     prior: Beta | tuple[float, float] | Literal["auto"] = "auto"
     refresh: Literal["day", "visitor"] = "day"
+    minimize: bool = False
+    lift_prior: LiftPrior | None = None
 
     def __post_init__(self) -> None:
         fields = vars(self)
@@ -58,52 +64,63 @@ class Setup:
             raise ValueError(f"refresh must be 'day' or 'visitor', not {self.refresh!r}")
         if self.refresh == "visitor" and self.allocation != "thompson":
             raise ValueError("refresh='visitor' applies only to allocation='thompson'")
+        fields["minimize"] = bool(self.minimize)
         check_range(self._belief())
+        with_lift_prior(Beta(1, 1), self.lift_prior)
 
     def _belief(self) -> Beta:
         return Beta.from_counts(0, 0, self.prior)
 
-    def _protocol(self, limit: float | None) -> dict[str, Any]:
-        thompson = Allocation.THOMPSON_DAILY if self.refresh == "day" else Allocation.THOMPSON_PER_VISITOR
-        return {
-            "allocation": thompson if self.allocation == "thompson" else Allocation.FIXED,
-            "doubt": self.stop._doubt,
-            "limit": self.stop._limit() if limit is None else limit,
-            "tolerance": self.stop.threshold,
-            "visitors": self.visitors_per_day,
-            "first_day": self.min_days,
-            "last_day": self.max_days,
-            "auto_prior": is_auto(self.prior),
-        }
+    def _prior(self, outcome: Outcome, arms: int) -> Prior | None:
+        """None for "auto"."""
+        if is_auto(self.prior):
+            return None
+        if not isinstance(outcome, Conversions):
+            raise ValueError("the design's prior is for conversion rates; leave it out for any other metric")
+        if (shape := self._belief().batch_shape) not in [(), (arms,)]:
+            raise ValueError(f"there are {arms} rates, but a prior of shape {shape}")
+        return self._belief().prior
 
-    def _arms(self, count: int) -> Floats:
-        """The prior's shapes and the share of traffic, for each arm."""
-        prior = self._belief()
-        weights = (
-            np.ones(count) if isinstance(self.allocation, str) else np.divide(self.allocation, max(self.allocation))
-        )
-        if len(weights) != count or prior.batch_shape not in [(), (count,)]:
-            raise ValueError(
-                f"there are {count} rates, but {len(weights)} weights and a prior of shape {prior.batch_shape}"
-            )
-        return np.array(np.broadcast_arrays(prior.a, prior.b, weights / weights.sum()), order="C")
+    def _arms(self, given: int | None) -> int:
+        return given if given is not None else 2 if isinstance(self.allocation, str) else len(self.allocation)
 
-    def _describe(self) -> str:
+    def _shares(self, arms: int) -> Floats:
+        """Of the traffic, to begin with."""
+        is_even = isinstance(self.allocation, str)
+        weights = np.ones(arms) if is_even else np.divide(self.allocation, max(self.allocation))
+        if len(weights) != arms:
+            raise ValueError(f"there are {arms} rates, but {len(weights)} weights")
+        shares: Floats = weights / weights.sum()
+        return shares
+
+    def _allocation(self, outcome: Outcome) -> Allocation:
+        if self.refresh == "visitor" and not isinstance(outcome, Conversions):
+            raise ValueError("refresh='visitor' simulates only conversions, with no covariate; use refresh='day'")
+        thompson = DailyThompson if self.refresh == "day" else ConstantThompson
+        kind = thompson if self.allocation == "thompson" else Allocation
+        return kind(self.visitors_per_day, outcome.slices, self.minimize)
+
+    def _describe(self, outcome: Outcome | None = None) -> str:
         split = {"even": "split evenly", "thompson": f"Thompson sampling refreshed each {self.refresh}"}
         how = split[self.allocation] if isinstance(self.allocation, str) else f"split {list(self.allocation)}"
-        prior = self._belief().describe_prior()
+        has_prior = self.lift_prior or outcome is None or outcome.statistics == 2
+        prior = f" Prior: {self.lift_prior or self._belief().describe_prior()}." if has_prior else ""
         return (
             f"Design: {self.visitors_per_day:,} visitors a day, {how}; {self.stop} from day {self.min_days} "
-            f"to day {self.max_days}. Prior: {prior}."
+            f"to day {self.max_days}.{prior}{' Lower is better.' * self.minimize}"
         )
 
     def _to_dict(self) -> dict[str, Any]:
+        prior = self.lift_prior
         return {
             "visitors_per_day": self.visitors_per_day,
             "allocation": self.allocation if isinstance(self.allocation, str) else list(self.allocation),
             "refresh": self.refresh,
-            "stop": {"rule": type(self.stop).__name__, **asdict(self.stop)},  # type: ignore[call-overload]
+            "stop": {"rule": type(self.stop).__name__, **({} if self.stop._is_custom else vars(self.stop))},
             "min_days": self.min_days,
             "max_days": self.max_days,
+            "prior": "auto" if is_auto(self.prior) else np.asarray(self._belief().parameters).tolist(),
+            "minimize": self.minimize,
+            "lift_prior": prior and prior.to_dict(),
             "description": self._describe(),
         }

@@ -1,8 +1,8 @@
-"""Rules for ending an experiment. One object serves in a simulation and on the live posterior.
+"""Rules for ending an experiment. The same code judges a simulation and the live posterior.
 
-Each rule measures some doubt about the champion, the arm most likely to be best, and stops once that is
-small enough. Checking a rule every day makes false winners far more common than its threshold suggests:
-`Design.calibrate` finds the threshold that gives the error rate you want.
+Each rule measures some doubt about the champion, and stops once that is small enough. `Evidence` holds its error rate
+however often it is checked. The others name false winners far more often than their thresholds suggest, unless
+`Design.calibrate` has set them.
 """
 
 from __future__ import annotations
@@ -13,25 +13,31 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from tossup._checks import Floats, fraction, real_number, whole_number
-from tossup._core.serving.experiment import Doubt
-from tossup.comparison import expected_loss, prob_best, value_remaining
-from tossup.comparison.arms import check_level
+from tossup.comparison.arms import check_level, count_arms
+from tossup.comparison.sequential import evidence
 from tossup.distributions.base import Conjugate
+from tossup.distributions.lift_prior import with_lift_prior
+from tossup.planning.look import Look
 
 if TYPE_CHECKING:
     from tossup.comparison.dispatch import Posterior
+    from tossup.distributions import LiftPrior
 
-__all__ = ["ExpectedLoss", "FixedHorizon", "ProbBest", "Rule", "ValueRemaining"]
+__all__ = ["Evidence", "ExpectedLoss", "FixedHorizon", "ProbBest", "Rule", "ValueRemaining"]
 
 
 class Rule:
-    """What the four rules share."""
+    """What the rules share.
+
+    For one of your own, subclass this and write `should_stop`, for a batch of experiments. A `Design` can simulate and
+    apply it, but has no threshold to tune.
+    """
 
     threshold: float
-    _doubt: ClassVar[Doubt] = Doubt.NOT_BEST
     tuned: ClassVar[str] = "threshold"  # the field that calibration sets
+    _most_doubt: ClassVar[float] = 1.0
 
-    def should_stop(self, posterior: Posterior, *, minimize: bool = False) -> Any:
+    def should_stop(self, posterior: Posterior, *, minimize: bool = False, lift_prior: LiftPrior | None = None) -> Any:
         """Whether the rule is met, for each experiment. `Design.judge` also applies the limits on days.
 
         Under a default flat prior, it must also be met by the posterior's `second_opinion`.
@@ -42,26 +48,18 @@ class Rule:
             As for `prob_best`.
         minimize : bool
             Whether lower is better.
+        lift_prior : LiftPrior, optional
+            How large true lifts tend to be.
 
         Returns
         -------
         bool or ndarray of bool
             One for each experiment.
         """
-        met = self._is_met(posterior, minimize=minimize)
-        other: Any = posterior.second_opinion() if isinstance(posterior, Conjugate) and np.any(met) else None
-        if other is None:
-            return met
-        same = _champion(posterior, minimize=minimize) == _champion(other, minimize=minimize)
-        return met & self._is_met(other, minimize=minimize) & (same | (self._limit() == 1))  # a limit of 1 always stops
+        return self._assess(Look(with_lift_prior(posterior, lift_prior), minimize=minimize))[0] <= self._limit()
 
-    def _is_met(self, posterior: Posterior, *, minimize: bool) -> Any:
-        raise NotImplementedError
-
-    def winner(self, posterior: Posterior, *, minimize: bool = False) -> Any:
-        """The champion's index if the rule is met, and otherwise -1.
-
-        Arms with the same data are equally good choices. This names the first, and a simulation any of them.
+    def winner(self, posterior: Posterior, *, minimize: bool = False, lift_prior: LiftPrior | None = None) -> Any:
+        """The champion's index if the rule is met, and otherwise -1. Of arms with the same data, it names the first.
 
         Parameters
         ----------
@@ -69,15 +67,43 @@ class Rule:
             As for `prob_best`.
         minimize : bool
             Whether lower is better.
+        lift_prior : LiftPrior, optional
+            How large true lifts tend to be.
 
         Returns
         -------
         int or ndarray of int
             One for each experiment.
         """
-        other: Any = posterior.second_opinion() if isinstance(posterior, Conjugate) else None
-        champion = _champion(posterior if other is None else other, minimize=minimize)
-        return np.where(self.should_stop(posterior, minimize=minimize), champion, -1)[()]
+        look = Look(with_lift_prior(posterior, lift_prior), minimize=minimize)
+        if type(self).should_stop is Rule.should_stop:
+            doubt, champion = self._assess(look)
+            return np.where(doubt <= self._limit(), champion, -1)[()]
+        met = self.should_stop(look.posterior, **({"minimize": True} if minimize else {}))  # type: ignore[arg-type]
+        if np.shape(met) != look.arms.shape[:-1]:
+            raise TypeError(
+                f"{type(self).__name__}.should_stop gave shape {np.shape(met)} for a batch of shape "
+                f"{look.arms.shape[:-1]}. It needs an answer for each experiment, so reduce with axis=-1"
+            )
+        return np.where(met, look.champion(), -1)[()]
+
+    @property
+    def _is_custom(self) -> bool:
+        return type(self).should_stop is not Rule.should_stop or type(self).winner is not Rule.winner
+
+    def _assess(self, look: Look) -> tuple[Any, Any]:
+        """The doubt, and the champion that it is about."""
+        count_arms(look.arms.shape)
+        doubt, champion = self._doubt(look)
+        other = look.posterior.second_opinion() if isinstance(look.posterior, Conjugate) else None
+        if other is None:
+            return doubt, champion
+        other_doubt, other_champion = self._doubt(Look(other, minimize=look.minimize))
+        agreed = np.where(champion == other_champion, np.maximum(doubt, other_doubt), self._most_doubt)
+        return agreed[()], other_champion
+
+    def _doubt(self, look: Look) -> tuple[Any, Any]:
+        raise TypeError(f"{type(self).__name__} must define should_stop")
 
     def _setting(self, limit: Any) -> Any:
         """The tuned field's value for a limit on doubt, and the other way round."""
@@ -89,19 +115,47 @@ class Rule:
     def _with_limit(self, limit: float) -> Self:
         return replace(self, **{self.tuned: float(f"{self._setting(limit):.12g}")})  # type: ignore[type-var]
 
-    def _limits(self) -> Floats:
-        """The limits that calibration chooses among: round numbers about 1% apart, the loosest first."""
+    def _limits(self, unit: float) -> Floats:
+        """The limits that calibration chooses among, the loosest first. `unit` is the size of one outcome."""
         return _round_numbers(0.9, 1e-7)
 
 
-def _champion(posterior: Posterior, *, minimize: bool) -> Any:
-    return prob_best(posterior, minimize=minimize).round(12).argmax(axis=-1)
-
-
 def _round_numbers(high: float, low: float) -> Floats:
+    """Falling, about 1% apart."""
     digits = np.r_[100:200, 200:500:2, 500:1000:5]
-    numbers = np.ravel(digits / 10.0 ** np.arange(15, 2, -1)[:, np.newaxis])[::-1]
-    return numbers[(numbers >= low) & (numbers <= high)]
+    numbers = np.ravel(digits / 10.0 ** np.arange(3 - np.log10(low) // 1, 1 - np.log10(high) // 1, -1)[:, np.newaxis])
+    return numbers[(numbers >= low) & (numbers <= high)][::-1]
+
+
+@dataclass(frozen=True)
+class Evidence(Rule):
+    """Stop when the leader beats every other arm, each with a Bayes factor of `threshold` against their being equal.
+
+    False winners are held to ``1 / threshold`` however often it is checked, for any split and number of arms.
+
+    Parameters
+    ----------
+    threshold : float
+        Positive. The default holds them to 5%.
+    """
+
+    threshold: float = 20.0
+    _most_doubt: ClassVar[float] = np.inf
+
+    def __post_init__(self) -> None:
+        vars(self)["threshold"] = real_number(self.threshold, "threshold")
+        if self.threshold <= 1:
+            raise ValueError(f"threshold is a Bayes factor over 1, such as 20 for 5% errors, not {self.threshold!r}")
+
+    def _doubt(self, look: Look) -> tuple[Any, Any]:
+        leader, _, weakest = evidence(look.posterior, None, minimize=look.minimize)
+        return 1 / np.maximum(weakest, 1e-300), leader
+
+    def _setting(self, limit: Any) -> Any:
+        return 1 / limit
+
+    def _limits(self, unit: float) -> Floats:
+        return 1 / _round_numbers(1e6, 1.01)[::-1]
 
 
 @dataclass(frozen=True)
@@ -119,8 +173,8 @@ class ProbBest(Rule):
     def __post_init__(self) -> None:
         vars(self)["threshold"] = check_level(fraction(self.threshold, "threshold"))
 
-    def _is_met(self, posterior: Posterior, *, minimize: bool) -> Any:
-        return 1 - prob_best(posterior, minimize=minimize).max(axis=-1) <= self._limit()
+    def _doubt(self, look: Look) -> tuple[Any, Any]:
+        return 1 - look.prob_best().max(axis=-1), look.champion()
 
 
 @dataclass(frozen=True)
@@ -134,23 +188,22 @@ class ExpectedLoss(Rule):
     """
 
     threshold: float
-    _doubt: ClassVar[Doubt] = Doubt.LOSS
+    _most_doubt: ClassVar[float] = np.inf
 
     def __post_init__(self) -> None:
         vars(self)["threshold"] = real_number(self.threshold, "threshold")
         if self.threshold <= 0:
             raise ValueError(f"threshold must be positive, not {self.threshold!r}")
 
-    def _is_met(self, posterior: Posterior, *, minimize: bool) -> Any:
-        champion = prob_best(posterior, minimize=minimize).argmax(axis=-1, keepdims=True)
-        losses = np.asarray(expected_loss(posterior, minimize=minimize))
-        return np.take_along_axis(losses, np.asarray(champion), axis=-1)[..., 0][()] <= self.threshold
+    def _doubt(self, look: Look) -> tuple[Any, Any]:
+        losses, champion = look.expected_loss(), look.champion()
+        return np.take_along_axis(losses, np.asarray(champion)[..., np.newaxis], -1)[..., 0][()], champion
 
     def _setting(self, limit: Any) -> Any:
         return limit
 
-    def _limits(self) -> Floats:
-        return _round_numbers(0.5, 1e-13)
+    def _limits(self, unit: float) -> Floats:
+        return _round_numbers(0.5 * unit, 1e-13 * unit)
 
 
 @dataclass(frozen=True)
@@ -170,7 +223,6 @@ class ValueRemaining(Rule):
 
     threshold: float = 0.01
     level: float = 0.95
-    _doubt: ClassVar[Doubt] = Doubt.VALUE_REMAINING
     tuned: ClassVar[str] = "level"
 
     def __post_init__(self) -> None:
@@ -178,8 +230,11 @@ class ValueRemaining(Rule):
         if self.threshold < 0:
             raise ValueError(f"threshold must not be negative, but is {self.threshold!r}")
 
-    def _is_met(self, posterior: Posterior, *, minimize: bool) -> Any:
-        return value_remaining(posterior, self.level, minimize=minimize) <= self.threshold
+    def _doubt(self, look: Look) -> tuple[Any, Any]:
+        champion = look.champion()
+        if look.arms.shape[-1] == 1:
+            return 0.0 * champion, champion
+        return look.arms.chance_beaten(np.asarray(champion), self.threshold, look.minimize), champion
 
 
 @dataclass(frozen=True)
@@ -201,4 +256,4 @@ class FixedHorizon(Rule):
         vars(self)["days"] = whole_number(self.days, "days", 1)
         vars(self)["threshold"] = 0.0 if self.threshold == 0 else ProbBest(self.threshold).threshold
 
-    _is_met = ProbBest._is_met
+    _doubt = ProbBest._doubt

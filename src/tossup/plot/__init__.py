@@ -16,11 +16,12 @@ except ImportError as error:
 from tossup.plot.densities import contrast, posteriors, updating
 from tossup.plot.draws import particles, traces
 from tossup.plot.results import intervals, losses
-from tossup.plot.timelines import prob_best_by_day, tradeoff, traffic
+from tossup.plot.timelines import lift_by_day, prob_best_by_day, tradeoff, traffic
 
 __all__ = [
     "contrast",
     "intervals",
+    "lift_by_day",
     "losses",
     "particles",
     "posteriors",

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from matplotlib.ticker import FuncFormatter
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Mapping, Sequence
 
     from matplotlib.axes import Axes
     from matplotlib.axis import Axis
@@ -38,6 +38,17 @@ def axes(ax: Axes | None, xlabel: str, ylabel: str, height: float = 3.6) -> Axes
 def text(name: object) -> str:
     """A user's name as plain text: matplotlib would read "$5 or $10" as mathematics."""
     return str(name).replace("$", r"\$")
+
+
+def shortened(name: str, most: int = 44) -> str:
+    """A label's two ends tell it from its neighbours, and its whole length would squeeze the axes."""
+    return name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}"
+
+
+def row_label(row: Mapping[str, Any], keys: Sequence[str], segments: Sequence[str]) -> str:
+    """For a row of an analysis."""
+    names = ("Overall" if key in segments and row["overall"] else str(row[key]) for key in keys)
+    return ", ".join(name for i, name in enumerate(names) if not (keys[i] in segments[1:] and row["overall"]))
 
 
 def legend(ax: Axes, handles: Sequence[Any], names: Sequence[object], **options: Any) -> None:

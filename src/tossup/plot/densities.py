@@ -127,7 +127,8 @@ def posteriors(
         _require_one_experiment(draws.values.shape[1:])
         curves = [_smoothed(draws, c, *draws.weights.quantiles(c, _ENDS)) for c in draws.columns()]
         names = (getattr(posterior, "names", None) or draws.names) if names is None else names
-    is_rate, labels, lines = isinstance(posterior, Beta), arm_names(names, len(curves)), []
+    is_rate = isinstance(getattr(posterior, "unpooled", posterior), Beta)
+    labels, lines = arm_names(names, len(curves)), []
     ax = style.axes(ax, "Rate" if is_rate else "Value", "Posterior density")
     for index, (x, density) in enumerate(curves):
         lines += ax.plot(x, density, **style.line(index))

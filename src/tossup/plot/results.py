@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tossup._display import number
+from tossup._display import legible_range, number
 from tossup.comparison import Comparison
 from tossup.plot import _style as style
 
@@ -26,7 +26,8 @@ def intervals(result: Analysis | Comparison, *, ax: Axes | None = None) -> Axes:
     """Each variant's lift and its interval, across metrics and segments.
 
     Intervals that exclude no change are green if the change is for the better, and red with a square if for
-    the worse. Without a control, it draws the variants' own estimates, which must be of one metric.
+    the worse. Without a control, it draws the variants' own estimates, which must be of one metric. An arrow
+    marks a bound that is too far off to show.
 
     Parameters
     ----------
@@ -54,10 +55,10 @@ def intervals(result: Analysis | Comparison, *, ax: Axes | None = None) -> Axes:
 
         if result.control is None and len(result.metrics) > 1:
             raise ValueError("metrics share an axis only as lifts; pass control= to analyze")
-        keys = [*result.by, *["metric"] * (len(result.metrics) > 1), "variant"]
+        keys = [*result.by, *result.segments, *["metric"] * (len(result.metrics) > 1), "variant"]
         rows = [
             (
-                ", ".join(str(row[key]) for key in keys),
+                style.row_label(row, keys, result.segments),
                 *(row[end] for end in ends),
                 result.metrics[row["metric"]].minimize,
             )
@@ -69,19 +70,32 @@ def intervals(result: Analysis | Comparison, *, ax: Axes | None = None) -> Axes:
         raise ValueError(f"{len(rows):,} intervals are too many to read; analyse fewer segments, up to {_MOST_ROWS}")
 
     subject = "Estimate" if control is None else f"Lift over {control}"
-    ax = style.axes(ax, f"{subject}, with {100 * result.level:g}% interval", "", max(2, 1 + 0.3 * len(rows)))
+    ax = style.axes(
+        ax,
+        f"{subject}, with {100 * result.level:g}% interval",
+        "",
+        max(2, 1 + min(0.3, 0.17 + 2 / (len(rows) + 1)) * len(rows)),
+    )
+    limits = legible_range([(low, centre, high) for _, centre, low, high, _ in rows], of_lifts=control is not None)
+    height = ax.get_position().height * ax.figure.bbox.height / ax.figure.dpi * 72 / max(len(rows), 1)  # in points
+    size = min(max(0.85 * height, 4), 10)
     for position, (_, centre, low, high, minimize) in enumerate(rows):
-        if not math.isfinite(high - low):
-            ax.annotate(
-                "no estimate", (0.02, position), xycoords=("axes fraction", "data"), va="center", color=style.GREY
-            )
+        if math.isnan(centre):
+            place: dict[str, Any] = {"xycoords": ("axes fraction", "data"), "va": "center", "size": size}
+            ax.annotate("no estimate", (0.02, position), color=style.GREY, **place)
             continue
         clear = control is not None and (low > 0 or high < 0)
         worse = clear and (low > 0) == minimize
         colour = style.RED if worse else style.GREEN if clear else style.GREY
-        ax.plot([low, high], [position] * 2, color=colour, linewidth=2)
-        ax.plot(centre, position, "s" if worse else "o", color=colour, markerfacecolor=colour if clear else "white")
-    ax.set_yticks(range(len(rows)), [style.text(row[0]) for row in rows])
+        marks: dict[str, Any] = {"color": colour, "markersize": 0.6 * size}
+        ax.plot(np.clip([low, high], *limits), [position] * 2, color=colour, linewidth=size / 5)
+        if limits[0] <= centre <= limits[1]:
+            ax.plot(centre, position, "s" if worse else "o", markerfacecolor=colour if clear else "white", **marks)
+        for limit, arrow, is_cut in zip(limits, "<>", (low < limits[0], high > limits[1]), strict=True):
+            if is_cut:
+                ax.plot(limit, position, arrow, clip_on=False, **marks)
+    ax.set_xlim(limits)
+    ax.set_yticks(range(len(rows)), [style.text(style.shortened(row[0])) for row in rows], size=size)
     ax.set_ylim(len(rows) - 0.5, -0.5)
     if control is not None:
         ax.axvline(0, color=style.GREY, linewidth=1, zorder=0)

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib import dates, ticker
 
 from tossup._checks import Floats, real_array
+from tossup._display import legible_range
 from tossup.comparison.arms import arm_names
 from tossup.planning import Design, Simulation, Tradeoff, stop
 from tossup.plot import _style as style
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from tossup.tables import Analysis
+
+_MOST_BANDS = 28
 
 
 def _path(source: Simulation[Design] | ArrayLike, field: str, run: int) -> Floats:
@@ -34,20 +37,69 @@ def _path(source: Simulation[Design] | ArrayLike, field: str, run: int) -> Float
     return values
 
 
-def _series(analysis: Analysis, metric: str | None) -> dict[str, tuple[list[Any], list[float]]]:
+def _series(analysis: Analysis, metric: str | None, *columns: str) -> dict[str, tuple[list[Any], list[Any]]]:
+    """Each variant's days and values, in the experiment as a whole."""
     if analysis.time is None:
         raise ValueError("the analysis has no days; pass time= to analyze")
     if metric not in analysis.metrics and (metric is not None or len(analysis.metrics) > 1):
         raise ValueError(f"choose a metric from {list(analysis.metrics)}")
     from tossup.tables.days import read_days
 
-    series: dict[str, tuple[list[Any], list[float]]] = {}
+    series: dict[str, tuple[list[Any], list[Any]]] = {}
     for row in analysis.rows():
-        if metric in (None, row["metric"]):
-            days, chances = series.setdefault(", ".join(str(row[key]) for key in (*analysis.by, "variant")), ([], []))
+        is_baseline = "lift" in columns and row["variant"] == analysis.control
+        if metric in (None, row["metric"]) and row.get("overall", True) and not is_baseline:
+            days, values = series.setdefault(style.row_label(row, (*analysis.by, "variant"), ()), ([], []))
             days.extend(read_days([row[analysis.time]], exact=True))
-            chances.append(row["prob_best"])
+            values.append([row[column] for column in columns])
     return series
+
+
+def _mark_days(ax: Axes, example: Any) -> None:
+    first, last = ax.dataLim.intervalx
+    ax.set_xlim(first - 0.5, last + 0.5)
+    if isinstance(example, int | float):
+        ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
+    else:
+        locator = dates.DayLocator() if last - first < 7 else ax.xaxis.get_major_locator()  # type: ignore[no-untyped-call]
+        ax.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+
+
+def lift_by_day(analysis: Analysis, metric: str | None = None, *, ax: Axes | None = None) -> Axes:
+    """Each variant's lift over the control and its interval, from all the data up to each day.
+
+    Parameters
+    ----------
+    analysis : Analysis
+        With a time column and a control. The first days' wide intervals may run off the scale.
+    metric : str, optional
+        Which of its metrics to draw, if it has several.
+    ax : Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    Axes
+        The axes drawn on.
+    """
+    if analysis.control is None:
+        raise ValueError("there are no lifts without a control; pass control= to analyze")
+    series = _series(analysis, metric, "lift_low", "lift", "lift_high")
+    if not 0 < len(series) <= _MOST_BANDS:
+        raise ValueError(f"lift_by_day draws 1 to {_MOST_BANDS} variants, not {len(series):,}")
+    ax = style.axes(ax, "Day", f"Lift over {analysis.control}, with {100 * analysis.level:g}% interval")
+    limits = legible_range([ends for _, own in series.values() for ends in own[len(own) // 5 :]], of_lifts=True)
+    lines = []
+    for index, (days, ends) in enumerate(series.values()):
+        low, centre, high = np.clip(np.transpose(ends), -1e6, 1e6)
+        lines += ax.plot(days, centre, marker="." if len(days) < 40 else "", **style.line(index))
+        ax.fill_between(days, low, high, color=style.line(index)["color"], alpha=0.15, linewidth=0)
+    _mark_days(ax, days[0])
+    ax.axhline(0, color=style.GREY, linewidth=1, zorder=0)
+    ax.set_ylim(limits)
+    style.percent(ax.yaxis, signed=True)
+    style.legend(ax, lines, list(series), loc="center left", bbox_to_anchor=(1, 0.5))
+    return ax
 
 
 def prob_best_by_day(
@@ -82,7 +134,7 @@ def prob_best_by_day(
         The axes drawn on.
     """
     if hasattr(source, "metrics"):
-        series = _series(source, metric)  # type: ignore[arg-type]
+        series = _series(source, metric, "prob_best")  # type: ignore[arg-type]
         labels, curves = arm_names(series if names is None else names, len(series)), list(series.values())
     else:
         path = _path(source, "prob_best", run)
@@ -99,13 +151,7 @@ def prob_best_by_day(
     for index, threshold in enumerate(np.atleast_1d(thresholds).tolist()):
         lines.append(ax.axhline(threshold, color="black", linewidth=0.8, linestyle=("--", ":", "-.")[index % 3]))
         labels += (f"Stop at {100 * threshold:g}%",)
-    first, last = ax.dataLim.intervalx
-    ax.set_xlim(first - 0.5, last + 0.5)
-    if isinstance(curves[0][0][0], int | float):
-        ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
-    else:
-        locator = dates.DayLocator() if last - first < 7 else ax.xaxis.get_major_locator()  # type: ignore[no-untyped-call]
-        ax.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+    _mark_days(ax, curves[0][0][0])
     ax.set_ylim(0, 1.03)
     style.percent(ax.yaxis)
     style.legend(ax, lines, labels, loc="center left", bbox_to_anchor=(1, 0.5))
@@ -172,8 +218,9 @@ def tradeoff(sweep: Tradeoff[Design], *, ax: Axes | None = None) -> Axes:
         The axes of the shares. The days are on a twin.
     """
     rule, is_loss = sweep.design.stop, isinstance(sweep.design.stop, stop.ExpectedLoss)
+    is_evidence = isinstance(rule, stop.Evidence)
     ax = style.axes(ax, "Most expected loss" if is_loss else f"Stopping {rule.tuned}", "Share of runs")
-    limits = sweep.limits
+    limits = sweep.thresholds if is_evidence else sweep.limits
     # Leave out the thresholds at either end that change next to nothing.
     change = np.cumsum(
         np.abs(np.diff(sweep.mean_days / sweep.mean_days[-1])) + np.abs(np.diff(sweep.wrong_winner_rate))
@@ -187,7 +234,7 @@ def tradeoff(sweep: Tradeoff[Design], *, ax: Axes | None = None) -> Axes:
     curves = {name: curve for name, curve in curves.items() if name == "Wrong winner" or np.any(curve[0][shown])}
     lines = [ax.plot(limits[shown], share[shown], color=colour)[0] for share, colour in curves.values()]
     ax.set(xscale="log", xlim=(limits[shown][0], limits[shown][-1]), ylim=(0, 1.03))
-    if not is_loss:
+    if not (is_loss or is_evidence):
         ax.xaxis.set_major_formatter(ticker.FuncFormatter(lambda limit, _: f"{100 * (1 - limit):.9g}%"))
         ax.xaxis.set_minor_formatter(ticker.NullFormatter())
         ax.xaxis.set_major_locator(ticker.LogLocator(numticks=7))

@@ -10,13 +10,17 @@ import numpy as np
 from tossup._checks import listing
 from tossup._parallel import thread_count
 from tossup.comparison.arms import check_level
+from tossup.distributions import Beta, LiftPrior
+from tossup.distributions.lift_prior import with_lift_prior
+from tossup.planning import Design
+from tossup.tables.analysis import Analysis
+from tossup.tables.assembly import OWN_COLUMNS, Findings, assemble, native_table
 from tossup.tables.fits import size_of
 from tossup.tables.layout import Layout, as_list
 from tossup.tables.metrics import Conversion, Metric, Quantile, is_covariate
 from tossup.tables.reduce import count_rows, reduce
-from tossup.tables.report import OWN_COLUMNS, Analysis, Findings
 from tossup.tables.results import MetricResults, Settings
-from tossup.tables.sample_ratio import SampleRatio, Split
+from tossup.tables.sample_ratio import SampleRatio, Split, planned_split
 from tossup.tables.sketch import sketch
 from tossup.tables.source import Columns, Missing, Source
 
@@ -32,10 +36,13 @@ def analyze(
     variants: Sequence[Any] | None = None,
     unit: str | None = None,
     by: str | Sequence[str] = (),
+    segments: str | Sequence[str] = (),
     time: str | None = None,
     cumulative: bool | None = None,
     split: Split | None = None,
     missing: Missing = "flag",
+    lift_prior: LiftPrior | None = None,
+    design: Design | None = None,
     level: float = 0.95,
     workers: int = 1,
 ) -> Analysis:
@@ -59,10 +66,12 @@ def analyze(
         are in several variants are counted and left out.
     by : str or list of str
         Columns whose every combination is analysed as a separate experiment.
+    segments : str or list of str
+        Columns whose every combination is a part of one experiment. The parts' lifts are pooled, by as much as they
+        prove alike, and the overall result is added.
     time : str, optional
         A column of dates, timestamps or day numbers. The result then holds the cumulative analysis at the
-        end of each day. Stopping on the first day that looks good names false winners far more often than
-        the threshold suggests: `Design.calibrate` finds one that does not.
+        end of each day. To stop on a day that looks good, use `design` or `Analysis.decide`.
     cumulative : bool, optional
         Whether aggregated rows are running totals over `time`. If they look so, it must be given.
     split : mapping, optional
@@ -71,6 +80,10 @@ def analyze(
     missing : {"flag", "drop", "zero"}
         What to do about missing values in a metric's columns. By default the arm gets no estimate, and its
         note says why, since dropping them and counting them as 0 give different answers.
+    lift_prior : LiftPrior, optional
+        How large true lifts tend to be, on every metric. Without one, a winner's lift is overstated.
+    design : Design, optional
+        The plan, with `time`. The table then gives its rule's verdict at the end of each day.
     level : float
         The probability that each interval holds.
     workers : int
@@ -92,7 +105,8 @@ def analyze(
     1     old      0.044    NaN
     """
     named = _named(metrics)
-    columns = Columns(variant, () if by is None else (by,) if isinstance(by, str | int) else tuple(by), time, unit)
+    by, segments = _names(by), _names(segments)
+    columns = Columns(variant, (*by, *segments), time, unit)
     if isinstance(variants, str | Mapping):
         raise TypeError(f"variants must be a list of labels, not {variants!r}")
     chosen = None if variants is None else [name.item() if isinstance(name, np.generic) else name for name in variants]
@@ -101,15 +115,26 @@ def analyze(
     if split and chosen:
         split = _among(split, chosen)
     _check_options(columns, named, missing, cumulative)
-    settings = Settings(
-        control, cumulative, missing == "flag", unit is not None, check_level(level), thread_count(workers)
-    )
-    source = Source(frame, columns, list(named.values()), chosen, missing, cumulative=bool(cumulative))
+    _check_plan(lift_prior, design, named, time)
+    if segments and "overall" in (*columns.by, time):
+        raise ValueError("with segments, the result already has a column for 'overall'; rename it")
+    options = cumulative, missing == "flag", unit is not None, check_level(level), thread_count(workers), lift_prior
+    whole = Settings(control, *options, design)
+    passes = [(columns._replace(by=by), whole), (columns, whole._replace(parents=len(by)))][: 1 + bool(segments)]
+    sources = [
+        Source(frame, keys, [*named.values()], chosen, missing, cumulative=bool(cumulative)) for keys, _ in passes
+    ]
 
     # Sums can be added from day to day, but a unit's values and a quantile cannot.
-    replayed = time is not None and (unit is not None or any(isinstance(metric, Quantile) for metric in source.metrics))
+    replayed = time is not None and (unit is not None or any(isinstance(metric, Quantile) for metric in named.values()))
     with np.errstate(all="ignore"):  # a faulty arm's arithmetic is set aside
-        found = (_day_by_day if replayed else _find)(source, split, settings)
+        parts: list[Findings] = []
+        within = None
+        for source, (_, settings) in reversed([*zip(sources, passes, strict=True)]):
+            found, within = (
+                (_day_by_day(source, split, settings), None) if replayed else _find(source, split, settings, within)
+            )
+            parts.insert(0, found)
     flat = [name for name, share in (split or {}).items() if not isinstance(share, Mapping) and share != 0]
     for name in () if chosen else flat:
         found.layout.variant_index(name, "the split's")
@@ -117,7 +142,28 @@ def analyze(
         found.layout.variant_index(name, "the chosen variant")
     if control is not None:
         found.layout.variant_index(control, "the control")
-    return Analysis._assemble(source.original, found, named, columns, control, settings.level)
+    assembled = assemble(parts, list(named))
+    table = native_table(sources[0].original, assembled, by, segments, time)
+    given = named, by, segments, time, unit, found.mixed_units, control, whole.level, lift_prior, design
+    return Analysis(table, *given, found.across_segments, *assembled)
+
+
+def _names(columns: Any) -> tuple[Any, ...]:
+    return () if columns is None else (columns,) if isinstance(columns, str | int) else tuple(columns)
+
+
+def _check_plan(lift_prior: Any, design: Any, metrics: Mapping[str, Metric], time: str | None) -> None:
+    with_lift_prior(Beta(1, 1), lift_prior)
+    if design is None:
+        return
+    if not isinstance(design, Design):
+        raise TypeError(f"design must be a Design, such as a plan's .design, not {type(design).__name__}")
+    if time is None:
+        raise ValueError("a design is judged day by day, so it needs a time column")
+    if design.minimize and not any(metric.minimize for metric in metrics.values()):
+        raise ValueError("the design says that lower is better, but no metric has minimize set")
+    if Beta.from_counts(0, 0, design.prior).batch_shape:
+        raise ValueError("the design has a prior for each arm, but cannot say which variant each is for")
 
 
 def _among(split: Mapping[Any, Any], chosen: Sequence[Any]) -> dict[Any, Any]:
@@ -131,7 +177,9 @@ def _check_options(columns: Columns, metrics: Mapping[str, Metric], missing: str
     keys = [*columns.by, *([] if columns.time is None else [columns.time])]
     for key in keys:
         if key in (columns.variant, *OWN_COLUMNS) or keys.count(key) > 1:
-            raise ValueError(f"the result already has a column for {key!r}; leave it out of by and time, or rename it")
+            raise ValueError(
+                f"the result already has a column for {key!r}; leave it out of by, segments and time, or rename it"
+            )
     if cumulative and (columns.time is None or columns.unit is not None):
         raise ValueError("cumulative needs a time column, and rows that are totals for a variant and not for a unit")
     if columns.unit is not None and columns.unit in (columns.variant, *keys):
@@ -157,7 +205,10 @@ def _named(metrics: Any) -> dict[str, Metric]:
     return dict(zip(names, items, strict=True))
 
 
-def _find(source: Source, split: Split | None, settings: Settings) -> Findings:
+def _find(
+    source: Source, split: Split | None, settings: Settings, within: Sequence[MetricResults] | None = None
+) -> tuple[Findings, list[MetricResults]]:
+    """`within` are the results of the experiments' segments."""
     fractions = [metric._fraction for metric in source.metrics]
     sketches = [None if q is None else sketch(source, index, q) for index, q in enumerate(fractions)]
     thresholds = [
@@ -168,13 +219,17 @@ def _find(source: Source, split: Split | None, settings: Settings) -> Findings:
         layout = Layout(reduce(source, thresholds, centred=True), exact_times=source.cumulative)
     if source.cumulative:  # a reading that is missing is not a day with no traffic
         layout = Layout(layout.without_gaps(), exact_times=True)
-    ratio = SampleRatio(layout, split, source.by)
+    allocation = "even" if settings.design is None else settings.design.allocation
+    if split is None and not isinstance(allocation, str):
+        split = planned_split(allocation, layout.variants, settings.control)
+    ratio = SampleRatio(layout, split, source.by[: settings.parents], adapts=allocation == "thompson")
     results = [
-        MetricResults(*parts, layout, ratio, settings)
-        for parts in zip(source.metrics, layout.cells.sums, sketches, strict=True)
+        MetricResults(metric, sums, own, layout, ratio, settings, within[index] if within else None)
+        for index, (metric, sums, own) in enumerate(zip(source.metrics, layout.cells.sums, sketches, strict=True))
     ]
     mixed = layout.mixed[np.unique(layout.segment, return_index=True)[1]].sum()
-    return Findings(layout, [found.columns for found in results], min(r.across_segments for r in results), int(mixed))
+    across = min(found.across_segments for found in results)
+    return Findings(layout, [r.columns for r in results], [r.latest for r in results], across, int(mixed)), results
 
 
 def _loses_digits(source: Source, layout: Layout) -> bool:
@@ -201,7 +256,7 @@ def _day_by_day(source: Source, split: Split | None, settings: Settings) -> Find
         {"note": np.full(len(labels), "this variant has no units", object)} for _ in source.metrics
     ]
     for day in np.unique(layout.day):
-        found = _find(source.until([key for key in keys if day_of[key] <= day]), split, settings)
+        found, _ = _find(source.until([key for key in keys if day_of[key] <= day]), split, settings)
         latest = {label: row for row, label in enumerate(found.layout.labels("segment", "arm"))}
         rows = [row for row in np.flatnonzero(layout.day == day) if labels[row] in latest]
         their_rows = [latest[labels[row]] for row in rows]
@@ -210,4 +265,6 @@ def _day_by_day(source: Source, split: Split | None, settings: Settings) -> Find
                 if name not in columns:
                     columns[name] = np.full(len(labels), np.nan)
                 columns[name][rows] = values[their_rows]
-    return found._replace(layout=layout, results=results)
+    ends = {labels[row]: row for row in np.flatnonzero(layout.is_latest)}
+    places = np.array([ends.get(label, -1) for label in found.layout.labels("segment", "arm")])
+    return found._replace(layout=layout, results=results, latest=[end._replace(places=places) for end in found.latest])

@@ -34,6 +34,13 @@ def _parse(text: str) -> datetime.datetime | float:
         raise ValueError(f"the time column holds {text!r}; as text, dates must be written as 2025-01-31") from None
 
 
+def day_number(day: Any) -> float:
+    """Of what `read_days` gives. Whole numbers apart are calendar days apart."""
+    if isinstance(day, datetime.datetime):
+        return day.toordinal() + (3600 * day.hour + 60 * day.minute + day.second) / 86400
+    return day.toordinal() if isinstance(day, datetime.date) else float(day)
+
+
 def read_days(keys: list[Any], *, exact: bool) -> list[Any]:
     """The day of each key. Times written with several offsets are all moved to the commonest."""
     parsed = {key: _parse(key) for key in keys if isinstance(key, str)}

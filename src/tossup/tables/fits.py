@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tossup.distributions import Beta, Gamma, Integrable, Prior, Statistics, StudentT
+from tossup.distributions.skew import with_unseen_tail
 from tossup.tables.covariates import Adjustment, adjust
 
 if TYPE_CHECKING:
@@ -118,33 +119,16 @@ def fit_mean(sums: Sums, layout: Layout) -> Fit:
         remarks["one or two rows hold most of its variance; cap= would limit them"] = one_row
     else:  # aggregated rows do not show it, so it is that of a Gamma, which sums of orders resemble
         skewness = 2 * spread**0.5 * layout.across_arms(n) / layout.across_arms(x.total)
-    squares = _with_unseen_tail(n, squares, np.abs(np.nan_to_num(skewness, posinf=0, neginf=0)), layout)
+    largest = np.zeros(layout.experiment[-1] + 1)
+    np.fmax.at(largest, layout.experiment, n)
+    pooled, skewness = layout.across_arms(squares) / layout.across_arms(n), np.nan_to_num(skewness, posinf=0, neginf=0)
+    squares = with_unseen_tail(n, squares, np.abs(skewness), pooled, largest[layout.experiment])
 
     df = n - 1 - adjustment.slopes
     faults["has too few rows to estimate a variance"] = df < 1
     faults["has no variance, so the uncertainty of its mean is unknown"] = ~(squares > 0)
     prior = replace(StudentT.flat_prior, parameters=(df - n, 0.0, 0.0, 0.0))
     return Fit(StudentT, prior, x._replace(mean=mean - adjustment.shift, squares=squares), faults, remarks, adjustment)
-
-
-def _with_unseen_tail(n: Floats, squares: Floats, skewness: Floats, layout: Layout) -> Floats:
-    """A small arm that has missed its large values has a low mean and a low variance, and so looks surely worse.
-
-    As in Wilson's interval, its variance is taken to be what it would be if its mean were a standard error higher,
-    up to the arms' pooled variance. Arms of like size need none of this, since their skews cancel.
-    Nor does one with a scale of its own.
-    """
-    own, pooled = squares / n, layout.across_arms(squares) / layout.across_arms(n)
-    largest = np.zeros(layout.experiment[-1] + 1)
-    np.fmax.at(largest, layout.experiment, n)
-    need = np.clip(1.4 - 2 * n / largest[layout.experiment], 0, 1)
-    shortfall = (1 - own / pooled) / np.sqrt(
-        (2 + 1.5 * skewness**2) / n
-    )  # in its standard errors, if the arms are alike
-    need = np.where(own > 0, need / (1 + (shortfall / 2.5) ** 8), 1)
-    half = np.where(own > 0, skewness / 2, np.maximum(skewness, 1)) * np.sqrt(pooled / n)
-    raised = np.minimum((half + np.sqrt(half**2 + own)) ** 2, pooled)
-    return np.where(raised > own, n * (own + need * (raised - own)), squares)
 
 
 def fit_quantile(q: float, histograms: Sequence[Any], sums: Sums) -> Fit:

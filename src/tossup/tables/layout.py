@@ -77,10 +77,7 @@ class Layout:
         self.has_days = "day" in keys.columns
         days = read_days(as_list(keys["day"]), exact=exact_times) if self.has_days else [0] * len(keys)
         self.cell_day, self.days = day, _ = _codes(days)
-        segment = np.zeros_like(variant)
-        for name in keys.columns:
-            if name.startswith("by"):
-                segment = _dense(segment, _codes(as_list(keys[name]))[0])
+        segment = self._groups(sum(name.startswith("by") for name in keys.columns))
 
         seen_in = numbers(keys, "variants") if "variants" in keys.columns else np.ones(len(keys))
         placed = (variant < len(self.variants)) & (day < len(self.days)) & (seen_in > 0)
@@ -103,6 +100,27 @@ class Layout:
         self.cell, self.day = self._slot_cell[self.slot], day[np.unique(self.slot_experiment, True)[1]][self.experiment]
         self.arms = self.across_arms(np.ones(len(self.slot)))
         self.unplaced, self.mixed = unplaced[self.segment], mixed[self.segment]
+
+    def _groups(self, keys: int) -> NDArray[np.intp]:
+        groups = np.zeros(len(self.cells.keys), np.intp)
+        for key in range(keys):
+            groups = _dense(groups, _codes(as_list(self.cells.keys[f"by{key}"]))[0])
+        return groups
+
+    def group(self, keys: int) -> NDArray[np.intp]:
+        """Number each row by the first few of its segment's keys."""
+        return self._groups(keys)[self.cell]
+
+    def over_segments(self, parts: Layout, keys: int, values: Floats) -> Floats:
+        """Each row's sum of its segments' latest values. `parts` has the same data, split by further keys."""
+        order = np.lexsort((parts.day, parts.variant, parts.segment))
+        ordered, arm = np.where(np.isfinite(values), values, 0)[order], parts._arm[parts.slot][order]
+        rises = ordered - np.where(np.diff(arm, prepend=-1), 0, np.roll(ordered, 1))
+        theirs = parts.group(keys)[order], parts.variant[order], parts.day[order]
+        ours = self.slot_segment, self.slot_variant, self.cell_day[self._slot_cell]
+        shape = self.segment.max() + 1, len(self.variants), len(self.days)
+        slots = np.searchsorted(np.ravel_multi_index(ours, shape), np.ravel_multi_index(theirs, shape), "right") - 1
+        return self.total(np.bincount(slots, rises, len(self._arm)))
 
     def _spread_over_days(self) -> None:
         """A slot is its arm's latest from its own experiment until the arm's next slot, or the segment's end."""

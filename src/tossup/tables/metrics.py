@@ -37,6 +37,7 @@ class Metric:
 
     minimize: bool
     _centred: ClassVar[tuple[str, ...]] = ()  # roles whose squares must be taken about their mean
+    _events: ClassVar[Literal["binomial", "poisson"] | None] = None  # how they vary, if it counts any
     _rule: ClassVar[str] = ""  # what `_invalid` tests
 
     @property
@@ -149,7 +150,7 @@ class Conversion(_Rate):
     per: Per = "unit"
     prior: Beta | tuple[float, float] | Literal["auto"] = "auto"
     minimize: bool = False
-    _family = Beta
+    _family, _events = Beta, "binomial"
     _rule = "outcomes must be 0 or 1, true or false, yes or no, or counts from 0 to their trials"
 
     @property
@@ -203,7 +204,7 @@ class Count(_Rate):
     n: str | None = None
     prior: Gamma | tuple[float, float] | Literal["auto"] = "auto"
     minimize: bool = False
-    _family = Gamma
+    _family, _events = Gamma, "poisson"
     _rule = "counts and exposures cannot be negative, and events need some exposure"
 
     def _roles(self) -> dict[str, str]:

@@ -57,13 +57,11 @@ def _day_rates(layout: Layout, x: Floats, y: Floats) -> tuple[Floats, Floats]:
     return rates, weight
 
 
-def dispersion(layout: Layout, sums: Sums, *, binomial: bool, significance: float) -> Floats:
-    """By row, how many times more the events x vary about their exposures y than chance would have them; or 1.
+def scatter(layout: Layout, sums: Sums, *, binomial: bool) -> tuple[Floats, Floats]:
+    """By row, how much the events x vary about their exposures y, as a chi-square; and its degrees of freedom.
 
     It is the sandwich variance over the model's. Each exposure is first multiplied by its day's overall rate.
     """
-    from scipy import special
-
     x, rows = sums["x"], sums["rows"]
     y, xy, yy = (sums["y"], sums["x*y"], sums["y*y"]) if "y" in sums else (rows, x, rows)
     swing, weight = _day_rates(layout, x, y) if layout.has_days else (np.ones(len(x)), np.zeros(len(x)))
@@ -72,8 +70,14 @@ def dispersion(layout: Layout, sums: Sums, *, binomial: bool, significance: floa
     residual = layout.total(sums["x*x"]) - 2 * ratio * layout.total(swing * xy) + ratio**2 * squares
     excess = np.maximum(residual, 0) * (df + 1) / (events * (1 - binomial * events / layout.total(y)))
     df *= 1 - layout.total(swing * yy * weight) / expected  # a row helps to set its own day's rate
+    return excess, np.where(np.isfinite(excess), df, 0)
 
-    all_df, all_excess = layout.across_arms(np.where(np.isfinite(excess), df, 0)), layout.across_arms(excess)
+
+def dispersion(layout: Layout, excess: Floats, df: Floats, significance: float) -> Floats:
+    """By row, how many times more the events vary than chance would have them; or 1."""
+    from scipy import special
+
+    all_df, all_excess = layout.across_arms(df), layout.across_arms(excess)
     found = (all_df > 0.99) & (special.chdtrc(all_df, all_excess) < significance)
     if not found.any():
         return np.ones(len(found))

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tossup.comparison import compare, difference
-from tossup.comparison.arms import COLUMNS
 from tossup.comparison.cells import unbounded
 from tossup.comparison.exact import in_range
 from tossup.distributions.prior import auto_prior
 from tossup.tables import periods
+from tossup.tables.assembly import Latest
+from tossup.tables.batches import DIFFERENCES, add_shared_error, batches, compared, judged
 from tossup.tables.fits import Fit, fit_quantile, level, size_of
-from tossup.tables.metrics import Conversion, Count, Metric, Quantile
+from tossup.tables.metrics import Metric, Quantile
 from tossup.tables.sample_ratio import MISMATCH, SampleRatio
+from tossup.tables.segments import segment_spreads
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -22,15 +24,15 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from tossup._checks import Floats
+    from tossup.distributions import LiftPrior
+    from tossup.planning import Design
     from tossup.tables.layout import Layout, Sums
     from tossup.tables.sketch import Sketch
 
-DIFFERENCES = ("difference", "difference_low", "difference_high")
 CONTRASTS = ("prob_beats_control", "lift", "lift_low", "lift_high", *DIFFERENCES)
 
 _MOVED = 0.3  # standard errors, by which days may bias a difference
 
-Results = dict[str, "NDArray[Any]"]  # by column, with an entry for each of the layout's rows
 Notes = dict[str, "NDArray[np.bool_]"]  # the rows that each applies to
 
 
@@ -41,14 +43,28 @@ class Settings(NamedTuple):
     has_units: bool
     level: float
     workers: int
+    lift_prior: LiftPrior | None
+    design: Design | None
+    parents: int | None = None  # where groups are segments to be pooled, how many of their keys name an experiment
 
 
 class MetricResults:
-    """`columns` are the metric's part of the table, and `across_segments` the sample-ratio check over all of it."""
+    """`columns` are the metric's part of the table, and `across_segments` the sample-ratio check over all of it.
+
+    `parts` are the same metric's results for the segments, if there are any.
+    """
 
     def __init__(
-        self, metric: Metric, cells: Sums, sketch: Sketch | None, layout: Layout, ratio: SampleRatio, settings: Settings
+        self,
+        metric: Metric,
+        cells: Sums,
+        sketch: Sketch | None,
+        layout: Layout,
+        ratio: SampleRatio,
+        settings: Settings,
+        parts: MetricResults | None = None,
     ) -> None:
+        self.parts = parts
         self.metric, self.layout, self.settings = metric, layout, settings
         self.control = layout.variants.index(settings.control) if settings.control in layout.variants else None
         self.slots = self._daily(cells)
@@ -59,7 +75,7 @@ class MetricResults:
         faults = self._faults_in_data()
         fit = self._fit(sketch, usable=~np.any(list(faults.values()), axis=0))
         if getattr(metric, "cap", None):
-            flat = layout.across_arms(fit.data.squares) == 0
+            flat = (layout.across_arms(fit.data.squares) == 0) & (size_of(self.sums) > 1)
             faults["has nothing left under the cap, which is the least value; raise the cap"] = flat
         posterior = (fit.prior or auto_prior(fit.family.family, fit.data, axis=())).update(fit.data)
         faults |= fit.faults | {"is past the range that can be integrated": ~in_range(fit.family, posterior)}
@@ -68,7 +84,7 @@ class MetricResults:
             notes[rows] = f"this variant {fault}"
         valid = notes == ""
 
-        self.columns = _compare_rows(fit, valid, layout, self.control, metric.minimize, settings)
+        self._compare(fit, valid)
         self.columns["n"] = np.where(valid, size_of(self.sums), self.sums.get("n", self.sums["all rows"]))
         for remark, rows in (self._remarks(fit, valid) | self._check_sizes(ratio, valid)).items():
             if rows.any():
@@ -77,18 +93,35 @@ class MetricResults:
         for name in CONTRASTS if settings.control is None else ():
             del self.columns[name]
 
+    def _compare(self, fit: Fit, valid: NDArray[np.bool_]) -> None:
+        layout, settings, minimize = self.layout, self.settings, self.metric.minimize
+        pooling: Any = settings.lift_prior
+        if settings.parents is not None:
+            pooling = segment_spreads(fit.family, fit.data, valid, layout, layout.group(settings.parents), pooling)
+        found = batches(fit, valid, layout, self.control, pooling)
+        self.columns = compared(found, len(valid), settings.level, settings.workers, minimize=minimize)
+        if fit.adjustment is not None and fit.adjustment.slopes.any():
+            baseline = layout.across_arms(self.columns["mean"] * (layout.variant == self.control))
+            add_shared_error(self.columns, fit.adjustment.shared_variance, baseline, settings.level)
+        if settings.design is not None and settings.parents is None:
+            self.columns |= judged(found, fit, layout, settings.design, minimize=minimize)
+        if layout.has_days:
+            found = [batch.take(np.flatnonzero(layout.is_latest[batch.rows[:, 0]])) for batch in found]
+        visitors = self.sums.get("y", size_of(self.sums)) if self.metric._events == "poisson" else size_of(self.sums)
+        self.latest = Latest(found, np.arange(len(valid)), fit.data.trials / visitors)
+
     def _daily(self, cells: Sums) -> Sums:
         layout, metric, cumulative = self.layout, self.metric, self.settings.cumulative
         slots = {term: layout.by_slot(values, add=not term.endswith("centre")) for term, values in cells.items()}
         slots["all rows"] = layout.by_slot(layout.cells.rows)
-        is_count = isinstance(metric, Conversion | Count)
+        is_count = metric._events is not None
         size = "n" if "n" in slots else "y" if is_count and "y" in slots and not self.settings.has_units else None
-        if isinstance(metric, Conversion) and size == "n":
+        if metric._events == "binomial" and size == "n":
             x, squares, n = (np.nansum(slots[term]) for term in ("x", "x*x", "n"))
             if squares < 0.999 * x and n > 2 * slots["rows"].sum():
                 raise ValueError(
-                    f"column {metric.column!r} holds fractions under 1, as rates would be. It needs counts of "
-                    f"successes: multiply it by {metric.trials!r}"
+                    f"column {metric.columns[0]!r} holds fractions under 1, as rates would be. It needs counts of "
+                    f"successes: multiply it by {metric._roles()['n']!r}"
                 )
         if cumulative:
             if size is None:
@@ -117,12 +150,11 @@ class MetricResults:
 
     def _fit(self, sketch: Sketch | None, usable: NDArray[np.bool_]) -> Fit:
         metric, layout, slots, sums = self.metric, self.layout, self.slots, dict(self.sums)
-        if isinstance(metric, Count) or (isinstance(metric, Conversion | Quantile) and "y" in slots):
-            significance = 0.5 if self.settings.has_units and metric._per_event else 0.01  # a unit's events are alike
-            binomial = not isinstance(metric, Count)
-            sums["dispersion"] = periods.dispersion(layout, slots, binomial=binomial, significance=significance)
+        is_poisson = metric._events == "poisson"
+        if is_poisson or (not metric._centred and "y" in slots):
+            sums["dispersion"] = self._dispersion(is_poisson)
 
-        is_one_row = isinstance(metric, Count) and slots["all rows"].max() == 1
+        is_one_row = is_poisson and slots["all rows"].max() == 1
         sizes = slots.get("y", slots["rows"]) if is_one_row else size_of(slots)
         changed = periods.split_has_changed(layout, sizes) if layout.has_days else np.zeros(len(usable), bool)
         if isinstance(metric, Quantile):
@@ -138,6 +170,25 @@ class MetricResults:
 
         plain = fit_to(sums)
         return self._within_days(plain, fit_to, sums, sizes, changed) if layout.has_days else plain
+
+    def _dispersion(self, is_poisson: bool) -> Floats:
+        layout, parts, settings = self.layout, self.parts, self.settings
+        significance = 0.5 if settings.has_units and self.metric._per_event else 0.01  # a unit's events are alike
+        if parts is None or "n" not in self.slots:
+            return periods.dispersion(
+                layout, *periods.scatter(layout, self.slots, binomial=not is_poisson), significance
+            )
+
+        # Aggregated rows of different segments are meant to differ, so only those within a segment are compared.
+        added = partial(layout.over_segments, parts.layout, parts.settings.parents or 0)
+        excess, df = map(added, periods.scatter(parts.layout, parts.slots, binomial=not is_poisson))
+        found = periods.dispersion(layout, excess, df, significance)
+        if is_poisson:  # but chance decides which segments an arm's users are from, and Poisson counts leave that out
+            x, y, n = (parts.sums[role] for role in "xyn")
+            rate = self.sums["x"] / self.sums["y"]
+            mixed = (added(x * x / n) - 2 * rate * added(x * y / n) + rate**2 * added(y * y / n)) / self.sums["x"]
+            found += np.where(mixed > 0.01, mixed, 0)
+        return found
 
     def _within_days(
         self, plain: Fit, fit_to: Callable[[Sums], Fit], sums: Sums, sizes: Floats, changed: NDArray[np.bool_]
@@ -211,41 +262,3 @@ class MetricResults:
             p = np.where(failed, other, p)
         self.columns["srm_p_value"], self.across_segments = p, ratio.across_segments(sizes)
         return remarks
-
-
-def _compare_rows(
-    fit: Fit, valid: NDArray[np.bool_], layout: Layout, control: int | None, minimize: bool, settings: Settings
-) -> Results:
-    """Compare the valid arms, in one batch for each number of arms, with and without a control."""
-    experiment, first, workers = layout.experiment, valid & (layout.variant == control), settings.workers
-    order = np.flatnonzero(valid)[np.lexsort((~first[valid], experiment[valid]))]
-    kinds = (2 * layout.across_arms(valid) + layout.across_arms(first)).astype(int)[order]
-    quantiles = np.array([0.5, (1 - settings.level) / 2, (1 + settings.level) / 2]).reshape(3, 1, 1)
-
-    result = {column: np.full(len(valid), np.nan) for column in (*COLUMNS, *DIFFERENCES)}
-    for kind in np.unique(kinds).tolist():
-        rows = order[kinds == kind].reshape(-1, kind // 2)
-        data = fit.data.take(rows)
-        prior = auto_prior(fit.family.family, data) if fit.prior is None else fit.prior.take(valid.shape, rows)
-        posterior = fit.family.from_statistics(data, prior)
-        found = compare(posterior, None, 0 if kind % 2 else None, settings.level, minimize=minimize, workers=workers)
-        for column in COLUMNS:
-            result[column][rows] = getattr(found, column)
-        if kind % 2 and kind > 3:
-            gaps = difference(posterior[:, 1:], posterior[:, :1], workers=workers).ppf(quantiles)
-            for column, values in zip(DIFFERENCES, gaps, strict=True):
-                result[column][rows[:, 1:]] = values
-    if fit.adjustment is not None and fit.adjustment.slopes.any():
-        _add_shared_error(result, fit.adjustment.shared_variance, layout.across_arms(result["mean"] * first), settings)
-    return result
-
-
-def _add_shared_error(result: Results, variance: Floats, baseline: Floats, settings: Settings) -> None:
-    """Covariates take out an error that cancels between arms. It is still in each mean, and so in a lift's divisor."""
-    from scipy import special
-
-    reach = special.ndtri((1 + settings.level) / 2) * np.sqrt(variance)
-    for column, extra in {"mean": reach, "lift": np.nan_to_num(reach * result["lift"] / baseline)}.items():
-        for end, side in {f"{column}_low": -1, f"{column}_high": 1}.items():
-            widened = result[column] + side * np.hypot(result[end] - result[column], extra)
-            result[end] = np.where(np.isfinite(widened), widened, result[end])

@@ -22,12 +22,13 @@ Split = Mapping[Any, float] | Mapping[Any, Mapping[Any, float]]
 class SampleRatio:
     """Arrays have an entry for each of the layout's rows."""
 
-    def __init__(self, layout: Layout, split: Split | None, by: Sequence[str]) -> None:
+    def __init__(self, layout: Layout, split: Split | None, by: Sequence[str], *, adapts: bool) -> None:
+        """`by` are the keys that name an experiment. Where the split `adapts` to results, there is nothing to test."""
         self._layout, weights, named = layout, np.ones(len(layout.slot)), np.zeros(len(layout.slot))
         if split is not None:
             weights, named = _weights(layout, split, by)
         self._shares, self._df = weights / layout.across_arms(weights), layout.across_arms(weights > 0) - 1
-        self.lacks_an_arm = self._df + 1 < named
+        self.lacks_an_arm, self._df = self._df + 1 < named, self._df * (not adapts)
 
     def p_value(self, sizes: Floats) -> Floats:
         """Pearson's test. Anyone in an arm that was to have no share fails it."""
@@ -60,6 +61,15 @@ class SampleRatio:
             np.bincount(layout.variant[rows], n[rows]) for n in (sizes, self._shares * layout.across_arms(sizes))
         )
         return float(special.chdtrc(np.count_nonzero(expected) - 1, np.nansum((found - expected) ** 2 / expected)))
+
+
+def planned_split(weights: Sequence[float], variants: Sequence[Any], control: Any) -> Split | None:
+    """A design's weights have no names, but its first arm is the control."""
+    if len(set(weights)) == 1:
+        return None
+    if control is None or len(set(weights[1:])) > 1:
+        raise ValueError(f"the design splits traffic as {list(weights)}; say which variant has which share with split")
+    return {variant: weights[variant != control] for variant in variants}
 
 
 def _weights(layout: Layout, split: Mapping[Any, Any], by: Sequence[str]) -> tuple[Floats, Floats]:

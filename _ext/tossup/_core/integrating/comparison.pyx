@@ -25,13 +25,20 @@ ctypedef const double[:, :, ::view.contiguous] Input
 ctypedef double[:, :, ::view.contiguous] Output
 
 cdef enum:
-    LONG_BATCH = 4096  # arms: about a millisecond. Taking the GIL back can cost more than a short call
+    LONG_BATCH = 512  # arms: about 0.1 ms. Taking the GIL back can cost more than a short call
 
 
 cpdef enum Function:
     CDF
     PDF
     QUANTILE
+
+
+ctypedef double (*OfContrast)(const Contrast*, double) noexcept nogil
+
+
+cdef OfContrast chosen(Function function) noexcept:
+    return contrast_cdf if function == CDF else contrast_pdf if function == PDF else contrast_quantile
 
 
 cdef struct Job:
@@ -47,7 +54,7 @@ cdef struct Job:
     Py_ssize_t control
     double level
     Kind kind
-    double (*function)(const Contrast*, double) noexcept nogil
+    OfContrast function
 
 
 ctypedef bint (*Task)(Sweep*, const Job*) noexcept nogil
@@ -81,7 +88,7 @@ cdef bint shifted_loss_task(Sweep* sweep, const Job* job) noexcept nogil:
 
 
 cdef bint value_remaining_task(Sweep* sweep, const Job* job) noexcept nogil:
-    cdef Contrast contrast = Contrast(sweep, 0, LIFT)
+    cdef Contrast contrast = Contrast(sweep, 0, LIFT, 1, NULL)
     cdef Py_ssize_t i
     if not (load_arms(sweep, job) and race(sweep, NULL, NULL)):
         return False
@@ -95,8 +102,16 @@ cdef bint value_remaining_task(Sweep* sweep, const Job* job) noexcept nogil:
     return not isnan(job.out[0])
 
 
+cdef bint beaten_task(Sweep* sweep, const Job* job) noexcept nogil:
+    if not (0 <= job.inputs[0] < sweep.size and load_arms(sweep, job)):
+        return False
+    cdef Contrast contrast = Contrast(sweep, <Py_ssize_t>job.inputs[0], LIFT, 1, NULL)
+    job.out[0] = 1 - contrast_cdf(&contrast, job.level)
+    return not isnan(job.out[0])
+
+
 cdef bint contrast_task(Sweep* sweep, const Job* job) noexcept nogil:
-    cdef Contrast contrast = Contrast(sweep, 0, job.kind)
+    cdef Contrast contrast = Contrast(sweep, 0, job.kind, 1, NULL)
     if not load_arms(sweep, job):
         return False
     job.out[0] = job.function(&contrast, job.inputs[0])
@@ -128,7 +143,7 @@ cdef inline double centre(const Job* job, Py_ssize_t i) noexcept nogil:
 
 cdef bint summary_task(Sweep* sweep, const Job* job) noexcept nogil:
     cdef Sweep few = sweep[0]  # the same workspace, for one or two arms at a time
-    cdef Contrast marginal = Contrast(&few, 0, MARGINAL), lift = Contrast(&few, 0, LIFT)
+    cdef Contrast marginal = Contrast(&few, 0, MARGINAL, 1, NULL), lift = Contrast(&few, 0, LIFT, 1, NULL)
     cdef double tail = (1 - job.level) / 2, below
     cdef double[FIELDS] row
     cdef Py_ssize_t i
@@ -227,19 +242,55 @@ def value_remaining(Family family, Input parameters, Output out, bint minimize, 
     return run(value_remaining_task, &job, parameters, parameters, (0, 0), out, (1, 1))
 
 
+def chance_beaten(Family family, Input parameters, Output out, Input arms, bint minimize, double margin):
+    """Write the chance that some other arm has a lift of over `margin` on the one that each experiment names."""
+    cdef Job job
+    job.family, job.minimize, job.level = family, minimize, margin
+    return run(beaten_task, &job, parameters, arms, (1, 1), out, (1, 1))
+
+
 def contrast(Family family, Input parameters, Output out, Input points, Kind kind, Function function):
     """Write the function, at `points`, of the second arm's contrast with the first."""
     cdef Job job
     if parameters.shape[2] != 2 or kind not in (DIFFERENCE, LIFT):
         raise ValueError("a contrast is the difference or lift of two arms")
-    job.family, job.minimize, job.kind = family, False, kind
-    if function == CDF:
-        job.function = contrast_cdf
-    elif function == PDF:
-        job.function = contrast_pdf
-    else:
-        job.function = contrast_quantile
+    job.family, job.minimize, job.kind, job.function = family, False, kind, chosen(function)
     return run(contrast_task, &job, parameters, points, (1, 1), out, (1, 1))
+
+
+def mixed_contrast(
+    Family family, Input parameters, const double[::1] weights, const Py_ssize_t[::1] starts, double[::1] points,
+    Kind kind, Function function, bint negated,
+):
+    """Replace each point by the function there, of a mixture's best later arm against its first; or by NaN.
+
+    The second axis of `parameters` is the components, and each point's run from its start to the next.
+    """
+    cdef Py_ssize_t arms = parameters.shape[2], stride = parameters.strides[0] // <Py_ssize_t>sizeof(double)
+    cdef Py_ssize_t most = 0, row, k, i
+    cdef OfContrast evaluate = chosen(function)
+    cdef Sweep sweep
+    cdef Contrast contrast = Contrast(&sweep, 0, kind, 0, NULL)
+    cdef bint valid = (
+        is_integrable(family, parameters.shape[0]) and weights.shape[0] == parameters.shape[1]
+        and starts.shape[0] == points.shape[0] + 1 and (arms == 1 if kind == MARGINAL else arms > 1))
+    for row in range(points.shape[0] * valid):
+        valid &= 0 <= starts[row] < starts[row + 1] <= weights.shape[0]
+        most = max(most, starts[row + 1] - starts[row])
+    if not valid:
+        raise ValueError("the arrays' shapes do not agree")
+    if not open_sweep(&sweep, arms * most):
+        raise MemoryError
+    sweep.size = arms
+    with nogil:
+        for row in range(points.shape[0]):
+            contrast.components, contrast.weights, valid = starts[row + 1] - starts[row], &weights[starts[row]], True
+            for k in range(contrast.components):
+                for i in range(arms):
+                    valid &= load_arm(
+                        &sweep.arms[k * arms + i], family, &parameters[0, starts[row] + k, i], stride, negated)
+            points[row] = evaluate(&contrast, points[row]) if valid else NAN
+    close_sweep(&sweep)
 
 
 def summarise(Family family, Input parameters, Output out, bint minimize, Py_ssize_t control, double level):

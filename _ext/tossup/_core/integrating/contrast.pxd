@@ -11,6 +11,9 @@ cdef struct Contrast:
     Sweep* sweep  # its arms are described and placed; the pivot is moved about
     Py_ssize_t pivot
     Kind kind
+    # A mixture has further sets of arms after the sweep's own, and a weight for each set. Or 1 and NULL.
+    Py_ssize_t components
+    const double* weights
 
 
 cdef extern from *:

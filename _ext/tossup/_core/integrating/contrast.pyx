@@ -85,10 +85,22 @@ cdef double evaluate(const Contrast* contrast, double x, bint density) noexcept 
     return lift_part(contrast, x, 1, density) + lift_part(contrast, x, -1, density)
 
 
+cdef inline double mixed(const Contrast* contrast, double x, bint density) noexcept nogil:
+    cdef Sweep* sweep = contrast.sweep
+    cdef Arm* first = sweep.arms
+    cdef double total = 0
+    cdef Py_ssize_t k
+    for k in range(contrast.components):
+        sweep.arms = first + k * sweep.size
+        total += evaluate(contrast, x, density) * (1 if contrast.weights == NULL else contrast.weights[k])
+    sweep.arms = first
+    return total
+
+
 cdef double contrast_cdf(const Contrast* contrast, double x) noexcept nogil:
-    return smaller(1, evaluate(contrast, x, False))
+    return smaller(1, mixed(contrast, x, False))
 
 
 cdef double contrast_pdf(const Contrast* contrast, double x) noexcept nogil:
     """For a sweep of two arms."""
-    return evaluate(contrast, x, True)
+    return mixed(contrast, x, True)

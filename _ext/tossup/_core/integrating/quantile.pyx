@@ -7,7 +7,7 @@ from libc.math cimport INFINITY, NAN, copysign, exp, expm1, fabs, isnan, log, ne
 
 from tossup._core.family cimport BETA, STUDENT_T
 from tossup._core.integrating.contrast cimport LEAST_MARGIN, LIFT, MARGINAL, contrast_cdf
-from tossup._core.integrating.integrator cimport Sweep
+from tossup._core.integrating.integrator cimport Arm
 from tossup._core.integrating.pearson cimport Pearson
 from tossup._core.vecmath cimport larger, smaller
 
@@ -102,28 +102,45 @@ cdef Cumulants cumulants(const Pearson* dist, bint logarithmic) noexcept nogil:
     return total
 
 
+cdef Cumulants against(const Contrast* contrast, Py_ssize_t rival, bint logarithmic) noexcept nogil:
+    """Those of the rival less the pivot, or of the pivot alone, over all components."""
+    cdef const Arm* arms = contrast.sweep.arms
+    cdef Cumulants pair, other, total = Cumulants(0, 0, 0)
+    cdef double sign = -1 if logarithmic and pivot_of(contrast).low.bound != 0 else 1, origin = 0, gap
+    cdef Py_ssize_t k
+    for k in range(contrast.components):
+        pair = cumulants(&arms[contrast.pivot].dist, logarithmic)
+        if contrast.kind != MARGINAL:
+            other = cumulants(&arms[rival].dist, logarithmic)
+            pair = Cumulants(
+                sign * (other.mean - pair.mean), other.variance + pair.variance, sign * (other.third - pair.third))
+        if contrast.weights == NULL:
+            return pair
+        origin = origin if k else pair.mean
+        gap, arms = pair.mean - origin, arms + contrast.sweep.size
+        total.mean += contrast.weights[k] * gap
+        total.variance += contrast.weights[k] * (pair.variance + gap * gap)
+        total.third += contrast.weights[k] * (pair.third + gap * (3 * pair.variance + gap * gap))
+    gap = total.mean
+    return Cumulants(origin + gap, total.variance - gap * gap, total.third - gap * (3 * total.variance - 2 * gap * gap))
+
+
 cdef double first_guess(const Contrast* contrast, bint logarithmic, double z, double* slope) noexcept nogil:
     """The Cornish-Fisher quantile against the strongest rival, and the slope of z there."""
-    cdef const Sweep* sweep = contrast.sweep
-    cdef Cumulants pivot = cumulants(pivot_of(contrast), logarithmic), pair
+    cdef Cumulants pivot, pair
     cdef double best = -INFINITY, spread, skew, guess, size
-    cdef double sign = -1 if logarithmic and pivot_of(contrast).low.bound != 0 else 1
     cdef Py_ssize_t i
-    for i in range(sweep.size):
-        if contrast.kind == MARGINAL:
-            pair = pivot
-        elif i == contrast.pivot:
+    for i in range(contrast.sweep.size):
+        if i == contrast.pivot and contrast.kind != MARGINAL:
             continue
-        else:
-            pair = cumulants(&sweep.arms[i].dist, logarithmic)
-            pair = Cumulants(
-                sign * (pair.mean - pivot.mean), pair.variance + pivot.variance, sign * (pair.third - pivot.third))
+        pair = against(contrast, i, logarithmic)
         spread = sqrt(larger(pair.variance, LEAST_VARIANCE))
         skew = smaller(larger(pair.third / pair.variance / spread, -MOST_SKEW), MOST_SKEW)
         guess = pair.mean + spread * (z + skew * (z * z - 1) / 6)
         if guess > best:
             best, slope[0] = guess, 1 / (spread * (1 + skew * z / 3))
     if contrast.kind == LIFT and not logarithmic:
+        pivot = cumulants(pivot_of(contrast), False)
         size = larger(fabs(pivot.mean), sqrt(pivot.variance))
         best, slope[0] = best / size, slope[0] * size
     return best

@@ -54,24 +54,28 @@ cdef inline double power(double x, double y) noexcept nogil:
     return 1 if (y == 0) | (x == 1) else signed_size if x < 0 else size
 
 
-cdef inline double log_ten_steps(double x) noexcept nogil:
-    """log(x (x + 1) ... (x + 9)), in pairs: (x + j) (x + 9 - j) = q + j (9 - j)."""
+cdef inline double ten_steps(double x) noexcept nogil:
+    """x (x + 1) ... (x + 9), in pairs: (x + j) (x + 9 - j) = q + j (9 - j)."""
     cdef double q = x * (x + 9)
-    return any_log(q * (q + 8) * (q + 14) * (q + 18) * (q + 20))
+    return q * (q + 8) * (q + 14) * (q + 18) * (q + 20)
 
 
 cdef inline double log_gamma(double x) noexcept nogil:
     """Under 10, x is raised by 10 for Stirling's series."""
-    cdef double large = x + (10 if x < 10 else 0), recurrence = log_ten_steps(x)
+    cdef double large = x + (10 if x < 10 else 0), recurrence = any_log(ten_steps(x))
     cdef double stirling = (large - 0.5) * vlog(large) - large + HALF_LOG_2PI + stirling_series(large)
     return stirling - (recurrence if x < 10 else 0) if x < INFINITY else x
 
 
+cdef inline double large_log_rising(double x, double k) noexcept nogil:
+    """`log_rising` for x >= 10."""
+    return (x - 0.5) * vlog1p(k / x) + k * (vlog(x + k) - 1) + (stirling_series(x + k) - stirling_series(x))
+
+
 cdef inline double log_rising(double x, double k) noexcept nogil:
     """log Gamma(x + k) - log Gamma(x), which keeps its digits however large x is."""
-    cdef double large = x + (10 if x < 10 else 0), recurrence = log_ten_steps(x + k) - log_ten_steps(x)
-    cdef double stirling = (large - 0.5) * vlog1p(k / large) + k * (vlog(large + k) - 1)
-    stirling += stirling_series(large + k) - stirling_series(large)
+    cdef double large = x + (10 if x < 10 else 0), recurrence = any_log(ten_steps(x + k)) - any_log(ten_steps(x))
+    cdef double stirling = large_log_rising(large, k)
     return stirling - (recurrence if x < 10 else 0) if (x > 0) & (k >= 0) else NAN
 
 

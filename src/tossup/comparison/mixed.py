@@ -1,0 +1,169 @@
+"""Comparisons of pooled arms: weighted sums of the integrator's answers for their components."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, NoReturn, Self
+
+import numpy as np
+
+from tossup._core.integrating import comparison as kernels
+from tossup._core.integrating.comparison import Function
+from tossup._core.integrating.contrast import Kind as ContrastKind
+from tossup._core.integrating.pooling import Form
+from tossup._parallel import in_chunks
+from tossup.comparison.arms import Arms, Contrast, Kind, Summary, arm_names, chosen_names, count_arms
+from tossup.comparison.exact import IntegratedContrast, check_range
+from tossup.distributions import Beta
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+
+    from numpy.typing import ArrayLike, NDArray
+
+    from tossup._checks import Floats
+    from tossup.distributions import Pooled
+    from tossup.distributions.pooled import Mixture
+
+_CHUNK = 256  # rows in one call to a kernel
+
+
+class Mixed(Arms):
+    """Arms that are independent given their level and spread."""
+
+    __slots__ = ("_posterior", "_workers")
+    _posterior: Pooled
+
+    def __init__(self, posterior: Pooled, workers: int) -> None:
+        self._posterior, self._workers = posterior, workers
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._posterior.batch_shape
+
+    @property
+    def prior(self) -> str:
+        return self._posterior.describe_prior()
+
+    @property
+    def is_rate(self) -> bool:
+        return isinstance(self._posterior.unpooled, Beta)
+
+    def named(self, names: Iterable[object] | None) -> tuple[Self, tuple[str, ...]]:
+        names, picks = chosen_names(names, self._posterior.names)
+        chosen = self if picks is None else type(self)(self._posterior[..., picks], self._workers)
+        return chosen, arm_names(names, count_arms(chosen.shape))
+
+    def rank(self, minimize: bool, with_prob: bool, with_loss: bool) -> Any:
+        family = self._posterior.unpooled.family
+
+        def race(mixture: Mixture, out: Floats, rows: slice) -> int:
+            return kernels.rank(family, mixture.parameters, out, minimize, with_prob, with_loss)
+
+        found = self._average(race, with_prob + with_loss)
+        return tuple(found) if with_prob and with_loss else found[0]
+
+    def handicapped_loss(self, handicaps: Floats, minimize: bool) -> Floats:
+        family, handicaps = self._posterior.unpooled.family, handicaps.reshape(1, -1, self.shape[-1])
+
+        def race(mixture: Mixture, out: Floats, rows: slice) -> int:
+            repeated = np.repeat(handicaps[:, rows], np.diff(mixture.starts), axis=1)
+            return kernels.shifted_loss(family, mixture.parameters, out, repeated, minimize)
+
+        losses: Floats = self._average(race, 1)[0]
+        return losses
+
+    def value_remaining(self, level: float, minimize: bool) -> Floats:
+        chances = self.rank(minimize, True, False)
+        if self.shape[-1] == 1:
+            return np.zeros(self.shape[:-1])[()]
+        cells = self._led_by(chances.round(12).argmax(axis=-1))
+        found = self.evaluate(ContrastKind.LIFT, Function.QUANTILE, cells, level, negated=minimize)
+        return np.where(chances.max(axis=-1) >= level, 0, np.maximum(found, 0))[()]
+
+    def chance_beaten(self, arm: NDArray[np.intp], margin: float, minimize: bool) -> Floats:
+        return 1 - self.evaluate(ContrastKind.LIFT, Function.CDF, self._led_by(arm), margin, negated=minimize)
+
+    def _led_by(self, arm: NDArray[np.intp]) -> NDArray[np.intp]:
+        order = (np.arange(self.shape[-1]) + np.asarray(arm)[..., np.newaxis]) % self.shape[-1]
+        return np.take_along_axis(self._posterior.cells, order, -1)
+
+    def summarise(self, control: int | None, level: float, minimize: bool) -> tuple[Summary, None]:
+        cells, tails = self._posterior.cells[..., np.newaxis], [(1 - level) / 2, (1 + level) / 2]
+        ranks = self.rank(minimize, True, True)
+        ends = self.evaluate(ContrastKind.MARGINAL, Function.QUANTILE, cells[..., np.newaxis], tails)
+        contrasts = np.full((*self.shape, 4), np.nan)
+        if control is not None:
+            others = np.arange(self.shape[-1]) != control
+            pairs = np.stack(np.broadcast_arrays(cells[..., [control], :], cells[..., others, :]), axis=-1)
+            below = self.evaluate(ContrastKind.DIFFERENCE, Function.CDF, pairs, 0.0)
+            contrasts[..., others, :1] = below if minimize else 1 - below
+            contrasts[..., others, 1:] = self.evaluate(ContrastKind.LIFT, Function.QUANTILE, pairs, [0.5, *tails])
+        return Summary(self._posterior.mean(), *np.moveaxis(ends, -1, 0), *ranks, *np.moveaxis(contrasts, -1, 0)), None
+
+    def contrast(self, kind: Kind, control: Self) -> Contrast:
+        treatment, other = self._posterior, control._posterior
+        if treatment.unpooled is not other.unpooled or treatment.spreads is not other.spreads:
+            raise ValueError("the treatment and the control must be picked from one pooled posterior")
+        return MixedContrast(kind, self, np.stack(np.broadcast_arrays(other.cells, treatment.cells), axis=-1))
+
+    def _average(self, race: Callable[[Mixture, Floats, slice], int], fields: int) -> Floats:
+        """Run a kernel on every component, giving axes (field, *experiments, arm)."""
+        pooled, shape = self._posterior, self.shape
+        arms = count_arms(shape)
+        cells = None if pooled.is_whole else pooled.cells.reshape(-1, arms)
+        out = np.empty((fields, math.prod(shape[:-1]), arms))
+
+        def work(rows: slice) -> None:
+            mixture = pooled.mixture(rows if cells is None else cells[rows])
+            answers = np.empty((fields, len(mixture.weights), arms))
+            if race(mixture, answers, rows) >= 0:
+                _refuse(pooled)
+            out[:, rows] = mixture.average(answers)
+
+        in_chunks(work, out.shape[1], min(pooled.chunk, _CHUNK), self._workers)
+        return out.reshape(fields, *shape)
+
+    def evaluate(
+        self, kind: ContrastKind, function: Function, cells: NDArray[np.intp], x: ArrayLike, *, negated: bool = False
+    ) -> Floats:
+        """A function of the contrast between each row's first cell and the best of its others."""
+        pooled, shape = self._posterior, np.broadcast_shapes(cells.shape[:-1], np.shape(x))
+        cells = np.broadcast_to(cells, (*shape, cells.shape[-1])).reshape(-1, cells.shape[-1])
+        order = np.argsort(cells[:, 0], kind="stable")  # so that a chunk needs few experiments' mixtures
+        points, out = np.broadcast_to(np.asarray(x, float), shape).ravel()[order], np.empty(len(order))
+        form = Form.MARGINS if kind == ContrastKind.MARGINAL else Form.FEWEST
+
+        def work(rows: slice) -> None:
+            parameters, weights, starts, _ = pooled.mixture(cells[order[rows]], form)
+            family = pooled.unpooled.family
+            kernels.mixed_contrast(family, parameters, weights, starts, points[rows], kind, function, negated)
+
+        arms = pooled.unpooled.batch_shape[-1]
+        in_chunks(work, len(order), max(min(pooled.chunk, _CHUNK), arms // cells.shape[1]), self._workers)
+        if np.isnan(points).any():
+            _refuse(pooled)
+        out[order] = points
+        return out.reshape(shape)[()]
+
+
+class MixedContrast(IntegratedContrast):
+    """Of two arms of one pooled posterior."""
+
+    __slots__ = ("_arms", "_pairs")
+
+    def __init__(self, kind: Kind, arms: Mixed, pairs: NDArray[np.intp]) -> None:
+        if (pairs[..., 0] == pairs[..., 1]).any():
+            raise ValueError("the treatment and the control are the same arm")
+        self._kind, self._family, self._arms, self._pairs = kind, type(arms.posterior.unpooled), arms, pairs
+
+    def __repr__(self) -> str:
+        return f"{self._kind} of pooled arms ({self._arms.prior})"
+
+    def _evaluate(self, function: Function, x: Floats) -> Floats:
+        return self._arms.evaluate(ContrastKind[self._kind.upper()], function, self._pairs, x)
+
+
+def _refuse(pooled: Pooled) -> NoReturn:
+    check_range(pooled.unpooled)
+    raise ValueError(f"pooling {pooled.unpooled!r} takes it past the range that can be integrated")

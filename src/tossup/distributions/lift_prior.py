@@ -1,0 +1,275 @@
+"""`LiftPrior`: how large true lifts tend to be."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from tossup._checks import Floats, broadcast, real_number, whole_number
+from tossup._core.integrating.pooling import Form
+from tossup._display import json_number, number
+from tossup.distributions.density import Integrable
+from tossup.distributions.history import NARROWEST, SPREADS, WIDEST, fit_student_t, spread_weights
+from tossup.distributions.labels import align
+from tossup.distributions.pooled import Pooled, Spreads
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+_FORMAT = {"format": "tossup.LiftPrior", "version": 1}
+_FEWEST_EXPERIMENTS = 3
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class LiftPrior:
+    """A belief about the true lift of any arm over any other: it is centred on 0, and of about this size.
+
+    Under a flat prior, the arm that leads has usually been lucky too, so its lift is overstated. This prior draws the
+    arms together by as much as their data are weak. Pass it as ``lift_prior=``.
+
+    Parameters
+    ----------
+    sd : float, optional
+        The standard deviation of true lifts, as a fraction: 0.05 is 5%.
+    scale : float, optional
+        In place of `sd`, the scale of a Student's t. From 0.0001 to 2.
+    df : float
+        That t's degrees of freedom, from 0.5. Few of them mean that some experiments have far larger lifts than most.
+        The default is a normal distribution.
+    experiments : int
+        How many it was fitted to, which is only for reports.
+
+    Examples
+    --------
+    >>> posterior = ts.Beta.from_counts([400, 460], 10_000)
+    >>> ts.compare(posterior).lift[1].round(3)
+    np.float64(0.15)
+    >>> ts.compare(posterior, lift_prior=ts.LiftPrior(sd=0.05)).lift[1].round(3)
+    np.float64(0.051)
+    """
+
+    scale: float
+    df: float
+    experiments: int
+
+    def __init__(
+        self, sd: float | None = None, *, scale: float | None = None, df: float = math.inf, experiments: int = 0
+    ) -> None:
+        if (sd is None) == (scale is None):
+            raise TypeError("a LiftPrior takes either sd or scale, as in LiftPrior(sd=0.05)")
+        name, size = ("scale", scale) if sd is None else ("sd", sd)
+        size, df = real_number(size, name), math.inf if df == math.inf else real_number(df, "df")
+        if not NARROWEST <= size <= WIDEST:
+            raise ValueError(f"{name} must be a fraction from {NARROWEST:g} to {WIDEST:g}, not {size:g}; 5% is 0.05")
+        if df < 0.5 or (sd is not None and df <= 2):
+            raise ValueError(f"df must be at least 0.5, and over 2 for there to be an sd; it is {df:g}")
+        scale = size if sd is None else max(size * math.sqrt(1 - 2 / df), NARROWEST)
+        vars(self).update(scale=scale, df=df, experiments=whole_number(experiments, "experiments"))
+
+    @property
+    def sd(self) -> float:
+        """The standard deviation of true lifts, which is infinite for 2 degrees of freedom or fewer."""
+        return self.scale / math.sqrt(1 - 2 / self.df) if self.df > 2 else math.inf
+
+    @classmethod
+    def fit(cls, past: Any, std_errors: ArrayLike | None = None, *, metric: str | None = None) -> Self:
+        """Learn the size of true lifts, and how heavy their tails are, from all past experiments: the losers too.
+
+        Parameters
+        ----------
+        past : Analysis, posterior, list of posteriors, or array_like
+            An analysis with an experiment for each value of `by`, of which those with a sample-ratio mismatch are
+            left out; posteriors, with a batch of experiments or one each; or measured lifts, as fractions.
+        std_errors : array_like, optional
+            Those of the measured lifts.
+        metric : str, optional
+            Which of an analysis's metrics to use, if it has several.
+
+        Returns
+        -------
+        LiftPrior
+            It is wider and heavier-tailed for a short history, which says less.
+
+        Examples
+        --------
+        >>> ts.LiftPrior.fit([0.01, -0.04, 0.12, 0.03, -0.01, 0.0, 0.05, -0.06], std_errors=0.03).experiments
+        8
+        """
+        if std_errors is not None:
+            likelihoods = _of_measurements(past, std_errors)
+        else:
+            groups = past.experiments(metric) if hasattr(past, "experiments") else past
+            groups = [groups] if isinstance(groups, Integrable) else groups
+            if not isinstance(groups, list | tuple) or not all(isinstance(group, Integrable) for group in groups):
+                raise TypeError(
+                    "past must be an Analysis, posteriors such as Beta.from_counts gives, or lifts with their "
+                    f"std_errors; it is {type(past).__name__}"
+                )
+            found = [_of_posterior(group) for group in groups if group.batch_shape[-1:] > (1,)]
+            likelihoods = np.concatenate([np.empty((0, len(SPREADS))), *found])
+        if len(likelihoods) < _FEWEST_EXPERIMENTS:
+            raise ValueError(
+                f"fitting takes at least {_FEWEST_EXPERIMENTS} sound experiments with two arms or more, not "
+                f"{len(likelihoods)}; analyze takes the column that names them as by="
+            )
+        scale, df = fit_student_t(likelihoods)
+        return cls(scale=scale, df=df, experiments=len(likelihoods))
+
+    def components(self, arms: int = 2) -> tuple[Floats, Floats]:
+        """The normal distributions that it is a mixture of.
+
+        Parameters
+        ----------
+        arms : int
+            In the experiment. More of them pin its spread down, and so need finer steps.
+
+        Returns
+        -------
+        weights, deviations : ndarray
+            Each one's chance, and its standard deviation of the lift.
+        """
+        return _components(self.scale, self.df, arms)
+
+    def pool(self, posterior: Integrable) -> Pooled:
+        """Apply it to arms that were estimated apart, as ``lift_prior=`` does.
+
+        Parameters
+        ----------
+        posterior : Beta, Gamma, Normal or StudentT
+            With the arms on its last axis. A prior that its rates share becomes the prior on their common level.
+
+        Returns
+        -------
+        Pooled
+            Their joint posterior.
+        """
+        if isinstance(posterior, Pooled):
+            raise TypeError("the posterior is pooled already; leave lift_prior out, or pool its .unpooled")
+        if not isinstance(posterior, Integrable):
+            raise TypeError(
+                f"a LiftPrior pools a Beta, Gamma, Normal or StudentT, not {type(posterior).__name__}; "
+                "for revenue, use StudentT, or Mean in analyze"
+            )
+        if posterior.batch_shape[-1:] < (2,):
+            raise ValueError(f"pooling takes two arms or more, but the posterior's shape is {posterior.batch_shape}")
+        return _pooled(posterior, *self.components(posterior.batch_shape[-1]), self)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The prior as plain JSON types.
+
+        Returns
+        -------
+        dict
+            Its "scale", "df" (None for a normal) and "experiments", with the "format" and its "version".
+        """
+        return {**_FORMAT, "scale": self.scale, "df": json_number(self.df), "experiments": self.experiments}
+
+    def to_json(self) -> str:
+        """Save it.
+
+        Returns
+        -------
+        str
+            What `from_json` reads.
+        """
+        import json
+
+        return json.dumps(self.to_dict())
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        """Open a saved prior.
+
+        Parameters
+        ----------
+        text : str or bytes
+            From `to_json`.
+
+        Returns
+        -------
+        LiftPrior
+            Equal to the one that was saved.
+        """
+        import json
+
+        try:
+            saved = json.loads(text)
+            known = _FORMAT.items() <= saved.items()
+            scale, df, experiments = saved["scale"], saved["df"], saved["experiments"]
+        except (ValueError, KeyError, AttributeError):
+            known = False
+        if not known:
+            raise ValueError(f"this is not the JSON of a LiftPrior, at version {_FORMAT['version']}: {text[:80]!r}")
+        return cls(scale=scale, df=math.inf if df is None else df, experiments=experiments)
+
+    def __str__(self) -> str:
+        return self._text
+
+    def __repr__(self) -> str:
+        fields = f"sd={self.scale:.6g}" if self.df == math.inf else f"scale={self.scale:.6g}, df={self.df:g}"
+        return f"LiftPrior({fields}): {self}"
+
+    @cached_property
+    def _text(self) -> str:
+        weights, deviations = self.components()
+        sizes = self.scale * np.geomspace(0.5, 1e3, 200)
+        within = np.vectorize(math.erf)(sizes[:, np.newaxis] / deviations / math.sqrt(2)) @ weights
+        half, most = (number(size, percent=True) for size in np.interp([0.5, 0.95], within, sizes))
+        source = f", from {self.experiments:,} experiments" * bool(self.experiments)
+        return f"half of true lifts are within ±{half}, and 95% within ±{most}{source}"
+
+
+def with_lift_prior(posterior: Any, lift_prior: LiftPrior | None) -> Any:
+    """Read a `lift_prior=` argument. One arm alone has nothing to be pooled with."""
+    if not isinstance(lift_prior, LiftPrior | None):
+        raise TypeError(f"lift_prior must be a LiftPrior, such as LiftPrior(sd=0.05), not {lift_prior!r}")
+    is_alone = isinstance(posterior, Integrable) and posterior.batch_shape[-1:] < (2,)
+    return posterior if lift_prior is None or is_alone else lift_prior.pool(posterior)
+
+
+@lru_cache(maxsize=256)
+def _components(scale: float, df: float, arms: int) -> tuple[Floats, Floats]:
+    weights, deviations = np.ones(1), np.array([scale])
+    if df < 1e4:
+        step = min(0.5, 1.1 / math.sqrt(df + min(arms - 1, 100)))
+        first, last = math.log1p(40 / df) / 2 + 2.5 / math.sqrt(df + 10), 30 / df + 5 / math.sqrt(df)
+        last = max(min(last, math.log(WIDEST / scale)), step)
+        deviations = scale * np.exp(step * np.arange(-math.ceil(first / step), math.ceil(last / step) + 1))
+        weights = spread_weights(deviations, scale, df)
+        kept = (weights > 1e-5) | (deviations > scale)
+        weights, deviations = weights[kept] / weights[kept].sum(), deviations[kept]
+    weights.flags.writeable = deviations.flags.writeable = False
+    return weights, deviations
+
+
+def _pooled(posterior: Integrable, weights: Floats, deviations: Floats, description: object) -> Pooled:
+    """A lift is between two arms, and each has half of its variance."""
+    variances = (deviations * deviations / 2).reshape(1, -1, 1)
+    return Pooled(posterior, Spreads(weights[np.newaxis], variances, of_lifts=True), description)
+
+
+def _of_posterior(posterior: Integrable) -> Floats:
+    pooled = _pooled(posterior, np.ones(len(SPREADS)), SPREADS, None)
+    starts = range(0, math.prod(posterior.batch_shape[:-1]), pooled.chunk)
+    chances = [pooled.mixture(slice(start, start + pooled.chunk), Form.MARGINS).spread_chances for start in starts]
+    return np.concatenate([np.empty((0, len(SPREADS))), *chances])
+
+
+def _of_measurements(lifts: ArrayLike, std_errors: ArrayLike) -> Floats:
+    measured, errors = (v.ravel() for v in broadcast(("lifts", "std_errors"), *align([lifts, std_errors])[0]))
+    if not (valid := np.isfinite(measured) & np.isfinite(errors) & (errors > 0)).all():
+        row = np.argmin(valid)
+        raise ValueError(
+            f"lift {row} is {measured[row]:g} with a standard error of {errors[row]:g}; both must be finite, and the "
+            "error positive"
+        )
+    if len(measured) and min(np.median(np.abs(measured)), 2 * np.median(errors)) > 0.7:
+        raise ValueError("the lifts and their errors look like percentages; write 5% as 0.05")
+    variances = errors[:, np.newaxis] ** 2 + SPREADS**2
+    logs = -(measured[:, np.newaxis] ** 2 / variances + np.log(variances)) / 2
+    likelihoods: Floats = np.exp(logs - logs.max(axis=1, keepdims=True))
+    return likelihoods

@@ -1,0 +1,249 @@
+"""`Pooled`: arms that inform each other, as a mixture in each of whose components they are independent."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+
+from tossup._core.integrating.pooling import LEVELS, Form, mix
+from tossup.distributions.base import sample_shape
+from tossup.distributions.rates import Beta, Gamma
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from tossup._checks import Floats
+    from tossup.distributions.density import Integrable
+    from tossup.distributions.labels import Names
+    from tossup.random import Seed
+
+_ROOM = 1 << 21  # values that the components of one chunk may take up
+_FLAT = np.array([[1.0, 0.0]]), np.array([[1.0, 1.0]])  # on a Gamma's rate, and on a Beta's
+_FINE = 1 << 13  # levels times arms, behind draws: they must not show where the levels lie
+
+
+class Spreads(NamedTuple):
+    """How arms lie about their shared level. An axis of experiments or of arms may have size 1.
+
+    Variances and offsets are in the logit of a Beta's rate, the logarithm of a Gamma's, and the unit of a mean.
+    """
+
+    weights: Floats  # (experiment, spread)
+    variances: Floats  # (experiment, spread, arm)
+    offsets: Floats = np.zeros((1, 1, 1))  # the same
+    of_lifts: bool = False  # whether the variances are instead of fractions of the level
+
+    def repeated(self, times: int) -> Spreads:
+        """For that many copies of the batch, along a new first axis."""
+        parts = self.weights, self.variances, self.offsets
+        weights, variances, offsets = (part if len(part) == 1 else np.concatenate([part] * times) for part in parts)
+        return Spreads(weights, variances, offsets, self.of_lifts)
+
+
+class Mixture(NamedTuple):
+    """Each row's components run from its start to the next row's."""
+
+    parameters: Floats  # (parameter, component, arm)
+    weights: Floats
+    starts: NDArray[np.intp]
+    spread_chances: Floats  # (experiment, spread)
+
+    def average(self, values: Floats) -> Floats:
+        """From axes (..., component, arm) to (..., row, arm)."""
+        return np.add.reduceat(values * self.weights[:, np.newaxis], self.starts[:-1], axis=-2)
+
+    def take(self, rows: NDArray[np.intp], arms: NDArray[np.intp]) -> Self:
+        """These rows, each with its own list of arms."""
+        counts = np.diff(self.starts)[rows]
+        starts = np.append(0, np.cumsum(counts))
+        kept = np.arange(starts[-1]) + np.repeat(self.starts[rows] - starts[:-1], counts)
+        parameters = np.ascontiguousarray(self.parameters[:, kept[:, np.newaxis], np.repeat(arms, counts, axis=0)])
+        return type(self)(parameters, self.weights[kept], starts, self.spread_chances[rows])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Pooled:
+    """The joint posterior of arms that are pooled. `LiftPrior.pool` and `Analysis.posterior` make one.
+
+    It goes wherever a posterior does, and is indexed like one. Arms that are picked from it stay dependent, so
+    ``lift(pooled[1], pooled[0])`` is right.
+
+    Attributes
+    ----------
+    unpooled : Beta, Gamma, Normal or StudentT
+        The posterior that all of the arms had apart.
+    spreads : Spreads
+        The prior on how they differ.
+    description : object
+        Its text says what that prior is.
+    """
+
+    unpooled: Integrable
+    spreads: Spreads
+    description: object
+    _picks: NDArray[np.intp] | None = None
+
+    @property
+    def cells(self) -> NDArray[np.intp]:
+        """Each entry's place in the flattened batch of `unpooled`."""
+        shape = self.unpooled.batch_shape
+        return np.arange(math.prod(shape)).reshape(shape) if self._picks is None else self._picks
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether nothing has been picked from it."""
+        return self._picks is None
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        """The experiments' axes, and then the arms'."""
+        return self.unpooled.batch_shape if self._picks is None else self._picks.shape
+
+    @property
+    def names(self) -> Names | None:
+        """The arms' names, if they have any."""
+        names, picks = self.unpooled.names, self._picks
+        if names is None or picks is None:
+            return names
+        if not picks.ndim or not picks.size:
+            return None
+        arms = picks.reshape(-1, picks.shape[-1]) % len(names)
+        still_arms = (arms == arms[0]).all() and len(set(arms[0])) == arms.shape[1]
+        return tuple(names[arm] for arm in arms[0]) if still_arms else None
+
+    def __getitem__(self, key: Any) -> Self:
+        if isinstance(key, str) or (type(key) is list and key and isinstance(key[0], str)):
+            position = {name: i for i, name in enumerate(self.names or ())}
+            if strays := [name for name in ([key] if isinstance(key, str) else key) if name not in position]:
+                raise KeyError(f"there is no arm named {strays[0]!r}; the arms' names are {self.names}")
+            key = ..., (position[key] if isinstance(key, str) else [position[name] for name in key])
+        return replace(self, _picks=np.asarray(self.cells[key]))
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    def __repr__(self) -> str:
+        return f"Pooled(mean={np.array2string(np.asarray(self.mean()), separator=', ')}; {self.description})"
+
+    def describe_prior(self) -> str:
+        """Put the prior into words, for a report.
+
+        Returns
+        -------
+        str
+            How large the lifts were expected to be.
+        """
+        return str(self.description)
+
+    def _level_prior(self) -> Floats:
+        """What the prior gives to every rate of an experiment alike."""
+        arms, prior = self.unpooled, self.unpooled.prior
+        if prior is None or prior.is_default or not isinstance(arms, Beta | Gamma):
+            return _FLAT[isinstance(arms, Beta)]
+        parts = [np.broadcast_to(part, arms.batch_shape).min(axis=-1).ravel() for part in prior.parameters]
+        return np.column_stack(parts)
+
+    @cached_property
+    def _inputs(self) -> tuple[Floats, ...]:
+        parameters = np.ascontiguousarray(self.unpooled.parameters)
+        return parameters.reshape(len(parameters), -1, parameters.shape[-1]), self._level_prior(), *self.spreads[:3]
+
+    @property
+    def chunk(self) -> int:
+        """How many experiments' mixtures may be held at once."""
+        return max(_ROOM // (self.unpooled.batch_shape[-1] * LEVELS * self.spreads.weights.shape[1]), 1)
+
+    def mixture(self, which: slice | NDArray[np.intp], form: Form = Form.FEWEST, levels: int = LEVELS) -> Mixture:
+        """The components of some experiments.
+
+        Parameters
+        ----------
+        which : slice or ndarray
+            Whole experiments of `unpooled`; or `cells` with axes (row, arm), each row within one experiment.
+        form : Form
+            Which components to make.
+        levels : int
+            How many values of the level they rest on.
+
+        Returns
+        -------
+        Mixture
+            With a row for each that was asked for.
+        """
+        parameters, *others = self._inputs
+        rows: Any = which
+        if not isinstance(which, slice):
+            experiments, columns = np.divmod(which, parameters.shape[2])
+            if (experiments != experiments[:, :1]).any():
+                raise ValueError("pooled arms can be compared only within their own experiment")
+            rows, repeats = np.unique(experiments[:, 0], return_inverse=True)
+        shared, weights, variances, offsets = (part if len(part) == 1 else part[rows] for part in others)
+        family, of_lifts = self.unpooled.family, self.spreads.of_lifts
+        found = Mixture(*mix(family, parameters[:, rows], shared, weights, variances, offsets, of_lifts, form, levels))
+        return found if isinstance(which, slice) else found.take(repeats, columns)
+
+    @cached_property
+    def _moments(self) -> Floats:
+        found = np.empty((2, *self._inputs[0].shape[1:]))
+        for start in range(0, found.shape[1], self.chunk):
+            rows = slice(start, start + self.chunk)
+            mixture = self.mixture(rows, Form.MARGINS)
+            parts = type(self.unpooled)(*mixture.parameters)
+            found[0, rows] = mean = mixture.average(parts.mean())
+            gaps = parts.mean() - np.repeat(mean, np.diff(mixture.starts), axis=0)
+            found[1, rows] = np.sqrt(mixture.average(parts.var() + gaps**2))
+        return found.reshape(2, -1)
+
+    def mean(self) -> Floats:
+        """The mean.
+
+        Returns
+        -------
+        ndarray
+            With shape `batch_shape`.
+        """
+        mean: Floats = self._moments[0, self.cells]
+        return mean
+
+    def std(self) -> Floats:
+        """The standard deviation.
+
+        Returns
+        -------
+        ndarray
+            With shape `batch_shape`.
+        """
+        deviation: Floats = self._moments[1, self.cells]
+        return deviation
+
+    def sample(self, size: int | tuple[int, ...] = (), rng: Seed = None) -> Floats:
+        """Make independent draws of all the arms together.
+
+        Parameters
+        ----------
+        size : int or tuple of int
+            How many. By default one, with no axis for the draws.
+        rng : int or Generator, optional
+            A seed or a NumPy generator. By default, fresh entropy.
+
+        Returns
+        -------
+        ndarray
+            With shape ``(*size, *batch_shape)``.
+        """
+        from tossup.random import default_rng
+
+        shape, generator, arms = sample_shape(size), default_rng(rng), self.unpooled.batch_shape[-1]
+        experiments, columns = np.divmod(self.cells.ravel(), arms)
+        draws = np.empty((math.prod(shape), len(columns)))
+        levels = LEVELS * max(_FINE // LEVELS // arms, 1)
+        for experiment in np.unique(experiments):
+            parameters, weights, *_ = self.mixture(slice(experiment, experiment + 1), Form.EVERY, levels)
+            chosen = generator.choice(len(weights), len(draws), p=weights)
+            joint = type(self.unpooled)(*parameters[:, chosen]).sample(rng=generator)
+            draws[:, experiments == experiment] = joint[:, columns[experiments == experiment]]
+        return draws.reshape((*shape, *self.batch_shape))[()]

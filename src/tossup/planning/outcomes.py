@@ -1,0 +1,181 @@
+"""What a simulated visitor does, and the posterior that an analysis would make of many: a model for each metric."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
+
+import numpy as np
+
+from tossup._checks import Floats, real_array, real_number, require
+from tossup._core.integrating.pooling import condense
+from tossup.distributions import Beta, Gamma, Statistics, StudentT
+from tossup.distributions.prior import auto_prior
+from tossup.distributions.skew import with_unseen_tail
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, NDArray
+
+    from tossup.distributions import Integrable, Prior
+
+Deviation: TypeAlias = float | Literal["poisson"] | None
+
+_POINTS = 6  # that a visitor's value may take. They match the true distribution's first 11 moments
+
+
+class Outcome:
+    """`totals` are the kernel's, with axes (statistic, run, arm)."""
+
+    statistics: ClassVar[int] = 2
+    is_rate: bool = False
+    slices: float = 1  # the trials that the kernel makes of one visitor
+    least, most = 0.0, math.inf  # of a mean
+
+    def check(self, means: Floats) -> None:
+        require(np.isfinite(means) & (means >= self.least), "has the mean {}, which this metric cannot have", means)
+
+    def deviation(self, mean: float) -> float:
+        """Of one visitor's outcome, as the analysis sees it."""
+        raise NotImplementedError
+
+    def law(self, means: Floats) -> tuple[Floats, Floats]:
+        """The values that an outcome may take, and their chances, along a new last axis."""
+        chance = means / self.slices
+        return np.array([1.0, 0.0]), np.stack([chance, 1 - chance], axis=-1)
+
+    def posterior(self, totals: Floats, prior: Prior | None) -> tuple[Integrable, NDArray[np.bool_] | bool]:
+        """And whether each run has one yet. Where it has not, its arms are all alike."""
+        raise NotImplementedError
+
+
+class Conversions(Outcome):
+    is_rate, most = True, 1.0
+
+    def check(self, means: Floats) -> None:
+        problem = "has the rate {}; rates are from 0 to 1, so write 4% as 0.04. For another metric, pass sd"
+        require((means >= 0) & (means <= 1), problem, means)
+
+    def deviation(self, mean: float) -> float:
+        return math.sqrt(mean * (1 - mean))
+
+    def posterior(self, totals: Floats, prior: Prior | None) -> tuple[Integrable, bool]:
+        data = Statistics.of_counts(*totals)
+        return Beta.from_statistics(data, prior or auto_prior(Beta.family, data)), True
+
+
+class Counts(Outcome):
+    """Poisson events, as rare successes in very many trials."""
+
+    slices, most = 2.0**40, 1e6
+
+    def check(self, means: Floats) -> None:
+        require((means >= 0) & (means <= self.most), "has {} events a visitor; Poisson counts take 0 to 1e6", means)
+
+    def deviation(self, mean: float) -> float:
+        return math.sqrt(mean)
+
+    def posterior(self, totals: Floats, prior: Prior | None) -> tuple[Integrable, bool]:
+        data = Statistics.of_counts(totals[0], totals[1] / self.slices)
+        return Gamma.from_statistics(data, auto_prior(Gamma.family, data)), True
+
+
+@dataclass(frozen=True, eq=False)
+class Values(Outcome):
+    """Any real outcome: the mean, plus its deviation times one of a few standardised `points`."""
+
+    points: Floats
+    chances: Floats
+    sd: float
+    scales_from: float | None = None  # a mean, at which the deviation is `sd`, and with which it grows
+    is_rate: bool = False
+    statistics: ClassVar[int] = 3
+
+    @property
+    def least(self) -> float:  # type: ignore[override]
+        return -math.inf if self.scales_from is None else 0
+
+    def deviation(self, mean: Any) -> Any:
+        return self.sd if self.scales_from is None else self.sd * (mean / self.scales_from)
+
+    def law(self, means: Floats) -> tuple[Floats, Floats]:
+        means = means[..., np.newaxis]
+        return means + self.deviation(means) * self.points, self.chances
+
+    def posterior(self, totals: Floats, prior: Prior | None) -> tuple[Integrable, NDArray[np.bool_]]:
+        total, n, squares = totals
+        with np.errstate(all="ignore"):
+            squares = np.where(squares > 1e-18 * self.sd**2 + 1e-26 * total**2 / n, squares, 0)
+            pooled = squares.sum(axis=-1, keepdims=True) / n.sum(axis=-1, keepdims=True)
+            skewness = abs(float(self.chances @ self.points**3))
+            squares = with_unseen_tail(n, squares, skewness, pooled, n.max(axis=-1, keepdims=True))
+            ready = ((n > 2) & (squares > 0)).all(axis=-1, keepdims=True)
+            data = Statistics(n, n, total / n, squares)
+        if not ready.all():
+            data = Statistics(*(np.where(ready, field, 3.0) for field in data))
+        return StudentT.from_statistics(data, StudentT.flat_prior), ready[..., 0]
+
+
+def outcome_model(typical: float, sd: Deviation, sample: ArrayLike | None, correlation: float) -> Outcome:
+    """Read the arguments that describe a metric, whose mean is about `typical`."""
+    correlation = real_number(correlation, "correlation")
+    if not abs(correlation) < 1:
+        raise ValueError(f"correlation must be between -1 and 1, not {correlation:g}")
+    model = _of_deviation(typical, sd) if sample is None else _of_sample(past_values(sample), sd)
+    if not correlation:
+        return model
+    if not isinstance(model, Values):
+        model.check(np.asarray(typical))
+        if not model.deviation(typical):
+            raise ValueError(f"a metric whose mean is {typical:g} does not vary, so it has no correlation")
+        shape = _standardised(np.array([0.0, 1.0]), np.array([1 - typical, typical])) if model.is_rate else None
+        points, chances = shape or _gamma_points(1 / (2 * math.sqrt(typical)))
+        model = Values(points, chances, model.deviation(typical), is_rate=model.is_rate)
+    return replace(model, sd=model.sd * math.sqrt(1 - correlation**2))
+
+
+def past_values(sample: ArrayLike) -> Floats:
+    values = real_array(sample, "the sample")
+    if values.ndim != 1 or len(values) < 20:
+        raise ValueError(f"a sample needs at least 20 past values, one for each visitor; its shape is {values.shape}")
+    if not (finite := np.isfinite(values)).all():
+        raise ValueError(f"the sample has {values[finite.argmin()]} at position {finite.argmin()}; fill or drop it")
+    if np.ptp(values) == 0:
+        raise ValueError(f"every value in the sample is {values[0]:g}, so it says nothing of their spread")
+    return values
+
+
+def _of_deviation(typical: float, sd: Deviation) -> Outcome:
+    if sd is None:
+        return Conversions()
+    if isinstance(sd, str) and sd == "poisson":
+        return Counts()
+    if isinstance(sd, str) or not real_number(sd, "sd") > 0:
+        raise ValueError(f"sd must be positive, or 'poisson', not {sd!r}")
+    return Values(*_gamma_points(min(sd / typical, 50) if typical > 0 else 0), float(sd))
+
+
+def _of_sample(values: Floats, sd: Deviation) -> Outcome:
+    if sd is not None:
+        raise ValueError("a sample has its own deviation, so leave sd out")
+    distinct, counts = np.unique(values, return_counts=True)
+    if distinct.tolist() == [0, 1]:
+        return Conversions()
+    points, chances = _standardised(distinct, counts / len(values))
+    if len(points) > _POINTS:
+        points, chances = _standardised(*condense(points, chances, _POINTS))
+    return Values(points, chances, float(values.std(ddof=1)), float(values.mean()) if distinct[0] >= 0 else None)
+
+
+def _standardised(values: Floats, chances: Floats) -> tuple[Floats, Floats]:
+    """The likeliest goes last, where it needs no draw."""
+    order, gaps = np.argsort(chances, kind="stable"), values - chances @ values
+    return gaps[order] / math.sqrt(chances @ gaps**2), chances[order]
+
+
+def _gamma_points(variation: float) -> tuple[Floats, Floats]:
+    """The Gauss rule of a Gamma with this coefficient of variation, which at 0 is a normal (Golub and Welsch, 1969)."""
+    k = np.arange(_POINTS)
+    beside = np.sqrt(k[1:] * (1 + k[:-1] * variation**2))
+    points, vectors = np.linalg.eigh(np.diag(2.0 * k * variation) + np.diag(beside, -1))
+    return _standardised(points, vectors[0] ** 2)

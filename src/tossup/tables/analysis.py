@@ -1,0 +1,220 @@
+"""`Analysis`: the table that `analyze` made, and the ways on from it to a decision."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tossup._checks import listing, real_number
+from tossup.tables import page
+from tossup.tables.layout import as_list
+from tossup.tables.report import Tabulation
+from tossup.tables.sample_ratio import MISMATCH
+from tossup.tables.shipping import Case, Recommendation, read_guardrails
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from os import PathLike
+
+    from numpy.typing import NDArray
+
+    from tossup.distributions import Integrable, Pooled
+
+
+class Analysis(Tabulation):
+    """What `analyze` found.
+
+    Attributes
+    ----------
+    table : DataFrame
+        From the caller's library, with a row for each experiment, segment, day, metric and variant. After the `by`,
+        `segments` and `time` columns come ``metric``, ``variant``, ``n``, the arrays of a `Comparison`, the
+        ``difference`` from the control with its interval, ``srm_p_value`` and ``note``. Where a number is missing,
+        other than the control's own contrasts, the note says why. With segments, ``overall`` marks the rows of the
+        whole, whose segment is null. With a design, ``stop`` and ``winner`` give its verdict on the whole.
+    metrics : mapping of str to Metric
+        By their names in the table.
+    by, segments : tuple of str
+        The columns that name separate experiments, and those that name the parts of each.
+    time : str or None
+        The column of days, if there is one.
+    unit : str or None
+        The column of units, if rows were their events.
+    mixed_units : int
+        How many of those were in several variants, and left out.
+    control : object
+        The variant that lifts are measured against, or None.
+    level : float
+        The probability that each interval holds.
+    lift_prior : LiftPrior or None
+        As it was given.
+    design : Design or None
+        As it was given.
+    """
+
+    def posterior(self, metric: str | None = None, *, where: Mapping[str, Any] | None = None) -> Integrable | Pooled:
+        """One metric's latest posterior, for `decide`, `value_of_information`, `lift` and the plots.
+
+        Parameters
+        ----------
+        metric : str, optional
+            Its name, if there are several.
+        where : mapping, optional
+            A value for each column of `by`, to pick an experiment; and for each of `segments`, to pick a part of it.
+
+        Returns
+        -------
+        Beta, Gamma, StudentT or Pooled
+            Its arms are named after the variants, with the control first.
+        """
+        metric, chosen = self._metric(metric), self._where(where, whole=False)
+        rows = np.flatnonzero(chosen & self._columns["is_latest"] & (self._columns["metric"] == metric))
+        for row in self._rows(rows):
+            if np.isnan(row["mean"]):
+                raise ValueError(f"{metric} has no posterior for {row['variant']!r}: {row['note']}")
+        return self._estimated(metric, rows)  # type: ignore[no-any-return]
+
+    def experiments(self, metric: str | None = None) -> list[Integrable]:
+        """Every experiment's latest posterior, unpooled, less those with a sample-ratio mismatch.
+
+        `LiftPrior.fit` learns from these.
+
+        Parameters
+        ----------
+        metric : str, optional
+            Its name, if there are several.
+
+        Returns
+        -------
+        list of Beta, Gamma or StudentT
+            Batches, each of experiments with the same number of arms.
+        """
+        (batches, places, _), p = self._latest[self._metric(metric)][0], self._columns["srm_p_value"]
+        return [batch.unpooled[~(p[places[batch.rows[:, 0]]] < MISMATCH)] for batch in batches]
+
+    def decide(
+        self,
+        metric: str | None = None,
+        guardrails: Mapping[str, float] | None = None,
+        *,
+        min_lift: float = 0.0,
+        final: bool = False,
+        where: Mapping[str, Any] | None = None,
+    ) -> Recommendation:
+        """Say whether to ship a variant, keep the control, or go on testing.
+
+        A variant ships if it beats the control, by the design's rule if there is one, and each guardrail's interval
+        lies within its margin. With no design, the chance of shipping one that is no better is under ``1 - level``,
+        however often this is asked. Nothing ships on a sample-ratio mismatch.
+
+        Parameters
+        ----------
+        metric : str, optional
+            The one to improve, if there are several.
+        guardrails : mapping of str to float, optional
+            The relative worsening that each other metric may suffer: 0.02 is 2%.
+        min_lift : float
+            The least gain that is worth shipping. A variant is given up once its whole interval lies below that.
+        final : bool
+            Whether the test has run for a length that was fixed beforehand, and this is the only look. Less evidence
+            is then enough, and a variant that lacks it is given up.
+        where : mapping, optional
+            A value for each column of `by`, to pick an experiment.
+
+        Returns
+        -------
+        Recommendation
+            Its `action` is the variant to ship, the control to keep it, or None; and its `reason` says why.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> frame = pd.DataFrame({"page": ["old", "new"], "views": [9000, 9000], "sales": [360, 480]})
+        >>> result = ts.analyze(frame, "page", ts.Conversion("sales", trials="views"), control="old")
+        >>> result.decide().action
+        'new'
+        """
+        if self.control is None:
+            raise ValueError("a decision needs a control to keep; pass control= to analyze")
+        metric, chosen, columns = self._metric(metric), self._where(where, whole=True), self._columns
+        if not 0 <= (min_lift := real_number(min_lift, "min_lift")) < 1:
+            raise ValueError(f"min_lift must be a fraction from 0 to 1, not {min_lift:g}; 2% is 0.02")
+        whole, ends = chosen & columns["overall"], chosen & columns["is_latest"]
+        latest = {(row["metric"], row["variant"]): row for row in self._rows(np.flatnonzero(whole & ends))}
+        history = self._rows(np.flatnonzero(whole & (columns["metric"] == metric)), "days_run") if self.design else []
+        margins, broken = read_guardrails(guardrails, metric, self), self._has_mismatch(ends)
+        posterior = self._estimated(metric, np.flatnonzero(whole & ends & (columns["metric"] == metric)))
+        has_control = posterior is not None and posterior.names[0] == str(self.control)
+        case = Case(self, history, latest, metric, margins, min_lift, bool(final), broken, dict(where or {}))
+        return case.recommend(posterior if has_control else None)
+
+    def to_html(
+        self,
+        path: str | PathLike[str] | None = None,
+        decision: Recommendation | None = None,
+        *,
+        where: Mapping[str, Any] | None = None,
+    ) -> str:
+        """Write one self-contained page, for readers who have not seen the data. Jupyter shows the same.
+
+        Parameters
+        ----------
+        path : str or path, optional
+            Where to save it.
+        decision : Recommendation, optional
+            From `decide`. By default it is on the first metric, with no guardrails.
+        where : mapping, optional
+            A value for each column of `by`, to pick an experiment. Without it, the page lists them.
+
+        Returns
+        -------
+        str
+            The page.
+        """
+        text = page.document(self._body(decision, where))
+        if path is not None:
+            Path(path).write_text(text, encoding="utf-8")
+        return text
+
+    def _repr_html_(self) -> str:
+        return self._body(None, None)
+
+    def _body(self, decision: Recommendation | None, where: Mapping[str, Any] | None) -> str:
+        if not isinstance(decision, Recommendation | None):
+            raise TypeError(f"decision must be what decide returns, not {decision!r}")
+        if where is None and decision is not None:
+            where = decision.where
+        if self.by and not where and len(np.unique(self._columns["experiment"][self._ends()])) > 1:
+            return page.listing(self)
+        if decision is None and self.control is not None:
+            decision = self.decide(next(iter(self.metrics)), where=where)
+        return page.experiment(self, self._where(where, whole=True), decision)
+
+    def _where(self, where: Mapping[str, Any] | None, *, whole: bool) -> NDArray[np.bool_]:
+        """One experiment's rows. Unless the `whole` is wanted, those of one segment alone, or the overall ones."""
+        where, names = dict(where or {}), [*self.by, *self.segments]
+        chosen, is_segment = np.ones(len(self._keys), bool), not whole and bool(where.keys() & set(self.segments))
+        if strays := where.keys() - set(names if is_segment else self.by):
+            raise ValueError(f"where names {strays.pop()!r}, but here it takes only {listing(self.by) or 'nothing'}")
+        for position, name in enumerate(names if is_segment else self.by):
+            values = as_list(self._keys[f"by{position}"])
+            present = list(dict.fromkeys(value for value, kept in zip(values, chosen, strict=True) if kept))
+            if (name not in where and len(present) > 1) or (wanted := where.get(name, present[0])) not in present:
+                raise ValueError(f"pick a value of {name!r} with where={{{name!r}: ...}}, from {listing(present, 10)}")
+            chosen &= [value == wanted for value in values]
+        return chosen if whole else chosen & (self._columns["overall"] != is_segment)
+
+    def _estimated(self, metric: str, rows: NDArray[np.intp]) -> Any:
+        """The posterior of those of one experiment's rows that have an estimate, or None."""
+        for batches, places, trial_worth in self._latest[metric]:
+            for batch in batches:
+                if len(match := np.flatnonzero(np.isin(places[batch.rows[:, 0]], rows))):
+                    one = batch.take(match)
+                    arms, names = one.unpooled[0], [row["variant"] for row in self._rows(places[one.rows[0]])]
+                    prior = replace(arms.prior, trial_worth=float(trial_worth[one.rows].mean()))  # type: ignore[type-var]
+                    arms = arms.from_parameters(np.asarray(arms.parameters), prior).with_names(names)  # type: ignore[arg-type]
+                    return one._replace(unpooled=arms).posterior()
+        return None

@@ -1,0 +1,30 @@
+"""How many of an analysis's experiments would show a winner if no arm differed from any other."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tossup.comparison import prob_best
+from tossup.distributions import Normal, StudentT
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from tossup.distributions import LiftPrior
+    from tossup.tables.batches import Batch
+
+_ARMS = 12_000  # simulated in all
+
+
+def winners_by_chance(batches: Sequence[Batch], level: float, lift_prior: LiftPrior | None) -> float:
+    """Equal arms are simulated with the errors that the real ones have, always from the same seed."""
+    contests = [batch.unpooled for batch in batches if batch.rows.shape[1] > 1]
+    rng, total, found = np.random.default_rng(0), sum(np.prod(arms.batch_shape) for arms in contests), 0.0
+    for arms in contests:
+        centre, errors = (arms.loc, arms.scale) if isinstance(arms, StudentT) else (arms.mean(), arms.std())
+        picks = np.resize(rng.permutation(len(arms)), max(round(_ARMS * len(arms) / total), 1))
+        null = Normal(rng.normal(centre[picks].mean(axis=1, keepdims=True), errors[picks]), errors[picks])
+        found += len(arms) * np.mean(prob_best(null, lift_prior=lift_prior).max(axis=1) >= level)
+    return found

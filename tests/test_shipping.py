@@ -1,0 +1,214 @@
+import json
+import re
+from html.parser import HTMLParser
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import tossup as ts
+from tossup.cli import main
+
+METRICS = {"sales": ts.Conversion("sales", trials="n"), "errors": ts.Conversion("errors", trials="n", minimize=True)}
+
+
+def totals(sales, errors=2000, n=100_000, **options):
+    frame = pd.DataFrame({"arm": list("ABC")[: len(sales)], "n": n, "sales": sales, "errors": errors})
+    return ts.analyze(frame, "arm", METRICS, control="A", **options)
+
+
+def daily(rng, sales, errors, runs, days=20, n=1000):
+    test, day, arm = np.indices((runs, days, len(sales))).reshape(3, -1)
+    outcomes = {name: rng.binomial(n, np.array(rates)[arm]) for name, rates in [("sales", sales), ("errors", errors)]}
+    return pd.DataFrame({"test": test, "day": day + 1, "arm": arm, "n": n, **outcomes})
+
+
+@pytest.mark.parametrize(
+    ("sales", "errors", "options", "action", "words"),
+    [
+        ([4000, 4400], 2000, {}, "B", "Ship B: sales changes by +10.0"),
+        ([4000, 3700], 2000, {}, "A", "which is worse"),
+        ([4000, 4200], 2000, {}, None, "may be checked any day"),
+        ([4000, 4200], 2000, {"final": True}, "B", "Ship B"),
+        ([4000, 4050], 2000, {"final": True}, "A", "the test is over"),
+        ([4000, 4000], 2000, {"min_lift": 0.06}, "A", "short of the 6%"),
+        ([4000, 4400], 2000, {"guardrails": {"errors": 0.1}}, "B", "every guardrail is within"),
+        ([4000, 4400], 2000, {"guardrails": {"errors": 0.02}}, None, "may be past its 2% margin"),
+        ([4000, 4400], [2000, 2400], {"guardrails": {"errors": 0.1}}, "A", "past its 10% margin"),
+        ([4000, 4400], [2000, 2400], {}, "B", "worse on errors, which has no guardrail"),
+        ([4000, 4400, 4410], 2000, {}, "C", "Ship C"),
+        ([4000, 4400, 4900], [2000, 2000, 3000], {"guardrails": {"errors": 0.1}}, "B", "Ship B"),
+        ([4000, np.nan], 2000, {}, None, "has no estimate"),
+    ],
+)
+def test_verdicts(sales, errors, options, action, words):
+    decision = totals(sales, errors).decide("sales", **options)
+    assert decision.action == action
+    assert words in decision.reason
+    assert json.loads(json.dumps(decision.to_dict()))["action"] == action
+
+
+def test_lower_can_be_better():
+    assert totals([4000, 4000], [2000, 1700]).decide("errors", {"sales": 0.05}).action == "B"
+
+
+def test_nothing_ships_on_a_mismatch():
+    uneven = {"sales": [4000, 9000], "n": [100_000, 103_000]}
+    assert totals(**uneven).decide("sales", final=True).action is None
+    assert totals(**uneven, split={"A": 100, "B": 103}).decide("sales").action == "B"
+    frame = pd.DataFrame({"arm": [0, 1, 0, 1], "part": [0, 0, 1, 1], "n": [9000, 1000, 1000, 9000], "sales": 900})
+    frame["sales"] = [90, 10, 200, 1800]  # Simpson's paradox: no segment gains
+    assert "mismatch" in ts.analyze(frame, "arm", METRICS["sales"], control=0, segments="part").decide().reason
+
+
+def first_verdicts(frame, guardrails, **options):
+    """What someone who asks every day would end up doing."""
+    verdicts = {}
+    for day in (2, 4, 6, 8, 10, 12, 14, 16, 18, 20):
+        so_far = frame[(frame["day"] <= day) & ~frame["test"].isin(list(verdicts))]
+        summed = so_far.groupby(["test", "arm"], as_index=False).sum()
+        result = ts.analyze(summed, "arm", METRICS, by="test", control=0, **options)
+        for test in so_far["test"].unique().tolist():
+            if (verdict := result.decide("sales", guardrails, where={"test": test}).verdict) != "continue":
+                verdicts[test] = verdict
+    return pd.Series(list(verdicts.values())).value_counts() / frame["test"].nunique()
+
+
+@pytest.mark.parametrize(
+    ("sales", "errors", "ships"),
+    [
+        ([0.04, 0.04], [0.1, 0.1], (0, 0.05)),
+        ([0.04] * 4, [0.1] * 4, (0, 0.05)),
+        ([0.04, 0.05], [0.1, 0.1], (0.8, 1)),
+        ([0.04, 0.05], [0.1, 0.11], (0, 0.12)),
+        ([0.04, 0.05], [0.1, 0.115], (0, 0.03)),
+    ],
+    ids=["no gain", "no gain in three", "a gain", "a gain, at the margin", "a gain, past the margin"],
+)
+def test_error_rates_when_asked_again_and_again(sales, errors, ships):
+    shares = first_verdicts(daily(np.random.default_rng(0), sales, errors, 150), {"errors": 0.1})
+    print(sales, errors, shares.to_dict())
+    assert ships[0] <= shares.get("ship", 0) <= ships[1]
+
+
+@pytest.mark.parametrize(
+    "design",
+    [
+        ts.Design(2000, max_days=15),
+        ts.Design(2000, stop=ts.stop.ProbBest(0.99), min_days=4, max_days=9, prior=(2, 50)),
+        ts.Design(2000, stop=ts.stop.ExpectedLoss(1e-4), lift_prior=ts.LiftPrior(sd=0.1)),
+    ],
+)
+def test_each_days_verdict_is_the_designs(design):
+    frame = daily(np.random.default_rng(1), [0.04, 0.046], [0.1, 0.1], 12)
+    result = ts.analyze(frame, "arm", METRICS["sales"], by="test", time="day", control=0, design=design)
+    sums = frame.groupby(["test", "arm"])[["sales", "n"]].cumsum().to_numpy().T.reshape(2, -1, 2)
+    stop, winner = design.judge(*sums, frame["day"].to_numpy()[::2])
+    table = result.table
+    assert table["stop"][::2].tolist() == stop
+    assert table["winner"][1::2].tolist() == [arm == 1 for arm in winner]
+    for test, winners in enumerate(np.reshape(winner, (12, 20))[:, : design.max_days].tolist()):
+        if (first := next((arm for arm in winners if arm >= 0), None)) is not None:
+            assert result.decide(where={"test": test}).action == first
+
+
+def test_a_design_counts_calendar_days_and_gives_the_split():
+    frame = pd.DataFrame({"arm": list("BABA"), "n": [1000, 9000] * 2, "sales": [90, 360] * 2})
+    frame["day"] = ["2025-03-01"] * 2 + ["2025-03-07"] * 2
+    result = ts.analyze(
+        frame, "arm", METRICS["sales"], control="A", time="day", design=ts.Design(10**4, [9, 1], min_days=7)
+    )
+    assert result.table["stop"].tolist() == [False, False, True, True]
+    assert result.decide().action == "B"
+    assert "stopped on day 7, with B as the winner" in str(result)
+
+
+@pytest.mark.parametrize("lift_prior", [None, ts.LiftPrior(sd=0.05)])
+def test_the_posterior_is_the_tables(lift_prior):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"arm": ["a", "z"] * 2000, "before": rng.normal(size=4000)})
+    frame["spend"] = 10 + 3 * frame["before"] + rng.normal(size=4000)
+    result = ts.analyze(frame, "arm", ts.Mean("spend", "before"), control="z", lift_prior=lift_prior)
+    posterior = result.posterior("spend")
+    assert posterior.names == ("z", "a")
+    assert_allclose(ts.expected_loss(posterior), result.table["expected_loss"][::-1])
+    assert ts.decide(posterior, ts.Regret(1, {"a": 1, "z": 0})).action == "z"
+    assert ts.value_of_information(posterior, ts.Regret(100), 4000, rng=1) > 0
+
+
+def test_further_visitors_count_for_less_where_rows_vary():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"arm": [0, 1] * 30, "n": 5000, "sales": rng.binomial(5000, rng.beta(30, 270, 60))})
+    posterior, loss = ts.analyze(frame, "arm", METRICS["sales"]).posterior(), ts.Regret(1000)
+    doubled = ts.value_of_information(ts.Beta(*posterior.parameters), loss, np.round(posterior.a + posterior.b))
+    assert ts.value_of_information(posterior, loss, 150_000) == pytest.approx(doubled, rel=0.1)
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.attributes, self.text = set(), set(), ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.attributes |= {name for name, _ in attributes}
+
+    def handle_data(self, data):
+        self.text += data * (self.lasttag != "style") + " "
+
+
+@pytest.mark.parametrize("options", [{"segments": "part"}, {"by": "part"}, {"control": None}], ids=str)
+def test_the_page_is_self_contained_and_names_stay_text(tmp_path, options):
+    hostile = '</div><script src="x">"&é'
+    frame = daily(np.random.default_rng(0), [0.04, 0.08], [1e-7, 1e-7], 2, 4, 10**8).rename(columns={"test": "part"})
+    frame[["arm", "part"]] = frame[["arm", "part"]].astype(str) + hostile
+    metrics = {hostile: METRICS["sales"], "errors": METRICS["errors"], "tiny": ts.Count("errors", exposure="n")}
+    result = ts.analyze(frame, "arm", metrics, time="day", **{"control": "0" + hostile} | options)
+    html = result.to_html(tmp_path / "report.html")
+    page = Page(html)
+    assert (tmp_path / "report.html").read_text(encoding="utf-8") == html
+    assert result._repr_html_() in html
+    assert not page.tags & {"script", "link", "img"}
+    assert not page.attributes & {"src", "href"}
+    assert hostile in page.text
+    assert not re.search(r"\de[-+]\d|\bnan\b", page.text)
+    if "segments" in options:
+        assert all(words in page.text for words in ("Ship 1", "Lift by day", "Segments", "Health checks", "per 1,000"))
+
+
+def test_the_command_goes_from_plan_to_page(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    frame = daily(np.random.default_rng(0), [0.04, 0.06], [0.1, 0.1], 3)
+    frame.to_csv("test.csv", index=False)
+
+    def run(*options):
+        return main(" ".join(options).split())
+
+    assert run("plan --baseline 4% --lift 25% --visitors-per-day 6000 --runs 500 --seed 1 --save d.json") == 0
+    common = "analyze test.csv --variant arm --control 0 --conversion sales --trials n"
+    assert run(common, "--by test --save-lift-prior p.json") == 0
+    capsys.readouterr()
+    deciding = "--conversion errors --minimize errors --decide sales --guardrail errors=10% --html r.html --json"
+    assert run(common, deciding, "--segments test --time day --design d.json --lift-prior p.json") == 0
+    assert json.loads(capsys.readouterr().out)["decision"]["action"] == "1"
+    assert "may worsen by 10%" in (tmp_path / "r.html").read_text(encoding="utf-8")
+    assert run(common, "--html test.csv") == 2
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda result: result.decide(), "choose a metric from 'sales', 'errors'"),
+        (lambda result: result.decide("sales", {"errors": 2}), "2% is 0.02"),
+        (lambda result: result.decide("sales", {"sales": 0.1}), "cannot also be a guardrail"),
+        (lambda result: result.decide("sales", ["errors"]), "must map metrics to margins"),
+        (lambda result: result.posterior("sales", where={"a": 1}), "where names 'a'"),
+        (lambda result: totals([1, np.nan]).posterior("sales"), "no posterior for 'B'"),
+        (lambda result: totals([1, 2], design=ts.Design(10)), "needs a time column"),
+    ],
+)
+def test_bad_input(call, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        call(totals([40, 44]))
