@@ -157,6 +157,13 @@ def test_a_plan_for_several_arms_holds_between_two_when_the_rest_are_worse():
     assert 1 - design.simulate([0.04, 0.04, 0.001], rng=2).no_winner_rate < 0.065
 
 
+def test_a_refund_does_not_change_the_model():
+    orders = np.r_[np.zeros(4750), np.full(250, 50.0)]
+    plain, refunded = (ts.Design(200).days_needed(s, 1, runs=2000, rng=1) for s in (orders, np.r_[orders, -1]))
+    assert plain.days == pytest.approx(refunded.days, abs=1)
+    assert plain.classical_power == pytest.approx(0.42, abs=0.02)  # the doubled orders vary more
+
+
 def test_a_design_saves():
     design = ts.Design(9, [2, 1], ts.stop.ValueRemaining(), prior=(2, 5), minimize=True, lift_prior=ts.LiftPrior(0.1))
     assert ts.Design.from_json(design.to_json()) == design

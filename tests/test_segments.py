@@ -56,11 +56,11 @@ def test_pooled_lifts_are_nearer_the_truth_and_their_intervals_cover(spread, siz
     assert np.std(parts["lift"] - truth) < most_error * np.std(apart["lift"] - truth)
 
 
-@pytest.mark.parametrize("level", [0, 1e6], ids=["about 0", "far from 0"])
+@pytest.mark.parametrize("level", [[0] * 8, [1e6] * 8, [3, 0, -5, 5, 10, 0, 3, -1]], ids=["0", "far", "both sides"])
 def test_means_are_pooled_wherever_their_origin_is(level):
     rng = np.random.default_rng(0)
     test, part, arm = np.indices((40, 8, 2)).reshape(3, -1)
-    mean = level + rng.normal(arm * (0.1 + (part == 0)), 0.1)
+    mean = np.array(level)[part] + rng.normal(arm * (0.1 + (part == 0)), 0.1)
     frame = pd.DataFrame({"test": test, "part": part, "arm": arm, "mean": mean, "n": 100, "v": 1.0})
     table = ts.analyze(frame, "arm", ts.Mean("mean", n="n", variance="v"), by="test", segments="part", control=0).table
     parts = table.query("variant == 1 and not overall")

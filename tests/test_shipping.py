@@ -39,6 +39,8 @@ def daily(rng, sales, errors, runs, days=20, n=1000):
         ([4000, 4400], [2000, 2400], {}, "B", "worse on errors, which has no guardrail"),
         ([4000, 4400, 4410], 2000, {}, "C", "Ship C"),
         ([4000, 4400, 4900], [2000, 2000, 3000], {"guardrails": {"errors": 0.1}}, "B", "Ship B"),
+        ([4000, 4400], 2000, {"min_lift": 0.12}, None, "probably short of the 12%"),
+        ([4000, 4400, np.nan], 2000, {}, "B", "'C' had no estimate"),
         ([4000, np.nan], 2000, {}, None, "has no estimate"),
     ],
 )
@@ -47,6 +49,43 @@ def test_verdicts(sales, errors, options, action, words):
     assert decision.action == action
     assert words in decision.reason
     assert json.loads(json.dumps(decision.to_dict()))["action"] == action
+
+
+def test_a_lift_prior_does_not_excuse_a_harm():
+    prior = ts.LiftPrior(sd=0.02)
+    assert totals([10_000, 11_000], [100, 150], lift_prior=prior).decide("sales", {"errors": 0.1}).action == "A"
+    table = totals([10_000, 11_000], [100, 150], lift_prior={"sales": prior}).table
+    assert table["lift"].dropna().tolist() == pytest.approx([0.07, 0.5], abs=0.01)
+    assert "heavier tails" in str(totals([10_000, 20_000], lift_prior=prior))
+    assert "heavier tails" in str(ts.compare(ts.Normal([0, 1], 0.07), lift_prior=prior))
+
+
+@pytest.mark.parametrize(
+    ("days", "options", "action", "words"),
+    [
+        ([(500, 800, 650)] * 3, {"guardrails": {"errors": 0.1}}, "C", "named B on day 1, but"),
+        ([(650, 500)] + [(500, 650)] * 13, {}, "B", "named A on day 1, but"),
+        ([(500, 650)] * 2 + [(500, 350)] * 12, {}, "A", "named B on day 1, but"),
+        ([(500, 650)] + [(500, 485)] * 13, {}, "A", "the test is over (day 14"),
+        ([(500, 650, 650)] * 3, {}, None, "apart from the other variants"),
+        ([(500, 650, 651)] * 14, {}, "C", "Ship C"),
+    ],
+)
+def test_all_of_the_data_can_overrule_a_plan(days, options, action, words):
+    rows = [
+        (day, "ABC"[arm], 5000, x, 2 * x if x == 800 else 500) for day, r in enumerate(days) for arm, x in enumerate(r)
+    ]
+    frame = pd.DataFrame(rows, columns=["day", "arm", "n", "sales", "errors"])
+    result = ts.analyze(frame, "arm", METRICS, control="A", time="day", design=ts.Design(10_000, max_days=14))
+    decision = result.decide("sales", **options)
+    assert decision.action == action
+    assert words in decision.reason
+
+
+def test_a_segment_that_is_hurt_is_named():
+    frame = pd.DataFrame({"arm": [0, 1] * 2, "part": list("xxyy"), "n": [10**5] * 2 + [10**4] * 2})
+    frame["sales"] = [10_000, 11_500, 1000, 500]
+    assert "segment 'y'" in ts.analyze(frame, "arm", METRICS["sales"], control=0, segments="part").decide().reason
 
 
 def test_lower_can_be_better():
@@ -109,8 +148,8 @@ def test_each_days_verdict_is_the_designs(design):
     assert table["stop"][::2].tolist() == stop
     assert table["winner"][1::2].tolist() == [arm == 1 for arm in winner]
     for test, winners in enumerate(np.reshape(winner, (12, 20))[:, : design.max_days].tolist()):
-        if (first := next((arm for arm in winners if arm >= 0), None)) is not None:
-            assert result.decide(where={"test": test}).action == first
+        if next((arm for arm in winners if arm >= 0), None) == 1:
+            assert result.decide(where={"test": test}).action == 1
 
 
 def test_a_design_counts_calendar_days_and_gives_the_split():

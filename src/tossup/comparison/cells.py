@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
     from tossup._checks import Floats
 
+OVERRULED = "the lift prior has moved an estimate far outside what its data allow; give the prior heavier tails"
+
 _ACCURACY = 1e-9  # of a loss, relative to the largest; and of a lift, relative to its interval
 
 

@@ -13,6 +13,7 @@ from tossup._display import Report, Result, chance, frozen, json_number
 from tossup.comparison import cells
 from tossup.comparison.arms import COLUMNS
 from tossup.comparison.ranking import prob_best
+from tossup.distributions import Conjugate, LiftPrior, Pooled
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -72,7 +73,7 @@ class Comparison(Result):
     prior: str
     is_rate: bool
     std_error: Mapping[str, Floats] | None = None
-    _posterior: Any = None  # if it is conjugate, and so can give a second opinion
+    _posterior: Any = None  # if it is conjugate or pooled, and so can be held against another view of its data
 
     def __getitem__(self, experiment: Any) -> Self:
         """The comparison for some of the experiments in a batch."""
@@ -80,7 +81,7 @@ class Comparison(Result):
             raise TypeError("this is one experiment; index its arrays, as in .prob_best[0], for an arm")
         key = (*experiment, slice(None)) if isinstance(experiment, tuple) else (experiment, slice(None))
         errors = self.std_error and {name: values[key] for name, values in self.std_error.items()}
-        source = self._posterior and self._posterior[key]
+        source = None if self._posterior is None else self._posterior[key]
         return replace(
             self, std_error=errors, _posterior=source, **{name: getattr(self, name)[key] for name in COLUMNS}
         )
@@ -121,14 +122,17 @@ class Comparison(Result):
     @cached_property
     def _second_opinion(self) -> Floats:
         """Each arm's chance to be best without the help of a default prior."""
-        other = self._posterior and self._posterior.second_opinion()
+        other = self._other_view()
         return self.prob_best if other is None else frozen(prob_best(other, minimize=self.minimize, rng=0))
+
+    def _other_view(self) -> Any:
+        return self._posterior.second_opinion() if isinstance(self._posterior, Conjugate) else None
 
     def _wins(self) -> str:
         """Which arms clearly beat the control, though none is clearly best."""
         if self.control is None:
             return ""
-        odds, other = self.prob_beats_control, self._posterior and self._posterior.second_opinion()
+        odds, other = self.prob_beats_control, self._other_view()
         winners = np.flatnonzero(odds >= self.level).tolist()
         if other is not None:
             pairs = {arm: other[[arm, self.control]] for arm in winners}
@@ -185,6 +189,9 @@ class Comparison(Result):
 
     def _caveats(self) -> list[str]:
         unbounded = cells.unbounded(self.expected_loss, self.lift, self.lift_low, self.lift_high)
+        if isinstance(self._posterior, Pooled) and isinstance(self._posterior.description, LiftPrior):
+            low, high = self._posterior.apart().interval(1 - 1e-4)
+            unbounded[cells.OVERRULED] = (self.mean < low) | (self.mean > high)
         caveats = [f"{note[0].upper()}{note[1:]}." for note, where in unbounded.items() if where.any()]
         if self.std_error is not None:
             error = 100 * self.std_error["prob_best"].max(initial=0)

@@ -32,8 +32,7 @@ def evidence(posterior: Any, pivot: int | None, *, minimize: bool) -> Factors:
     prior, pivots = None, np.array(-1 if pivot is None else pivot)
     if isinstance(posterior, Pooled):  # the prior belongs in the alternative, and the data must come without it
         prior = posterior.description if isinstance(posterior.description, LiftPrior) else None
-        arms = posterior.unpooled
-        posterior = type(arms)(*np.reshape(arms.parameters, (len(arms.parameters), -1))[:, posterior.cells])
+        posterior = posterior.apart()
     elif not isinstance(posterior, Integrable):
         draws = as_draws(posterior, DRAWS, 0)
         means = draws.means()[0]

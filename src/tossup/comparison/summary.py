@@ -10,7 +10,7 @@ from tossup._checks import ArmError, whole_number
 from tossup.comparison.arms import check_level
 from tossup.comparison.dispatch import DRAWS, Posterior, as_arms
 from tossup.comparison.report import Comparison
-from tossup.distributions.base import Conjugate
+from tossup.distributions import Conjugate, Pooled
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -92,5 +92,5 @@ def compare(
     except ArmError as error:
         raise ArmError(error.index, error.problem, labels) from None
     std_error = None if errors is None else errors._asdict()
-    source = arms.posterior if isinstance(arms.posterior, Conjugate) else None
+    source = arms.posterior if isinstance(arms.posterior, Conjugate | Pooled) else None
     return Comparison(labels, *summary, index, level, bool(minimize), arms.prior, arms.is_rate, std_error, source)

@@ -114,7 +114,7 @@ class LiftPrior:
         if len(likelihoods) < _FEWEST_EXPERIMENTS:
             raise ValueError(
                 f"fitting takes at least {_FEWEST_EXPERIMENTS} sound experiments with two arms or more, not "
-                f"{len(likelihoods)}; analyze takes the column that names them as by="
+                f"{len(likelihoods)}" + "; analyze takes the column that names them as by=" * hasattr(past, "by")
             )
         scale, df = fit_student_t(likelihoods)
         return cls(scale=scale, df=df, experiments=len(likelihoods))

@@ -139,6 +139,17 @@ class Pooled:
         """
         return str(self.description)
 
+    def apart(self) -> Integrable:
+        """The same arms, each with its own data alone.
+
+        Returns
+        -------
+        Beta, Gamma, Normal or StudentT
+            With shape `batch_shape`.
+        """
+        parameters = np.asarray(self.unpooled.parameters)
+        return type(self.unpooled)(*parameters.reshape(len(parameters), -1)[:, self.cells])
+
     def _level_prior(self) -> Floats:
         """What the prior gives to every rate of an experiment alike."""
         arms, prior = self.unpooled, self.unpooled.prior

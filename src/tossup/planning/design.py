@@ -86,7 +86,7 @@ class Design(Setup):
             mean. "poisson" is for counts that vary no more than chance would have them.
         sample : array_like, optional
             In place of `sd`, past visitors' values, zeros included. An arm's values are these, scaled to its mean; or
-            shifted to it, if any is negative.
+            shifted to it, if gains and losses cancel half of their size.
         correlation : float
             Of the metric with a covariate that the analysis will adjust for (CUPED).
         rng : seed or Generator, optional

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
@@ -15,6 +16,8 @@ from tossup.distributions.prior import auto_prior
 from tossup.distributions.skew import with_unseen_tail
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from numpy.typing import ArrayLike, NDArray
 
     from tossup.distributions import Integrable, Prior
@@ -30,12 +33,17 @@ class Outcome:
     statistics: ClassVar[int] = 2
     is_rate: bool = False
     slices: float = 1  # the trials that the kernel makes of one visitor
-    least, most = 0.0, math.inf  # of a mean
+    least: float = 0.0  # of a mean
+    most: float = math.inf
 
     def check(self, means: Floats) -> None:
-        require(np.isfinite(means) & (means >= self.least), "has the mean {}, which this metric cannot have", means)
+        require(
+            np.isfinite(means) & (means >= self.least) & (means <= self.most),
+            "has the mean {}, which this metric cannot have",
+            means,
+        )
 
-    def deviation(self, mean: float) -> float:
+    def deviation(self, mean: Any) -> Any:
         """Of one visitor's outcome, as the analysis sees it."""
         raise NotImplementedError
 
@@ -56,8 +64,8 @@ class Conversions(Outcome):
         problem = "has the rate {}; rates are from 0 to 1, so write 4% as 0.04. For another metric, pass sd"
         require((means >= 0) & (means <= 1), problem, means)
 
-    def deviation(self, mean: float) -> float:
-        return math.sqrt(mean * (1 - mean))
+    def deviation(self, mean: Any) -> Any:
+        return np.sqrt(mean * (1 - mean))
 
     def posterior(self, totals: Floats, prior: Prior | None) -> tuple[Integrable, bool]:
         data = Statistics.of_counts(*totals)
@@ -72,8 +80,8 @@ class Counts(Outcome):
     def check(self, means: Floats) -> None:
         require((means >= 0) & (means <= self.most), "has {} events a visitor; Poisson counts take 0 to 1e6", means)
 
-    def deviation(self, mean: float) -> float:
-        return math.sqrt(mean)
+    def deviation(self, mean: Any) -> Any:
+        return np.sqrt(mean)
 
     def posterior(self, totals: Floats, prior: Prior | None) -> tuple[Integrable, bool]:
         data = Statistics.of_counts(totals[0], totals[1] / self.slices)
@@ -87,16 +95,14 @@ class Values(Outcome):
     points: Floats
     chances: Floats
     sd: float
-    scales_from: float | None = None  # a mean, at which the deviation is `sd`, and with which it grows
+    growth: Callable[[Any], Any] | None = None  # the deviation at any mean, as a multiple of `sd`
+    least: float = -math.inf
+    most: float = math.inf
     is_rate: bool = False
     statistics: ClassVar[int] = 3
 
-    @property
-    def least(self) -> float:  # type: ignore[override]
-        return -math.inf if self.scales_from is None else 0
-
     def deviation(self, mean: Any) -> Any:
-        return self.sd if self.scales_from is None else self.sd * (mean / self.scales_from)
+        return self.sd if self.growth is None else self.sd * self.growth(mean)
 
     def law(self, means: Floats) -> tuple[Floats, Floats]:
         means = means[..., np.newaxis]
@@ -130,8 +136,15 @@ def outcome_model(typical: float, sd: Deviation, sample: ArrayLike | None, corre
             raise ValueError(f"a metric whose mean is {typical:g} does not vary, so it has no correlation")
         shape = _standardised(np.array([0.0, 1.0]), np.array([1 - typical, typical])) if model.is_rate else None
         points, chances = shape or _gamma_points(1 / (2 * math.sqrt(typical)))
-        model = Values(points, chances, model.deviation(typical), is_rate=model.is_rate)
+        own = float(model.deviation(typical))
+        model = Values(
+            points, chances, own, partial(_over, own, model.deviation), model.least, model.most, model.is_rate
+        )
     return replace(model, sd=model.sd * math.sqrt(1 - correlation**2))
+
+
+def _over(divisor: float, function: Callable[[Any], Any], mean: Any) -> Any:
+    return function(mean) / divisor
 
 
 def past_values(sample: ArrayLike) -> Floats:
@@ -164,7 +177,11 @@ def _of_sample(values: Floats, sd: Deviation) -> Outcome:
     points, chances = _standardised(distinct, counts / len(values))
     if len(points) > _POINTS:
         points, chances = _standardised(*condense(points, chances, _POINTS))
-    return Values(points, chances, float(values.std(ddof=1)), float(values.mean()) if distinct[0] >= 0 else None)
+    mean, sd = float(values.mean()), float(values.std(ddof=1))
+    if abs(mean) < np.abs(values).mean() / 2:  # gains and losses largely cancel, so scaling would hardly move the mean
+        return Values(points, chances, sd)
+    least, most = (0, math.inf) if mean > 0 else (-math.inf, 0)
+    return Values(points, chances, sd, partial(_over, abs(mean), np.abs), least, most)
 
 
 def _standardised(values: Floats, chances: Floats) -> tuple[Floats, Floats]:

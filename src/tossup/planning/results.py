@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -212,6 +213,14 @@ class Plan(Result, Generic[Design]):
         """The days that the classical test takes at the same traffic."""
         return math.ceil(self.classical_visitors / self.design.visitors_per_day)
 
+    @property
+    def classical_power(self) -> float:
+        """What that test would really have: its formula ignores any change that a lift makes to the spread."""
+        means, normal = self.with_lift.rates[0], NormalDist()
+        sizes = self.classical_visitors * self.design._shares(len(means))[:2]
+        error = math.sqrt(np.sum(self.with_lift._outcome.deviation(means[:2]) ** 2 / sizes))
+        return normal.cdf(abs(means[1] - means[0]) / error + normal.inv_cdf(self.false_winner_rate / 2))
+
     def to_dict(self) -> dict[str, Any]:
         """The result as plain JSON types.
 
@@ -239,14 +248,15 @@ class Plan(Result, Generic[Design]):
         rows = [
             ["Days at most", f"{self.days:,}", f"{self.classical_days:,}"],
             ["Days on average, with the lift", f"{self.with_lift.mean_days:,.1f}", f"{self.classical_days:,}"],
-            ["Finds the lift", f"{found:.1%} ± {found.std_error:.1%}", f"{self.power:.1%}"],
+            ["Finds the lift", f"{found:.1%} ± {found.std_error:.1%}", f"{self.classical_power:.1%}"],
             ["False winner, without it", f"{false:.1%} ± {false.std_error:.1%}", f"{self.false_winner_rate:.1%}"],
         ]
         outcome, means = self.with_lift._outcome, self.with_lift.rates[0, :2]
         control, treatment = (number(mean, abs(means[1] - means[0]), percent=outcome.is_rate) for mean in means)
         each = f"{self.classical_visitors_per_arm:,} visitors an arm, or " * isinstance(self.design.allocation, str)
+        way = "gain" if (self.lift < 0) == self.design.minimize else "worsening"
         summary = (
-            f"To tell {treatment} from {control}, a lift of {number(self.lift, percent=True, signed=True)}, allow "
+            f"To tell {treatment} from {control}, a {way} of {number(abs(self.lift), percent=True)}, allow "
             f"{self.days:,} day{'s' * (self.days > 1)}. The classical test looks once, after "
             f"{each}{self.classical_visitors:,}{'' if each else ' visitors'} in all."
         )

@@ -91,7 +91,7 @@ class Question(Generic[Design]):
     def classical(self, lift: float) -> tuple[int, int]:
         """The classical test's visitors: in each arm at an even split, and in all at the design's."""
         pair = self.baseline, self.baseline + lift * abs(self.baseline)
-        centre = self.baseline if self.outcome.statistics == 3 else sum(pair) / 2
+        centre = self.baseline if self.outcome.statistics == 3 and not self.outcome.is_rate else sum(pair) / 2
         sd = None if isinstance(self.outcome, Conversions) else self.outcome.deviation(centre)
         each = classical_sample_size(*pair, sd=sd, significance=self.error_rate, power=self.power)
         return each, math.ceil(each * (1 / self.design._shares(self.arms)[:2]).mean() - 1e-6)

@@ -10,6 +10,7 @@ import numpy as np
 
 from tossup._checks import listing, real_number
 from tossup.tables import page
+from tossup.tables.batches import OWN_LIFTS
 from tossup.tables.layout import as_list
 from tossup.tables.report import Tabulation
 from tossup.tables.sample_ratio import MISMATCH
@@ -49,8 +50,8 @@ class Analysis(Tabulation):
         The variant that lifts are measured against, or None.
     level : float
         The probability that each interval holds.
-    lift_prior : LiftPrior or None
-        As it was given.
+    lift_priors : mapping of str to LiftPrior
+        For the metrics that have one.
     design : Design or None
         As it was given.
     """
@@ -68,7 +69,8 @@ class Analysis(Tabulation):
         Returns
         -------
         Beta, Gamma, StudentT or Pooled
-            Its arms are named after the variants, with the control first.
+            Its arms are named after the variants, with the control first. It is only a distribution, so where lower is
+            better, say so again to whatever takes it.
         """
         metric, chosen = self._metric(metric), self._where(where, whole=False)
         rows = np.flatnonzero(chosen & self._columns["is_latest"] & (self._columns["metric"] == metric))
@@ -117,7 +119,8 @@ class Analysis(Tabulation):
         guardrails : mapping of str to float, optional
             The relative worsening that each other metric may suffer: 0.02 is 2%.
         min_lift : float
-            The least gain that is worth shipping. A variant is given up once its whole interval lies below that.
+            The least gain that is worth shipping. A variant ships only if its estimate reaches that, and is given up
+            once its whole interval lies below.
         final : bool
             Whether the test has run for a length that was fixed beforehand, and this is the only look. Less evidence
             is then enough, and a variant that lacks it is given up.
@@ -143,12 +146,14 @@ class Analysis(Tabulation):
         if not 0 <= (min_lift := real_number(min_lift, "min_lift")) < 1:
             raise ValueError(f"min_lift must be a fraction from 0 to 1, not {min_lift:g}; 2% is 0.02")
         whole, ends = chosen & columns["overall"], chosen & columns["is_latest"]
-        latest = {(row["metric"], row["variant"]): row for row in self._rows(np.flatnonzero(whole & ends))}
+        rows = self._rows(np.flatnonzero(whole & ends), *OWN_LIFTS)
+        latest = {(row["metric"], row["variant"]): row for row in rows}
+        parts = self._rows(np.flatnonzero(ends & ~whole & (columns["metric"] == metric)))
         history = self._rows(np.flatnonzero(whole & (columns["metric"] == metric)), "days_run") if self.design else []
         margins, broken = read_guardrails(guardrails, metric, self), self._has_mismatch(ends)
         posterior = self._estimated(metric, np.flatnonzero(whole & ends & (columns["metric"] == metric)))
         has_control = posterior is not None and posterior.names[0] == str(self.control)
-        case = Case(self, history, latest, metric, margins, min_lift, bool(final), broken, dict(where or {}))
+        case = Case(self, history, latest, parts, metric, margins, min_lift, bool(final), broken, dict(where or {}))
         return case.recommend(posterior if has_control else None)
 
     def to_html(
@@ -198,7 +203,10 @@ class Analysis(Tabulation):
         where, names = dict(where or {}), [*self.by, *self.segments]
         chosen, is_segment = np.ones(len(self._keys), bool), not whole and bool(where.keys() & set(self.segments))
         if strays := where.keys() - set(names if is_segment else self.by):
-            raise ValueError(f"where names {strays.pop()!r}, but here it takes only {listing(self.by) or 'nothing'}")
+            allowed = (
+                "picks an experiment, by the columns of by=" if whole else "takes the columns of by= and segments="
+            )
+            raise ValueError(f"where names {strays.pop()!r}, but here it {allowed}")
         for position, name in enumerate(names if is_segment else self.by):
             values = as_list(self._keys[f"by{position}"])
             present = list(dict.fromkeys(value for value, kept in zip(values, chosen, strict=True) if kept))

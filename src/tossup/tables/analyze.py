@@ -41,7 +41,7 @@ def analyze(
     cumulative: bool | None = None,
     split: Split | None = None,
     missing: Missing = "flag",
-    lift_prior: LiftPrior | None = None,
+    lift_prior: LiftPrior | Mapping[str, LiftPrior] | None = None,
     design: Design | None = None,
     level: float = 0.95,
     workers: int = 1,
@@ -80,8 +80,8 @@ def analyze(
     missing : {"flag", "drop", "zero"}
         What to do about missing values in a metric's columns. By default the arm gets no estimate, and its
         note says why, since dropping them and counting them as 0 give different answers.
-    lift_prior : LiftPrior, optional
-        How large true lifts tend to be, on every metric. Without one, a winner's lift is overstated.
+    lift_prior : LiftPrior or mapping, optional
+        How large true lifts tend to be: on every metric, or on those named. Without one, a winner's lift is overstated.
     design : Design, optional
         The plan, with `time`. The table then gives its rule's verdict at the end of each day.
     level : float
@@ -115,11 +115,12 @@ def analyze(
     if split and chosen:
         split = _among(split, chosen)
     _check_options(columns, named, missing, cumulative)
-    _check_plan(lift_prior, design, named, time)
+    priors = _lift_priors(lift_prior, named)
+    _check_plan(design, named, time)
     if segments and "overall" in (*columns.by, time):
         raise ValueError("with segments, the result already has a column for 'overall'; rename it")
-    options = cumulative, missing == "flag", unit is not None, check_level(level), thread_count(workers), lift_prior
-    whole = Settings(control, *options, design)
+    options = cumulative, missing == "flag", unit is not None, check_level(level), thread_count(workers)
+    whole = Settings(control, *options, [*map(priors.get, named)], design)
     passes = [(columns._replace(by=by), whole), (columns, whole._replace(parents=len(by)))][: 1 + bool(segments)]
     sources = [
         Source(frame, keys, [*named.values()], chosen, missing, cumulative=bool(cumulative)) for keys, _ in passes
@@ -144,7 +145,7 @@ def analyze(
         found.layout.variant_index(control, "the control")
     assembled = assemble(parts, list(named))
     table = native_table(sources[0].original, assembled, by, segments, time)
-    given = named, by, segments, time, unit, found.mixed_units, control, whole.level, lift_prior, design
+    given = named, by, segments, time, unit, found.mixed_units, control, whole.level, priors, design
     return Analysis(table, *given, found.across_segments, *assembled)
 
 
@@ -152,8 +153,16 @@ def _names(columns: Any) -> tuple[Any, ...]:
     return () if columns is None else (columns,) if isinstance(columns, str | int) else tuple(columns)
 
 
-def _check_plan(lift_prior: Any, design: Any, metrics: Mapping[str, Metric], time: str | None) -> None:
-    with_lift_prior(Beta(1, 1), lift_prior)
+def _lift_priors(given: Any, metrics: Mapping[str, Metric]) -> dict[str, LiftPrior]:
+    priors = dict(given) if isinstance(given, Mapping) else dict.fromkeys(metrics, given)
+    for name, prior in priors.items():
+        if name not in metrics:
+            raise ValueError(f"lift_prior names {name!r}, but the metrics are {listing(metrics)}")
+        with_lift_prior(Beta(1, 1), prior)
+    return {name: prior for name, prior in priors.items() if prior is not None}
+
+
+def _check_plan(design: Any, metrics: Mapping[str, Metric], time: str | None) -> None:
     if design is None:
         return
     if not isinstance(design, Design):
@@ -224,7 +233,9 @@ def _find(
         split = planned_split(allocation, layout.variants, settings.control)
     ratio = SampleRatio(layout, split, source.by[: settings.parents], adapts=allocation == "thompson")
     results = [
-        MetricResults(metric, sums, own, layout, ratio, settings, within[index] if within else None)
+        MetricResults(
+            metric, sums, own, layout, ratio, settings, settings.lift_priors[index], within[index] if within else None
+        )
         for index, (metric, sums, own) in enumerate(zip(source.metrics, layout.cells.sums, sketches, strict=True))
     ]
     mixed = layout.mixed[np.unique(layout.segment, return_index=True)[1]].sum()

@@ -54,7 +54,8 @@ def assemble(parts: Sequence[Findings], metrics: Sequence[str]) -> Assembled:
     for layout, results, ends, *_ in parts:
         order = np.argsort(np.tile(layout.experiment, len(metrics)), kind="stable")
         metric, row = np.divmod(order, len(layout.experiment))
-        own = {name: np.concatenate([r[name] for r in results])[order] for name in results[0]}
+        blank, names = np.full(len(layout.slot), np.nan), {name: None for found in results for name in found}
+        own = {name: np.concatenate([found.get(name, blank) for found in results])[order] for name in names}
         own |= {"metric": np.array(metrics, dtype=object)[metric], "overall": np.full(len(row), not start)}
         columns.append(own | {"experiment": experiments + layout.experiment[row], "is_latest": layout.is_latest[row]})
         keys.append(_keys(layout, row))
@@ -65,7 +66,7 @@ def assemble(parts: Sequence[Findings], metrics: Sequence[str]) -> Assembled:
     if len(parts) > 1:  # until it is hidden, an overall row borrows a segment, and so keeps the columns' types
         borrowed = nw.maybe_reset_index(keys[1][np.zeros(len(keys[0]), np.intp)])
         keys = [nw.maybe_reset_index(nw.concat([borrowed.with_columns(*keys[0].iter_columns()), keys[1]]))]
-        columns[1] |= {name: np.zeros(len(columns[1]["n"]), bool) for name in (*VERDICTS, "days_run")}
+        columns[1] |= {name: np.zeros(len(columns[1]["n"]), bool) for name in columns[0].keys() - columns[1].keys()}
     merged = {name: np.concatenate([part[name] for part in columns]) for name in columns[0]}
     return Assembled(keys[0], merged | {name: merged[name] == 1 for name in merged.keys() & VERDICTS}, latest)
 

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 DIFFERENCES = ("difference", "difference_low", "difference_high")
 VERDICTS = ("stop", "winner")
+OWN_LIFTS = ("own_lift_low", "own_lift", "own_lift_high")  # without the lift prior. They are not in the table
 
 Results = dict[str, "NDArray[Any]"]  # by column, with an entry for each of the layout's rows
 

@@ -84,9 +84,7 @@ def _banner(analysis: Tabulation, rows: Sequence[Row], decision: Recommendation 
     if decision is not None:
         title, texts = decision.headline, [f"Why: {decision.reason.removeprefix(f'{decision.headline}: ')}"]
         tone = {"ship": "good", "keep": "plain", "continue": "bad" if "not ship" in title else "wait"}[decision.verdict]
-    notes = _paragraphs(analysis._summary([decision.metric]) if decision and not analysis.by else []) + _paragraphs(
-        [". ".join(context)], "soft"
-    )
+    notes = _paragraphs([". ".join(context)], "soft")
     return f'<div class="banner {tone}"><h1>{escape(title)}</h1>{_paragraphs(texts)}{notes}</div>'
 
 

@@ -18,7 +18,7 @@ from tossup.tables.metrics import Conversion, Metric
 from tossup.tables.sample_ratio import MISMATCH
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Mapping
+    from collections.abc import Mapping
 
     import narwhals.stable.v2 as nw
     from numpy.typing import NDArray
@@ -45,7 +45,7 @@ class Tabulation(Result):
     mixed_units: int
     control: Any
     level: float
-    lift_prior: LiftPrior | None
+    lift_priors: Mapping[str, LiftPrior]
     design: Design | None
     _across_groups: float  # the p-value of that sample-ratio check
     # Those of `Assembled`.
@@ -104,13 +104,13 @@ class Tabulation(Result):
         Returns
         -------
         dict
-            With the keys "control", "level", "priors", "lift_prior", "summary", "warnings" and "rows".
+            With the keys "control", "level", "priors", "lift_priors", "summary", "warnings" and "rows".
         """
         return {
             "control": plain(self.control),
             "level": self.level,
             "priors": {name: metric._describe_prior() for name, metric in self.metrics.items()},
-            "lift_prior": self.lift_prior and self.lift_prior.to_dict(),
+            "lift_priors": {name: prior.to_dict() for name, prior in self.lift_priors.items()},
             "summary": self._summary(),
             "warnings": self._warnings(),
             "rows": [
@@ -153,15 +153,15 @@ class Tabulation(Result):
     def _key(self, row: Row, name: str) -> str:
         return "(all)" if name in self.segments and row["overall"] else str(plain(row[name]))
 
-    def _summary(self, metrics: Iterable[str] = ()) -> list[str]:
+    def _summary(self) -> list[str]:
         """For many experiments, how many have a winner; for one with a design, its verdict."""
         columns, ends, sentences = self._columns, self._ends(), []
         count = len(np.unique(columns["experiment"][ends]))
-        for name in metrics or self.metrics:
+        for name in self.metrics:
             own = columns["metric"] == name
             if count > 1:
                 clear = len(np.unique(columns["experiment"][ends & own & (columns["prob_best"] >= self.level)]))
-                luck = winners_by_chance(self._latest[name][0].batches, self.level, self.lift_prior)
+                luck = winners_by_chance(self._latest[name][0].batches, self.level, self.lift_priors.get(name))
                 sentences.append(
                     f"On {name}, {clear:,} of {count:,} groups have a variant with at least a {100 * self.level:g}% "
                     f"chance of being best. About {luck:,.{0 if luck >= 10 else 1}f} would by chance alone."
@@ -207,7 +207,7 @@ class Tabulation(Result):
             if cap := getattr(metric, "cap", None):
                 notes.append(f"{name} is capped at the {cap:g} quantile of all variants together.")
             notes.append(shown.prior_note(metric._describe_prior(), name, minimize=metric.minimize))
-        return notes + [f"Prior on lifts: {self.lift_prior}."] * bool(self.lift_prior)
+        return notes + [f"Prior on the lifts of {name}: {prior}." for name, prior in self.lift_priors.items()]
 
     def _cells(self, row: dict[str, Any], index: int) -> list[str]:
         is_rate, columns = isinstance(self.metrics[row["metric"]], Conversion), self._columns

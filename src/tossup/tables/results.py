@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tossup.comparison.cells import unbounded
+from tossup.comparison.cells import OVERRULED, unbounded
 from tossup.comparison.exact import in_range
 from tossup.distributions.prior import auto_prior
 from tossup.tables import periods
 from tossup.tables.assembly import Latest
-from tossup.tables.batches import DIFFERENCES, add_shared_error, batches, compared, judged
+from tossup.tables.batches import DIFFERENCES, OWN_LIFTS, Batch, Results, add_shared_error, batches, compared, judged
 from tossup.tables.fits import Fit, fit_quantile, level, size_of
 from tossup.tables.metrics import Metric, Quantile
 from tossup.tables.sample_ratio import MISMATCH, SampleRatio
 from tossup.tables.segments import segment_spreads
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
 
     from numpy.typing import NDArray
 
@@ -43,7 +43,7 @@ class Settings(NamedTuple):
     has_units: bool
     level: float
     workers: int
-    lift_prior: LiftPrior | None
+    lift_priors: Sequence[LiftPrior | None]  # for each metric
     design: Design | None
     parents: int | None = None  # where groups are segments to be pooled, how many of their keys name an experiment
 
@@ -62,9 +62,10 @@ class MetricResults:
         layout: Layout,
         ratio: SampleRatio,
         settings: Settings,
-        parts: MetricResults | None = None,
+        lift_prior: LiftPrior | None,
+        parts: MetricResults | None,
     ) -> None:
-        self.parts = parts
+        self.lift_prior, self.parts = lift_prior, parts
         self.metric, self.layout, self.settings = metric, layout, settings
         self.control = layout.variants.index(settings.control) if settings.control in layout.variants else None
         self.slots = self._daily(cells)
@@ -84,6 +85,7 @@ class MetricResults:
             notes[rows] = f"this variant {fault}"
         valid = notes == ""
 
+        self.overruled = np.zeros(len(valid), bool)
         self._compare(fit, valid)
         self.columns["n"] = np.where(valid, size_of(self.sums), self.sums.get("n", self.sums["all rows"]))
         for remark, rows in (self._remarks(fit, valid) | self._check_sizes(ratio, valid)).items():
@@ -95,20 +97,29 @@ class MetricResults:
 
     def _compare(self, fit: Fit, valid: NDArray[np.bool_]) -> None:
         layout, settings, minimize = self.layout, self.settings, self.metric.minimize
-        pooling: Any = settings.lift_prior
+        pooling: Any = self.lift_prior
         if settings.parents is not None:
             pooling = segment_spreads(fit.family, fit.data, valid, layout, layout.group(settings.parents), pooling)
         found = batches(fit, valid, layout, self.control, pooling)
-        self.columns = compared(found, len(valid), settings.level, settings.workers, minimize=minimize)
-        if fit.adjustment is not None and fit.adjustment.slopes.any():
-            baseline = layout.across_arms(self.columns["mean"] * (layout.variant == self.control))
-            add_shared_error(self.columns, fit.adjustment.shared_variance, baseline, settings.level)
+        self.columns = self._compared(found, fit)
+        if self.lift_prior is not None and settings.parents is None:
+            own = self._compared([batch._replace(pooling=None) for batch in found], fit)
+            self.columns |= {name: own[name.removeprefix("own_")] for name in OWN_LIFTS}
+            self.overruled = np.abs(self.columns["mean"] - own["mean"]) > own["mean_high"] - own["mean_low"]
         if settings.design is not None and settings.parents is None:
             self.columns |= judged(found, fit, layout, settings.design, minimize=minimize)
         if layout.has_days:
             found = [batch.take(np.flatnonzero(layout.is_latest[batch.rows[:, 0]])) for batch in found]
         visitors = self.sums.get("y", size_of(self.sums)) if self.metric._events == "poisson" else size_of(self.sums)
         self.latest = Latest(found, np.arange(len(valid)), fit.data.trials / visitors)
+
+    def _compared(self, found: list[Batch], fit: Fit) -> Results:
+        layout, settings = self.layout, self.settings
+        columns = compared(found, len(layout.slot), settings.level, settings.workers, minimize=self.metric.minimize)
+        if fit.adjustment is not None and fit.adjustment.slopes.any():
+            baseline = layout.across_arms(columns["mean"] * (layout.variant == self.control))
+            add_shared_error(columns, fit.adjustment.shared_variance, baseline, settings.level)
+        return columns
 
     def _daily(self, cells: Sums) -> Sums:
         layout, metric, cumulative = self.layout, self.metric, self.settings.cumulative
@@ -221,6 +232,7 @@ class MetricResults:
         remarks = {
             "another variant has no estimate, so none can be called best": valid & (valid_arms < arms),
             "it is the only variant": arms == 1,
+            OVERRULED: self.overruled,
             **unbounded(*(columns[column] for column in ("expected_loss", "lift", "lift_low", "lift_high"))),
             "rows with missing values are left out": (self.sums["rows"] < self.sums["all rows"]) & valid,
             "events with missing values are left out of their units": self.sums.get("partial", 0 * arms) > 0,

@@ -96,12 +96,17 @@ def _of_means(data: Statistics) -> Linear:
     by_segment = squares.sum(axis=1, keepdims=True) / np.maximum(n - 1, 0).sum(axis=1, keepdims=True)
     by_arm = (squares / by_segment).sum(axis=0) / np.maximum(n - 1, 0).sum(axis=0)
     precisions, shares = n / (by_segment * by_arm), n / n.sum(axis=1, keepdims=True)
-    level, noise = np.abs((shares * mean).sum(axis=1, keepdims=True)), by_segment / n.sum(axis=1, keepdims=True)
-    # Lifts are fractions of a segment's level. One that is lost in its noise leans on the overall size of the means.
+    level, noise = (shares * mean).sum(axis=1, keepdims=True), by_segment / n.sum(axis=1, keepdims=True)
+    # Lifts are fractions of a segment's level. One that is lost in its noise leans on the overall size of the means,
+    # and so do all if the levels lie on both sides of 0.
     overall = np.sqrt(np.mean(((n * mean).sum(axis=0) / n.sum(axis=0)) ** 2) + 1 / precisions.sum())
-    trust = level**2 / (level**2 + 4 * noise)
-    unit = trust * level + (1 - trust) * overall
-    centred = mean - (shares * mean).sum(axis=1, keepdims=True)
+    signs = np.sign(level[level**2 > 9 * noise])
+    if len(set(signs)) > 1:
+        unit, noise = np.full_like(level, max(overall, np.abs(level).mean())), 0 * noise
+    else:
+        trust = level**2 / (level**2 + 4 * noise)
+        unit, noise = trust * np.abs(level) + (1 - trust) * overall, noise + ((1 - trust) * overall) ** 2
+    centred = mean - level
     return Linear(centred / unit, precisions * unit**2, unit, noise, 1.0)
 
 
