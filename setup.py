@@ -29,8 +29,9 @@ def builds() -> dict[str, list[str]]:
     # compensated sums, and changes the arithmetic of the whole process.
     flags = ["-O3", "-fno-math-errno", "-fno-trapping-math", "-fno-wrapv"]
     if "clang" not in os.environ.get("CC", sysconfig.get_config_var("CC")) and sys.platform != "darwin":
-        # Otherwise gcc unrolls the loops over 16 nodes before it has tried to vectorise them.
-        flags.append("--param=max-completely-peel-times=8")
+        # Otherwise gcc unrolls the loops over 8 or 16 lanes before it has tried to vectorise them, and jams the
+        # loops around them so that their sums spill.
+        flags += ["--param=max-completely-peel-times=7", "-fno-loop-unroll-and-jam"]
     if not CHECKED and "-g" not in os.environ.get("CFLAGS", "").split():
         flags.append("-g0")
     if not (os.environ.get("ARCHFLAGS") or sysconfig.get_platform()).endswith("x86_64"):
@@ -58,6 +59,7 @@ def translate() -> list[Extension]:
             "boundscheck": CHECKED,
             "initializedcheck": CHECKED,
             "auto_pickle": False,
+            "freethreading_compatible": True,
         },
     )
 

@@ -1,6 +1,10 @@
 import itertools
+import shutil
+import subprocess
 import sys
 import threading
+import time
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -14,8 +18,8 @@ from contenders import best, contenders, today, yardstick
 REWARDS = np.random.default_rng(0).binomial(1, 0.04, 1000).tolist()
 
 
-def trained(arms):
-    bandit = ts.Bandit(range(arms), prior=(1, 1), rng=0)
+def trained(arms, seed=0):
+    bandit = ts.Bandit(range(arms), rng=seed)
     for arm, successes in enumerate(np.random.default_rng(0).binomial(10_000, 0.04, arms)):
         bandit.update_counts(arm, successes, 10_000)
     return bandit
@@ -60,12 +64,14 @@ def scalar_server(bandit):
     return serve
 
 
-def time_serving(measure, contender, arms):
+def time_serving(measure, contender, arms, work=None, among=None):
     # Too few visitors to move the evidence far, so their choices follow the first allocation.
-    serve, allocation = contender.run(trained(arms)), trained(arms).allocation()
-    choices = [serve([reward]) for reward in REWARDS]
+    allocation, choices = trained(arms).allocation(among=among), []
+    for seed in range(40):
+        serve = contender.run(trained(arms, seed))
+        choices += [serve([reward]) for reward in REWARDS[:50]]
     assert_allclose(np.bincount(choices, minlength=arms) / len(choices), allocation, rtol=0, atol=0.08)
-    measure(f"`choose()` and `update`, {arms:,} arms", serve, REWARDS, per=len(REWARDS))
+    measure(work or f"`choose()` and `update`, {arms:,} arms", serve, REWARDS, per=len(REWARDS))
 
 
 @contenders(server, best("five scalar draws", scalar_server), today("`rng.beta(a, b).argmax()`", array_server))
@@ -100,6 +106,132 @@ def test_update(measure, contender):
     measure("`update`", contender.run, *state, per=len(REWARDS))
 
 
+def count_impressions(bandit):
+    for _ in REWARDS:
+        bandit.update_counts(3, trials=1)
+
+
+@pytest.mark.any_build
+@contenders(count_impressions, yardstick("`update`", update))
+def test_impressions(measure, contender):
+    bandit = ts.Bandit(range(5))
+    contender.run(bandit)
+    assert bandit.evidence()[3]["trials"] == len(REWARDS)
+    measure("Counting an impression", contender.run, bandit, per=len(REWARDS))
+
+
+def slates(bandit):
+    def serve(rewards):
+        for reward in rewards:
+            slate = bandit.rank(3)
+            bandit.update(slate[0], reward)
+        return slate[0]
+
+    return serve
+
+
+def array_slates(bandit):
+    a, b, beta = np.array(bandit.posterior.a), np.array(bandit.posterior.b), baselines.RNG.beta
+
+    def serve(rewards):
+        for reward in rewards:
+            slate = beta(a, b).argpartition((-3, -2, -1))[:-4:-1]
+            (a if reward else b)[slate[0]] += 1
+        return slate[0]
+
+    return serve
+
+
+@contenders(slates, best("`rng.beta` and `argpartition`", array_slates))
+def test_slates(measure, contender):
+    time_serving(measure, contender, 100, "`rank(3)` and `update`, 100 arms")
+
+
+IN_STOCK = [arm for arm in range(100) if arm % 5]
+
+
+def stock_server(bandit):
+    def serve(rewards):
+        for reward in rewards:
+            arm = bandit.choose(among=IN_STOCK)
+            bandit.update(arm, reward)
+        return arm
+
+    return serve
+
+
+def array_stock_server(bandit):
+    a, b, beta, stock = (
+        np.array(bandit.posterior.a),
+        np.array(bandit.posterior.b),
+        baselines.RNG.beta,
+        np.array(IN_STOCK),
+    )
+
+    def serve(rewards):
+        for reward in rewards:
+            arm = stock[beta(a[stock], b[stock]).argmax()]
+            (a if reward else b)[arm] += 1
+        return arm
+
+    return serve
+
+
+@contenders(stock_server, best("`rng.beta` on a ready array of indices", array_stock_server))
+def test_eligible_arms(measure, contender):
+    time_serving(measure, contender, 100, "`choose(among=...)` and `update`, 80 of 100 arms", IN_STOCK)
+
+
+def serve_keys(bandits, keys):
+    for key, reward in zip(keys, itertools.cycle(REWARDS)):
+        bandit = bandits[key]
+        bandit.update(bandit.choose(), reward)
+
+
+@pytest.mark.any_build
+@contenders(10_000, yardstick("one bandit", 1))
+def test_bandits_by_key(measure, contender):
+    names, bandits = [f"article {i}" for i in range(contender.run)], ts.Bandits(range(5))
+    tracemalloc.start()
+    serve_keys(bandits, names)
+    size = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert contender.run == 1 or size < 3000 * len(bandits)
+    keys = [names[i] for i in baselines.RNG.integers(len(names), size=50_000)]
+    measure("`choose()` and `update` among 10,000 bandits", serve_keys, bandits, keys, per=len(keys))
+
+
+@pytest.fixture
+def client(tmp_path_factory):
+    redis, path = pytest.importorskip("redis"), tmp_path_factory.mktemp("redis") / "socket"
+    if not shutil.which("redis-server"):
+        pytest.skip("redis-server is not installed")
+    command = ["redis-server", "--port", "0", "--unixsocket", path, "--save", ""]
+    with (
+        subprocess.Popen(command, stdout=subprocess.DEVNULL) as server,
+        redis.Redis(unix_socket_path=str(path)) as client,
+    ):
+        while not path.exists() and server.poll() is None:
+            time.sleep(0.01)
+        yield client
+        server.terminate()
+
+
+@pytest.mark.any_build
+@contenders(10_000, yardstick("10 of 10", 10))
+def test_syncing(measure, contender, client, size):
+    bandits = ts.Bandits(range(5), store=ts.bandit.RedisStore(client, interval=None))
+
+    def sync(keys):
+        serve_keys(bandits, keys)
+        bandits.store.sync()
+
+    sync(range(size(contender.run, 10)))
+    measure("Syncing 10 changed bandits of 10,000, for each", sync, range(10), per=10)
+    bandits.store.close()
+    assert bandits.store.health().ok
+
+
 @pytest.fixture
 def busy_thread():
     done = threading.Event()
@@ -115,8 +247,7 @@ def busy_thread():
     thread.join()
 
 
-def time_latency(measure, work):
-    bandit = trained(5)
+def time_latency(measure, work, bandit):
     rewards = itertools.cycle(REWARDS)
 
     def learn():
@@ -126,12 +257,18 @@ def time_latency(measure, work):
 
 
 def test_latency(measure):
-    time_latency(measure, "`choose()`, 5 arms")
+    time_latency(measure, "`choose()`, 5 arms", trained(5))
 
 
 @pytest.mark.usefixtures("busy_thread")
 def test_latency_beside_a_busy_thread(measure):
-    time_latency(measure, "The same beside a busy thread")
+    time_latency(measure, "The same beside a busy thread", trained(5))
+
+
+def test_latency_while_syncing(measure, client):
+    bandits = ts.Bandits(range(5), store=ts.bandit.RedisStore(client, interval=0.001))
+    time_latency(measure, "The same while it syncs without pause", bandits["key"])
+    bandits.store.close()
 
 
 @pytest.mark.any_build

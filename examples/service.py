@@ -1,104 +1,59 @@
-"""A bandit behind gunicorn, whose forked workers share what they learn through Redis.
+"""A bandit for each page, behind gunicorn, whose workers share what they learn through Redis.
 
-    redis-server --appendonly yes --appendfsync always
-    gunicorn --preload --workers 4 --chdir examples --config examples/service.py service:app
+    redis-server --appendonly yes
+    gunicorn --preload --workers 4 --chdir examples service:app
 
-    GET  /choose                    count an impression, and return the arm
-    POST /reward?arm=red&reward=1   record a reward for an earlier impression, on any worker
-    GET  /status                    this worker's view
+    GET  /choose?page=home                              count an impression, and return its arm and its time
+    POST /reward?page=home&arm=red&when=...&reward=1    record its reward, on any worker
+    GET  /status?page=home                              this worker's view
 
-Requests touch only memory. A thread in each worker adds its delta to the one shared state, and adopts
-the result. A worker that dies loses what it gathered since its last sync, and nothing else.
+Requests touch only memory. A worker that is killed loses what it gathered since its last sync, and nothing else.
 """
 
 import json
-import logging
 import os
-import threading
-import uuid
+import time
 from urllib.parse import parse_qsl
 
 import redis
 
 import tossup as ts
 
-REDIS_URL = os.environ.get("REDIS_URL", "redis://127.0.0.1:6379")
-SYNC_SECONDS = float(os.environ.get("SYNC_SECONDS", "1"))
-STATE = "bandit:state"
-
-bandit = ts.Bandit(["red", "green", "blue"])
-EMPTY = bandit.to_json()
+client = redis.Redis.from_url(os.environ.get("REDIS_URL", "redis://127.0.0.1:6379"), socket_timeout=2)
+store = ts.bandit.RedisStore(client, interval=float(os.environ.get("SYNC_SECONDS", "1")))
+bandits = ts.Bandits(os.environ.get("ARMS", "red,green,blue").split(","), store=store)
+PAGES = ("home", "basket")
 
 
-class Sync:
-    """Deliver each delta exactly once: retry it under one number until Redis is known to have it."""
-
-    def __init__(self):
-        self.redis = redis.Redis.from_url(REDIS_URL, socket_timeout=2)
-        self.receipt = f"bandit:receipt:{uuid.uuid4()}"
-        self.number, self.delta = 0, None
-        self.lock, self.stopping = threading.Lock(), threading.Event()
-
-    def once(self):
-        with self.lock:
-            if self.delta is None:
-                self.number, self.delta = self.number + 1, bandit.take_delta()
-            shared = self.redis.transaction(self.deliver, STATE, self.receipt, value_from_callable=True)
-            self.delta = None
-            bandit.rebase(shared)
-
-    def deliver(self, pipe):
-        """Runs again if another worker wrote first. The state and the receipt change together or not at all."""
-        shared = ts.Bandit.from_json(pipe.get(STATE) or EMPTY)
-        if int(pipe.get(self.receipt) or 0) < self.number:
-            shared.merge(self.delta)
-            pipe.multi()
-            pipe.set(STATE, shared.to_json())
-            pipe.set(self.receipt, self.number, ex=7 * 24 * 3600)
-        return shared.to_json()
-
-    def attempt(self):
-        try:
-            self.once()
-        except redis.RedisError as error:
-            logging.warning("cannot sync, and will try again: %s", error)
-
-    def forever(self):
-        self.attempt()
-        while not self.stopping.wait(SYNC_SECONDS):
-            self.attempt()
+def choose(bandit, query):
+    arm, when = bandit.choose(), time.time()
+    bandit.update_counts(arm, trials=1, when=when)
+    return {"arm": arm, "when": when}
 
 
-def post_worker_init(worker):
-    """A gunicorn hook. Threads do not survive a fork, so each worker starts its own."""
-    import service  # gunicorn runs this file twice: as its settings, and as the module that serves
-
-    worker.sync = service.Sync()
-    threading.Thread(target=worker.sync.forever, daemon=True).start()
+def reward(bandit, query):
+    when = float(query["when"]) if "when" in query else None
+    bandit.update(query.get("arm"), float(query.get("reward", "nan")), counted=True, when=when)
+    return {}
 
 
-def worker_exit(server, worker):
-    """A gunicorn hook. Send any delta that is in flight, and then the last one."""
-    if hasattr(worker, "sync"):
-        worker.sync.stopping.set()
-        worker.sync.attempt()
-        worker.sync.attempt()
+def status(bandit, query):
+    return {"evidence": bandit.evidence(), "sync": store.health()._asdict()}
+
+
+ROUTES = {("GET", "/choose"): choose, ("POST", "/reward"): reward, ("GET", "/status"): status}
 
 
 def app(environ, start_response):
-    route, query = (environ["REQUEST_METHOD"], environ["PATH_INFO"]), dict(parse_qsl(environ["QUERY_STRING"]))
-    status, body = "200 OK", {"worker": os.getpid()}
-    try:
-        if route == ("GET", "/choose"):
-            body["arm"] = bandit.choose()
-            bandit.update_counts(body["arm"], trials=1)
-        elif route == ("POST", "/reward"):
-            bandit.update(query.get("arm"), float(query.get("reward", "nan")), counted=True)
-        elif route == ("GET", "/status"):
-            body["evidence"] = bandit.evidence()
-        else:
-            status = "404 Not Found"
-    except ValueError as error:
-        status, body["error"] = "400 Bad Request", str(error)
-    start_response(status, [("Content-Type", "application/json")])
-    return [json.dumps(body).encode()]
+    route, query = (
+        ROUTES.get((environ["REQUEST_METHOD"], environ["PATH_INFO"])),
+        dict(parse_qsl(environ["QUERY_STRING"])),
+    )
+    page, code, body = query.get("page", "home"), "404 Not Found", {}
+    if route and page in PAGES:  # any other key would make a new bandit
+        try:
+            code, body = "200 OK", route(bandits[page], query)
+        except ValueError as error:
+            code, body = "400 Bad Request", {"error": str(error)}
+    start_response(code, [("Content-Type", "application/json")])
+    return [json.dumps(body | {"worker": os.getpid()}).encode()]

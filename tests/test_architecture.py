@@ -73,7 +73,7 @@ def test_no_modules_import_each_other_in_a_circle(part):
 def test_private_names_stay_in_their_own_part(part):
     own = nodes(*sources(part))
     defined = {"_make", "_replace", "_asdict", "_fields", "_getframe"}  # the standard library's
-    for node in own + nodes(ROOT / "_core/serving/bandit.pyi") * (part == "bandit"):  # its base class
+    for node in own + nodes(*ROOT.glob("_core/serving/*.pyi")) * (part == "bandit"):  # its base classes
         if isinstance(node, ast.FunctionDef):
             defined.add(node.name)
         elif isinstance(getattr(node, "ctx", None), ast.Store):

@@ -1,7 +1,9 @@
+import ctypes
 import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
@@ -37,3 +39,22 @@ def test_other_cython_code_can_call_the_installed_kernels(tmp_path):
     assert (status, refusals) == (0, [-1, -1, -1])
     assert_allclose([prob, loss], ts.prob_best_and_loss(ts.Beta([198, 94], [304, 108])))
     assert share == pytest.approx(prob[1], abs=0.003)
+
+
+def test_a_linear_choice_follows_the_coefficients():
+    address = pytest.importorskip("numba.extending").get_cython_function_address
+    pointer, size = ctypes.c_void_p, ctypes.c_ssize_t
+    new_stream = ctypes.CFUNCTYPE(pointer, ctypes.c_uint64)(address("tossup.capi", "new_stream"))
+    free_stream = ctypes.CFUNCTYPE(None, pointer)(address("tossup.capi", "free_stream"))
+    choose = ctypes.CFUNCTYPE(size, *[pointer] * 4, size, size, pointer)(address("tossup.capi", "linear_choice"))
+    bandit, rng = ts.LinearBandit(range(3), 2), np.random.default_rng(0)
+    for arm in range(3):
+        bandit.update_batch(arm, rng.normal(size=(30, 2)), rng.normal(size=30))
+    fit, x, shares, stream = bandit.coefficients(), np.array([1, 0.5, -1]), np.empty(3), new_stream(1)
+    arguments = stream, fit.mean.ctypes, fit.covariance.ctypes, x.ctypes, 3, 3, shares.ctypes
+    choices = [choose(*arguments) for _ in range(20_000)]
+    assert_allclose(shares, ts.prob_best(bandit.posterior(x[1:])))
+    assert_allclose(np.bincount(choices) / 20_000, shares, rtol=0, atol=0.012)
+    x[1] = np.nan
+    assert choose(*arguments) == -1
+    free_stream(stream)

@@ -33,6 +33,7 @@ RESULTS = {
     "Contrast",
     "Decision",
     "Plan",
+    "PolicyValue",
     "Pooled",
     "Recommendation",
     "Simulation",

@@ -71,3 +71,12 @@ def test_later_winners_keep_their_promises(capsys, monkeypatch):
     assert float(apart) > 1.9
     assert 0.85 < float(pooled) < 1.15
     assert float(error) < 0.55 * float(apart_error)
+
+
+@pytest.mark.usefixtures("data")
+@pytest.mark.filterwarnings("ignore::tossup.UnreliableEstimateWarning")
+def test_open_bandit():
+    example = run("open_bandit")
+    assert len(set(example["slate"]) & set(example["in_stock"])) == 3
+    assert example["result"].policies[1].value == pytest.approx(example["later"]["click"].mean())
+    assert example["result"].interval[0] < example["result"].value < example["result"].interval[1]

@@ -2,15 +2,12 @@
 
 import json
 import os
-import shutil
 import signal
-import socket
-import subprocess
 import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from http.client import HTTPConnection
 from pathlib import Path
 
@@ -18,39 +15,14 @@ import pytest
 
 import tossup as ts
 
+from servers import Relay, eventually, free_port, needs_redis, redis, running, running_redis
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
-pytestmark = pytest.mark.skipif(not shutil.which("redis-server"), reason="redis-server is not installed")
-redis = pytest.importorskip("redis")
 
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
-def eventually(check):
-    deadline = time.monotonic() + 30
-    while True:
-        try:
-            assert check()
-            return
-        except (AssertionError, OSError, redis.RedisError):
-            if time.monotonic() > deadline:
-                raise
-            time.sleep(0.05)
-
-
-@contextmanager
-def running(*command, **options):
-    with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, **options) as process:
-        try:
-            yield process
-        finally:
-            process.terminate()
-
-
-def test_every_synced_reward_counts_once_through_crashes(tmp_path):
+@needs_redis
+@pytest.mark.parametrize(("durable", "preload"), [(True, ["--preload"]), (False, [])])
+def test_every_reward_counts_once_through_crashes_and_a_deploy(tmp_path, durable, preload):
     redis_port, web_port = free_port(), free_port()
     impressions, rewards = Counter(), Counter()
 
@@ -63,10 +35,10 @@ def test_every_synced_reward_counts_once_through_crashes(tmp_path):
             connection.close()
 
     def visit(number):
-        arm = request("GET", "/choose")["arm"]
+        shown = request("GET", "/choose")
         if number % 3 == 0:
-            assert "error" not in request("POST", f"/reward?arm={arm}&reward=1")
-        return arm, number % 3 == 0
+            assert "error" not in request("POST", "/reward?arm={arm}&when={when}&reward=1".format(**shown))
+        return shown["arm"], number % 3 == 0
 
     def send_traffic():
         with ThreadPoolExecutor(4) as pool:
@@ -74,32 +46,35 @@ def test_every_synced_reward_counts_once_through_crashes(tmp_path):
                 impressions[arm] += 1
                 rewards[arm] += rewarded
 
-    def expected():
-        return {arm: {"trials": impressions[arm], "total": rewards[arm]} for arm in ("red", "green", "blue")}
+    def is_right(evidence):
+        found = {arm: each for arm, each in evidence.items() if each["trials"] or each["total"]}
+        assert found == {arm: {"trials": impressions[arm], "total": rewards[arm]} for arm in impressions}
+        return True
 
     def shared():
-        return ts.Bandit.from_json(store.get("bandit:state") or ts.Bandit(["none"]).to_json()).evidence()
+        with redis.Redis("127.0.0.1", redis_port) as client:
+            reader = ts.Bandits(store=ts.bandit.RedisStore(client, interval=None))
+            reader.store.close()
+        return reader["home"].evidence()
 
     with ExitStack() as stack:
 
         def start_redis():
-            options = f"--bind 127.0.0.1 --port {redis_port} --appendonly yes --appendfsync always".split()
-            process = stack.enter_context(running("redis-server", *options, "--save", "", "--dir", tmp_path))
-            eventually(store.ping)
+            return stack.enter_context(running_redis(redis_port, tmp_path, durable=durable))
+
+        def deploy(arms):
+            settings = {"REDIS_URL": f"redis://127.0.0.1:{relay.port}", "SYNC_SECONDS": "0.02", "ARMS": arms}
+            options = *preload, "--workers", 3, "--bind", f"127.0.0.1:{web_port}", "--chdir", EXAMPLES
+            web = running(sys.executable, "-m", "gunicorn", *options, "service:app", env=os.environ | settings)
+            process = stack.enter_context(web)
+            eventually(lambda: request("GET", "/status"))
             return process
 
-        store = stack.enter_context(redis.Redis("127.0.0.1", redis_port))
-        server = start_redis()
-        web = stack.enter_context(
-            running(
-                sys.executable, "-m", "gunicorn", "--preload", "--workers", 3, "--bind", f"127.0.0.1:{web_port}",
-                "--chdir", EXAMPLES, "--config", EXAMPLES / "service.py", "service:app",
-                env=os.environ | {"REDIS_URL": f"redis://127.0.0.1:{redis_port}", "SYNC_SECONDS": "0.02"},
-            )
-        )  # fmt: skip
-        eventually(lambda: request("GET", "/status"))
+        server, relay = start_redis(), stack.enter_context(Relay(redis_port))
+        web = deploy("red,green,blue")
         send_traffic()
-        eventually(lambda: shared() == expected())
+        eventually(lambda: is_right(shared()))
+        eventually(lambda: all(is_right(request("GET", "/status")["evidence"]) for _ in range(20)))
         assert "no arm" in request("POST", "/reward?arm=mauve&reward=1")["error"]
 
         os.kill(request("GET", "/status")["worker"], signal.SIGKILL)
@@ -111,12 +86,18 @@ def test_every_synced_reward_counts_once_through_crashes(tmp_path):
             server.wait()
             traffic.result()
         send_traffic()
+        eventually(lambda: not request("GET", "/status")["sync"]["ok"])
         start_redis()
-        eventually(lambda: shared() == expected())
-        eventually(lambda: all(request("GET", "/status")["evidence"] == expected() for _ in range(20)))
+        eventually(lambda: is_right(shared()))
+        eventually(lambda: all(is_right(request("GET", "/status")["evidence"]) for _ in range(20)))
 
         send_traffic()
         web.terminate()  # a clean shutdown sends the last deltas
         web.wait()
-        assert shared() == expected()
-        assert impressions.total() == 600
+        assert is_right(shared())
+
+        deploy("red,green,blue,gold")
+        send_traffic()
+        eventually(lambda: is_right(shared()))
+        assert (impressions.total(), "gold" in impressions) == (750, True)
+        assert relay.dropped > 3

@@ -1,13 +1,17 @@
 """The functions that other Cython code may call. They are declared and documented in capi.pxd."""
 
+from libc.math cimport isfinite, sqrt
 from libc.stdint cimport uint64_t
 from libc.stdlib cimport free, malloc
 
-from tossup._core.family cimport BETA
+from tossup._core.family cimport BETA, NORMAL
 from tossup._core.integrating.integrator cimport Sweep, close_sweep, load_arm, open_sweep, race
 from tossup._core.integrating.pearson cimport MAX_SHAPE, MIN_SHAPE
 from tossup._core.sampling.sampler cimport Stream, seed_words
-from tossup._core.serving.thompson cimport CONTENDER_DOUBLES, Contenders, choose_beta, contenders_in, set_beta
+from tossup._core.serving.choice cimport find_shares
+from tossup._core.serving.thompson cimport (
+    CONTENDER_DOUBLES, Contenders, choose, contenders_in, prepare_shapes, set_centre,
+)
 
 cdef enum:
     INVALID = -1
@@ -65,9 +69,37 @@ cdef Py_ssize_t thompson_choice(void* stream, const double* a, const double* b, 
     cdef double* storage = <double*>malloc(arms * CONTENDER_DOUBLES * sizeof(double))
     if storage == NULL:
         return NO_MEMORY
-    cdef Contenders contenders = contenders_in(storage, arms)
+    cdef Contenders contenders = contenders_in(storage, BETA, arms)
     for i in range(arms):
-        set_beta(&contenders, i, a[i], b[i])
-    i = choose_beta(<Stream*>stream, &contenders)
+        contenders.shape[i], contenders.shape[arms + i] = a[i], b[i]
+    prepare_shapes(&contenders)
+    i = choose(<Stream*>stream, &contenders)
     free(storage)
     return i
+
+
+cdef Py_ssize_t linear_choice(
+    void* stream, const double* means, const double* covariances, const double* x, Py_ssize_t arms, Py_ssize_t size,
+    double* shares,
+) noexcept nogil:
+    cdef Py_ssize_t status = 0, arm, i, j
+    cdef double mean, variance
+    if stream == NULL or arms < 1 or size < 1:
+        return INVALID
+    cdef double* storage = <double*>malloc(arms * CONTENDER_DOUBLES * sizeof(double))
+    if storage == NULL:
+        return NO_MEMORY
+    cdef Contenders contenders = contenders_in(storage, NORMAL, arms)
+    for arm in range(arms):
+        mean = variance = 0
+        for i in range(size):
+            mean += means[arm * size + i] * x[i]
+            for j in range(size):
+                variance += x[i] * covariances[(arm * size + i) * size + j] * x[j]
+        set_centre(&contenders, arm, mean, sqrt(variance))
+        status = status if isfinite(mean + variance) and variance >= 0 else INVALID
+    if status == 0 and shares != NULL:
+        status = find_shares(&contenders, 0, shares)
+    status = status or choose(<Stream*>stream, &contenders)
+    free(storage)
+    return status

@@ -38,25 +38,29 @@ from tossup.particles import Particles, UnreliableEstimateWarning
 # The rest loads on first use, so that importing tossup costs little more than importing NumPy.
 _LAZY = {
     "Bandit": "bandit",
+    "Bandits": "bandit",
     "Conversion": "tables",
     "Count": "tables",
     "Decision": "decision",
     "Design": "planning",
+    "LinearBandit": "bandit",
     "Mean": "tables",
     "Quantile": "tables",
     "Ratio": "tables",
     "Regret": "decision",
     "analyze": "tables",
     "decide": "decision",
+    "evaluate_policy": "bandit",
     "infer": "inference",
     "stop": "planning",
     "value_of_information": "decision",
 }
 
 if TYPE_CHECKING:
+    from tossup import bandit as bandit
     from tossup import plot as plot
     from tossup import random
-    from tossup.bandit import Bandit
+    from tossup.bandit import Bandit, Bandits, LinearBandit, evaluate_policy
     from tossup.decision import Decision, Regret, decide, value_of_information
     from tossup.inference import infer
     from tossup.planning import Design, stop
@@ -64,7 +68,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name):
-        if name in ("plot", "random"):
+        if name in ("bandit", "plot", "random"):
             return import_module(f"tossup.{name}")
         if name not in _LAZY:
             raise AttributeError(f"module 'tossup' has no attribute {name!r}")
@@ -77,6 +81,7 @@ else:
 
 __all__ = [
     "Bandit",
+    "Bandits",
     "Bernoulli",
     "Beta",
     "BetaBinomial",
@@ -94,6 +99,7 @@ __all__ = [
     "HalfNormal",
     "Hurdle",
     "LiftPrior",
+    "LinearBandit",
     "LogNormal",
     "Mean",
     "Normal",
@@ -110,6 +116,7 @@ __all__ = [
     "compare",
     "decide",
     "difference",
+    "evaluate_policy",
     "expected_loss",
     "infer",
     "lift",

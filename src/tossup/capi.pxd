@@ -19,3 +19,10 @@ cdef void free_stream(void* stream) noexcept nogil
 cdef Py_ssize_t thompson_choice(
     void* stream, const double* a, const double* b, Py_ssize_t arms
 ) noexcept nogil
+
+# The same for a LinearBandit, from its `coefficients()`: `means` has the axes (arm, size) and `covariances` has
+# (arm, size, size). `x` is a 1 and then the features. Unless `shares` is NULL, it gets each arm's exact probability.
+cdef Py_ssize_t linear_choice(
+    void* stream, const double* means, const double* covariances, const double* x, Py_ssize_t arms, Py_ssize_t size,
+    double* shares,
+) noexcept nogil

@@ -56,10 +56,11 @@ cdef bint read_column(object column, int ndim, cnp.npy_intp* shape, Py_ssize_t s
     if cnp.PyArray_CheckExact(column):
         return read_array(<cnp.ndarray>column, ndim, shape, size, out)
     if is_sequence(column):
-        if ndim != 1 or len(column) != size:
+        items = tuple(column)  # another thread may be changing a list
+        if ndim != 1 or len(items) != size:
             return False
         for i in range(size):
-            if not read_number(column[i], out + i):
+            if not read_number(items[i], out + i):
                 return False
         return True
     if not read_number(column, &number):

@@ -1,154 +1,160 @@
-"""A bandit's settings and evidence, and the JSON that stores them. docs/bandit.md gives the format."""
+"""All that a bandit stores or sends, and how two such states come together."""
 
 from __future__ import annotations
 
-import json
-import math
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-
-from tossup._core.integrating.comparison import MIN_SHAPE
-from tossup._core.serving.bandit import MOST_REWARD, MOST_TRIALS
-from tossup.distributions import Statistics
+from tossup._core.serving.linear import pitch_of
+from tossup._core.serving.rows import BINARY_WIDTH, REAL_WIDTH
+from tossup.bandit import roster as rosters
+from tossup.bandit.evidence import TRIALS, Evidence
+from tossup.bandit.ledger import Ledger, Parcel, Parcels, Post
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable
-
-    from tossup._checks import Floats
-
-STATE, DELTA = "tossup.bandit", "tossup.bandit.delta"
-VERSION = 1
-
-Name = str | int
-NO_RANGE = (math.inf, -math.inf)
-
-_FIELDS = {  # an arm's numbers, and their ranges
-    "binary": [("trials", 0.0, MOST_TRIALS), ("successes", 0.0, MOST_TRIALS)],
-    "real": [
-        ("trials", 0.0, MOST_TRIALS),
-        ("rewards", 0.0, MOST_TRIALS),
-        ("mean", -MOST_REWARD, MOST_REWARD),
-        ("squares", 0.0, 1e200),
-    ],
-}
-
-
-def bounded(value: Any, name: str, least: float, most: float) -> float:
-    if type(value) not in (float, int) or not least <= value <= most:
-        raise ValueError(f"{name} must be a number from {least:g} to {most:g}, not {value!r}")
-    return float(value)
-
-
-def _pair(value: Any, name: str, least: float, most: float) -> tuple[float, float]:
-    if not isinstance(value, (list, tuple)) or len(value) != 2:
-        raise ValueError(f"{name} must be two numbers, not {value!r}")
-    return bounded(value[0], name, least, most), bounded(value[1], name, least, most)
+    from tossup.bandit.roster import Pair, Roster
 
 
 class Settings(NamedTuple):
+    """What is fixed when a bandit is made."""
+
     reward: str
-    prior: tuple[float, float] | None
-    min_share: float
+    prior: Pair | None
     half_life: float | None
+    delay: float | None
+    features: int | None
 
-    @classmethod
-    def checked(cls, reward: Any, prior: Any, min_share: Any, half_life: Any) -> Self:
-        if reward == "binary":
-            prior = _pair(prior, "the prior's shapes", MIN_SHAPE, 1e11)
-        elif reward != "real":
-            raise ValueError(f"reward must be 'binary' or 'real', not {reward!r}")
-        elif prior is not None:
-            prior = _pair(prior, "the prior's rewards", -MOST_REWARD, MOST_REWARD)
-            if prior[0] >= prior[1]:
-                raise ValueError(f"for real rewards, the prior is a low and a high reward, not {prior}")
-        if half_life is not None:
-            half_life = bounded(half_life, "half_life", 1e-9, 1e18)
-        return cls(reward, prior, bounded(min_share, "min_share", 0, 1), half_life)
+    @property
+    def width(self) -> int:
+        """Of a row of evidence."""
+        if self.features is None:
+            return BINARY_WIDTH if self.reward == "binary" else REAL_WIDTH
+        return REAL_WIDTH + (self.features + 2) * pitch_of(self.features)
 
-
-class Snapshot(NamedTuple):
-    """What a bandit has seen, or the part of it that a delta carries."""
-
-    rows: dict[Name, Statistics]
-    retired: frozenset[Name]
-    range: tuple[float, ...]  # the lowest and highest real rewards, and the time of the latest
-    time: float  # to which it has been decayed
-
-    @classmethod
-    def of(cls, names: tuple[Name, ...], live: int, rows: Floats, time: float, *span: float) -> Self:
-        statistics = dict(zip(names, map(Statistics._make, rows.tolist()), strict=True))
-        return cls(statistics, frozenset(names[live:]), span, time)
-
-    def table(self, names: Iterable[Name]) -> Floats:
-        return np.array([self.rows.get(name, Statistics.of_counts(0, 0)) for name in names], dtype=float)
+    def require_like(self, other: Settings) -> None:
+        for name in ("features", "reward", "half_life"):
+            theirs, ours = getattr(other, name), getattr(self, name)
+            if theirs != ours:
+                raise ValueError(f"evidence from a bandit with {name}={theirs!r} does not fit one with {ours!r}")
 
 
-def dump(kind: str, settings: Settings, evidence: Snapshot) -> str:
-    fields, arms = [field for field, _, _ in _FIELDS[settings.reward]], []
-    for name, (count, trials, *moments) in evidence.rows.items():
-        if kind == STATE or trials or count:
-            numbers = dict(zip(fields, (max(trials, count), count, *moments), strict=False))
-            ahead = {"ahead": count - trials} if count > trials else {}
-            arms.append({"name": name, "active": name not in evidence.retired, **numbers, **ahead})
-    low, high, range_time = evidence.range
-    document = {
-        "format": kind,
-        "version": VERSION,
-        **settings._asdict(),
-        "time": None if settings.half_life is None else evidence.time,
-        "range": None if low > high else {"low": low, "high": high, "time": range_time},
-        "arms": arms,
-    }
-    return json.dumps(document, separators=(",", ":"), allow_nan=False)
+class Dial(NamedTuple):
+    """A setting that workers share. Its stamp is 0 for a default, 1 for an argument, and else when it was set."""
+
+    value: Any
+    stamp: int
+
+    def unless(self, other: Dial) -> Dial:
+        return other if other.stamp > self.stamp and other.value != self.value else self
 
 
-def load(kind: str, text: str | bytes) -> tuple[Settings, Snapshot]:
-    subject = "the bandit's state" if kind == STATE else "the delta"
-    try:
-        document = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"{subject} is not valid JSON: {error}") from None
-    found = document.get("format") if isinstance(document, dict) else None
-    if found != kind:
-        raise ValueError(f"{subject} must have the format {kind!r}, not {found!r}")
-    version = document.get("version")
-    if type(version) is not int or version != VERSION:
-        raise ValueError(f"{subject} has version {version!r}, but this release of tossup reads version {VERSION}")
-    try:
-        return _read(document)
-    except KeyError as error:
-        raise ValueError(f"{subject} is damaged: {error} is missing") from None
-    except ValueError as error:
-        raise ValueError(f"{subject} is damaged: {error}") from None
+class State(NamedTuple):
+    settings: Settings
+    min_share: Dial
+    salt: Dial
+    roster: Roster
+    ledger: Ledger
+    evidence: Evidence | None  # the totals, which a delta has only when the shared state has lost them
+
+    @property
+    def totals(self) -> Evidence:
+        return Evidence.none(self.settings.width) if self.evidence is None else self.evidence
+
+    def delta(self) -> State:
+        """The parcels that are due, with their arms and any others that have changed."""
+        due = self.ledger.due()
+        named = {name for parcels in due.parcels().values() for parcel in parcels for name in parcel.evidence.names}
+        roster = {name: entry for name, entry in self.roster.items() if name in named or not entry.is_shared}
+        return self._replace(roster=roster, ledger=due, evidence=None)
+
+    def with_roster(self, roster: Roster) -> State:
+        """Less the evidence of whatever arms that deletes."""
+        gone = {
+            name
+            for name, own in self.roster.items()
+            if name not in roster or roster[name].cleared > own.cleared
+        }  # fmt: skip
+        if not gone:
+            return self._replace(roster=roster)
+        ledger = self.ledger.mapped(lambda parcel: replace(parcel, evidence=parcel.evidence.without(gone)))
+        return self._replace(roster=roster, ledger=ledger, evidence=self.evidence and self.evidence.without(gone))
+
+    def merged(self, delta: State, *, follows: bool = False) -> State:
+        """A bandit that `follows` a shared state passes on what it is given."""
+        self.settings.require_like(delta.settings)
+        roster = rosters.joined(self.roster, rosters.less_forgotten(delta.roster, self.roster))
+        ours = self.with_roster(roster)._replace(
+            min_share=self.min_share.unless(delta.min_share), salt=self.salt.unless(delta.salt)
+        )
+        theirs = delta._posted("sent" if follows else "kept")
+        if delta.evidence is not None:
+            found, ours_is_base = _joined(ours, theirs.with_roster(roster))
+            if ours_is_base:
+                return found._replace(roster=roster)
+            salt = ours.salt if ours.ledger.founders else delta.salt.unless(ours.salt)
+            return ours._replace(ledger=found.ledger.made_wary(), evidence=found.evidence, salt=salt)
+        is_stranger = bool(delta.ledger.founders) and not (
+            self.ledger.is_related(delta.ledger) and self.ledger.covers(delta.ledger)
+        )
+        return ours._absorb(theirs.ledger.parcels(), settle=not follows, is_stranger=is_stranger)
+
+    def rebased(self, shared: State) -> tuple[State, bool]:
+        """Also whether the shared state lacks more than the parcels that are due."""
+        self.settings.require_like(shared.settings)
+        is_whole = shared.ledger.covers(self.ledger)
+        roster = rosters.less_forgotten(self.roster, shared.roster) if is_whole else self.roster
+        roster = rosters.acknowledged(rosters.joined(roster, shared.roster), shared.roster)
+        ours, theirs = self.with_roster(roster), shared._posted("kept").with_roster(roster)
+        # Any parcel that it lacks is due, even one that it once had.
+        due = ours.ledger.mapped(lambda parcel: replace(parcel, post="sent") if parcel.post == "kept" else parcel)
+        found, _ = _joined(theirs, ours._replace(ledger=due))
+        dials = [(shared.min_share, self.min_share), (shared.salt, self.salt)]
+        min_share, salt = (theirs.unless(ours) if is_whole else ours.unless(theirs) for theirs, ours in dials)
+        return State(self.settings, min_share, salt, roster, found.ledger, found.evidence), not is_whole
+
+    def _posted(self, post: Post) -> State:
+        return self._replace(ledger=self.ledger.mapped(lambda parcel: replace(parcel, post=post)))
+
+    def _absorb(self, incoming: Parcels, *, settle: bool, is_stranger: bool = False) -> State:
+        counted = {origin: tuple(map(self._counted, parcels)) for origin, parcels in incoming.items()}
+        ledger, changes = self.ledger.absorb(counted, settle=settle, is_stranger=is_stranger)
+        evidence, half_life = self.totals, self.settings.half_life or 0
+        for added, replaced in changes:
+            new = added.evidence
+            for old in replaced:
+                new = new.plus(
+                    old.evidence.on(tuple(n for n in old.evidence.names if n in new.names)), half_life, remove=True
+                )
+            evidence = evidence.plus(new, half_life)
+        return self._replace(ledger=ledger, evidence=evidence)
+
+    def _counted(self, parcel: Parcel) -> Parcel:
+        """Less what it has of arms that are deleted, or were after it was sealed."""
+        entries = ((name, self.roster.get(name)) for name in parcel.evidence.names)
+        void = {name for name, e in entries if e is None or e.status == "deleted" or parcel.until <= e.cleared}
+        return replace(parcel, evidence=parcel.evidence.without(void)) if void else parcel
+
+    def _settled_part(self) -> Evidence:
+        evidence = self.totals
+        for parcels in self.ledger.parcels().values():
+            for parcel in parcels:
+                evidence = evidence.plus(parcel.evidence, self.settings.half_life or 0, remove=True)
+        return evidence
 
 
-def _read(document: dict[str, Any]) -> tuple[Settings, Snapshot]:
-    settings = Settings.checked(document["reward"], document["prior"], document["min_share"], document["half_life"])
-    time = 0.0 if settings.half_life is None else bounded(document["time"], "time", -1e300, 1e300)
-    span, seen = (*NO_RANGE, 0.0), document["range"]
-    if seen is not None:
-        if not isinstance(seen, dict):
-            raise ValueError(f"{seen!r} is not a range")
-        low = bounded(seen["low"], "the range's low", -MOST_REWARD, MOST_REWARD)
-        high = bounded(seen["high"], "the range's high", low, MOST_REWARD)
-        span = (low, high, bounded(seen["time"], "the range's time", -1e300, 1e300))
-    if not isinstance(document["arms"], list):
-        raise ValueError("arms must be a list")
-    fields = _FIELDS[settings.reward]
-    rows: dict[Name, Statistics] = {}
-    retired = set()
-    for arm in document["arms"]:
-        if not isinstance(arm, dict) or type(arm["name"]) not in (str, int) or type(arm["active"]) is not bool:
-            raise ValueError(f"{arm!r} is not an arm")
-        name = arm["name"]
-        if name in rows:
-            raise ValueError(f"two arms are named {name!r}")
-        trials, events, *moments = (bounded(arm[key], f"arm {name!r}'s {key}", *limits) for key, *limits in fields)
-        if events > trials:
-            raise ValueError(f"arm {name!r} has {events:g} {fields[1][0]} in {trials:g} trials")
-        ahead = bounded(arm.get("ahead", 0), f"arm {name!r}'s ahead", 0, trials)
-        rows[name] = (Statistics if moments else Statistics.of_counts)(events, trials - ahead, *moments)
-        if not arm["active"]:
-            retired.add(name)
-    return settings, Snapshot(rows, frozenset(retired), span, time)
+def _joined(first: State, second: State) -> tuple[State, bool]:
+    """All the evidence of two states with one roster; and whether the first was the one built upon.
+
+    If each has settled something that the other lacks, and they also share something, the larger stands.
+    """
+    if first.ledger.covers(second.ledger):
+        base, other = first, second
+    elif second.ledger.covers(first.ledger):
+        base, other = second, first
+    elif first.ledger.is_apart(second.ledger):
+        both = first._settled_part().plus(second._settled_part(), first.settings.half_life or 0)
+        base = first._replace(ledger=first.ledger.united(second.ledger), evidence=both)
+        base, other = base._absorb(first.ledger.parcels(), settle=False), second
+    else:
+        other, base = sorted([second, first], key=lambda state: state.totals.rows[1:, TRIALS].sum())
+    return base._absorb(other.ledger.parcels(), settle=False), base is first

@@ -1,7 +1,7 @@
 from libc.math cimport sqrt
 from libc.stdint cimport uint64_t
 
-from tossup._core.vecmath cimport smaller, to_bits
+from tossup._core.vecmath cimport from_bits, larger, smaller, to_bits, vlog, vlog1pmx
 
 
 cdef extern from "numpy/random/bitgen.h" nogil:
@@ -54,6 +54,25 @@ cdef void dirichlets(
     Stream* stream, const double* alpha, Py_ssize_t categories, double* out, int n
 ) noexcept nogil
 cdef double binomial(Stream* stream, double n, double p) noexcept nogil
+
+
+cdef inline uint64_t mix(uint64_t z) noexcept nogil:
+    """The output function of SplitMix64: a bijection in which every bit affects every other."""
+    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9ULL
+    z = (z ^ z >> 27) * 0x94D049BB133111EBULL
+    return z ^ z >> 31
+
+
+cdef inline double to_uniform(uint64_t word) noexcept nogil:
+    """An odd multiple of 2**-53, so never 0 or 1."""
+    return from_bits(word >> 12 | 0x3FF0000000000000ULL) - 0.9999999999999999
+
+
+cdef inline double tested_gamma(double d, double c, double x, double w) noexcept nogil:
+    """The Gamma draw from a normal x and a uniform w by the exact test, or -1 if it is rejected."""
+    cdef double y = larger(c * x, -0.9999999999999999)
+    cdef double log_chance = 3 * d * (vlog1pmx(y) + y * y * (0.5 - y * (1.0 / 3)))
+    return d * (1 + y) * (1 + y) * (1 + y) if vlog(1 - w) < log_chance else -1
 
 
 cdef inline void fill_uniforms(Stream* stream, double* out, Py_ssize_t n) noexcept nogil:
@@ -112,20 +131,40 @@ cdef inline double one_boosted_gamma(Stream* stream, double d, double c) noexcep
     return draw if draw >= 0 else finish_gamma(stream, d, c, x, w)
 
 
-cdef inline void spare_gammas(Stream* stream, const double* d, const double* c, double* out, int n) noexcept nogil:
-    """Up to SPARES boosted Gammas from a stream with lanes, for when a whole block would be too many."""
-    cdef double[SPARES] x, w
+cdef inline void finish_gammas(
+    Stream* stream, const double* d, const double* c, const double* x, const double* w, double* out, int n
+) noexcept nogil:
+    cdef double[BLOCK] kept_x, kept_w
     cdef uint64_t signs = 0
-    cdef int first, i
-    if stream.spares < n:
-        refill_spares(stream)
-    first = stream.spares = stream.spares - n
+    cdef int i
     for i in range(n):
-        out[i] = squeezed_gamma(d[i], c[i], stream.spare_normals[first + i], stream.spare_uniforms[first + i])
+        out[i] = squeezed_gamma(d[i], c[i], x[i], w[i])
         signs |= to_bits(out[i])
-    if signs >> 63:
-        for i in range(n):  # finishing a draw may refill the spares
-            x[i], w[i] = stream.spare_normals[first + i], stream.spare_uniforms[first + i]
-        for i in range(n):
-            if out[i] < 0:
-                out[i] = finish_gamma(stream, d[i], c[i], x[i], w[i])
+    if not signs >> 63:
+        return
+    for i in range(n):  # they may be spares, which finishing a draw may refill
+        kept_x[i], kept_w[i] = x[i], w[i]
+    for i in range(n):
+        if out[i] < 0:
+            out[i] = finish_gamma(stream, d[i], c[i], kept_x[i], kept_w[i])
+
+
+cdef inline void some_gammas(
+    Stream* stream, const double* d, const double* c, double* out, Py_ssize_t n
+) noexcept nogil:
+    """Boosted Gammas from a stream with lanes. A few are made from the spares, since a block would be too many."""
+    cdef double[BLOCK] x, w
+    cdef Py_ssize_t start = 0
+    cdef int size
+    if n <= SPARES // 4:
+        if stream.spares < n:
+            refill_spares(stream)
+        stream.spares -= n
+        finish_gammas(stream, d, c, &stream.spare_normals[stream.spares], &stream.spare_uniforms[stream.spares], out, n)
+        return
+    while start < n:
+        size = min(BLOCK, n - start)
+        normals(stream, x, size)
+        uniforms(stream, w, size)
+        finish_gammas(stream, d + start, c + start, x, w, out + start, size)
+        start += size

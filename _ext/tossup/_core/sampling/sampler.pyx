@@ -9,18 +9,11 @@ from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.math cimport INFINITY, exp, fabs, floor, log1p, sqrt
 from libc.stdint cimport uint64_t
 
-from tossup._core.vecmath cimport from_bits, larger, smaller, to_bits, vexp, vlog, vlog1pmx, vsincos
+from tossup._core.vecmath cimport larger, smaller, to_bits, vexp, vlog, vsincos
 
 
 cdef bitgen_t* unwrap(object bit_generator) except NULL:
     return <bitgen_t*>PyCapsule_GetPointer(bit_generator.capsule, "BitGenerator")
-
-
-cdef inline uint64_t mix(uint64_t z) noexcept nogil:
-    """The output function of SplitMix64: a bijection in which every bit affects every other."""
-    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9ULL
-    z = (z ^ z >> 27) * 0x94D049BB133111EBULL
-    return z ^ z >> 31
 
 
 cdef void seed_words(Stream* stream, const uint64_t* key, uint64_t index) noexcept nogil:
@@ -65,11 +58,6 @@ cdef inline void bits(Stream* stream, uint64_t* out, int n) noexcept nogil:
             s2[i] ^= t
             s3[i] = s3[i] << 45 | s3[i] >> 19
     stream.state[0], stream.state[1], stream.state[2], stream.state[3] = s0, s1, s2, s3
-
-
-cdef inline double to_uniform(uint64_t word) noexcept nogil:
-    """An odd multiple of 2**-53, so never 0 or 1."""
-    return from_bits(word >> 12 | 0x3FF0000000000000ULL) - 0.9999999999999999
 
 
 cdef void uniforms(Stream* stream, double* out, int n) noexcept nogil:
@@ -119,13 +107,6 @@ cdef void prepare_constant(Shapes* shapes, double shape, int n) noexcept nogil:
     for i in range(n):
         shapes.shape[i], shapes.d[i], shapes.c[i] = shape, d, c
     shapes.any_small, shapes.all_one = shape < 1, shape == 1
-
-
-cdef inline double tested_gamma(double d, double c, double x, double w) noexcept nogil:
-    """The Gamma draw from a normal x and a uniform w by the exact test, or -1 if it is rejected."""
-    cdef double y = larger(c * x, -0.9999999999999999)
-    cdef double log_chance = 3 * d * (vlog1pmx(y) + y * y * (0.5 - y * (1.0 / 3)))
-    return d * (1 + y) * (1 + y) * (1 + y) if vlog(1 - w) < log_chance else -1
 
 
 cdef double finish_gamma(Stream* stream, double d, double c, double x, double w) noexcept nogil:

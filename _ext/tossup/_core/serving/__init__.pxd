@@ -1,6 +1,19 @@
-# Thompson sampling:
+# Thompson sampling. The kernels have no state of their own:
 #
-#   thompson      one choice among arms whose posteriors are known
-#   reward_range  the lowest and highest real rewards, which make a bandit's default prior
-#   bandit        a live bandit's evidence, and its request path
-#   experiment    whole experiments, simulated day by day
+#   tally       what is known of one arm, as a row of numbers that add and age
+#   waits       how late rewards come, and so how many trials are still pending
+#   priors      a prior that follows the arms
+#   thompson    one draw from every arm's posterior
+#   choice      from those, a choice or a slate, and its probability
+#   regression  dense algebra, and with it `fitting`: the posteriors of linear arms
+#
+# And what holds them together:
+#
+#   rows        a table of tallies, which Python also adds and ages
+#   lineup      the arms by name
+#   process     forks, and a stream for each thread
+#   requests    the arguments of a call
+#   engine      the rows of a live bandit, its clock, and the critical section that guards them
+#   bandit      the policy with no context
+#   linear      the policy on a vector of features
+#   experiment  the visitors of simulated experiments

@@ -7,10 +7,11 @@ from libc.math cimport INFINITY, floor, log, log1p
 from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport free, malloc
 
+from tossup._core.family cimport BETA
 from tossup._core.models.statistics cimport Statistics, merge
 from tossup._core.sampling.sampler cimport Stream, binomial, one_uniform, seed_words
 from tossup._core.serving.thompson cimport (
-    CONTENDER_DOUBLES, Contenders, choose_beta, contenders_in, set_beta, set_shape,
+    CONTENDER_DOUBLES, Contenders, choose, contenders_in, prepare_shapes, set_shape,
 )
 from tossup._core.vecmath cimport TINY, larger, smaller
 
@@ -45,7 +46,7 @@ cdef struct Queue:
     double* served
     double* successes
     double* wait  # how many of each arm's visitors come before its next success
-    int success_slot  # of the Beta's two
+    int success_side  # of the Beta's two
 
 
 cdef inline double geometric(Stream* stream, double p) noexcept nogil:
@@ -54,12 +55,13 @@ cdef inline double geometric(Stream* stream, double p) noexcept nogil:
 
 
 cdef inline void serve_visitor(Queue* queue, Py_ssize_t arm) noexcept nogil:
-    cdef Py_ssize_t slot = 2 * arm + 1 - queue.success_slot
+    cdef Py_ssize_t side = 1 - queue.success_side
     queue.served[arm] += 1
     if queue.served[arm] > queue.wait[arm]:
         queue.successes[arm] += 1
         queue.wait[arm] = queue.served[arm] + geometric(queue.stream, queue.rates[arm])
-        slot = 2 * arm + queue.success_slot
+        side = queue.success_side
+    cdef Py_ssize_t slot = side * queue.contenders.count + arm
     set_shape(&queue.contenders, slot, queue.contenders.shape[slot] + 1)
 
 
@@ -68,7 +70,7 @@ cdef void serve_queues(Queue* queues, int count, int64_t visitors) noexcept nogi
     cdef int j
     for _ in range(visitors):
         for j in range(count):
-            chosen[j] = choose_beta(queues[j].stream, &queues[j].contenders)
+            chosen[j] = choose(queues[j].stream, &queues[j].contenders)
         for j in range(count):
             serve_visitor(&queues[j], chosen[j])
 
@@ -179,12 +181,14 @@ cdef class Runs:
             for j in range(live.shape[0]):
                 queue, own = &queues[j % TOGETHER], &storage[j % TOGETHER, 0]
                 queue[0] = Queue(
-                    &self.streams[live[j]], contenders_in(own + 2 * arms, arms), own, &served[j, 0], &totals[0, j, 0],
-                    own + arms, minimize)
+                    &self.streams[live[j]], contenders_in(own + 2 * arms, BETA, arms), own, &served[j, 0],
+                    &totals[0, j, 0], own + arms, minimize)
                 for i in range(arms):
-                    set_beta(&queue.contenders, i, shapes[<int>minimize, j, i], shapes[1 - minimize, j, i])
+                    queue.contenders.shape[i] = shapes[<int>minimize, j, i]
+                    queue.contenders.shape[arms + i] = shapes[1 - minimize, j, i]
                     queue.rates[i] = self.chances[live[j], i, 0]
                     queue.wait[i] = geometric(queue.stream, queue.rates[i])
+                prepare_shapes(&queue.contenders)
                 if j % TOGETHER == TOGETHER - 1 or j == live.shape[0] - 1:
                     serve_queues(queues, j % TOGETHER + 1, visitors)
             for j in range(live.shape[0]):

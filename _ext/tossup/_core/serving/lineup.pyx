@@ -1,0 +1,84 @@
+"""A bandit's arms by name. A lineup never changes, so bandits with the same arms can share one."""
+
+import operator
+
+import numpy as np
+
+from cpython.unicode cimport PyUnicode_AsUTF8AndSize
+from cython cimport final
+from libc.stdint cimport uint64_t
+from libc.string cimport memset
+
+from tossup._core.sampling.sampler cimport mix
+
+
+cdef uint64_t stable_hash(text, uint64_t salt) except? 0:
+    """The same in every process and release. An integer counts as its digits."""
+    cdef const unsigned char* data
+    cdef Py_ssize_t size, i
+    cdef uint64_t word = 0
+    if isinstance(text, bytes):
+        data, size = <bytes>text, len(<bytes>text)
+    else:
+        if not isinstance(text, str):
+            try:
+                text = str(operator.index(text))
+            except TypeError:
+                raise TypeError(f"a key must be a string, bytes or an integer, not {text!r}") from None
+        data = <const unsigned char*>PyUnicode_AsUTF8AndSize(text, &size)
+    salt = mix(salt + 0x9E3779B97F4A7C15ULL)
+    for i in range(size):
+        word = word << 8 | data[i]
+        if i % 8 == 7:
+            salt, word = mix(salt ^ word), 0
+    return mix(mix(salt ^ word) + <uint64_t>size)
+
+
+def salt_of(text):
+    return stable_hash(text, 0)
+
+
+@final
+cdef class Lineup:
+    """The first `live` names can be chosen, and the rest are retired. `priors` has a pair for each, or NaNs."""
+
+    def __cinit__(self, tuple names not None, Py_ssize_t live, const double[:, ::1] priors not None, deleted):
+        cdef Py_ssize_t place
+        if not (0 <= live <= len(names) == priors.shape[0] and priors.shape[1] == 2):
+            raise ValueError("the arrays' shapes do not agree")
+        self.names, self.live, self.priors, self.has_priors = names, live, priors, not np.isnan(priors).all()
+        self.places = dict.fromkeys(deleted, -1) | {name: place for place, name in enumerate(names)}
+        self.hashes = np.array([stable_hash(name, isinstance(name, str)) for name in names], np.uint64)
+
+    cdef Py_ssize_t find(self, arm) except -1:
+        place = self.places.get(arm)
+        if place is None or <Py_ssize_t>place < 0:
+            fate = "" if place is None else ", which has been deleted"
+            raise ValueError(f"there is no arm {arm!r}{fate}; the arms are {list(self.names[:20])}")
+        return place
+
+    cdef Py_ssize_t eligible(self, among, Py_ssize_t* places, char* seen) except -1:
+        """List the live arms among these, once each. Both arrays have room for all that are live."""
+        cdef Py_ssize_t count = 0, place = -1, stop
+        if type(among) is not list and type(among) is not tuple:
+            if isinstance(among, (str, bytes)):
+                raise TypeError(f"among must be a list of arms, not {among!r}")
+            among = among.tolist() if hasattr(among, "tolist") else among
+        names = tuple(among)  # another thread may be changing a list
+        memset(seen, 0, self.live)
+        for arm in names:
+            if arm is True or arm is False:
+                raise TypeError("among must list the arms' names, and not be a mask")
+            # A list that was filtered from `arms` needs no lookups.
+            place, stop = place + 1, min(place + 4, self.live)
+            while place < stop and self.names[place] is not arm:
+                place += 1
+            if place >= stop:
+                found = self.places.get(arm)
+                place = self.find(arm) if found is None else found
+            if 0 <= place < self.live and not seen[place]:
+                seen[place], places[count] = True, place
+                count += 1
+        if count == 0:
+            raise ValueError(f"no arm among {list(names[:20])} is live")
+        return count

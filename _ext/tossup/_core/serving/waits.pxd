@@ -1,0 +1,92 @@
+# How late rewards come. Both that and the trials' ages are held on a few scales of time, so that they add across
+# workers.
+#
+# A bandit's first row is not an arm's. Its `trials` are the rewards whose delays are known, and its `waits` share them
+# out among the scales. Whatever is left over came at once.
+
+from libc.math cimport M_LN2, floor, log
+
+from tossup._core.serving.tally cimport SCALES, Tally
+from tossup._core.vecmath cimport larger, smaller, vexp
+
+
+cdef inline double position_of(double wait) noexcept nogil:
+    """Among the scales, from 0 at the first."""
+    return log(larger(wait, 1e-9)) / (2 * M_LN2) + 1
+
+
+cdef inline void find_still_waiting(double age, double* out) noexcept nogil:
+    cdef double rate = 4
+    cdef int j
+    for j in range(SCALES):
+        out[j], rate = -age * rate, rate / 4
+    for j in range(SCALES):
+        out[j] = vexp(out[j])
+
+
+cdef inline void record_delay(Tally* delays, double delay, double weight) noexcept nogil:
+    cdef double position = smaller(larger(position_of(delay), -1), SCALES - 1)
+    cdef int below = <int>floor(position)
+    delays.trials += weight
+    if below >= 0:
+        delays.waits[below] += weight * (below + 1 - position)
+    if below + 1 < SCALES:
+        delays.waits[below + 1] += weight * (position - below)
+
+
+cdef inline void add_exponential(double mean, double weight, double* out) noexcept nogil:
+    """Its chance to outlast an age, by cubic interpolation among the scales'."""
+    cdef double position = smaller(position_of(mean), SCALES - 1), share
+    cdef int first = min(<int>floor(position) - 1, SCALES - 4), j, k
+    for j in range(max(first, 0), first + 4):
+        share = weight
+        for k in range(first, first + 4):
+            share *= (position - k) / (j - k) if k != j else 1
+        out[j] += share
+
+
+cdef inline void weigh_waits(
+    const double* rows, Py_ssize_t count, Py_ssize_t width, double stated, double* out
+) noexcept nogil:
+    """Weights on a tally's `waits`, which give the share of its trials' rewards that is still to come.
+
+    A delay is less often seen the fewer trials are old enough to show it, and is counted up to match. A scale that none
+    is old enough for is expected to be three times as common as the last, as in a wait with no end in sight. Each
+    stands as the sum of two exponential waits, which is sharper than one. A `stated` mean is worth ten delays that were
+    seen.
+    """
+    cdef const Tally* delays = <const Tally*>rows
+    cdef const Tally* tally
+    cdef double[SCALES] young
+    cdef double worth = 0.5  # the delays that this expectation is worth
+    cdef double opened = 1e-100, total = delays.trials + 1, mass = 0, trust = 1, seen
+    cdef Py_ssize_t i
+    cdef int j
+    for j in range(SCALES):
+        young[j] = out[j] = 0
+    for i in range(1, count):
+        tally = <const Tally*>(rows + i * width)
+        opened += tally.opened
+        for j in range(SCALES):
+            young[j] += tally.waits[j]
+    for j in range(SCALES):
+        seen = larger(1 - (young[j] + (young[j] - young[max(j - 1, 0)]) / 3) / opened, 0)
+        mass = (delays.waits[j] + worth * (1 - seen)) / (seen + worth / (3 * mass + delays.waits[j] + 1e-9))
+        total += mass - delays.waits[j]
+        out[j] += mass * 4 / 3
+        out[max(j - 1, 0)] -= mass / 3
+    if stated:
+        trust = delays.trials / (delays.trials + 10)
+    for j in range(SCALES):
+        out[j] *= trust / total
+    if stated:
+        add_exponential(stated, 1 - trust, out)
+
+
+cdef inline double settled_trials(const Tally* tally, const double* weights, double rewards) noexcept nogil:
+    """Each pending trial counts for the part of its wait that has passed; but one that has paid counts whole."""
+    cdef double pending = 0
+    cdef int j
+    for j in range(SCALES):
+        pending += weights[j] * tally.waits[j]
+    return larger(tally.trials - smaller(larger(pending, 0), tally.opened), smaller(rewards, tally.trials))

@@ -1,0 +1,13 @@
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+def salt_of(text: str | bytes | int) -> int: ...
+
+class Lineup:
+    names: tuple[str | int, ...]
+    live: int
+    def __init__(
+        self, names: tuple[str | int, ...], live: int, priors: NDArray[np.float64], deleted: Iterable[str | int]
+    ) -> None: ...
