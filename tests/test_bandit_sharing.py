@@ -157,6 +157,25 @@ def test_workers_on_a_poor_network_learn_what_one_bandit_would(features, half_li
         assert_allclose(worker.allocation(*x), single.allocation(*x), rtol=0, atol=1e-8 if half_life is None else 1e-3)
 
 
+@pytest.mark.parametrize("seed", range(100))
+def test_stale_states_and_lost_deltas_cost_nothing(seed):
+    rng, (shared, *workers) = np.random.default_rng(seed), (ts.Bandit(["a"]) for _ in range(3))
+    states, deltas = [shared.to_json()], []
+    for report in range(30):
+        worker = workers[rng.random() < 0.2]
+        worker.update_counts("a", 0, 2**report)
+        for step in rng.integers(4, size=3):
+            if step == 0:
+                worker.rebase(states[-1 if rng.random() < 0.6 else rng.integers(len(states))])
+            elif step == 1 or not deltas:
+                deltas.append(worker.take_delta())
+            else:
+                shared.merge(deltas[-1 if step == 2 else rng.integers(len(deltas))])
+                states.append(shared.to_json())
+    sync(shared, *workers)
+    assert {trials(bandit) for bandit in (shared, *workers)} == {2**30 - 1}
+
+
 def test_a_delta_counts_once():
     worker, shared = busy(), ts.Bandit(["a", "b"])
     restored, delta = ts.Bandit.from_json(worker.to_json()), worker.take_delta()
@@ -191,7 +210,9 @@ def test_changes_of_arms_and_min_share_reach_every_worker():
 
 def test_a_deleted_arm_stays_deleted_and_may_start_again():
     shared, first, slow = ts.Bandit(["a", "b"]), busy(), busy()
-    sync(shared, first)
+    unaware = ts.Bandit(["a", "b"])
+    sync(shared, first, unaware)
+    unaware.update_counts("a", 9, 10)
     late = slow.take_delta()
     first.delete_arm("a")
     sync(shared, first)
@@ -199,16 +220,14 @@ def test_a_deleted_arm_stays_deleted_and_may_start_again():
     assert list(shared.evidence()) == ["b"]
     first.add_arm("a")
     first.update("a", 1)
+    sync(shared, first, unaware)
     sync(shared, first, slow)
     assert slow.evidence()["a"] == {"trials": 1, "total": 1}
 
 
-@pytest.mark.parametrize(
-    ("survivor", "newcomer_first", "total"),
-    # A newcomer builds on a backup in good faith. Of two histories that have parted, the larger then stands.
-    [("nothing", False, 31), ("nothing", True, 31), ("a backup", False, 31), ("a backup", True, 27)],
-)
-def test_workers_restore_a_shared_state_that_was_lost(survivor, newcomer_first, total):
+@pytest.mark.parametrize("survivor", ["nothing", "a backup"])
+@pytest.mark.parametrize("newcomer_first", [False, True])
+def test_workers_restore_a_shared_state_that_was_lost(survivor, newcomer_first):
     shared, first, second = ts.Bandit(["a", "b"]), busy(1), busy(2)
     sync(shared, first, second)
     backup = shared.to_json()
@@ -219,10 +238,10 @@ def test_workers_restore_a_shared_state_that_was_lost(survivor, newcomer_first, 
     if newcomer_first:
         sync(shared, newcomer)
     second.update_counts("a", 0, 16)
-    for _ in range(2):
+    for _ in range(3):
         sync(shared, first, second, newcomer)
         assert trials(first) >= 7
-    assert trials(shared) == trials(first) == trials(second) == trials(newcomer) == total
+    assert trials(shared) == trials(first) == trials(second) == trials(newcomer) == 31
 
 
 @pytest.mark.parametrize("seed", range(30))

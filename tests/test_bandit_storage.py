@@ -52,7 +52,7 @@ def later():
 
 
 def test_version_2_files_open_whole():
-    merged = ts.Bandit([], min_share=0.05, delay=600, clock=later)
+    merged = ts.Bandit(["red", "blue"], {"blue": (2, 30)}, min_share=0.05, delay=600, clock=later)
     for _ in range(2):
         merged.merge((STORED / "bandit_v2_delta.json").read_text())
     restored = ts.Bandit.from_json((STORED / "bandit_v2_binary.json").read_text(), clock=later)
@@ -64,7 +64,6 @@ def test_version_2_files_open_whole():
             "blue": {"trials": 80, "total": 9},
             7: {"trials": 20, "total": 1},
         }
-        assert bandit.posterior.a[1] == 2 + 9
         assert "".join(bandit.choose(key=key)[0] for key in range(30)) == "bbbbbbbbbbrbrbbbbbrbrbbrbbrrbb"
 
     real = ts.Bandit.from_json((STORED / "bandit_v2_real.json").read_text(), clock=later)

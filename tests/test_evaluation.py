@@ -66,6 +66,22 @@ def test_two_policies_are_compared_row_by_row():
     assert ts.evaluate_policy(**options, target=[1, 0], baseline=[1, 0]).std_error == 0
 
 
+@pytest.mark.parametrize("method", ["self_normalised", "inverse_propensity"])
+def test_policies_that_differ_only_on_rare_arms(method):
+    rng, shares, rates, hits = np.random.default_rng(0), np.array([0.98, 0.01, 0.01]), np.array([0.05, 0.005, 0.04]), 0
+    for _ in range(300):
+        arms = rng.choice(3, 3000, p=shares)
+        options = {"chosen": arms, "target": [0.98, 0, 0.02], "baseline": [0.98, 0.02, 0], "method": method}
+        low, high = ts.evaluate_policy(rng.random(3000) < rates[arms], logged=shares[arms], **options).interval
+        hits += low < 0.02 * 0.035 < high
+    assert hits > 0.94 * 300
+
+
+def test_an_arm_that_the_log_lacks_is_named():
+    with pytest.warns(ts.UnreliableEstimateWarning, match="such as arm 2"):
+        ts.evaluate_policy(np.arange(999) % 3, logged=0.5, chosen=np.arange(999) % 2, target=[0.5, 0.47, 0.03])
+
+
 def learning_log(seed, means, is_revenue, floor, visitors=3000):
     rng, log = np.random.default_rng(seed), []
     bandit = ts.Bandit(range(len(means)), reward="real" if is_revenue else "binary", min_share=floor, rng=seed)

@@ -50,9 +50,12 @@ def trained(features=4, rows=200, scale=1, origin=0, unit=1, **options):
 
 
 def test_the_units_of_features_and_rewards_do_not_matter():
-    x, scale, origin = np.array([0.3, -1, 0, 2]), np.array([1e-9, 1, 1e12, -40]), np.array([0, 2026, 0, 7])
+    x, scale, origin = np.array([0.3, -1, 0, 2]), np.array([1e-9, 1, 1e12, -40]), np.array([0, 1.8e9, 0, 7])
     other = trained(scale=scale, origin=origin, unit=1e7)
-    assert_allclose(other.allocation(origin + scale * x), trained().allocation(x), rtol=0, atol=1e-5)
+    merged = ts.LinearBandit([], 4)
+    merged.merge(other.take_delta())
+    for bandit in (other, merged):
+        assert_allclose(bandit.allocation(origin + scale * x), trained().allocation(x), rtol=0, atol=1e-5)
 
 
 def closed_form(fit, gram, moments):

@@ -3,6 +3,7 @@
 import copy
 import multiprocessing
 import os
+import time
 from contextlib import ExitStack
 
 import pytest
@@ -154,3 +155,33 @@ def test_syncing_goes_on_in_forked_children(worker):
         child.join()
         assert child.exitcode == 0
     eventually(lambda: [arm["trials"] for arm in bandits["k"].evidence().values()] == [4, 4])
+
+
+@needs_redis
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_of_multiprocessing_syncs_as_it_exits(worker):
+    bandits = worker(None, interval=100)
+    child = multiprocessing.get_context("fork").Process(target=lambda: bandits["k"].add_arm("a"))
+    child.start()
+    child.join()
+    sync(bandits)
+    assert bandits["k"].arms == ("a",)
+
+
+@needs_redis
+def test_a_deploy_changes_settings_but_not_one_that_was_set(worker):
+    def deploy(**options):
+        time.sleep(0.002)
+        bandits = worker(**options)
+        bandits["k"].choose()
+        sync(bandits)
+        return bandits["k"]
+
+    deploy(min_share=0.02, prior={"a": (1, 99)})
+    second = deploy(min_share=0.05, prior=(2, 2))
+    assert (second.min_share, second.posterior) == (0.05, ts.Beta([2, 2], 2))
+    operator = worker()
+    operator["k"].min_share = 0.3
+    sync(operator)
+    assert deploy(min_share=0.05).min_share == 0.3

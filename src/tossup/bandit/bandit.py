@@ -10,7 +10,8 @@ import numpy as np
 
 from tossup._checks import real_array
 from tossup._core.serving.bandit import Plain
-from tossup.bandit.base import Shared, optional_number, plain_name
+from tossup.bandit.base import Shared
+from tossup.bandit.fields import optional_number, plain_name
 from tossup.bandit.storage import read_prior, read_settings
 from tossup.distributions import Beta, Prior, StudentT
 

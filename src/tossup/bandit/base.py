@@ -10,18 +10,18 @@ import time
 import warnings
 import weakref
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from tossup._checks import real_array, real_number, whole_number
+from tossup._checks import real_array, whole_number
 from tossup._core.family import Family
 from tossup._core.serving.engine import Engine
 from tossup._core.serving.lineup import salt_of
 from tossup._core.serving.rows import REWARD_LIMIT, TRIALS_LIMIT, check_time
 from tossup.bandit import storage
 from tossup.bandit.evidence import EVENTS, TRIALS, Evidence, Name
-from tossup.bandit.fields import bounded
+from tossup.bandit.fields import check_floor, plain_name
 from tossup.bandit.ledger import Ledger
 from tossup.bandit.roster import Entry, Pair, Status, lined_up, stamp_after, with_status
 from tossup.bandit.state import Dial, Settings, State
@@ -68,6 +68,16 @@ if hasattr(os, "register_at_fork"):
     )
 
 
+class _Origin(NamedTuple):
+    """What one bandit has sealed in one process."""
+
+    process: int
+    name: str
+    first: int  # stamps
+    last: int
+    evidence: Evidence
+
+
 class Shared(Engine):
     """The kernel holds the totals, and `_held` the rest of the state."""
 
@@ -75,7 +85,7 @@ class Shared(Engine):
     _held: State
     _lineup: Any
     _rng: Any = None
-    _origin: tuple[int, str, int] = (0, "", 0)  # the process, its name for this bandit, and the last stamp under that
+    _origin: _Origin | None = None
     _follows = False  # whether it has adopted a shared state
     _is_ahead = False  # whether that had lost some of its history
 
@@ -96,7 +106,7 @@ class Shared(Engine):
             raise ValueError(f"two arms are named {next(n for n in names if names.count(n) > 1)!r}")
         if strays := priors.keys() - set(names):
             raise ValueError(f"there is a prior for {strays.pop()!r}, which is not one of the arms")
-        floor = _check_floor(min_share, len(names))
+        floor = check_floor(min_share, len(names))
         self._start(settings, clock, rng)
         luck = int.from_bytes(os.urandom(8) if self._rng is None else self._rng.bytes(8))
         dials = (
@@ -142,6 +152,8 @@ class Shared(Engine):
             raise ValueError(f"arm {lineup.names[over.argmax()]!r} would pass the limit of {TRIALS_LIMIT:g} trials")
         rows, when = (None, math.nan) if totals is None else totals[1:]
         self._install(lineup, sources, rows, when, state.min_share.value)
+        if own := self._origin:
+            self._origin = own._replace(evidence=own.evidence.without(set(own.evidence.names).difference(kept)))
         self._held, self._lineup, self._salt = state._replace(roster=roster, evidence=None), lineup, state.salt.value
 
     def _state(self) -> State:
@@ -149,11 +161,16 @@ class Shared(Engine):
         held, names = self._held, self._lineup.names
         known, now, unsent = self._snapshot(self._lineup, True)
         if unsent is not None and unsent.any():
-            _, origin, last = self._origin if self._origin[0] == os.getpid() else (0, os.urandom(8).hex(), 0)
+            own, new = self._own_origin(), Evidence(names, unsent, now).trimmed()
+            name, last = (own.name, own.last) if own else (os.urandom(8).hex(), 0)
             stamp = stamp_after(last, held.ledger.horizon, *(entry.cleared for entry in held.roster.values()))
-            ledger = held.ledger.sealed(origin, last, stamp, Evidence(names, unsent, now).trimmed(), self._half_life)
-            self._held, self._origin = held._replace(ledger=ledger), (os.getpid(), origin, stamp)
+            self._held = held._replace(ledger=held.ledger.sealed(name, last, stamp, new, self._half_life))
+            first, total = (own.first, own.evidence.plus(new, self._half_life)) if own else (stamp, new)
+            self._origin = _Origin(os.getpid(), name, first, stamp, total)
         return self._held._replace(evidence=Evidence(names, known, now))
+
+    def _own_origin(self) -> _Origin | None:
+        return self._origin if self._origin and self._origin.process == os.getpid() else None
 
     def _read(self, kind: str, text: str | bytes) -> State:
         state = storage.load(kind, text)
@@ -175,7 +192,7 @@ class Shared(Engine):
     @min_share.setter
     def min_share(self, value: float) -> None:
         with _Process.lock:
-            dial = Dial(_check_floor(value, self._lineup.live), stamp_after(self._held.min_share.stamp))
+            dial = Dial(check_floor(value, self._lineup.live), stamp_after(self._held.min_share.stamp))
             self._commit(self._held._replace(min_share=dial))
         self._announce()
 
@@ -193,14 +210,19 @@ class Shared(Engine):
         return {name: {"trials": trials, "total": total} for name, trials, total in counts}
 
     def problems(self) -> list[str]:
-        """What is wrong with the evidence: far more successes than trials. `rebase` and `posterior` warn of the same.
+        """What is wrong with the evidence: far more successes than trials, or a time from a fast clock.
+
+        `rebase` and `posterior` warn of the same.
 
         Returns
         -------
         list of str
-            A sentence for each such arm.
+            A sentence for each.
         """
-        return [
+        with _Process.lock:
+            lead = self._snapshot(self._lineup, False)[1] - self._clock() if self._half_life else 0
+        skew = f"the evidence is dated {lead:.3g} ahead of this clock, and will not fade until then; check every host's"
+        return [skew] * (lead > self._half_life / 2) + [
             f"arm {name!r} has {arm['total']:,.0f} successes in {arm['trials']:,.0f} trials, so it will take all the "
             "traffic. Impressions are being lost, or one can earn several rewards, which needs reward='real'"
             for name, arm in (self.evidence() if self._is_binary else {}).items()
@@ -227,7 +249,7 @@ class Shared(Engine):
                 if exist_ok:
                     return
                 raise ValueError(f"two arms are named {name!r}; pass exist_ok=True if it may have been added already")
-            _check_floor(self._min_share, self._lineup.live + 1)
+            check_floor(self._min_share, self._lineup.live + 1)
             self._commit(self._held._replace(roster=with_status(self._held.roster, name, "live", prior)))
         self._announce()
 
@@ -339,6 +361,8 @@ class Shared(Engine):
         with _Process.lock:
             state, is_ahead = self._state().rebased(shared)
             self._commit(state)
+            if is_ahead and (own := self._own_origin()):
+                self._commit(self._state().regained(*own[1:]))
             self._follows, self._is_ahead, self._is_alone = True, is_ahead, False
 
     def spawn(self, n: int) -> list[Self]:
@@ -366,22 +390,3 @@ class Shared(Engine):
     def __repr__(self) -> str:
         trials, reward = sum(arm["trials"] for arm in self.evidence().values()), self._held.settings.reward
         return f"<{type(self).__name__} of {list(self.arms)}, with {reward} rewards from {trials:,.0f} trials>"
-
-
-def plain_name(arm: object) -> Name:
-    if isinstance(arm, str):
-        return "".join(arm) if type(arm) is not str else arm  # the plain text, even of an enum member or a NumPy string
-    if isinstance(arm, numbers.Integral) and not isinstance(arm, bool):
-        return int(arm)
-    raise TypeError(f"a name must be a string or an integer, so that JSON can hold it, not {arm!r}")
-
-
-def optional_number(value: float | None, name: str) -> float | None:
-    return None if value is None else real_number(value, name)
-
-
-def _check_floor(min_share: float, arms: int) -> float:
-    floor = bounded(min_share if type(min_share) is float else real_number(min_share, "min_share"), "min_share", 0, 1)
-    if arms * floor > 1 + 1e-12:
-        raise ValueError(f"{arms} arms cannot each have a min_share of {floor:g}")
-    return floor

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import time
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from tossup.bandit.bandit import Bandit
-from tossup.bandit.base import Shared, plain_name
+from tossup.bandit.base import Shared
 from tossup.bandit.evidence import Name
+from tossup.bandit.fields import plain_name
 from tossup.bandit.linear import LinearBandit
-from tossup.bandit.roster import stamp_after
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
@@ -46,13 +47,15 @@ class Bandits(dict[Name, Any]):
         store: RedisStore | None = None,
         **options: Any,
     ) -> None:
+        if store is not None and not hasattr(store, "_serve"):
+            raise TypeError(f"store must be a RedisStore, as in ts.bandit.RedisStore(client), not {store!r}")
         self._arms: Any = arms if arms is None or callable(arms) or isinstance(arms, str) else list(arms)
         self._kind: Any = LinearBandit if "features" in options else Bandit
         if options.get("rng") is not None:
             from tossup.random import default_rng
 
             options["rng"] = default_rng(options["rng"])
-        self._options, self._made, self.store = options, stamp_after(1), store
+        self._options, self._made, self.store = options, time.time_ns() // 10**6, store
         self._changes: set[Name] = set()
         self._kind(() if callable(self._arms) else self._arms or (), **options)  # so that a bad option fails now
         if store is not None:
@@ -62,7 +65,7 @@ class Bandits(dict[Name, Any]):
         name, arms = plain_name(key), self._arms
         salt = f"{self._options.get('salt') or getattr(self.store, 'prefix', '')}/{name!r}"
         bandit = self._kind(arms(name) if callable(arms) else arms or (), **self._options | {"salt": salt})
-        if "min_share" in self._options:  # a deploy that changes it overrules the store
+        if "min_share" in self._options:  # the latest deploy's stands, but in milliseconds is behind any that was set
             bandit._held = bandit._held._replace(min_share=bandit._held.min_share._replace(stamp=self._made))
         self._watch(name, bandit)
         bandit = super().setdefault(name, bandit)  # another thread may have made one first

@@ -170,7 +170,7 @@ def evaluate_policy(
     ]
     found = tuple(_summary(values, [estimate], method, level) for estimate in estimates)
     for name, estimate in zip(policies, estimates, strict=True):
-        _warn_if_unreliable(name, estimate)
+        _warn_if_unreliable(name, values, estimate)
     return found[0] if baseline is None else _summary(values, estimates, method, level, found)
 
 
@@ -216,12 +216,23 @@ def _estimate(
     expected = np.zeros(rows)
     if chosen is not None:
         arms, totals = table.shape[1], table.sum(axis=1)
-        _require_rows(np.abs(totals - 1) < 1e-3, totals, f"total {name} probability", "the arms' must add up to 1")
+        _require_rows(
+            np.abs(totals - 1) < 1e-3,
+            totals,
+            f"total {name} probability",
+            "the arms' must add up to 1; with one for each row, leave chosen= out",
+        )
         _require_rows(
             np.isin(chosen, np.arange(arms)), chosen, "chosen arm", f"it must be a position from 0 to {arms - 1}"
         )
         places = np.arange(rows), chosen.astype(np.intp)
         chances = table[places]
+        unlogged = table.mean(axis=0) * (np.bincount(places[1], minlength=arms) == 0)
+        if unlogged.sum() > 0.005:
+            warn_unreliable(
+                f"{unlogged.sum():.1%} of the {name} policy's choices are of arms that the log lacks, such as arm "
+                f"{unlogged.argmax()}, so it cannot say what they earn"
+            )
         if predicted is not None:
             model = _for_each_row(predicted, "predicted", rows, by_arm=True)
             if model.shape != table.shape:
@@ -250,7 +261,8 @@ def _summary(
     parts: Any = [estimate[:4] for estimate in estimates]
     value, shares, errors, unseen = map(np.subtract, *parts) if len(parts) == 2 else parts[0]
     error, z = math.sqrt(errors @ errors), NormalDist().inv_cdf((1 + level) / 2)
-    reach = np.maximum(z * error, _reach_if_alike(first.residuals, shares, z))
+    gains, losses = (_reach_if_alike(first.residuals, np.maximum(side * shares, 0), z) for side in (1, -1))
+    reach = np.maximum(z * error, np.hypot(gains, losses[::-1]))  # as in Newcombe's interval for a difference
 
     # Choices that were too rare to be logged may have paid unlike the rest. Unless it normalises, it took them to pay
     # 0.
@@ -277,26 +289,27 @@ def _reach_if_alike(rewards: Floats, shares: Floats, z: float) -> tuple[float, f
     The usual error is too small just when the heavy rows happened to earn nothing. This one is not, and it lets the
     variance grow with the mean, as Wilson's interval does.
     """
-    sizes, deviations = np.abs(shares), rewards - rewards.mean()
-    if not sizes.any():
+    total, deviations = shares.sum(), rewards - rewards.mean()
+    if not total:
         return 0, 0
     if _are_binary(rewards):
-        rate = min(sizes @ rewards / sizes.sum(), 1)
-        variance, growth = rate * (1 - rate), 1 - 2 * rate
+        rate = min(shares @ rewards / total, 1)
+        bend = 1 + z * z * (shares @ shares) / total**2
+        variance, growth = rate * (1 - rate) / bend, (1 - 2 * rate) / bend
     else:
         variance = deviations @ deviations / len(rewards)
         growth = np.mean(deviations * deviations * deviations) / variance if variance else 0
-        variance = max(variance + growth * (sizes @ deviations) / sizes.sum(), 0)
-    shift = float(z * z / 2 * growth * (shares @ sizes))
+        variance = max(variance + growth * (shares @ deviations) / total, 0)
+    shift = float(z * z / 2 * growth * (shares @ shares) / total)
     reach = math.sqrt(shift * shift + z * z * variance * (shares @ shares))
     return reach - shift, reach + shift
 
 
-def _warn_if_unreliable(name: str, estimate: _Estimate) -> None:
+def _warn_if_unreliable(name: str, rewards: Floats, estimate: _Estimate) -> None:
     weights, advice = estimate.weights, "Log more rows, or explore more, as with min_share."
     mean = math.exp(weights.log_mean)
     # Each row's part in the value, above what most rows earn.
-    parts = estimate.shares * np.abs(estimate.residuals - np.median(estimate.residuals))
+    parts = estimate.shares * np.abs(rewards - np.median(rewards))
     paid = parts.sum() ** 2 / (parts @ parts) if parts.any() else 0
     if weights.ess < _FEW:
         warn_unreliable(f"for the {name} policy, {weights.size:,} rows are worth only {weights.ess:.1f}. {advice}")

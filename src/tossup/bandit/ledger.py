@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from tossup.bandit.evidence import Evidence
 
 Stretch = tuple[int, int]  # the stamps after the first, up to the second
-Post = Literal["kept", "sent", "unsent"]  # the last two are still due to the shared state
+# All but the first are due to the shared state. The last was kept before, and may be settled there, so is never joined.
+Post = Literal["kept", "sent", "unsent", "resent"]
 
 ROOM, MOST_ROOM = 256, 8192  # accounts. Once one is dropped, all parcels as old as its last are taken as counted
 _HOUR = 3600 * 10**6
@@ -110,7 +111,7 @@ class Ledger:
                 evidence = evidence.plus(parcel.evidence, half_life)
         account = accounts.get(origin, Account(((0, after),) * (after > 0)))
         parcels = list(account.parcels)
-        if len(parcels) > 1 and all(parcel.is_open and parcel.post != "kept" for parcel in parcels[-2:]):
+        if len(parcels) > 1 and all(parcel.is_open and parcel.post in ("sent", "unsent") for parcel in parcels[-2:]):
             last, middle = parcels.pop(), parcels.pop()
             parcels.append(replace(middle, until=last.until, evidence=middle.evidence.plus(last.evidence, half_life)))
         parcels.append(Parcel(after, stamp, stamp, account.is_due, "unsent", evidence))
@@ -181,6 +182,11 @@ class Ledger:
             for ours in self.accounts[origin].stretches
             for theirs in other.accounts[origin].stretches
         )
+
+    def carries_on(self, other: Ledger) -> bool:
+        """Whether it has settled more of some origin that both know."""
+        shared = {origin: account for origin, account in self.accounts.items() if origin in other.accounts}
+        return not other.covers(Ledger(shared))
 
     def united(self, other: Ledger) -> Ledger:
         """Of two that are apart, less the parcels that they keep."""

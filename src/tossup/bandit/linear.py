@@ -10,7 +10,8 @@ import numpy as np
 from tossup._checks import real_array, whole_number
 from tossup._core.serving.linear import Linear, pitch_of
 from tossup.bandit.bandit import Bandit
-from tossup.bandit.base import Shared, optional_number
+from tossup.bandit.base import Shared
+from tossup.bandit.fields import optional_number
 from tossup.bandit.storage import read_settings
 from tossup.distributions import Normal
 
@@ -101,7 +102,7 @@ class LinearBandit(Shared, Linear):
         return np.require(real_array(x, "x"), requirements=["C", "A"])
 
     def _for_each(self, method: Callable[..., Any], rows: Floats, among: Any, keys: Any) -> list[Any]:
-        if keys is not None and (isinstance(keys, str | bytes | int) or len(keys) != len(rows)):
+        if keys is not None and (isinstance(keys, str | bytes | int) or len(keys) != len(rows) or None in list(keys)):
             raise ValueError(f"{len(rows):,} rows of features need a list with a key for each")
         among = among if among is None or isinstance(among, str) else list(among)
         pairs = zip(rows, [None] * len(rows) if keys is None else keys, strict=True)

@@ -49,6 +49,7 @@ def with_status(roster: Roster, name: Name, status: Status, prior: Pair | None =
 def joined(ours: Roster, theirs: Roster) -> Roster:
     roster = dict(ours)
     for name, other in theirs.items():
+        other = other if other.changed else other._replace(prior=None)  # a constructor's prior is that worker's own
         own = roster.get(name, other)
         latest, earlier = sorted([own, other], key=lambda entry: (entry.changed, _ORDER[entry.status]), reverse=True)
         prior = latest.prior or (earlier.prior if earlier.changed >= latest.cleared else None)
@@ -65,7 +66,7 @@ def less_forgotten(roster: Roster, shared: Roster) -> Roster:
 
 def acknowledged(roster: Roster, shared: Roster) -> Roster:
     return {
-        name: entry._replace(is_shared=name in shared and shared[name][:4] == entry[:4])
+        name: entry._replace(is_shared=name in shared and shared[name][:3] == entry[:3])
         for name, entry in roster.items()
     }
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tossup._core.serving.linear import pitch_of
 from tossup._core.serving.rows import BINARY_WIDTH, REAL_WIDTH
 from tossup.bandit import roster as rosters
-from tossup.bandit.evidence import TRIALS, Evidence
+from tossup.bandit.evidence import TRIALS, Evidence, Name
 from tossup.bandit.ledger import Ledger, Parcel, Parcels, Post
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class Settings(NamedTuple):
         """Of a row of evidence."""
         if self.features is None:
             return BINARY_WIDTH if self.reward == "binary" else REAL_WIDTH
-        return REAL_WIDTH + (self.features + 2) * pitch_of(self.features)
+        return REAL_WIDTH + (self.features + 3) * pitch_of(self.features)
 
     def require_like(self, other: Settings) -> None:
         for name in ("features", "reward", "half_life"):
@@ -39,7 +39,7 @@ class Settings(NamedTuple):
 
 
 class Dial(NamedTuple):
-    """A setting that workers share. Its stamp is 0 for a default, 1 for an argument, and else when it was set."""
+    """A setting that workers share. Its stamp is 0 for a default, small for an argument, and else when it was set."""
 
     value: Any
     stamp: int
@@ -74,10 +74,13 @@ class State(NamedTuple):
             for name, own in self.roster.items()
             if name not in roster or roster[name].cleared > own.cleared
         }  # fmt: skip
+        return self._without(gone)._replace(roster=roster)
+
+    def _without(self, gone: set[Name]) -> State:
         if not gone:
-            return self._replace(roster=roster)
+            return self
         ledger = self.ledger.mapped(lambda parcel: replace(parcel, evidence=parcel.evidence.without(gone)))
-        return self._replace(roster=roster, ledger=ledger, evidence=self.evidence and self.evidence.without(gone))
+        return self._replace(ledger=ledger, evidence=self.evidence and self.evidence.without(gone))
 
     def merged(self, delta: State, *, follows: bool = False) -> State:
         """A bandit that `follows` a shared state passes on what it is given."""
@@ -93,6 +96,12 @@ class State(NamedTuple):
                 return found._replace(roster=roster)
             salt = ours.salt if ours.ledger.founders else delta.salt.unless(ours.salt)
             return ours._replace(ledger=found.ledger.made_wary(), evidence=found.evidence, salt=salt)
+        stale = {
+            name
+            for name, entry in delta.roster.items()
+            if entry.is_shared and name in roster and entry.cleared < roster[name].cleared
+        }
+        theirs = theirs._without(stale)  # gathered by a worker that had not heard of a deletion
         is_stranger = bool(delta.ledger.founders) and not (
             self.ledger.is_related(delta.ledger) and self.ledger.covers(delta.ledger)
         )
@@ -106,11 +115,17 @@ class State(NamedTuple):
         roster = rosters.acknowledged(rosters.joined(roster, shared.roster), shared.roster)
         ours, theirs = self.with_roster(roster), shared._posted("kept").with_roster(roster)
         # Any parcel that it lacks is due, even one that it once had.
-        due = ours.ledger.mapped(lambda parcel: replace(parcel, post="sent") if parcel.post == "kept" else parcel)
+        due = ours.ledger.mapped(lambda parcel: replace(parcel, post="resent") if parcel.post == "kept" else parcel)
         found, _ = _joined(theirs, ours._replace(ledger=due))
         dials = [(shared.min_share, self.min_share), (shared.salt, self.salt)]
         min_share, salt = (theirs.unless(ours) if is_whole else ours.unless(theirs) for theirs, ours in dials)
         return State(self.settings, min_share, salt, roster, found.ledger, found.evidence), not is_whole
+
+    def regained(self, origin: str, first: int, last: int, evidence: Evidence) -> State:
+        """With all of an origin's evidence, if a history that lacked it has stood."""
+        if origin in self.ledger.accounts or first <= self.ledger.horizon:
+            return self
+        return self._absorb({origin: (Parcel(0, first, last, False, "resent", evidence),)}, settle=False)
 
     def _posted(self, post: Post) -> State:
         return self._replace(ledger=self.ledger.mapped(lambda parcel: replace(parcel, post=post)))
@@ -145,7 +160,9 @@ class State(NamedTuple):
 def _joined(first: State, second: State) -> tuple[State, bool]:
     """All the evidence of two states with one roster; and whether the first was the one built upon.
 
-    If each has settled something that the other lacks, and they also share something, the larger stands.
+    If each has settled something that the other lacks, and they also share something, only one can stand. An origin
+    that it lacks altogether can send its whole part again, so the one that carries on the others is preferred to the
+    larger.
     """
     if first.ledger.covers(second.ledger):
         base, other = first, second
@@ -156,5 +173,9 @@ def _joined(first: State, second: State) -> tuple[State, bool]:
         base = first._replace(ledger=first.ledger.united(second.ledger), evidence=both)
         base, other = base._absorb(first.ledger.parcels(), settle=False), second
     else:
-        other, base = sorted([second, first], key=lambda state: state.totals.rows[1:, TRIALS].sum())
+        claims = [
+            (one.ledger.carries_on(two.ledger), one.totals.rows[1:, TRIALS].sum())
+            for one, two in [(first, second), (second, first)]
+        ]
+        base, other = (first, second) if claims[0] >= claims[1] else (second, first)
     return base._absorb(other.ledger.parcels(), settle=False), base is first

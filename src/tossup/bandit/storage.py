@@ -119,9 +119,9 @@ def _evidence_fields(evidence: Evidence, settings: Settings) -> dict[str, Any]:
 
 @lru_cache
 def _stored_sums(features: int) -> Any:
-    """The columns of reward * u, and of the upper triangle of u u'."""
+    """The columns of reward * u, of the upper triangle of u u', and of the origin."""
     pitch, (i, j) = pitch_of(features), np.triu_indices(features + 1)
-    return REAL_WIDTH + np.r_[: features + 1, pitch * (i + 1) + j]
+    return REAL_WIDTH + np.r_[: features + 1, pitch * (i + 1) + j, pitch * (features + 2) + np.arange(features + 1)]
 
 
 def load(kind: str, text: str | bytes) -> State:
@@ -180,7 +180,7 @@ def _read_ledger(fields: dict[str, Any], settings: Settings) -> Ledger:
         parcels = []
         for parcel in stored:
             after, first, until = map(stamp, parcel["stamps"])
-            if not (after < first <= until and parcel["post"] in ("kept", "sent", "unsent")):
+            if not (after < first <= until and parcel["post"] in ("kept", "sent", "unsent", "resent")):
                 raise ValueError(f"a parcel of {origin!r} has the stamps {parcel['stamps']}, and is {parcel['post']!r}")
             parcels.append(
                 Parcel(after, first, until, bool(parcel["open"]), parcel["post"], _read_evidence(parcel, settings))

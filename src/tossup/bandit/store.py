@@ -6,6 +6,7 @@ import atexit
 import hashlib
 import json
 import logging
+import multiprocessing.util
 import os
 import random
 import threading
@@ -78,8 +79,8 @@ class RedisStore:
     """
 
     def __init__(self, client: Any, prefix: str = "tossup", *, interval: float | None = 1.0) -> None:
-        if not hasattr(client, "hmget"):
-            raise TypeError(f"client must be a redis.Redis, such as redis.Redis.from_url(url), not {client!r}")
+        if not hasattr(client, "hmget") or hasattr(client, "__aenter__"):
+            raise TypeError(f"client must be a blocking redis.Redis, such as redis.Redis.from_url(url), not {client!r}")
         if interval is not None and not real_number(interval, "interval") > 0:
             raise ValueError(f"interval must be positive, or None, not {interval!r}")
         self._client, self.prefix, self._interval = client, prefix, interval
@@ -104,6 +105,8 @@ class RedisStore:
             raise ValueError("a RedisStore serves one Bandits; make another, with its own prefix")
         self._bandits = bandits
         _open_stores.add(self)
+        _finalise_process(self)
+        multiprocessing.util.register_after_fork(self, _finalise_process)
         self._start()
 
     def _start(self) -> None:
@@ -293,6 +296,12 @@ def _sync_at_exit() -> None:
             for _ in range(_ATTEMPTS):
                 if store.health().waiting and time.monotonic() < deadline:
                     store._attempt()
+
+
+def _finalise_process(_: RedisStore) -> None:
+    """The children of `multiprocessing` leave without running `atexit`."""
+    if multiprocessing.parent_process() is not None:
+        multiprocessing.util.Finalize(None, _sync_at_exit, exitpriority=0)
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,6 +1,7 @@
 # Thompson sampling. The kernels have no state of their own:
 #
 #   tally       what is known of one arm, as a row of numbers that add and age
+#   moments     what a linear arm's row has besides
 #   waits       how late rewards come, and so how many trials are still pending
 #   priors      a prior that follows the arms
 #   thompson    one draw from every arm's posterior

@@ -22,7 +22,7 @@ from tossup._core.sampling.sampler cimport Stream, seed_words
 from tossup._core.serving.choice cimport draw_slate, estimate_places, find_shares, gather, hash_slate
 from tossup._core.serving.lineup cimport Lineup, stable_hash
 from tossup._core.serving.process cimport LOCAL_WORDS, Local, forks, getpid, local_memory, prefetch, watch_forks
-from tossup._core.serving.requests cimport Report, Request, Selection, check_shares, open_selection
+from tossup._core.serving.requests cimport Report, Request, Selection, check_shares, moment_of, open_selection
 from tossup._core.serving.rows cimport MOST_REWARD, MOST_TRIALS, age_rows, check_reading
 from tossup._core.serving.tally cimport BINARY_WIDTH, SCALES, Tally, add_reward, add_row
 from tossup._core.serving.thompson cimport CONTENDER_DOUBLES, Contenders, contenders_in, get_parameters
@@ -215,7 +215,7 @@ cdef class Engine:
         return value
 
     cdef int learn(self, arm, const Report* report, when) except -1:
-        cdef double moment = NAN if when is None else when
+        cdef double moment = NAN if when is None else moment_of(when)
         cdef double reading = Engine.read_clock(self, self._half_life or report.opened or when is not None)
         cdef Lineup lineup = None
         cdef Py_ssize_t place = 0

@@ -1,16 +1,16 @@
 # The posteriors of a linear bandit's arms, from their sums.
 #
-# After its tally, an arm's row has the sums of reward * u and the upper part of u u', where u is 1 and then the
-# features. An arm's intercept is its reward at the features' mean, and has the prior that it would have with no
-# features. Its slopes have a prior worth `strength` average observations, which the arms' marginal likelihood sets: if
-# the features say nothing, that grows until they are ignored. Everything here is in features that are standardised over
-# all the arms' trials.
+# An arm's intercept is its reward at the features' mean, and has the prior that it would have with no features. Its
+# slopes have a prior worth `strength` average observations, which the arms' marginal likelihood sets: if the features
+# say nothing, that grows until they are ignored. Everything here is in features that are standardised over all the
+# arms' trials.
 
 from libc.math cimport INFINITY, exp, log, sqrt
 
 from tossup._core.models.statistics cimport Statistics, blanks, merge
+from tossup._core.serving.moments cimport add_moments, origin_at
 from tossup._core.serving.priors cimport NOISE_WORTH, student_t_prior
-from tossup._core.serving.regression cimport Shape, add_scaled, explained, factorise, invert, multiply
+from tossup._core.serving.regression cimport Shape, explained, factorise, invert, multiply
 from tossup._core.serving.tally cimport REAL_WIDTH, Tally, per_trial, with_largest
 from tossup._core.vecmath cimport larger, smaller
 
@@ -61,15 +61,21 @@ cdef inline void standardise(const Fit* fit, const double* x, double* out) noexc
         out[i] = (x[i] - fit.centre[i]) * fit.per_scale[i]
 
 
-cdef inline void standardise_sums(const Fit* fit, const double* sums, double share, double* out) noexcept nogil:
-    """That share of a sum of u u'."""
+cdef inline double centre_from(const Fit* fit, const double* moments, Py_ssize_t i) noexcept nogil:
+    return (fit.centre[i] - moments[origin_at(fit.shape) + i]) * (i > 0)
+
+
+cdef inline void standardise_sums(const Fit* fit, const double* moments, double share, double* out) noexcept nogil:
+    """That share of their sum of u u'."""
     cdef Py_ssize_t pitch = fit.shape.pitch, i, j
-    cdef double lead
+    cdef const double* sums = moments + pitch
+    cdef double centre, lead
     for i in range(fit.shape.size):
-        lead = sums[i] - sums[0] * fit.centre[i]
+        centre = centre_from(fit, moments, i)
+        lead = sums[i] - sums[0] * centre
         for j in range(pitch):
             out[i * pitch + j] = share * fit.per_scale[i] * fit.per_scale[j] * (
-                (sums[i * pitch + j] - fit.centre[i] * sums[j]) - lead * fit.centre[j])
+                (sums[i * pitch + j] - centre * sums[j]) - lead * centre_from(fit, moments, j))
         for j in range(i):
             out[i * pitch + j] = out[j * pitch + i]
 
@@ -77,19 +83,20 @@ cdef inline void standardise_sums(const Fit* fit, const double* sums, double sha
 cdef inline double describe_features(Fit* fit, const double* rows, Py_ssize_t width) noexcept nogil:
     """Their means, scales and correlations, of which the last are drawn towards 0 while trials are few."""
     cdef Py_ssize_t size = fit.shape.size, pitch = fit.shape.pitch, arm, i
-    cdef double* sums = fit.scratch
-    cdef double trials, square, variance
-    for i in range(size * pitch):
-        sums[i] = 0
+    cdef double* moments = fit.scratch
+    cdef const double* sums = moments + pitch
+    cdef double trials, mean, square, variance
+    for i in range(origin_at(fit.shape) + pitch):
+        moments[i] = 0
     for arm in range(fit.arms):
-        add_scaled(sums, rows + arm * width + REAL_WIDTH + pitch, 1, size * pitch)
+        add_moments(moments, rows + arm * width + REAL_WIDTH, 1, fit.shape)
     trials = larger(sums[0], 1e-100)
     fit.centre[0], fit.per_scale[0] = 0, 1
     for i in range(1, size):
-        fit.centre[i], square = sums[i] / trials, sums[i * pitch + i] / trials
-        variance = square - fit.centre[i] * fit.centre[i]
-        fit.per_scale[i] = 1 / sqrt(variance) if variance > 1e-11 * square + 1e-200 else 0
-    standardise_sums(fit, sums, 1 / (trials + size), fit.correlations)
+        mean, square = sums[i] / trials, sums[i * pitch + i] / trials
+        fit.centre[i], variance = moments[origin_at(fit.shape) + i] + mean, square - mean * mean
+        fit.per_scale[i] = 1 / sqrt(variance) if variance > 1e-11 * square + 1e-28 * fit.centre[i] ** 2 + 1e-200 else 0
+    standardise_sums(fit, moments, 1 / (trials + size), fit.correlations)
     for i in range(size):
         fit.correlations[i] = fit.correlations[i * pitch] = 0
         fit.correlations[i * pitch + i] = (i > 0) * (1 + 1e-9)
@@ -106,9 +113,9 @@ cdef inline double load_arm_sums(
     cdef Statistics rewards = per_trial(with_largest(tally, tally.largest), trials)
     cdef double share = trials / sums[0] if sums[0] > 0 else 0, rounding
     cdef Py_ssize_t i
-    standardise_sums(fit, sums, share, gram)
+    standardise_sums(fit, moments, share, gram)
     for i in range(fit.shape.pitch):
-        target[i] = (moments[i] - fit.centre[i] * moments[0]) * fit.per_scale[i] - fit.prior[1] * gram[i]
+        target[i] = (moments[i] - centre_from(fit, moments, i) * moments[0]) * fit.per_scale[i] - fit.prior[1] * gram[i]
     for i in range(1, fit.shape.size):  # so that rounding in the sums cannot leave a direction with negative precision
         rounding = 1e-12 * share * sums[i * fit.shape.pitch + i] * fit.per_scale[i] * fit.per_scale[i]
         gram[i * fit.shape.pitch + i] += rounding

@@ -14,7 +14,8 @@ from libc.string cimport memcpy
 
 from tossup._core.serving.engine cimport Engine, tally_of
 from tossup._core.serving.fitting cimport Fit, fit_doubles, fit_in, refit, standardise
-from tossup._core.serving.regression cimport LANES, Shape, add_outer, add_scaled, dot, multiply, quadratic
+from tossup._core.serving.moments cimport add_vector, origin_at
+from tossup._core.serving.regression cimport LANES, Shape, add_outer, add_scaled, dot, multiply, quadratic, shape_for
 from tossup._core.serving.requests cimport Report, Request, count_of, slate_request
 from tossup._core.serving.tally cimport REAL_WIDTH
 from tossup._core.serving.thompson cimport set_centre
@@ -36,7 +37,7 @@ cdef double MOST_BETWEEN = 4096  # updates
 
 
 def pitch_of(Py_ssize_t features):
-    return (features + LANES) // LANES * LANES
+    return shape_for(features).pitch
 
 
 cdef class Linear(Engine):
@@ -50,9 +51,9 @@ cdef class Linear(Engine):
         PyMem_Free(self.memory)
 
     def _set_features(self, Py_ssize_t features):
-        cdef Shape shape = Shape(features + 1, pitch_of(features))
+        cdef Shape shape = shape_for(features)
         if self.memory != NULL or not 0 < features <= MOST_FEATURES or (
-            self.width != REAL_WIDTH + (shape.size + 1) * shape.pitch
+            self.width != REAL_WIDTH + origin_at(shape) + shape.pitch
         ):
             raise ValueError("the arrays' shapes do not agree")
         self.shape = shape
@@ -80,14 +81,13 @@ cdef class Linear(Engine):
         cdef double reward, each = 1.0 / vectors
         cdef const double* u
         cdef double* moments
+        cdef double[MOST_PITCH] room
         self.allowance, self.is_exact = self.allowance - larger(vectors, report.trials), False
         for i in range(vectors):
             u, reward = report.context + i * pitch, weight * report.rewards[i] if report.count else 0
             for side in range(1 + (self.unsent != NULL)):
                 moments = (self.unsent if side else self.known) + (arm + 1) * self.width + REAL_WIDTH
-                add_scaled(moments, u, reward, pitch)
-                if report.trials:
-                    add_outer(moments + pitch, u, weight * report.trials * each, self.shape, False)
+                add_vector(moments, u, weight * report.trials * each, reward, self.shape, room)
             if self.allowance > 0 and arm < self.fit.arms:
                 self.follow(arm, u, settled * each, reward)
 

@@ -51,7 +51,10 @@ cdef class Lineup:
         self.hashes = np.array([stable_hash(name, isinstance(name, str)) for name in names], np.uint64)
 
     cdef Py_ssize_t find(self, arm) except -1:
-        place = self.places.get(arm)
+        try:
+            place = self.places.get(arm)
+        except TypeError:
+            raise TypeError(f"an arm is one name, not {arm!r:.80}; give each arm a call of its own") from None
         if place is None or <Py_ssize_t>place < 0:
             fate = "" if place is None else ", which has been deleted"
             raise ValueError(f"there is no arm {arm!r}{fate}; the arms are {list(self.names[:20])}")
@@ -61,7 +64,7 @@ cdef class Lineup:
         """List the live arms among these, once each. Both arrays have room for all that are live."""
         cdef Py_ssize_t count = 0, place = -1, stop
         if type(among) is not list and type(among) is not tuple:
-            if isinstance(among, (str, bytes)):
+            if isinstance(among, (str, bytes, dict)):
                 raise TypeError(f"among must be a list of arms, not {among!r}")
             among = among.tolist() if hasattr(among, "tolist") else among
         names = tuple(among)  # another thread may be changing a list
@@ -74,7 +77,7 @@ cdef class Lineup:
             while place < stop and self.names[place] is not arm:
                 place += 1
             if place >= stop:
-                found = self.places.get(arm)
+                found = None if type(arm) is list else self.places.get(arm)
                 place = self.find(arm) if found is None else found
             if 0 <= place < self.live and not seen[place]:
                 seen[place], places[count] = True, place

@@ -14,6 +14,10 @@ cdef struct Shape:
     Py_ssize_t size, pitch  # the size counts the constant, which comes first
 
 
+cdef inline Shape shape_for(Py_ssize_t features) noexcept nogil:
+    return Shape(features + 1, (features + LANES) // LANES * LANES)
+
+
 cdef inline double lane_sum(const double* x) noexcept nogil:
     cdef double[4] t
     cdef int n

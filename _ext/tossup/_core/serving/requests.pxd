@@ -71,6 +71,13 @@ cdef inline double count_of(arm, count) except? -1:
     return value
 
 
+cdef inline double moment_of(when) except? -1:
+    try:
+        return when
+    except TypeError:
+        raise TypeError(f"when must be one reading of the clock, such as time.time(), not {when!r:.80}") from None
+
+
 cdef inline Request slate_request(const double* context, places, draws) except *:
     if not 1 <= PyNumber_Index(places) <= 1_000_000:
         raise ValueError(f"k must be from 1 to the number of arms, not {places}")

@@ -3,6 +3,8 @@
 from libc.math cimport exp2, fabs
 
 from tossup._core.serving cimport tally
+from tossup._core.serving.moments cimport origin_at, shape_within
+from tossup._core.serving.regression cimport Shape
 from tossup._core.serving.tally cimport SCALES, add_row, age_row, remove_row
 from tossup._core.serving.waits cimport find_still_waiting
 from tossup._core.vecmath cimport larger, smaller
@@ -35,7 +37,9 @@ cdef int check_reading(double reading, double now, double half_life, str subject
 
 
 cdef int check_table(const double[:, ::1] rows) except -1:
-    if not (rows.shape[0] and (rows.shape[1] == tally.BINARY_WIDTH or rows.shape[1] >= tally.REAL_WIDTH)):
+    cdef Py_ssize_t more = rows.shape[1] - tally.REAL_WIDTH
+    cdef Shape shape = shape_within(more)
+    if not (rows.shape[0] and more in (tally.BINARY_WIDTH - tally.REAL_WIDTH, 0, origin_at(shape) + shape.pitch)):
         raise ValueError("the arrays' shapes do not agree")
     return 0
 

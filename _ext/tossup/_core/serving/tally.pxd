@@ -1,9 +1,9 @@
-# What is known of one arm. A row is a Tally, or for 0/1 rewards only its first part; any numbers after it are plain
-# sums.
+# What is known of one arm. A row is a Tally, or for 0/1 rewards only its first part; and for a linear arm, its moments.
 
 from libc.math cimport fabs
 
 from tossup._core.models.statistics cimport Statistics, merge
+from tossup._core.serving.moments cimport add_moments, origin_at, shape_within
 from tossup._core.vecmath cimport larger, smaller
 
 
@@ -65,8 +65,8 @@ cdef inline void add_row(double* row, const double* more, Py_ssize_t width) noex
     if width > BINARY_WIDTH:
         add_ordinary(tally, ordinary(other), other.losses)
         add_reward(tally, other.largest, other.largest_weight)
-    for i in range(REAL_WIDTH, width):
-        row[i] += more[i]
+    if width > REAL_WIDTH:
+        add_moments(row + REAL_WIDTH, more + REAL_WIDTH, 1, shape_within(width - REAL_WIDTH))
 
 
 cdef inline void remove_row(double* row, const double* part, Py_ssize_t width) noexcept nogil:
@@ -83,8 +83,8 @@ cdef inline void remove_row(double* row, const double* part, Py_ssize_t width) n
         remove_ordinary(tally, ordinary(other), other.losses)
         if weight > 1e-9 * other.largest_weight:
             remove_ordinary(tally, Statistics(weight, 0, other.largest, 0), weight * larger(-other.largest, 0))
-    for i in range(REAL_WIDTH, width):
-        row[i] -= part[i]
+    if width > REAL_WIDTH:
+        add_moments(row + REAL_WIDTH, part + REAL_WIDTH, -1, shape_within(width - REAL_WIDTH))
 
 
 cdef inline void age_row(double* row, Py_ssize_t width, double kept, const double* still_waiting) noexcept nogil:
@@ -103,8 +103,9 @@ cdef inline void age_row(double* row, Py_ssize_t width, double kept, const doubl
     if width > BINARY_WIDTH:
         tally.squares, tally.losses = kept * tally.squares, kept * tally.losses
         tally.largest_weight *= kept
-    for i in range(REAL_WIDTH, width):
-        row[i] *= kept
+    if width > REAL_WIDTH:
+        for i in range(origin_at(shape_within(width - REAL_WIDTH))):
+            row[REAL_WIDTH + i] *= kept
 
 
 cdef inline Statistics per_trial(Statistics rewards, double trials) noexcept nogil:
