@@ -6,12 +6,14 @@ from functools import partial
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import integrate, stats
 
 import tossup as ts
 
 import baselines
 from contenders import best, contenders, fresh, peer, today, yardstick
 
+LOSSES = {"go bare": lambda p: 100 * p, "insure": lambda p: np.maximum(10 * p, 0.5)}
 REGRET = ts.Regret(value=50, cost=[0, 0.1])
 
 
@@ -119,6 +121,15 @@ def test_compare(measure, contender, arms):
     measure(f"`compare`, {arms} arms", fresh(contender.run, a, b))
 
 
+@contenders(compare, best("P(best) and loss alone", partial(baselines.in_chunks, baselines.rank_by_integration)))
+def test_compare_batch(measure, size, contender):
+    a, b = shapes(size(10_000, 300), 2)
+    answer = measure("`compare`, a batch of 2 arms, per test", contender.run, a, b, per=len(a))
+    assert_ranks_agree(
+        (answer.prob_best, answer.expected_loss) if contender.run is compare else answer, rank(a, b), 1e-8
+    )
+
+
 def decide(a, b):
     decision = ts.decide(ts.Beta(a, b), REGRET)
     return decision.action, decision.expected_loss
@@ -140,18 +151,37 @@ def test_decide(measure, contender):
     measure("`decide` with `Regret`, 2 arms", fresh(contender.run, a, b))
 
 
+def decide_by_function(a, b):
+    return ts.decide(ts.Beta(a, b), LOSSES).expected_loss
+
+
+def decide_by_quad(a, b):
+    density = stats.beta(a, b).pdf
+    return [
+        integrate.quad(lambda p, f=f: f(p) * density(p), 0, 1, points=[a / (a + b)], epsrel=1e-10)[0]
+        for f in LOSSES.values()
+    ]
+
+
+@pytest.mark.any_build
+@contenders(decide_by_function, today("`scipy.integrate.quad`", decide_by_quad))
+def test_decide_by_function(measure, contender):
+    answer = measure("`decide` with functions of one parameter", contender.run, 3, 47)
+    assert_allclose(answer, decide_by_function(3, 47), rtol=1e-7)
+
+
 rank_sampled = partial(ts.prob_best_and_loss, rng=ts.random.default_rng(0))
 
 
 @contenders(
-    rank_sampled,
-    best("Fourier inversion", baselines.rank_hurdles_by_integration),
-    today("100,000 draws", baselines.rank_hurdles_by_sampling),
+    ts.prob_best_and_loss,
+    best("Fourier inversion", baselines.rank_hurdles_by_integration, atol=1e-7),
+    today("100,000 draws", baselines.rank_hurdles_by_sampling, atol=0.01),
 )
 def test_hurdle(measure, contender):
     buyers = np.random.default_rng(0).binomial(10_000, 0.03, (100, 3))
     tests = [ts.Hurdle.from_moments(10_000, counts, [52, 49, 50], 900) for counts in buyers]
-    assert_allclose(contender.run(tests[0]), rank_sampled(tests[0]), rtol=0, atol=0.01)
+    assert_allclose(contender.run(tests[0]), ts.prob_best_and_loss(tests[0]), rtol=0, atol=contender.atol)
     measure("P(best) and loss, 3 `Hurdle` arms", fresh(contender.run, tests))
 
 

@@ -1,11 +1,12 @@
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
 import tossup as ts
 
 import baselines
-from contenders import best, contenders, today
+from contenders import best, contenders, peer, today
 
 SIZE = 10**6
 X = np.random.default_rng(0).normal(size=SIZE)
@@ -36,3 +37,19 @@ def test_systematic_resampling(measure, contender):
     ancestors = measure("Systematic resampling", contender.run, LOG_WEIGHTS, 1)
     # Rounding can move a point that lies on a boundary to the next particle.
     assert np.count_nonzero(ancestors != systematic(LOG_WEIGHTS, 1)) <= 5
+
+
+def resample(method):
+    return ts.Particles(X, LOG_WEIGHTS).resample_indices(method=method, rng=baselines.RNG)
+
+
+def resample_by_particles(method):
+    package = pytest.importorskip("particles.resampling")
+    return package.resampling(method, package.exp_and_normalise(LOG_WEIGHTS))
+
+
+@contenders(resample, peer("particles", resample_by_particles))
+@pytest.mark.parametrize("method", ["residual", "multinomial"])
+def test_other_resampling(measure, contender, method):
+    assert_allclose([X[contender.run(method)].mean()], 1, rtol=0, atol=0.01)
+    measure(f"{method.capitalize()} resampling", contender.run, method)

@@ -122,8 +122,8 @@ def test_resampling_is_unbiased(method):
 @pytest.mark.parametrize("offset", [0.0, 1 - 2**-53])
 def test_resampling_never_runs_past_the_end(offset):
     weights = Weights([np.log(0.1)] * 10 + [-np.inf])
-    assert set(scan(weights, np.full(11, offset), in_strata=True)) == set(range(10))
-    assert scan(weights, np.array([0, 1.0]), in_strata=False).tolist() == [0, 9]
+    assert set(scan(weights, 11, np.full(11, offset))) == set(scan(weights, 11, np.full(1, offset))) == set(range(10))
+    assert scan(weights, 2, np.array([0, 1.0]), 1).tolist() == [0, 9]
 
 
 @given(
@@ -134,8 +134,13 @@ def test_the_scan_matches_searchsorted(log_weights, size):
     offsets, weights = np.random.default_rng(size).random(size), Weights(log_weights)
     points = (np.arange(size) + offsets) / size
     want = np.searchsorted(special.softmax(log_weights).cumsum(), points)
-    assert_array_equal(scan(weights, offsets, in_strata=True), want)
-    assert_array_equal(scan(weights, points, in_strata=False), want)
+    assert_array_equal(scan(weights, size, offsets), want)
+    assert_array_equal(scan(weights, size, points, 1), want)
+    shares = size * special.softmax(log_weights)
+    copies = (shares * (1 + 1e-14)).astype(int)
+    points = np.sort(offsets[copies.sum() :])
+    rest = np.searchsorted(np.maximum(shares - copies, 0).cumsum(), points * len(points))
+    assert_array_equal(scan(weights, size, points, 1), np.sort(np.r_[np.repeat(np.arange(len(shares)), copies), rest]))
 
 
 def test_resampled_errors_allow_for_repeats():

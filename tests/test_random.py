@@ -191,3 +191,26 @@ def test_serves_scipy_and_threads():
     with ThreadPoolExecutor(4) as pool:
         draws = np.concatenate(list(pool.map(rng.standard_normal, [3, 200_000, 50] * 8)))
     assert len(np.unique(draws)) == len(draws)
+
+
+def test_subnormal_draws_are_kept():
+    """Only what is under half of the least float rounds to 0."""
+    rng, share = ts.random.default_rng(0), np.exp(-0.0025 * 1075 * np.log(2))
+    for draws, expected in [
+        (rng.beta(0.0025, 0.0025, 10**6), share / 2),
+        (rng.dirichlet([0.0025] * 2, 10**6), share / 2),
+        (rng.standard_gamma(0.0025, 10**6), share),
+    ]:
+        assert np.mean(draws == 0) == pytest.approx(expected, abs=0.0012)
+
+
+@pytest.mark.parametrize("size", [np.array([2, 3]), range(2, 4), np.array(6), [2, 3], np.int8(6)])
+def test_a_size_is_whatever_numpy_takes(size):
+    rng, shape = ts.random.default_rng(0), np.empty(size).shape
+    assert rng.dirichlet([1, 2], size).shape == (*shape, 2)
+    assert rng.standard_normal(size, out=np.empty(shape)).shape == rng.beta(1, 2, size).shape == shape
+
+
+def test_text_is_refused_as_in_numpy():
+    with pytest.raises(TypeError):
+        ts.random.default_rng(0).beta(1.5, "2")

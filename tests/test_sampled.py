@@ -46,17 +46,15 @@ def test_hurdle_matches_scipy():
     )
     assert stats.ks_2samp(REVENUE.sample(50_000, rng=1), draws).pvalue.min() > 1e-3
     assert_allclose([REVENUE.mean(), REVENUE.var()], [draws.mean(axis=0), draws.var(axis=0)], rtol=0.02)
-    assert_within_error(ts.expected_loss(REVENUE, draws=20_000, rng=1), draws.max(axis=1).mean() - draws.mean(axis=0))
+    assert_within_error(ts.expected_loss(draws), ts.expected_loss(REVENUE))
 
 
 @pytest.mark.parametrize("buyers", [[2, 50], [1, 2], [0, 3], [0, 0]], ids=str)
-def test_hurdle_is_steady_with_few_buyers_and_free_of_the_unit(buyers):
+def test_hurdle_with_few_buyers_is_free_of_the_unit(buyers):
     spend = [np.append(np.random.default_rng(n).lognormal(3, 1, n), np.zeros(500 - n)) for n in buyers]
     posterior = ts.Hurdle.from_samples(spend)
-    losses = np.array([ts.expected_loss(posterior, rng=seed).max() for seed in range(6)])
-    assert np.ptp(losses) < 0.05 * losses.mean()
     in_cents = ts.Hurdle.from_samples([100 * arm for arm in spend])
-    assert_allclose(ts.prob_best(in_cents, rng=1), ts.prob_best(posterior, rng=1), rtol=0, atol=1e-4)
+    assert_allclose(ts.prob_best(in_cents), ts.prob_best(posterior), rtol=0, atol=1e-10)
     assert ("nobody has bought" in ts.compare(posterior, draws=100).prior) == (buyers == [0, 0])
 
 
@@ -104,7 +102,7 @@ def test_standard_errors_are_honest_even_for_a_markov_chain():
 
 
 def test_estimates_behave_as_arrays():
-    found = ts.prob_best(REVENUE, rng=1)
+    found = ts.prob_best(COINS, rng=1)
     assert_array_equal(pickle.loads(pickle.dumps(found)).std_error, found.std_error)
     assert type(2 * found) is type(found[1:]) is np.ndarray
     assert "std_error" in repr(found)
@@ -147,3 +145,30 @@ def test_bad_input(call, message):
 def test_a_list_of_distributions_gets_advice():
     with pytest.raises(TypeError, match="holds all of the arms"):
         ts.prob_best([ts.Beta(1, 2), ts.Beta(3, 4)])
+
+
+@pytest.mark.parametrize(
+    "call", [ts.compare, ts.value_remaining, lambda arms, **o: ts.lift(arms[:, 1], arms[:, 0], **o).interval()]
+)
+def test_a_batch_is_sampled_in_a_fixed_workspace(call):
+    arms = ts.Dirichlet(np.random.default_rng(0).integers(5, 50, (100, 2, 3)), [1, 2, 3])
+    tracemalloc.start()
+    call(arms, draws=20_000, rng=0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4e6  # all of the draws are 32 MB
+
+
+def test_each_experiment_of_a_batch_gets_its_own_answers():
+    arms = ts.Dirichlet(np.random.default_rng(0).integers(5, 50, (2, 3, 2, 2)), [0, 1])
+    exact = ts.Beta(arms.concentration[..., 1], arms.concentration[..., 0])
+    found, expected = ts.compare(arms, rng=0), ts.compare(exact)
+    for field in ("mean", "mean_low", "prob_best", "expected_loss", "prob_beats_control"):
+        assert_allclose(getattr(found, field), getattr(expected, field), rtol=0, atol=0.006)
+    q = [[[0.1]], [[0.7]]]
+    assert_allclose(*(ts.difference(a[..., 1], a[0, :, 0], rng=0).ppf(q) for a in (arms, exact)), rtol=0, atol=0.004)
+
+
+def test_too_many_draws_are_refused_at_once():
+    with pytest.raises(ValueError, match="at most 1,000,000,000"):
+        ts.prob_best(ts.Dirichlet([[1, 2], [2, 1]], [0, 1]), draws=10**30)

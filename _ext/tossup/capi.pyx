@@ -5,7 +5,8 @@ from libc.stdint cimport uint64_t
 from libc.stdlib cimport free, malloc
 
 from tossup._core.family cimport BETA, NORMAL
-from tossup._core.integrating.integrator cimport Sweep, close_sweep, load_arm, open_sweep, race
+from tossup._core.integrating.integrator cimport Sweep, close_sweep, load_arm, open_sweep
+from tossup._core.integrating.race cimport race
 from tossup._core.integrating.pearson cimport MAX_SHAPE, MIN_SHAPE
 from tossup._core.sampling.sampler cimport Stream, seed_words
 from tossup._core.serving.choice cimport find_shares

@@ -6,8 +6,10 @@ route, or finds the words for the error.
 
 cimport numpy as cnp
 from libc.math cimport floor
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
+
+from tossup._core.vecmath cimport to_bits
 
 cnp.import_array()
 
@@ -114,18 +116,21 @@ def seal(cnp.ndarray stacked not None, tuple ranges not None):
         and stacked.ndim > 0 and stacked.shape[0] == len(ranges) > 0
     ):
         return False
-    cdef Py_ssize_t size = cnp.PyArray_SIZE(stacked) // len(ranges), valid = 0, i
+    cdef Py_ssize_t size = cnp.PyArray_SIZE(stacked) // len(ranges), i
+    cdef uint64_t faults = 0
+    cdef double least, most
     cdef const double* values = data(stacked)
     cdef Range allowed
     for item in ranges:
         allowed = <Range?>item
-        for i in range(size):
-            valid += (values[i] >= allowed.least) & (values[i] <= allowed.most)
+        least, most = allowed.least, allowed.most
+        for i in range(size):  # on floats' bits, since older vectors cannot count comparisons
+            faults |= to_bits(0.0 if (values[i] >= least) & (values[i] <= most) else 1.0)
         if allowed.whole:
             for i in range(size):
-                valid -= values[i] != floor(values[i])
+                faults |= values[i] != floor(values[i])
         values += size
-    if valid != size * len(ranges):
+    if faults:
         return False
     cnp.PyArray_CLEARFLAGS(stacked, cnp.NPY_ARRAY_WRITEABLE)
     return True

@@ -1,7 +1,8 @@
 """The arithmetic that only the bayesian-testing drop-in needs."""
 
 from tossup._core.family cimport GAMMA
-from tossup._core.integrating.integrator cimport Sweep, close_sweep, load_arm, open_sweep, race
+from tossup._core.integrating.integrator cimport Sweep, close_sweep, load_arm, open_sweep
+from tossup._core.integrating.race cimport race
 
 
 def best_reciprocal(const double[:, ::1] rates not None, bint minimize):

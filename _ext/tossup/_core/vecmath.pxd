@@ -3,7 +3,7 @@
 # The polynomials are Chebyshev fits (mpmath.chebyfit) on the reduced ranges. Each function is good to
 # a few units in the last place.
 
-from libc.math cimport INFINITY, M_LN2, M_LOG2E
+from libc.math cimport INFINITY, M_LN2, M_LOG2E, copysign, sqrt
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
@@ -55,6 +55,12 @@ cdef inline double vexp(double x) noexcept nogil:
     return result if x > -708 else 0
 
 
+cdef inline double times_exp(double factor, double x) noexcept nogil:
+    """factor * exp(x) for x <= 0, down to the least subnormal float."""
+    cdef double scaled = factor * vexp(x + 100 if x < -600 else x)
+    return scaled * 3.720075976020836e-44 if x < -600 else scaled
+
+
 cdef inline double split_exponent(double x, double* exponent) noexcept nogil:
     """Write a positive normal x as m * 2**exponent with m in [sqrt(1/2), sqrt(2)), and return m - 1."""
     cdef uint64_t root_half = 0x3FE6A09E667F3BCDULL
@@ -104,21 +110,66 @@ cdef inline double vlog1pmx(double x) noexcept nogil:
     return (exponent * M_LN2 + (f - x)) + reduced_log1pmx(f)
 
 
+cdef inline void quarter_turned(double x, double* sine, double* cosine) noexcept nogil:
+    """At x quarter turns, for x from -1/2 to 1/2."""
+    cdef double z = x * x
+    sine[0] = x * (1.5707963267948966 + z * (-0.6459640975062443 + z * (0.07969262624604301 + z * (
+        -0.004681754132340976 + z * (0.0001604411507421909 + z * (
+            -3.59864335298231e-06 + z * 5.633933781537854e-08))))))
+    cosine[0] = 1 + z * (-1.2337005501361697 + z * (0.2536695079010478 + z * (
+        -0.020863480763340773 + z * (0.0009192602745468447 + z * (
+            -2.5202039028029178e-05 + z * (4.710678405505227e-07 - z * 6.329396344967424e-09))))))
+
+
+cdef inline void turned(double turns, double* sine, double* cosine) noexcept nogil:
+    """At that many whole turns, up to 2**51. The errors are absolute."""
+    cdef double s, c
+    quarter_turned(turns - ((turns + 6755399441055744.0) - 6755399441055744.0), &s, &c)
+    s, c = 2 * s * c, 1 - 2 * s * s
+    sine[0], cosine[0] = 2 * s * c, 1 - 2 * s * s
+
+
 cdef inline void vsincos(uint64_t turn, double* sine, double* cosine) noexcept nogil:
     """A point on the unit circle. Uniform bits in `turn` give a uniform angle; the lowest 10 are unused."""
     # 52 bits give an angle in (-pi/4, pi/4), one bit swaps the axes, and one bit turns the point round.
     cdef double x = from_bits((turn << 2 >> 12) | 0x3FF0000000000000ULL) - 1.5 + 1.1102230246251565e-16
-    cdef double z = x * x
-    cdef double s = x * (1.5707963267948966 + z * (-0.6459640975062443 + z * (0.07969262624604301 + z * (
-        -0.004681754132340976 + z * (0.0001604411507421909 + z * (
-            -3.59864335298231e-06 + z * 5.633933781537854e-08))))))
-    cdef double c = 1 + z * (-1.2337005501361697 + z * (0.2536695079010478 + z * (
-        -0.020863480763340773 + z * (0.0009192602745468447 + z * (
-            -2.5202039028029178e-05 + z * (4.710678405505227e-07 - z * 6.329396344967424e-09))))))
+    cdef double s, c
+    quarter_turned(x, &s, &c)
     cdef uint64_t flip = turn & 0x8000000000000000ULL
     cdef uint64_t swap = (to_bits(s) ^ to_bits(c)) & (0 - (turn >> 62 & 1))
     sine[0] = from_bits(to_bits(s) ^ swap ^ flip)
     cosine[0] = from_bits(to_bits(c) ^ swap ^ flip)
+
+
+cdef inline double normal_tail(double z, double* density) noexcept nogil:
+    """P(Z > z) for z >= 0, to 1e-13 of itself; and the density there."""
+    cdef double t = 4 / (4 + z), fall = vexp(-z * z / 2)
+    cdef double y = t - 0.5
+    cdef double y2 = y * y
+    cdef double even = 0.18882128260394132 + y2 * (0.3871374007395564 + y2 * (0.24158629986705413 + y2 * (
+        -0.0556750891009438 + y2 * (0.008534163241829104 + y2 * (-0.0004871532939059616 + y2 * (
+            0.0006853044203832705 + y2 * (-0.0020801764191661757 + y2 * 0.0020198477335940193)))))))
+    cdef double odd = 0.30394832098536456 + y2 * (0.37304371607348397 + y2 * (0.06032149967336133 + y2 * (
+        -0.05218576128981303 + y2 * (0.029571917123439886 + y2 * (-0.017902702241925705 + y2 * (
+            0.011530227504487381 + y2 * (-0.006205005856943348 + y2 * 0.0012962852525671203)))))))
+    density[0] = 0.3989422804014327 * fall
+    return fall * t * (even + y * odd) if z > 0 else 0.5
+
+
+cdef inline double rough_probit(double p) noexcept nogil:
+    """A smooth, increasing stand-in for the normal quantile, within 5e-4 (Abramowitz and Stegun, 26.2.23)."""
+    cdef double t = sqrt(-2 * vlog(larger(smaller(p, 1 - p), 1e-15)))  # a smaller tail is a CDF's rounding
+    cdef double z = t - (2.515517 + t * (0.802853 + t * 0.010328)) / (
+        1 + t * (1.432788 + t * (0.189269 + t * 0.001308)))
+    return copysign(z + 1.0100667546808495e-07, p - 0.5)  # the constant closes the gap at 1/2
+
+
+cdef inline double normal_quantile(double p) noexcept nogil:
+    """To 1e-9, by one of Halley's steps."""
+    cdef double z = copysign(rough_probit(p), 1), density
+    cdef double step = normal_tail(z, &density) - smaller(p, 1 - p)
+    step /= density
+    return copysign(z + step * (1 + z * step / 2), p - 0.5)
 
 
 cdef inline double stirling_series(double x) noexcept nogil:

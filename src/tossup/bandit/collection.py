@@ -29,7 +29,7 @@ class Bandits(dict[Name, Any]):
         `add_arm`; and all that are in the store are loaded.
     store : RedisStore, optional
         Shares them among workers, in the background.
-    **options
+    **options : various
         As for `Bandit`; or with ``features``, as for `LinearBandit`.
 
     Examples
@@ -90,7 +90,14 @@ class Bandits(dict[Name, Any]):
         if self.store is not None:
             self.store._let_go(key, bandit)
 
-    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Not supported, since each bandit must be known to the store.
+
+        Parameters
+        ----------
+        *args, **kwargs : various
+            As for a dict.
+        """
         raise TypeError("change a Bandits one key at a time, by bandits[key], assignment or del")
 
     update = setdefault = pop = popitem = clear = __ior__ = _refuse

@@ -6,7 +6,6 @@ import atexit
 import hashlib
 import json
 import logging
-import multiprocessing.util
 import os
 import random
 import threading
@@ -101,12 +100,14 @@ class RedisStore:
         self._lock, self._closing = threading.Lock(), threading.Event()
 
     def _serve(self, bandits: dict[Name, Any]) -> None:
+        from multiprocessing import util
+
         if self._bandits is not None:
             raise ValueError("a RedisStore serves one Bandits; make another, with its own prefix")
         self._bandits = bandits
         _open_stores.add(self)
         _finalise_process(self)
-        multiprocessing.util.register_after_fork(self, _finalise_process)
+        util.register_after_fork(self, _finalise_process)
         self._start()
 
     def _start(self) -> None:
@@ -300,8 +301,10 @@ def _sync_at_exit() -> None:
 
 def _finalise_process(_: RedisStore) -> None:
     """The children of `multiprocessing` leave without running `atexit`."""
-    if multiprocessing.parent_process() is not None:
-        multiprocessing.util.Finalize(None, _sync_at_exit, exitpriority=0)
+    from multiprocessing import parent_process, util
+
+    if parent_process() is not None:
+        util.Finalize(None, _sync_at_exit, exitpriority=0)
 
 
 if hasattr(os, "register_at_fork"):

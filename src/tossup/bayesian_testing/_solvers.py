@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tossup._checks import real_number, whole_number
+from tossup._checks import real_number
 from tossup._core.drop_in import best_reciprocal
 from tossup._core.integrating.comparison import MIN_SHAPE
 from tossup.comparison.arms import SMALLEST_TAIL
 from tossup.comparison.dispatch import as_arms
-from tossup.comparison.draws import Draws
+from tossup.comparison.draws import Draws, draw_count
 from tossup.comparison.sampled import rank_draws
 from tossup.distributions import Gamma, Integrable
 from tossup.particles import Weights
@@ -113,7 +113,7 @@ def sampled(draw: Callable[[int, Generator], Floats], options: Options) -> Answe
     """`draw` gives a row of draws for each variant."""
     from tossup.random import default_rng
 
-    tail, size = options.tail, whole_number(options.sim_count, "sim_count", 1)
+    tail, size = options.tail, draw_count(options.sim_count, "sim_count", 1)
     draws = draw(size, default_rng(options.seed))
     with np.errstate(over="ignore", invalid="ignore"):
         prob, loss = rank_rows(draws, minimize=options.min_is_best)

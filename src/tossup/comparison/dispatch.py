@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from tossup.comparison.exact import Integrated
 from tossup.comparison.mixed import Mixed
 from tossup.comparison.sampled import Sampled
-from tossup.distributions import Integrable, Pooled
+from tossup.distributions import Hurdle, Integrable, Pooled
 from tossup.distributions.lift_prior import with_lift_prior
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 Posterior: TypeAlias = "Integrable | Pooled | Composite | Particles | ArrayLike"
 
 DRAWS = 100_000
+_INTEGRATED = (Integrable, Hurdle)
 
 
 def as_arms(
@@ -29,7 +30,7 @@ def as_arms(
     """An object that can rank, summarise and contrast the posterior's arms. The options are those of `prob_best`."""
     if lift_prior is not None:
         posterior = with_lift_prior(posterior, lift_prior)
-    if isinstance(posterior, Integrable):
+    if isinstance(posterior, _INTEGRATED):
         return Integrated(posterior, workers)
     if isinstance(posterior, Pooled):
         return Mixed(posterior, workers)

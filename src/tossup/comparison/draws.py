@@ -16,6 +16,8 @@ from tossup.particles import Particles, Weights
 if TYPE_CHECKING:
     from tossup.random import Seed
 
+MOST_DRAWS = 1_000_000_000
+
 
 class Draws(NamedTuple):
     """Values with a first axis of draws, and their weights."""
@@ -41,6 +43,12 @@ class Draws(NamedTuple):
         return value, error
 
 
+def draw_count(draws: int, name: str = "draws", least: int = 2) -> int:
+    if (count := whole_number(draws, name, least)) > MOST_DRAWS:
+        raise ValueError(f"{name} must be at most {MOST_DRAWS:,}, not {count:,}")
+    return count
+
+
 def as_draws(posterior: Any, draws: int, rng: Seed, *, arms: bool = True) -> Draws:
     """Draws from anything that is not integrated. With `arms`, their last axis must be the arms."""
     names = None
@@ -50,7 +58,7 @@ def as_draws(posterior: Any, draws: int, rng: Seed, *, arms: bool = True) -> Dra
             "or pass named draws as Particles(draws)"
         )
     if isinstance(posterior, Composite | Pooled):
-        values = posterior.sample(whole_number(draws, "draws", 2), rng)
+        values = posterior.sample(draw_count(draws), rng)
         weights = Weights.equal(len(values))
     elif isinstance(posterior, Particles):
         names, values = posterior.arms() if arms else (None, np.asarray(posterior.evaluate(), float))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
 
 import numpy as np
 
@@ -23,12 +23,14 @@ from tossup.comparison.arms import (
     chosen_names,
     count_arms,
 )
-from tossup.distributions import Beta, Gamma, Integrable, Normal, StudentT
+from tossup.distributions import Beta, Gamma, Hurdle, Integrable, Normal, StudentT
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
 
     from numpy.typing import ArrayLike, NDArray
+
+Exact: TypeAlias = Integrable | Hurdle
 
 _CHUNK = 16_384  # arms in one call to a kernel: enough to release the GIL, few enough for Ctrl-C
 
@@ -44,12 +46,12 @@ _LIMITS = {
 
 
 class Integrated(Arms):
-    """Independent arms of one of the four families that the integrator knows."""
+    """Independent arms of one of the families that the integrator knows."""
 
     __slots__ = ("_posterior", "_workers")
-    _posterior: Integrable
+    _posterior: Exact
 
-    def __init__(self, posterior: Integrable, workers: int) -> None:
+    def __init__(self, posterior: Exact, workers: int) -> None:
         self._posterior = posterior
         self._workers = workers
 
@@ -140,7 +142,7 @@ class Integrated(Arms):
             if failed >= 0:
                 _refuse(posterior, tuple(map(int, np.unravel_index(rows.start + failed, experiments))))
 
-        in_chunks(work, size, _CHUNK // arms, self._workers)
+        in_chunks(work, size, max(_CHUNK // arms // (64 if type(posterior) is Hurdle else 1), 1), self._workers)
         return out.reshape((fields, *experiments, arms) if per_arm else (fields, *experiments))
 
 
@@ -148,7 +150,7 @@ class IntegratedContrast(Contrast):
     """A contrast that is integrated afresh at each point."""
 
     __slots__ = ("_family",)
-    _family: type[Integrable]
+    _family: type[Exact]
 
     @property
     def is_rate(self) -> bool:
@@ -173,7 +175,7 @@ class IntegratedContrast(Contrast):
     def support(self) -> tuple[float, float]:
         """The lowest and highest possible values."""
         if self._kind == "lift":
-            return -1.0 if self._family in (Beta, Gamma) else -np.inf, np.inf
+            return -1.0 if self._family in (Beta, Gamma, Hurdle) else -np.inf, np.inf
         return (-1.0, 1.0) if self._family is Beta else (-np.inf, np.inf)
 
     def _evaluate(self, function: Function, x: Floats) -> Floats:
@@ -185,7 +187,7 @@ class ExactContrast(IntegratedContrast):
 
     __slots__ = ("_pair", "_workers")
 
-    def __init__(self, kind: Kind, treatment: Integrable, control: Integrable, workers: int) -> None:
+    def __init__(self, kind: Kind, treatment: Exact, control: Exact, workers: int) -> None:
         if {type(treatment), type(control)} == {Normal, StudentT}:
             treatment, control = (
                 StudentT(kernels.MAX_SIZE, arm.loc, arm.scale) if isinstance(arm, Normal) else arm
@@ -194,6 +196,8 @@ class ExactContrast(IntegratedContrast):
         if treatment.family != control.family:
             families = f"{type(treatment).__name__} and {type(control).__name__}"
             raise TypeError(f"treatment and control must be of one family, not {families}")
+        if len({isinstance(arm, Hurdle) and not arm.has_unit for arm in (treatment, control)}) > 1:
+            raise ValueError("one arm has no orders to set its scale; build both arms in one Hurdle, and index it")
         parameters = (
             np.moveaxis(stack(("control", "treatment"), *pair), 0, -1)
             for pair in zip(control.parameters, treatment.parameters, strict=True)
@@ -201,6 +205,9 @@ class ExactContrast(IntegratedContrast):
         self._pair = type(control)(*parameters)  # arm 0 is the control, and arm 1 the treatment
         check_range(self._pair)
         self._kind, self._family, self._workers = kind, type(control), thread_count(workers)
+
+    def sf(self, x: ArrayLike) -> Floats:
+        return self._evaluate(Function.SF, points(x))
 
     def __repr__(self) -> str:
         return f"{self._kind}({self._pair[..., 1]!r}, {self._pair[..., 0]!r})"
@@ -216,12 +223,12 @@ class ExactContrast(IntegratedContrast):
         return result
 
 
-def _conditions(family: type[Integrable], values: Any) -> Iterator[tuple[NDArray[np.bool_], str, list[Floats]]]:
+def _conditions(family: type[Exact], values: Any) -> Iterator[tuple[NDArray[np.bool_], str, list[Floats]]]:
     """Each of the integrator's limits: where it holds, the words for where it does not, and the values they show."""
     parameters = dict(zip(family.parameter_names, values, strict=True))
     for name, column in parameters.items():
         if name in _LIMITS:
-            low, high = _LIMITS[name]
+            low, high = (2, kernels.MAX_ORDERS) if (family, name) == (Hurdle, "shape") else _LIMITS[name]
             problem = f"has {name} = {{}}; comparisons support {low:g} to {high:g}"
             yield (column >= low) & (column <= high), problem, [column]
     if "loc" in parameters:
@@ -230,19 +237,19 @@ def _conditions(family: type[Integrable], values: Any) -> Iterator[tuple[NDArray
         yield np.abs(loc) <= kernels.MAX_LOC_TO_SCALE * scale, problem, [loc, scale]
 
 
-def in_range(family: type[Integrable], parameters: Floats) -> NDArray[np.bool_]:
+def in_range(family: type[Exact], parameters: Floats) -> NDArray[np.bool_]:
     """Which arms the integrator supports."""
     supported: NDArray[np.bool_] = np.all([valid for valid, _, _ in _conditions(family, parameters)], axis=0)
     return supported
 
 
-def check_range(posterior: Integrable) -> None:
+def check_range(posterior: Exact) -> None:
     """Raise for the first arm whose parameters the integrator does not support."""
     for valid, problem, shown in _conditions(type(posterior), posterior.parameters):
         require(valid, problem, *shown)
 
 
-def _refuse(posterior: Integrable, experiment: tuple[int, ...]) -> NoReturn:
+def _refuse(posterior: Exact, experiment: tuple[int, ...]) -> NoReturn:
     arms = posterior[experiment]
     try:
         check_range(arms)

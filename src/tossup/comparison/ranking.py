@@ -27,13 +27,13 @@ def prob_best(
     Parameters
     ----------
     posterior : distribution, Particles or array_like
-        The last axis is the arms, and any before it are separate experiments. `Beta`, `Gamma`, `Normal`
-        and `StudentT` are integrated, to about 1e-11. `Hurdle` and `Dirichlet` are sampled. An array is
+        The last axis is the arms, and any before it are separate experiments. `Beta`, `Gamma`, `Normal`,
+        `StudentT` and `Hurdle` are integrated, to about 1e-11. `Dirichlet` is sampled. An array is
         read as draws, with shape ``(draws, ..., arms)``; tied draws share the win.
     minimize : bool
         Whether the lowest arm is the best.
     lift_prior : LiftPrior, optional
-        How large true lifts tend to be. It pools the arms of any family that is integrated.
+        How large true lifts tend to be. It pools the arms of any family that is integrated but `Hurdle`.
     workers : int
         Threads to share a batch among, or -1 for one per CPU. The result does not depend on it.
     draws : int

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from tossup._checks import Floats, broadcast, points, probabilities, whole_number
+from tossup._checks import Floats, broadcast, points, probabilities
 from tossup._core.sampling import ranking
 from tossup._estimate import Estimate, estimate, mean_and_error
 from tossup._parallel import in_chunks
 from tossup.comparison.arms import Arms, Contrast, Kind, Summary, arm_names, chosen_names, count_arms
-from tossup.comparison.draws import Draws, as_draws
-from tossup.distributions import Composite, Hurdle
+from tossup.comparison.draws import Draws, as_draws, draw_count
+from tossup.distributions import Composite
 from tossup.particles import Particles
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ class Sampled(Arms):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._draws.values.shape[1:]
+        return self._posterior.batch_shape if isinstance(self._posterior, Composite) else self._draws.values.shape[1:]
 
     @property
     def prior(self) -> str:
@@ -56,11 +57,14 @@ class Sampled(Arms):
         ):
             posterior = posterior[names]
         chosen = type(self)(posterior, self._workers, self._size, self._rng)
+        if isinstance(posterior, Composite):
+            names, picks = chosen_names(names, posterior.names)
+            chosen._posterior = posterior if picks is None else posterior[..., picks]
+            return chosen, arm_names(names, count_arms(chosen.shape))
         values, weights, own = chosen._draws
-        names, picks = chosen_names(names, posterior.names if isinstance(posterior, Composite) else own)
+        names, picks = chosen_names(names, own)
         if picks is not None:
             chosen._draws = Draws(values[..., picks], weights, names)
-            chosen._posterior = posterior[..., picks] if isinstance(posterior, Composite) else posterior
         return chosen, arm_names(names, chosen.shape[-1])
 
     def rank(self, minimize: bool, with_prob: bool, with_loss: bool) -> Any:
@@ -72,7 +76,7 @@ class Sampled(Arms):
         """A composite posterior is reduced as it is drawn, in constant memory."""
         from tossup.random import default_rng
 
-        posterior, draws = self._posterior, whole_number(self._size, "draws", 2)
+        posterior, draws = self._posterior, draw_count(self._size)
         arms, simulator = count_arms(posterior.batch_shape), posterior.simulator(default_rng(self._rng))
         experiments, piece = len(simulator.experiments), max(_CHUNK // arms, 256)
         sums = np.zeros((1, experiments, 2, 3, arms))
@@ -88,16 +92,39 @@ class Sampled(Arms):
             raise ValueError(f"draws from {posterior!r} are too large for a float")
         return _estimates(sums, np.full((2, 1), float(draws)), posterior.batch_shape)
 
+    @property
+    def _is_drawn_batch(self) -> bool:
+        return isinstance(self._posterior, Composite) and len(self.shape) > 1 and math.prod(self.shape) > 0
+
+    def _one_by_one(self, ask: Callable[[Sampled, tuple[int, ...]], Any]) -> Any:
+        """Estimates with the experiments' axes first. Only one experiment's draws are held at a time."""
+        from tossup.random import default_rng
+
+        rng, found = default_rng(self._rng), []
+        for index in np.ndindex(self.shape[:-1]):
+            answer = ask(Sampled(self._posterior[index], 1, self._size, rng), index)
+            found.append(answer if isinstance(answer, tuple) else (answer, answer.std_error))
+        return np.moveaxis(np.array(found), 1, 0).reshape(2, *self.shape[:-1], *np.shape(found[0][0]))
+
     def handicapped_loss(self, handicaps: Floats, minimize: bool) -> Floats:
+        if self._is_drawn_batch:
+            losses: Floats = estimate(*self._one_by_one(lambda arms, i: arms.handicapped_loss(handicaps[i], minimize)))
+            return losses
         values = self._draws.values + (handicaps if minimize else -handicaps)
         return rank_draws(self._draws._replace(values=values), minimize=minimize)[1]
 
     def value_remaining(self, level: float, minimize: bool) -> Floats:
+        if self._is_drawn_batch:
+            values: Floats = estimate(*self._one_by_one(lambda arms, _: arms.value_remaining(level, minimize)))
+            return values
         champion = np.asarray(rank_draws(self._draws, minimize=minimize)[0]).argmax(axis=-1)
         value: Floats = estimate(*self._shortfall(champion, minimize).quantiles(np.array(level)))
         return value
 
     def chance_beaten(self, arm: NDArray[np.intp], margin: float, minimize: bool) -> Floats:
+        if self._is_drawn_batch:
+            chances: Floats = self._one_by_one(lambda arms, i: (arms.chance_beaten(arm[i], margin, minimize), 0))[0]
+            return chances
         gaps, weights, _ = self._shortfall(arm, minimize)
         return Draws((gaps > margin).astype(float), weights).means()[0][()]
 
@@ -108,6 +135,9 @@ class Sampled(Arms):
         return Draws(np.abs(_relative_gap(values.min(axis=-1) if minimize else values.max(axis=-1), chosen)), weights)
 
     def summarise(self, control: int | None, level: float, minimize: bool) -> tuple[Summary, Summary]:
+        if self._is_drawn_batch:
+            both = np.moveaxis(self._one_by_one(lambda arms, _: arms.summarise(control, level, minimize)), -2, 1)
+            return Summary(*both[0]), Summary(*both[1])
         draws, q = self._draws, np.array([0.5, (1 - level) / 2, (1 + level) / 2])
         mean = draws.means()
         if isinstance(self._posterior, Composite):
@@ -124,6 +154,9 @@ class Sampled(Arms):
         return Summary(*values), Summary(*errors)
 
     def contrast(self, kind: Kind, control: Self) -> Contrast:
+        pair = self._posterior, control._posterior
+        if all(isinstance(arm, Composite) for arm in pair) and any(arm.batch_shape for arm in pair):
+            return RedrawnContrast(kind, *pair, self._size, self._rng)
         return SampledContrast(kind, self._posterior, control._posterior, self._size, self._rng)
 
 
@@ -136,8 +169,6 @@ class SampledContrast(Contrast):
         from tossup.random import default_rng
 
         pair = (treatment, control)
-        if len({isinstance(arm, Hurdle) and not arm.has_unit for arm in pair}) > 1:
-            raise ValueError("one arm has no orders to set its scale; build both arms in one Hurdle, and index it")
         generator = default_rng(rng)
         new, old = (as_draws(arm, draws, generator, arms=False) for arm in pair)
         if not np.array_equal(new.weights.log, old.weights.log):
@@ -183,6 +214,48 @@ class SampledContrast(Contrast):
         rows, x = np.broadcast_arrays(np.arange(len(columns)).reshape(self._draws.values.shape[1:]), x)
         found = [function(columns[row], point) for row, point in zip(rows.flat, x.flat, strict=True)]
         result: Floats = estimate(*np.transpose(found).reshape(2, *x.shape))
+        return result
+
+
+class RedrawnContrast(Contrast):
+    """Of a batch of composite posteriors. Each pair's draws are made again from its seed whenever they are needed."""
+
+    __slots__ = ("_pair", "_seeds", "_size")
+
+    def __init__(self, kind: Kind, treatment: Composite, control: Composite, draws: int, rng: Seed) -> None:
+        from tossup.random import default_rng
+
+        shape = broadcast(("treatment", "control"), treatment.mean(), control.mean())[0].shape
+        self._kind, self._pair, self._size = kind, (treatment, control), draw_count(draws)
+        self._seeds = default_rng(rng).integers(2**63, size=shape)
+
+    def cdf(self, x: ArrayLike) -> Floats:
+        return self._each(SampledContrast.cdf, points(x))
+
+    def sf(self, x: ArrayLike) -> Floats:
+        return self._each(SampledContrast.sf, points(x))
+
+    def pdf(self, x: ArrayLike) -> Floats:
+        return self._each(SampledContrast.pdf, points(x))
+
+    def ppf(self, q: ArrayLike) -> Floats:
+        return self._each(SampledContrast.ppf, probabilities(q))
+
+    def _each(self, method: Callable[[SampledContrast, Floats], Any], x: Floats) -> Floats:
+        shape = self._seeds.shape
+        rows, x = np.broadcast_arrays(np.arange(self._seeds.size).reshape(shape), x)
+        found = np.empty((2, *x.shape))
+        for row, index in enumerate(np.ndindex(shape)):
+            places = (np.array(index[len(shape) - len(arm.batch_shape) :], int) % arm.batch_shape for arm in self._pair)
+            treatment, control = (
+                arm[tuple(map(int, place))] if len(place) else arm
+                for arm, place in zip(self._pair, places, strict=True)
+            )
+            answer = method(
+                SampledContrast(self._kind, treatment, control, self._size, int(self._seeds[index])), x[rows == row]
+            )
+            found[:, rows == row] = answer, answer.std_error
+        result: Floats = estimate(*found)
         return result
 
 

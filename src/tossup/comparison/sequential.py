@@ -13,7 +13,7 @@ import numpy as np
 from tossup._core.integrating.evidence import bayes_factors
 from tossup.comparison.dispatch import DRAWS
 from tossup.comparison.draws import as_draws
-from tossup.distributions import Integrable, LiftPrior, Normal, Pooled
+from tossup.distributions import Composite, Integrable, LiftPrior, Normal, Pooled
 
 if TYPE_CHECKING:
     from tossup._checks import Floats
@@ -33,6 +33,8 @@ def evidence(posterior: Any, pivot: int | None, *, minimize: bool) -> Factors:
     if isinstance(posterior, Pooled):  # the prior belongs in the alternative, and the data must come without it
         prior = posterior.description if isinstance(posterior.description, LiftPrior) else None
         posterior = posterior.apart()
+    elif isinstance(posterior, Composite):
+        posterior = Normal(posterior.mean(), posterior.std() + 1e-15 * np.abs(posterior.mean()) + 1e-100)
     elif not isinstance(posterior, Integrable):
         draws = as_draws(posterior, DRAWS, 0)
         means = draws.means()[0]

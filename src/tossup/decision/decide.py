@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tossup._checks import Floats, real_array, whole_number
+from tossup._checks import Floats, real_array
 from tossup.comparison import expected_loss
 from tossup.comparison.dispatch import DRAWS, Posterior
-from tossup.comparison.draws import as_draws
+from tossup.comparison.draws import as_draws, draw_count
 from tossup.decision.expectation import Expectation, NotIntegrableError
 from tossup.decision.regret import Regret, own_names
 from tossup.decision.report import Decision
@@ -105,7 +105,7 @@ def _sample(posterior: Any, draws: int, rng: Seed) -> tuple[Any, Weights]:
     """What the loss functions are given, and its weights. All actions share the same draws."""
     from tossup.random import default_rng
 
-    size, generator = whole_number(draws, "draws", 2), default_rng(rng)
+    size, generator = draw_count(draws), default_rng(rng)
     if isinstance(posterior, Parametric | Pooled):
         posterior = Particles(posterior.sample(size, generator))
     elif isinstance(posterior, Mapping):
@@ -138,7 +138,9 @@ def _losses(action: Any, function: Callable[[Any], ArrayLike], argument: Any, li
             f"{subject} has shape {losses.shape}, but needs one value for each of the {size:,} given. "
             "Draws are on the first axis: write p[:, 0] for an arm, and p.max(axis=1) for the best"
         )
-    if again.shape not in [(), losses[rows].shape] or not np.allclose(again, losses[rows], 1e-6, 0, equal_nan=True):
+    if again.shape not in [(), losses[rows].shape] or not (
+        (again == losses[rows]).all() or np.allclose(again, losses[rows], 1e-6, 0, equal_nan=True)
+    ):
         raise ValueError(
             f"{subject} gives one value a loss that depends on the others, or on chance. "
             "Write p.max(axis=1), not p.max(), and take constants such as the mean from the posterior"

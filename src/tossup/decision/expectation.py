@@ -1,16 +1,18 @@
 """The expectation of a user's function of one parameter, which may have steps and kinks.
 
 The function is opaque and in Python, so the kernels' panels cannot follow it. It is integrated over the
-probability in each tail instead, where every posterior looks alike, by bisecting the panels on which it
+probability in each tail instead, where every posterior looks alike, by splitting the panels on which it
 is not smooth. Panels include their ends, so a step cannot hide between two of them.
 """
 
 from __future__ import annotations
 
+from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tossup.decision.quantiles import Quantiles, with_pieces
 from tossup.distributions import Discrete, Distribution
 
 if TYPE_CHECKING:
@@ -27,6 +29,20 @@ _ANGLES = np.linspace(np.pi, 0, 9)
 _NODES = (1 + np.cos(_ANGLES)) / 2
 _TO_CHEBYSHEV = np.linalg.inv(np.cos(np.outer(_ANGLES, np.arange(9))))
 _WEIGHTS = np.array([1 / (1 - k * k) if k % 2 == 0 else 0 for k in range(9)]) @ _TO_CHEBYSHEV
+_PARTS = 16  # of a panel that is split. A round costs about the same for any few hundred panels
+
+
+@cache
+def _first_panels(stretch: int) -> tuple[Floats, Floats]:
+    """Where the tail probability is exp(-t): their starts in t, and their widths."""
+    if stretch == 0:
+        tails = np.r_[
+            np.linspace(0.5, 0.002, 250), np.geomspace(0.0019, 1e-10, 300), np.geomspace(1e-10, 1e-20, 16)[1:]
+        ]
+    else:
+        tails = np.geomspace(10.0 ** (-10 * stretch - 10), 10.0 ** (-10 * stretch - 20), 16)
+    edges = with_pieces(-np.log(tails))
+    return edges[:-1], np.diff(edges)
 
 
 class NotIntegrableError(ValueError):
@@ -42,6 +58,10 @@ class Expectation:
         low, high = distribution.support()
         self._interior = np.nextafter(low, high), np.nextafter(high, low)
 
+    @cached_property
+    def _quantiles(self) -> list[Quantiles]:
+        return [Quantiles(self._distribution, upper=upper) for upper in (False, True)]
+
     def __call__(self, function: Callable[[Floats], Floats]) -> float:
         if isinstance(self._distribution, Discrete):
             low, high = float(self._distribution.ppf(1e-100)), float(self._distribution.isf(1e-100))
@@ -54,14 +74,10 @@ class Expectation:
     def _half(self, function: Callable[[Floats], Floats], *, upper: bool) -> float:
         """Integrate over tail probabilities from 1/2 down to where the rest is negligible."""
         total = size = 0.0
-        for stretch in range(12):
-            if stretch == 0:
-                edges = -np.log(np.append(np.linspace(0.5, 0.002, 250), np.geomspace(0.0019, 1e-10, 300)))
-            else:
-                edges = -np.log(np.geomspace(10.0 ** (-10 * stretch), 10.0 ** (-10 * stretch - 10), 16))
-            part, part_size = self._stretch(function, edges, size, (upper, stretch))
+        for stretch in range(11):
+            part, part_size, last_size = self._stretch(function, size, (upper, stretch))
             total, size = total + part, size + part_size
-            if stretch and part_size <= 10 * _TOLERANCE * size:
+            if last_size <= 10 * _TOLERANCE * size:
                 self._check_bound(function, size, upper=upper)
                 return total
         raise NotIntegrableError("does not converge in the posterior's tail, so its expectation may be infinite")
@@ -77,18 +93,18 @@ class Expectation:
             )
 
     def _stretch(
-        self, function: Callable[[Floats], Floats], edges: Floats, known_size: float, key: tuple[bool, int]
-    ) -> tuple[float, float]:
-        """The integrals of the function and of its size, where the tail probability is exp(-t)."""
-        starts, widths = edges[:-1], np.diff(edges)
-        total = size = 0.0
+        self, function: Callable[[Floats], Floats], known_size: float, key: tuple[bool, int]
+    ) -> tuple[float, float, float]:
+        """The integrals of the function and of its size; and of that over the last ten powers of ten."""
+        starts, widths = _first_panels(key[1])
+        last = starts[-1] + widths[-1] - 10 * np.log(10) - 1e-9
+        total = size = last_size = 0.0
         used = 0
         while len(starts):
             t = starts[:, np.newaxis] + widths[:, np.newaxis] * _NODES
             x = None if used else self._first_points.get(key)
             if x is None:
-                quantile = self._distribution.isf if key[0] else self._distribution.ppf
-                x = np.clip(quantile(np.exp(-t)), *self._interior)
+                x = np.clip(self._quantiles[key[0]](t), *self._interior)
                 self._first_points.setdefault(key, x)
             used += len(starts)
             if used > _MOST_PANELS or np.isnan(x).any():
@@ -97,14 +113,22 @@ class Expectation:
             masses = np.exp(-t) * widths[:, np.newaxis]
             terms = values * masses
             sizes = np.abs(terms) @ _WEIGHTS
-            errors = np.abs(terms @ _TO_CHEBYSHEV[-2:].T).sum(axis=1)
-            # Rounding x makes a staircase of any function, which bisecting would chase for ever.
-            grain = np.spacing(np.abs(x).max(axis=1))
-            noise = np.ptp(values, axis=1) * masses[:, 0] * grain / np.maximum(np.ptp(x, axis=1), grain)
-            smooth = np.abs(np.diff(values, axis=1)).max(axis=1) < np.ptp(values, axis=1) / 2
-            allowed = _TOLERANCE * (known_size + size + sizes.sum()) + 4 * noise * smooth
-            done = (errors <= allowed) | (widths < 1e-13)
-            total, size = total + (terms[done] @ _WEIGHTS).sum(), size + sizes[done].sum()
-            widths = np.tile(widths[~done] / 2, 2)
-            starts = np.tile(starts[~done], 2) + widths * (np.arange(len(widths)) >= len(widths) // 2)
-        return total, size
+            excess = np.abs(terms @ _TO_CHEBYSHEV[-2:].T) @ (1, 1) - _TOLERANCE * (known_size + size + sizes.sum())
+            rough = np.flatnonzero((excess > 0) & (widths >= 1e-13))
+            if len(rough):
+                rough = rough[excess[rough] > 4 * _rounding(x[rough], values[rough]) * masses[rough, 0]]
+            terms[rough] = sizes[rough] = 0
+            total, size = total + (terms @ _WEIGHTS).sum(), size + sizes.sum()
+            last_size += sizes[starts >= last].sum()
+            parts = _PARTS if len(rough) < 100 else 2
+            starts = (starts[rough, np.newaxis] + np.outer(widths[rough], np.arange(parts) / parts)).ravel()
+            widths = np.repeat(widths[rough] / parts, parts)
+        return total, size, last_size
+
+
+def _rounding(x: Floats, values: Floats) -> Floats:
+    """The height of the steps that rounding x makes in any function, and which splitting would chase for ever."""
+    grain, spread = np.spacing(np.abs(x).max(axis=1)), np.ptp(values, axis=1)
+    is_smooth = np.abs(np.diff(values, axis=1)).max(axis=1) < spread / 2
+    heights: Floats = is_smooth * spread * grain / np.maximum(np.abs(x[:, -1] - x[:, 0]), grain)
+    return heights

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tossup._checks import Floats, real_array, require, whole_number
+from tossup._checks import Floats, real_array, require
 from tossup._estimate import estimate
 from tossup.comparison.arms import count_arms
 from tossup.comparison.dispatch import DRAWS, Posterior, as_arms
+from tossup.comparison.draws import draw_count
 from tossup.comparison.exact import check_range
 from tossup.decision.regret import Regret, own_names
 from tossup.distributions import Beta, Gamma, Integrable, LiftPrior, Pooled, StudentT
@@ -99,7 +100,7 @@ def value_of_information(
     more = more * (1 if posterior.prior is None else posterior.prior.trial_worth)
     more = more.round() if isinstance(posterior, Beta) else more
     if pooled is not None:
-        return _simulated(pooled, loss, more, max(whole_number(draws, "draws", 2) // _FUTURES, 2), rng)
+        return _simulated(pooled, loss, more, max(draw_count(draws) // _FUTURES, 2), rng)
     if isinstance(posterior, StudentT):
         # The next posterior mean is itself Student's t; the floor keeps an untested arm a narrow one.
         shrink = np.sqrt(more / (posterior.df + 1 + more))
@@ -184,12 +185,13 @@ def _next_means(arm: Integrable, trials: float, arms: int) -> tuple[Floats, Floa
 def _gain_from_choosing_later(payoffs: list[tuple[Floats, Floats]]) -> float:
     """E[max] - max E for independent discrete payoffs: the area where a rival is above the leader."""
     leader = int(np.argmax([values @ chances for values, chances in payoffs]))
-    steps = np.sort(np.concatenate([values for values, _ in payoffs]), kind="stable")
-    beaten = np.zeros(len(steps) - 1)
-    for arm, (values, chances) in enumerate(payoffs):
-        passed = np.searchsorted(values, steps[:-1], side="right")
-        if arm == leader:
-            leader_below = np.append(0, np.cumsum(chances))[passed]
-        else:
-            beaten += (1 - beaten) * np.append(np.cumsum(chances[::-1])[::-1], 0)[passed]
-    return float((leader_below * beaten) @ np.diff(steps))
+    # At each of its values, a rival's log CDF rises by this much. Summed from the top, they give the log of the
+    # product.
+    with np.errstate(divide="ignore", invalid="ignore"):
+        rises = [np.nan_to_num(-np.log1p(-chances / np.cumsum(chances)), posinf=1e3) for _, chances in payoffs]
+    masses = [chances * (arm == leader) for arm, (_, chances) in enumerate(payoffs)]
+    rises[leader] *= 0
+    values = np.concatenate([values for values, _ in payoffs])
+    order = np.argsort(values, kind="stable")
+    beaten = -np.expm1(-np.cumsum(np.concatenate(rises)[order][:0:-1])[::-1])
+    return float((np.cumsum(np.concatenate(masses)[order][:-1]) * beaten) @ np.diff(values[order]))

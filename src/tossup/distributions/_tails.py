@@ -1,8 +1,9 @@
 """Tails and quantiles, where SciPy's own cannot be taken as they come.
 
 Its incomplete Gamma series stops too early in the lower tail of large shapes: ``gammainc(1e9, x)`` is too
-small by a factor of three at five standard deviations. Its inverses fail at odd places, as ``betaincinv``
-does when a is exactly 1000 and b is large, so each is checked against its CDF.
+small by a factor of three at five standard deviations. ``betainc(1e12, 1e12, x)`` is off by 0.003 near the centre. Its
+inverses fail at odd places, as ``betaincinv`` does when a is exactly 1000 and b is large, so each is checked against
+its CDF.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from tossup.distributions.density import Distribution
 
 _LARGE = 1e5
+_HUGE = 1e8
 _FAR = 3e-5  # the mass beyond four standard deviations
 
 
@@ -60,12 +62,38 @@ def gamma_quantile(shape: Floats, q: Floats, *, upper: bool) -> Floats:
     return result[()]
 
 
+def beta_tail(a: Floats, b: Floats, x: Floats, *, upper: bool) -> Floats:
+    """Where both shapes are huge, it is a normal tail at Barndorff-Nielsen's modified root of the deviance."""
+    from scipy import special
+
+    a, b, x = np.broadcast_arrays(a, b, np.clip(x, 0, 1))
+    huge = np.minimum(a, b) > _HUGE
+    function: np.ufunc = special.betaincc if upper else special.betainc
+    result = np.array(function(np.where(huge, 1, a), b, x))
+    if not huge.any():
+        return result[()]
+    a, b, x = a[huge], b[huge], x[huge]
+    p, q = 1 / (1 + b / a), 1 / (1 + a / b)
+    deviation = np.sqrt(p * q / (a + b))
+    with np.errstate(all="ignore"):  # past 1e30 or so, every float but the mean is in a tail
+        z = np.clip(np.nan_to_num(np.where(p < q, x - p, q - (1 - x)) / deviation), -45, 45)
+    down, up = -1 / np.sqrt(a / q), 1 / np.sqrt(b / p)  # a deviation, over p and over q
+    bend = sum(2 / (j + 3) * (q * down * (z * down) ** j + p * up * (z * up) ** j) for j in range(6))
+    stretch = np.sqrt(1 + z * bend)
+    root = z * stretch - bend * (1 - z * bend / 2) / (2 * stretch)
+    result[huge] = special.ndtr(-root if upper else root)
+    return result[()]
+
+
 def verified_quantile(distribution: Distribution, q: Floats, guess: Floats, *, upper: bool) -> Floats:
     """`guess` where the CDF confirms it, and elsewhere the result of bisecting the floats."""
     low, high = distribution.support()
     result = np.where(q == 0, high if upper else low, np.where(q == 1, low if upper else high, guess))
     miss = np.abs(distribution._tail(result, upper=upper) - q)
     wrong = ~(miss <= 1e-9 * np.minimum(q, 1 - q) + 1e-15 * q)
+    if wrong.any():  # beside a bound, no float may be any nearer
+        ends = [distribution._tail(np.nextafter(result, end), upper=upper) - q for end in (low, high)]
+        wrong = wrong & ~(np.sign(ends[0]) * np.sign(ends[1]) < 0)
     if wrong.any():
         q, low, high, *parameters = (
             np.broadcast_to(v, wrong.shape)[wrong] for v in (q, low, high, *distribution._parameters)

@@ -11,7 +11,7 @@ import numpy as np
 from tossup._checks import Floats, broadcast, require, stack
 from tossup._core.family import Family
 from tossup.distributions._fitting import fit_beta
-from tossup.distributions._tails import gamma_quantile, gamma_tail, verified_quantile
+from tossup.distributions._tails import beta_tail, gamma_quantile, gamma_tail, verified_quantile
 from tossup.distributions.base import Parameter
 from tossup.distributions.density import Integrable
 from tossup.distributions.discrete import BetaBinomial
@@ -234,11 +234,7 @@ class Beta(Integrable):
         return np.asarray(rng.beta(a, b, shape))
 
     def _tail(self, x: Floats, *, upper: bool) -> Floats:
-        from scipy import special
-
-        function: np.ufunc = special.betaincc if upper else special.betainc
-        tail: Floats = function(self.a, self.b, np.clip(x, 0, 1))
-        return tail
+        return beta_tail(self.a, self.b, x, upper=upper)
 
     def _quantile(self, q: Floats, *, upper: bool) -> Floats:
         from scipy import special

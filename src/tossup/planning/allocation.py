@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+import math
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
@@ -22,7 +23,13 @@ class Allocation:
     visitors: int
     slices: float  # as for an `Outcome`
     minimize: bool
+    tables: Floats | None = None
     adapts: ClassVar[bool] = False
+
+    def for_rates(self, shares: Floats, rates: Floats) -> Self:
+        """For runs that all convert at these rates, whose days can then be drawn from tables."""
+        least = np.floor(shares * self.visitors * (1 + 1e-15))
+        return self if self.adapts else replace(self, tables=_binomial_tables(least, rates))
 
     def guide(self, look: Look) -> Floats:
         """What it takes from one evening's look to the next day, with the runs on its first axis."""
@@ -31,7 +38,10 @@ class Allocation:
     def play(self, runs: Runs, live: NDArray[np.intp], guide: Floats, totals: Floats) -> Floats:
         """Add a day to the totals, and return each arm's visitors."""
         today = runs.split(live, guide, self.visitors, not self.adapts)
-        runs.serve(live, today * self.slices, totals)
+        if self.tables is None:
+            runs.serve(live, today * self.slices, totals)
+        else:
+            runs.serve_from_tables(live, today, totals, self.tables)
         return today
 
 
@@ -49,3 +59,18 @@ class ConstantThompson(DailyThompson):
 
     def play(self, runs: Runs, live: NDArray[np.intp], guide: Floats, totals: Floats) -> Floats:
         return runs.serve_each(live, np.moveaxis(guide, -1, 0), self.visitors, totals, self.minimize)
+
+
+def _binomial_tables(trials: Floats, chances: Floats) -> Floats | None:
+    """As the kernel takes them, or None if they would be too large or are not needed."""
+    reach = 9 * np.sqrt(trials * chances * (1 - chances)) + 30
+    if reach.max() * len(reach) > 100_000 or not ((chances > 0) & (chances < 1)).all():
+        return None
+    n, p, least = (
+        column[:, np.newaxis] for column in (trials, chances, np.floor(np.maximum(trials * chances - reach, 0)))
+    )
+    counts = least + np.arange(2 ** math.ceil(math.log2(2 * reach.max() + 1)) - 1)
+    with np.errstate(divide="ignore"):
+        logs = np.c_[0 * n, np.log(np.maximum(n - counts, 0) / (counts + 1) * (p / (1 - p))).cumsum(axis=1)]
+    cumulative = np.exp(logs - logs.max(axis=1, keepdims=True)).cumsum(axis=1)
+    return np.hstack([n, least, cumulative / cumulative[:, -1:]])

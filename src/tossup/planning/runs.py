@@ -15,7 +15,7 @@ from tossup._progress import Progress
 from tossup.distributions import Beta
 from tossup.distributions.lift_prior import with_lift_prior
 from tossup.planning.look import Look
-from tossup.planning.outcomes import Deviation, Outcome, outcome_model
+from tossup.planning.outcomes import Conversions, Deviation, Outcome, outcome_model
 from tossup.random import default_rng, stream_key
 
 if TYPE_CHECKING:
@@ -138,6 +138,8 @@ class _Cohorts:
         arms = found.rates.shape[1]
         self.shares, self.prior = design._shares(arms), design._prior(found.outcome, arms)
         self.allocation = design._allocation(found.outcome)
+        if isinstance(found.outcome, Conversions) and (found.rates == found.rates[0]).all():
+            self.allocation = self.allocation.for_rates(self.shares, found.rates[0])
 
     def play(self, rows: slice) -> None:
         design, found, allocation = self.design, self.found, self.allocation

@@ -129,8 +129,8 @@ class Question(Generic[Design]):
         classical_days, normal = math.ceil(visitors / design.visitors_per_day), NormalDist()
         needed = -normal.inv_cdf(self.error_rate / 2)  # where the search is hopeless, the classical test bounds it
         best = normal.cdf((needed + normal.inv_cdf(self.power)) * math.sqrt(design.max_days / classical_days) - needed)
-        usual = min(design.min_days + 2 * classical_days, design.max_days)
-        for longest in sorted({usual, design.max_days}) if classical_days <= 2 * design.max_days else ():
+        usual = [min(design.min_days + round(times * classical_days), design.max_days) for times in (1.6, 2.5)]
+        for longest in sorted({*usual, design.max_days}) if classical_days <= 2 * design.max_days else ():
             horizons = np.unique(np.linspace(design.min_days, longest, _HORIZONS).round().astype(int))
             shortened = replace(design, max_days=longest)
             limits, indices = self.strictness(shortened, horizons)

@@ -9,17 +9,21 @@ cimport numpy as cnp
 from cython cimport view
 from libc.math cimport NAN, isnan
 
-from tossup._core.family cimport BETA, GAMMA, STUDENT_T, Family, parameter_count
+from tossup._core.family cimport BETA, GAMMA, HURDLE, STUDENT_T, Family, parameter_count
 from tossup._core.integrating cimport pearson
 from tossup._core.integrating.contrast cimport DIFFERENCE, LIFT, MARGINAL, Contrast, Kind, contrast_cdf, contrast_pdf
-from tossup._core.integrating.integrator cimport Arm, Map, Sweep, close_sweep, load_arm, open_sweep, place, race
+from tossup._core.integrating.integrator cimport Arm, Map, Sweep, close_sweep, load_arm, open_sweep, place
+from tossup._core.integrating.race cimport race
 from tossup._core.integrating.quantile cimport contrast_quantile
+from tossup._core.integrating.questions cimport (
+    CHANCE_ABOVE, CHANCE_BELOW, QUANTILE_AT, RANKS, Goal, Question, Questions, answer, next_question,
+)
 from tossup._core.vecmath cimport larger
 
 cnp.import_array()
 
 MIN_SHAPE, MAX_SHAPE, MIN_DF = pearson.MIN_SHAPE, pearson.MAX_SHAPE, pearson.MIN_DF
-MAX_SIZE, MAX_LOC_TO_SCALE = pearson.MAX_SIZE, pearson.MAX_LOC_TO_SCALE
+MAX_SIZE, MAX_LOC_TO_SCALE, MAX_ORDERS = pearson.MAX_SIZE, pearson.MAX_LOC_TO_SCALE, pearson.MAX_ORDERS
 
 ctypedef const double[:, :, ::view.contiguous] Input
 ctypedef double[:, :, ::view.contiguous] Output
@@ -32,6 +36,7 @@ cpdef enum Function:
     CDF
     PDF
     QUANTILE
+    SF  # of two independent arms only
 
 
 ctypedef double (*OfContrast)(const Contrast*, double) noexcept nogil
@@ -54,9 +59,12 @@ cdef struct Job:
     Py_ssize_t control
     double level
     Kind kind
-    OfContrast function
+    Function function
+    Py_ssize_t row
+    Questions* questions  # one for each goal
 
 
+ctypedef (Py_ssize_t, Py_ssize_t, Py_ssize_t) Steps  # between experiments' parameters, inputs and results
 ctypedef bint (*Task)(Sweep*, const Job*) noexcept nogil
 
 
@@ -72,7 +80,18 @@ cdef bint load_arms(Sweep* sweep, const Job* job) noexcept nogil:
     return True
 
 
+cdef inline bint ask(
+    const Job* job, Goal goal, Py_ssize_t first, Py_ssize_t second, Kind kind, double x, double* out
+) noexcept nogil:
+    cdef Question* question = next_question(&job.questions[<int>goal])
+    question.first, question.second, question.row = job.parameters + first, job.parameters + second, job.row
+    question.kind, question.x, question.out = kind, x, out
+    return True
+
+
 cdef bint rank_task(Sweep* sweep, const Job* job) noexcept nogil:
+    if sweep.size == 2:
+        return ask(job, RANKS, 0, 1, DIFFERENCE, 0, job.out)
     cdef double* loss = job.out + job.with_prob * job.out_stride
     return load_arms(sweep, job) and race(
         sweep, job.out if job.with_prob else NULL, loss if job.with_loss else NULL)
@@ -80,6 +99,8 @@ cdef bint rank_task(Sweep* sweep, const Job* job) noexcept nogil:
 
 cdef bint shifted_loss_task(Sweep* sweep, const Job* job) noexcept nogil:
     cdef Py_ssize_t i
+    if sweep.size == 2:
+        return ask(job, RANKS, 0, 1, DIFFERENCE, job.inputs[1] - job.inputs[0], job.out)
     if not load_arms(sweep, job):
         return False
     for i in range(sweep.size):
@@ -90,6 +111,7 @@ cdef bint shifted_loss_task(Sweep* sweep, const Job* job) noexcept nogil:
 cdef bint value_remaining_task(Sweep* sweep, const Job* job) noexcept nogil:
     cdef Contrast contrast = Contrast(sweep, 0, LIFT, 1, NULL)
     cdef Py_ssize_t i
+    sweep.wants_tails = False
     if not (load_arms(sweep, job) and race(sweep, NULL, NULL)):
         return False
     for i in range(sweep.size):
@@ -103,6 +125,9 @@ cdef bint value_remaining_task(Sweep* sweep, const Job* job) noexcept nogil:
 
 
 cdef bint beaten_task(Sweep* sweep, const Job* job) noexcept nogil:
+    if sweep.size == 2 and job.inputs[0] in (0, 1):
+        return ask(job, CHANCE_ABOVE, job.inputs[0] == 1, job.inputs[0] == 0, LIFT, job.level, job.out)
+    sweep.wants_tails = False
     if not (0 <= job.inputs[0] < sweep.size and load_arms(sweep, job)):
         return False
     cdef Contrast contrast = Contrast(sweep, <Py_ssize_t>job.inputs[0], LIFT, 1, NULL)
@@ -112,9 +137,12 @@ cdef bint beaten_task(Sweep* sweep, const Job* job) noexcept nogil:
 
 cdef bint contrast_task(Sweep* sweep, const Job* job) noexcept nogil:
     cdef Contrast contrast = Contrast(sweep, 0, job.kind, 1, NULL)
+    cdef Goal goal = CHANCE_BELOW if job.function == CDF else CHANCE_ABOVE if job.function == SF else QUANTILE_AT
+    if job.function != PDF:
+        return ask(job, goal, 0, 1, job.kind, job.inputs[0], job.out)
     if not load_arms(sweep, job):
         return False
-    job.out[0] = job.function(&contrast, job.inputs[0])
+    job.out[0] = contrast_pdf(&contrast, job.inputs[0])
     return not isnan(job.out[0])
 
 
@@ -138,60 +166,60 @@ cdef inline double centre(const Job* job, Py_ssize_t i) noexcept nogil:
         return first / (first + second)
     if job.family == GAMMA:
         return first / second
+    if job.family == HURDLE:
+        return first / (first + second) * job.parameters[i + 3 * job.parameter_stride] / (
+            job.parameters[i + 2 * job.parameter_stride] - 1)
     return second if job.family == STUDENT_T else first
 
 
 cdef bint summary_task(Sweep* sweep, const Job* job) noexcept nogil:
-    cdef Sweep few = sweep[0]  # the same workspace, for one or two arms at a time
-    cdef Contrast marginal = Contrast(&few, 0, MARGINAL, 1, NULL), lift = Contrast(&few, 0, LIFT, 1, NULL)
-    cdef double tail = (1 - job.level) / 2, below
-    cdef double[FIELDS] row
-    cdef Py_ssize_t i
-    cdef int field, fields
-    cdef double* prob_best = job.out + PROB_BEST * job.out_stride
-    cdef double* loss = job.out + LOSS * job.out_stride
-    if not (load_arms(sweep, job) and race(sweep, prob_best, loss)):
+    cdef double tail = (1 - job.level) / 2
+    cdef Py_ssize_t stride = job.out_stride, control = job.control, i
+    cdef double* out = job.out
+    cdef int field
+    if sweep.size == 2:
+        ask(job, RANKS, 0, 1, DIFFERENCE, 0, out + PROB_BEST * stride)
+    elif not (load_arms(sweep, job) and race(sweep, out + PROB_BEST * stride, out + LOSS * stride)):
         return False
     for i in range(sweep.size):
-        few.size, fields = 1, BEATS_CONTROL
-        row[PROB_BEST], row[LOSS] = prob_best[i], loss[i]
-        row[BEATS_CONTROL] = row[LIFT_MEDIAN] = row[LIFT_LOW] = row[LIFT_HIGH] = NAN
-        load(&few.arms[0], job, i, False)
-        row[MEAN] = centre(job, i)
-        row[LOW] = contrast_quantile(&marginal, tail)
-        row[HIGH] = contrast_quantile(&marginal, 1 - tail)
-        if job.control >= 0 and i != job.control:
-            few.size, fields = 2, FIELDS
-            few.arms[1] = few.arms[0]
-            load(&few.arms[0], job, job.control, False)
-            below = few.arms[0].win if race(&few, NULL, NULL) else NAN
-            row[BEATS_CONTROL] = below if job.minimize else 1 - below
-            row[LIFT_MEDIAN] = contrast_quantile(&lift, 0.5)
-            row[LIFT_LOW] = contrast_quantile(&lift, tail)
-            row[LIFT_HIGH] = contrast_quantile(&lift, 1 - tail)
-        for field in range(<int>FIELDS):
-            if field < fields and isnan(row[field]):
-                return False
-            job.out[field * job.out_stride + i] = row[field]
+        out[MEAN * stride + i] = centre(job, i)
+        ask(job, QUANTILE_AT, i, i, MARGINAL, tail, out + LOW * stride + i)
+        ask(job, QUANTILE_AT, i, i, MARGINAL, 1 - tail, out + HIGH * stride + i)
+        if control < 0 or i == control:
+            for field in range(<int>BEATS_CONTROL, <int>FIELDS):
+                out[field * stride + i] = NAN
+            continue
+        ask(job, CHANCE_ABOVE, control, i, DIFFERENCE, 0, out + BEATS_CONTROL * stride + i)
+        ask(job, QUANTILE_AT, control, i, LIFT, 0.5, out + LIFT_MEDIAN * stride + i)
+        ask(job, QUANTILE_AT, control, i, LIFT, tail, out + LIFT_LOW * stride + i)
+        ask(job, QUANTILE_AT, control, i, LIFT, 1 - tail, out + LIFT_HIGH * stride + i)
     return True
 
 
-cdef Py_ssize_t each_experiment(
-    Task task, Sweep* sweep, Job* job,
-    Input parameters, Input inputs, Output out,
-) noexcept nogil:
-    cdef Py_ssize_t row
-    job.parameter_stride = parameters.strides[0] // <Py_ssize_t>sizeof(double)
-    job.out_stride = out.strides[0] // <Py_ssize_t>sizeof(double)
-    for row in range(parameters.shape[1]):
-        job.parameters, job.inputs, job.out = &parameters[0, row, 0], &inputs[0, row, 0], &out[0, row, 0]
-        if not task(sweep, job):
-            return row
-    return -1
+cdef Py_ssize_t each_experiment(Task task, Sweep* sweep, Job* job, Py_ssize_t rows, Steps steps) noexcept nogil:
+    """From the job's slices, which then move on by `steps`. Returns the first that has no answer, or -1."""
+    cdef Questions[4] questions
+    cdef Questions* each
+    cdef Py_ssize_t failed = -1
+    cdef int goal
+    for goal in range(4):
+        each = &questions[goal]
+        each.goal, each.family, each.stride, each.sweep = <Goal>goal, job.family, job.parameter_stride, sweep
+        each.negated, each.count, each.failed = job.minimize and goal != QUANTILE_AT, 0, -1
+        each.chances, each.losses = job.with_prob - 1, job.with_prob * job.out_stride if job.with_loss else -1
+    job.questions, job.row, sweep.wants_tails = questions, 0, True
+    while job.row < rows and task(sweep, job):
+        job.parameters, job.inputs, job.out = job.parameters + steps[0], job.inputs + steps[1], job.out + steps[2]
+        job.row += 1
+    failed = job.row
+    for goal in range(4):
+        answer(&questions[goal])
+        failed = min(failed, questions[goal].failed) if questions[goal].failed >= 0 else failed
+    return failed if failed < rows else -1
 
 
 cdef inline bint is_integrable(Family family, Py_ssize_t parameters) noexcept:
-    return BETA <= family <= STUDENT_T and parameters >= parameter_count(family)
+    return (BETA <= family <= STUDENT_T or family == HURDLE) and parameters >= parameter_count(family)
 
 
 cdef Py_ssize_t run(
@@ -208,13 +236,19 @@ cdef Py_ssize_t run(
         and out.shape[0] == out_shape[0] and out.shape[1] == rows and out.shape[2] == out_shape[1]
     ):
         raise ValueError("the arrays' shapes do not agree")
+    if rows == 0:
+        return -1
+    cdef Py_ssize_t size = sizeof(double)
+    cdef Steps steps = (parameters.strides[1] // size, inputs.strides[1] // size, out.strides[1] // size)
+    job.parameters, job.inputs, job.out = &parameters[0, 0, 0], &inputs[0, 0, 0], &out[0, 0, 0]
+    job.parameter_stride, job.out_stride = parameters.strides[0] // size, out.strides[0] // size
     if not open_sweep(&sweep, arms):
         raise MemoryError
     if rows * arms < LONG_BATCH:
-        failed = each_experiment(task, &sweep, job, parameters, inputs, out)
+        failed = each_experiment(task, &sweep, job, rows, steps)
     else:
         with nogil:
-            failed = each_experiment(task, &sweep, job, parameters, inputs, out)
+            failed = each_experiment(task, &sweep, job, rows, steps)
     close_sweep(&sweep)
     return failed
 
@@ -231,7 +265,7 @@ def shifted_loss(Family family, Input parameters, Output out, Input handicaps, b
     """Write the expected loss when each arm is made worse by its handicap."""
     cdef Job job
     cdef Py_ssize_t arms = parameters.shape[2]
-    job.family, job.minimize = family, minimize
+    job.family, job.minimize, job.with_prob, job.with_loss = family, minimize, False, True
     return run(shifted_loss_task, &job, parameters, handicaps, (1, arms), out, (1, arms))
 
 
@@ -254,7 +288,7 @@ def contrast(Family family, Input parameters, Output out, Input points, Kind kin
     cdef Job job
     if parameters.shape[2] != 2 or kind not in (DIFFERENCE, LIFT):
         raise ValueError("a contrast is the difference or lift of two arms")
-    job.family, job.minimize, job.kind, job.function = family, False, kind, chosen(function)
+    job.family, job.minimize, job.kind, job.function = family, False, kind, function
     return run(contrast_task, &job, parameters, points, (1, 1), out, (1, 1))
 
 
@@ -272,7 +306,7 @@ def mixed_contrast(
     cdef Sweep sweep
     cdef Contrast contrast = Contrast(&sweep, 0, kind, 0, NULL)
     cdef bint valid = (
-        is_integrable(family, parameters.shape[0]) and weights.shape[0] == parameters.shape[1]
+        function != SF and is_integrable(family, parameters.shape[0]) and weights.shape[0] == parameters.shape[1]
         and starts.shape[0] == points.shape[0] + 1 and (arms == 1 if kind == MARGINAL else arms > 1))
     for row in range(points.shape[0] * valid):
         valid &= 0 <= starts[row] < starts[row + 1] <= weights.shape[0]
@@ -302,6 +336,7 @@ def summarise(Family family, Input parameters, Output out, bint minimize, Py_ssi
     if control >= parameters.shape[2]:
         raise ValueError("the control is not among the arms")
     job.family, job.minimize, job.control, job.level = family, minimize, control, level
+    job.with_prob = job.with_loss = True
     return run(summary_task, &job, parameters, parameters, (0, 0), out, (FIELDS, parameters.shape[2]))
 
 
@@ -326,10 +361,10 @@ cdef object run_one(Task task, Job* job, object columns, Py_ssize_t fields):
     cdef cnp.ndarray out = cnp.PyArray_EMPTY(2 - (fields == 1), &shape[fields == 1], cnp.NPY_DOUBLE, False)
     cdef Sweep sweep
     job.parameters, job.out = <double*>cnp.PyArray_DATA(parameters), <double*>cnp.PyArray_DATA(out)
-    job.parameter_stride = job.out_stride = shape[1]
+    job.inputs, job.parameter_stride, job.out_stride = job.parameters, shape[1], shape[1]
     if not open_sweep(&sweep, shape[1]):
         raise MemoryError
-    cdef bint answered = task(&sweep, job)
+    cdef bint answered = each_experiment(task, &sweep, job, 1, (0, 0, 0)) < 0
     close_sweep(&sweep)
     if not answered:
         return None
@@ -348,4 +383,5 @@ def summarise_one(Family family, parameters, bint minimize, Py_ssize_t control, 
     """`summarise` for a single experiment, or None."""
     cdef Job job
     job.family, job.minimize, job.control, job.level = family, minimize, control, level
+    job.with_prob = job.with_loss = True
     return run_one(summary_task, &job, parameters, FIELDS)

@@ -6,7 +6,8 @@ Each function returns NaN where the integrator cannot give an answer.
 
 from libc.math cimport INFINITY, NAN, fabs
 
-from tossup._core.integrating.integrator cimport OVERLAP, OVERLAP_MOMENT, RACE, Arm, Map, descend, place, race, start
+from tossup._core.integrating.integrator cimport OVERLAP, OVERLAP_MOMENT, RACE, Arm, Map, descend, place, start
+from tossup._core.integrating.race cimport race
 from tossup._core.integrating.pearson cimport Pearson, mirror
 from tossup._core.vecmath cimport larger, smaller
 

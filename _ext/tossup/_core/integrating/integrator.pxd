@@ -5,6 +5,12 @@ from tossup._core.integrating.pearson cimport Pearson, describe, mirror
 from tossup._core.integrating.point cimport Point, distance, exact_sum, moved, point
 from tossup._core.integrating.radau cimport NODES
 
+cdef extern from *:
+    """
+    #define TOSSUP_SMALL 1e-7
+    """
+    const double SMALL "TOSSUP_SMALL"  # a chance under this is not known to 0.1% of itself from an absolute error
+
 
 cdef struct Map:
     # x -> factor * x + shift, for a positive factor. `stretch` is factor - 1, with its own digits.
@@ -32,6 +38,7 @@ cdef struct Column:
 cdef enum Integrand:
     RACE  # every arm's chance to be the largest
     RACE_AND_LOSS  # and the expected loss of the leader
+    UPSET  # the chance that the other of two arms beats the leader, and the leader's loss, to relative accuracy
     OVERLAP  # the product of two arms' densities
     OVERLAP_MOMENT  # the same, times |y|
 
@@ -47,6 +54,11 @@ cdef struct Sweep:
     Arm* leader  # the arm with the highest mean
     double total  # the leader's loss, or the overlap
     bint loss_closed  # whether `total` already has the closed form for all below the cursor
+    double moment  # of a Hurdle leader: E[X - mean; X > cursor]
+    # For an upset: the underdog's E[(X - cursor)+], and how many e-folds down the arms' tails matter.
+    Arm* underdog
+    double excess, depth
+    bint wants_tails  # whether a race is to work out small answers, or with more than two arms make them 0
     bint finished
     double step  # the usual length of a panel, in local standard deviations
     Py_ssize_t panels, active_count
@@ -60,7 +72,7 @@ cdef bint open_sweep(Sweep* sweep, Py_ssize_t size) noexcept nogil
 cdef void close_sweep(Sweep* sweep) noexcept nogil
 cdef void start(Sweep* sweep, Integrand integrand) noexcept nogil
 cdef bint descend(Sweep* sweep, double until) noexcept nogil
-cdef bint race(Sweep* sweep, double* prob_best, double* expected_loss) noexcept nogil
+cdef double tail_moment(const Sweep* sweep, const Arm* arm) noexcept nogil
 
 
 cdef inline Point image(Map map, double x) noexcept nogil:
@@ -71,6 +83,12 @@ cdef inline Point image(Map map, double x) noexcept nogil:
     if fabs(map.stretch) < 0.5:
         return moved(exact_sum(x, map.stretch * x), map.shift)
     return exact_sum(map.factor * x, map.shift)
+
+
+cdef inline Point reached(const Arm* arm, double side, double reach) noexcept nogil:
+    if reach < (arm.dist.high.span if side > 0 else arm.dist.low.span):
+        return moved(arm.centre, side * reach * arm.unit)
+    return arm.upper if side > 0 else arm.lower
 
 
 cdef inline void place(Arm* arm, Map map) noexcept nogil:
@@ -85,8 +103,7 @@ cdef inline void place(Arm* arm, Map map) noexcept nogil:
         arm.centre = moved(arm.lower, dist.low.span * unit)
     else:
         arm.centre = moved(arm.upper, -dist.high.span * unit)
-    arm.top = moved(arm.centre, dist.high.reach * unit) if dist.high.reach < dist.high.span else arm.upper
-    arm.bottom = moved(arm.centre, -dist.low.reach * unit) if dist.low.reach < dist.low.span else arm.lower
+    arm.top, arm.bottom = reached(arm, 1, dist.high.reach), reached(arm, -1, dist.low.reach)
 
 
 cdef inline bint load_arm(
@@ -104,3 +121,8 @@ cdef inline bint load_arm(
 cdef inline double offset(const Arm* arm, Point y) noexcept nogil:
     """How far y is above the arm's centre, in its standard units."""
     return distance(y, arm.centre) * arm.per_unit
+
+
+cdef inline double from_zero(const Arm* arm, Point y) noexcept nogil:
+    """How far y is from a Hurdle's one bound, in its standard units. It is negative outside."""
+    return (distance(y, arm.lower) if arm.dist.v1 > 0 else distance(arm.upper, y)) * arm.per_unit

@@ -12,7 +12,7 @@ costs almost nothing. docs/method.md explains the panels and gives the accuracy.
 from libc.math cimport INFINITY, exp, fabs, log
 from libc.stdlib cimport free, malloc
 
-from tossup._core.family cimport STUDENT_T
+from tossup._core.family cimport HURDLE, STUDENT_T
 from tossup._core.integrating.panel cimport Panel, lay_graded, lay_plain, log_densities, shape_at
 from tossup._core.integrating.pearson cimport TAIL, Pearson, log_density, log_moment
 from tossup._core.integrating.point cimport Point, distance, higher, moved, point
@@ -30,7 +30,7 @@ build_rule(&rule)
 
 cdef bint open_sweep(Sweep* sweep, Py_ssize_t size) noexcept nogil:
     """Allocate the workspace for `size` arms. False if memory ran out."""
-    sweep.size = size
+    sweep.size, sweep.wants_tails = size, False
     sweep.memory = malloc(64 + size * (sizeof(Column) + sizeof(Arm) + sizeof(Arm*) + sizeof(double)))
     if sweep.memory == NULL:
         return False
@@ -59,6 +59,7 @@ cdef void start(Sweep* sweep, Integrand integrand) noexcept nogil:
         if distance(arm.centre, sweep.leader.centre) > 0:
             sweep.leader = arm
     sweep.integrand, sweep.all_below, sweep.total, sweep.finished = integrand, 1, 0, False
+    sweep.moment = sweep.excess = 0
     sweep.panels = sweep.active_count = sweep.loss_closed = 0
     sweep.step = usual_step(sweep)
 
@@ -126,6 +127,17 @@ cdef inline double leader_loss(const Sweep* sweep, const Panel* panel) noexcept 
     return panel.length * weighted_sum(weights, beaten)
 
 
+cdef double leader_moment(const Sweep* sweep, const Panel* panel) noexcept nogil:
+    """The panel's part of E[leader - its mean], for a family that has no closed form of it."""
+    cdef double total = 0, origin = distance(panel.origin, sweep.leader.centre)
+    cdef Py_ssize_t i
+    cdef int n
+    for i in range(sweep.active_count):
+        for n in range(NODES * (sweep.active[i] == sweep.leader)):
+            total += rule.weights[n] * sweep.columns[i].density[n] * (origin - panel.length * panel.drop[n])
+    return total
+
+
 cdef bint add_race(Sweep* sweep, Panel* panel) noexcept nogil:
     """Integrate over one panel. If it proves too long, change nothing and return False."""
     cdef double[NODES] all_below
@@ -135,6 +147,7 @@ cdef bint add_race(Sweep* sweep, Panel* panel) noexcept nogil:
     cdef int n
 
     fill_densities(sweep, panel)
+    cdef double moment = leader_moment(sweep, panel) if sweep.leader.dist.family == HURDLE else 0
     for n in range(NODES):
         all_below[n] = 1
     for i in range(sweep.active_count):
@@ -147,7 +160,7 @@ cdef bint add_race(Sweep* sweep, Panel* panel) noexcept nogil:
     if not fabs(gained - (sweep.all_below - all_below[NODES - 1])) <= RESIDUAL:
         return False
 
-    sweep.all_below = all_below[NODES - 1]
+    sweep.all_below, sweep.moment = all_below[NODES - 1], sweep.moment + moment
     if sweep.loss_closed:
         sweep.total -= panel.length * weighted_sum(panel.measure, all_below)
     elif sweep.integrand == RACE_AND_LOSS:
@@ -159,6 +172,32 @@ cdef bint add_race(Sweep* sweep, Panel* panel) noexcept nogil:
         if not panel.graded:
             arm.log_density = arm.next_log_density
     return True
+
+
+cdef void add_upset(Sweep* sweep, Panel* panel) noexcept nogil:
+    """Integrate the leader's density against the underdog's survival and excess, in which nothing cancels."""
+    cdef double[NODES] survival, excess, leading, unused
+    cdef Arm* underdog = sweep.underdog
+    cdef Arm* arm
+    cdef Py_ssize_t i
+    cdef int j, n
+    fill_densities(sweep, panel)
+    for n in range(NODES):
+        survival[n], excess[n], leading[n], unused[n] = underdog.survival, sweep.excess, 0, 1
+    for i in range(sweep.active_count):
+        arm = sweep.active[i]
+        arm.log_density = arm.log_density if panel.graded else arm.next_log_density
+        if arm == underdog:
+            integrate_density(&sweep.columns[i], underdog.survival, unused)
+            survival = sweep.columns[i].survival
+        for n in range(NODES * (arm != underdog)):
+            leading[n] = rule.weights[n] * sweep.columns[i].density[n]
+    for j in range(NODES):
+        for n in range(NODES):
+            excess[n] += rule.partial[j][n] * (survival[j] * panel.length * panel.measure[j] / rule.weights[j])
+    underdog.win += weighted_sum(leading, survival)
+    sweep.total += weighted_sum(leading, excess)
+    underdog.survival, sweep.excess = survival[NODES - 1], excess[NODES - 1]
 
 
 cdef void add_overlap(Sweep* sweep, Panel* panel) noexcept nogil:
@@ -190,9 +229,12 @@ cdef void add_overlap(Sweep* sweep, Panel* panel) noexcept nogil:
 
 cdef inline bint add_panel(Sweep* sweep, Panel* panel) noexcept nogil:
     sweep.panels += 1
-    if sweep.integrand < OVERLAP:
+    if sweep.integrand < UPSET:
         return add_race(sweep, panel)
-    add_overlap(sweep, panel)
+    if sweep.integrand == UPSET:
+        add_upset(sweep, panel)
+    else:
+        add_overlap(sweep, panel)
     return True
 
 
@@ -202,7 +244,7 @@ cdef inline bint exhausted(const Sweep* sweep) noexcept nogil:
 
 
 cdef inline void measure_density(Arm* arm, Point y) noexcept nogil:
-    arm.log_density = log_density(
+    arm.log_density = 0 if arm.dist.family == HURDLE else log_density(
         &arm.dist, offset(arm, y), distance(y, arm.lower) * arm.per_unit, distance(arm.upper, y) * arm.per_unit)
 
 
@@ -219,17 +261,22 @@ cdef double partial_moment(const Arm* arm, Point y) noexcept nogil:
     return moment * arm.unit
 
 
+cdef double tail_moment(const Sweep* sweep, const Arm* arm) noexcept nogil:
+    """A Student's t's tail beyond the cursor may have negligible mass, and still hold most of the mean."""
+    return partial_moment(arm, sweep.cursor) if arm.dist.family == STUDENT_T and arm.dist.df > 1 else 0
+
+
 cdef inline void close_loss(Sweep* sweep) noexcept nogil:
     """Once a rival is probably above the cursor, add E[(cursor - leader)+] in closed form.
 
     That is the rest of the leader's loss, less the integral of P(all below), which dies away sooner.
     """
     cdef const Arm* leader = sweep.leader
-    cdef double cdf = 1 - leader.survival
+    cdef double cdf = 1 - leader.survival, moment
     if sweep.integrand == RACE_AND_LOSS and not sweep.loss_closed and sweep.all_below < cdf / 2:
         sweep.loss_closed = True
-        sweep.total += larger(
-            distance(sweep.cursor, leader.centre) * cdf + partial_moment(leader, sweep.cursor), 0)
+        moment = sweep.moment if leader.dist.family == HURDLE else partial_moment(leader, sweep.cursor)
+        sweep.total += larger(distance(sweep.cursor, leader.centre) * cdf + moment, 0)
 
 
 cdef inline void admit(Sweep* sweep, Point end, Point origin) noexcept nogil:
@@ -246,13 +293,17 @@ cdef inline void admit(Sweep* sweep, Point end, Point origin) noexcept nogil:
         sweep.active[sweep.active_count] = arm
         sweep.active_count += 1
         measure_density(arm, origin)
-        if sweep.integrand == RACE_AND_LOSS and arm.dist.family == STUDENT_T and arm != sweep.leader:
-            # A tail of negligible mass can still hold most of the mean.
-            sweep.total += partial_moment(arm, sweep.cursor)
+        if sweep.integrand == RACE_AND_LOSS and arm != sweep.leader:
+            sweep.total += tail_moment(sweep, arm)
 
 
 cdef inline bint spent(const Sweep* sweep) noexcept nogil:
     """Whether all that lies below the cursor is negligible, or known in closed form."""
+    cdef const Arm* leader = sweep.leader
+    cdef double below
+    if sweep.integrand == UPSET:  # the leader's mass below is less than its density times that distance, or near it
+        below = -offset(leader, sweep.cursor)
+        return leader.active and below > 0 and below * exp(leader.log_density) < 1e-9 * sweep.underdog.win
     if sweep.all_below > NEGLIGIBLE:
         return False
     if sweep.integrand != RACE_AND_LOSS or sweep.leader.dist.family != STUDENT_T:
@@ -340,31 +391,3 @@ cdef bint descend(Sweep* sweep, double until) noexcept nogil:
         close_loss(sweep)
         sweep.finished = spent(sweep) or distance(sweep.cursor, sweep.bottom) <= 0
     return True
-
-
-cdef bint race(Sweep* sweep, double* prob_best, double* expected_loss) noexcept nogil:
-    """Write each placed arm's chance to be the largest, and its expected loss. Either may be NULL."""
-    cdef double total = 0, loss
-    cdef bint has_means = True
-    cdef Py_ssize_t i
-    for i in range(sweep.size):
-        if sweep.arms[i].dist.family == STUDENT_T and sweep.arms[i].dist.df <= 1:
-            has_means = False
-    start(sweep, RACE_AND_LOSS if expected_loss != NULL and has_means else RACE)
-    if not descend(sweep, -INFINITY):
-        return False
-    for i in range(sweep.size):
-        sweep.arms[i].win = larger(sweep.arms[i].win, 0)
-        total += sweep.arms[i].win
-    for i in range(sweep.size):
-        sweep.arms[i].win /= total
-        if prob_best != NULL:
-            prob_best[i] = sweep.arms[i].win
-    if expected_loss != NULL:
-        if sweep.size == 1:
-            loss = 0
-        else:
-            loss = larger(sweep.total, 0) if has_means else INFINITY
-        for i in range(sweep.size):
-            expected_loss[i] = loss + distance(sweep.leader.centre, sweep.arms[i].centre)
-    return fabs(total - 1) < 1e-9

@@ -1,13 +1,14 @@
 # One panel of the integrator: where its nodes lie, and each arm's density at them.
 
-from libc.math cimport NAN, log
+from libc.math cimport NAN, copysign, log
 
-from tossup._core.family cimport NORMAL, STUDENT_T
-from tossup._core.integrating.integrator cimport Arm, offset
+from tossup._core.family cimport HURDLE, NORMAL, STUDENT_T
+from tossup._core.integrating.hurdle cimport LEAST_VALUE, hurdle_log_densities
+from tossup._core.integrating.integrator cimport Arm, from_zero, offset
 from tossup._core.integrating.pearson cimport Pearson
 from tossup._core.integrating.point cimport Point, coincide, distance, point
 from tossup._core.integrating.radau cimport NODES, Rule
-from tossup._core.vecmath cimport reduced_log1pmx, vexp, vlog1p, vlog1pmx
+from tossup._core.vecmath cimport larger, reduced_log1pmx, smaller, vexp, vlog, vlog1p, vlog1pmx
 
 
 cdef struct Curve:
@@ -85,6 +86,24 @@ cdef inline double shape_at(const Arm* arm, Point anchor) noexcept nogil:
     return arm.dist.high.shape if coincide(arm.upper, anchor) else 1
 
 
+cdef inline void hurdle_panel(const Panel* panel, const Arm* arm, double* out) noexcept nogil:
+    """As `log_densities`."""
+    cdef double[NODES] x
+    cdef double origin = from_zero(arm, panel.origin), length = panel.length * arm.per_unit, lost
+    cdef bint is_anchored = panel.graded and coincide(panel.anchor, arm.lower if arm.dist.v1 > 0 else arm.upper)
+    cdef int n
+    for n in range(NODES):
+        x[n] = length * vexp(panel.depth[n]) if is_anchored else origin - copysign(length, arm.dist.v1) * panel.drop[n]
+        x[n] = larger(x[n], LEAST_VALUE)
+    hurdle_log_densities(&arm.dist, x, out)
+    for n in range(NODES):
+        if is_anchored:
+            lost = smaller(vlog(length) + panel.depth[n] - vlog(LEAST_VALUE), 0)
+            out[n] += arm.dist.a * lost - vlog(length)
+        else:
+            out[n] += (panel.depth[n] if panel.graded else 0) - vlog(x[n])
+
+
 cdef inline void log_densities(Panel* panel, const Arm* arm, double* out) noexcept nogil:
     """The log density at each node, in standard units; on a graded panel, per unit of depth."""
     cdef const Pearson* dist = &arm.dist
@@ -92,6 +111,9 @@ cdef inline void log_densities(Panel* panel, const Arm* arm, double* out) noexce
     cdef double at_origin = arm.log_density
     cdef double z, slope, low_power, high_power, shape, per_df
     cdef int n
+    if dist.family == HURDLE:
+        hurdle_panel(panel, arm, out)
+        return
     if dist.family == STUDENT_T:
         at_origin, slope, per_df = dist.log_correction + log(dist.amplitude), (dist.df + 1) / 2, 1 / dist.df
         for n in range(NODES):

@@ -1,13 +1,15 @@
-# The four families, each reduced to the same few numbers: all that the integrator knows about them.
+# The families, each reduced to the same few numbers: all that the integrator knows about them.
 #
 # They are Pearson distributions, so each has a quadratic v(x), its Stein kernel, with
 # (v f)' = (mean - x) f. The root of v is the local scale of the density, and v f is the partial moment
 # E[X - mean; X > x]. Lengths here are in standard units: multiples of `scale`.
+#
+# A Hurdle is not one of them. Its v only starts the search for a quantile, and hurdle.pxd has its density.
 
-from libc.math cimport INFINITY, M_PI, expm1, fabs, log, sqrt
+from libc.math cimport INFINITY, M_PI, exp, expm1, fabs, log, sqrt
 
-from tossup._core.family cimport BETA, GAMMA, NORMAL, STUDENT_T, Family
-from tossup._core.vecmath cimport larger, reduced_log1pmx, stirling_series, vlog1p, vlog1pmx
+from tossup._core.family cimport BETA, GAMMA, HURDLE, NORMAL, STUDENT_T, Family
+from tossup._core.vecmath cimport larger, reduced_log1pmx, smaller, stirling_series, vlog1p, vlog1pmx
 
 
 cdef extern from *:
@@ -15,6 +17,7 @@ cdef extern from *:
     #define TOSSUP_TAIL 27.7
     #define TOSSUP_MIN_SHAPE 1e-6
     #define TOSSUP_MAX_SHAPE 1e12
+    #define TOSSUP_MAX_ORDERS 1e20
     #define TOSSUP_MIN_DF 0.25
     #define TOSSUP_MAX_SIZE 1e100
     #define TOSSUP_MAX_LOC_TO_SCALE 1e18
@@ -23,6 +26,7 @@ cdef extern from *:
     # The supported range. Beyond MAX_SHAPE, rounding the mean to a double moves it by 1e-10 deviations.
     const double MIN_SHAPE "TOSSUP_MIN_SHAPE"
     const double MAX_SHAPE "TOSSUP_MAX_SHAPE"
+    const double MAX_ORDERS "TOSSUP_MAX_ORDERS"  # a Hurdle's shape, which is vast if every order is the same
     const double MIN_DF "TOSSUP_MIN_DF"
     const double MAX_SIZE "TOSSUP_MAX_SIZE"
     const double MAX_LOC_TO_SCALE "TOSSUP_MAX_LOC_TO_SCALE"
@@ -41,8 +45,9 @@ cdef struct Pearson:
     Side low, high
     double loc  # the centre, where there is no bound to measure it from
     double scale
-    double df
-    double concentration  # a + b for Beta, 1 for Gamma, else 0
+    double df  # or a Hurdle's shape
+    double a, b  # a Hurdle's
+    double concentration  # a + b for Beta, 1 for Gamma and Hurdle, else 0
     double v0, v1, v2  # the squared local scale at x from the centre is v0 + v1 x + v2 x**2
     double amplitude, log_correction  # v f at the centre is amplitude * exp(log_correction)
 
@@ -58,20 +63,35 @@ cdef inline double stirling_error(double x) noexcept nogil:
     return recurrence + stirling_series(shifted)
 
 
-cdef inline double bernstein_reach(double variance, double skew) noexcept nogil:
-    """Solve x**2 / (2 (variance + skew x / 3)) = TAIL, the exponent of Bernstein's inequality."""
-    cdef double pull = larger(skew, 0) * (TAIL / 3)
-    return pull + sqrt(pull * pull + 2 * TAIL * variance)
+cdef inline double bernstein_reach(double variance, double skew, double tail) noexcept nogil:
+    """Solve x**2 / (2 (variance + skew x / 3)) = tail, the exponent of Bernstein's inequality."""
+    cdef double pull = larger(skew, 0) * (tail * (1.0 / 3))
+    return pull + sqrt(pull * pull + 2 * tail * variance)
+
+
+cdef inline double hurdle_reach(const Pearson* dist, bint upward, double tail) noexcept nogil:
+    """From each factor's own. Upward, it is of the tail that matters to the mean."""
+    cdef double a = dist.a + upward, n = a + dist.b, k = dist.df - upward, side = 1 if upward else -1
+    cdef double chance = a / n + side * bernstein_reach(a / n * dist.b / n / (n + 1), side * 2 * (dist.b - a) / n / (n + 2), tail)
+    cdef double gamma = k * exp(-sqrt(2 * tail / k) - tail / k) if upward else k + bernstein_reach(k, 2, tail)
+    return side * (smaller(larger(chance, 0), 1) * (1 + dist.b / dist.a) * (dist.df - 1) / gamma - 1)
+
+
+cdef inline double reach_of(const Pearson* dist, double side, double tail) noexcept nogil:
+    """How far above the centre, or with a `side` of -1 below it, the mass beyond is under exp(-tail)."""
+    if dist.family == STUDENT_T:  # P(T > x) is less than (1 + x**2 / df) ** (-df / 2), the bivariate t's radial tail
+        return sqrt(dist.df * expm1(smaller(2 * tail / dist.df, 600)))
+    if dist.family == HURDLE:
+        return hurdle_reach(dist, side * dist.v1 > 0, tail)
+    # Bernstein's inequality holds for Beta with these two constants (Skorski, 2023), as it does for Gamma.
+    return bernstein_reach(dist.v0 / (1 - dist.v2), side * 2 * dist.v1 / (1 - 2 * dist.v2), tail)
 
 
 cdef inline bint describe_beta(Pearson* dist, double a, double b) noexcept nogil:
     cdef double n = a + b
     cdef double per_n = 1 / n
     cdef double spread = (a * per_n) * (b * per_n)
-    # Bernstein's inequality holds for Beta with these two constants (Skorski, 2023).
-    cdef double variance = spread / (n + 1), skew = 2 * (b - a) * per_n / (n + 2)
-    dist.low = Side(0, a, a * per_n, bernstein_reach(variance, -skew))
-    dist.high = Side(1, b, b * per_n, bernstein_reach(variance, skew))
+    dist.low, dist.high = Side(0, a, a * per_n, 0), Side(1, b, b * per_n, 0)
     dist.loc, dist.scale, dist.concentration = 0, 1, n
     dist.v0, dist.v1, dist.v2 = spread * per_n, (b - a) * per_n * per_n, -per_n
     dist.amplitude = sqrt(dist.v0 * (0.5 / M_PI))
@@ -80,8 +100,7 @@ cdef inline bint describe_beta(Pearson* dist, double a, double b) noexcept nogil
 
 
 cdef inline bint describe_gamma(Pearson* dist, double shape, double rate) noexcept nogil:
-    dist.low = Side(0, shape, shape, bernstein_reach(shape, 0))
-    dist.high = Side(INFINITY, 1, INFINITY, bernstein_reach(shape, 2))
+    dist.low, dist.high = Side(0, shape, shape, 0), Side(INFINITY, 1, INFINITY, 0)
     dist.loc, dist.scale, dist.concentration = 0, 1 / rate, 1
     dist.v0, dist.v1, dist.v2 = shape, 1, 0
     dist.amplitude = sqrt(shape * (0.5 / M_PI))
@@ -89,9 +108,8 @@ cdef inline bint describe_gamma(Pearson* dist, double shape, double rate) noexce
     return MIN_SHAPE <= shape <= MAX_SHAPE and 1 / MAX_SIZE <= rate <= MAX_SIZE
 
 
-cdef inline bint describe_symmetric(Pearson* dist, double loc, double scale, double reach) noexcept nogil:
-    dist.low = Side(-INFINITY, 1, INFINITY, reach)
-    dist.high = Side(INFINITY, 1, INFINITY, reach)
+cdef inline bint describe_symmetric(Pearson* dist, double loc, double scale) noexcept nogil:
+    dist.low, dist.high = Side(-INFINITY, 1, INFINITY, 0), Side(INFINITY, 1, INFINITY, 0)
     dist.loc, dist.scale, dist.concentration = loc, scale, 0
     dist.v0, dist.v1, dist.v2 = 1, 0, 0
     dist.amplitude, dist.log_correction = sqrt(0.5 / M_PI), 0
@@ -99,8 +117,7 @@ cdef inline bint describe_symmetric(Pearson* dist, double loc, double scale, dou
 
 
 cdef inline bint describe_student_t(Pearson* dist, double df, double loc, double scale) noexcept nogil:
-    # P(T > x) is less than (1 + x**2 / df) ** (-df / 2), the radial tail of the bivariate t.
-    cdef bint supported = describe_symmetric(dist, loc, scale, sqrt(df * expm1(2 * TAIL / df)))
+    cdef bint supported = describe_symmetric(dist, loc, scale)
     dist.df = df
     # The Stein kernel divides by df - 1. Dividing by more keeps panels clear of the poles at
     # +-i sqrt(df), and their growth geometric, however heavy the tails.
@@ -111,16 +128,34 @@ cdef inline bint describe_student_t(Pearson* dist, double df, double loc, double
     return supported and MIN_DF <= df <= MAX_SIZE
 
 
+cdef inline bint describe_hurdle(Pearson* dist, double a, double b, double shape, double scale) noexcept nogil:
+    cdef double chance = b / a / (a + b + 1), order = 1 / larger(shape - 2, 1)  # relative variances
+    dist.low, dist.high = Side(0, a, 1, 0), Side(INFINITY, 1, INFINITY, 0)
+    dist.loc, dist.scale, dist.concentration = 0, a / (a + b) * scale / (shape - 1), 1
+    dist.a, dist.b, dist.df = a, b, shape
+    dist.v0, dist.v1, dist.v2 = chance + order, chance + order, 0
+    dist.amplitude = sqrt(a * b / (a + b) * shape) * (0.5 / M_PI)
+    dist.log_correction = stirling_error(a + b) - stirling_error(a) - stirling_error(b) - stirling_error(shape)
+    return MIN_SHAPE <= a <= MAX_SHAPE and MIN_SHAPE <= b <= MAX_SHAPE and 2 < shape <= MAX_ORDERS and (
+        1 / MAX_SIZE <= scale <= MAX_SIZE)
+
+
 cdef inline bint describe(Pearson* dist, Family family, const double* values, Py_ssize_t stride) noexcept nogil:
     """Fill `dist` from positive parameters, `stride` apart. False if they are past the supported range."""
+    cdef bint supported
     dist.family = family
     if family == BETA:
-        return describe_beta(dist, values[0], values[stride])
-    if family == GAMMA:
-        return describe_gamma(dist, values[0], values[stride])
-    if family == NORMAL:
-        return describe_symmetric(dist, values[0], values[stride], sqrt(2 * TAIL))
-    return describe_student_t(dist, values[0], values[stride], values[2 * stride])
+        supported = describe_beta(dist, values[0], values[stride])
+    elif family == GAMMA:
+        supported = describe_gamma(dist, values[0], values[stride])
+    elif family == NORMAL:
+        supported = describe_symmetric(dist, values[0], values[stride])
+    elif family == STUDENT_T:
+        supported = describe_student_t(dist, values[0], values[stride], values[2 * stride])
+    else:
+        supported = describe_hurdle(dist, values[0], values[stride], values[2 * stride], values[3 * stride])
+    dist.low.reach, dist.high.reach = reach_of(dist, -1, TAIL), reach_of(dist, 1, TAIL)
+    return supported
 
 
 cdef inline void mirror(Pearson* dist) noexcept nogil:

@@ -5,11 +5,11 @@ The search is on the probit scale, where a CDF is nearly straight, so that it us
 
 from libc.math cimport INFINITY, NAN, copysign, exp, expm1, fabs, isnan, log, nextafter, sqrt
 
-from tossup._core.family cimport BETA, STUDENT_T
+from tossup._core.family cimport BETA, HURDLE, STUDENT_T
 from tossup._core.integrating.contrast cimport LEAST_MARGIN, LIFT, MARGINAL, contrast_cdf
 from tossup._core.integrating.integrator cimport Arm
 from tossup._core.integrating.pearson cimport Pearson
-from tossup._core.vecmath cimport larger, smaller
+from tossup._core.vecmath cimport larger, rough_probit, smaller
 
 cdef double T_WIDENING = 2.5  # times 1 / df: how much a t's squared 97.5% quantile exceeds the normal's
 cdef double MOST_SKEW = 0.5  # the Cornish-Fisher quantile rises with z while |skew * z| < 3, and |z| is under 6
@@ -25,6 +25,7 @@ cdef double NEAR_MISS = 1e-2  # within this, the CDF is straight enough for a se
 cdef double FAST_FALL = 0.05  # a miss that falls to this share of the last shows that it is
 cdef double SECANT_ERROR = 1e-10  # the most that the product of the last two misses may be
 cdef double FIRST_SECANT_ERROR = 1e-7  # the same after two races, when a good start has shown the curvature slight
+cdef double LAST_MISS = 1e-6  # as a share of the tail: within this, a slope that is 5% out will do
 cdef int MOST_RACES = 400  # over twice what bisecting the whole range of floats takes
 
 
@@ -91,6 +92,10 @@ cdef Cumulants cumulants(const Pearson* dist, bint logarithmic) noexcept nogil:
         add_log_gamma(&total, dist.low.shape if positive else dist.high.shape, 1)
         if dist.family == BETA:
             add_log_gamma(&total, n, -1)
+        elif dist.family == HURDLE:
+            add_log_gamma(&total, dist.a + dist.b, -1)
+            add_log_gamma(&total, dist.df, -1)
+            total.mean += log(scale * (dist.df - 1) * (1 + dist.b / dist.a))
         else:
             total.mean += log(scale)
         return total
@@ -144,14 +149,6 @@ cdef double first_guess(const Contrast* contrast, bint logarithmic, double z, do
         size = larger(fabs(pivot.mean), sqrt(pivot.variance))
         best, slope[0] = best / size, slope[0] * size
     return best
-
-
-cdef inline double probit(double p) noexcept nogil:
-    """A smooth, increasing stand-in for the normal quantile (Abramowitz and Stegun, 26.2.23)."""
-    cdef double t = sqrt(-2 * log(larger(smaller(p, 1 - p), 1e-15)))  # a smaller tail is the CDF's rounding
-    cdef double z = t - (2.515517 + t * (0.802853 + t * 0.010328)) / (
-        1 + t * (1.432788 + t * (0.189269 + t * 0.001308)))
-    return copysign(z + 1.0100667546808495e-07, p - 0.5)  # the constant closes the gap at 1/2
 
 
 cdef inline void record(Search* search, double w, double miss) noexcept nogil:
@@ -214,7 +211,7 @@ cdef double solve(const Contrast* contrast, const Axis* axis, double target) noe
         p = contrast_cdf(contrast, value_at(contrast, axis, w))
         if isnan(p):
             break
-        record(&search, w, probit(p) - target)
+        record(&search, w, rough_probit(p) - target)
         if fabs(search.latest.miss) < EXACT_MISS:
             return w
         if secant_suffices(&search, FIRST_SECANT_ERROR if races == 2 else SECANT_ERROR):
@@ -229,4 +226,16 @@ cdef double solve(const Contrast* contrast, const Axis* axis, double target) noe
 
 cdef double contrast_quantile(const Contrast* contrast, double q) noexcept nogil:
     cdef Axis axis = axis_for(contrast)
-    return value_at(contrast, &axis, solve(contrast, &axis, probit(q)))
+    return value_at(contrast, &axis, solve(contrast, &axis, rough_probit(q)))
+
+
+cdef double corrected_quantile(const Contrast* contrast, double q, double guess, double rate) noexcept nogil:
+    """The same, given a guess or NaN, and how the quantile moves with q there. One race often finishes a good guess."""
+    cdef double miss = q - contrast_cdf(contrast, guess) if not isnan(guess) else NAN, second
+    if fabs(miss) < LAST_MISS * smaller(q, 1 - q):
+        return guess + rate * miss
+    if fabs(miss) < NEAR_MISS * smaller(q, 1 - q):
+        second = q - contrast_cdf(contrast, guess + rate * miss)
+        if fabs(second) < FAST_FALL * fabs(miss) and fabs(second * miss) < SECANT_ERROR * 100 * smaller(q, 1 - q) ** 2:
+            return guess + rate * miss * (miss / (miss - second))
+    return contrast_quantile(contrast, q)

@@ -3,9 +3,11 @@
 # A race tests each panel and halves one that fails, so for it these constants set only the speed: they are
 # about the longest steps that pass at the first try.
 
-from libc.math cimport INFINITY, fabs, log, sqrt
+from libc.math cimport INFINITY, copysign, fabs, log, sqrt
 
-from tossup._core.integrating.integrator cimport OVERLAP, Arm, Sweep, offset
+from tossup._core.family cimport HURDLE
+from tossup._core.integrating.hurdle cimport local_scale, log_slope
+from tossup._core.integrating.integrator cimport OVERLAP, UPSET, Arm, Sweep, from_zero, offset
 from tossup._core.integrating.pearson cimport Pearson
 from tossup._core.integrating.point cimport Point, coincide, distance, higher
 from tossup._core.vecmath cimport larger, smaller
@@ -50,6 +52,36 @@ cdef inline double step_length(const Pearson* dist, double x, double step) noexc
     return larger(length, BOUND_STEP * e_fold)
 
 
+cdef inline double hurdle_step(const Pearson* dist, double x, double step) noexcept nogil:
+    """The same from x above its bound. Its scale can change fast, so that at both ends must allow the panel."""
+    cdef double e_fold = (dist.df - 1) * (1 + dist.b / dist.a) / ((dist.b + 30) * (dist.a + dist.df))
+    step *= 0.7 if dist.b < 1 else 1
+    cdef double least = 0.6 * BOUND_STEP * e_fold * (x < 2 * e_fold), length = 0.7 * step * local_scale(dist, x)
+    while length > larger(least, 0.8 * step * local_scale(dist, larger(x - copysign(length, dist.v1), 0))):
+        length *= 0.7
+    return larger(length, least)
+
+
+cdef inline double steady_length(const Sweep* sweep, const Arm* arm, Point y) noexcept nogil:
+    """In an upset, the length over which a tail that matters changes by few enough e-folds to keep its digits.
+
+    The underdog's is interpolated, and so is allowed fewer than the leader's, which is only summed.
+    """
+    cdef const Pearson* dist = &arm.dist
+    cdef double x = offset(arm, y), size, per_slope
+    if (x > 0) == (arm == sweep.leader) or coincide(y, arm.upper):
+        return INFINITY
+    if dist.family == HURDLE:
+        size = from_zero(arm, y)
+        per_slope = size / (1 + fabs(log_slope(dist, size)))
+    elif dist.concentration:  # v itself would cancel beside a bound
+        per_slope = arm.per_unit / (dist.concentration * fabs(x) * (1 / distance(y, arm.lower) + 1 / distance(arm.upper, y)))
+    else:
+        per_slope = (dist.v0 + dist.v2 * x * x) / fabs(x)
+    size = larger(-sweep.depth - 30 - arm.log_density - log(1 + fabs(x)), 0) / 2 if arm.active else 0
+    return (size + (25 if arm == sweep.leader else 9)) * per_slope * arm.unit
+
+
 cdef inline double longest_panel(const Sweep* sweep, Point* barrier, bint* at_ceiling) noexcept nogil:
     """The longest panel below the cursor that resolves every arm, were it not for the floor.
 
@@ -60,6 +92,7 @@ cdef inline double longest_panel(const Sweep* sweep, Point* barrier, bint* at_ce
     # Far above the arms their maximum is no sharper than they are, so the first panel need not be shorter.
     cdef double step = STEP if sweep.panels == 0 and sweep.integrand < OVERLAP else sweep.step
     cdef const Arm* arm
+    cdef Point origin
     cdef Py_ssize_t i
     at_ceiling[0] = False
     for i in range(sweep.size):
@@ -67,7 +100,13 @@ cdef inline double longest_panel(const Sweep* sweep, Point* barrier, bint* at_ce
         gap = distance(sweep.cursor, arm.top)
         if gap > longest or distance(arm.top, sweep.floor) <= 0:
             continue
-        length = arm.unit * step_length(&arm.dist, smaller(offset(arm, sweep.cursor), arm.dist.high.reach), step)
+        origin = arm.top if gap > 0 else sweep.cursor
+        if arm.dist.family == HURDLE:
+            length = arm.unit * hurdle_step(&arm.dist, from_zero(arm, origin), step)
+        else:
+            length = arm.unit * step_length(&arm.dist, offset(arm, origin), step)
+        if sweep.integrand == UPSET:
+            length = smaller(length, steady_length(sweep, arm, origin))
         headroom = distance(arm.upper, sweep.cursor)
         if headroom == 0 and gap == 0:
             at_ceiling[0] = True

@@ -4,7 +4,8 @@
 #   generator   the sampler behind NumPy's calling conventions
 #   ranking     P(best) and loss from draws, a block at a time
 #   composite   draws from Hurdle and Dirichlet posteriors, ranked as they are made
-#   weights     sums under importance weights, and resampling
+#   weights     sums under importance weights
+#   resampling  the scan that turns those weights into repeats
 #   ellipsoids  a mixture of t's, as a metric and as a proposal
 #   moves       Markov moves for blocks of particles
 #   mixing      R-hat and effective sizes

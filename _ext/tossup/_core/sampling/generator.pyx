@@ -125,6 +125,10 @@ cdef inline cnp.ndarray as_doubles(object values):
     return cnp.PyArray_FROM_OTF(values, cnp.NPY_DOUBLE, cnp.NPY_ARRAY_IN_ARRAY | cnp.NPY_ARRAY_ENSUREARRAY)
 
 
+cdef inline tuple shape_of(object size):
+    return tuple(size) if np.iterable(size) else (size,)
+
+
 cdef inline cnp.ndarray allocate(object size):
     cdef cnp.npy_intp length
     if type(size) is int and 0 <= size < MANY:
@@ -149,7 +153,7 @@ cpdef draw(bit_generator, Family family, first, second, size, out=None):
     if out is not None:
         if not (
             cnp.PyArray_CheckExact(out) and cnp.PyArray_ISCARRAY(out)
-            and cnp.PyArray_TYPE(out) == cnp.NPY_DOUBLE and (size is None or out.shape in (size, (size,)))
+            and cnp.PyArray_TYPE(out) == cnp.NPY_DOUBLE and (size is None or out.shape == shape_of(size))
         ):
             return None
         array = out
@@ -160,6 +164,8 @@ cpdef draw(bit_generator, Family family, first, second, size, out=None):
         cycles[0] = Cycle(&cycles[0].scalar, 1, 1, first)
         cycles[1] = Cycle(&cycles[1].scalar, 1, 1, second)
     else:
+        if isinstance(first, (str, bytes)) or isinstance(second, (str, bytes)):
+            return None
         first, second = as_doubles(first), as_doubles(second)
         try:
             shape = np.broadcast(first, second, 0 if array is None else array).shape
@@ -226,7 +232,7 @@ def dirichlet(bit_generator, alpha, size):
     cdef Py_ssize_t categories = concentrations.shape[0]
     if not within(&concentrations[0], categories, 1e-320, 1e300):
         return None
-    shape = () if size is None else size if isinstance(size, (tuple, list, np.ndarray)) else (size,)
+    shape = () if size is None else shape_of(size)
     result = np.empty((*shape, categories))
     cdef double[:, ::1] out = result.reshape(-1, categories)
     if (out.shape[0] <= FEW or categories > 1000) and not within(&concentrations[0], categories, 0, 1):

@@ -9,7 +9,7 @@ from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.math cimport INFINITY, exp, fabs, floor, log1p, sqrt
 from libc.stdint cimport uint64_t
 
-from tossup._core.vecmath cimport larger, smaller, to_bits, vexp, vlog, vsincos
+from tossup._core.vecmath cimport larger, smaller, times_exp, to_bits, vexp, vlog, vsincos
 
 
 cdef bitgen_t* unwrap(object bit_generator) except NULL:
@@ -183,12 +183,12 @@ cdef void gammas(Stream* stream, const Shapes* shapes, double* out, int n) noexc
     if shapes.any_small:
         log_boosts(stream, shapes, 1, boost, n)
         for i in range(n):
-            out[i] *= vexp(boost[i])
+            out[i] = times_exp(out[i], boost[i])
 
 
 cdef void betas(Stream* stream, const Shapes* a, const Shapes* b, double* out, int n) noexcept nogil:
     cdef double[BLOCK] x, y, x_boost, y_boost
-    cdef double gap, ratio
+    cdef double gap, ratio, share
     cdef int i
     boosted_gammas(stream, a, x, n)
     boosted_gammas(stream, b, y, n)
@@ -199,8 +199,9 @@ cdef void betas(Stream* stream, const Shapes* a, const Shapes* b, double* out, i
         for i in range(n):
             gap = (x_boost[i] - y_boost[i]) * (1 / BOOST_UNIT)
             ratio = vexp(-fabs(gap))
-            x[i] *= ratio if gap < 0 else 1
-            y[i] *= 1 if gap < 0 else ratio
+            share = x[i] / (x[i] * ratio + y[i] if gap < 0 else x[i] + y[i] * ratio)
+            out[i] = smaller(times_exp(share, smaller(gap, 0)), 1)
+        return
     for i in range(n):
         out[i] = x[i] / (x[i] + y[i])
 
@@ -245,7 +246,7 @@ cdef void dirichlets(
         if most < 1:
             boosted_gammas(stream, &shapes, draws, n)
             for i in range(n):
-                share[i] = draws[i] * vexp((share[i] - top[i]) * (1 / BOOST_UNIT))
+                share[i] = times_exp(draws[i], (share[i] - top[i]) * (1 / BOOST_UNIT))
         else:
             gammas(stream, &shapes, share, n)
         for i in range(n):

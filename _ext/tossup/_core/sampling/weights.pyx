@@ -1,6 +1,5 @@
 """Loops over log weights. Each makes the weights a block at a time, relative to the largest, `top`."""
 
-from libc.math cimport INFINITY
 from libc.string cimport memset
 
 import numpy as np
@@ -153,48 +152,3 @@ def mean_log1p(const double[::1] factors, const double[::1] values, double[::1] 
                     sums[i] += logs[step * SUM_LANES + i]
             start += n
         out[j] = lane_total(sums) / values.shape[0]
-
-
-def resample(
-    const double[::1] log_weights, double top, double total, const double[:] points, bint in_strata,
-    Py_ssize_t[::1] out,
-):
-    """Write the particle that each point falls on, when weights that sum to `total` are laid end to end.
-
-    The points are sorted fractions of the whole; or with `in_strata`, each is a fraction of its own
-    stratum. A particle of no weight is never chosen, however the sums round.
-    """
-    cdef Py_ssize_t size = out.shape[0], last = log_weights.shape[0] - 1, start = 0, passed = 0, j
-    cdef double scale = (size if in_strata else 1) / total, cumulative = 0, reached
-    cdef double[BLOCK] w
-    cdef int n, i
-    if points.shape[0] != size or last < 0 or not 0 < total < INFINITY:
-        raise ValueError("the points or weights are not valid")
-    if size == 0:
-        return
-    with nogil:
-        while last > 0 and not vexp(log_weights[last] - top) > 0:
-            last -= 1
-        for j in range(size):
-            out[j] = 0
-        # Each particle marks the first point that is not yet passed. One that passes none is overwritten.
-        while start <= last:
-            n = exponentiate(log_weights, start, last + 1, top, 1, w)
-            for i in range(n):
-                if passed < size:
-                    out[passed] = start + i
-                cumulative += w[i]
-                reached = cumulative * scale
-                if not in_strata:
-                    while passed < size and points[passed] < reached:
-                        passed += 1
-                elif 0 <= reached < size:
-                    passed = <Py_ssize_t>reached
-                    passed += points[passed] < reached - passed
-                else:
-                    passed = size
-            start += n
-        passed = 0
-        for j in range(size):
-            passed = max(passed, out[j])
-            out[j] = passed

@@ -5,7 +5,8 @@
 from libc.math cimport INFINITY
 from libc.stdint cimport uint64_t
 
-from tossup._core.integrating.integrator cimport Sweep, close_sweep, load_arm, open_sweep, race
+from tossup._core.integrating.integrator cimport Sweep, close_sweep, load_arm, open_sweep
+from tossup._core.integrating.race cimport race
 from tossup._core.sampling.sampler cimport Stream, one_uniform, to_uniform
 from tossup._core.serving.thompson cimport Contenders, draw_scores, get_parameters, hash_scores, hashed, highest
 

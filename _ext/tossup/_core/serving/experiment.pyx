@@ -38,6 +38,14 @@ cdef inline double take(Stream* stream, double* left, double* rest, double chanc
     return count
 
 
+cdef inline double look_up(const double* table, Py_ssize_t size, double uniform) noexcept nogil:
+    cdef Py_ssize_t place = 0
+    while size > 1:
+        size //= 2
+        place += size * (table[place + size - 1] < uniform)
+    return place
+
+
 cdef struct Queue:
     # One run's day of Thompson choices.
     Stream* stream
@@ -159,6 +167,31 @@ cdef class Runs:
                     totals[1, j, i] += today[j, i]
                     if with_squares:
                         totals[2, j, i] += seen.squares
+
+    def serve_from_tables(
+        self, const Py_ssize_t[::1] live not None, const double[:, ::1] today not None,
+        double[:, :, ::1] totals not None, const double[:, ::1] tables not None,
+    ):
+        """The same where all runs have the same rates, and an arm's visitors are about as many every day.
+
+        Its row of `tables` has their least number, a count of successes among those, and the CDF at a power of two of
+        counts from there.
+        """
+        cdef Py_ssize_t size = tables.shape[1] - 2, arms = tables.shape[0], j, i
+        self.check(live, today.shape[0], today.shape[1])
+        self.check(live, today.shape[0], arms * (size > 0 and not size & (size - 1)))
+        self.check(live, totals.shape[1], totals.shape[2] * (totals.shape[0] == 2))
+        cdef double[:, ::1] uniforms = np.empty((live.shape[0], arms))
+        with nogil:
+            for j in range(live.shape[0]):  # apart, so that the streams' misses of the cache overlap
+                for i in range(arms):
+                    uniforms[j, i] = one_uniform(&self.streams[live[j]])
+                    for _ in range(<Py_ssize_t>(today[j, i] - tables[i, 0])):
+                        totals[0, j, i] += one_uniform(&self.streams[live[j]]) < self.chances[live[j], i, 0]
+            for j in range(live.shape[0]):
+                for i in range(arms):
+                    totals[0, j, i] += tables[i, 1] + look_up(&tables[i, 2], size, uniforms[j, i])
+                    totals[1, j, i] += today[j, i]
 
     def serve_each(
         self, const Py_ssize_t[::1] live not None, const double[:, :, :] shapes not None, int64_t visitors,

@@ -12,6 +12,7 @@ _Floats: TypeAlias = NDArray[np.float64]
 MIN_SHAPE: float
 MAX_SHAPE: float
 MIN_DF: float
+MAX_ORDERS: float
 MAX_SIZE: float
 MAX_LOC_TO_SCALE: float
 
@@ -19,6 +20,7 @@ class Function(IntEnum):
     CDF = 0
     PDF = 1
     QUANTILE = 2
+    SF = 3
 
 def rank(
     family: Family, parameters: _Floats, out: _Floats, minimize: bool, with_prob: bool, with_loss: bool

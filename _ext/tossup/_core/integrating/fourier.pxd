@@ -1,0 +1,196 @@
+# Two arms that are nearly normal, with a lane for each of several experiments.
+#
+# Whatever is asked of a pair is about W = second - factor * first - shift. The Stein kernel gives each arm's cumulants,
+# their series gives W's characteristic function, and Gil-Pelaez's formula inverts that on a few fixed nodes.
+# docs/method.md has the bound on the error, past which an answer is left to the sweep.
+
+from libc.math cimport INFINITY, M_PI, NAN, fabs, sqrt
+
+from tossup._core.family cimport BETA, GAMMA, NORMAL, STUDENT_T, Family
+from tossup._core.integrating.pearson cimport MAX_LOC_TO_SCALE, MAX_SHAPE, MAX_SIZE
+from tossup._core.vecmath cimport larger, normal_tail, turned, vexp
+
+
+cdef extern from *:
+    """
+    #define TOSSUP_SPACING 0.46
+    #define TOSSUP_FARTHEST_SCORE 5.8
+    """
+    # Between the nodes, in reciprocal deviations. Mass that is 2 pi / SPACING deviations from the point is misread.
+    const double SPACING "TOSSUP_SPACING"
+    const double FARTHEST_SCORE "TOSSUP_FARTHEST_SCORE"  # of that point, which leaves such mass negligible
+
+
+cdef enum:
+    LANES = 32  # several vectors, whose long chains of arithmetic then overlap
+    VECTOR = 8  # only whole ones are worked on, so that each lane takes the same instructions
+    ORDER = 14  # of the last cumulant
+    FREQUENCIES = 16
+
+
+cdef struct Arms:
+    double parameters[3][LANES]
+    double mean[LANES]
+    double deviation[LANES]  # 0 if the arm is out of range
+    double reach[LANES]  # the reciprocal of the series' radius of convergence, in reciprocal deviations
+    double terms[ORDER + 1][LANES]  # each standardised cumulant over its order's factorial, from the second
+
+
+cdef struct Gap:
+    # W in each lane, as given; and what is found of it.
+    double factor[LANES]
+    double shift[LANES]
+    double mean[LANES]
+    double deviation[LANES]
+    double first_share[LANES]  # each arm's deviation, with its sign and factor, over W's
+    double second_share[LANES]
+    double below[LANES]  # P(W < 0)
+    double above[LANES]
+    double overshoot[LANES]  # the mean of W's part on the other side of 0 from its mean
+    double error[LANES]  # a bound on that of the chances
+    double roughness[LANES]  # about the relative error of a slope from the Cornish-Fisher expansion
+
+
+cdef inline int whole_vectors(int count) noexcept nogil:
+    return (count + VECTOR - 1) // VECTOR * VECTOR
+
+
+cdef inline void describe_arms(Arms* arms, Family family, double sign, int count) noexcept nogil:
+    """From their parameters. With a `sign` of -1, they are mirrored."""
+    cdef double[LANES] slope, bend, total
+    cdef double[ORDER][LANES] c
+    cdef double x, y, z, per_n
+    cdef int n, i, j
+    if family == BETA:
+        for n in range(whole_vectors(count)):
+            x, y = arms.parameters[0][n], arms.parameters[1][n]
+            per_n = 1 / (x + y)
+            z = sqrt((x * per_n) * (y * per_n) / (x + y + 1))
+            arms.mean[n], arms.deviation[n] = sign * x * per_n, z if larger(x, y) <= MAX_SHAPE else 0
+            arms.reach[n] = per_n / z
+            slope[n], bend[n] = sign * (y - x) * per_n * arms.reach[n], -per_n
+    elif family == GAMMA:
+        for n in range(whole_vectors(count)):
+            x, y = arms.parameters[0][n], arms.parameters[1][n]
+            z = sqrt(x)
+            arms.mean[n], arms.reach[n] = sign * x / y, 1 / z
+            arms.deviation[n] = z / y if (x <= MAX_SHAPE) & (y <= MAX_SIZE) & (y >= 1 / MAX_SIZE) else 0
+            slope[n], bend[n] = sign * arms.reach[n], 0
+    else:
+        i = family == STUDENT_T
+        for n in range(whole_vectors(count)):
+            x, y = arms.parameters[i][n], arms.parameters[i + 1][n]
+            z = y if (fabs(x) <= MAX_LOC_TO_SCALE * y) & (y <= MAX_SIZE) & (y >= 1 / MAX_SIZE) else 0
+            arms.mean[n], arms.deviation[n], arms.reach[n], slope[n], bend[n] = sign * x, z, 0, 0, 0
+        for n in range(whole_vectors(count) * i):
+            x = larger(arms.parameters[0][n], 2 * ORDER)
+            bend[n] = 1 / (x - 1)
+            arms.reach[n] = 2 * sqrt(1 / (x - 2 * ORDER + 1))
+            arms.deviation[n] *= sqrt(x / (x - 2)) if x <= MAX_SIZE else 0
+    if family == NORMAL:
+        return
+
+    # With v(x) = v0 + slope x + bend x**2, Stein's identity is K' = s (v0 + slope K' + bend (K'' + K'**2)) for the
+    # cumulant generating function. So the coefficients c of K' follow from one another.
+    for n in range(whole_vectors(count)):
+        c[1][n], arms.terms[2][n] = 1, 0.5
+    for j in range(2, ORDER):
+        for n in range(whole_vectors(count)):
+            total[n] = c[j // 2][n] * c[j // 2][n] if j % 2 else 0
+        for i in range(1, j // 2):
+            for n in range(whole_vectors(count)):
+                total[n] += 2 * c[i][n] * c[j - 1 - i][n]
+        x = 1.0 / (j + 1)
+        for n in range(whole_vectors(count)):
+            c[j][n] = (slope[n] * c[j - 1][n] + bend[n] * total[n]) * (1 / (1 - j * bend[n]))
+            arms.terms[j + 1][n] = x * c[j][n]
+
+
+cdef inline void measure_gap(Gap* gap, const Arms* first, const Arms* second, int count) noexcept nogil:
+    cdef double x, y, variance, per_deviation
+    cdef int n
+    for n in range(whole_vectors(count)):
+        x, y = -gap.factor[n] * first.deviation[n], second.deviation[n]
+        gap.mean[n] = (second.mean[n] - gap.factor[n] * first.mean[n]) - gap.shift[n]
+        variance = x * x + y * y
+        gap.deviation[n] = sqrt(variance if variance < INFINITY else NAN)
+        per_deviation = 1 / gap.deviation[n]
+        gap.first_share[n], gap.second_share[n] = x * per_deviation, y * per_deviation
+
+
+cdef inline void race_normals(Gap* gap, const Arms* first, const Arms* second, int count) noexcept nogil:
+    cdef double z, tail, density, rounding
+    cdef int n
+    for n in range(whole_vectors(count)):
+        z = fabs(gap.mean[n]) / gap.deviation[n]
+        tail = normal_tail(z, &density)
+        gap.below[n], gap.above[n] = tail if gap.mean[n] > 0 else 1 - tail, 1 - tail if gap.mean[n] > 0 else tail
+        gap.overshoot[n] = gap.deviation[n] * (density - z * tail)
+        # The difference of two means rounds well, but a shift or a factor may cancel with it.
+        rounding = fabs(gap.shift[n]) + (0 if gap.factor[n] == 1 else fabs(gap.factor[n] * first.mean[n]))
+        gap.roughness[n] = 0
+        gap.error[n] = 1e-16 * rounding / gap.deviation[n] if first.deviation[n] * second.deviation[n] > 0 else INFINITY
+
+
+cdef inline void race_gap(Gap* gap, const Arms* first, const Arms* second, Family family, int count) noexcept nogil:
+    """Fill in the rest, once it is measured."""
+    if family == NORMAL:
+        race_normals(gap, first, second, count)
+        return
+    cdef double[ORDER + 1][LANES] terms
+    cdef double[LANES] first_power, second_power, sines, cosines, sizes, turns
+    cdef double t, square, real, imaginary, sine, cosine, size, x, y, rounding
+    cdef int n, j, k
+    for n in range(whole_vectors(count)):
+        first_power[n], second_power[n], sines[n], cosines[n] = gap.first_share[n], gap.second_share[n], 0, 0
+        terms[1][n] = gap.mean[n] / gap.deviation[n]
+    for j in range(2, ORDER + 1):
+        for n in range(whole_vectors(count)):
+            first_power[n] *= gap.first_share[n]
+            second_power[n] *= gap.second_share[n]
+            terms[j][n] = first_power[n] * first.terms[j][n] + second_power[n] * second.terms[j][n]
+    for k in range(FREQUENCIES):
+        t = (k + 0.5) * SPACING
+        square, x, y = -t * t, 1 / (k + 0.5), SPACING / (t * t)
+        for n in range(whole_vectors(count)):
+            real, imaginary = terms[ORDER][n], terms[ORDER - 1][n]
+            for j in range(1, ORDER // 2):
+                real = real * square + terms[ORDER - 2 * j][n]
+                imaginary = imaginary * square + terms[ORDER - 2 * j - 1][n]
+            sizes[n] = square * larger(real, 0.25)  # past its radius the series may grow, and the truth does not
+            turns[n] = imaginary * (t / (2 * M_PI))
+        for n in range(whole_vectors(count)):
+            sizes[n] = vexp(sizes[n])
+        for n in range(whole_vectors(count)):
+            turned(turns[n], &sine, &cosine)
+            sines[n] += x * sizes[n] * sine
+            cosines[n] += y * sizes[n] * cosine
+    for n in range(whole_vectors(count)):
+        gap.below[n], gap.above[n] = 0.5 - sines[n] * (1 / M_PI), 0.5 + sines[n] * (1 / M_PI)
+        gap.overshoot[n] = (gap.deviation[n] * (M_PI / SPACING - cosines[n] * (2 / M_PI)) - fabs(gap.mean[n])) / 2
+        x, y = fabs(gap.first_share[n]), gap.second_share[n]
+        size = x * x * truncation(x * first.reach[n]) + y * y * truncation(y * second.reach[n])
+        gap.roughness[n] = larger(x * first.reach[n], y * second.reach[n]) ** 2 / 4
+        rounding = 1e-16 * (fabs(second.mean[n]) + fabs(gap.factor[n] * first.mean[n])) / gap.deviation[n]
+        size = size + rounding + 1e-12 if fabs(terms[1][n]) < FARTHEST_SCORE else INFINITY
+        gap.error[n] = size if first.deviation[n] * second.deviation[n] > 0 else INFINITY
+
+
+cdef inline double truncation(double reach) noexcept nogil:
+    """The most that the cumulants past the last can add to a chance, for an arm that is all of W."""
+    cdef double cube = reach * reach * reach
+    return 6000 * reach * (cube * cube) * (cube * cube)
+
+
+cdef inline void expand_quantile(
+    const Gap* gap, const Arms* first, const Arms* second, const double* z, double* out, double* slope, int count
+) noexcept nogil:
+    """The Cornish-Fisher quantile of W, in deviations from its mean, for a normal's quantile z; and its slope."""
+    cdef double x, y, skew, kurtosis, square
+    cdef int n
+    for n in range(whole_vectors(count)):
+        x, y, square = gap.first_share[n], gap.second_share[n], z[n] * z[n]
+        skew = x * x * x * first.terms[3][n] + y * y * y * second.terms[3][n]  # over 6, and the next over 24
+        kurtosis = (x * x) * (x * x) * first.terms[4][n] + (y * y) * (y * y) * second.terms[4][n]
+        out[n] = z[n] + skew * (square - 1 - skew * z[n] * (2 * square - 5)) + kurtosis * z[n] * (square - 3)
+        slope[n] = 1 + skew * (2 * z[n] - skew * (6 * square - 5)) + kurtosis * 3 * (square - 1)

@@ -1,0 +1,159 @@
+"""The scan behind every way of resampling: weights are laid end to end, and each takes the points that fall on it."""
+
+from libc.math cimport INFINITY, floor
+from libc.stdint cimport int64_t
+
+from tossup._core.vecmath cimport larger, smaller, to_bits, vexp
+
+
+cdef enum:
+    BLOCK = 256
+    AHEAD = 8  # the copies that are written at once. Few particles take more, so few branches are missed
+
+cdef double GENEROUS = 1 + 1e-14  # a share of 3 must not round down to 2
+
+
+cdef inline int64_t whole_part(double x) noexcept nogil:
+    """Of an x from 0 to 2**51. Not every CPU has vectors that convert it."""
+    return to_bits(floor(x) + 4503599627370496.0) & 0xFFFFFFFFFFFFFULL
+
+
+cdef inline int find_shares(
+    const double[::1] log_weights, Py_ssize_t start, Py_ssize_t stop, double top, double scale, double* out
+) noexcept nogil:
+    cdef int n = min(BLOCK, stop - start), i
+    for i in range(n):
+        out[i] = scale * vexp(log_weights[start + i] - top)
+    return n
+
+
+cdef inline void accumulate(double* values, int n, double* total) noexcept nogil:
+    """In pairs, which halves the chain of additions."""
+    cdef double before = total[0]
+    cdef int i
+    for i in range(0, n - 1, 2):
+        values[i], values[i + 1] = before + values[i], before + (values[i] + values[i + 1])
+        before = values[i + 1]
+    if n % 2:
+        values[n - 1] += before
+    total[0] = values[n - 1]
+
+
+cdef inline void count_in_strata(
+    const double* reached, int n, const double[::1] offsets, Py_ssize_t size, int64_t* out
+) noexcept nogil:
+    cdef double offset = offsets[0], edge
+    cdef int i
+    if offsets.shape[0] == 1:
+        for i in range(n):
+            edge = smaller(reached[i], size)
+            out[i] = whole_part(edge) + (offset < edge - floor(edge))
+        return
+    for i in range(n):
+        out[i] = whole_part(smaller(reached[i], size - 1))
+        out[i] += offsets[out[i]] < reached[i] - out[i]
+
+
+cdef inline Py_ssize_t passed_by(double reached, const double[::1] points, Py_ssize_t passed) noexcept nogil:
+    cdef Py_ssize_t more = 4
+    while more == 4 and passed + 4 <= points.shape[0]:  # several at once, for the same reason
+        more = ((points[passed] < reached) + (points[passed + 1] < reached)) + (
+            (points[passed + 2] < reached) + (points[passed + 3] < reached))
+        passed += more
+    while more == 4 and passed < points.shape[0] and points[passed] < reached:
+        passed += 1
+    return passed
+
+
+cdef inline Py_ssize_t count_sorted(
+    const double* reached, int n, const double[::1] points, Py_ssize_t passed, int64_t* out
+) noexcept nogil:
+    """Each count waits on the last, so four stretches of the block are counted side by side."""
+    cdef Py_ssize_t[4] own
+    cdef Py_ssize_t step
+    cdef int length = (n + 3) // 4, i, j, k
+    for j in range(4):
+        own[j] = passed
+    step = 2 * BLOCK
+    while step > 1:  # each need only start at or before its place
+        step //= 2
+        for j in range(1, 4 * (passed + 2 * BLOCK <= points.shape[0])):
+            own[j] += step * (points[own[j] + step - 1] < reached[min(j * length, n - 1)])
+    for i in range(length):
+        for j in range(4):
+            k = min(j * length + i, n - 1)
+            out[k] = own[j] = passed_by(reached[k], points, own[j])
+    return out[n - 1]
+
+
+def whole_shares(const double[::1] log_weights, double top, double scale):
+    """The sum of the weights' whole parts, once they are multiplied by `scale`."""
+    cdef double[BLOCK] shares
+    cdef Py_ssize_t start = 0, total = 0
+    cdef int i
+    with nogil:
+        while start < log_weights.shape[0]:
+            for i in range(find_shares(log_weights, start, log_weights.shape[0], top, scale, shares)):
+                total += whole_part(GENEROUS * shares[i])
+            start += BLOCK
+    return total
+
+
+def cumulate(double[::1] values):
+    """In place."""
+    cdef Py_ssize_t start = 0
+    cdef double total = 0
+    with nogil:
+        while start < values.shape[0]:
+            accumulate(&values[start], min(BLOCK, values.shape[0] - start), &total)
+            start += BLOCK
+
+
+def resample(
+    const double[::1] log_weights, double top, double total, const double[::1] points, double span,
+    Py_ssize_t[::1] out,
+):
+    """Write the particle that each point falls on, when weights that sum to `total` are laid end to end.
+
+    With a `span` of 0, each point is a fraction of its own stratum, or one serves for all. Otherwise they are sorted,
+    from 0 to `span`; and if they are fewer than `out`, each particle has first been given the whole part of its share.
+    A particle of no weight is never chosen, however the sums round.
+    """
+    cdef Py_ssize_t size = out.shape[0], last = log_weights.shape[0] - 1, count = points.shape[0]
+    cdef Py_ssize_t start = 0, passed = 0, written = 0, given = 0, end, j
+    cdef bint is_residual = span > 0 and count < size
+    cdef double scale = (span if span and not is_residual else size) / total, cumulative = 0
+    cdef double[BLOCK] reached
+    cdef int64_t[BLOCK] ends, wholes
+    cdef int n, i
+    cdef bint is_valid = 0 < span < INFINITY and count <= size or span == 0 and count in (1, size)
+    if last < 0 or not (is_valid and 0 < total < INFINITY):
+        raise ValueError("the points or weights are not valid")
+    with nogil:
+        while last > 0 and not vexp(log_weights[last] - top) > 0:
+            last -= 1
+        while start <= last and size:
+            n = find_shares(log_weights, start, last + 1, top, scale, reached)
+            for i in range(n * is_residual):
+                wholes[i] = whole_part(GENEROUS * reached[i])
+                reached[i] = larger(reached[i] - floor(GENEROUS * reached[i]), 0) * (span / max(count, 1))
+            accumulate(reached, n, &cumulative)
+            if span:
+                passed = count_sorted(reached, n, points, passed, ends)
+            else:
+                count_in_strata(reached, n, points, size, ends)
+            for i in range(n * is_residual):
+                given += wholes[i]
+                ends[i] += given
+            for i in range(n):
+                end = min(ends[i], size)
+                if written + AHEAD <= size:  # the next particles overwrite any that are not this one's
+                    for j in range(<Py_ssize_t>AHEAD):
+                        out[written + j] = start + i
+                    written += AHEAD
+                for j in range(written, end):
+                    out[j] = start + i
+                written = end
+            start += n
+        for j in range(written, size):
+            out[j] = last
