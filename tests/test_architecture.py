@@ -12,7 +12,7 @@ import tossup as ts
 # A part imports only from the layers below its own.
 LAYERS = [
     {"cli", "plot"},
-    {"tables"},
+    {"tables", "files"},
     {"planning", "bandit", "decision", "bayesian_testing"},
     {"comparison", "inference"},
     {"distributions", "particles"},

@@ -139,3 +139,16 @@ def test_bad_losses():
         ts.Regret(-1)
     with pytest.raises(ValueError, match="too many outcomes"):
         ts.value_of_information(SYNTHS, FEE, 1e12)
+
+
+@pytest.mark.parametrize(
+    ("posterior", "loss"),
+    [
+        (ts.Normal(1, 1), lambda x: 1 / x),
+        (ts.Normal(3, 1), lambda x: x**-2),
+        (ts.Beta(3, 7), lambda p: 1 / abs(p - 0.3)),
+    ],
+)
+def test_a_pole_is_refused(posterior, loss):
+    with pytest.raises(ValueError, match=r"action 'a' (has a pole|is -?inf)"):
+        ts.decide(posterior, {"a": loss})

@@ -1,55 +1,275 @@
 """`tossup analyze` on files as people save them."""
 
+import bz2
 import gzip
+import io
 import json
+import lzma
+import subprocess
+import sys
+import tracemalloc
+import zipfile
+from datetime import UTC, datetime
 
+import openpyxl
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from tossup.cli import main
+from tossup.files import careful, plain, sources
 
-ROWS = [f"{'AB'[i % 2]},{int(i % 5 == 0)},{i % 7 * 1.5},2025-03-0{i % 3 + 1} 10:00:00" for i in range(60)]
-CLEAN = "\n".join(["arm,bought,spend,when", *ROWS]) + "\n"
+HEADER = ["arm", "bought", "spend", "when"]
+DATA = [
+    ("AÉ"[i % 2], int(i % 5 == 0), i % 7 * 411.25 - 500 * (i == 3), datetime(2025, 3, i % 3 + 11, 15, 30))
+    for i in range(60)
+]
 OPTIONS = ["--variant", "arm", "--conversion", "bought", "--mean", "spend", "--control", "A", "--time", "when"]
 
 
-@pytest.fixture
-def run(tmp_path, capsys):
-    def run(content, name="data.csv", options=OPTIONS):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        status = main(["analyze", str(tmp_path / name), *options, "--json"])
+def written(delimiter=",", outcome=str, money=str, time=str, rows=DATA):
+    lines = [HEADER, *([arm, outcome(bought), money(spend), time(when)] for arm, bought, spend, when in rows)]
+    return "".join(delimiter.join(f'"{cell}"' if delimiter in cell else cell for cell in line) + "\n" for line in lines)
+
+
+def dated(pattern):
+    return written(time=lambda when: when.strftime(pattern))
+
+
+def grouped(marks, form="{}", delimiter=";"):
+    return written(delimiter, money=lambda x: form.format(f"{x:,.2f}".translate(str.maketrans(",.", marks))))
+
+
+def workbook(**sheets):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        sheet.sheet_state = "hidden" if name == "old" else "visible"
+        for row in rows:
+            sheet.append(row)
+    book.save(file)
+    return file.getvalue()
+
+
+def parquet(**changes):
+    return pd.DataFrame(DATA, columns=HEADER).assign(**changes).to_parquet()
+
+
+def zipped(name, content):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(name, content)
+    return file.getvalue()
+
+
+CLEAN = written()
+
+
+@pytest.fixture(params=["as a small file", "as a large one"])
+def run(request, tmp_path, capsys, monkeypatch):
+    """Gives the JSON, with the notes on reading in `run.notes`; or the message."""
+    monkeypatch.chdir(tmp_path)
+    if request.param == "as a large one":
+        monkeypatch.setattr(plain, "LARGE", 0)
+        monkeypatch.setattr(plain, "_SAMPLED", 4)
+
+    def run(content, name="data.csv", options=OPTIONS, more=()):
+        files = content if isinstance(content, dict) else {name: content}
+        for name, content in files.items():
+            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        status = main(["analyze", *files, *options, *more, "--json"])
         out, err = capsys.readouterr()
         assert (status, bool(out)) in [(0, True), (2, False)]
-        return err or json.loads(out)
+        found = err or json.loads(out)
+        run.notes = " ".join(found.pop("source_notes")) if out else ""
+        return found
 
     return run
 
 
 SAME = {
-    "semicolons": CLEAN.replace(",", ";"),
-    "tabs": CLEAN.replace(",", "\t"),
+    "semicolons": written(";"),
+    "tabs": written("\t"),
+    "bars": written("|"),
     "CRLF": CLEAN.replace("\n", "\r\n"),
-    "byte-order mark": "\ufeff" + CLEAN,
-    "TRUE and FALSE": CLEAN.replace(",1,", ",TRUE,").replace(",0,", ",FALSE,"),
-    "blank lines": CLEAN.replace("\nA,1", "\n\nA,1") + "\n\n",
-    "empty rows": CLEAN + ",,,\n,,,\n",
-    "a title": "Spring test\n\n" + CLEAN,
+    "CR": CLEAN.replace("\n", "\r"),
+    "mixed line ends": CLEAN.replace("\nA,1", "\r\nA,1"),
     "spaces": CLEAN.replace(",", " , "),
-    "quotes": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
+    "quotes": "".join('"' + line.replace(",", '", "') + '"\n' for line in CLEAN.splitlines()),
+    "a note of two lines": CLEAN.replace(":00\n", ':00,"one,\ntwo"\n').replace("when", "when,note"),
+    "other headers": CLEAN.replace("arm,bought,spend", "\u200bARM , Bought,S pend\u00a0"),
+    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "windows-1252")},
+    "a late accent": CLEAN.replace("when", "when,x")
+    .replace(":00\n", ":00," + "x" * 70_000 + "\n", 1)
+    .replace(":00\n", ":00,\n")
+    .encode("cp1252"),
+    **{
+        f"{yes} and {no}": written(outcome=[no, yes].__getitem__)
+        for yes, no in [("TRUE", "FALSE"), ("Y", "n"), ("VRAI", "FAUX"), ("1.0", "0.0")]
+    },
+    "decimal commas": written(";", money=lambda x: str(x).replace(".", ",")),
+    "euros": grouped(".,", "{} €").encode("cp1252"),
+    "French": grouped("\u202f,", "{}\u00a0€"),
+    "Swiss": grouped("\u2019.", "CHF {}"),
+    "dollars": grouped(",.", "${}", ","),
+    "an accountant's": written(money=lambda x: f" ${x:,.2f} " if x > 0 else f"$({-x:,.2f})" if x else " $-   "),
+    "percentages": written(money=lambda x: f"{100 * x:.0f}%"),
+    "powers of ten": written(";", money=lambda x: f"{x:.6E}".replace(".", ",")),
+    **{
+        pattern: dated(pattern)
+        for pattern in [
+            "%d/%m/%Y",
+            "%m/%d/%y %I:%M %p",
+            "%d.%m.%Y %H:%M",
+            "%Y/%m/%d",
+            "%Y%m%d",
+            "%d-%b-%y",
+            "%a, %B %dth, %Y",
+            "%d mars %Y",
+            "%d. März %Y",
+            "%Y-%m-%d %H:%M:%S.%f UTC",
+        ]
+    },
+    **{
+        f"Unix times {size}": written(time=lambda when, size=size: f"{when.replace(tzinfo=UTC).timestamp() * size:.0f}")
+        for size in (1, 1e3, 1e9)
+    },
+    **{module.__name__: module.compress(CLEAN.encode()) for module in (gzip, bz2, lzma)},
+    "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
+    "Parquet": parquet(),
+    "Parquet of text": parquet(
+        spend=lambda frame: frame.spend.map("{:,.2f}".format), bought=lambda frame: frame.bought > 0
+    ),
+    "a workbook": workbook(data=[HEADER, *DATA]),
+    "two files": {"one.csv": written(rows=DATA[:25]), "two.csv": written(";", rows=DATA[25:])},
+    "a workbook and a file": {"one.xlsx": workbook(data=[HEADER, *DATA[:9]]), "two.csv": written(rows=DATA[9:])},
 }
 
 
 @pytest.mark.parametrize("form", SAME)
 def test_a_saved_file_gives_the_clean_files_result(run, form):
-    assert run(SAME[form]) == run(CLEAN)
-    assert run(CLEAN)["rows"][-4]["mean"] == pytest.approx(7 / (31 + 48.5 / 12.5))
+    found = run(SAME[form])
+    assert found == run(CLEAN)
+    assert found["rows"][-4]["mean"] == pytest.approx(7 / (31 + 48.5 / 12.5))
+    assert found["rows"][-1]["mean"] == pytest.approx(sum(row[2] for row in DATA[1::2]) / 30)
 
 
-def test_gzip_and_parquet(run, tmp_path):
-    want = run(CLEAN)
-    assert run(gzip.compress(CLEAN.encode()), "data.csv.gz") == want
-    parquet = pd.read_csv(tmp_path / "data.csv", parse_dates=["when"]).to_parquet()
-    assert run(parquet, "data.parquet") == want
+@pytest.mark.parametrize(
+    ("content", "note"),
+    [
+        ("Spring test,,,\n,,,\n" + CLEAN, "Skipped 2 lines above the header of 'data.csv': 'Spring test'"),
+        ("sep=;\n" + written(";"), "1 line above"),
+        ("".join(f",{line},,\n" for line in CLEAN.splitlines()), "3 columns with no name"),
+        (CLEAN + ",,,\n  \n", "2 blank rows"),
+        (CLEAN + "\nExported on Monday\n", "line 63 of 'data.csv', below the table: 'Exported on Monday'"),
+        (CLEAN + "Total,12,71057.5,\n", "line 62 of 'data.csv', below the table: 'Total 12 71057.5'"),
+        (written(rows=DATA[:30]) + "\ufeff" + written(rows=DATA[30:]), "1 repeated header"),
+        (
+            workbook(
+                notes=[["read me"]],
+                data=[[], ["Title"], [None, *HEADER], *([None, *row] for row in DATA)],
+                old=[HEADER],
+            ),
+            "hidden sheet 'old'",
+        ),
+        (workbook(early=[HEADER, *DATA[:20]], late=[HEADER, *DATA[20:]]), "Read sheet 'early'"),
+    ],
+    ids=range(9),
+)
+def test_what_is_skipped_is_reported(run, content, note):
+    clean = run(CLEAN)
+    assert run.notes == ""
+    assert run(content) == clean
+    assert note in run.notes
+
+
+def test_files_or_sheets_may_be_the_variants(run):
+    halves, clean = {"A": DATA[::2], "É": DATA[1::2]}, run(CLEAN)
+    assert (
+        run(
+            {f"{name}.csv.gz": gzip.compress(written(rows=rows).encode()) for name, rows in halves.items()},
+            options=OPTIONS[2:],
+        )
+        == clean
+    )
+    book = workbook(**{name: [HEADER, *rows] for name, rows in (halves | {"all": DATA}).items()})
+    assert (
+        run(book, options=OPTIONS[2:], more=["--sheet", "A", "--sheet", "é"])
+        == run(book, more=["--sheet", "all"])
+        == clean
+    )
+    assert "has no sheet 'B'; its sheets are 'A'" in run(book, more=["--sheet", "B"])
+    assert "pass --variant" in run(CLEAN, options=OPTIONS[2:])
+
+
+def test_a_file_s_name_stays_text(run):
+    names = ["it's \\", "x'); --"]
+    rows = run({f"{name}.csv": written(rows=DATA[i:]) for i, name in enumerate(names)}, options=["--mean", "spend"])[
+        "rows"
+    ]
+    assert [row["variant"] for row in rows] == names
+
+
+def test_standard_input():
+    command = [sys.executable, "-m", "tossup", "analyze", "-", *OPTIONS, "--json"]
+    outputs = [
+        subprocess.check_output(command, input=content)
+        for content in (gzip.compress(CLEAN.encode()), SAME["a workbook"])
+    ]
+    assert outputs[0] == outputs[1]
+    assert json.loads(outputs[0])["rows"][-1]["n"] == 30
+
+
+def test_missing_values(run):
+    markers = "A,NA,N/A,2025-03-13\nÉ,NULL,#N/A,2025-03-13\nNULL,1,1,2025-03-13\n"
+    blanks = "A,,,2025-03-13\nÉ,,,2025-03-13\n,1,1,2025-03-13\n"
+    assert run(CLEAN + markers, more=["--missing", "drop"]) == run(CLEAN + blanks, more=["--missing", "drop"])
+    rows = run("v,c,place\nNone,1,NA\nB,0,NA\n", options=["--variant", "v", "--conversion", "c", "--by", "place"])[
+        "rows"
+    ]
+    assert [(row["place"], row["variant"]) for row in rows] == [("NA", "B"), ("NA", "None")]
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "expected"),
+    [
+        ("v;n;x\nA;11.873;1.204\nB;950;9\n", "--conversion x --trials n", 11873),
+        ('v,n,x\nA,"11,873",12\nB,950,9\n', "--conversion x --trials n", 11873),
+        ('v,n,x\nA,"1,11,873",12\nB,950,9\n', "--conversion x --trials n", 111873),
+        ("v,n,x\nA,11.000,2\nB,950,9\n", "--conversion x --trials n", "may be 11 or 11000"),
+        ("v,x\nA,1.250\nA,3.750\n", "--mean x", 2.5),
+        (
+            "v,x\nA,2\nA,2\nA,2\nA,2\nA,2\nA,1.250\n",
+            "--mean x",
+            "'1.250' on line 7 of 'data.csv', which may be 1.25 or 1250",
+        ),
+        ("v;x\nA;1.250\nA;3.750\n", "--mean x", "--decimal"),
+        ("v;x\nA;1.250\nA;3.750\n", "--mean x --decimal ,", 2500),
+        ("v;x\nA;1,250\nA;3,750\n", "--mean x --decimal ,", 2.5),
+        ("v;x;y\nA;1.250;0,5\nA;3.750;1\n", "--mean x --mean y", 2500),
+        ("v;x\nA;1,5\nA;3\n", "--mean x --decimal .", "does not fit --decimal"),
+    ],
+)
+def test_a_mark_before_three_digits(run, content, options, expected):
+    found = run(content, options=["--variant", "v", *options.split()])
+    if isinstance(expected, str):
+        assert expected in found
+    else:
+        assert found["rows"][0]["n" if "trials" in options else "mean"] == expected
+
+
+def test_options_settle_what_a_file_cannot(run):
+    early = written(rows=[(*row[:3], row[3].replace(day=row[3].day - 10)) for row in DATA])
+    for pattern in ("%d/%m/%Y", "%m.%d.%y"):
+        doubtful = written(
+            time=lambda when, pattern=pattern: when.replace(day=when.day - 10).strftime(pattern + " %H:%M")
+        )
+        assert f"--date-format '{pattern}'" in run(doubtful)
+        assert run(doubtful, more=["--date-format", pattern]) == run(early)
+    assert "year first" in run(dated("%y-%m-%d"))
+    assert run(CLEAN.encode("mac-roman"), more=["--encoding", "mac-roman"]) == run(CLEAN)
+    assert "look like data" in run("a,b,c,d\n" * 3 + CLEAN)
+    assert run("a,b,c,d\n" * 3 + CLEAN, more=["--skip", "3"]) == run(CLEAN)
 
 
 def test_apostrophes_and_hashes_swallow_no_rows(run):
@@ -58,9 +278,7 @@ def test_apostrophes_and_hashes_swallow_no_rows(run):
     assert [(row["variant"], row["n"]) for row in rows] == [("#1", 3), ("#2", 3)]
 
 
-def test_a_spreadsheets_title_and_day_numbers(run):
-    assert "--skip" in run("Spring test,,,\n" + CLEAN)
-    assert run("Spring test,,,\n" + CLEAN, options=[*OPTIONS, "--skip", "1"]) == run(CLEAN)
+def test_day_numbers(run):
     rows = run("v,c,d\nA,1,10\nA,0,9\n", options=["--variant", "v", "--conversion", "c", "--time", "d"])["rows"]
     assert [(row["d"], row["n"]) for row in rows] == [("9", 1), ("10", 2)]
 
@@ -76,7 +294,7 @@ def test_one_accent_written_two_ways_is_one_variant(run):
 def test_names_stay_text(run):
     run(CLEAN.replace("A,", "Z,"), "it's 1.csv")  # which the next name would match as a pattern
     column, variant = "x'); DROP TABLE t; -- a.b", "01"
-    content = CLEAN.replace("spend", column).replace("A,", f"{variant},").replace("B,", "1,")
+    content = CLEAN.replace("spend", column).replace("A,", f"{variant},").replace("É,", "1,")
     result = run(content, "it's [1].csv", ["--variant", "arm", "--mean", column, "--control", variant])
     assert [(row["metric"], row["variant"], row["n"]) for row in result["rows"]] == [
         (column, "01", 30),
@@ -84,22 +302,85 @@ def test_names_stay_text(run):
     ]
 
 
+def damaged(content):
+    return content[:-6] + bytes([content[-6] ^ 1]) + content[-5:]
+
+
+FAULTS = {
+    "holds 'N' on line 62": CLEAN + "A,1,N,2025-03-13\n",
+    "holds 'TRUE' on line 62": CLEAN + "A,1,TRUE,2025-03-13\n",
+    "holds 'maybe' on line 62": CLEAN + "A,maybe,1,2025-03-13\n",
+    "holds '1,23,4'": CLEAN + 'A,1,"1,23,4",2025-03-13\n',
+    "both decimal points and decimal commas": CLEAN + 'A,1,"1,5",2025-03-13\n',
+    "different units: '$0.00' on line 2": grouped(",.", "${}") + "A;1;5 €;2025-03-13\n",
+    "different units": CLEAN + "A,1,5%,2025-03-13\n",
+    "holds '#DIV/0!' on row 62 of sheet 'data'": workbook(data=[HEADER, *DATA, ["A", 1, "#DIV/0!", DATA[0][3]]]),
+    "holds 'soon' on line 62": CLEAN + "A,1,1,soon\n",
+    "dates in different orders": dated("%d/%m/%Y") + "A,1,1,03/14/2025\n",
+    "which reads as Unix seconds": CLEAN + "A,1,1,1741824000\n",
+    "both 'É' on line 3 of 'data.csv' and 'é' on line 62": CLEAN + "é,1,1,2025-03-13\n",
+    "'Total' on line 62": CLEAN + "Total,1,1,2025-03-13\n" * 2,
+    "line 62 of 'data.csv' has 3 fields, but the header has 4": CLEAN + "A,1,1\n",
+    "line 62 of 'data.csv' has 5 fields": CLEAN + "A,1,1,5,2025-03-13\n",
+    "line 62 of 'data.csv' starts another table": CLEAN + CLEAN.replace("\n", ",x\n"),
+    "a quote on line 62": CLEAN + '"A,1,1,2025-03-13\nA,1,1,2025-03-13\n',
+    "two columns named 'spend'": CLEAN.replace("\n", ",spend\n"),
+    "no column 'bought'; the columns are 'arm', 'sold'": CLEAN.replace("bought", "sold"),
+    "the same rows": {"one.csv": CLEAN, "copy.csv": CLEAN},
+    "no rows below its header": "arm,bought,spend,when\n",
+    "is empty": "",
+    "CRC check failed": damaged(gzip.compress(CLEAN.encode())),
+    "cut short": gzip.compress(CLEAN.encode())[:-20],
+    "damaged Parquet": parquet()[:-20],
+    "as a workbook": workbook(data=[HEADER])[:-50],
+    "is JSON": json.dumps([dict.fromkeys(HEADER, 1)]),
+    "is a PDF": "%PDF-1.7\n",
+    "is a ZIP archive": zipped("data.csv", CLEAN),
+    "is binary": bytes(range(256)),
+}
+
+
+@pytest.mark.parametrize("cause", FAULTS)
+def test_other_files_get_a_message_that_names_the_cause(run, cause):
+    assert cause in run(FAULTS[cause])
+
+
+def test_a_stray_quote_swallows_no_rows(run):
+    content = "v,c,note\n" + "A,1,x\n" * 9 + 'A,1,"5 inch\n' + "B,0,x\n" * 9 + 'A,0,7"\nB,1,y\n'
+    assert "would swallow the rows up to line 21" in run(content, options=["--variant", "v", "--conversion", "c"])
+
+
+def test_a_workbook_past_the_limit_is_refused(run, monkeypatch):
+    monkeypatch.setattr(sources, "MOST_UNPACKED_BYTES", 10**6)
+    assert "past the limit for workbooks" in run(zipped("xl/sheet.xml", " " * 2 * 10**6))
+
+
 @pytest.mark.parametrize(
-    ("content", "cause"),
-    [
-        (CLEAN.replace(",", ";").replace(".", ","), "column 'spend' holds '0,0', which is not a plain number"),
-        (CLEAN.replace(",4.5,", ",$4.5,"), "holds '$4.5'"),
-        (CLEAN.replace("2025-03-01", "01/03/2025"), "dates must be written as"),
-        (CLEAN.replace("bought", "Bought"), "the columns are 'arm', 'Bought'"),
-        (CLEAN.replace("A,", "É,").encode("latin-1"), "utf-8"),
-        ("arm,bought,spend,when\n", "no rows"),
-        ("", "is empty"),
-        (CLEAN + "# end\n", "same number of fields"),
-    ],
-    ids=range(8),
+    "content",
+    [CLEAN + "A,1,\x1b[2J,2025-03-13\n", CLEAN.replace("spend", "\x1b]0;x\x07"), CLEAN.replace("A,", "\x1b[2J,")],
 )
-def test_other_files_get_a_message_that_names_the_cause(run, content, cause):
-    assert cause in run(content)
+def test_a_file_s_text_cannot_drive_the_terminal(run, content):
+    message = run(content)
+    assert "\\x1b" in message
+    assert message.strip().isprintable()
+
+
+@pytest.mark.parametrize("form", ["CRLF", "tabs", "TRUE and FALSE", "gzip", "Parquet", "Unix times 1000.0"])
+def test_a_large_plain_file_goes_straight_through(run, monkeypatch, form):
+    monkeypatch.setattr(plain, "LARGE", 0)
+    monkeypatch.setattr(careful, "write_clean", None)
+    assert run(SAME[form])["rows"][-1]["n"] == 30
+
+
+def test_a_file_that_needs_care_is_read_in_batches(run):
+    header, *rows = SAME["euros"].splitlines(keepends=True)
+    content, peaks = [header + b"".join(rows) * copies for copies in (200, 800)], []
+    for each in content:
+        tracemalloc.start()
+        assert run(each)["rows"][-1]["n"] > 0
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < 1.5 * peaks[0]
 
 
 def test_a_file_that_is_not_there(capsys):

@@ -128,3 +128,8 @@ def test_laws_hold_across_the_range():
         (chances, losses), (lowest, others) = (ts.prob_best_and_loss(arms, minimize=m) for m in (False, True))
         assert_allclose(lowest, chances[::-1], rtol=0, atol=1e-8)
         assert_allclose(others, losses[::-1], rtol=0, atol=1e-8 * losses.max())
+
+
+def test_a_loss_that_comes_from_far_out_in_a_heavy_tail():
+    arms = ts.Hurdle([2, 2], [50, 50], [3, 6], [1, 1e15])
+    assert_allclose([ts.expected_loss(arms)[1], ts.expected_loss(arms, minimize=True)[0]], 4.43186e-29, rtol=1e-3)

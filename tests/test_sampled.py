@@ -172,3 +172,8 @@ def test_each_experiment_of_a_batch_gets_its_own_answers():
 def test_too_many_draws_are_refused_at_once():
     with pytest.raises(ValueError, match="at most 1,000,000,000"):
         ts.prob_best(ts.Dirichlet([[1, 2], [2, 1]], [0, 1]), draws=10**30)
+
+
+def test_draws_that_would_round_to_one_score_do_not_tie():
+    found = ts.compare(ts.Dirichlet([[5, 0.01], [5, 0.03]], [1, 0]), rng=1).prob_best
+    assert_allclose(found, ts.prob_best(ts.Beta(5, [0.01, 0.03])), rtol=0, atol=0.006)

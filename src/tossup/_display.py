@@ -78,7 +78,7 @@ class Report(NamedTuple):
     labels: int = 1
 
     def text(self) -> str:
-        table = [[_printable(cell) for cell in row] for row in (self.header, *self.rows)]
+        table = [[printable(cell) for cell in row] for row in (self.header, *self.rows)]
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         lines = [
             "  ".join(
@@ -87,7 +87,7 @@ class Report(NamedTuple):
             ).rstrip()
             for row in table
         ]
-        return "\n".join([*lines, "", *map(_printable, self.notes)]).strip("\n")
+        return "\n".join([*lines, "", *map(printable, self.notes)]).strip("\n")
 
     def html(self) -> str:
         from html import escape
@@ -106,7 +106,7 @@ class Report(NamedTuple):
         return f'<div class="tex2jax_ignore mathjax_ignore">{table}{notes}</div>'
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Escape what would move a terminal's cursor or break a row."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 

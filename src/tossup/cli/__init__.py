@@ -1,7 +1,7 @@
 """The `tossup` command. Each subcommand is a module that declares its options and builds a result.
 
 compare  counts given as arguments
-analyze  a table for `tossup.analyze`, which `files` opens
+analyze  a table for `tossup.analyze`, from files that `tossup.files` reads
 plan     the questions that a `Design` answers
 
 `main` prints the result as a table or as JSON, and turns bad input into a message.
@@ -16,6 +16,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from tossup._config import __version__
+from tossup._display import printable
 from tossup.cli import analyze, compare, plan
 from tossup.cli._options import Once
 
@@ -39,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         result = _COMMANDS[options.command].run(options)
     except (ValueError, TypeError) as error:
-        print(f"tossup {options.command}: error: {error}", file=sys.stderr)
+        print(f"tossup {options.command}: error: {printable(str(error))}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import re
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -87,6 +88,36 @@ def add_prior(parser: argparse.ArgumentParser) -> None:
         metavar="SD|FILE",
         help="how large true lifts tend to be: their standard deviation, such as 5%%, or a saved prior",
     )
+
+
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise argparse.ArgumentTypeError(f"{name!r} is not an encoding; try utf-8, utf-16 or windows-1252") from None
+    return name
+
+
+def _lines(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a number of lines, not {text!r}")
+    return int(text)
+
+
+def add_reading(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("reading files, where they do not settle it themselves")
+    group.add_argument("--sheet", action="append", default=[], metavar="NAME", help="of a workbook (default: all)")
+    group.add_argument("--skip", type=_lines, default=0, metavar="N", help="lines above the header")
+    group.add_argument("--encoding", type=_encoding, help="of text other than UTF-8, UTF-16 or Windows-1252")
+    group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: a point or a comma")
+
+
+def reading(options: argparse.Namespace) -> dict[str, Any]:
+    """Those options, for a `Request`; once it is known that files can be read."""
+    for package in ("duckdb", "pyarrow", "chardet", "python_calamine"):
+        if find_spec(package) is None:
+            raise ValueError(f"reading files needs {package}: install tossup with its 'cli' extra")
+    return {"sheets": options.sheet, "skip": options.skip, "encoding": options.encoding, "decimal": options.decimal}
 
 
 def add_level(parser: argparse.ArgumentParser) -> None:

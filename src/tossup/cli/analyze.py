@@ -1,19 +1,20 @@
-"""Analyse the experiment in a CSV, gzipped CSV or Parquet file."""
+"""Analyse the experiment in CSV files, workbooks or Parquet files."""
 
 from __future__ import annotations
 
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from unicodedata import normalize
 
-from tossup.cli._options import add_level, add_prior, lift, save, saved
+from tossup.cli._options import add_level, add_prior, add_reading, lift, reading, save, saved
 from tossup.distributions import LiftPrior
 
 if TYPE_CHECKING:
     from tossup.tables import Analysis, Metric, Recommendation
 
+_ORIGIN = "file or sheet"
 _APPLIES_TO = {
     "trials": ["conversion"],
     "exposure": ["count"],
@@ -22,18 +23,23 @@ _APPLIES_TO = {
     "n": ["mean", "count"],
     "variance": ["mean"],
     "per_event": ["unit"],
+    "date_format": ["time"],
 }
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("file", type=Path)
-    parser.add_argument("--variant", required=True, metavar="COL", help="the column that names each row's arm")
+    parser.add_argument("files", nargs="+", metavar="FILE", help="one or more, or - for standard input")
+    parser.add_argument(
+        "--variant", metavar="COL", help="the column that names each row's arm (default: its file or sheet)"
+    )
     parser.add_argument("--control", metavar="NAME", help="the variant to measure lift against")
     parser.add_argument("--variants", nargs="+", metavar="NAME", help="compare these, and leave other labels out")
     parser.add_argument("--unit", metavar="COL", help="what was randomised, where rows are its events")
     metrics = parser.add_argument_group("metrics; each may be given several times")
     repeated: dict[str, Any] = {"action": "append", "default": []}
-    metrics.add_argument("--conversion", metavar="COL", help="0/1 or true/false; or counts, with --trials", **repeated)
+    metrics.add_argument(
+        "--conversion", metavar="COL", help="0/1, true/false or yes/no; or counts, with --trials", **repeated
+    )
     metrics.add_argument("--count", metavar="COL", help="events for each row", **repeated)
     metrics.add_argument("--mean", metavar="COL", help="any number, such as revenue", **repeated)
     metrics.add_argument("--ratio", nargs=2, metavar=("COL", "PER_COL"), help="one total over another", **repeated)
@@ -48,13 +54,14 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--variance", metavar="COL", help="for --mean, with --n: each row's sample variance")
     parser.add_argument("--by", metavar="COL", help="analyse each value of this column apart", **repeated)
     parser.add_argument("--segments", metavar="COL", help="parts of the experiment, whose lifts are pooled", **repeated)
-    parser.add_argument("--time", metavar="COL", help="ISO dates, timestamps or day numbers, for a result on each day")
+    parser.add_argument("--time", metavar="COL", help="dates, timestamps or day numbers, for a result on each day")
     parser.add_argument("--cumulative", action=BooleanOptionalAction, help="whether rows are running totals")
     parser.add_argument("--split", metavar="NAME=SHARE", help="a variant's intended share (default: even)", **repeated)
     parser.add_argument(
         "--missing", choices=["flag", "drop", "zero"], default="flag", help="for empty values (default: flag)"
     )
-    parser.add_argument("--skip", type=int, metavar="N", help="lines above the header, where they are not found")
+    parser.add_argument("--date-format", metavar="FORMAT", help="for --time, if it is in doubt: such as %%d/%%m/%%Y")
+    add_reading(parser)
     add_prior(parser)
     add_level(parser)
     deciding = parser.add_argument_group("deciding")
@@ -137,35 +144,46 @@ class Decided:
         return self.analysis.to_dict() | {"decision": self.decision.to_dict()}
 
 
-def run(options: Namespace) -> Analysis | Decided:
-    from tossup.cli.files import opened
+def _analysis(options: Namespace, metrics: dict[str, Metric]) -> Analysis:
+    settings = reading(options)
+    from tossup.files import Request, Role, read
     from tossup.tables import analyze
 
-    metrics = _metrics(options)
+    roles = {column: Role.NUMBER for metric in metrics.values() for column in metric.columns}
+    roles |= dict.fromkeys([*options.count, options.trials, options.n], Role.WHOLE)
+    roles |= dict.fromkeys(options.conversion, Role.WHOLE if options.trials else Role.OUTCOME)
+    keys = dict.fromkeys([*options.by, options.unit], Role.LABEL) | dict.fromkeys(options.segments, Role.SEGMENT)
+    keys |= {options.variant: Role.VARIANT, options.time: Role.TIME}
+    columns = {name: role for name, role in (keys | roles).items() if name is not None}
+
+    control, split = options.control and normalize("NFC", options.control), _split(options.split)
+    variants = options.variants and [normalize("NFC", name) for name in options.variants]
+    named = {*(variants or ()), *(split or ()), *[control] * bool(control)}
+    origin = _ORIGIN if options.variant is None else None
+    request = Request(columns, origin, named, bool(variants), date_format=options.date_format, **settings)
+    same = ("unit", "by", "segments", "time", "cumulative", "missing", "lift_prior", "design", "level")
+
+    def use(table: Any) -> Analysis:
+        given = {name: getattr(options, name) for name in same}
+        return analyze(
+            table, origin or options.variant, metrics, control=control, variants=variants, split=split, **given
+        )
+
+    def labels(found: Analysis) -> set[Any]:
+        return {row[name] for row in found.rows(latest=True) for name in ("variant", *options.segments)}
+
+    analysis, notes = read(options.files, request, use, labels)
+    return replace(analysis, source_notes=tuple(notes))
+
+
+def run(options: Namespace) -> Analysis | Decided:
+    metrics, files = _metrics(options), [path for path in map(Path, options.files) if path.exists()]
     for output in (options.html, options.save_lift_prior):
-        if output is not None and output.exists() and options.file.exists() and output.samefile(options.file):
+        if output is not None and output.exists() and any(map(output.samefile, files)):
             raise ValueError(f"{str(output)!r} holds the data, and would be overwritten")
     if len(dict(options.guardrail)) < len(options.guardrail):
         raise ValueError("--guardrail names a metric twice")
-    numeric = {column for metric in metrics.values() for column in metric.columns}
-    with opened(options.file, numeric, options.time, options.skip) as table:
-        analysis = analyze(
-            table,
-            options.variant,
-            metrics,
-            control=options.control and normalize("NFC", options.control),
-            variants=options.variants and [normalize("NFC", name) for name in options.variants],
-            unit=options.unit,
-            by=options.by,
-            segments=options.segments,
-            time=options.time,
-            cumulative=options.cumulative,
-            split=_split(options.split),
-            missing=options.missing,
-            lift_prior=options.lift_prior,
-            design=options.design,
-            level=options.level,
-        )
+    analysis = _analysis(options, metrics)
     decision = None
     if options.decide or options.guardrail or options.final or options.min_lift:
         if options.by:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tossup.cli._options import add_prior, lift, rate, save
+from tossup.cli._options import add_prior, add_reading, lift, rate, reading, save
 
 if TYPE_CHECKING:
     import argparse
@@ -54,6 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     design.add_argument("--min-days", type=int, default=1, metavar="N", help="(default: 1)")
     design.add_argument("--max-days", type=int, metavar="N", help="(default: 365)")
     add_prior(parser)
+    add_reading(parser)
     parser.add_argument("--save", type=Path, metavar="FILE", help="write the design, for analyze --design")
     parser.add_argument("--runs", type=int, default=10_000, metavar="N", help="runs to simulate (default: 10000)")
     parser.add_argument("--seed", type=int, help="for a repeatable result")
@@ -80,8 +81,14 @@ def _design(options: argparse.Namespace) -> Design:
     )  # fmt: skip
 
 
+def _sample(options: argparse.Namespace) -> Any:
+    settings = reading(options)
+    from tossup.files import read_column
+
+    return read_column(*options.sample, **settings)
+
+
 def run(options: argparse.Namespace) -> Plan[Design] | Simulation[Design]:
-    from tossup.cli.files import read_column
     from tossup.random import default_rng
 
     has_baseline = (options.baseline is not None) + (options.sample is not None and options.rates is None)
@@ -92,7 +99,7 @@ def run(options: argparse.Namespace) -> Plan[Design] | Simulation[Design]:
         else not (has_baseline or options.lift or options.arms)
     ):
         raise ValueError("give --baseline and --lift, or --baseline and --max-days, or --rates; --sample is a baseline")
-    design, sample = _design(options), options.sample and read_column(*options.sample)
+    design, sample = _design(options), options.sample and _sample(options)
     common: dict[str, Any] = {"sd": options.sd, "correlation": options.correlation, "workers": options.workers}
     common |= {"runs": options.runs, "rng": default_rng(options.seed)}
     error_rate = {} if options.false_winner_rate is None else {"false_winner_rate": options.false_winner_rate}

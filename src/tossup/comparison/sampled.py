@@ -142,7 +142,7 @@ class Sampled(Arms):
         mean = draws.means()
         if isinstance(self._posterior, Composite):
             mean = self._posterior.mean(), np.zeros(self.shape)
-        ranks = [(np.asarray(found), found.std_error) for found in rank_draws(draws, minimize=minimize)]
+        ranks = [(np.asarray(found), found.std_error) for found in self.rank(minimize, True, True)]
         contrasts = np.full((4, 2, *self.shape), np.nan)
         for arm in range(self.shape[-1]):
             if control is not None and arm != control:

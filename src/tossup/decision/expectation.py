@@ -115,6 +115,11 @@ class Expectation:
             sizes = np.abs(terms) @ _WEIGHTS
             excess = np.abs(terms @ _TO_CHEBYSHEV[-2:].T) @ (1, 1) - _TOLERANCE * (known_size + size + sizes.sum())
             rough = np.flatnonzero((excess > 0) & (widths >= 1e-13))
+            unresolved = excess * (widths < 1e-13)  # at a step, that is next to nothing
+            if unresolved.max() > 100 * _TOLERANCE * (known_size + size + sizes.sum()):
+                raise NotIntegrableError(
+                    f"has a pole near {x[unresolved.argmax(), 0]:.6g}, so its expectation may be infinite"
+                )
             if len(rough):
                 rough = rough[excess[rough] > 4 * _rounding(x[rough], values[rough]) * masses[rough, 0]]
             terms[rough] = sizes[rough] = 0

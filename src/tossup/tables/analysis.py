@@ -54,6 +54,8 @@ class Analysis(Tabulation):
         For the metrics that have one.
     design : Design or None
         As it was given.
+    source_notes : tuple of str
+        From the command: what it skipped or assumed in reading the files.
     """
 
     def posterior(self, metric: str | None = None, *, where: Mapping[str, Any] | None = None) -> Integrable | Pooled:

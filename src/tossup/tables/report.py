@@ -52,6 +52,7 @@ class Tabulation(Result):
     _keys: nw.DataFrame[Any]
     _columns: Mapping[str, NDArray[Any]]
     _latest: Mapping[str, list[Latest]]
+    source_notes: tuple[str, ...] = ()
 
     def rows(self, *, latest: bool = False) -> list[dict[str, Any]]:
         """The table as plain Python values, whichever library it came from.
@@ -104,7 +105,8 @@ class Tabulation(Result):
         Returns
         -------
         dict
-            With the keys "control", "level", "priors", "lift_priors", "summary", "warnings" and "rows".
+            With the keys "control", "level", "priors", "lift_priors", "summary", "warnings", "source_notes" and
+            "rows".
         """
         return {
             "control": plain(self.control),
@@ -113,6 +115,7 @@ class Tabulation(Result):
             "lift_priors": {name: prior.to_dict() for name, prior in self.lift_priors.items()},
             "summary": self._summary(),
             "warnings": self._warnings(),
+            "source_notes": list(self.source_notes),
             "rows": [
                 {name: plain(v) for name, v in row.items()} | {"note": row["note"] or None} for row in self.rows()
             ],
@@ -207,7 +210,8 @@ class Tabulation(Result):
             if cap := getattr(metric, "cap", None):
                 notes.append(f"{name} is capped at the {cap:g} quantile of all variants together.")
             notes.append(shown.prior_note(metric._describe_prior(), name, minimize=metric.minimize))
-        return notes + [f"Prior on the lifts of {name}: {prior}." for name, prior in self.lift_priors.items()]
+        notes += [f"Prior on the lifts of {name}: {prior}." for name, prior in self.lift_priors.items()]
+        return [*self.source_notes, *notes]
 
     def _cells(self, row: dict[str, Any], index: int) -> list[str]:
         is_rate, columns = isinstance(self.metrics[row["metric"]], Conversion), self._columns

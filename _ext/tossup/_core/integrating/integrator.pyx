@@ -300,10 +300,11 @@ cdef inline void admit(Sweep* sweep, Point end, Point origin) noexcept nogil:
 cdef inline bint spent(const Sweep* sweep) noexcept nogil:
     """Whether all that lies below the cursor is negligible, or known in closed form."""
     cdef const Arm* leader = sweep.leader
-    cdef double below
+    cdef double below, mass
     if sweep.integrand == UPSET:  # the leader's mass below is less than its density times that distance, or near it
         below = -offset(leader, sweep.cursor)
-        return leader.active and below > 0 and below * exp(leader.log_density) < 1e-9 * sweep.underdog.win
+        mass = 1e9 * below * exp(leader.log_density) if leader.active and below > 0 else INFINITY
+        return mass < sweep.underdog.win and mass * (sweep.excess + below * leader.unit) < 1e3 * sweep.total
     if sweep.all_below > NEGLIGIBLE:
         return False
     if sweep.integrand != RACE_AND_LOSS or sweep.leader.dist.family != STUDENT_T:

@@ -43,7 +43,8 @@ cdef inline bint find_upset(Sweep* sweep) noexcept nogil:
     cdef double depth = smaller(larger(gap * gap / spread / 2, 20) + 25, deepest)  # as if they were normal
     if not sweep_upset(sweep, underdog, favourite, depth):
         return False
-    if depth < deepest and underdog.win < exp(16 - depth) and not sweep_upset(sweep, underdog, favourite, deepest):
+    cdef bint is_deep_enough = depth == deepest or smaller(underdog.win, sweep.total / fabs(gap)) > exp(12 - depth)
+    if not (is_deep_enough or sweep_upset(sweep, underdog, favourite, deepest)):
         return False
     if underdog.win < 1e-105:
         underdog.win = sweep.total = 0
@@ -84,7 +85,9 @@ cdef inline bint race(Sweep* sweep, double* prob_best, double* expected_loss) no
         for i in range(sweep.size):
             prob_best[i] = arms[i].win
     if expected_loss != NULL:
-        loss = 0 if sweep.size == 1 or noise and sweep.leader.win == 1 and sweep.total < noise * widest else larger(sweep.total, 0)
+        loss = larger(sweep.total, 0) if has_means else INFINITY
+        if sweep.size == 1 or sweep.leader.win == 1 and loss < noise * widest:
+            loss = 0
         for i in range(sweep.size):
-            expected_loss[i] = (loss if has_means or sweep.size == 1 else INFINITY) + distance(sweep.leader.centre, arms[i].centre)
+            expected_loss[i] = loss + distance(sweep.leader.centre, arms[i].centre)
     return True

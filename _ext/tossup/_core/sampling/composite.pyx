@@ -25,20 +25,19 @@ cdef void hurdles(Stream* stream, const double* parameters, double* out, int n) 
 
 
 cdef void mean_scores(
-    Stream* stream, const double* alpha, const double[::1] scores, double* shares, double* out, int n
+    Stream* stream, const double* alpha, const double[::1] scores, double origin, double* shares, double* out, int n
 ) noexcept nogil:
+    """Less an `origin`, which is one of the scores, so that equal scores tie exactly."""
     cdef Py_ssize_t k
-    cdef double first = scores[0], step
+    cdef double step
     cdef int i
     dirichlets(stream, alpha, scores.shape[0], shares, n)
     for i in range(n):
         out[i] = 0
-    for k in range(1, scores.shape[0]):  # measured from the first score, so that equal scores tie exactly
-        step = scores[k] - first
+    for k in range(scores.shape[0]):
+        step = scores[k] - origin
         for i in range(n):
             out[i] += step * shares[k * BLOCK + i]
-    for i in range(n):
-        out[i] += first
 
 
 def simulate(
@@ -62,18 +61,20 @@ def simulate(
     ):
         raise ValueError("the arrays' shapes do not agree")
     cdef double[:, ::1] blocks = np.empty((arms + count, BLOCK))
+    # From the commonest score, draws that would round to it still differ.
+    cdef double origin = scores[np.sum(parameters, axis=0).argmax()] if family == DIRICHLET else 0
     with nogil:
         seed_words(&stream, &key[0], index)
         while start < draws:
             n = min(BLOCK, draws - start)
             for arm in range(arms):
                 if family == DIRICHLET:
-                    mean_scores(&stream, &parameters[arm, 0], scores, &blocks[arms, 0], &blocks[arm, 0], n)
+                    mean_scores(&stream, &parameters[arm, 0], scores, origin, &blocks[arms, 0], &blocks[arm, 0], n)
                 else:
                     hurdles(&stream, &parameters[arm, 0], &blocks[arm, 0], n)
                 if keeping:
                     for i in range(n):
-                        kept[arm, start + i] = blocks[arm, i]
+                        kept[arm, start + i] = origin + blocks[arm, i]
             if ranking:
                 for i in range(n):
                     weights[i] = 1
