@@ -1,8 +1,8 @@
 # The density of a Hurdle arm: a Beta(a, b) chance u, times an order that is inverse Gamma of shape k.
 #
-# With x in units of its mean, and z = (k - 1) / (x E[u]), the Gamma variable behind the order is z u. So the density of log x
-# is an integral over logit u of u ** (a + k) (1 - u) ** b exp(-z u). That has one peak, and the trapezoid rule about it
-# keeps its relative accuracy however far out x is.
+# With x in units of its mean, and z = (k - 1) / (x E[u]), the Gamma variable behind the order is z u. So the density of
+# log x is an integral over logit u of u ** (a + k) (1 - u) ** b exp(-z u). That has one peak, and the trapezoid rule
+# about it keeps its relative accuracy however far out x is.
 
 from libc.math cimport M_LN2, M_PI, sqrt
 
@@ -59,7 +59,8 @@ cdef inline double small_expm1(double x) noexcept nogil:
 
 
 cdef inline void add_side(
-    const Pearson* dist, const double* u, const double* v, const double* z, const double* step, double side, double* sums
+    const Pearson* dist, const double* u, const double* v, const double* z, const double* step, double side,
+    double* sums,
 ) noexcept nogil:
     """March out from the peak until the terms are negligible, or towards u = 1 fall geometrically."""
     cdef double[NODES] gain, odds, excess, term, fall, left
@@ -74,7 +75,9 @@ cdef inline void add_side(
             odds[n] *= 1 + gain[n]
             per = 1 / (v[n] + u[n] * odds[n])
             term[n] = vexp(
-                power * curved_log(odds[n] * per, v[n] * excess[n] * per) + b * curved_log(per, -u[n] * excess[n] * per))
+                power * curved_log(odds[n] * per, v[n] * excess[n] * per)
+                + b * curved_log(per, -u[n] * excess[n] * per)
+            )
             sums[n] += term[n]
             left[n] = term[n] * (1 + fall[n]) * (smaller(v[n] * per * (power + b + z[n]), 1) if side > 0 else 1)
         most = 0

@@ -72,7 +72,8 @@ cdef inline double bernstein_reach(double variance, double skew, double tail) no
 cdef inline double hurdle_reach(const Pearson* dist, bint upward, double tail) noexcept nogil:
     """From each factor's own. Upward, it is of the tail that matters to the mean."""
     cdef double a = dist.a + upward, n = a + dist.b, k = dist.df - upward, side = 1 if upward else -1
-    cdef double chance = a / n + side * bernstein_reach(a / n * dist.b / n / (n + 1), side * 2 * (dist.b - a) / n / (n + 2), tail)
+    cdef double variance = a / n * dist.b / n / (n + 1), lean = side * 2 * (dist.b - a) / n / (n + 2)
+    cdef double chance = a / n + side * bernstein_reach(variance, lean, tail)
     cdef double gamma = k * exp(-sqrt(2 * tail / k) - tail / k) if upward else k + bernstein_reach(k, 2, tail)
     return side * (smaller(larger(chance, 0), 1) * (1 + dist.b / dist.a) * (dist.df - 1) / gamma - 1)
 

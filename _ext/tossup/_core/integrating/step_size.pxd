@@ -75,7 +75,9 @@ cdef inline double steady_length(const Sweep* sweep, const Arm* arm, Point y) no
         size = from_zero(arm, y)
         per_slope = size / (1 + fabs(log_slope(dist, size)))
     elif dist.concentration:  # v itself would cancel beside a bound
-        per_slope = arm.per_unit / (dist.concentration * fabs(x) * (1 / distance(y, arm.lower) + 1 / distance(arm.upper, y)))
+        per_slope = arm.per_unit / (
+            dist.concentration * fabs(x) * (1 / distance(y, arm.lower) + 1 / distance(arm.upper, y))
+        )
     else:
         per_slope = (dist.v0 + dist.v2 * x * x) / fabs(x)
     size = larger(-sweep.depth - 30 - arm.log_density - log(1 + fabs(x)), 0) / 2 if arm.active else 0
