@@ -2,90 +2,19 @@
 
 import bz2
 import gzip
-import io
 import json
 import lzma
 import subprocess
 import sys
 import tracemalloc
-import zipfile
-from datetime import UTC, datetime
+from datetime import UTC
 
-import openpyxl
-import pandas as pd
 import pyarrow as pa
 import pytest
+from saved_files import CLEAN, DATA, HEADER, OPTIONS, dated, grouped, parquet, workbook, written, zipped
 
 from tossup.cli import main
-from tossup.files import careful, plain, sources
-
-HEADER = ["arm", "bought", "spend", "when"]
-DATA = [
-    ("AÉ"[i % 2], int(i % 5 == 0), i % 7 * 411.25 - 500 * (i == 3), datetime(2025, 3, i % 3 + 11, 15, 30))
-    for i in range(60)
-]
-OPTIONS = ["--variant", "arm", "--conversion", "bought", "--mean", "spend", "--control", "A", "--time", "when"]
-
-
-def written(delimiter=",", outcome=str, money=str, time=str, rows=DATA):
-    lines = [HEADER, *([arm, outcome(bought), money(spend), time(when)] for arm, bought, spend, when in rows)]
-    return "".join(delimiter.join(f'"{cell}"' if delimiter in cell else cell for cell in line) + "\n" for line in lines)
-
-
-def dated(pattern):
-    return written(time=lambda when: when.strftime(pattern))
-
-
-def grouped(marks, form="{}", delimiter=";"):
-    return written(delimiter, money=lambda x: form.format(f"{x:,.2f}".translate(str.maketrans(",.", marks))))
-
-
-def workbook(**sheets):
-    book, file = openpyxl.Workbook(), io.BytesIO()
-    book.remove(book.active)
-    for name, rows in sheets.items():
-        sheet = book.create_sheet(name)
-        sheet.sheet_state = "hidden" if name == "old" else "visible"
-        for row in rows:
-            sheet.append(row)
-    book.save(file)
-    return file.getvalue()
-
-
-def parquet(**changes):
-    return pd.DataFrame(DATA, columns=HEADER).assign(**changes).to_parquet()
-
-
-def zipped(name, content):
-    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr(name, content)
-    return file.getvalue()
-
-
-CLEAN = written()
-
-
-@pytest.fixture(params=["as a small file", "as a large one"])
-def run(request, tmp_path, capsys, monkeypatch):
-    """Gives the JSON, with the notes on reading in `run.notes`; or the message."""
-    monkeypatch.chdir(tmp_path)
-    if request.param == "as a large one":
-        monkeypatch.setattr(plain, "LARGE", 0)
-        monkeypatch.setattr(plain, "_SAMPLED", 4)
-
-    def run(content, name="data.csv", options=OPTIONS, more=()):
-        files = content if isinstance(content, dict) else {name: content}
-        for name, content in files.items():
-            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        status = main(["analyze", *files, *options, *more, "--json"])
-        out, err = capsys.readouterr()
-        assert (status, bool(out)) in [(0, True), (2, False)]
-        found = err or json.loads(out)
-        run.notes = " ".join(found.pop("source_notes")) if out else ""
-        return found
-
-    return run
-
+from tossup.files import careful, plain, workbooks
 
 SAME = {
     "semicolons": written(";"),
@@ -162,7 +91,7 @@ def test_a_saved_file_gives_the_clean_files_result(run, form):
         ("".join(f",{line},,\n" for line in CLEAN.splitlines()), "3 columns with no name"),
         (CLEAN + ",,,\n  \n", "2 blank rows"),
         (CLEAN + "\nExported on Monday\n", "line 63 of 'data.csv', below the table: 'Exported on Monday'"),
-        (CLEAN + "Total,12,71057.5,\n", "line 62 of 'data.csv', below the table: 'Total 12 71057.5'"),
+        (CLEAN + "Total,12,71057.5,\n", "the total on line 62 of 'data.csv': 'Total 12 71057.5'"),
         (written(rows=DATA[:30]) + "\ufeff" + written(rows=DATA[30:]), "1 repeated header"),
         (
             workbook(
@@ -319,7 +248,7 @@ FAULTS = {
     "dates in different orders": dated("%d/%m/%Y") + "A,1,1,03/14/2025\n",
     "which reads as Unix seconds": CLEAN + "A,1,1,1741824000\n",
     "both 'É' on line 3 of 'data.csv' and 'é' on line 62": CLEAN + "é,1,1,2025-03-13\n",
-    "'Total' on line 62": CLEAN + "Total,1,1,2025-03-13\n" * 2,
+    "line 62 of 'data.csv' looks like a total": CLEAN + "Total,1,1,2025-03-13\n" * 2,
     "line 62 of 'data.csv' has 3 fields, but the header has 4": CLEAN + "A,1,1\n",
     "line 62 of 'data.csv' has 5 fields": CLEAN + "A,1,1,5,2025-03-13\n",
     "line 62 of 'data.csv' starts another table": CLEAN + CLEAN.replace("\n", ",x\n"),
@@ -351,7 +280,7 @@ def test_a_stray_quote_swallows_no_rows(run):
 
 
 def test_a_workbook_past_the_limit_is_refused(run, monkeypatch):
-    monkeypatch.setattr(sources, "MOST_UNPACKED_BYTES", 10**6)
+    monkeypatch.setattr(workbooks, "MOST_UNPACKED_BYTES", 10**6)
     assert "past the limit for workbooks" in run(zipped("xl/sheet.xml", " " * 2 * 10**6))
 
 

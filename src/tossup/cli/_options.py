@@ -110,6 +110,7 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--skip", type=_lines, default=0, metavar="N", help="lines above the header")
     group.add_argument("--encoding", type=_encoding, help="of text other than UTF-8, UTF-16 or Windows-1252")
     group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: a point or a comma")
+    group.add_argument("--totals", choices=["drop", "keep"], help="for rows that look like totals of others")
 
 
 def reading(options: argparse.Namespace) -> dict[str, Any]:
@@ -117,7 +118,9 @@ def reading(options: argparse.Namespace) -> dict[str, Any]:
     for package in ("duckdb", "pyarrow", "chardet", "python_calamine"):
         if find_spec(package) is None:
             raise ValueError(f"reading files needs {package}: install tossup with its 'cli' extra")
-    return {"sheets": options.sheet, "skip": options.skip, "encoding": options.encoding, "decimal": options.decimal}
+    return {"sheets": options.sheet} | {
+        name: getattr(options, name) for name in ("skip", "encoding", "decimal", "totals")
+    }
 
 
 def add_level(parser: argparse.ArgumentParser) -> None:

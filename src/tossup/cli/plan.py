@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -85,7 +86,10 @@ def _sample(options: argparse.Namespace) -> Any:
     settings = reading(options)
     from tossup.files import read_column
 
-    return read_column(*options.sample, **settings)
+    values, notes = read_column(*options.sample, **settings)
+    for note in notes:
+        print(note, file=sys.stderr)
+    return values
 
 
 def run(options: argparse.Namespace) -> Plan[Design] | Simulation[Design]:

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import hashlib
 import itertools
 import pickle
+import re
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 from pyarrow import parquet
 
+from tossup.files.audit import Audit
 from tossup.files.dates import Dates
-from tossup.files.labels import is_total, label, spelt_twice
+from tossup.files.labels import label, spelt_twice
 from tossup.files.layout import data_rows
 from tossup.files.numbers import Numbers
 from tossup.files.request import Role
-from tossup.files.sources import Text
+from tossup.files.sheets import Text
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Sequence
@@ -24,11 +25,12 @@ if TYPE_CHECKING:
 
     from tossup.files.layout import Header
     from tossup.files.request import Request
-    from tossup.files.sources import Cell
+    from tossup.files.sheets import Cell
 
 Columns = list[tuple[Any, ...]]  # the wanted ones' cells, and then their lines
 
 _BATCH = 4000  # rows: few enough to stay in the cache
+_ROUNDED = re.compile(r"\d[.,]\d+E\+\d\d")
 _MOST_LABELS = 20_000  # that are checked. Past that, a column is not of variants
 
 
@@ -40,19 +42,15 @@ class Labels:
         self.places: dict[str, str] = {}
 
     def see(self, cell: Cell, place: Callable[[Cell], str]) -> None:
-        if self._role is Role.LABEL or len(self.places) > _MOST_LABELS:
-            return
-        name = self.value(cell)
-        if name is None or name in self.places:
-            return
-        self.places[name] = place(cell)
-        is_wanted = self._role is Role.SEGMENT or not self._request.is_choosy
-        if is_total(name) and is_wanted and name not in self._request.variants:
-            advice = "name the variants with --variants" if self._role is Role.VARIANT else "use --by"
+        if self._role is Role.LABEL and isinstance(cell, str) and "E+" in cell and _ROUNDED.fullmatch(cell):
             raise ValueError(
-                f"column {self._column!r} holds {name!r} on {place(cell)}, which looks like a total of other rows. "
-                f"Remove such rows, or {advice}"
+                f"column {self._column!r} holds {cell!r} on {place(cell)}, which a spreadsheet has rounded. Export it "
+                "again, with that column as text"
             )
+        if self._role is not Role.LABEL and len(self.places) < _MOST_LABELS:
+            name = self.value(cell)
+            if name is not None and name not in self.places:
+                self.places[name] = place(cell)
 
     def settle(self) -> None:
         if self._role is Role.VARIANT and (pair := spelt_twice(self.places, self._request.variants)):
@@ -115,37 +113,35 @@ def batches(header: Header, request: Request, notes: list[str], size: int = _BAT
 
 def write_clean(headers: Sequence[Header], request: Request, folder: Path, notes: list[str]) -> Path:
     """A Parquet file of the wanted columns, and then of any origin. Memory holds one batch at a time."""
-    survey, counts = Survey(request), []
-    digests: dict[bytes, Header] = {}
+    survey, counts, audits = Survey(request), [], []
     with (folder / "cells").open("w+b") as spool:
         for header in headers:
-            digest, count = hashlib.sha256(), 0
+            count = 0
             for batch in batches(header, request, notes):
                 survey.see(header, batch)
-                pickle.dump(batch[:-1], spool)
+                pickle.dump(batch, spool)
                 count += 1
-                digest.update(repr(batch[:-1]).encode() if len(headers) > 1 and request.origin is None else b"")
             if not count:
                 raise ValueError(f"{header.sheet.title} has no rows below its header")
-            first = digests.setdefault(digest.digest(), header)
-            if first is not header and request.origin is None:
-                raise ValueError(
-                    f"{header.sheet.title} has the same rows as {first.sheet.title}, which would count twice"
-                )
             counts.append(count)
         survey.settle(notes)
 
         kinds = [pa.float64() if role.is_numeric else pa.string() for role in request.columns.values()]
-        schema = pa.schema(
-            (str(i), kind) for i, kind in enumerate(kinds + [pa.string()] * (request.origin is not None))
-        )
+        schema = pa.schema((str(i), kind) for i, kind in enumerate(kinds + [pa.string()] * bool(request.origin)))
         spool.seek(0)
         with parquet.ParquetWriter(folder / "clean", schema) as writer:
             for header, count in zip(headers, counts, strict=True):
-                for _ in range(count):
-                    columns = list(map(_values, survey.readers(header), pickle.load(spool)))
-                    columns += [[header.sheet.name] * len(columns[0])] * (request.origin is not None)
+                audits.append(Audit(header.sheet, request, may_repeat=len(headers) > 1 and not request.origin))
+                for left in reversed(range(count)):
+                    *cells, lines = pickle.load(spool)
+                    columns = audits[-1].passed(
+                        list(map(_values, survey.readers(header), cells)), lines, is_last=not left
+                    )
+                    columns += [[header.sheet.name] * len(columns[0])] * bool(request.origin)
                     writer.write_batch(pa.record_batch(columns, schema=schema))
+                notes += audits[-1].notes()
+    for earlier, later in itertools.combinations(audits * (not request.origin), 2):
+        later.require_unlike(earlier)
     return folder / "clean"
 
 

@@ -14,9 +14,10 @@ from tossup.files.labels import MISSING
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from tossup.files.sources import Cell
+    from tossup.files.sheets import Cell
 
-ISO, DAY_NUMBER = "ISO", "a day's number"
+ISO, DAY_NUMBER, _COMPACT = "ISO", "a day's number", "a date as YYYYMMDD"
+MOST_DAYS = 100_000  # past which a number is more likely a date without its separators
 # Of each unit in a second. Each reads numbers from 1e8 to 1e11 times that, which are the years from 1973 to 5138.
 UNIX_TIMES = {"Unix seconds": 1, "Unix milliseconds": 10**3, "Unix microseconds": 10**6, "Unix nanoseconds": 10**9}
 
@@ -72,14 +73,20 @@ def _dates(text: str) -> dict[str, datetime.date]:
     return found
 
 
+def _compact(value: float) -> str | None:
+    """The ISO form of 20261211, with any hours, minutes and seconds after it."""
+    digits = f"{value:.0f}"
+    if value % 1 == 0 and len(digits) in (8, 10, 12, 14) and digits.startswith("20" if digits[8:] else ("19", "20")):
+        with suppress(ValueError):
+            time = datetime.datetime.fromisoformat(f"{digits[:8]}T{digits[8:]:0<6}")
+            return time.isoformat() if digits[8:] else time.date().isoformat()
+    return None
+
+
 def _kind_of_number(value: float) -> str | None:
-    if (
-        19_000_000 < value < 22_000_000
-        and value % 1 == 0
-        and _dates(re.sub(r"(....)(..)(..)", r"\1-\2-\3", f"{value:.0f}"))
-    ):
-        return "a date as YYYYMMDD"
-    if abs(value) < 1e8:
+    if _compact(value):
+        return _COMPACT
+    if abs(value) < MOST_DAYS:
         return DAY_NUMBER
     return next((unit for unit, size in UNIX_TIMES.items() if 1e8 * size <= value < 1e11 * size), None)
 
@@ -139,6 +146,8 @@ class Dates:
 
     def _by_pattern(self, text: str) -> str:
         """A time of day need not be in the pattern; and a workbook's own dates need not fit it."""
+        if text.isdigit() and len(text) in (5, 7):  # saved as a number, without its first 0
+            text = "0" + text
         with suppress(ValueError):
             return datetime.datetime.strptime(text, self._pattern or "").isoformat()
         date, rest = _split(text)
@@ -181,7 +190,7 @@ class Dates:
             (kind,) = self.kinds
             if kind in UNIX_TIMES:
                 return (_EPOCH + datetime.timedelta(seconds=number / UNIX_TIMES[kind])).isoformat()
-            return text.replace(",", ".") if kind == DAY_NUMBER else f"{text[:4]}-{text[4:6]}-{text[6:8]}"
+            return text.replace(",", ".") if kind == DAY_NUMBER else _compact(number)
         if _is_iso(text):
             return text
         date, rest = _split(text)

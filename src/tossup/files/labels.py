@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from tossup.files.request import Role
@@ -14,9 +15,16 @@ if TYPE_CHECKING:
 MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "null", "(null)", "\\n", "nan", "nat", "none"])
 
 MISSING_NAMES = frozenset(["", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "\\N", "NaN", "nan"])  # None may be an arm
-_TOTAL = re.compile(
-    r"(grand|sub|sous)?(totals?|totale|totaal|totalt|sum|summe|gesamt(ergebnis|summe)?)(général|general)?:?"
+_SUMS = (
+    "total|totals|subtotal|sub-total|grand total|total général|sous-total|totale|totaal|summe|gesamt|gesamtergebnis"
+    "|合計"
 )
+# As a cell in any column. A variant or a segment may have other words too, and a last row other names.
+TOTALS = frozenset(
+    form(word) for word in _SUMS.split("|") for form in (str.lower, str.upper, str.title, str.capitalize)
+)
+_TOTAL = re.compile(rf"({_SUMS})\b.*|.* ({_SUMS}):?|all days|sum:?", re.IGNORECASE)
+_SUMMARY = re.compile(r"(all|overall|average|mean|moyenne|mittelwert):?", re.IGNORECASE)
 _INVISIBLE = "\0\ufeff\u200b\u200e\u200f"
 
 
@@ -25,8 +33,10 @@ def folded(text: object) -> str:
     return re.sub(f"[\\s_{_INVISIBLE}]", "", unicodedata.normalize("NFKC", str(text)).casefold())
 
 
-def is_total(cell: object) -> bool:
-    return bool(_TOTAL.fullmatch(folded(cell)))
+@lru_cache(maxsize=10_000)
+def is_total(cell: object, *, is_last: bool = False) -> bool:
+    text = unicodedata.normalize("NFC", str(cell).strip())
+    return bool(_TOTAL.fullmatch(text) or (is_last and _SUMMARY.fullmatch(text)))
 
 
 def label(cell: str | float, role: Role, named: Collection[str]) -> str | None:

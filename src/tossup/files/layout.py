@@ -10,14 +10,15 @@ from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tossup._checks import listing
-from tossup.files.labels import folded, is_total
-from tossup.files.sources import DELIMITERS, Text
+from tossup.files.labels import TOTALS, folded, is_total
+from tossup.files.request import Role
+from tossup.files.sheets import DELIMITERS, Text
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator, Sequence
 
     from tossup.files.request import Request
-    from tossup.files.sources import Cell, Row, Sheet
+    from tossup.files.sheets import Cell, Row, Sheet
 
 _SEARCHED = 200  # rows, for the header
 _MOST_TITLES = 30
@@ -71,6 +72,7 @@ def find_header(sheet: Sheet, request: Request) -> Header:
     _, delimiter, (*above, (line, row)) = best
     names = [_text(cell) for cell in row]
     places = [_place_of(name, names, sheet.place(line) if line else sheet.title) for name in request.columns]
+    sheet.check_columns(dict(zip(places, request.columns, strict=True)))
     notes = _titles(sheet, above, len(_filled(row)), line)
     notes += [f"Skipped the first {request.skip:,} lines of {sheet.title}, as asked."] * bool(request.skip and line)
     if unnamed := names.count(""):
@@ -107,45 +109,75 @@ def _titles(sheet: Sheet, above: list[Row], width: int, line: int) -> list[str]:
 
 def data_rows(header: Header, request: Request, notes: list[str]) -> Iterator[tuple[Any, ...]]:
     """Each row's wanted cells, and then its line."""
-    pick, width, names = itemgetter(*header.places, -1), header.width, header.names
-    variant = dict(zip(request.columns, header.places, strict=True)).get(request.variant or "")
+    pick, width, size = itemgetter(*header.places, -1), header.width, len(header.names)
+    roles = dict(zip(header.places, request.columns.values(), strict=True))
+    variant = next((place for place, role in roles.items() if role is Role.VARIANT), None)
+    rows = header.sheet.unmerged(header.sheet.rows(header.delimiter), [p for p, r in roles.items() if not r.is_numeric])
     lone: list[Row] = []  # rows of one cell, which are a footer if no more data follow
-    last: Row | None = None  # held back in case it is the total
     variants: set[Cell] = set()
-    for line, row in _below(header, notes):
+    for line, row in _less_totals(header, request, _below(header, rows, notes), notes):
         is_lone = width > 1 and not (len(row) > 1 and row[0] and row[-1]) and len(_filled(row)) == 1
         if is_lone and (variant is None or len(row) < width or row[variant] not in variants):
             lone.append((line, row))
             continue
-        if last is not None:
-            yield pick([*last[1], last[0]])
-        for earlier in lone:
-            _check_width(header, *earlier)
-            yield pick([*earlier[1], earlier[0]])
-        if len(row) != len(names):
+        while lone:
+            _check_width(header, *lone[0])
+            yield pick([*lone[0][1], lone.pop(0)[0]])
+        if len(row) != size:
             _check_width(header, line, row)
         if variant is not None and len(variants) < 10_000:
             variants.add(row[variant])
-        last, lone = (line, row), []
-    if last is not None:
-        labels = [_filled(last[1])[0], *([] if variant is None else [last[1][variant]])]
-        if any(is_total(cell) and _text(cell) not in request.variants for cell in labels):
-            lone.insert(0, last)
-        else:
-            yield pick([*last[1], last[0]])
+        yield pick([*row, line])
     if len(lone) > _MOST_TITLES:
-        raise ValueError(
-            f"from {header.sheet.place(lone[0][0])} on, rows have one field in place of {width}: {_quoted(lone[0][1])}"
-        )
+        place, example = header.sheet.place(lone[0][0]), _quoted(lone[0][1])
+        raise ValueError(f"from {place} on, rows have one field in place of {width}: {example}")
     notes += [f"Skipped {header.sheet.place(line)}, below the table: {_quoted(row)}." for line, row in lone]
 
 
-def _below(header: Header, notes: list[str]) -> Iterator[Row]:
-    """The rows after the header, less those that are blank or repeat it."""
+def _less_totals(header: Header, request: Request, rows: Iterator[Row], notes: list[str]) -> Iterator[Row]:
+    """One total under all of the data is a footer. Others may be data that happen to be called so."""
+    if request.totals == "keep":
+        yield from rows
+        return
+    roles = dict(zip(header.places, request.columns.values(), strict=True))
+    # A total of separate experiments is one more; and variants that were not chosen are left out later.
+    free = {
+        place for place, role in roles.items() if role is Role.LABEL or (role is Role.VARIANT and request.is_choosy)
+    }
+    keys = [place for place, role in roles.items() if role in (Role.VARIANT, Role.SEGMENT) and place not in free]
+    first, count, held, names = None, 0, None, set[object]()
+    for line, row in rows:
+        labels = [row[place] for place in keys if place < len(row)]
+        if not TOTALS.isdisjoint(row):
+            labels += [cell for place, cell in enumerate(row) if cell in TOTALS and place not in free]
+        if first and request.totals is None and (header.width == 1 or len(_filled(row)) > 1):
+            raise ValueError(
+                f"{header.sheet.place(first[0])} looks like a total of other rows: {_quoted(first[1])}. Pass --totals "
+                "drop to leave such rows out, or --totals keep if they are data"
+            )
+        if any(is_total(cell) and cell not in request.variants for cell in labels):
+            first, count = first or (line, row), count + 1
+            continue
+        if held:
+            yield held
+            names.update([held[1][0], *held[1][keys[0] : keys[0] + 1]] if keys and len(names) < 10_000 else ())
+        held = line, row
+    label = next(iter(_filled(held[1])), "") if held else ""
+    if held and not first and is_total(label, is_last=True) and label not in {*names, *request.variants}:
+        first, count = held, 1
+    elif held:
+        yield held
+    if first:
+        more = f", and {count - 1:,} more such rows" * (count > 1)
+        notes.append(f"Skipped the total on {header.sheet.place(first[0])}: {_quoted(first[1])}{more}.")
+
+
+def _below(header: Header, rows: Iterator[Row], notes: list[str]) -> Iterator[Row]:
+    """Less those that are blank or repeat the header. With one column, a blank row is an empty cell."""
     sheet, previous, is_text = header.sheet, header.line, isinstance(header.sheet, Text)
     first, skipped = header.places[0], Counter[str]()
     is_name = lru_cache(10_000)(lambda cell: folded(cell) == header.names[first])
-    for line, row in sheet.rows(header.delimiter):
+    for line, row in rows:
         if line <= header.line:
             continue
         if is_text and line > previous + 1:
@@ -153,9 +185,13 @@ def _below(header: Header, notes: list[str]) -> Iterator[Row]:
         previous = line
         if not (row and str(row[0]).strip()) and not _filled(row):
             skipped["blank row"] += 1
+        elif line == header.line + 1 and not "".join(map(str, row)).strip("-=+:| ") and "--" in str(row):
+            skipped["rule"] += 1
         elif len(row) > first and is_name(row[first]) and _is_header(header, line, row):
             skipped["repeated header"] += 1
         else:
+            if len(header.names) == 1:
+                yield from ((blank, [""]) for blank in range(line - skipped.pop("blank row", 0), line))
             yield line, row
     notes += [f"Skipped {count:,} {kind}{'s' * (count > 1)} in {sheet.title}." for kind, count in skipped.items()]
 
@@ -174,7 +210,7 @@ def _check_width(header: Header, line: int, row: Sequence[Cell]) -> None:
         advice = (
             "a second table needs its own file"
             if len(row) < header.width
-            else f"a value with {header.delimiter!r} in it needs quotes"
+            else f"a value with {header.delimiter!r} in it needs quotes, and every column a name"
         )
         raise ValueError(
             f"{header.sheet.place(line)} has {len(row):,} field{'s' * (len(row) > 1)}, but the header has "

@@ -12,7 +12,7 @@ from tossup.files.request import Role
 if TYPE_CHECKING:
     from collections.abc import Callable, Collection
 
-    from tossup.files.sources import Cell
+    from tossup.files.sheets import Cell
 
 WORDS = {"true": 1.0, "false": 0.0}
 OUTCOMES = {

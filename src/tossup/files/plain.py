@@ -7,7 +7,8 @@ files are then read carefully. So both ways give the same table.
 from __future__ import annotations
 
 import codecs
-from contextlib import closing
+import csv
+from contextlib import closing, suppress
 from functools import partial
 from glob import escape
 from typing import TYPE_CHECKING, Any
@@ -15,11 +16,11 @@ from typing import TYPE_CHECKING, Any
 import duckdb
 
 from tossup.files.careful import Survey, batches
-from tossup.files.dates import DAY_NUMBER, ISO, UNIX_TIMES, Dates
-from tossup.files.labels import MISSING, MISSING_NAMES, is_total
+from tossup.files.dates import DAY_NUMBER, ISO, MOST_DAYS, UNIX_TIMES, Dates
+from tossup.files.labels import MISSING, MISSING_NAMES, TOTALS, is_total
 from tossup.files.numbers import OUTCOMES, WORDS, Numbers
 from tossup.files.request import Role
-from tossup.files.sources import Parquet, Text
+from tossup.files.sheets import Parquet, Text
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
@@ -38,7 +39,7 @@ def table_of(connection: Any, headers: Sequence[Header], request: Request) -> An
     sizes = [header.sheet.path.stat().st_size for header in headers]
     is_small = sum(sizes) < LARGE and not all(isinstance(header.sheet, Parquet) for header in headers)
     may_repeat = request.origin is None and len(set(sizes)) < len(sizes)
-    if is_small or request.date_format or request.decimal == "," or may_repeat:
+    if is_small or request.totals == "drop" or request.date_format or request.decimal == "," or may_repeat:
         return None
     survey, tables = Survey(request), []
     for header in headers:
@@ -48,11 +49,17 @@ def table_of(connection: Any, headers: Sequence[Header], request: Request) -> An
             return None
         survey.see(header, batch)
     for header in headers:
-        table = _opened(connection, header)
+        table = _opened(connection, header, request)
         if table is None:
             return None
         kinds = [str(table.types[place]) for place in header.places]
         cells = [f"#{place + 1}" for place in header.places]
+        if isinstance(header.sheet, Parquet):  # days follow the column's own zone, which only Arrow keeps
+            zones = [getattr(header.sheet.types()[place], "tz", None) for place in header.places]
+            cells = [
+                f"timezone({duckdb.ConstantExpression(zone)}, {cell})" if zone else cell
+                for zone, cell in zip(zones, cells, strict=True)
+            ]
         columns = list(
             map(_column, survey.readers(header), request.columns.values(), cells, kinds, [request] * len(cells))
         )
@@ -61,6 +68,8 @@ def table_of(connection: Any, headers: Sequence[Header], request: Request) -> An
         is_filled = " OR ".join(f"{cell} IS NOT NULL" for cell in cells)
         columns += [str(duckdb.ConstantExpression(header.sheet.name))] * (request.origin is not None)
         is_sound = f"({is_filled})"
+        if isinstance(header.sheet, Text) and 0 not in header.places:  # where subtotals are named
+            is_sound += f" AND NOT coalesce(#1 >= 'A' AND #1 IN {_among(TOTALS)}, false)"
         if isinstance(header.sheet, Text) and _has_quotes(header.sheet):  # a stray one would swallow lines
             lines = (f"coalesce(contains(#{place + 1}, chr(10)), false)" for place in range(len(header.names)))
             is_sound += f" AND NOT ({' OR '.join(lines)})"
@@ -74,32 +83,40 @@ def table_of(connection: Any, headers: Sequence[Header], request: Request) -> An
     return whole
 
 
-def _opened(connection: Any, header: Header) -> Any:
+def _opened(connection: Any, header: Header, request: Request) -> Any:
     sheet = header.sheet
     if isinstance(sheet, Parquet):
         return sheet.table(connection)
     if not isinstance(sheet, Text) or codecs.lookup(sheet.encoding).name not in ("utf-8", "utf-8-sig", "ascii"):
         return None
-    with sheet.path.open("rb") as file:
-        file.seek(max(sheet.path.stat().st_size - 10_000, 0))
-        if any(
-            map(
-                is_total,
-                file.read()
-                .decode(errors="replace")
-                .strip()
-                .rpartition("\n")[2]
-                .replace('"', "")
-                .split(header.delimiter),
-            )
-        ):
-            return None
+    if _may_end_in_total(header, request):
+        return None
     # Nothing is guessed: an apostrophe or a # must not swallow rows.
     return connection.read_csv(
         escape(str(sheet.path)), columns={f"c{i}": "VARCHAR" for i in range(len(header.names))}, auto_detect=False,
         header=False, skiprows=header.line, sep=header.delimiter, quotechar='"', escapechar='"',
         hive_partitioning=False, compression="none",
     )  # fmt: skip
+
+
+def _may_end_in_total(header: Header, request: Request) -> bool:
+    """By the last row's name, or by numbers that are as large as the sum of those just above."""
+    with header.sheet.path.open("rb") as file:
+        file.seek(max(header.sheet.path.stat().st_size - 10_000, 0))
+        lines = file.read().decode(errors="replace").splitlines()[1:]
+    *above, last = list(filter(None, csv.reader(lines, delimiter=header.delimiter))) or [[""]]
+    if not last[0] or any(is_total(cell, is_last=True) for cell in last):
+        return True
+    places = [place for place, role in zip(header.places, request.columns.values(), strict=True) if role.is_numeric]
+    pairs = [(_value(last, place), sum(_value(row, place) for row in above)) for place in places]
+    given = [value >= 0.99 * total for value, total in pairs if value]
+    return bool(given) and all(given)
+
+
+def _value(row: list[str], place: int) -> float:
+    with suppress(ValueError, IndexError):
+        return float(row[place]) if row[place].lower() not in MISSING else 0
+    return 0
 
 
 def _has_quotes(sheet: Text) -> bool:
@@ -149,7 +166,7 @@ def _dates(reader: Dates, cell: str, *, is_text: bool) -> str | None:
     if form == ISO:
         fits, time = f"instr({cell}, '-') = 5", cell
     elif form == DAY_NUMBER:
-        fits, time = f"{number} BETWEEN 0 AND 1e7", f"trim({cell})" if is_text else cell
+        fits, time = f"{number} BETWEEN 0 AND {MOST_DAYS - 1}", f"trim({cell})" if is_text else cell
     elif form in UNIX_TIMES:
         seconds = f"{number} / {UNIX_TIMES[form]}"
         fits, time = f"{seconds} BETWEEN 1e8 AND 1e11", f"make_timestamp(({seconds} * 1e6)::BIGINT)"

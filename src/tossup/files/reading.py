@@ -14,14 +14,15 @@ from tossup.files import careful, plain
 from tossup.files.labels import is_total, spelt_twice
 from tossup.files.layout import NoTableError, find_header
 from tossup.files.request import Request, Role
-from tossup.files.sources import Worksheet, opened
+from tossup.files.sources import opened
+from tossup.files.workbooks import Worksheet
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Sequence
 
     from tossup._checks import Floats
     from tossup.files.layout import Header
-    from tossup.files.sources import Sheet
+    from tossup.files.sheets import Sheet
 
 Found = TypeVar("Found")
 
@@ -52,7 +53,8 @@ def read(
             if (table := plain.table_of(connection, headers, request)) is not None:
                 found = used(table)
                 seen = {str(name) for name in labels(found)} - set(request.variants)
-                if not any(map(is_total, seen)) and not spelt_twice(seen | set(request.variants), request.variants):
+                has_totals = request.totals != "keep" and any(map(is_total, seen))
+                if not has_totals and not spelt_twice(seen | set(request.variants), request.variants):
                     return found, notes
         try:
             clean = careful.write_clean(headers, request, folder, notes)
@@ -90,8 +92,8 @@ def _headers(sheets: Sequence[Sheet], request: Request, notes: list[str]) -> lis
     return headers
 
 
-def read_column(name: str, column: str, **options: Any) -> Floats:
-    """One column of numbers, with NaN where they are missing. The options are those of a `Request`."""
+def read_column(name: str, column: str, **options: Any) -> tuple[Floats, list[str]]:
+    """One column of numbers, with NaN where they are missing; and the notes. The options are those of a `Request`."""
     request = Request({column: Role.NUMBER}, **options)
-    (values,), _ = read([name], request, lambda table: table.fetchnumpy().values())
-    return np.ma.filled(values, np.nan)
+    (values,), notes = read([name], request, lambda table: table.fetchnumpy().values())
+    return np.ma.filled(values, np.nan), notes

@@ -35,6 +35,7 @@ class Request:
     encoding: str | None = None
     decimal: str | None = None
     date_format: str | None = None
+    totals: str | None = None  # "drop" or "keep"
 
     @property
     def variant(self) -> str | None:
