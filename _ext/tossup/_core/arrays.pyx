@@ -9,7 +9,7 @@ from libc.math cimport floor
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
 
-from tossup._core.vecmath cimport to_bits
+from tossup._core.vecmath cimport larger, smaller, to_bits
 
 cnp.import_array()
 
@@ -37,13 +37,22 @@ cdef inline bint read_number(object item, double* out) except -1:
 
 cdef bint read_array(cnp.ndarray column, int ndim, cnp.npy_intp* shape, Py_ssize_t size, double* out) noexcept:
     cdef const int64_t* integers = <const int64_t*>cnp.PyArray_DATA(column)
-    cdef Py_ssize_t i
-    if not (
-        cnp.PyArray_ISCARRAY_RO(column) and column.ndim == ndim and cnp.PyArray_CompareLists(column.shape, shape, ndim)
-    ):
+    cdef const double* values = data(column)
+    cdef Py_ssize_t i, j
+    if not (cnp.PyArray_ISCARRAY_RO(column) and column.ndim == ndim):
         return False
+    if not cnp.PyArray_CompareLists(column.shape, shape, ndim):  # it may have one value for all of a row's arms
+        if not (
+            cnp.PyArray_TYPE(column) == cnp.NPY_DOUBLE and column.shape[ndim - 1] == 1
+            and cnp.PyArray_CompareLists(column.shape, shape, ndim - 1)
+        ):
+            return False
+        for j in range(shape[ndim - 1]):
+            for i in range(cnp.PyArray_SIZE(column)):
+                out[i * shape[ndim - 1] + j] = values[i]
+        return True
     if cnp.PyArray_TYPE(column) == cnp.NPY_DOUBLE:
-        memcpy(out, data(column), size * sizeof(double))
+        memcpy(out, values, size * sizeof(double))
         return True
     if cnp.PyArray_TYPE(column) == cnp.NPY_INT64:
         for i in range(size):
@@ -73,7 +82,10 @@ cdef bint read_column(object column, int ndim, cnp.npy_intp* shape, Py_ssize_t s
 
 
 def stack(tuple columns not None):
-    """Copy flat lists or arrays of one shape, and plain numbers, into a float64 array along a new first axis."""
+    """Copy flat lists or arrays of one shape, and plain numbers, into a float64 array along a new first axis.
+
+    An array's last axis may also have the length 1.
+    """
     cdef cnp.npy_intp[1 + MOST_AXES] shape
     cdef Py_ssize_t size = 1, i
     cdef int ndim = 0
@@ -86,7 +98,8 @@ def stack(tuple columns not None):
             ndim, size = cnp.PyArray_NDIM(column), cnp.PyArray_SIZE(column)
             for i in range(ndim):
                 shape[i + 1] = cnp.PyArray_DIM(column, i)
-            break
+            if ndim == 0 or shape[ndim] != 1:
+                break
     shape[0] = len(columns)
     cdef cnp.ndarray stacked = cnp.PyArray_EMPTY(ndim + 1, shape, cnp.NPY_DOUBLE, False)
     try:
@@ -124,8 +137,8 @@ def seal(cnp.ndarray stacked not None, tuple ranges not None):
     for item in ranges:
         allowed = <Range?>item
         least, most = allowed.least, allowed.most
-        for i in range(size):  # on floats' bits, since older vectors cannot count comparisons
-            faults |= to_bits(0.0 if (values[i] >= least) & (values[i] <= most) else 1.0)
+        for i in range(size):  # on bits, since older vectors cannot count comparisons. Adding 0 turns -0 into 0
+            faults |= to_bits(smaller(larger(values[i], least), most) + 0.0) ^ to_bits(values[i] + 0.0)
         if allowed.whole:
             for i in range(size):
                 faults |= values[i] != floor(values[i])

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tossup._checks import Floats, broadcast, stack
+from tossup._checks import Floats, stack
 from tossup._core import arrays
 from tossup._core.family import Family
 from tossup._core.models import conjugate
@@ -106,9 +106,11 @@ def auto_prior(family: Family, data: Statistics, axis: int | tuple[()] = -1) -> 
 
     A Beta's is mirrored above one half, where it is uniform. Half an event is added, so that there always is a rate.
     """
-    events, trials = broadcast(_COUNTS[:2], data.events, data.trials)
-    if axis == -1 and events.ndim:  # NumPy's own sum is several times slower along a short axis
-        events, trials = (np.einsum("...i->...", values)[..., np.newaxis] for values in (events, trials))
+    counts = stack(_COUNTS[:2], data.events, data.trials)
+    if axis == -1 and counts.ndim > 1 and counts.size:  # NumPy's own sum is many times slower along a short axis
+        is_short = counts.shape[-1] < 8
+        counts = (reduce(np.add, np.moveaxis(counts, -1, 0)) if is_short else counts.sum(axis=-1))[..., np.newaxis]
+    events, trials = counts
     with np.errstate(all="ignore"):  # impossible counts are reported by the update
         if family == Family.GAMMA:
             return Prior(family, (1.0, trials / (events + 0.5)), AUTO_NAME)

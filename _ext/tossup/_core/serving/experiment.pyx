@@ -9,7 +9,7 @@ from libc.stdlib cimport free, malloc
 
 from tossup._core.family cimport BETA
 from tossup._core.models.statistics cimport Statistics, merge
-from tossup._core.sampling.sampler cimport Stream, binomial, one_uniform, seed_words
+from tossup._core.sampling.sampler cimport Stream, binomial, mix, one_uniform, seed_words, to_uniform
 from tossup._core.serving.thompson cimport (
     CONTENDER_DOUBLES, Contenders, choose, contenders_in, prepare_shapes, set_shape,
 )
@@ -18,11 +18,18 @@ from tossup._core.vecmath cimport TINY, larger, smaller
 
 cdef enum:
     TOGETHER = 4  # runs in flight: one visitor's choice waits on the last, but another run's need not
+    SEARCHES = 64
 
 
-cdef void split_exactly(Stream* stream, const double[:] shares, double visitors, double* out) noexcept nogil:
-    """As near to the shares as whole visitors allow, with no arm favoured."""
-    cdef double left = visitors, edge = one_uniform(stream)
+cdef inline double next_uniform(uint64_t* counter) noexcept nogil:
+    """By SplitMix64."""
+    counter[0] += 0x9E3779B97F4A7C15ULL
+    return to_uniform(mix(counter[0]))
+
+
+cdef inline void split_exactly(double edge, const double[:] shares, double visitors, double* out) noexcept nogil:
+    """As near to the shares as whole visitors allow. If `edge` is uniform, no arm is favoured."""
+    cdef double left = visitors
     cdef Py_ssize_t last = shares.shape[0] - 1, i
     for i in range(last):
         edge += shares[i] * visitors
@@ -38,12 +45,17 @@ cdef inline double take(Stream* stream, double* left, double* rest, double chanc
     return count
 
 
-cdef inline double look_up(const double* table, Py_ssize_t size, double uniform) noexcept nogil:
-    cdef Py_ssize_t place = 0
+cdef inline void look_up(
+    const double* table, Py_ssize_t size, const double* uniforms, Py_ssize_t* places, int count
+) noexcept nogil:
+    """Binary searches, side by side."""
+    cdef int n
+    for n in range(count):
+        places[n] = 0
     while size > 1:
         size //= 2
-        place += size * (table[place + size - 1] < uniform)
-    return place
+        for n in range(count):
+            places[n] += size & -<Py_ssize_t>(table[places[n] + size - 1] < uniforms[n])
 
 
 cdef struct Queue:
@@ -92,6 +104,7 @@ cdef class Runs:
     """
 
     cdef Stream* streams
+    cdef uint64_t[::1] counters  # for days that take only a few uniforms: thousands of streams do not stay in cache
     cdef const double[:, :, :] values
     cdef const double[:, :, :] chances
 
@@ -102,12 +115,13 @@ cdef class Runs:
         cdef Py_ssize_t run
         if key.shape[0] != 4 or values.base.shape != chances.base.shape or 0 in values.base.shape:
             raise ValueError("the arrays' shapes do not agree")
-        self.values, self.chances = values, chances
+        self.values, self.chances, self.counters = values, chances, np.empty(values.shape[0], np.uint64)
         self.streams = <Stream*>malloc(values.shape[0] * sizeof(Stream))
         if self.streams == NULL:
             raise MemoryError
         for run in range(values.shape[0]):
             seed_words(&self.streams[run], &key[0], first_stream + run)
+            self.counters[run] = mix(self.streams[run].state[0][0])
 
     def __dealloc__(self):
         free(self.streams)
@@ -133,7 +147,7 @@ cdef class Runs:
         with nogil:
             for j in range(live.shape[0]):
                 if exact:
-                    split_exactly(&self.streams[live[j]], shares[j], visitors, &out[j, 0])
+                    split_exactly(next_uniform(&self.counters[live[j]]), shares[j], visitors, &out[j, 0])
                     continue
                 left, rest = visitors, 1
                 for i in range(last):
@@ -177,21 +191,26 @@ cdef class Runs:
         Its row of `tables` has their least number, a count of successes among those, and the CDF at a power of two of
         counts from there.
         """
-        cdef Py_ssize_t size = tables.shape[1] - 2, arms = tables.shape[0], j, i
+        cdef Py_ssize_t size = tables.shape[1] - 2, arms = tables.shape[0], start = 0, j, i
         self.check(live, today.shape[0], today.shape[1])
         self.check(live, today.shape[0], arms * (size > 0 and not size & (size - 1)))
         self.check(live, totals.shape[1], totals.shape[2] * (totals.shape[0] == 2))
-        cdef double[:, ::1] uniforms = np.empty((live.shape[0], arms))
+        cdef double[SEARCHES] uniforms
+        cdef Py_ssize_t[SEARCHES] places
+        cdef int count, n
         with nogil:
-            for j in range(live.shape[0]):  # apart, so that the streams' misses of the cache overlap
+            while start < live.shape[0]:
+                count = min(SEARCHES, live.shape[0] - start)
                 for i in range(arms):
-                    uniforms[j, i] = one_uniform(&self.streams[live[j]])
-                    for _ in range(<Py_ssize_t>(today[j, i] - tables[i, 0])):
-                        totals[0, j, i] += one_uniform(&self.streams[live[j]]) < self.chances[live[j], i, 0]
-            for j in range(live.shape[0]):
-                for i in range(arms):
-                    totals[0, j, i] += tables[i, 1] + look_up(&tables[i, 2], size, uniforms[j, i])
-                    totals[1, j, i] += today[j, i]
+                    for n in range(count):
+                        uniforms[n] = next_uniform(&self.counters[live[start + n]])
+                    look_up(&tables[i, 2], size, uniforms, places, count)
+                    for j in range(start, start + count):
+                        totals[0, j, i] += tables[i, 1] + places[j - start]
+                        totals[1, j, i] += today[j, i]
+                        for _ in range(<Py_ssize_t>(today[j, i] - tables[i, 0])):
+                            totals[0, j, i] += next_uniform(&self.counters[live[j]]) < self.chances[live[j], i, 0]
+                start += count
 
     def serve_each(
         self, const Py_ssize_t[::1] live not None, const double[:, :, :] shapes not None, int64_t visitors,
