@@ -12,6 +12,7 @@ from libc.math cimport NAN, isnan
 from tossup._core.family cimport BETA, GAMMA, HURDLE, STUDENT_T, Family, parameter_count
 from tossup._core.integrating cimport pearson
 from tossup._core.integrating.contrast cimport DIFFERENCE, LIFT, MARGINAL, Contrast, Kind, contrast_cdf, contrast_pdf
+from tossup._core.integrating.fourier cimport LANES
 from tossup._core.integrating.integrator cimport Arm, Map, Sweep, close_sweep, load_arm, open_sweep, place
 from tossup._core.integrating.race cimport race
 from tossup._core.integrating.quantile cimport contrast_quantile
@@ -61,6 +62,7 @@ cdef struct Job:
     Kind kind
     Function function
     Py_ssize_t row
+    int rows  # taken at once. That is 1, unless the task only asks the same of each
     Questions* questions  # one for each goal
 
 
@@ -83,7 +85,7 @@ cdef bint load_arms(Sweep* sweep, const Job* job) noexcept nogil:
 cdef inline bint ask(
     const Job* job, Goal goal, Py_ssize_t first, Py_ssize_t second, Kind kind, double x, double* out
 ) noexcept nogil:
-    cdef Question* question = next_question(&job.questions[<int>goal])
+    cdef Question* question = next_question(&job.questions[<int>goal], job.rows)
     question.first, question.second, question.row = job.parameters + first, job.parameters + second, job.row
     question.kind, question.x, question.out = kind, x, out
     return True
@@ -205,12 +207,16 @@ cdef Py_ssize_t each_experiment(Task task, Sweep* sweep, Job* job, Py_ssize_t ro
     for goal in range(4):
         each = &questions[goal]
         each.goal, each.family, each.stride, each.sweep = <Goal>goal, job.family, job.parameter_stride, sweep
-        each.negated, each.count, each.failed = job.minimize and goal != QUANTILE_AT, 0, -1
+        each.negated, each.count, each.lanes, each.failed = job.minimize and goal != QUANTILE_AT, 0, 0, -1
+        each.parameter_step, each.out_step = steps[0], steps[2]
         each.chances, each.losses = job.with_prob - 1, job.with_prob * job.out_stride if job.with_loss else -1
     job.questions, job.row, sweep.wants_tails = questions, 0, True
-    while job.row < rows and task(sweep, job):
-        job.parameters, job.inputs, job.out = job.parameters + steps[0], job.inputs + steps[1], job.out + steps[2]
-        job.row += 1
+    while job.row < rows:
+        job.rows = min(rows - job.row, LANES if task == rank_task and sweep.size == 2 else 1)
+        if not task(sweep, job):
+            break
+        job.parameters, job.inputs = job.parameters + job.rows * steps[0], job.inputs + job.rows * steps[1]
+        job.out, job.row = job.out + job.rows * steps[2], job.row + job.rows
     failed = job.row
     for goal in range(4):
         answer(&questions[goal])

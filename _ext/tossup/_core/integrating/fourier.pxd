@@ -119,13 +119,17 @@ cdef inline void measure_gap(Gap* gap, const Arms* first, const Arms* second, in
 
 
 cdef inline void race_normals(Gap* gap, const Arms* first, const Arms* second, int count) noexcept nogil:
-    cdef double z, tail, density, rounding
+    cdef double[LANES] z, tail, density
+    cdef double rounding
     cdef int n
     for n in range(whole_vectors(count)):
-        z = fabs(gap.mean[n]) / gap.deviation[n]
-        tail = normal_tail(z, &density)
-        gap.below[n], gap.above[n] = tail if gap.mean[n] > 0 else 1 - tail, 1 - tail if gap.mean[n] > 0 else tail
-        gap.overshoot[n] = gap.deviation[n] * (density - z * tail)
+        z[n] = fabs(gap.mean[n]) / gap.deviation[n]
+    for n in range(whole_vectors(count)):
+        tail[n] = normal_tail(z[n], &density[n])
+    for n in range(whole_vectors(count)):
+        gap.below[n] = tail[n] if gap.mean[n] > 0 else 1 - tail[n]
+        gap.above[n] = 1 - tail[n] if gap.mean[n] > 0 else tail[n]
+        gap.overshoot[n] = gap.deviation[n] * (density[n] - z[n] * tail[n])
         # The difference of two means rounds well, but a shift or a factor may cancel with it.
         rounding = fabs(gap.shift[n]) + (0 if gap.factor[n] == 1 else fabs(gap.factor[n] * first.mean[n]))
         gap.roughness[n] = 0

@@ -31,20 +31,32 @@ cdef struct Lanes:
     double per_lift[LANES]
 
 
+cdef inline void advance(Question* question, const Questions* questions) noexcept nogil:
+    question.first += questions.parameter_step
+    question.second += questions.parameter_step
+    question.out += questions.out_step
+    question.row += 1
+
+
 cdef inline void load(Lanes* lanes, const Questions* questions) noexcept nogil:
-    """Spare lanes repeat the last question."""
-    cdef const Question* question
+    """Spare lanes repeat the first."""
+    cdef Question question
     cdef Py_ssize_t stride = questions.stride, last = (1 + (questions.family == STUDENT_T)) * stride
     cdef double sign = -1 if questions.negated else 1, mean
     cdef double[LANES] is_lift
-    cdef int n
-    lanes.count = questions.count
-    for n in range(whole_vectors(lanes.count)):
-        question = &questions.waiting[min(n, questions.count - 1)]
-        lanes.first.parameters[0][n], lanes.second.parameters[0][n] = question.first[0], question.second[0]
-        lanes.first.parameters[1][n], lanes.second.parameters[1][n] = question.first[stride], question.second[stride]
-        lanes.first.parameters[2][n], lanes.second.parameters[2][n] = question.first[last], question.second[last]
-        lanes.x[n], lanes.base[n], is_lift[n] = question.x, question.kind != MARGINAL, question.kind == LIFT
+    cdef int n = 0, i = 0
+    lanes.count = questions.lanes
+    while n < whole_vectors(lanes.count):
+        question = questions.waiting[i if i < questions.count else 0]
+        for _ in range(question.rows if i < questions.count else 1):
+            lanes.first.parameters[0][n], lanes.second.parameters[0][n] = question.first[0], question.second[0]
+            lanes.first.parameters[1][n] = question.first[stride]
+            lanes.second.parameters[1][n] = question.second[stride]
+            lanes.first.parameters[2][n], lanes.second.parameters[2][n] = question.first[last], question.second[last]
+            lanes.x[n], lanes.base[n], is_lift[n] = question.x, question.kind != MARGINAL, question.kind == LIFT
+            advance(&question, questions)
+            n += 1
+        i += 1
     describe_arms(&lanes.first, questions.family, sign, lanes.count)
     describe_arms(&lanes.second, questions.family, sign, lanes.count)
     cdef double least = ONE_SIGNED * (questions.family in (NORMAL, STUDENT_T))
@@ -109,7 +121,7 @@ cdef void find_quantiles(Lanes* lanes, Family family, double* found, double* err
         rates[n] *= stretch[n] / density[n]
 
 
-cdef bint sweep_for(Questions* questions, const Question* question, double guess, double rate) noexcept nogil:
+cdef bint sweep_for(Questions* questions, Question question, double guess, double rate) noexcept nogil:
     cdef Sweep few = questions.sweep[0]  # the same workspace
     cdef Contrast contrast = Contrast(&few, 0, question.kind, 1, NULL)
     cdef double* out = question.out
@@ -151,12 +163,12 @@ cdef void answer(Questions* questions) noexcept nogil:
     cdef Lanes lanes
     cdef double[LANES] found, errors, rates
     cdef double least = -1 if questions.family == NORMAL else SMALL, rarer
-    cdef const Question* question
-    cdef int n
+    cdef Question question
+    cdef int n, i
     if questions.count == 0:
         return
     if questions.family == HURDLE:
-        for n in range(questions.count):
+        for n in range(questions.lanes):
             found[n], errors[n], rates[n] = NAN, INFINITY, NAN
     elif questions.goal == QUANTILE_AT:
         load(&lanes, questions)
@@ -172,13 +184,17 @@ cdef void answer(Questions* questions) noexcept nogil:
             found[n] = lanes.gap.above[n] if questions.goal == CHANCE_ABOVE else lanes.gap.below[n]
             rarer = smaller(lanes.gap.below[n], lanes.gap.above[n])
             errors[n] = lanes.gap.error[n] * (1 / CHANCE_ERROR) if rarer > least else INFINITY
-    for n in range(questions.count):
-        question = &questions.waiting[n]
-        if not errors[n] <= 1:
-            if not sweep_for(questions, question, found[n], rates[n]) and questions.failed < 0:
-                questions.failed = question.row
-        elif questions.goal == RANKS:
-            write_ranks(questions, &lanes.gap, n, question.out)
-        else:
-            question.out[0] = found[n]
-    questions.count = 0
+    n = 0
+    for i in range(questions.count):
+        question = questions.waiting[i]
+        for _ in range(question.rows):
+            if not errors[n] <= 1:
+                if not sweep_for(questions, question, found[n], rates[n]) and questions.failed < 0:
+                    questions.failed = question.row
+            elif questions.goal == RANKS:
+                write_ranks(questions, &lanes.gap, n, question.out)
+            else:
+                question.out[0] = found[n]
+            advance(&question, questions)
+            n += 1
+    questions.count = questions.lanes = 0

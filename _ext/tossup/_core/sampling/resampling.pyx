@@ -8,7 +8,7 @@ from tossup._core.vecmath cimport larger, smaller, to_bits, vexp
 
 cdef enum:
     BLOCK = 256
-    AHEAD = 8  # the copies that are written at once. Few particles take more, so few branches are missed
+    AHEAD = 4  # the copies that are written at once. Few particles take more, so few branches are missed
 
 cdef double GENEROUS = 1 + 1e-14  # a share of 3 must not round down to 2
 
@@ -55,10 +55,11 @@ cdef inline void count_in_strata(
 
 
 cdef inline Py_ssize_t passed_by(double reached, const double[::1] points, Py_ssize_t passed) noexcept nogil:
-    cdef Py_ssize_t more = 4
+    cdef Py_ssize_t more = 4, j
     while more == 4 and passed + 4 <= points.shape[0]:  # several at once, for the same reason
-        more = ((points[passed] < reached) + (points[passed + 1] < reached)) + (
-            (points[passed + 2] < reached) + (points[passed + 3] < reached))
+        more = 0
+        for j in range(4):  # positive floats compare as their bits do, and those sooner
+            more += to_bits(points[passed + j]) < to_bits(reached)
         passed += more
     while more == 4 and passed < points.shape[0] and points[passed] < reached:
         passed += 1
@@ -70,15 +71,11 @@ cdef inline Py_ssize_t count_sorted(
 ) noexcept nogil:
     """Each count waits on the last, so four stretches of the block are counted side by side."""
     cdef Py_ssize_t[4] own
-    cdef Py_ssize_t step
     cdef int length = (n + 3) // 4, i, j, k
-    for j in range(4):
+    for j in range(4):  # each need only start at or before its place
+        while passed + 8 <= points.shape[0] and points[passed + 7] < reached[min(j * length, n - 1)]:
+            passed += 8
         own[j] = passed
-    step = 2 * BLOCK
-    while step > 1:  # each need only start at or before its place
-        step //= 2
-        for j in range(1, 4 * (passed + 2 * BLOCK <= points.shape[0])):
-            own[j] += step * (points[own[j] + step - 1] < reached[min(j * length, n - 1)])
     for i in range(length):
         for j in range(4):
             k = min(j * length + i, n - 1)
