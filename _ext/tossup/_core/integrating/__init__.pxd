@@ -10,6 +10,7 @@
 #   contrast       differences and lifts, as races with one arm moved
 #   quantile       the inverse of a contrast's CDF
 #   fourier        two arms that are nearly normal, for several experiments at once
+#   lattice        more arms that are nearly normal, on evenly spaced nodes
 #   questions      what is asked of pairs: answered by that where its error is bounded, and else by the sweep
 #   gauss, level   the rule that condenses a grid, and arms given their shared level
 #   pooling        pooled arms, as a mixture of independent ones

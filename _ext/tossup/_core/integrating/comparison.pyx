@@ -14,6 +14,7 @@ from tossup._core.integrating cimport pearson
 from tossup._core.integrating.contrast cimport DIFFERENCE, LIFT, MARGINAL, Contrast, Kind, contrast_cdf, contrast_pdf
 from tossup._core.integrating.fourier cimport LANES
 from tossup._core.integrating.integrator cimport Arm, Map, Sweep, close_sweep, load_arm, open_sweep, place
+from tossup._core.integrating.lattice cimport race_on_lattice
 from tossup._core.integrating.race cimport race
 from tossup._core.integrating.quantile cimport contrast_quantile
 from tossup._core.integrating.questions cimport (
@@ -91,12 +92,17 @@ cdef inline bint ask(
     return True
 
 
+cdef bint race_arms(Sweep* sweep, const Job* job, double* chances, double* losses) noexcept nogil:
+    if race_on_lattice(job.family, job.parameters, job.parameter_stride, sweep.size, job.minimize, chances, losses):
+        return True
+    return load_arms(sweep, job) and race(sweep, chances, losses)
+
+
 cdef bint rank_task(Sweep* sweep, const Job* job) noexcept nogil:
     if sweep.size == 2:
         return ask(job, RANKS, 0, 1, DIFFERENCE, 0, job.out)
     cdef double* loss = job.out + job.with_prob * job.out_stride
-    return load_arms(sweep, job) and race(
-        sweep, job.out if job.with_prob else NULL, loss if job.with_loss else NULL)
+    return race_arms(sweep, job, job.out if job.with_prob else NULL, loss if job.with_loss else NULL)
 
 
 cdef bint shifted_loss_task(Sweep* sweep, const Job* job) noexcept nogil:
@@ -181,7 +187,7 @@ cdef bint summary_task(Sweep* sweep, const Job* job) noexcept nogil:
     cdef int field
     if sweep.size == 2:
         ask(job, RANKS, 0, 1, DIFFERENCE, 0, out + PROB_BEST * stride)
-    elif not (load_arms(sweep, job) and race(sweep, out + PROB_BEST * stride, out + LOSS * stride)):
+    elif not race_arms(sweep, job, out + PROB_BEST * stride, out + LOSS * stride):
         return False
     for i in range(sweep.size):
         out[MEAN * stride + i] = centre(job, i)

@@ -8,8 +8,10 @@ from tossup._core.integrating.radau cimport NODES
 cdef extern from *:
     """
     #define TOSSUP_SMALL 1e-7
+    #define TOSSUP_NOISE 1e-11
     """
     const double SMALL "TOSSUP_SMALL"  # a chance under this is not known to 0.1% of itself from an absolute error
+    const double NOISE "TOSSUP_NOISE"  # and one under this is not known at all
 
 
 cdef struct Map:

@@ -4,7 +4,7 @@ from libc.math cimport INFINITY, exp, fabs
 
 from tossup._core.family cimport STUDENT_T
 from tossup._core.integrating.integrator cimport (
-    RACE, RACE_AND_LOSS, SMALL, UPSET, Arm, Sweep, descend, reached, start, tail_moment,
+    NOISE, RACE, RACE_AND_LOSS, SMALL, UPSET, Arm, Sweep, descend, reached, start, tail_moment,
 )
 from tossup._core.integrating.pearson cimport reach_of
 from tossup._core.integrating.point cimport Point, distance
@@ -55,7 +55,7 @@ cdef inline bint find_upset(Sweep* sweep) noexcept nogil:
 cdef inline bint race(Sweep* sweep, double* prob_best, double* expected_loss) noexcept nogil:
     """Write each placed arm's chance to be the largest, and its expected loss. Either may be NULL."""
     cdef double total = 0, least = 1, widest = 0, loss
-    cdef double noise = 1e-11 if sweep.wants_tails and sweep.size > 2 else 0
+    cdef double noise = NOISE if sweep.wants_tails and sweep.size > 2 else 0
     cdef bint has_means = True
     cdef Arm* arms = sweep.arms
     cdef Py_ssize_t i
