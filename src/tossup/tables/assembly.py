@@ -113,7 +113,7 @@ def _series(name: str, values: NDArray[Any], backend: Any) -> nw.Series[Any]:
     if name == "n" and (values % 1 == 0).all():
         values = values.astype(np.int64)
     series = nw.new_series(name, values, backend=backend)
-    return series.fill_nan(None) if values.dtype == float else series
+    return series.fill_nan(None) if values.dtype == float and not backend.is_pandas() else series
 
 
 def plain(value: Any) -> Any:

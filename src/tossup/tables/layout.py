@@ -38,6 +38,8 @@ def numbers(frame: nw.DataFrame[Any], name: str) -> Floats:
 
 def as_list(column: Any) -> list[Any]:
     """With None for every kind of missing value."""
+    if (column.dtype.is_integer() or column.dtype == nw.String) and not column.null_count():
+        return list(column.to_list())
     pairs = zip(column.to_list(), column.is_null().to_list(), strict=True)
     return [None if null or value != value else value for value, null in pairs]
 
@@ -47,7 +49,7 @@ def _codes(values: list[Any]) -> tuple[NDArray[np.intp], list[Any]]:
     distinct: set[Any] = set(values) - {None}
     ordered = sorted(distinct) if len(set(map(type, distinct))) < 2 else sorted(distinct, key=str)
     number = {value: i for i, value in enumerate([*ordered, None])}
-    return np.array([number[value] for value in values], dtype=np.intp), ordered
+    return np.fromiter(map(number.__getitem__, values), np.intp, len(values)), ordered
 
 
 def _dense(major: NDArray[np.intp], minor: NDArray[np.intp]) -> NDArray[np.intp]:
