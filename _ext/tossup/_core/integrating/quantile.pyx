@@ -236,6 +236,6 @@ cdef double corrected_quantile(const Contrast* contrast, double q, double guess,
         return guess + rate * miss
     if fabs(miss) < NEAR_MISS * smaller(q, 1 - q):
         second = q - contrast_cdf(contrast, guess + rate * miss)
-        if fabs(second) < FAST_FALL * fabs(miss) and fabs(second * miss) < SECANT_ERROR * 100 * smaller(q, 1 - q) ** 2:
+        if fabs(second) < fabs(miss) / 4 and fabs(second * miss) < SECANT_ERROR * 100 * smaller(q, 1 - q) ** 2:
             return guess + rate * miss * (miss / (miss - second))
     return contrast_quantile(contrast, q)
