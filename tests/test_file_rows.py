@@ -104,3 +104,10 @@ def test_dates_without_separators(run):
         content = written(time=lambda when, pattern=pattern: when.strftime(pattern).lstrip("0"), rows=early)
         assert "pass --date-format" in run(content)
         assert run(content, more=["--date-format", pattern]) == run(written(rows=early))
+
+
+def test_a_late_date_is_held_to_the_same_rules(run):
+    days = dated("%Y-%m-%d")
+    assert run(days) == run(CLEAN)
+    assert run(days + "A,1,5,2025-03-13 15:30\n") == run(CLEAN + "A,1,5,2025-03-13\n")
+    assert "'2025-02-30' on line 62" in run(days + "A,1,5,2025-02-30\n")

@@ -101,6 +101,7 @@ class Dates:
     def __init__(self, column: str, pattern: str | None) -> None:
         self.column, self._pattern, self._order = column, pattern, "day first"
         self.kinds: dict[str, str] = {}  # the first value of each, and where it is
+        self.has_iso_times = False
         self._misfits: dict[str, str] = {}  # the first that each order cannot read
         self._doubts: dict[tuple[str, str], str] = {}  # the first that two orders read differently
         self._spans: dict[str, tuple[datetime.date, datetime.date]] = {}
@@ -130,6 +131,7 @@ class Dates:
         if (number := _number(text)) is not None:
             return _kind_of_number(number)
         if _is_iso(text):
+            self.has_iso_times |= len(text) > 10
             return ISO
         date = _split(text)[0]
         dates = _dates(date)

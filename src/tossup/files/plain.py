@@ -165,6 +165,8 @@ def _dates(reader: Dates, cell: str, *, is_text: bool) -> str | None:
     form, number = next(iter(reader.kinds), None) if len(reader.kinds) == 1 else None, f"try_cast({cell} AS DOUBLE)"
     if form == ISO:
         fits, time = f"instr({cell}, '-') = 5", cell
+        if not reader.has_iso_times:  # dates are grouped far sooner than text
+            fits, time = f"{fits} AND strlen({cell}) = 10", f"{cell}::DATE"
     elif form == DAY_NUMBER:
         fits, time = f"{number} BETWEEN 0 AND {MOST_DAYS - 1}", f"trim({cell})" if is_text else cell
     elif form in UNIX_TIMES:
