@@ -46,7 +46,8 @@ def test_ranks_agree_with_the_sweep(family, minimize, count, shapes):
     assert_allclose(chances[:, :3], exact_chances, rtol=0, atol=5e-11)
     largest = exact_losses.max(axis=1, keepdims=True)
     assert_allclose(losses / largest, exact_losses / largest, rtol=0, atol=3e-10)
-    assert not ((chances > 0) & (chances < 9e-12)).any()
+    small = np.where(chances < 1e-11, chances, 0).sum(axis=1)
+    assert ((small == 0) | (small > 1e-12)).all()
     assert (losses != exact_losses).any() == (count <= 32)  # or the sweep was only compared with itself
 
 

@@ -124,3 +124,14 @@ def test_a_beta_s_own_tails_at_huge_shapes(a, b):
                 lambda t, c=log_beta: mpmath.exp((a - 1) * mpmath.log(t) + (b - 1) * mpmath.log1p(-t) - c), ends
             )
         assert (beta.sf if z > 0 else beta.cdf)(x) == pytest.approx(float(tail), rel=1e-8, abs=0)
+
+
+@pytest.mark.parametrize("arms", [3, 30, 40, 1000, 10_000])
+def test_many_tiny_chances_still_count_against_the_leader(arms):
+    def beaten(x):
+        return -stats.gamma.pdf(x, 218) * np.expm1((arms - 1) * np.log1p(-stats.gamma.sf(x, 100)))
+
+    exact = integrate.quad(beaten, 70, 300, points=[130, 160, 190], epsabs=0, epsrel=1e-10)[0]
+    chances = ts.prob_best(ts.Gamma([218] + [100] * (arms - 1), 100))
+    assert_allclose(1 - chances[0], exact, rtol=0, atol=1e-10)
+    assert_allclose(chances.sum(), 1, rtol=0, atol=arms * np.finfo(float).eps)

@@ -11,6 +11,7 @@ from tossup._core.family cimport BETA, GAMMA, Family
 from tossup._core.integrating.fourier cimport VECTOR, whole_vectors
 from tossup._core.integrating.integrator cimport NOISE
 from tossup._core.integrating.pearson cimport MAX_SHAPE, MAX_SIZE, bernstein_reach
+from tossup._core.integrating.race cimport tidy_chances
 from tossup._core.vecmath cimport larger, smaller, stirling_series, vexp, vlog1pmx
 
 
@@ -222,7 +223,7 @@ cdef inline bint race_on_lattice(
     cdef Field field
     cdef Lattice lattice
     cdef double[MOST_ARMS] wins
-    cdef double total = 0, kept = 0, loss
+    cdef double total = 0, loss
     cdef int i
     if not (
         family in (BETA, GAMMA) and 2 < count <= MOST_ARMS
@@ -234,14 +235,13 @@ cdef inline bint race_on_lattice(
     for i in range(count):
         wins[i] = lattice_sum(&lattice, lattice.densities[i])
         total += wins[i]
-        wins[i] = wins[i] if wins[i] > NOISE else 0
-        kept += wins[i]
     if not fabs(total - 1) < NOISE:
         return False
+    tidy_chances(wins, count, NOISE)
     for i in range(count * (prob_best != NULL)):
-        prob_best[i] = wins[i] / kept
+        prob_best[i] = wins[i]
     if expected_loss != NULL:
-        loss = lattice_loss(&lattice, &field) if wins[field.leader] < kept else 0
+        loss = lattice_loss(&lattice, &field) if wins[field.leader] < 1 else 0
         for i in range(count):
             expected_loss[i] = loss + field.side * (field.mean[field.leader] - field.mean[i])
     return True

@@ -52,6 +52,21 @@ cdef inline bint find_upset(Sweep* sweep) noexcept nogil:
     return True
 
 
+cdef inline void tidy_chances(double* chances, Py_ssize_t count, double noise) noexcept nogil:
+    """Make those under `noise` 0, and the rest add up to 1. If very many are just under it, they matter together."""
+    cdef double dropped = 0, kept = 0
+    cdef Py_ssize_t i
+    for i in range(count):
+        dropped += 0 if chances[i] > noise else chances[i]
+    if dropped > 3 * noise:
+        noise *= 3.0 / count
+    for i in range(count):
+        chances[i] = chances[i] if chances[i] > noise else 0
+        kept += chances[i]
+    for i in range(count):
+        chances[i] /= kept
+
+
 cdef inline bint race(Sweep* sweep, double* prob_best, double* expected_loss) noexcept nogil:
     """Write each placed arm's chance to be the largest, and its expected loss. Either may be NULL."""
     cdef double total = 0, least = 1, widest = 0, loss
@@ -67,17 +82,15 @@ cdef inline bint race(Sweep* sweep, double* prob_best, double* expected_loss) no
     if not descend(sweep, -INFINITY):
         return False
     for i in range(sweep.size):
+        sweep.gains[i] = arms[i].win
         total += arms[i].win
         widest = larger(widest, distance(sweep.leader.centre, arms[i].centre))
         least = smaller(least, arms[i].win)
     if not fabs(total - 1) < 1e-9:
         return False
-    total = 0
+    tidy_chances(sweep.gains, sweep.size, noise)
     for i in range(sweep.size):
-        arms[i].win = arms[i].win if arms[i].win > noise else 0
-        total += arms[i].win
-    for i in range(sweep.size):
-        arms[i].win /= total
+        arms[i].win = sweep.gains[i]
     if sweep.wants_tails and sweep.size == 2 and (least < SMALL or has_loss and sweep.total < SMALL * widest):
         if not find_upset(sweep):
             return False
