@@ -8,7 +8,6 @@ from tossup._core.vecmath cimport larger, smaller, to_bits, vexp
 
 cdef enum:
     BLOCK = 256
-    AHEAD = 4  # the copies that are written at once. Few particles take more, so few branches are missed
 
 cdef double GENEROUS = 1 + 1e-14  # a share of 3 must not round down to 2
 
@@ -56,7 +55,7 @@ cdef inline void count_in_strata(
 
 cdef inline Py_ssize_t passed_by(double reached, const double[::1] points, Py_ssize_t passed) noexcept nogil:
     cdef Py_ssize_t more = 4, j
-    while more == 4 and passed + 4 <= points.shape[0]:  # several at once, for the same reason
+    while more == 4 and passed + 4 <= points.shape[0]:  # several at once, so that few branches are missed
         more = 0
         for j in range(4):  # positive floats compare as their bits do, and those sooner
             more += to_bits(points[passed + j]) < to_bits(reached)
@@ -81,6 +80,22 @@ cdef inline Py_ssize_t count_sorted(
             k = min(j * length + i, n - 1)
             out[k] = own[j] = passed_by(reached[k], points, own[j])
     return out[n - 1]
+
+
+cdef inline Py_ssize_t write_copies(
+    const int64_t* ends, int n, Py_ssize_t first, Py_ssize_t written, Py_ssize_t[::1] out
+) noexcept nogil:
+    """Each particle marks where its copies would start, and the marks are carried forward, so no branch is missed."""
+    cdef Py_ssize_t stop = min(ends[n - 1], out.shape[0]), latest = first, i
+    for i in range(written, stop):
+        out[i] = first
+    for i in range(1, n):
+        if ends[i - 1] >= stop:
+            break
+        out[ends[i - 1]] = first + i
+    for i in range(written, stop):
+        out[i] = latest = max(latest, out[i])
+    return stop
 
 
 def whole_shares(const double[::1] log_weights, double top, double scale):
@@ -117,7 +132,7 @@ def resample(
     A particle of no weight is never chosen, however the sums round.
     """
     cdef Py_ssize_t size = out.shape[0], last = log_weights.shape[0] - 1, count = points.shape[0]
-    cdef Py_ssize_t start = 0, passed = 0, written = 0, given = 0, end, j
+    cdef Py_ssize_t start = 0, passed = 0, written = 0, given = 0, j
     cdef bint is_residual = span > 0 and count < size
     cdef double scale = (span if span and not is_residual else size) / total, cumulative = 0
     cdef double[BLOCK] reached
@@ -142,15 +157,7 @@ def resample(
             for i in range(n * is_residual):
                 given += wholes[i]
                 ends[i] += given
-            for i in range(n):
-                end = min(ends[i], size)
-                if written + AHEAD <= size:  # the next particles overwrite any that are not this one's
-                    for j in range(<Py_ssize_t>AHEAD):
-                        out[written + j] = start + i
-                    written += AHEAD
-                for j in range(written, end):
-                    out[j] = start + i
-                written = end
+            written = write_copies(ends, n, start, written, out)
             start += n
         for j in range(written, size):
             out[j] = last
