@@ -15,7 +15,7 @@ from libc.string cimport memcpy
 from tossup._core.serving.engine cimport Engine, tally_of
 from tossup._core.serving.fitting cimport Fit, fit_doubles, fit_in, refit, standardise
 from tossup._core.serving.moments cimport add_vector, origin_at
-from tossup._core.serving.regression cimport LANES, Shape, add_outer, add_scaled, dot, multiply, quadratic, shape_for
+from tossup._core.serving.regression cimport LANES, Shape, add_outer, add_scaled, dot, multiply, quadratics, shape_for
 from tossup._core.serving.requests cimport Report, Request, count_of, slate_request
 from tossup._core.serving.tally cimport REAL_WIDTH
 from tossup._core.serving.thompson cimport set_centre
@@ -127,12 +127,15 @@ cdef class Linear(Engine):
         self.has_shares = False
         cdef double[MOST_PITCH] z
         standardise(&self.fit, context, z)
-        cdef Py_ssize_t pitch = self.shape.pitch, arm
+        cdef Py_ssize_t pitch = self.shape.pitch, matrix = self.shape.size * pitch, arm, other
         cdef double* variances = self.contenders.c
         cdef double* means = self.contenders.scores
         cdef double trials, youth = YOUTH * self.shape.size
+        for arm in range(0, self.fit.arms, 2):
+            other = min(arm + 1, self.fit.arms - 1)
+            variances[arm], variances[other] = quadratics(
+                self.fit.covariances + arm * matrix, self.fit.covariances + other * matrix, z, self.shape)
         for arm in range(self.fit.arms):
-            variances[arm] = quadratic(self.fit.covariances + arm * self.shape.size * pitch, z, self.shape)
             means[arm] = dot(self.fit.means + arm * pitch, z, pitch)
         for arm in range(self.fit.arms):
             trials = self.fit.trials[arm]

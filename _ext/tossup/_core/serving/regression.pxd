@@ -78,26 +78,34 @@ cdef inline void multiply(const double* matrix, const double* x, Shape shape, do
             out[block * LANES + n] = total[n]
 
 
-cdef inline double quadratic(const double* matrix, const double* x, Shape shape) noexcept nogil:
-    """x' matrix x, from the blocks on and above the diagonal. It is never quite 0."""
-    cdef double[LANES] total, column
+cdef inline (double, double) quadratics(
+    const double* first, const double* second, const double* x, Shape shape
+) noexcept nogil:
+    """x' matrix x, from the blocks on and above the diagonal. It is never quite 0.
+
+    Two matrices go side by side, since each addition waits on the last.
+    """
+    cdef double[LANES] first_total, second_total, first_column, second_column
     cdef Py_ssize_t block, start, i
     cdef int n
     for n in range(LANES):
-        total[n] = 0
+        first_total[n] = second_total[n] = 0
     for block in range(shape.pitch // LANES):
         start = block * LANES
         for n in range(LANES):
-            column[n] = 0
+            first_column[n] = second_column[n] = 0
         for i in range(start):
             for n in range(LANES):
-                column[n] += 2 * x[i] * matrix[i * shape.pitch + start + n]
+                first_column[n] += 2 * x[i] * first[i * shape.pitch + start + n]
+                second_column[n] += 2 * x[i] * second[i * shape.pitch + start + n]
         for i in range(start, min(start + LANES, shape.size)):
             for n in range(LANES):
-                column[n] += x[i] * matrix[i * shape.pitch + start + n]
+                first_column[n] += x[i] * first[i * shape.pitch + start + n]
+                second_column[n] += x[i] * second[i * shape.pitch + start + n]
         for n in range(LANES):
-            total[n] += column[n] * x[start + n]
-    return larger(lane_sum(total), 1e-30)
+            first_total[n] += first_column[n] * x[start + n]
+            second_total[n] += second_column[n] * x[start + n]
+    return larger(lane_sum(first_total), 1e-30), larger(lane_sum(second_total), 1e-30)
 
 
 cdef inline double factorise(double* matrix, double* target, Shape shape) noexcept nogil:
