@@ -32,6 +32,8 @@ def builds() -> dict[str, list[str]]:
         # Otherwise gcc unrolls the loops over 8 or 16 lanes before it has tried to vectorise them, and jams the
         # loops around them so that their sums spill.
         flags += ["--param=max-completely-peel-times=7", "-fno-loop-unroll-and-jam"]
+        # It would also clear and copy lanes 16 bytes at a time, and a wider load must then wait for those stores.
+        flags.append("-fno-tree-loop-distribute-patterns")
     if not CHECKED and "-g" not in os.environ.get("CFLAGS", "").split():
         flags.append("-g0")
     if not (os.environ.get("ARCHFLAGS") or sysconfig.get_platform()).endswith("x86_64"):
