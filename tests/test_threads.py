@@ -41,6 +41,14 @@ def test_no_module_turns_the_gil_back_on():
     assert not sys._is_gil_enabled()
 
 
+def test_bandits_with_the_same_arms_stay_apart():
+    first, second = (ts.Bandit(["a", "b"], prior=(2, 3)) for _ in range(2))
+    assert (first._lineup is not second._lineup) == bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+    together(lambda: first.update("a", 1), lambda: second.update("b", 1))
+    assert_array_equal([first.posterior.a, second.posterior.a], [[3, 2], [2, 3]])
+    assert [first.choose(key=key, among=["b"]) for key in range(3)] == ["b"] * 3
+
+
 @pytest.mark.parametrize("x", [[], [np.ones(3)]], ids=["plain", "linear"])
 @pytest.mark.parametrize("seed", [None, 1])
 def test_no_update_is_lost_while_arms_change_and_states_sync(x, seed):

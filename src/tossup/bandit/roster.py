@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sysconfig
 import time
 from functools import lru_cache
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -20,6 +21,7 @@ Pair = tuple[float, float]
 
 _ORDER = {"live": 0, "retired": 1, "deleted": 2}
 _MOST_DELETED = 256  # that are remembered
+_IS_FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 
 
 def stamp_after(*others: int) -> int:
@@ -81,7 +83,9 @@ def _bounded(roster: Roster) -> Roster:
 
 def lined_up(roster: Roster, prior: Pair | None) -> tuple[Roster, Lineup]:
     """The roster, and the kernel's form of it. Equal rosters share their memory."""
-    return _lined_up(tuple(roster.items()), prior)
+    roster, lineup = _lined_up(tuple(roster.items()), prior)
+    # Every request counts a reference to its lineup, and threads that write to one count wait on each other.
+    return roster, lineup.copy() if _IS_FREE_THREADED else lineup
 
 
 @lru_cache(maxsize=32)

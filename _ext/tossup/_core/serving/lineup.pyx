@@ -42,13 +42,20 @@ def salt_of(text):
 cdef class Lineup:
     """The first `live` names can be chosen, and the rest are retired. `priors` has a pair for each, or NaNs."""
 
-    def __cinit__(self, tuple names not None, Py_ssize_t live, const double[:, ::1] priors not None, deleted):
+    def __init__(self, tuple names not None, Py_ssize_t live, const double[:, ::1] priors not None, deleted):
         cdef Py_ssize_t place
         if not (0 <= live <= len(names) == priors.shape[0] and priors.shape[1] == 2):
             raise ValueError("the arrays' shapes do not agree")
         self.names, self.live, self.priors, self.has_priors = names, live, priors, not np.isnan(priors).all()
         self.places = dict.fromkeys(deleted, -1) | {name: place for place, name in enumerate(names)}
         self.hashes = np.array([stable_hash(name, isinstance(name, str)) for name in names], np.uint64)
+
+    def copy(self):
+        """Another object, which shares all that this one holds."""
+        cdef Lineup other = Lineup.__new__(Lineup)
+        other.names, other.live, other.places, other.hashes = self.names, self.live, self.places, self.hashes
+        other.priors, other.has_priors = self.priors, self.has_priors
+        return other
 
     cdef Py_ssize_t find(self, arm) except -1:
         try:
