@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-import sysconfig
+import sys
 import time
 from functools import lru_cache
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -21,7 +21,7 @@ Pair = tuple[float, float]
 
 _ORDER = {"live": 0, "retired": 1, "deleted": 2}
 _MOST_DELETED = 256  # that are remembered
-_IS_FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+_IS_FREE_THREADED = not getattr(sys, "_is_gil_enabled", lambda: True)()
 
 
 def stamp_after(*others: int) -> int:
