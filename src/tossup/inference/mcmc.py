@@ -104,12 +104,15 @@ def _keep(mover: Mover, chains: Population, wanted: int, draws: int, iterations:
     """A value can mix worse than any coordinate, as when its tail is heavy. So the values are judged too."""
     found = _sample(mover, chains, draws, iterations, wanted)
     values = mover.program.values(found.trace[:-1].reshape(-1, wanted * draws), mover.workers)
-    mixing = {}
-    for name, column in values.items():
-        r_hats, sizes = diagnose(np.moveaxis(np.asarray(column, dtype=float), 0, -1).reshape(-1, wanted, draws))
-        mixing[name] = float(r_hats[sizes.argmin()]), wanted * draws / float(sizes.min())
-    worst = max(mixing, key=lambda name: mixing[name][1])
-    return Draws(found, values, worst, *mixing[worst])
+    traces = [(name, np.moveaxis(np.asarray(column, dtype=float), 0, -1)) for name, column in values.items()]
+    if mover.care:  # glides diverge where the scale varies, and chains in a funnel agree on means before spreads
+        squares = (found.trace[:-1] - found.trace[:-1].mean(axis=(1, 2), keepdims=True)) ** 2
+        traces += [(site.name, squares[site.rows]) for site in mover.program.sites if not site.is_discrete]
+    mixing = []
+    for name, trace in traces:
+        r_hats, sizes = diagnose(trace.reshape(-1, wanted, draws))
+        mixing.append((name, float(r_hats[sizes.argmin()]), wanted * draws / float(sizes.min())))
+    return Draws(found, values, *max(mixing, key=lambda measures: measures[2]))
 
 
 def sample(mover: Mover, chains: Population, wanted: int, draws: int, warmup: int) -> Draws:
