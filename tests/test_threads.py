@@ -47,6 +47,8 @@ def test_bandits_with_the_same_arms_stay_apart():
     together(lambda: first.update("a", 1), lambda: second.update("b", 1))
     assert_array_equal([first.posterior.a, second.posterior.a], [[3, 2], [2, 3]])
     assert [first.choose(key=key, among=["b"]) for key in range(3)] == ["b"] * 3
+    with pytest.raises(ValueError, match="set up already"):
+        first._lineup.__init__(("a", "b", "c"), 3, np.ones((3, 2)), ())
 
 
 @pytest.mark.parametrize("x", [[], [np.ones(3)]], ids=["plain", "linear"])

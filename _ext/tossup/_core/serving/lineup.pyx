@@ -44,6 +44,8 @@ cdef class Lineup:
 
     def __init__(self, tuple names not None, Py_ssize_t live, const double[:, ::1] priors not None, deleted):
         cdef Py_ssize_t place
+        if self.names is not None:  # a bandit's arrays are sized by it
+            raise ValueError("the lineup is set up already")
         if not (0 <= live <= len(names) == priors.shape[0] and priors.shape[1] == 2):
             raise ValueError("the arrays' shapes do not agree")
         self.names, self.live, self.priors, self.has_priors = names, live, priors, not np.isnan(priors).all()
