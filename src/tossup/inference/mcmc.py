@@ -104,13 +104,13 @@ def _keep(mover: Mover, chains: Population, wanted: int, draws: int, iterations:
     """A value can mix worse than any coordinate, as when its tail is heavy. So the values are judged too."""
     found = _sample(mover, chains, draws, iterations, wanted)
     values = mover.program.values(found.trace[:-1].reshape(-1, wanted * draws), mover.workers)
-    traces = [(name, np.moveaxis(np.asarray(column, dtype=float), 0, -1)) for name, column in values.items()]
+    traces = [(name, np.moveaxis(column, 0, -1)) for name, column in values.items()]
     if mover.care:  # glides diverge where the scale varies, and chains in a funnel agree on means before spreads
         squares = (found.trace[:-1] - found.trace[:-1].mean(axis=(1, 2), keepdims=True)) ** 2
         traces += [(site.name, squares[site.rows]) for site in mover.program.sites if not site.is_discrete]
     mixing = []
     for name, trace in traces:
-        r_hats, sizes = diagnose(trace.reshape(-1, wanted, draws))
+        r_hats, sizes = diagnose(np.asarray(trace, dtype=float).reshape(-1, wanted, draws))
         mixing.append((name, float(r_hats[sizes.argmin()]), wanted * draws / float(sizes.min())))
     return Draws(found, values, *max(mixing, key=lambda measures: measures[2]))
 
