@@ -10,12 +10,18 @@ cpdef enum Family:  # with the parameters that the kernels take
     BETA_BINOMIAL  # n, a, b
     HURDLE  # a Beta's a and b, times an inverse Gamma with a shape and a scale
     DIRICHLET  # a concentration for each category
+    CATEGORICAL  # a probability for each
+    # Special cases of those, whose own formulas are shorter.
+    EXPONENTIAL  # rate
+    HALF_NORMAL  # scale
+    HALF_CAUCHY  # scale
+    BERNOULLI  # p
 
 
 cdef inline int parameter_count(Family family) noexcept nogil:
-    """For any family but the Dirichlet."""
+    """For any family that has a fixed number."""
     if family == HURDLE:
         return 4
     if family == STUDENT_T or family == BETA_BINOMIAL:
         return 3
-    return 1 if family == POISSON else 2
+    return 1 if family == POISSON or family >= EXPONENTIAL else 2

@@ -3,7 +3,7 @@
 # The polynomials are Chebyshev fits (mpmath.chebyfit) on the reduced ranges. Each function is good to
 # a few units in the last place.
 
-from libc.math cimport INFINITY, M_LN2, M_LOG2E, copysign, sqrt
+from libc.math cimport INFINITY, M_LN2, M_LOG2E, M_PI_2, M_PI_4, copysign, fabs, sqrt
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
@@ -13,10 +13,14 @@ cdef extern from *:
     #define TOSSUP_HALF_LOG_2PI 0.9189385332046728
     #define TOSSUP_TWO_TO_64 18446744073709551616.0
     #define TOSSUP_TINY 1e-300
+    #define TOSSUP_NORMAL_PEAK 0.3989422804014327
+    #define TOSSUP_CENTRAL_GAP 0.015
     """
     const double HALF_LOG_2PI "TOSSUP_HALF_LOG_2PI"
     const double TWO_TO_64 "TOSSUP_TWO_TO_64"
     const double TINY "TOSSUP_TINY"  # just above the subnormal floats, whose logarithm `vlog` cannot take
+    const double NORMAL_PEAK "TOSSUP_NORMAL_PEAK"  # the standard normal density at 0
+    const double CENTRAL_GAP "TOSSUP_CENTRAL_GAP"  # within it, the terms that `central_score` leaves out are rounding
 
 
 cdef inline uint64_t to_bits(double x) noexcept nogil:
@@ -38,6 +42,13 @@ cdef inline double larger(double x, double y) noexcept nogil:
 
 cdef inline double smaller(double x, double y) noexcept nogil:
     return x if x < y else y
+
+
+cdef inline double whole_part(double x) noexcept nogil:
+    """floor(x) for x >= 0, which older vectors have no instruction for."""
+    cdef double all_whole = 4503599627370496.0  # 2**52: from here up, every float is
+    cdef double nearest = x if x > all_whole else (x + all_whole) - all_whole
+    return nearest - 1 if nearest > x else nearest
 
 
 cdef inline double vexp(double x) noexcept nogil:
@@ -110,6 +121,15 @@ cdef inline double vlog1pmx(double x) noexcept nogil:
     return (exponent * M_LN2 + (f - x)) + reduced_log1pmx(f)
 
 
+cdef inline double curved_log(double ratio, double excess) noexcept nogil:
+    """log(ratio) - excess, for a positive ratio, where the excess is ratio - 1 with its own digits."""
+    cdef double exponent
+    cdef double f = split_exponent(ratio * (TWO_TO_64 if ratio < TINY else 1), &exponent)
+    exponent -= 64 if ratio < TINY else 0
+    f = excess if exponent == 0 else f
+    return (exponent * M_LN2 + (f - excess)) + reduced_log1pmx(f)
+
+
 cdef inline void quarter_turned(double x, double* sine, double* cosine) noexcept nogil:
     """At x quarter turns, for x from -1/2 to 1/2."""
     cdef double z = x * x
@@ -129,6 +149,23 @@ cdef inline void turned(double turns, double* sine, double* cosine) noexcept nog
     sine[0], cosine[0] = 2 * s * c, 1 - 2 * s * s
 
 
+cdef inline double angle_of(double x, double y, double* excess) noexcept nogil:
+    """atan(y / x) in the first quadrant. `excess` is that less y / x, with its own digits where it is small."""
+    cdef double eighth = 0.41421356237309503  # tan(pi / 8): the point is turned to within that of an axis
+    cdef bint is_low = y <= eighth * x, is_high = x < eighth * y
+    cdef double r = (y if is_low else -x if is_high else y - x) / (x if is_low else y if is_high else y + x)
+    cdef double z = r * r
+    cdef double z2 = z * z
+    cdef double even = -0.3333333333333333 + z2 * (-0.1428571428466518 + z2 * (-0.0909090457366906 + z2 * (
+        -0.06664509989818045 + z2 * (-0.05085383488842831 - z2 * 0.019174543572021332))))
+    cdef double odd = 0.19999999999995513 + z2 * (0.11111111015146714 + z2 * (0.07692183087342026 + z2 * (
+        0.058581362519061465 + z2 * 0.03922974453661223)))
+    cdef double bent = r * z * (even + z * odd)
+    cdef double angle = (0 if is_low else M_PI_2 if is_high else M_PI_4) + (r + bent)
+    excess[0] = bent if is_low else angle - y / x
+    return angle
+
+
 cdef inline void vsincos(uint64_t turn, double* sine, double* cosine) noexcept nogil:
     """A point on the unit circle. Uniform bits in `turn` give a uniform angle; the lowest 10 are unused."""
     # 52 bits give an angle in (-pi/4, pi/4), one bit swaps the axes, and one bit turns the point round.
@@ -141,35 +178,67 @@ cdef inline void vsincos(uint64_t turn, double* sine, double* cosine) noexcept n
     cosine[0] = from_bits(to_bits(c) ^ swap ^ flip)
 
 
-cdef inline double normal_tail(double z, double* density) noexcept nogil:
-    """P(Z > z) for z >= 0, to 1e-13 of itself; and the density there."""
-    cdef double t = 4 / (4 + z), fall = vexp(-z * z / 2)
+cdef inline double mills_ratio(double z) noexcept nogil:
+    """P(Z > z) exp(z**2 / 2), for z from 0 to 40."""
+    cdef double t = 4 / (4 + z)
     cdef double y = t - 0.5
     cdef double y2 = y * y
-    cdef double even = 0.18882128260394132 + y2 * (0.3871374007395564 + y2 * (0.24158629986705413 + y2 * (
-        -0.0556750891009438 + y2 * (0.008534163241829104 + y2 * (-0.0004871532939059616 + y2 * (
-            0.0006853044203832705 + y2 * (-0.0020801764191661757 + y2 * 0.0020198477335940193)))))))
-    cdef double odd = 0.30394832098536456 + y2 * (0.37304371607348397 + y2 * (0.06032149967336133 + y2 * (
-        -0.05218576128981303 + y2 * (0.029571917123439886 + y2 * (-0.017902702241925705 + y2 * (
-            0.011530227504487381 + y2 * (-0.006205005856943348 + y2 * 0.0012962852525671203)))))))
-    density[0] = 0.3989422804014327 * fall
-    return fall * t * (even + y * odd) if z > 0 else 0.5
+    cdef double even = 0.18882128260393788 + y2 * (0.38713740074220454 + y2 * (0.24158629956544475 + y2 * (
+        -0.055675077982822535 + y2 * (0.008534038824578396 + y2 * (-0.0004885420093767514 + y2 * (
+            0.0007335958557196543 + y2 * (-0.0025690303266551716 + y2 * (0.0043358479842538775 + y2 * (
+                -0.004904941225438139 + y2 * 0.003031170540567359)))))))))
+    cdef double odd = 0.3039483209859454 + y2 * (0.37304371591958574 + y2 * (0.06032151170068264 + y2 * (
+        -0.052186188776785325 + y2 * (0.029580093773710264 + y2 * (-0.01799299951831561 + y2 * (
+            0.01211198847103406 + y2 * (-0.008278451745759073 + y2 * (0.004698059972891274 + y2 * (
+                -0.0009683089690697016 - y2 * 0.0011067327078184575)))))))))
+    return t * (even + y * odd) if z > 0 else 0.5
+
+
+cdef inline double normal_tail(double z, double* density) noexcept nogil:
+    """P(Z > z) for z >= 0, and the density there."""
+    cdef double fall = vexp(-z * z / 2)
+    density[0] = NORMAL_PEAK * fall
+    return fall * mills_ratio(z)
+
+
+cdef inline double rough_score(double log_tail) noexcept nogil:
+    """The z whose upper tail, of at most 1/2, has this logarithm; within 5e-4 (Abramowitz and Stegun, 26.2.23)."""
+    cdef double t = sqrt(-2 * log_tail)
+    cdef double z = t - (2.515517 + t * (0.802853 + t * 0.010328)) / (
+        1 + t * (1.432788 + t * (0.189269 + t * 0.001308)))
+    return z + 1.0100667546808495e-07  # the constant closes the gap at 1/2
 
 
 cdef inline double rough_probit(double p) noexcept nogil:
-    """A smooth, increasing stand-in for the normal quantile, within 5e-4 (Abramowitz and Stegun, 26.2.23)."""
-    cdef double t = sqrt(-2 * vlog(larger(smaller(p, 1 - p), 1e-15)))  # a smaller tail is a CDF's rounding
-    cdef double z = t - (2.515517 + t * (0.802853 + t * 0.010328)) / (
-        1 + t * (1.432788 + t * (0.189269 + t * 0.001308)))
-    return copysign(z + 1.0100667546808495e-07, p - 0.5)  # the constant closes the gap at 1/2
+    """A smooth, increasing stand-in for the normal quantile."""
+    cdef double tail = larger(smaller(p, 1 - p), 1e-15)  # a smaller one is a CDF's rounding
+    return copysign(rough_score(vlog(tail)), p - 0.5)
+
+
+cdef inline double newton_step(double miss, double bend, double twist) noexcept nogil:
+    """The root of x + bend x**2 / 2 + twist x**3 / 6 = miss, to third order in the miss."""
+    return miss * (1 - miss * (bend / 2 - miss * (bend * bend / 2 - twist / 6)))
+
+
+cdef inline double refined_score(double z, double log_tail) noexcept nogil:
+    """Make `rough_score` exact, by one step on the log of the tail."""
+    cdef double ratio = mills_ratio(z)
+    cdef double hazard = NORMAL_PEAK / ratio, miss = (vlog(ratio) - z * z / 2 - log_tail) * (ratio / NORMAL_PEAK)
+    return z + newton_step(miss, hazard - z, (hazard - z) * (2 * hazard - z) - 1)
+
+
+cdef inline double central_score(double gap) noexcept nogil:
+    """The normal quantile at 1/2 + gap, with relative accuracy, for a gap within CENTRAL_GAP."""
+    cdef double w = gap / NORMAL_PEAK
+    cdef double w2 = w * w
+    return w * (1 + w2 * (1.0 / 6 + w2 * (7.0 / 120 + w2 * (127.0 / 5040 + w2 * (4369.0 / 362880)))))
 
 
 cdef inline double normal_quantile(double p) noexcept nogil:
-    """To 1e-9, by one of Halley's steps."""
-    cdef double z = copysign(rough_probit(p), 1), density
-    cdef double step = normal_tail(z, &density) - smaller(p, 1 - p)
-    step /= density
-    return copysign(z + step * (1 + z * step / 2), p - 0.5)
+    """For p strictly between 0 and 1."""
+    cdef double log_tail = any_log(smaller(p, 1 - p))
+    cdef double z = copysign(refined_score(rough_score(log_tail), log_tail), p - 0.5)
+    return central_score(p - 0.5) if fabs(p - 0.5) < CENTRAL_GAP else z
 
 
 cdef inline double stirling_series(double x) noexcept nogil:

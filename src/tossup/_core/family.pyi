@@ -12,3 +12,8 @@ class Family(IntEnum):
     BETA_BINOMIAL = 8
     HURDLE = 9
     DIRICHLET = 10
+    CATEGORICAL = 11
+    EXPONENTIAL = 12
+    HALF_NORMAL = 13
+    HALF_CAUCHY = 14
+    BERNOULLI = 15

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from tossup._checks import Floats, require
+from tossup._core.family import Family
 from tossup.distributions.base import show_array
 from tossup.distributions.discrete import Discrete
 from tossup.distributions.ranges import in_model
@@ -40,7 +41,7 @@ class Categorical(Discrete):
     """
 
     __slots__ = ("_categories", "_logits")
-    parameter_names = ("p",)
+    family, parameter_names = Family.CATEGORICAL, ("p",)
 
     def __init__(
         self,
@@ -136,6 +137,14 @@ class Categorical(Discrete):
 
     def _tail(self, x: Floats, *, upper: bool) -> Floats:
         return np.minimum(self._mass(np.greater if upper else np.less_equal, x), 1)
+
+    def _quantile(self, q: Floats, *, upper: bool) -> Floats:
+        last = len(self._parameters) - 1
+        if upper:
+            short = self.p[..., :0:-1].cumsum(axis=-1) > q[..., np.newaxis]
+        else:
+            short = self.p[..., :-1].cumsum(axis=-1) < q[..., np.newaxis]
+        return np.where(q == (0 if upper else 1), last, short.sum(axis=-1, dtype=float))[()]
 
 
 def _restore(p: Floats, categories: tuple[Hashable, ...] | None) -> Categorical:

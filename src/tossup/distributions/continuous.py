@@ -11,7 +11,6 @@ from tossup._checks import Floats, require
 from tossup._core.family import Family
 from tossup.distributions.base import Parameter
 from tossup.distributions.density import Distribution
-from tossup.distributions.means import Normal, StudentT
 from tossup.distributions.ranges import POSITIVE, REAL, model_density
 
 if TYPE_CHECKING:
@@ -54,13 +53,6 @@ class Uniform(Distribution):
     def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
         return rng.uniform(*self.bounds(), shape)
 
-    def _tail(self, x: Floats, *, upper: bool) -> Floats:
-        return np.clip((self.high - x if upper else x - self.low) / (self.high - self.low), 0, 1)
-
-    def _quantile(self, q: Floats, *, upper: bool) -> Floats:
-        width = self.high - self.low
-        return self.high - q * width if upper else self.low + q * width
-
 
 class Exponential(Distribution):
     """The exponential distribution, whose mean is ``1 / rate``.
@@ -73,6 +65,7 @@ class Exponential(Distribution):
 
     __slots__ = ()
     family, parameter_names, _ranges = Family.GAMMA, ("rate",), (POSITIVE,)
+    _formulas = Family.EXPONENTIAL
 
     rate = Parameter(0)
 
@@ -93,14 +86,6 @@ class Exponential(Distribution):
 
     def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
         return np.asarray(rng.standard_gamma(1.0, shape) / self.rate)
-
-    def _tail(self, x: Floats, *, upper: bool) -> Floats:
-        exponent = -self.rate * np.maximum(x, 0)
-        return np.exp(exponent) if upper else -np.expm1(exponent)
-
-    def _quantile(self, q: Floats, *, upper: bool) -> Floats:
-        with np.errstate(divide="ignore"):
-            return np.abs(np.log(q) if upper else np.log1p(-q)) / self.rate
 
 
 class LogNormal(Distribution):
@@ -131,14 +116,7 @@ class LogNormal(Distribution):
 
     def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
         mu, sigma = self.compact()
-        return np.asarray(np.exp(rng.normal(mu, sigma, shape)))
-
-    def _tail(self, x: Floats, *, upper: bool) -> Floats:
-        with np.errstate(divide="ignore"):
-            return Normal(self.mu, self.sigma)._tail(np.log(np.maximum(x, 0)), upper=upper)
-
-    def _quantile(self, q: Floats, *, upper: bool) -> Floats:
-        return np.exp(Normal(self.mu, self.sigma)._quantile(q, upper=upper))
+        return np.asarray(rng.lognormal(mu, sigma, shape))
 
 
 class _Half(Distribution):
@@ -152,17 +130,8 @@ class _Half(Distribution):
     def __init__(self, scale: ArrayLike = 1.0) -> None:
         self._hold((scale,))
 
-    def _whole(self) -> Distribution:
-        raise NotImplementedError
-
     def bounds(self) -> tuple[float, float]:
         return 0.0, math.inf
-
-    def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
-        return np.abs(self._whole().draw(rng, shape))
-
-    def _log_density(self, x: Floats) -> Floats:
-        return np.where(x < 0, -np.inf, self._whole()._log_density(x) + math.log(2))[()]
 
 
 class HalfNormal(_Half):
@@ -175,10 +144,7 @@ class HalfNormal(_Half):
     """
 
     __slots__ = ()
-    family = Family.NORMAL
-
-    def _whole(self) -> Normal:
-        return Normal(0, self.scale)
+    family, _formulas = Family.NORMAL, Family.HALF_NORMAL
 
     def mean(self) -> Floats:
         return self.scale * math.sqrt(2 / math.pi)
@@ -186,15 +152,8 @@ class HalfNormal(_Half):
     def var(self) -> Floats:
         return self.scale**2 * (1 - 2 / math.pi)
 
-    def _tail(self, x: Floats, *, upper: bool) -> Floats:
-        from scipy import special
-
-        return (special.erfc if upper else special.erf)(np.maximum(x, 0) / (self.scale * math.sqrt(2)))
-
-    def _quantile(self, q: Floats, *, upper: bool) -> Floats:
-        from scipy import special
-
-        return np.abs((special.erfcinv if upper else special.erfinv)(q)) * (self.scale * math.sqrt(2))
+    def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
+        return np.abs(rng.normal(0.0, *self.compact(), shape))
 
 
 class HalfCauchy(_Half):
@@ -207,21 +166,12 @@ class HalfCauchy(_Half):
     """
 
     __slots__ = ()
-    family = Family.STUDENT_T
-
-    def _whole(self) -> StudentT:
-        return StudentT(1, 0, self.scale)
+    family, _formulas = Family.STUDENT_T, Family.HALF_CAUCHY
 
     def mean(self) -> Floats:
         return self.scale * np.inf
 
     var = mean
 
-    def _tail(self, x: Floats, *, upper: bool) -> Floats:
-        x = np.maximum(x, 0) + 0.0
-        return (np.arctan2(self.scale, x) if upper else np.arctan2(x, self.scale)) / (math.pi / 2)
-
-    def _quantile(self, q: Floats, *, upper: bool) -> Floats:
-        below, above = np.sin(q * (math.pi / 2)), np.sin((1 - q) * (math.pi / 2))
-        with np.errstate(divide="ignore"):
-            return self.scale * (above / below if upper else below / above)
+    def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
+        return self._quantile(rng.random(shape), upper=False)

@@ -3,36 +3,51 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
 from tossup._checks import Floats, points, probabilities
-from tossup._core.models import densities
+from tossup._core.models import pointwise
+from tossup._core.models.pointwise import Method, evaluate
+from tossup.distributions._extremes import extreme_tail, rough_quantile, verified_quantile
 from tossup.distributions.base import Conjugate, Parametric
 from tossup.distributions.ranges import model_density
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from numpy.typing import ArrayLike
+    from numpy.typing import ArrayLike, NDArray
 
     from tossup._core.family import Family
 
 
-def log_density(family: Family, *operands: Floats | float) -> Floats:
-    """The kernel's, for x and then the family's parameters."""
-    shape = np.broadcast_shapes(*map(np.shape, operands))
+_LOGPDF, _PDF, _CDF, _SF, _PPF, _ISF = Method  # looked up once, since a whole call takes only a few such lookups
+
+
+def by_kernel(family: Family, method: Method, *operands: Floats | float) -> Floats:
+    """A method at any points and parameters that broadcast together. It is NaN where the kernel has no answer."""
+    shape = np.broadcast(*operands).shape
     out = np.empty(shape)
-    columns = [np.require(np.broadcast_to(values, shape).reshape(-1), float, "A") for values in operands]
-    densities.log_density(family, columns, out.reshape(-1))
+    pointwise.fill(family, method, [_flat(values, shape) for values in operands], out.reshape(-1))
     return out[()]
+
+
+def _flat(values: Floats | float, shape: tuple[int, ...]) -> Floats:
+    return np.require(np.broadcast_to(values, shape).reshape(-1), float, "A")
 
 
 class Distribution(Parametric):
     """Random variables with known densities. Methods broadcast their argument, as in `scipy.stats`."""
 
     __slots__ = ()
+
+    _formulas: ClassVar[Family]  # whose kernels give its density, tails and quantiles: its `family`, or a special case
+
+    def __init_subclass__(cls) -> None:
+        if "family" in vars(cls) and "_formulas" not in vars(cls):
+            cls._formulas = cls.family
 
     def median(self) -> Floats:
         """The median.
@@ -68,6 +83,9 @@ class Distribution(Parametric):
         ndarray
             With the shape of `x` broadcast against the batch.
         """
+        found = evaluate(self._formulas, _PDF, self._parameters, x) if model_density.get() is None else None
+        if found is not None:
+            return found
         with np.errstate(over="ignore"):
             return np.exp(self.logpdf(x))
 
@@ -86,10 +104,11 @@ class Distribution(Parametric):
         """
         if (in_model := model_density.get()) is not None:
             return in_model(self, x)  # type: ignore[no-any-return]
-        return self._log_density(points(x))
+        found = evaluate(self._formulas, _LOGPDF, self._parameters, x)
+        return self._log_density(points(x)) if found is None else found
 
     def _log_density(self, x: Floats) -> Floats:
-        return log_density(self.family, x, *self.kernel_parameters())
+        return self._by_kernel(_LOGPDF, x)
 
     def cdf(self, x: ArrayLike) -> Floats:
         """P(X <= x).
@@ -104,7 +123,8 @@ class Distribution(Parametric):
         ndarray
             With the shape of `x` broadcast against the batch.
         """
-        return self._tail(points(x), upper=False)
+        found = evaluate(self._formulas, _CDF, self._parameters, x)
+        return self._tail(points(x), upper=False) if found is None else found
 
     def sf(self, x: ArrayLike) -> Floats:
         """P(X > x), accurate where `1 - cdf(x)` would round to 0.
@@ -119,7 +139,8 @@ class Distribution(Parametric):
         ndarray
             With the shape of `x` broadcast against the batch.
         """
-        return self._tail(points(x), upper=True)
+        found = evaluate(self._formulas, _SF, self._parameters, x)
+        return self._tail(points(x), upper=True) if found is None else found
 
     def ppf(self, q: ArrayLike) -> Floats:
         """The quantile function: the inverse of `cdf`.
@@ -134,7 +155,8 @@ class Distribution(Parametric):
         ndarray
             With the shape of `q` broadcast against the batch.
         """
-        return self._quantile(probabilities(q), upper=False)
+        found = evaluate(self._formulas, _PPF, self._parameters, q)
+        return self._quantile(probabilities(q), upper=False) if found is None else found
 
     def isf(self, q: ArrayLike) -> Floats:
         """The inverse of `sf`.
@@ -149,7 +171,8 @@ class Distribution(Parametric):
         ndarray
             With the shape of `q` broadcast against the batch.
         """
-        return self._quantile(probabilities(q), upper=True)
+        found = evaluate(self._formulas, _ISF, self._parameters, q)
+        return self._quantile(probabilities(q), upper=True) if found is None else found
 
     def interval(self, confidence: ArrayLike = 0.95) -> tuple[Floats, Floats]:
         """The equal-tailed interval.
@@ -164,6 +187,9 @@ class Distribution(Parametric):
         low, high : ndarray
             Each with the shape of `confidence` broadcast against the batch.
         """
+        found = pointwise.interval(self._formulas, self._parameters, confidence)
+        if found is not None:
+            return found
         tail = (1 - probabilities(confidence, "confidence")) / 2
         return self.ppf(tail), self.isf(tail)
 
@@ -187,14 +213,38 @@ class Distribution(Parametric):
         """
         return tuple(self._parameters)
 
+    def _by_kernel(self, method: Method, x: Floats) -> Floats:
+        return by_kernel(self._formulas, method, x, *self._parameters)
+
     def _tail(self, x: Floats, *, upper: bool) -> Floats:
-        raise NotImplementedError
+        return self._by_kernel(_SF if upper else _CDF, x)
 
     def _quantile(self, q: Floats, *, upper: bool) -> Floats:
-        raise NotImplementedError
+        return self._by_kernel(_ISF if upper else _PPF, q)
 
 
 class Integrable(Distribution, Conjugate):
-    """One of the four families that the integrator compares exactly."""
+    """One of the four families that the integrator compares exactly. SciPy answers where their kernels cannot."""
 
     __slots__ = ()
+
+    def _tail(self, x: Floats, *, upper: bool) -> Floats:
+        found = np.asarray(super()._tail(x, upper=upper))
+        missing = np.isnan(found)
+        if missing.any():
+            found[missing] = extreme_tail(self.family, *_picked(missing, x, *self._parameters), upper=upper)
+        return found[()]
+
+    def _quantile(self, q: Floats, *, upper: bool) -> Floats:
+        found = np.asarray(super()._quantile(q, upper=upper))
+        missing = np.isnan(found)
+        if missing.any():
+            q, *parameters = _picked(missing, q, *self._parameters)
+            guess = rough_quantile(self.family, q, *parameters, upper=upper)
+            tail = partial(self._like(parameters, None)._tail, upper=upper)
+            found[missing] = verified_quantile(tail, self.bounds(), q, guess, upper=upper)
+        return found[()]
+
+
+def _picked(mask: NDArray[np.bool_], *operands: Floats) -> list[Floats]:
+    return [np.broadcast_to(values, mask.shape)[mask] for values in operands]

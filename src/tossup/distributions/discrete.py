@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from tossup._checks import points
 from tossup._core.family import Family
-from tossup.distributions._tails import gamma_tail
+from tossup._core.models.pointwise import Method
 from tossup.distributions.base import Parameter
-from tossup.distributions.density import Distribution, log_density
-from tossup.distributions.ranges import COUNT, POSITIVE, PROBABILITY, RATE, REAL, enforce, in_model
+from tossup.distributions.density import Distribution, by_kernel
+from tossup.distributions.ranges import COUNT, POSITIVE, PROBABILITY, RATE, REAL, enforce, in_model, model_density
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -60,18 +61,6 @@ class Discrete(Distribution):
         """
         return self.logpdf(k)
 
-    def _quantile(self, q: Floats, *, upper: bool) -> Floats:
-        # Bisect for the least k whose CDF reaches q.
-        top = self.support()[1]
-        limit = np.minimum(top, np.ceil(2 * self.mean() + 1000 * (self.std() + 1)))
-        low, high = np.broadcast_arrays(-1.0, limit, q)[:2]
-        while (high - low > np.maximum(1, np.spacing(high))).any():
-            middle = np.ceil((low + high) / 2)
-            tail = self._tail(middle, upper=upper)
-            reached = tail <= q if upper else tail >= q
-            low, high = np.where(reached, low, middle), np.where(reached, middle, high)
-        return np.where(q == (0 if upper else 1), top, high)[()]
-
 
 class _Trials(Discrete):
     """Successes whose chance, the last parameter, may be given as its logit."""
@@ -100,11 +89,15 @@ class _Trials(Discrete):
         """The log odds of success, if they were given."""
         return self._logits
 
-    def _log_density(self, x: Floats) -> Floats:
-        if self._logits is None:
-            return super()._log_density(x)
-        n, rarer = self.kernel_parameters()[0], np.exp(-np.logaddexp(0, np.abs(self._logits)))  # p may round to 1
-        return log_density(self.family, np.where(self._logits > 0, n - x, x), n, rarer)
+    def pdf(self, x: ArrayLike) -> Floats:
+        return super().pdf(x) if self._logits is None else np.exp(self.logpdf(x))
+
+    def logpdf(self, x: ArrayLike) -> Floats:
+        if self._logits is None or model_density.get() is not None:
+            return super().logpdf(x)
+        k, n = points(x), self.kernel_parameters()[0]
+        rarer = np.exp(-np.logaddexp(0, np.abs(self._logits)))  # p may round to 1
+        return by_kernel(self.family, Method.LOGPDF, np.where(self._logits > 0, n - k, k), n, rarer)
 
 
 class Binomial(_Trials):
@@ -140,13 +133,6 @@ class Binomial(_Trials):
     def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
         return np.asarray(rng.binomial(self.n.astype(np.int64), self.p, shape), dtype=float)
 
-    def _tail(self, x: Floats, *, upper: bool) -> Floats:
-        from scipy import special
-
-        k = np.floor(np.clip(x, 0, self.n))
-        inner = (special.betainc if upper else special.betaincc)(k + 1, np.maximum(self.n - k, 1), self.p)
-        return np.where(x < 0, upper, np.where(x >= self.n, not upper, inner))[()]
-
 
 class Bernoulli(_Trials):
     """An outcome that is 1 with chance `p`, and otherwise 0.
@@ -161,6 +147,7 @@ class Bernoulli(_Trials):
 
     __slots__ = ()
     family, parameter_names, _ranges = Family.BINOMIAL, ("p",), (PROBABILITY,)
+    _formulas = Family.BERNOULLI
 
     p = Parameter(0)
 
@@ -181,9 +168,6 @@ class Bernoulli(_Trials):
 
     def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
         return np.asarray(rng.random(shape) < self.p, dtype=float)
-
-    def _tail(self, x: Floats, *, upper: bool) -> Floats:
-        return np.where(x < 0, upper, np.where(x >= 1, not upper, self.p if upper else 1 - self.p))[()]
 
 
 class Poisson(Discrete):
@@ -214,10 +198,6 @@ class Poisson(Discrete):
 
     def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
         return np.asarray(rng.poisson(self.rate, shape), dtype=float)
-
-    def _tail(self, x: Floats, *, upper: bool) -> Floats:
-        inner = gamma_tail(np.floor(np.clip(x, 0, 1e300)) + 1, self.rate, upper=not upper)
-        return np.where(x < 0, upper, inner)[()]
 
 
 class BetaBinomial(Discrete):

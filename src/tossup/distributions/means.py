@@ -8,7 +8,6 @@ import numpy as np
 
 from tossup._checks import Floats, require, stack
 from tossup._core.family import Family
-from tossup.distributions._tails import verified_quantile
 from tossup.distributions.base import Parameter, show_array
 from tossup.distributions.density import Integrable
 from tossup.distributions.labels import by_label
@@ -152,16 +151,6 @@ class Normal(_MeanPosterior):
         loc, scale = self.compact()
         return np.asarray(rng.normal(loc, scale, shape))
 
-    def _tail(self, x: Floats, *, upper: bool) -> Floats:
-        from scipy import special
-
-        return special.ndtr((self.loc - x if upper else x - self.loc) / self.scale)
-
-    def _quantile(self, q: Floats, *, upper: bool) -> Floats:
-        from scipy import special
-
-        return self.loc + (-self.scale if upper else self.scale) * special.ndtri(q)
-
 
 class StudentT(_MeanPosterior):
     """Student's t distribution, for the mean of data whose variance is estimated too.
@@ -259,14 +248,3 @@ class StudentT(_MeanPosterior):
     def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
         df, loc, scale, _ = self.compact()
         return np.asarray(loc + scale * rng.standard_t(df, shape))
-
-    def _tail(self, x: Floats, *, upper: bool) -> Floats:
-        from scipy import special
-
-        return special.stdtr(self.df, (self.loc - x if upper else x - self.loc) / self.scale)
-
-    def _quantile(self, q: Floats, *, upper: bool) -> Floats:
-        from scipy import special
-
-        guess = self.loc + (-self.scale if upper else self.scale) * special.stdtrit(self.df, q)
-        return verified_quantile(self, q, guess, upper=upper)

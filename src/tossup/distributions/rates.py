@@ -11,7 +11,6 @@ import numpy as np
 from tossup._checks import Floats, broadcast, require, stack
 from tossup._core.family import Family
 from tossup.distributions._fitting import fit_beta
-from tossup.distributions._tails import beta_tail, gamma_quantile, gamma_tail, verified_quantile
 from tossup.distributions.base import Parameter
 from tossup.distributions.density import Integrable
 from tossup.distributions.discrete import BetaBinomial
@@ -233,15 +232,6 @@ class Beta(Integrable):
         a, b = self.compact()
         return np.asarray(rng.beta(a, b, shape))
 
-    def _tail(self, x: Floats, *, upper: bool) -> Floats:
-        return beta_tail(self.a, self.b, x, upper=upper)
-
-    def _quantile(self, q: Floats, *, upper: bool) -> Floats:
-        from scipy import special
-
-        function: np.ufunc = special.betainccinv if upper else special.betaincinv
-        return verified_quantile(self, q, function(self.a, self.b, q), upper=upper)
-
 
 class Gamma(Integrable):
     """The Gamma distribution, for a rate of events.
@@ -367,9 +357,3 @@ class Gamma(Integrable):
     def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
         alpha, rate = self.compact()
         return np.asarray(rng.gamma(alpha, 1 / rate, shape))
-
-    def _tail(self, x: Floats, *, upper: bool) -> Floats:
-        return gamma_tail(self.shape, x * self.rate, upper=upper)
-
-    def _quantile(self, q: Floats, *, upper: bool) -> Floats:
-        return gamma_quantile(self.shape, q, upper=upper) / self.rate

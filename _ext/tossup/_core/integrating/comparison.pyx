@@ -12,7 +12,6 @@ from libc.math cimport NAN, isnan
 from tossup._core.family cimport BETA, GAMMA, HURDLE, STUDENT_T, Family, parameter_count
 from tossup._core.integrating cimport pearson
 from tossup._core.integrating.contrast cimport DIFFERENCE, LIFT, MARGINAL, Contrast, Kind, contrast_cdf, contrast_pdf
-from tossup._core.integrating.fourier cimport LANES
 from tossup._core.integrating.integrator cimport Arm, Map, Sweep, close_sweep, load_arm, open_sweep, place
 from tossup._core.integrating.lattice cimport race_on_lattice
 from tossup._core.integrating.race cimport race
@@ -20,6 +19,7 @@ from tossup._core.integrating.quantile cimport contrast_quantile
 from tossup._core.integrating.questions cimport (
     CHANCE_ABOVE, CHANCE_BELOW, QUANTILE_AT, RANKS, Goal, Question, Questions, answer, next_question,
 )
+from tossup._core.lanes cimport LANES
 from tossup._core.vecmath cimport larger
 
 cnp.import_array()

@@ -8,6 +8,7 @@ from libc.math cimport INFINITY, M_PI, NAN, fabs, sqrt
 
 from tossup._core.family cimport BETA, GAMMA, NORMAL, STUDENT_T, Family
 from tossup._core.integrating.pearson cimport MAX_LOC_TO_SCALE, MAX_SHAPE, MAX_SIZE
+from tossup._core.lanes cimport LANES, CacheLine, whole_vectors
 from tossup._core.vecmath cimport larger, normal_tail, turned, vexp
 
 
@@ -22,13 +23,12 @@ cdef extern from *:
 
 
 cdef enum:
-    LANES = 32  # several vectors, whose long chains of arithmetic then overlap
-    VECTOR = 8  # only whole ones are worked on, so that each lane takes the same instructions
     ORDER = 14  # of the last cumulant
     FREQUENCIES = 16
 
 
 cdef struct Arms:
+    CacheLine aligned
     double parameters[3][LANES]
     double mean[LANES]
     double deviation[LANES]  # 0 if the arm is out of range
@@ -38,6 +38,7 @@ cdef struct Arms:
 
 cdef struct Gap:
     # W in each lane, as given; and what is found of it.
+    CacheLine aligned
     double factor[LANES]
     double shift[LANES]
     double mean[LANES]
@@ -49,10 +50,6 @@ cdef struct Gap:
     double overshoot[LANES]  # the mean of W's part on the other side of 0 from its mean
     double error[LANES]  # a bound on that of the chances
     double roughness[LANES]  # about the relative error of a slope from the Cornish-Fisher expansion
-
-
-cdef inline int whole_vectors(int count) noexcept nogil:
-    return (count + VECTOR - 1) // VECTOR * VECTOR
 
 
 cdef inline void describe_arms(Arms* arms, Family family, double sign, int count) noexcept nogil:

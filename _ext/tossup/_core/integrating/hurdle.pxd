@@ -4,11 +4,11 @@
 # log x is an integral over logit u of u ** (a + k) (1 - u) ** b exp(-z u). That has one peak, and the trapezoid rule
 # about it keeps its relative accuracy however far out x is.
 
-from libc.math cimport M_LN2, M_PI, sqrt
+from libc.math cimport M_PI, sqrt
 
 from tossup._core.integrating.pearson cimport Pearson
 from tossup._core.integrating.radau cimport NODES
-from tossup._core.vecmath cimport larger, reduced_log1pmx, smaller, split_exponent, vexp, vlog
+from tossup._core.vecmath cimport curved_log, larger, smaller, vexp, vlog
 
 
 cdef extern from *:
@@ -43,14 +43,6 @@ cdef inline double log_slope(const Pearson* dist, double x) noexcept nogil:
     """Of the density of log x."""
     cdef Peak peak = peak_at(dist, larger(x, LEAST_VALUE), dist.b)
     return peak.z * peak.u - dist.df
-
-
-cdef inline double curved_log(double ratio, double excess) noexcept nogil:
-    """log(ratio) - excess, where the excess is ratio - 1 with its own digits."""
-    cdef double exponent
-    cdef double f = split_exponent(ratio, &exponent)
-    f = excess if exponent == 0 else f
-    return (exponent * M_LN2 + (f - excess)) + reduced_log1pmx(f)
 
 
 cdef inline double small_expm1(double x) noexcept nogil:

@@ -8,10 +8,10 @@
 from libc.math cimport INFINITY, M_PI, fabs, sqrt
 
 from tossup._core.family cimport BETA, GAMMA, Family
-from tossup._core.integrating.fourier cimport VECTOR, whole_vectors
 from tossup._core.integrating.integrator cimport NOISE
 from tossup._core.integrating.pearson cimport MAX_SHAPE, MAX_SIZE, bernstein_reach
 from tossup._core.integrating.race cimport tidy_chances
+from tossup._core.lanes cimport VECTOR, CacheLine, whole_vectors
 from tossup._core.vecmath cimport larger, smaller, stirling_series, vexp, vlog1pmx
 
 
@@ -24,6 +24,7 @@ cdef enum:
 
 cdef struct Field:
     # Rates over one half are mirrored, since a double has too few digits near 1.
+    CacheLine aligned
     double a[MOST_ARMS]
     double b[MOST_ARMS]  # 0 for a Gamma
     double size[MOST_ARMS]
@@ -36,6 +37,7 @@ cdef struct Field:
 
 
 cdef struct Lattice:
+    CacheLine aligned
     double densities[MOST_ARMS][MOST_NODES]  # f times the spacing, until integration turns it into that over F
     double survivals[MOST_ARMS][MOST_NODES]
     double offsets[MOST_NODES]  # from the leader's mean, starting on the winning side

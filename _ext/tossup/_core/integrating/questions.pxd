@@ -1,7 +1,7 @@
 from tossup._core.family cimport Family
 from tossup._core.integrating.contrast cimport Kind
-from tossup._core.integrating.fourier cimport LANES
 from tossup._core.integrating.integrator cimport Sweep
+from tossup._core.lanes cimport LANES
 
 
 cdef enum Goal:

@@ -7,12 +7,11 @@ from libc.math cimport INFINITY, M_PI, NAN, copysign, fabs, isnan, sqrt
 
 from tossup._core.family cimport HURDLE, NORMAL, STUDENT_T
 from tossup._core.integrating.contrast cimport LIFT, MARGINAL, Contrast, contrast_cdf
-from tossup._core.integrating.fourier cimport (
-    Arms, Gap, describe_arms, expand_quantile, measure_gap, race_gap, whole_vectors,
-)
+from tossup._core.integrating.fourier cimport Arms, Gap, describe_arms, expand_quantile, measure_gap, race_gap
 from tossup._core.integrating.integrator cimport SMALL, Map, load_arm, place
 from tossup._core.integrating.race cimport race
 from tossup._core.integrating.quantile cimport corrected_quantile
+from tossup._core.lanes cimport whole_vectors
 from tossup._core.vecmath cimport larger, normal_quantile, smaller, vexp
 
 cdef double CHANCE_ERROR = 2e-11

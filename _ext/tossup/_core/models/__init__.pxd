@@ -2,7 +2,11 @@
 #
 #   statistics  sufficient statistics, which merge
 #   conjugate   the posterior that a prior and those statistics give
+#   columns     the operands of an elementwise function
 #   densities   log densities
+#   incomplete  the incomplete Beta and Gamma functions, from `expansion` and `fraction`
+#   tails       every family's CDF, and `quantiles` its inverse
+#   pointwise   Python's entries to those three
 #
 # And users' own models, once they are compiled:
 #

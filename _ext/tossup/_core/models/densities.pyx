@@ -4,21 +4,21 @@ Counts enter through Loader's (2000) saddle-point form, log Poisson(k; m) = devi
 in which nothing large cancels. Beta, Gamma, Binomial and BetaBinomial are ratios of such terms.
 """
 
-from libc.math cimport INFINITY, M_LN2, fabs, sqrt
+from libc.math cimport INFINITY, M_LN2, M_PI_2, fabs, log, sqrt
 
 from tossup._core.family cimport (
-    BETA, BETA_BINOMIAL, BINOMIAL, GAMMA, LOG_NORMAL, NORMAL, POISSON, STUDENT_T, UNIFORM, Family, parameter_count,
+    BERNOULLI, BETA, BETA_BINOMIAL, BINOMIAL, EXPONENTIAL, GAMMA, HALF_CAUCHY, HALF_NORMAL, LOG_NORMAL, NORMAL, POISSON,
+    STUDENT_T, UNIFORM, parameter_count,
 )
+from tossup._core.models.columns cimport OPERANDS, read_column
 from tossup._core.vecmath cimport (
-    HALF_LOG_2PI, TINY, TWO_TO_64, any_log, larger, reduced_log1pmx, smaller, split_exponent, stirling_series, vlog,
-    vlog1p, vlog1pmx,
+    HALF_LOG_2PI, TINY, TWO_TO_64, any_log, curved_log, larger, reduced_log1pmx, smaller, split_exponent,
+    stirling_series, vlog, vlog1p, vlog1pmx, whole_part,
 )
 
 
 cdef enum:
     BLOCK = 256
-    OPERANDS = 4  # x, and then the parameters
-    MANY = 100_000  # terms that take long enough to release the GIL
 
 
 cdef struct Block:
@@ -33,7 +33,6 @@ cdef enum:  # sets of operands, as bits
 
 
 cdef double EXP_10 = 22026.465794806718
-cdef double TWO_TO_52 = 4503599627370496.0  # from here up, every float is whole
 
 cdef double HUGE = 1e300  # leaves room for a sum or a small product
 cdef double LEAST_FLOAT = 5e-324
@@ -51,7 +50,9 @@ cdef inline int normaliser_operands(Family family, bint of_count) noexcept nogil
         return X | FIRST if of_count else SECOND | THIRD
     if of_count:
         return 0
-    if family == GAMMA:
+    if family == BERNOULLI:
+        return 0
+    if family in (GAMMA, EXPONENTIAL, HALF_NORMAL, HALF_CAUCHY):
         return FIRST
     if family == STUDENT_T:
         return FIRST | THIRD
@@ -133,8 +134,17 @@ cdef inline double inside(double distance) noexcept nogil:
 
 
 cdef inline bint is_count(double k, double most) noexcept nogil:
-    cdef double rounded = k if k > TWO_TO_52 else (k + TWO_TO_52) - TWO_TO_52
-    return (k >= 0) & (k <= most) & (k == rounded)
+    return (k >= 0) & (k <= most) & (k == whole_part(k))
+
+
+cdef inline double log1p_square(double z) noexcept nogil:
+    """log(1 + z**2), for z >= 0."""
+    return (1 if z < SQUARABLE else 2) * vlog1p(z * z if z < SQUARABLE else z) if z < INFINITY else INFINITY
+
+
+cdef inline double log_of(double ratio, double excess) noexcept nogil:
+    """log(ratio), where the excess is ratio - 1 with its own digits."""
+    return curved_log(ratio, excess) + excess
 
 
 cdef void parameter_normaliser(Family family, const Block* block, double* out, int n) noexcept nogil:
@@ -160,6 +170,15 @@ cdef void parameter_normaliser(Family family, const Block* block, double* out, i
     elif family == UNIFORM:
         for i in range(n):
             out[i] = -any_log(q[i] - p[i])
+    elif family == EXPONENTIAL:
+        for i in range(n):
+            out[i] = any_log(p[i])
+    elif family == HALF_NORMAL:
+        for i in range(n):
+            out[i] = M_LN2 - HALF_LOG_2PI - any_log(p[i])
+    elif family == HALF_CAUCHY:
+        for i in range(n):
+            out[i] = -log(M_PI_2) - any_log(p[i])
     else:
         for i in range(n):
             out[i] = -HALF_LOG_2PI - any_log(q[i])
@@ -203,9 +222,21 @@ cdef void kernel(Family family, const Block* block, double* out, int n) noexcept
             out[i] = -0.5 * z * z
     elif family == STUDENT_T:
         for i in range(n):
-            z = fabs(x[i] - q[i]) / (r[i] * sqrt(p[i]))
-            y = (p[i] + 1) * (0.5 if z < SQUARABLE else 1) * vlog1p(z * z if z < SQUARABLE else z)
-            out[i] = -y if z < INFINITY else -INFINITY
+            out[i] = -(p[i] + 1) / 2 * log1p_square(fabs(x[i] - q[i]) / (r[i] * sqrt(p[i])))
+    elif family == HALF_CAUCHY:
+        for i in range(n):
+            out[i] = -log1p_square(x[i] / p[i]) if x[i] >= 0 else -INFINITY
+    elif family == HALF_NORMAL:
+        for i in range(n):
+            z = x[i] / p[i]
+            out[i] = -0.5 * z * z if x[i] >= 0 else -INFINITY
+    elif family == EXPONENTIAL:
+        for i in range(n):
+            out[i] = -p[i] * x[i] if x[i] >= 0 else -INFINITY
+    elif family == BERNOULLI:
+        for i in range(n):
+            y, z = p[i] if x[i] == 1 else 1 - p[i], p[i] - 1 if x[i] == 1 else -p[i]
+            out[i] = log_of(y, z) if is_count(x[i], 1) & (y > 0) & (y <= 1) else -INFINITY
     elif family == UNIFORM:
         for i in range(n):
             out[i] = 0 if (p[i] <= x[i]) & (x[i] <= q[i]) else -INFINITY
@@ -233,12 +264,7 @@ cdef void kernel(Family family, const Block* block, double* out, int n) noexcept
         add_beta_normalisers(a, b, -1, out, n)
 
 
-cdef struct Column:
-    const char* data
-    Py_ssize_t stride  # 0 for an operand that is the same throughout
-
-
-cdef void fill(Family family, const Column* columns, double[::1] out) noexcept nogil:
+cdef void log_densities(Family family, const Column* columns, double* out, Py_ssize_t size) noexcept nogil:
     cdef Block block
     cdef double[2][BLOCK] normaliser
     cdef double[BLOCK] terms
@@ -247,11 +273,11 @@ cdef void fill(Family family, const Column* columns, double[::1] out) noexcept n
     cdef int varying = 0, reads, n, distinct, i, j
     for j in range(1 + parameter_count(family)):
         varying |= (columns[j].stride != 0) << j
-    while start < out.shape[0]:
-        n = min(BLOCK, out.shape[0] - start)
+    while start < size:
+        n = min(BLOCK, size - start)
         for j in range(1 + parameter_count(family)):
-            for i in range(n if start == 0 or varying >> j & 1 else 0):
-                block.operand[j][i] = (<const double*>(columns[j].data + (start + i) * columns[j].stride))[0]
+            if start == 0 or varying >> j & 1:
+                read_column(columns[j], start, n, block.operand[j])
         for j in range(2):  # a normaliser is computed only once, unless its operands vary
             reads = normaliser_operands(family, j)
             if start and not reads & varying:
@@ -270,25 +296,3 @@ cdef void fill(Family family, const Column* columns, double[::1] out) noexcept n
             term = terms[i] + normaliser[0][i] + normaliser[1][i]
             out[start + i] = term if term == term else -INFINITY
         start += n
-
-
-def log_density(Family family, list operands not None, double[::1] out not None):
-    """Write the log density at each x. `operands` is x and then the parameters, each as long as `out`."""
-    cdef Column[OPERANDS] columns
-    cdef const double[:] operand
-    cdef int j
-    if not BETA <= family <= BETA_BINOMIAL or len(operands) != 1 + parameter_count(family):
-        raise ValueError("wrong number of operands")
-    if out.shape[0] == 0:
-        return
-    held = tuple(operands)
-    for j in range(len(held)):
-        operand = held[j]
-        if operand is None or operand.shape[0] != out.shape[0]:
-            raise ValueError("the arrays' shapes do not agree")
-        columns[j] = Column(<const char*>&operand[0], operand.strides[0])
-    if out.shape[0] < MANY:
-        fill(family, columns, out)
-    else:
-        with nogil:
-            fill(family, columns, out)

@@ -1,7 +1,7 @@
 # Functions of any float, NaN and the infinities included, for models that users write. Those built on
 # `vecmath` vectorise. The Gamma functions are for x > 0; `reflected` extends them.
 
-from libc.math cimport INFINITY, M_PI, M_SQRT1_2, NAN, erfc, fabs, floor, log, log1p, sin, tan
+from libc.math cimport INFINITY, M_PI, M_SQRT1_2, NAN, erfc, exp, fabs, floor, log, log1p, sin, tan
 
 from tossup._core.vecmath cimport HALF_LOG_2PI, any_log, larger, stirling_series, vexp, vlog, vlog1p
 
@@ -58,6 +58,23 @@ cdef inline double ten_steps(double x) noexcept nogil:
     """x (x + 1) ... (x + 9), in pairs: (x + j) (x + 9 - j) = q + j (9 - j)."""
     cdef double q = x * (x + 9)
     return q * (q + 8) * (q + 14) * (q + 18) * (q + 20)
+
+
+cdef inline void add_stirling_errors(const double* x, double sign, double* out, int count) noexcept nogil:
+    """Add or subtract log Gamma(x) less Stirling's formula, for x from 1e-20 up. Under 10, x is raised by 10."""
+    cdef double recurrence, square
+    cdef long long small = 0
+    cdef int n
+    for n in range(count):
+        out[n] += sign * stirling_series(x[n] + (10 if x[n] < 10 else 0))
+        small += x[n] < 10
+    if not small:
+        return
+    for n in range(count):  # in logs of ratios, since a difference of logs would lose a digit
+        square = (x[n] + 10) * (x[n] + 10)
+        recurrence = (x[n] - 0.5) * vlog(1 + 10 / x[n]) - vlog(
+            ten_steps(x[n]) * exp(10) / (square * square * square * square * square))
+        out[n] += sign * (recurrence if x[n] < 10 else 0)
 
 
 cdef inline double log_gamma(double x) noexcept nogil:

@@ -1,0 +1,38 @@
+# Kernels that do the same arithmetic on many numbers hold them side by side, one in each lane of a short array.
+
+cdef enum:
+    LANES = 32  # several vectors, whose long chains of arithmetic then overlap
+    VECTOR = 8  # only whole ones are worked on, so that a lane takes the same instructions whatever is beside it
+
+
+cdef extern from *:
+    """
+    #ifdef _MSC_VER
+    typedef struct { __declspec(align(64)) char unused; } CacheLine;
+    #else
+    typedef struct { _Alignas(64) char unused; } CacheLine;
+    #endif
+    """
+    # As a member of a struct, it aligns the arrays that follow. A vector that lies across two lines costs double.
+    ctypedef struct CacheLine:
+        pass
+
+
+cdef inline int whole_vectors(int count) noexcept nogil:
+    return (count + VECTOR - 1) // VECTOR * VECTOR
+
+
+cdef inline void pad(double* values, int count) noexcept nogil:
+    """Fill the last vector's spare lanes with copies of the last value."""
+    cdef int n
+    for n in range(count, whole_vectors(count)):
+        values[n] = values[count - 1]
+
+
+cdef inline bint any_set(const double* flags, int count) noexcept nogil:
+    """Flags are the doubles 0 and 1, which vectorise with the arithmetic around them."""
+    cdef long long found = 0
+    cdef int n
+    for n in range(count):
+        found += flags[n] != 0
+    return found != 0

@@ -1,0 +1,81 @@
+"""Tails and quantiles that the kernels leave to SciPy.
+
+Those are of shapes under 0.01, of a t whose square overflows, and at probabilities or quantiles near the ends of the
+floats. SciPy's inverses fail at odd places, as ``betaincinv`` does when a is exactly 1000 and b is large, so each is
+checked against the CDF.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tossup._core.family import Family
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from numpy.typing import NDArray
+
+    from tossup._checks import Floats
+
+
+def extreme_tail(family: Family, x: Floats, *parameters: Floats, upper: bool) -> Floats:
+    from scipy import special
+
+    if family == Family.BETA:
+        a, b = parameters
+        return special.betaincc(a, b, x.clip(0, 1)) if upper else special.betainc(a, b, x.clip(0, 1))
+    with np.errstate(over="ignore"):
+        if family == Family.GAMMA:
+            shape, rate = parameters
+            scaled = np.maximum(x * rate, 0)
+            return special.gammaincc(shape, scaled) if upper else special.gammainc(shape, scaled)
+        df, loc, scale = parameters[:3] if family == Family.STUDENT_T else (np.inf, *parameters)
+        return special.stdtr(df, (loc - x if upper else x - loc) / scale)
+
+
+def rough_quantile(family: Family, q: Floats, *parameters: Floats, upper: bool) -> Floats:
+    from scipy import special
+
+    if family == Family.BETA:
+        a, b = parameters
+        return special.betainccinv(a, b, q) if upper else special.betaincinv(a, b, q)
+    with np.errstate(over="ignore"):
+        if family == Family.GAMMA:
+            shape, rate = parameters
+            return (special.gammainccinv(shape, q) if upper else special.gammaincinv(shape, q)) / rate
+        df, loc, scale = parameters[:3] if family == Family.STUDENT_T else (np.inf, *parameters)
+        return loc + (-scale if upper else scale) * special.stdtrit(df, q)
+
+
+def verified_quantile(
+    tail: Callable[[Floats], Floats],
+    bounds: tuple[Floats | float, Floats | float],
+    q: Floats,
+    guess: Floats,
+    *,
+    upper: bool,
+) -> Floats:
+    """`guess` where the `tail` confirms it, and elsewhere the result of bisecting the floats."""
+    low, high = bounds
+    result = np.where(q == 0, high if upper else low, np.where(q == 1, low if upper else high, guess))
+    wrong = ~(np.abs(tail(result) - q) <= 1e-9 * np.minimum(q, 1 - q) + 1e-15 * q)
+    if wrong.any():  # beside a bound, no float may be any nearer
+        ends = [tail(np.nextafter(result, end)) - q for end in bounds]
+        wrong &= ~(np.sign(ends[0]) * np.sign(ends[1]) < 0)
+    if not wrong.any():
+        return result
+    below, above = (_ordinal(np.full(q.shape, end).view(np.int64)) for end in bounds)
+    for _ in range(64):
+        middle = (below >> 1) + (above >> 1) + (below & above & 1)
+        found = tail(_ordinal(middle).view(float))
+        reached = found <= q if upper else found >= q
+        below, above = np.where(reached, below, middle), np.where(reached, middle, above)
+    return np.where(wrong, _ordinal(above).view(float), result)
+
+
+def _ordinal(bits: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Turn floats' bits into integers that are in the floats' order, or back."""
+    return np.where(bits < 0, bits ^ np.iinfo(np.int64).max, bits)
