@@ -1,4 +1,6 @@
-"""Fourier inversion for pairs of arms, against the sweep, and densely where one gives way to the other."""
+"""The methods for pairs of arms, against the sweep, and densely where one gives way to another."""
+
+from functools import partial
 
 import numpy as np
 import pytest
@@ -36,16 +38,40 @@ def pairs(family, seed=0):
     return ts.Normal(loc, scale) if family is ts.Normal else ts.StudentT(10 * shape, loc, scale)
 
 
+def small_pairs(family, others):
+    """Shapes from 0.3 to 200, at splits up to 20 to 1. `others` are the powers of ten by which b or the rate is larger."""
+    rng, size = np.random.default_rng(1), SIZE // (20 if family is ts.Hurdle else 3)
+    shape = 10 ** rng.uniform(-0.5, 1, (size, 1))
+    shape = shape * np.where(rng.random((size, 1)) < 0.5, 1, 10 ** rng.uniform(0, 1.3, (size, 2)))
+    apart = np.exp(rng.normal(size=(size, 2)) * np.minimum(2 / np.sqrt(shape), 1))
+    rest, flip = (shape + 1) * 10 ** rng.uniform(*others, (size, 1)) * apart + 1, rng.random((size, 1)) < 0.3
+    if family is ts.Beta:
+        return ts.Beta(np.where(flip, rest, shape), np.where(flip, shape, rest))
+    if family is ts.Gamma:
+        return ts.Gamma(shape, rest)
+    return ts.Hurdle(shape, rest, 2.5 + shape * rng.uniform(0.2, 3, (size, 1)), 50 * shape)
+
+
+LARGE = {family.__name__: partial(pairs, family) for family in (ts.Beta, ts.Gamma, ts.Normal, ts.StudentT)}
+SMALL = {
+    "few successes or failures": partial(small_pairs, ts.Beta, (1, 5)),
+    "few trials": partial(small_pairs, ts.Beta, (0, 1)),
+    "few events": partial(small_pairs, ts.Gamma, (-3, 3)),
+}
+CASES = LARGE | SMALL
+
+
 def swept(arms, kind, function, x):
     """A mixture of one component always takes the sweep."""
-    points, starts = np.array(np.broadcast_to(x, SIZE), float), np.arange(SIZE + 1)
-    kernels.mixed_contrast(arms.family, np.array(arms.parameters), np.ones(SIZE), starts, points, kind, function, False)
+    points, starts = np.array(np.broadcast_to(x, len(arms)), float), np.arange(len(arms) + 1)
+    weights = np.ones(len(arms))
+    kernels.mixed_contrast(arms.family, np.array(arms.parameters), weights, starts, points, kind, function, False)
     return points
 
 
-@pytest.fixture(params=[ts.Beta, ts.Gamma, ts.Normal, ts.StudentT])
+@pytest.fixture(params=CASES)
 def arms(request):
-    return pairs(request.param)
+    return CASES[request.param]()
 
 
 @pytest.mark.parametrize("minimize", [False, True])
@@ -53,14 +79,15 @@ def test_ranks_agree(arms, minimize):
     """A third arm that is hopelessly handicapped makes the sweep give the losses."""
     chances, losses = ts.prob_best_and_loss(arms, minimize=minimize)
     assert_allclose(chances[:, int(minimize)], swept(arms, Kind.DIFFERENCE, Function.CDF, 0), rtol=0, atol=4e-11)
-    spread, out = np.hypot(*arms.std().T)[:, np.newaxis], np.empty((1, SIZE, 3))
-    handicaps = np.c_[np.zeros((SIZE, 2)), 100 * spread][np.newaxis]
+    spread, out = np.hypot(*arms.std().T)[:, np.newaxis], np.empty((1, len(arms), 3))
+    handicaps = np.c_[np.zeros((len(arms), 2)), 100 * spread][np.newaxis]
     assert kernels.shifted_loss(arms.family, np.array(arms[:, [0, 1, 1]].parameters), out, handicaps, minimize) < 0
     assert_allclose(losses / spread, out[0, :, :2] / spread, rtol=0, atol=1e-10)
 
 
 @pytest.mark.parametrize("kind", [ts.difference, ts.lift])
 @pytest.mark.parametrize("q", [1e-6, 0.001, 0.025, 0.5, 0.9, 0.975])
+@pytest.mark.parametrize("arms", LARGE, indirect=True)
 def test_contrasts_agree(arms, kind, q):
     contrast, code = kind(arms[:, 1], arms[:, 0]), Kind[kind.__name__.upper()]
     point = contrast.ppf(q)
@@ -69,7 +96,33 @@ def test_contrasts_agree(arms, kind, q):
     assert_allclose(exact, q, rtol=0, atol=1e-7 * stats.norm.pdf(stats.norm.ppf(q)) + 1e-11)
 
 
+def assert_brackets(cdf, points, levels):
+    """Each point is within 1e-7 of the outer two's distance from its quantile."""
+    margin = 1e-7 * (points[-1] - points[0])
+    for point, q in zip(points, levels, strict=True):
+        assert (cdf(point - margin) <= q).all()
+        assert (cdf(point + margin) >= q).all()
+
+
+@pytest.mark.parametrize("kind", [ts.difference, ts.lift])
+@pytest.mark.parametrize("tail", [1e-4, 0.025, 0.3])
+@pytest.mark.parametrize("arms", SMALL, indirect=True)
+def test_contrasts_of_small_arms_agree(arms, kind, tail):
+    contrast, levels = kind(arms[:, 1], arms[:, 0]), np.array([[tail], [0.5], [1 - tail]])
+    exact, points = partial(swept, arms, Kind[kind.__name__.upper()], Function.CDF), contrast.ppf(levels)
+    assert_brackets(exact, points, levels)
+    for point in points:
+        assert_allclose([contrast.cdf(point), 1 - contrast.sf(point)], [exact(point)] * 2, rtol=0, atol=4e-11)
+
+
+@pytest.mark.parametrize("arms", SMALL, indirect=True)
+def test_each_small_arm_s_interval_agrees(arms):
+    found = ts.compare(arms, control=None)
+    assert_brackets(arms.cdf, [found.mean_low, found.mean_high], [0.025, 0.975])
+
+
 @pytest.mark.parametrize("level", [0.5, 0.95, 0.9999])
+@pytest.mark.parametrize("arms", LARGE, indirect=True)
 def test_each_arm_s_interval_agrees(arms, level):
     found, tail = ts.compare(arms, control=None, level=level), (1 - level) / 2
     error = 1e-7 * stats.norm.pdf(stats.norm.ppf(tail)) + 1e-10
@@ -82,3 +135,54 @@ def test_an_answer_does_not_depend_on_its_neighbours(arms):
     for field in ("mean_low", "prob_best", "expected_loss", "prob_beats_control", "lift", "lift_high"):
         assert_array_equal(getattr(shuffled, field), getattr(whole, field)[order])
         assert_array_equal([getattr(ts.compare(arms[i]), field) for i in range(40)], getattr(whole, field)[:40])
+
+
+@pytest.mark.parametrize("family", [ts.Beta, ts.Gamma, ts.Hurdle])
+def test_far_tails_agree(family):
+    rng, size = np.random.default_rng(2), 100 if family is ts.Hurdle else 1000
+    shape = 10 ** rng.uniform(0, 4, (size, 1)) * 10 ** rng.uniform(0, 1, (size, 2))
+    apart = np.exp(rng.uniform(4, 20, (size, 1)) * np.sqrt((1 / shape).sum(axis=1, keepdims=True))).clip(max=1e4)
+    rest = shape * 10 ** rng.uniform(0, 2, (size, 1)) * apart ** [1, 0]
+    arms = ts.Hurdle(shape, rest, 3 + shape, 50 * shape) if family is ts.Hurdle else family(shape, rest)
+    chances, losses = ts.prob_best_and_loss(arms)
+    nudged, exact_losses = np.tile([0, 1e-300], (1, size, 1)), np.empty((1, size, 2))  # any margin takes the sweep
+    assert kernels.shifted_loss(arms.family, np.array(arms.parameters), exact_losses, nudged, False) < 0
+    assert_allclose(chances[:, 0], ts.difference(arms[:, 1], arms[:, 0]).cdf(1e-300), rtol=1e-3, atol=1e-100)
+    assert_allclose(losses, exact_losses[0], rtol=1e-3, atol=1e-100)
+    raised = ts.Gamma(shape, rest * [1 / 1.01, 1]) if family is ts.Gamma else arms
+    if family is ts.Hurdle:
+        raised = ts.Hurdle(shape, rest, 3 + shape, 50 * shape * [1.01, 1])
+    margin = 0 if family is ts.Beta else 0.01
+    expected = ts.difference(raised[:, 1], raised[:, 0]).cdf(1e-300)
+    assert_allclose(ts.lift(arms[:, 1], arms[:, 0]).cdf(margin + 1e-300), expected, rtol=1e-3, atol=1e-100)
+
+
+def test_revenue_agrees():
+    arms = small_pairs(ts.Hurdle, (0, 4))
+    found, losses = ts.compare(arms), np.empty((1, len(arms), 3))
+    assert_allclose(found.prob_best[:, 0], swept(arms, Kind.DIFFERENCE, Function.CDF, 0), rtol=0, atol=1e-10)
+    for q, lift in [(0.025, found.lift_low), (0.5, found.lift), (0.975, found.lift_high)]:
+        assert_allclose(swept(arms, Kind.LIFT, Function.CDF, lift[:, 1]), q, rtol=0, atol=5e-9)
+    for q, end in [(0.025, found.mean_low), (0.975, found.mean_high)]:
+        assert_allclose(swept(arms[:, :1], Kind.MARGINAL, Function.CDF, end[:, 0]), q, rtol=0, atol=5e-9)
+    handicaps = np.c_[np.zeros((len(arms), 2)), 1e9 * arms.mean()[:, 1]][np.newaxis]
+    assert kernels.shifted_loss(arms.family, np.array(arms[:, [0, 1, 1]].parameters), losses, handicaps, False) < 0
+    largest = losses[0, :, :2].max(axis=1, keepdims=True)
+    assert_allclose(found.expected_loss / largest, losses[0, :, :2] / largest, rtol=0, atol=1e-8)
+
+
+@pytest.mark.parametrize("kind", [ts.difference, ts.lift])
+@pytest.mark.parametrize("prior", [ts.LiftPrior(sd=0.3), ts.LiftPrior(scale=0.03, df=1.5)], ids=["normal", "heavy"])
+def test_pooled_contrasts_agree(arms, kind, prior):
+    pooled = prior.pool(arms[:20])
+    contrast, mixture = kind(pooled[:, 1], pooled[:, 0]), pooled.mixture(slice(None))
+
+    def exact(point):
+        found = point.copy()
+        kernels.mixed_contrast(arms.family, *mixture[:3], found, Kind[kind.__name__.upper()], Function.CDF, False)
+        return found
+
+    levels = np.array([[0.001], [0.5], [0.975]])
+    points = contrast.ppf(levels)
+    assert_brackets(exact, points, levels)
+    assert_allclose(contrast.cdf(points), list(map(exact, points)), rtol=0, atol=1e-10)

@@ -173,14 +173,17 @@ def tiny_margin(arms, x):
         pytest.param(lambda: ts.difference(ts.Normal(-1e18, 1), ts.Normal(1e5, 1e-6)).ppf(0.2), id="far shift: ppf"),
         pytest.param(lambda: ts.lift(ts.Normal(1, 1), ts.Normal(1e18, 1)).cdf(1e300), id="far shift: lift"),
         pytest.param(lambda: ts.difference(ts.Beta(1, 0.001), ts.Beta(1, 0.001)).cdf(5e-324), id="tiny margin: cdf"),
-        pytest.param(
-            lambda: ts.value_of_information(ts.Beta([0.25, 0.25], 1e12), ts.Regret(1, [0, 5e-324], minimize=True)),
-            id="tiny margin: cost",
-        ),
     ],
 )
 def test_contrasts_past_the_limits_are_refused(call):
     refused(call, BEYOND_A_FLOAT)
+
+
+@pytest.mark.parametrize("minimize", [False, True])
+def test_a_tiny_cost_changes_nothing(minimize):
+    arms = ts.Beta([0.25, 0.25], 1e12)
+    found = [ts.value_of_information(arms, ts.Regret(1, [0, cost], minimize=minimize)) for cost in (0, 5e-324)]
+    assert_allclose(*found, rtol=1e-9)
 
 
 def test_a_lift_is_free_of_the_unit():

@@ -29,6 +29,25 @@ cdef inline void pad(double* values, int count) noexcept nogil:
         values[n] = values[count - 1]
 
 
+cdef inline double vector_total(const double* values) noexcept nogil:
+    return ((values[0] + values[4]) + (values[2] + values[6])) + ((values[1] + values[5]) + (values[3] + values[7]))
+
+
+cdef inline double dot(const double* x, const double* y, Py_ssize_t count) noexcept nogil:
+    """A compiler may not reorder one running sum, but it vectorises a sum for each lane."""
+    cdef double[VECTOR] sums
+    cdef Py_ssize_t vector, n
+    for n in range(VECTOR):
+        sums[n] = 0
+    for vector in range(count // VECTOR):
+        for n in range(VECTOR):
+            sums[n] += x[vector * VECTOR + n] * y[vector * VECTOR + n]
+    cdef double total = vector_total(sums)
+    for n in range(count - count % VECTOR, count):
+        total += x[n] * y[n]
+    return total
+
+
 cdef inline bint any_set(const double* flags, int count) noexcept nogil:
     """Flags are the doubles 0 and 1, which vectorise with the arithmetic around them."""
     cdef long long found = 0

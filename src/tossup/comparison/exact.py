@@ -213,14 +213,18 @@ class ExactContrast(IntegratedContrast):
         return f"{self._kind}({self._pair[..., 1]!r}, {self._pair[..., 0]!r})"
 
     def _evaluate(self, function: Function, x: Floats) -> Floats:
-        pair = self._pair
+        pair, kind = self._pair, ContrastKind[self._kind.upper()]
         shape = np.broadcast_shapes(x.shape, pair.batch_shape[:-1])
-        if shape != pair.batch_shape[:-1]:
+        # A few quantiles of each pair, as of an interval, share most of their work.
+        shared = function == Function.QUANTILE and shape[1:] == pair.batch_shape[:-1] and len(shape) > 0
+        shared = shared and 0 < shape[0] <= kernels.SHARED_QUANTILES
+        inputs = np.broadcast_to(x, shape) if shared else np.broadcast_to(x, shape)[np.newaxis]
+        if inputs.shape[1:] != pair.batch_shape[:-1]:
             pair = type(pair)(*(np.broadcast_to(values, (*shape, 2)) for values in pair.parameters))
-        inputs = np.broadcast_to(x, shape)[np.newaxis, ..., np.newaxis]
-        kind, arms = ContrastKind[self._kind.upper()], Integrated(pair, self._workers)
-        result: Floats = arms._integrate(kernels.contrast, 1, kind, function, per_arm=False, inputs=inputs)[0]
-        return result
+        found = Integrated(pair, self._workers)._integrate(
+            kernels.contrast, len(inputs), kind, function, per_arm=False, inputs=inputs[..., np.newaxis]
+        )
+        return found if shared else found[0]
 
 
 def _conditions(family: type[Exact], values: Any) -> Iterator[tuple[NDArray[np.bool_], str, list[Floats]]]:

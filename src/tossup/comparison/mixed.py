@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 import numpy as np
 
 from tossup._core.integrating import comparison as kernels
+from tossup._core.integrating import mixture as mixture_kernels
 from tossup._core.integrating.comparison import Function
 from tossup._core.integrating.contrast import Kind as ContrastKind
 from tossup._core.integrating.pooling import Form
 from tossup._parallel import in_chunks
-from tossup.comparison.arms import Arms, Contrast, Kind, Summary, arm_names, chosen_names, count_arms
+from tossup.comparison.arms import COLUMNS, Arms, Contrast, Kind, Summary, arm_names, chosen_names, count_arms
 from tossup.comparison.exact import IntegratedContrast, check_range
 from tossup.distributions import Beta
 
@@ -89,17 +90,48 @@ class Mixed(Arms):
         return np.take_along_axis(self._posterior.cells, order, -1)
 
     def summarise(self, control: int | None, level: float, minimize: bool) -> tuple[Summary, None]:
-        cells, tails = self._posterior.cells[..., np.newaxis], [(1 - level) / 2, (1 + level) / 2]
-        ranks = self.rank(minimize, True, True)
-        ends = self.evaluate(ContrastKind.MARGINAL, Function.QUANTILE, cells[..., np.newaxis], tails)
-        contrasts = np.full((*self.shape, 4), np.nan)
-        if control is not None:
-            others = np.arange(self.shape[-1]) != control
-            pairs = np.stack(np.broadcast_arrays(cells[..., [control], :], cells[..., others, :]), axis=-1)
-            below = self.evaluate(ContrastKind.DIFFERENCE, Function.CDF, pairs, 0.0)
-            contrasts[..., others, :1] = below if minimize else 1 - below
-            contrasts[..., others, 1:] = self.evaluate(ContrastKind.LIFT, Function.QUANTILE, pairs, [0.5, *tails])
-        return Summary(self._posterior.mean(), *np.moveaxis(ends, -1, 0), *ranks, *np.moveaxis(contrasts, -1, 0)), None
+        out = np.full((len(COLUMNS), math.prod(self.shape[:-1]), count_arms(self.shape)), np.nan)
+
+        def work(rows: slice) -> None:
+            joint, margins = self._mixtures(rows, Form.FEWEST, Form.MARGINS)
+            self._fill_summary(out[:, rows], joint, margins, control, level, minimize)
+
+        in_chunks(work, out.shape[1], min(self._posterior.chunk, _CHUNK), self._workers)
+        return Summary._make(out.reshape(len(COLUMNS), *self.shape)), None
+
+    def _fill_summary(
+        self, out: Floats, joint: Mixture, margins: Mixture, control: int | None, level: float, minimize: bool
+    ) -> None:
+        unpooled, arms, tails = self._posterior.unpooled, out.shape[-1], [(1 - level) / 2, (1 + level) / 2]
+        summary, ranks = Summary._make(out), np.empty((2, len(joint.weights), arms))
+        if kernels.rank(unpooled.family, joint.parameters, ranks, minimize, True, True) >= 0:
+            _refuse(self._posterior)
+        summary.prob_best[:], summary.expected_loss[:] = joint.average(ranks)
+        summary.mean[:] = margins.average(type(unpooled)(*margins.parameters).mean())
+
+        def of_arms(
+            mixture: Mixture, chosen: list[int], kind: ContrastKind, function: Function, x: ArrayLike
+        ) -> Floats:
+            points = np.tile(x, (out.shape[1], 1))
+            self._replace_points(
+                mixture._replace(parameters=mixture.parameters.take(chosen, -1)), kind, function, points
+            )
+            return points.T
+
+        for arm in range(arms):
+            ends = of_arms(margins, [arm], ContrastKind.MARGINAL, Function.QUANTILE, tails)
+            summary.mean_low[:, arm], summary.mean_high[:, arm] = ends
+            if control is None or arm == control:
+                continue
+            lifts = of_arms(joint, [control, arm], ContrastKind.LIFT, Function.QUANTILE, [0.5, *tails])
+            summary.lift[:, arm], summary.lift_low[:, arm], summary.lift_high[:, arm] = lifts
+            if arms == 2:
+                summary.prob_beats_control[:, arm] = summary.prob_best[:, arm]
+            else:
+                pair = [control, arm] if minimize else [arm, control]
+                summary.prob_beats_control[:, arm] = of_arms(joint, pair, ContrastKind.DIFFERENCE, Function.CDF, [0.0])[
+                    0
+                ]
 
     def contrast(self, kind: Kind, control: Self) -> Contrast:
         treatment, other = self._posterior, control._posterior
@@ -107,16 +139,19 @@ class Mixed(Arms):
             raise ValueError("the treatment and the control must be picked from one pooled posterior")
         return MixedContrast(kind, self, np.stack(np.broadcast_arrays(other.cells, treatment.cells), axis=-1))
 
+    def _mixtures(self, rows: slice, *forms: Form) -> list[Mixture]:
+        """Of some of the experiments, with the arms that were picked."""
+        pooled = self._posterior
+        return pooled.mixtures(rows if pooled.is_whole else pooled.cells.reshape(-1, self.shape[-1])[rows], forms)
+
     def _average(self, race: Callable[[Mixture, Floats, slice], int], fields: int) -> Floats:
         """Run a kernel on every component, giving axes (field, *experiments, arm)."""
         pooled, shape = self._posterior, self.shape
-        arms = count_arms(shape)
-        cells = None if pooled.is_whole else pooled.cells.reshape(-1, arms)
-        out = np.empty((fields, math.prod(shape[:-1]), arms))
+        out = np.empty((fields, math.prod(shape[:-1]), count_arms(shape)))
 
         def work(rows: slice) -> None:
-            mixture = pooled.mixture(rows if cells is None else cells[rows])
-            answers = np.empty((fields, len(mixture.weights), arms))
+            (mixture,) = self._mixtures(rows, Form.FEWEST)
+            answers = np.empty((fields, len(mixture.weights), shape[-1]))
             if race(mixture, answers, rows) >= 0:
                 _refuse(pooled)
             out[:, rows] = mixture.average(answers)
@@ -129,22 +164,35 @@ class Mixed(Arms):
     ) -> Floats:
         """A function of the contrast between each row's first cell and the best of its others."""
         pooled, shape = self._posterior, np.broadcast_shapes(cells.shape[:-1], np.shape(x))
-        cells = np.broadcast_to(cells, (*shape, cells.shape[-1])).reshape(-1, cells.shape[-1])
+        # A few points for each row, as of an interval, share most of their work.
+        is_shared = shape[1:] == cells.shape[:-1] and len(shape) > 0 and 0 < shape[0] <= kernels.SHARED_QUANTILES
+        cells = np.broadcast_to(cells, (*shape[is_shared:], cells.shape[-1])).reshape(-1, cells.shape[-1])
         order = np.argsort(cells[:, 0], kind="stable")  # so that a chunk needs few experiments' mixtures
-        points, out = np.broadcast_to(np.asarray(x, float), shape).ravel()[order], np.empty(len(order))
-        form = Form.MARGINS if kind == ContrastKind.MARGINAL else Form.FEWEST
+        given = np.broadcast_to(np.asarray(x, float), shape).reshape(shape[0] if is_shared else 1, len(cells))
+        points, out = np.ascontiguousarray(given.T[order]), np.empty(given.shape)
 
         def work(rows: slice) -> None:
-            parameters, weights, starts, _ = pooled.mixture(cells[order[rows]], form)
-            family = pooled.unpooled.family
-            kernels.mixed_contrast(family, parameters, weights, starts, points[rows], kind, function, negated)
+            self._replace_points(pooled.mixture(cells[order[rows]]), kind, function, points[rows], negated=negated)
 
         arms = pooled.unpooled.batch_shape[-1]
         in_chunks(work, len(order), max(min(pooled.chunk, _CHUNK), arms // cells.shape[1]), self._workers)
-        if np.isnan(points).any():
-            _refuse(pooled)
-        out[order] = points
+        out[:, order] = points.T
         return out.reshape(shape)[()]
+
+    def _replace_points(
+        self, mixture: Mixture, kind: ContrastKind, function: Function, points: Floats, *, negated: bool = False
+    ) -> None:
+        """By the function's values. They have a row for each of the mixture's."""
+        family, (parameters, weights, starts, _) = self._posterior.unpooled.family, mixture
+        if parameters.shape[-1] <= 2 and function != Function.PDF and not negated:
+            mixture_kernels.evaluate(family, parameters, weights, starts, points, kind, function == Function.QUANTILE)
+        else:
+            for column in points.T:
+                found = column.copy()
+                kernels.mixed_contrast(family, parameters, weights, starts, found, kind, function, negated)
+                column[:] = found
+        if np.isnan(points).any():
+            _refuse(self._posterior)
 
 
 class MixedContrast(IntegratedContrast):

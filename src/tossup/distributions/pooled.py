@@ -185,6 +185,25 @@ class Pooled:
         Mixture
             With a row for each that was asked for.
         """
+        return self.mixtures(which, (form,), levels)[0]
+
+    def mixtures(self, which: slice | NDArray[np.intp], forms: tuple[Form, ...], levels: int = LEVELS) -> list[Mixture]:
+        """`mixture` in one or two forms, which share most of their work.
+
+        Parameters
+        ----------
+        which : slice or ndarray
+            As for `mixture`.
+        forms : tuple of Form
+            Which components to make.
+        levels : int
+            As for `mixture`.
+
+        Returns
+        -------
+        list of Mixture
+            One for each form.
+        """
         parameters, *others = self._inputs
         rows: Any = which
         if not isinstance(which, slice):
@@ -194,8 +213,9 @@ class Pooled:
             rows, repeats = np.unique(experiments[:, 0], return_inverse=True)
         shared, weights, variances, offsets = (part if len(part) == 1 else part[rows] for part in others)
         family, of_lifts = self.unpooled.family, self.spreads.of_lifts
-        found = Mixture(*mix(family, parameters[:, rows], shared, weights, variances, offsets, of_lifts, form, levels))
-        return found if isinstance(which, slice) else found.take(repeats, columns)
+        found = mix(family, parameters[:, rows], shared, weights, variances, offsets, of_lifts, forms, levels)
+        mixtures = [Mixture(*parts) for parts in found]
+        return mixtures if isinstance(which, slice) else [each.take(repeats, columns) for each in mixtures]
 
     @cached_property
     def _moments(self) -> Floats:

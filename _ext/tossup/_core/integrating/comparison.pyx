@@ -16,9 +16,10 @@ from tossup._core.integrating.integrator cimport Arm, Map, Sweep, close_sweep, l
 from tossup._core.integrating.lattice cimport race_on_lattice
 from tossup._core.integrating.race cimport race
 from tossup._core.integrating.quantile cimport contrast_quantile
-from tossup._core.integrating.questions cimport (
-    CHANCE_ABOVE, CHANCE_BELOW, QUANTILE_AT, RANKS, Goal, Question, Questions, answer, next_question,
+from tossup._core.integrating.question cimport (
+    CHANCE_ABOVE, CHANCE_BELOW, GOALS, INTERVAL, MOST_POINTS, QUANTILES, RANKS, Goal, Question, Questions,
 )
+from tossup._core.integrating.questions cimport answer, ask, open_questions
 from tossup._core.lanes cimport LANES
 from tossup._core.vecmath cimport larger
 
@@ -26,6 +27,7 @@ cnp.import_array()
 
 MIN_SHAPE, MAX_SHAPE, MIN_DF = pearson.MIN_SHAPE, pearson.MAX_SHAPE, pearson.MIN_DF
 MAX_SIZE, MAX_LOC_TO_SCALE, MAX_ORDERS = pearson.MAX_SIZE, pearson.MAX_LOC_TO_SCALE, pearson.MAX_ORDERS
+SHARED_QUANTILES = MOST_POINTS
 
 ctypedef const double[:, :, ::view.contiguous] Input
 ctypedef double[:, :, ::view.contiguous] Output
@@ -55,13 +57,14 @@ cdef struct Job:
     const double* parameters
     const double* inputs
     double* out
-    Py_ssize_t parameter_stride, out_stride
+    Py_ssize_t parameter_stride, input_stride, out_stride
     # Options, each used by some of the tasks.
     bint with_prob, with_loss
     Py_ssize_t control
     double level
     Kind kind
     Function function
+    int points  # at which each experiment has its quantiles
     Py_ssize_t row
     int rows  # taken at once. That is 1, unless the task only asks the same of each
     Questions* questions  # one for each goal
@@ -83,13 +86,25 @@ cdef bint load_arms(Sweep* sweep, const Job* job) noexcept nogil:
     return True
 
 
-cdef inline bint ask(
-    const Job* job, Goal goal, Py_ssize_t first, Py_ssize_t second, Kind kind, double x, double* out
-) noexcept nogil:
-    cdef Question* question = next_question(&job.questions[<int>goal], job.rows)
-    question.first, question.second, question.row = job.parameters + first, job.parameters + second, job.row
-    question.kind, question.x, question.out = kind, x, out
+cdef inline Question about(const Job* job, Py_ssize_t first, Py_ssize_t second, Kind kind, double* out) noexcept nogil:
+    """A question of two arms, without its points."""
+    cdef Question question
+    question.first, question.second = job.parameters + first, job.parameters + second
+    question.kind, question.out, question.row, question.rows = kind, out, job.row, job.rows
+    return question
+
+
+cdef inline bint ask_at(const Job* job, Goal goal, Question question, double x) noexcept nogil:
+    question.x[0] = x
+    ask(&job.questions[<int>goal], &question)
     return True
+
+
+cdef inline bint ask_if_ahead(const Job* job, Question question, double margin) noexcept nogil:
+    """The chance that the second arm is better than the first by over `margin`."""
+    if job.minimize:
+        return ask_at(job, CHANCE_BELOW, question, -margin)
+    return ask_at(job, CHANCE_ABOVE, question, margin)
 
 
 cdef bint race_arms(Sweep* sweep, const Job* job, double* chances, double* losses) noexcept nogil:
@@ -100,15 +115,16 @@ cdef bint race_arms(Sweep* sweep, const Job* job, double* chances, double* losse
 
 cdef bint rank_task(Sweep* sweep, const Job* job) noexcept nogil:
     if sweep.size == 2:
-        return ask(job, RANKS, 0, 1, DIFFERENCE, 0, job.out)
+        return ask_at(job, RANKS, about(job, 0, 1, DIFFERENCE, job.out), 0)
     cdef double* loss = job.out + job.with_prob * job.out_stride
     return race_arms(sweep, job, job.out if job.with_prob else NULL, loss if job.with_loss else NULL)
 
 
 cdef bint shifted_loss_task(Sweep* sweep, const Job* job) noexcept nogil:
     cdef Py_ssize_t i
+    cdef double sign = -1 if job.minimize else 1
     if sweep.size == 2:
-        return ask(job, RANKS, 0, 1, DIFFERENCE, job.inputs[1] - job.inputs[0], job.out)
+        return ask_at(job, RANKS, about(job, 0, 1, DIFFERENCE, job.out), sign * (job.inputs[1] - job.inputs[0]))
     if not load_arms(sweep, job):
         return False
     for i in range(sweep.size):
@@ -134,7 +150,7 @@ cdef bint value_remaining_task(Sweep* sweep, const Job* job) noexcept nogil:
 
 cdef bint beaten_task(Sweep* sweep, const Job* job) noexcept nogil:
     if sweep.size == 2 and job.inputs[0] in (0, 1):
-        return ask(job, CHANCE_ABOVE, job.inputs[0] == 1, job.inputs[0] == 0, LIFT, job.level, job.out)
+        return ask_if_ahead(job, about(job, job.inputs[0] == 1, job.inputs[0] == 0, LIFT, job.out), job.level)
     sweep.wants_tails = False
     if not (0 <= job.inputs[0] < sweep.size and load_arms(sweep, job)):
         return False
@@ -145,9 +161,15 @@ cdef bint beaten_task(Sweep* sweep, const Job* job) noexcept nogil:
 
 cdef bint contrast_task(Sweep* sweep, const Job* job) noexcept nogil:
     cdef Contrast contrast = Contrast(sweep, 0, job.kind, 1, NULL)
-    cdef Goal goal = CHANCE_BELOW if job.function == CDF else CHANCE_ABOVE if job.function == SF else QUANTILE_AT
+    cdef Question question = about(job, 0, 1, job.kind, job.out)
+    cdef int k
+    if job.function == QUANTILE:
+        for k in range(job.points):
+            question.x[k] = job.inputs[k * job.input_stride]
+        ask(&job.questions[<int>QUANTILES], &question)
+        return True
     if job.function != PDF:
-        return ask(job, goal, 0, 1, job.kind, job.inputs[0], job.out)
+        return ask_at(job, CHANCE_BELOW if job.function == CDF else CHANCE_ABOVE, question, job.inputs[0])
     if not load_arms(sweep, job):
         return False
     job.out[0] = contrast_pdf(&contrast, job.inputs[0])
@@ -184,38 +206,49 @@ cdef bint summary_task(Sweep* sweep, const Job* job) noexcept nogil:
     cdef double tail = (1 - job.level) / 2
     cdef Py_ssize_t stride = job.out_stride, control = job.control, i
     cdef double* out = job.out
+    cdef Question lift
     cdef int field
     if sweep.size == 2:
-        ask(job, RANKS, 0, 1, DIFFERENCE, 0, out + PROB_BEST * stride)
+        ask_at(job, RANKS, about(job, 0, 1, DIFFERENCE, out + PROB_BEST * stride), 0)
     elif not race_arms(sweep, job, out + PROB_BEST * stride, out + LOSS * stride):
         return False
     for i in range(sweep.size):
         out[MEAN * stride + i] = centre(job, i)
-        ask(job, QUANTILE_AT, i, i, MARGINAL, tail, out + LOW * stride + i)
-        ask(job, QUANTILE_AT, i, i, MARGINAL, 1 - tail, out + HIGH * stride + i)
+        ask_at(job, INTERVAL, about(job, i, i, MARGINAL, out + LOW * stride + i), tail)
         if control < 0 or i == control:
             for field in range(<int>BEATS_CONTROL, <int>FIELDS):
                 out[field * stride + i] = NAN
             continue
-        ask(job, CHANCE_ABOVE, control, i, DIFFERENCE, 0, out + BEATS_CONTROL * stride + i)
-        ask(job, QUANTILE_AT, control, i, LIFT, 0.5, out + LIFT_MEDIAN * stride + i)
-        ask(job, QUANTILE_AT, control, i, LIFT, tail, out + LIFT_LOW * stride + i)
-        ask(job, QUANTILE_AT, control, i, LIFT, 1 - tail, out + LIFT_HIGH * stride + i)
+        if sweep.size > 2:
+            ask_if_ahead(job, about(job, control, i, DIFFERENCE, out + BEATS_CONTROL * stride + i), 0)
+        lift = about(job, control, i, LIFT, out + LIFT_MEDIAN * stride + i)
+        lift.x[0], lift.x[1], lift.x[2] = 0.5, tail, 1 - tail
+        ask(&job.questions[<int>QUANTILES], &lift)
     return True
+
+
+cdef inline void copy_chances(const Job* job, double* out, Py_ssize_t step) noexcept nogil:
+    """Of two arms, one beats the control just when it is the best."""
+    cdef Py_ssize_t row
+    out += 1 - job.control
+    for row in range(job.row):
+        out[row * step + BEATS_CONTROL * job.out_stride] = out[row * step + PROB_BEST * job.out_stride]
 
 
 cdef Py_ssize_t each_experiment(Task task, Sweep* sweep, Job* job, Py_ssize_t rows, Steps steps) noexcept nogil:
     """From the job's slices, which then move on by `steps`. Returns the first that has no answer, or -1."""
-    cdef Questions[4] questions
+    cdef Questions[<int>GOALS] questions
     cdef Questions* each
+    cdef double* out = job.out
     cdef Py_ssize_t failed = -1
     cdef int goal
-    for goal in range(4):
+    for goal in range(<int>GOALS):
         each = &questions[goal]
-        each.goal, each.family, each.stride, each.sweep = <Goal>goal, job.family, job.parameter_stride, sweep
-        each.negated, each.count, each.lanes, each.failed = job.minimize and goal != QUANTILE_AT, 0, 0, -1
-        each.parameter_step, each.out_step = steps[0], steps[2]
-        each.chances, each.losses = job.with_prob - 1, job.with_prob * job.out_stride if job.with_loss else -1
+        open_questions(each, <Goal>goal, job.family, job.parameter_stride, sweep)
+        each.parameter_step, each.out_step, each.field_step = steps[0], steps[2], job.out_stride
+    each = &questions[<int>RANKS]
+    each.with_chances, each.with_losses, each.minimize = job.with_prob, job.with_loss, job.minimize
+    questions[<int>QUANTILES].points, questions[<int>INTERVAL].points = job.points, 2
     job.questions, job.row, sweep.wants_tails = questions, 0, True
     while job.row < rows:
         job.rows = min(rows - job.row, LANES if task == rank_task and sweep.size == 2 else 1)
@@ -224,9 +257,11 @@ cdef Py_ssize_t each_experiment(Task task, Sweep* sweep, Job* job, Py_ssize_t ro
         job.parameters, job.inputs = job.parameters + job.rows * steps[0], job.inputs + job.rows * steps[1]
         job.out, job.row = job.out + job.rows * steps[2], job.row + job.rows
     failed = job.row
-    for goal in range(4):
+    for goal in range(<int>GOALS):
         answer(&questions[goal])
         failed = min(failed, questions[goal].failed) if questions[goal].failed >= 0 else failed
+    if task == summary_task and sweep.size == 2 and job.control >= 0:
+        copy_chances(job, out, steps[2])
     return failed if failed < rows else -1
 
 
@@ -254,6 +289,7 @@ cdef Py_ssize_t run(
     cdef Steps steps = (parameters.strides[1] // size, inputs.strides[1] // size, out.strides[1] // size)
     job.parameters, job.inputs, job.out = &parameters[0, 0, 0], &inputs[0, 0, 0], &out[0, 0, 0]
     job.parameter_stride, job.out_stride = parameters.strides[0] // size, out.strides[0] // size
+    job.input_stride = inputs.strides[0] // size
     if not open_sweep(&sweep, arms):
         raise MemoryError
     if rows * arms < LONG_BATCH:
@@ -296,12 +332,16 @@ def chance_beaten(Family family, Input parameters, Output out, Input arms, bint 
 
 
 def contrast(Family family, Input parameters, Output out, Input points, Kind kind, Function function):
-    """Write the function, at `points`, of the second arm's contrast with the first."""
+    """Write the function, at `points`, of the second arm's contrast with the first.
+
+    `points` has one field, or for quantiles up to SHARED_QUANTILES.
+    """
     cdef Job job
     if parameters.shape[2] != 2 or kind not in (DIFFERENCE, LIFT):
         raise ValueError("a contrast is the difference or lift of two arms")
     job.family, job.minimize, job.kind, job.function = family, False, kind, function
-    return run(contrast_task, &job, parameters, points, (1, 1), out, (1, 1))
+    job.points = max(min(points.shape[0], MOST_POINTS if function == QUANTILE else 1), 1)
+    return run(contrast_task, &job, parameters, points, (job.points, 1), out, (job.points, 1))
 
 
 def mixed_contrast(
@@ -348,7 +388,7 @@ def summarise(Family family, Input parameters, Output out, bint minimize, Py_ssi
     if control >= parameters.shape[2]:
         raise ValueError("the control is not among the arms")
     job.family, job.minimize, job.control, job.level = family, minimize, control, level
-    job.with_prob = job.with_loss = True
+    job.with_prob, job.with_loss, job.points = True, True, 3
     return run(summary_task, &job, parameters, parameters, (0, 0), out, (FIELDS, parameters.shape[2]))
 
 
@@ -395,5 +435,5 @@ def summarise_one(Family family, parameters, bint minimize, Py_ssize_t control, 
     """`summarise` for a single experiment, or None."""
     cdef Job job
     job.family, job.minimize, job.control, job.level = family, minimize, control, level
-    job.with_prob = job.with_loss = True
+    job.with_prob, job.with_loss, job.points = True, True, 3
     return run_one(summary_task, &job, parameters, FIELDS)

@@ -2,13 +2,13 @@
 #
 # Whatever is asked of a pair is about W = second - factor * first - shift. The Stein kernel gives each arm's cumulants,
 # their series gives W's characteristic function, and Gil-Pelaez's formula inverts that on a few fixed nodes.
-# docs/method.md has the bound on the error, past which an answer is left to the sweep.
+# docs/method.md has the bound on the error, past which an answer is left to another method.
 
 from libc.math cimport INFINITY, M_PI, NAN, fabs, sqrt
 
 from tossup._core.family cimport BETA, GAMMA, NORMAL, STUDENT_T, Family
-from tossup._core.integrating.pearson cimport MAX_LOC_TO_SCALE, MAX_SHAPE, MAX_SIZE
-from tossup._core.lanes cimport LANES, CacheLine, whole_vectors
+from tossup._core.integrating.pearson cimport MAX_SIZE, is_placed, is_shape, is_size
+from tossup._core.lanes cimport LANES, CacheLine
 from tossup._core.vecmath cimport larger, normal_tail, turned, vexp
 
 
@@ -33,7 +33,10 @@ cdef struct Arms:
     double mean[LANES]
     double deviation[LANES]  # 0 if the arm is out of range
     double reach[LANES]  # the reciprocal of the series' radius of convergence, in reciprocal deviations
+    double slope[LANES]  # the standardised Stein kernel is about 1 + slope x + bend x**2
+    double bend[LANES]
     double terms[ORDER + 1][LANES]  # each standardised cumulant over its order's factorial, from the second
+    bint has_cumulants
 
 
 cdef struct Gap:
@@ -52,61 +55,67 @@ cdef struct Gap:
     double roughness[LANES]  # about the relative error of a slope from the Cornish-Fisher expansion
 
 
-cdef inline void describe_arms(Arms* arms, Family family, double sign, int count) noexcept nogil:
-    """From their parameters. With a `sign` of -1, they are mirrored."""
-    cdef double[LANES] slope, bend, total
-    cdef double[ORDER][LANES] c
+cdef inline void describe_arms(Arms* arms, Family family, int count) noexcept nogil:
+    """From their parameters. Here and below, `count` is in whole vectors."""
     cdef double x, y, z, per_n
-    cdef int n, i, j
+    cdef int n, first = family == STUDENT_T
+    arms.has_cumulants = False
     if family == BETA:
-        for n in range(whole_vectors(count)):
+        for n in range(count):
             x, y = arms.parameters[0][n], arms.parameters[1][n]
             per_n = 1 / (x + y)
             z = sqrt((x * per_n) * (y * per_n) / (x + y + 1))
-            arms.mean[n], arms.deviation[n] = sign * x * per_n, z if larger(x, y) <= MAX_SHAPE else 0
+            arms.mean[n], arms.deviation[n] = x * per_n, z if is_shape(x) & is_shape(y) else 0
             arms.reach[n] = per_n / z
-            slope[n], bend[n] = sign * (y - x) * per_n * arms.reach[n], -per_n
-    elif family == GAMMA:
-        for n in range(whole_vectors(count)):
+            arms.slope[n], arms.bend[n] = (y - x) * per_n * arms.reach[n], -per_n
+        return
+    if family == GAMMA:
+        for n in range(count):
             x, y = arms.parameters[0][n], arms.parameters[1][n]
             z = sqrt(x)
-            arms.mean[n], arms.reach[n] = sign * x / y, 1 / z
-            arms.deviation[n] = z / y if (x <= MAX_SHAPE) & (y <= MAX_SIZE) & (y >= 1 / MAX_SIZE) else 0
-            slope[n], bend[n] = sign * arms.reach[n], 0
-    else:
-        i = family == STUDENT_T
-        for n in range(whole_vectors(count)):
-            x, y = arms.parameters[i][n], arms.parameters[i + 1][n]
-            z = y if (fabs(x) <= MAX_LOC_TO_SCALE * y) & (y <= MAX_SIZE) & (y >= 1 / MAX_SIZE) else 0
-            arms.mean[n], arms.deviation[n], arms.reach[n], slope[n], bend[n] = sign * x, z, 0, 0, 0
-        for n in range(whole_vectors(count) * i):
+            arms.mean[n], arms.reach[n] = x / y, 1 / z
+            arms.deviation[n] = z / y if is_shape(x) & is_size(y) else 0
+            arms.slope[n], arms.bend[n] = arms.reach[n], 0
+        return
+    for n in range(count):
+        x, y = arms.parameters[first][n], arms.parameters[first + 1][n]
+        arms.mean[n], arms.deviation[n] = x, y if is_placed(x, y) else 0
+    if family == STUDENT_T:
+        for n in range(count):
             x = larger(arms.parameters[0][n], 2 * ORDER)
-            bend[n] = 1 / (x - 1)
+            arms.slope[n], arms.bend[n] = 0, 1 / (x - 1)
             arms.reach[n] = 2 * sqrt(1 / (x - 2 * ORDER + 1))
             arms.deviation[n] *= sqrt(x / (x - 2)) if x <= MAX_SIZE else 0
-    if family == NORMAL:
-        return
 
+
+cdef inline void find_cumulants(Arms* arms, Family family, int count) noexcept nogil:
+    cdef double[LANES] total
+    cdef double[ORDER][LANES] c
+    cdef double x
+    cdef int n, i, j
+    if family == NORMAL or arms.has_cumulants:
+        return
+    arms.has_cumulants = True
     # With v(x) = v0 + slope x + bend x**2, Stein's identity is K' = s (v0 + slope K' + bend (K'' + K'**2)) for the
     # cumulant generating function. So the coefficients c of K' follow from one another.
-    for n in range(whole_vectors(count)):
+    for n in range(count):
         c[1][n], arms.terms[2][n] = 1, 0.5
     for j in range(2, ORDER):
-        for n in range(whole_vectors(count)):
+        for n in range(count):
             total[n] = c[j // 2][n] * c[j // 2][n] if j % 2 else 0
         for i in range(1, j // 2):
-            for n in range(whole_vectors(count)):
+            for n in range(count):
                 total[n] += 2 * c[i][n] * c[j - 1 - i][n]
         x = 1.0 / (j + 1)
-        for n in range(whole_vectors(count)):
-            c[j][n] = (slope[n] * c[j - 1][n] + bend[n] * total[n]) * (1 / (1 - j * bend[n]))
+        for n in range(count):
+            c[j][n] = (arms.slope[n] * c[j - 1][n] + arms.bend[n] * total[n]) * (1 / (1 - j * arms.bend[n]))
             arms.terms[j + 1][n] = x * c[j][n]
 
 
 cdef inline void measure_gap(Gap* gap, const Arms* first, const Arms* second, int count) noexcept nogil:
     cdef double x, y, variance, per_deviation
     cdef int n
-    for n in range(whole_vectors(count)):
+    for n in range(count):
         x, y = -gap.factor[n] * first.deviation[n], second.deviation[n]
         gap.mean[n] = (second.mean[n] - gap.factor[n] * first.mean[n]) - gap.shift[n]
         variance = x * x + y * y
@@ -115,66 +124,79 @@ cdef inline void measure_gap(Gap* gap, const Arms* first, const Arms* second, in
         gap.first_share[n], gap.second_share[n] = x * per_deviation, y * per_deviation
 
 
-cdef inline void race_normals(Gap* gap, const Arms* first, const Arms* second, int count) noexcept nogil:
-    cdef double[LANES] z, tail, density
-    cdef double rounding
+cdef inline void bound_error(
+    Gap* gap, const Arms* first, const Arms* second, Family family, double farthest, int count
+) noexcept nogil:
+    """Of the chances that `invert` would give, once the gap is measured. It is infinite past the `farthest` score."""
+    cdef double x, y, size, rounding
     cdef int n
-    for n in range(whole_vectors(count)):
-        z[n] = fabs(gap.mean[n]) / gap.deviation[n]
-    for n in range(whole_vectors(count)):
-        tail[n] = normal_tail(z[n], &density[n])
-    for n in range(whole_vectors(count)):
-        gap.below[n] = tail[n] if gap.mean[n] > 0 else 1 - tail[n]
-        gap.above[n] = 1 - tail[n] if gap.mean[n] > 0 else tail[n]
-        gap.overshoot[n] = gap.deviation[n] * (density[n] - z[n] * tail[n])
-        # The difference of two means rounds well, but a shift or a factor may cancel with it.
-        rounding = fabs(gap.shift[n]) + (0 if gap.factor[n] == 1 else fabs(gap.factor[n] * first.mean[n]))
-        gap.roughness[n] = 0
-        gap.error[n] = 1e-16 * rounding / gap.deviation[n] if first.deviation[n] * second.deviation[n] > 0 else INFINITY
-
-
-cdef inline void race_gap(Gap* gap, const Arms* first, const Arms* second, Family family, int count) noexcept nogil:
-    """Fill in the rest, once it is measured."""
     if family == NORMAL:
-        race_normals(gap, first, second, count)
+        for n in range(count):  # the difference of two means rounds well, but a shift or a factor may cancel with it
+            rounding = fabs(gap.shift[n]) + (0 if gap.factor[n] == 1 else fabs(gap.factor[n] * first.mean[n]))
+            size, gap.roughness[n] = 1e-16 * rounding / gap.deviation[n], 0
+            gap.error[n] = size if first.deviation[n] * second.deviation[n] > 0 else INFINITY
+        return
+    for n in range(count):
+        x, y = fabs(gap.first_share[n]), gap.second_share[n]
+        size = x * x * truncation(x * first.reach[n]) + y * y * truncation(y * second.reach[n])
+        gap.roughness[n] = larger(x * first.reach[n], y * second.reach[n]) ** 2 / 4
+        rounding = 1e-16 * (fabs(second.mean[n]) + fabs(gap.factor[n] * first.mean[n])) / gap.deviation[n]
+        size = size + rounding + 1e-12 if fabs(gap.mean[n]) < farthest * gap.deviation[n] else INFINITY
+        gap.error[n] = size if first.deviation[n] * second.deviation[n] > 0 else INFINITY
+
+
+cdef inline void race_normals(const Gap* gap, int count, double* below, double* above, double* overshoot) noexcept nogil:
+    cdef double[LANES] z, tail, density
+    cdef int n
+    for n in range(count):
+        z[n] = fabs(gap.mean[n]) / gap.deviation[n]
+    for n in range(count):
+        tail[n] = normal_tail(z[n], &density[n])
+    for n in range(count):
+        below[n] = tail[n] if gap.mean[n] > 0 else 1 - tail[n]
+        above[n] = 1 - tail[n] if gap.mean[n] > 0 else tail[n]
+        overshoot[n] = gap.deviation[n] * (density[n] - z[n] * tail[n])
+
+
+cdef inline void invert(
+    const Gap* gap, const Arms* first, const Arms* second, Family family, int count,
+    double* below, double* above, double* overshoot,
+) noexcept nogil:
+    """Find what the gap's fields of those names hold, once it is measured and the arms have their cumulants."""
+    if family == NORMAL:
+        race_normals(gap, count, below, above, overshoot)
         return
     cdef double[ORDER + 1][LANES] terms
     cdef double[LANES] first_power, second_power, sines, cosines, sizes, turns
-    cdef double t, square, real, imaginary, sine, cosine, size, x, y, rounding
+    cdef double t, square, real, imaginary, sine, cosine, x, y
     cdef int n, j, k
-    for n in range(whole_vectors(count)):
+    for n in range(count):
         first_power[n], second_power[n], sines[n], cosines[n] = gap.first_share[n], gap.second_share[n], 0, 0
         terms[1][n] = gap.mean[n] / gap.deviation[n]
     for j in range(2, ORDER + 1):
-        for n in range(whole_vectors(count)):
+        for n in range(count):
             first_power[n] *= gap.first_share[n]
             second_power[n] *= gap.second_share[n]
             terms[j][n] = first_power[n] * first.terms[j][n] + second_power[n] * second.terms[j][n]
     for k in range(FREQUENCIES):
         t = (k + 0.5) * SPACING
         square, x, y = -t * t, 1 / (k + 0.5), SPACING / (t * t)
-        for n in range(whole_vectors(count)):
+        for n in range(count):
             real, imaginary = terms[ORDER][n], terms[ORDER - 1][n]
             for j in range(1, ORDER // 2):
                 real = real * square + terms[ORDER - 2 * j][n]
                 imaginary = imaginary * square + terms[ORDER - 2 * j - 1][n]
             sizes[n] = square * larger(real, 0.25)  # past its radius the series may grow, and the truth does not
             turns[n] = imaginary * (t / (2 * M_PI))
-        for n in range(whole_vectors(count)):
+        for n in range(count):
             sizes[n] = vexp(sizes[n])
-        for n in range(whole_vectors(count)):
+        for n in range(count):
             turned(turns[n], &sine, &cosine)
             sines[n] += x * sizes[n] * sine
             cosines[n] += y * sizes[n] * cosine
-    for n in range(whole_vectors(count)):
-        gap.below[n], gap.above[n] = 0.5 - sines[n] * (1 / M_PI), 0.5 + sines[n] * (1 / M_PI)
-        gap.overshoot[n] = (gap.deviation[n] * (M_PI / SPACING - cosines[n] * (2 / M_PI)) - fabs(gap.mean[n])) / 2
-        x, y = fabs(gap.first_share[n]), gap.second_share[n]
-        size = x * x * truncation(x * first.reach[n]) + y * y * truncation(y * second.reach[n])
-        gap.roughness[n] = larger(x * first.reach[n], y * second.reach[n]) ** 2 / 4
-        rounding = 1e-16 * (fabs(second.mean[n]) + fabs(gap.factor[n] * first.mean[n])) / gap.deviation[n]
-        size = size + rounding + 1e-12 if fabs(terms[1][n]) < FARTHEST_SCORE else INFINITY
-        gap.error[n] = size if first.deviation[n] * second.deviation[n] > 0 else INFINITY
+    for n in range(count):
+        below[n], above[n] = 0.5 - sines[n] * (1 / M_PI), 0.5 + sines[n] * (1 / M_PI)
+        overshoot[n] = (gap.deviation[n] * (M_PI / SPACING - cosines[n] * (2 / M_PI)) - fabs(gap.mean[n])) / 2
 
 
 cdef inline double truncation(double reach) noexcept nogil:
@@ -189,7 +211,7 @@ cdef inline void expand_quantile(
     """The Cornish-Fisher quantile of W, in deviations from its mean, for a normal's quantile z; and its slope."""
     cdef double x, y, skew, kurtosis, square
     cdef int n
-    for n in range(whole_vectors(count)):
+    for n in range(count):
         x, y, square = gap.first_share[n], gap.second_share[n], z[n] * z[n]
         skew = x * x * x * first.terms[3][n] + y * y * y * second.terms[3][n]  # over 6, and the next over 24
         kurtosis = (x * x) * (x * x) * first.terms[4][n] + (y * y) * (y * y) * second.terms[4][n]

@@ -2,6 +2,7 @@
 
 from libc.math cimport sqrt
 
+from tossup._core.lanes cimport dot
 from tossup._core.vecmath cimport larger
 
 
@@ -20,22 +21,21 @@ cdef inline void stieltjes(
 ) noexcept nogil:
     cdef double* now = work
     cdef double* before = work + size
-    cdef double centre, squares, per_rise = 1, value
+    cdef double* moments = work + 2 * size
+    cdef double centre, per_rise = 1
     cdef Py_ssize_t i
     cdef int k
     out.rise[0] = 0
     for i in range(size):
         now[i], before[i] = sqrt(weights[i]), 0
     for k in range(order):
-        centre = squares = 0
         for i in range(size):
             now[i] *= per_rise
-            centre += x[i] * now[i] * now[i]
+            moments[i] = x[i] * now[i]
+        centre = dot(moments, now, size)
         for i in range(size):
-            value = (x[i] - centre) * now[i] - out.rise[k] * before[i]
-            now[i], before[i] = value, now[i]
-            squares += value * value
-        out.centre[k], out.rise[k + 1] = centre, sqrt(squares)
+            now[i], before[i] = (x[i] - centre) * now[i] - out.rise[k] * before[i], now[i]
+        out.centre[k], out.rise[k + 1] = centre, sqrt(dot(now, now, size))
         per_rise = 1 / out.rise[k + 1]
 
 
@@ -64,7 +64,7 @@ cdef inline void gauss_rule(
 ) noexcept nogil:
     """For weights that sum to 1, on more than `order` distinct points of about unit size.
 
-    `work` holds 2 * size doubles, and the outputs MOST_ORDER.
+    `work` holds 3 * size doubles, and the outputs MOST_ORDER.
     """
     cdef Recurrence terms
     cdef double now, before, squares, total = 0

@@ -11,7 +11,7 @@ from tossup._core.family cimport BETA, GAMMA, Family
 from tossup._core.integrating.integrator cimport NOISE
 from tossup._core.integrating.pearson cimport MAX_SHAPE, MAX_SIZE, bernstein_reach
 from tossup._core.integrating.race cimport tidy_chances
-from tossup._core.lanes cimport VECTOR, CacheLine, whole_vectors
+from tossup._core.lanes cimport VECTOR, CacheLine, dot, whole_vectors
 from tossup._core.vecmath cimport larger, smaller, stirling_series, vexp, vlog1pmx
 
 
@@ -190,14 +190,7 @@ cdef inline void integrate_densities(Lattice* lattice, const Field* field) noexc
 
 cdef inline double lattice_sum(const Lattice* lattice, const double* values) noexcept nogil:
     """Weighted by the chance that all arms are below."""
-    cdef double[VECTOR] t
-    cdef int k, n
-    for n in range(VECTOR):
-        t[n] = 0
-    for k in range(lattice.count // VECTOR):
-        for n in range(VECTOR):
-            t[n] += values[k * VECTOR + n] * lattice.all_below[k * VECTOR + n]
-    return ((t[0] + t[4]) + (t[2] + t[6])) + ((t[1] + t[5]) + (t[3] + t[7]))
+    return dot(values, lattice.all_below, lattice.count)
 
 
 cdef inline double lattice_loss(const Lattice* lattice, const Field* field) noexcept nogil:

@@ -75,23 +75,59 @@ cdef inline double squared_lift_unit(const Group* group) noexcept nogil:
     return (total + least) / size  # with the error's square, so that means either side of 0 still have a size
 
 
+cdef inline void beta_given(Member arm, double level, double* out) noexcept nogil:
+    cdef double odds = vexp(level + arm.offset)
+    cdef double weight = concentration(odds, arm.variance) / (1 + odds)
+    out[0], out[1] = larger(weight * odds + arm.first, 0.5), larger(weight + arm.second, 0.5)
+
+
+cdef inline void gamma_given(Member arm, double level, double* out) noexcept nogil:
+    cdef double weight = 1 / arm.variance + 1
+    out[0], out[1] = weight + arm.first, weight * vexp(-(level + arm.offset)) + arm.second
+
+
+cdef inline void mean_given(const Group* group, Member arm, double level, double* out) noexcept nogil:
+    """Its location and its scale."""
+    cdef double gap = arm.first - (level + arm.offset), keep = arm.variance / (arm.variance + arm.second)
+    if group.family == STUDENT_T:  # the prior is worth so many values, so a surprise raises their variance
+        arm.second *= (arm.df + gap * gap / (arm.variance + arm.second)) / (arm.df + 1)
+    out[0], out[1] = group.origin + ((level + arm.offset) + keep * gap), sqrt(keep * arm.second)
+
+
 cdef inline void conditional(const Group* group, Member arm, double level, double* out) noexcept nogil:
     """The arm's posterior parameters, given the level."""
-    cdef double odds, weight, gap, keep
-    level += arm.offset
     if group.family == BETA:
-        odds = exp(level)
-        weight = concentration(odds, arm.variance) / (1 + odds)
-        out[0], out[1] = larger(weight * odds + arm.first, 0.5), larger(weight + arm.second, 0.5)
+        beta_given(arm, level, out)
     elif group.family == GAMMA:
-        weight = 1 / arm.variance + 1
-        out[0], out[1] = weight + arm.first, weight * exp(-level) + arm.second
+        gamma_given(arm, level, out)
+    elif group.family == STUDENT_T:
+        out[0] = arm.df + 1
+        mean_given(group, arm, level, out + 1)
     else:
-        gap, keep = arm.first - level, arm.variance / (arm.variance + arm.second)
-        if group.family == STUDENT_T:  # the prior is worth so many values, so a surprise raises their variance
-            out[0], out = arm.df + 1, out + 1
-            arm.second *= (arm.df + gap * gap / (arm.variance + arm.second)) / (arm.df + 1)
-        out[0], out[1] = group.origin + (level + keep * gap), sqrt(keep * arm.second)
+        mean_given(group, arm, level, out)
+
+
+cdef inline void conditional_moments(
+    const Group* group, Member arm, const double* levels, double* means, double* variances
+) noexcept nogil:
+    """Those of `conditional` at GRID levels. A loop for each family lets it vectorise."""
+    cdef double[2] parameters
+    cdef Moments one
+    cdef int n
+    if group.family == BETA:
+        for n in range(GRID):
+            beta_given(arm, levels[n], parameters)
+            one = moments(BETA, parameters)
+            means[n], variances[n] = one.mean, one.variance
+    elif group.family == GAMMA:
+        for n in range(GRID):
+            gamma_given(arm, levels[n], parameters)
+            one = moments(GAMMA, parameters)
+            means[n], variances[n] = one.mean, one.variance
+    else:
+        for n in range(GRID):
+            mean_given(group, arm, levels[n], parameters)
+            means[n], variances[n] = parameters[0], parameters[1] * parameters[1]
 
 
 cdef inline Moments moments(Family family, const double* p) noexcept nogil:

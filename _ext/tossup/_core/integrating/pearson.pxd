@@ -88,7 +88,7 @@ cdef inline double reach_of(const Pearson* dist, double side, double tail) noexc
     return bernstein_reach(dist.v0 / (1 - dist.v2), side * 2 * dist.v1 / (1 - 2 * dist.v2), tail)
 
 
-cdef inline bint describe_beta(Pearson* dist, double a, double b) noexcept nogil:
+cdef inline void describe_beta(Pearson* dist, double a, double b) noexcept nogil:
     cdef double n = a + b
     cdef double per_n = 1 / n
     cdef double spread = (a * per_n) * (b * per_n)
@@ -97,28 +97,25 @@ cdef inline bint describe_beta(Pearson* dist, double a, double b) noexcept nogil
     dist.v0, dist.v1, dist.v2 = spread * per_n, (b - a) * per_n * per_n, -per_n
     dist.amplitude = sqrt(dist.v0 * (0.5 / M_PI))
     dist.log_correction = stirling_error(n) - stirling_error(a) - stirling_error(b)
-    return MIN_SHAPE <= a <= MAX_SHAPE and MIN_SHAPE <= b <= MAX_SHAPE
 
 
-cdef inline bint describe_gamma(Pearson* dist, double shape, double rate) noexcept nogil:
+cdef inline void describe_gamma(Pearson* dist, double shape, double rate) noexcept nogil:
     dist.low, dist.high = Side(0, shape, shape, 0), Side(INFINITY, 1, INFINITY, 0)
     dist.loc, dist.scale, dist.concentration = 0, 1 / rate, 1
     dist.v0, dist.v1, dist.v2 = shape, 1, 0
     dist.amplitude = sqrt(shape * (0.5 / M_PI))
     dist.log_correction = -stirling_error(shape)
-    return MIN_SHAPE <= shape <= MAX_SHAPE and 1 / MAX_SIZE <= rate <= MAX_SIZE
 
 
-cdef inline bint describe_symmetric(Pearson* dist, double loc, double scale) noexcept nogil:
+cdef inline void describe_symmetric(Pearson* dist, double loc, double scale) noexcept nogil:
     dist.low, dist.high = Side(-INFINITY, 1, INFINITY, 0), Side(INFINITY, 1, INFINITY, 0)
     dist.loc, dist.scale, dist.concentration = loc, scale, 0
     dist.v0, dist.v1, dist.v2 = 1, 0, 0
     dist.amplitude, dist.log_correction = sqrt(0.5 / M_PI), 0
-    return 1 / MAX_SIZE <= scale <= MAX_SIZE and fabs(loc) <= MAX_LOC_TO_SCALE * scale
 
 
-cdef inline bint describe_student_t(Pearson* dist, double df, double loc, double scale) noexcept nogil:
-    cdef bint supported = describe_symmetric(dist, loc, scale)
+cdef inline void describe_student_t(Pearson* dist, double df, double loc, double scale) noexcept nogil:
+    describe_symmetric(dist, loc, scale)
     dist.df = df
     # The Stein kernel divides by df - 1. Dividing by more keeps panels clear of the poles at
     # +-i sqrt(df), and their growth geometric, however heavy the tails.
@@ -126,10 +123,9 @@ cdef inline bint describe_student_t(Pearson* dist, double df, double loc, double
     dist.v0 = df * dist.v2
     dist.log_correction = (
         stirling_error((df + 1) / 2) - stirling_error(df / 2) + df / 2 * vlog1pmx(1 / df))
-    return supported and MIN_DF <= df <= MAX_SIZE
 
 
-cdef inline bint describe_hurdle(Pearson* dist, double a, double b, double shape, double scale) noexcept nogil:
+cdef inline void describe_hurdle(Pearson* dist, double a, double b, double shape, double scale) noexcept nogil:
     cdef double chance = b / a / (a + b + 1), order = 1 / larger(shape - 2, 1)  # relative variances
     dist.low, dist.high = Side(0, a, 1, 0), Side(INFINITY, 1, INFINITY, 0)
     dist.loc, dist.scale, dist.concentration = 0, a / (a + b) * scale / (shape - 1), 1
@@ -137,26 +133,49 @@ cdef inline bint describe_hurdle(Pearson* dist, double a, double b, double shape
     dist.v0, dist.v1, dist.v2 = chance + order, chance + order, 0
     dist.amplitude = sqrt(a * b / (a + b) * shape) * (0.5 / M_PI)
     dist.log_correction = stirling_error(a + b) - stirling_error(a) - stirling_error(b) - stirling_error(shape)
-    return MIN_SHAPE <= a <= MAX_SHAPE and MIN_SHAPE <= b <= MAX_SHAPE and 2 < shape <= MAX_ORDERS and (
-        1 / MAX_SIZE <= scale <= MAX_SIZE)
+
+
+cdef inline bint is_shape(double x) noexcept nogil:
+    return (x >= MIN_SHAPE) & (x <= MAX_SHAPE)
+
+
+cdef inline bint is_size(double x) noexcept nogil:
+    return (x >= 1 / MAX_SIZE) & (x <= MAX_SIZE)
+
+
+cdef inline bint is_placed(double loc, double scale) noexcept nogil:
+    return is_size(scale) & (fabs(loc) <= MAX_LOC_TO_SCALE * scale)
+
+
+cdef inline bint is_supported(Family family, const double* values, Py_ssize_t stride) noexcept nogil:
+    """Whether an arm's parameters, `stride` apart, lie in the supported range."""
+    if family == BETA:
+        return is_shape(values[0]) & is_shape(values[stride])
+    if family == GAMMA:
+        return is_shape(values[0]) & is_size(values[stride])
+    if family == NORMAL:
+        return is_placed(values[0], values[stride])
+    if family == STUDENT_T:
+        return MIN_DF <= values[0] <= MAX_SIZE and is_placed(values[stride], values[2 * stride])
+    return is_shape(values[0]) and is_shape(values[stride]) and 2 < values[2 * stride] <= MAX_ORDERS and is_size(
+        values[3 * stride])
 
 
 cdef inline bint describe(Pearson* dist, Family family, const double* values, Py_ssize_t stride) noexcept nogil:
     """Fill `dist` from positive parameters, `stride` apart. False if they are past the supported range."""
-    cdef bint supported
     dist.family = family
     if family == BETA:
-        supported = describe_beta(dist, values[0], values[stride])
+        describe_beta(dist, values[0], values[stride])
     elif family == GAMMA:
-        supported = describe_gamma(dist, values[0], values[stride])
+        describe_gamma(dist, values[0], values[stride])
     elif family == NORMAL:
-        supported = describe_symmetric(dist, values[0], values[stride])
+        describe_symmetric(dist, values[0], values[stride])
     elif family == STUDENT_T:
-        supported = describe_student_t(dist, values[0], values[stride], values[2 * stride])
+        describe_student_t(dist, values[0], values[stride], values[2 * stride])
     else:
-        supported = describe_hurdle(dist, values[0], values[stride], values[2 * stride], values[3 * stride])
+        describe_hurdle(dist, values[0], values[stride], values[2 * stride], values[3 * stride])
     dist.low.reach, dist.high.reach = reach_of(dist, -1, TAIL), reach_of(dist, 1, TAIL)
-    return supported
+    return is_supported(family, values, stride)
 
 
 cdef inline void mirror(Pearson* dist) noexcept nogil:

@@ -13,8 +13,10 @@ from libc.stdlib cimport free, malloc
 from tossup._core.family cimport BETA, GAMMA, STUDENT_T, Family, parameter_count
 from tossup._core.integrating.gauss cimport MOST_ORDER, gauss_rule
 from tossup._core.integrating.level cimport (
-    GRID, Group, Moments, conditional, log_posterior, match, member, moments, rough_level, squared_lift_unit,
+    GRID, Group, Moments, conditional, conditional_moments, log_posterior, match, member, moments, rough_level,
+    squared_lift_unit,
 )
+from tossup._core.lanes cimport dot
 from tossup._core.vecmath cimport larger, smaller, vexp
 
 LEVELS = GRID
@@ -126,8 +128,10 @@ cdef double levels_needed(const Group* group, const Grid* grid, double weight) n
 
 
 cdef struct Sink:
+    Form form
     double* parameters
     double* weights
+    Py_ssize_t* starts
     Py_ssize_t stride, written
 
 
@@ -148,20 +152,23 @@ cdef void put_level(Sink* sink, const Group* group, double level, double weight)
 
 
 cdef void put_margins(Sink* sink, const Group* group, const Grid* grid, double weight) noexcept nogil:
+    """For a grid of GRID levels."""
     cdef double[3] parameters
+    cdef double[GRID] levels, means, squares, variances
     cdef Moments one
-    cdef double start, mean, squares, own
+    cdef double start, mean, own
     cdef Py_ssize_t i, n
+    for n in range(GRID):
+        levels[n] = grid.centre + grid.unit * grid.positions[n]
     for i in range(group.arms):
         conditional(group, member(group, i), grid.centre, parameters)
-        start, mean, squares, own = moments(group.family, parameters).mean, 0, 0, 0
-        for n in range(grid.size):
-            conditional(group, member(group, i), grid.centre + grid.unit * grid.positions[n], parameters)
-            one = moments(group.family, parameters)
-            mean += grid.chances[n] * (one.mean - start)
-            squares += grid.chances[n] * (one.mean - start) * (one.mean - start)
-            own += grid.chances[n] * one.variance
-        one = Moments(start + mean, own + larger(squares - mean * mean, 0))
+        conditional_moments(group, member(group, i), levels, means, variances)
+        start = means[GRID // 2]
+        for n in range(GRID):
+            means[n] -= start
+            squares[n] = means[n] * means[n]
+        mean, own = dot(grid.chances, means, GRID), dot(grid.chances, variances, GRID)
+        one = Moments(start + mean, own + larger(dot(grid.chances, squares, GRID) - mean * mean, 0))
         match(group.family, one, parameters)
         if group.family == STUDENT_T:  # only the arm's own part has its heavy tails (Satterthwaite, 1946)
             parameters[0] *= (one.variance / own) ** 2
@@ -172,7 +179,7 @@ cdef void put_margins(Sink* sink, const Group* group, const Grid* grid, double w
 
 cdef void put_spread(Sink* sink, const Group* group, const Grid* grid, double weight, Form form) noexcept nogil:
     cdef double[MOST_ORDER] nodes, chances
-    cdef double[2 * GRID] work
+    cdef double[3 * GRID] work
     cdef double order = levels_needed(group, grid, weight) if form == FEWEST else INFINITY
     cdef Py_ssize_t n
     if form == MARGINS:
@@ -193,7 +200,7 @@ cdef struct Spreads:
     const double* weights
     const double* variances
     const double* offsets
-    double* chances  # which `mix_one` fills in
+    double* chances  # which `weigh_spreads` fills in
 
 
 cdef inline void use_spread(Group* group, const Spreads* spreads, Py_ssize_t s) noexcept nogil:
@@ -201,9 +208,9 @@ cdef inline void use_spread(Group* group, const Spreads* spreads, Py_ssize_t s) 
     group.offsets = spreads.offsets + s * spreads.offset_stride
 
 
-cdef void mix_one(Sink* sink, Group* group, Spreads* spreads, Grid* grids, Form form) noexcept nogil:
+cdef void weigh_spreads(Group* group, Spreads* spreads, Grid* grids) noexcept nogil:
     cdef double top = -INFINITY, total = 0
-    cdef Py_ssize_t first = sink.written, s
+    cdef Py_ssize_t s
     for s in range(spreads.count):
         use_spread(group, spreads, s)
         spreads.chances[s] = log(spreads.weights[s]) + weigh_levels(group, &grids[s])
@@ -213,10 +220,15 @@ cdef void mix_one(Sink* sink, Group* group, Spreads* spreads, Grid* grids, Form 
         total += spreads.chances[s]
     for s in range(spreads.count):
         spreads.chances[s] /= total
+
+
+cdef void put_experiment(Sink* sink, Group* group, const Spreads* spreads, const Grid* grids) noexcept nogil:
+    cdef double total = 0
+    cdef Py_ssize_t first = sink.written, s
+    for s in range(spreads.count):
         if spreads.chances[s] > NEGLIGIBLE:
             use_spread(group, spreads, s)
-            put_spread(sink, group, &grids[s], spreads.chances[s], form)
-    total = 0
+            put_spread(sink, group, &grids[s], spreads.chances[s], sink.form)
     for s in range(first, sink.written):
         total += sink.weights[s]
     for s in range(first, sink.written):
@@ -233,6 +245,16 @@ cdef inline void load_group(Group* group, const double* parameters, const double
     group.variance_unit = squared_lift_unit(group) if of_lifts else 1
 
 
+cdef tuple open_sink(Sink* sink, Form form, Family family, Py_ssize_t rows, Py_ssize_t most, Py_ssize_t arms):
+    """The arrays that it fills, with room for the `most` components in each row."""
+    cdef Py_ssize_t room = rows * most + 1
+    cdef double[:, :, ::1] parameters = np.empty((parameter_count(family), room, arms))
+    cdef double[::1] weights = np.empty(room)
+    cdef Py_ssize_t[::1] starts = np.zeros(rows + 1, np.intp)
+    sink[0] = Sink(form, &parameters[0, 0, 0], &weights[0], &starts[0], room * arms, 0)
+    return parameters.base, weights.base, starts.base
+
+
 cdef inline bint fits(Py_ssize_t size, Py_ssize_t wanted) noexcept:
     return size == 1 or size == wanted
 
@@ -240,33 +262,32 @@ cdef inline bint fits(Py_ssize_t size, Py_ssize_t wanted) noexcept:
 def mix(
     Family family, const double[:, :, ::view.contiguous] parameters not None, const double[:, ::1] shared not None,
     const double[:, ::1] weights not None, const double[:, :, ::1] variances not None,
-    const double[:, :, ::1] offsets not None, bint of_lifts, Form form, Py_ssize_t levels,
+    const double[:, :, ::1] offsets not None, bint of_lifts, tuple forms not None, Py_ssize_t levels,
 ):
     """The components of each experiment, from its arms' separate posteriors, with axes (parameter, experiment, arm).
 
     `shared` has axes (experiment, 2), `weights` (experiment, spread), and the other two (experiment, spread, arm).
     Any axis of experiments or arms may have size 1. Variances are on the level's axis, unless they are `of_lifts`.
 
-    Returns the components' parameters, with axes (parameter, component, arm); their weights; where each experiment's
-    start, and the last one's end; and the posterior chance of each experiment's spreads.
+    For each of one or two forms, it returns the components' parameters, with axes (parameter, component, arm); their
+    weights; where each experiment's start, and the last one's end; and the posterior chance of each experiment's spreads.
     """
     cdef Py_ssize_t rows = parameters.shape[1], arms = parameters.shape[2], count = weights.shape[1], row, s
     if not (
         BETA <= family <= STUDENT_T and parameters.shape[0] >= parameter_count(family) and arms > 0 and count > 0
-        and levels > 0 and levels % GRID == 0 and (levels == GRID or form != FEWEST)
+        and levels > 0 and levels % GRID == 0 and 0 < len(forms) <= 2 and (levels == GRID or forms == (EVERY,))
         and fits(shared.shape[0], rows) and shared.shape[1] == 2 and fits(weights.shape[0], rows)
         and fits(variances.shape[0], rows) and variances.shape[1] == count and fits(variances.shape[2], arms)
         and fits(offsets.shape[0], rows) and fits(offsets.shape[1], count) and fits(offsets.shape[2], arms)
     ):
         raise ValueError("the arrays' shapes do not agree")
-    cdef Py_ssize_t room = rows * count * (1 if form == MARGINS else levels) + 1
-    found, shares = np.empty((parameter_count(family), room, arms)), np.empty(room)
-    starts, posterior = np.empty(rows + 1, np.intp), np.empty((rows, count))
-    cdef double[:, :, ::1] found_view = found
-    cdef double[::1] shares_view = shares
-    cdef Py_ssize_t[::1] start = starts
+    cdef Sink[2] sinks
+    cdef int kinds = len(forms), k
+    found = []
+    for k in range(kinds):
+        found.append(open_sink(&sinks[k], forms[k], family, rows, count * (1 if forms[k] == MARGINS else levels), arms))
+    posterior = np.empty((rows, count))
     cdef double[:, ::1] chances = posterior
-    cdef Sink sink = Sink(&found_view[0, 0, 0], &shares_view[0], room * arms, 0)
     cdef Spreads spreads
     cdef Group group
     group.family, group.arms, group.stride = family, arms, parameters.strides[0] // <Py_ssize_t>sizeof(double)
@@ -283,22 +304,24 @@ def mix(
             grids[s] = Grid(levels, memory, memory + levels, memory + (s + 2) * levels, 0, 0)
         lay_positions(grids)
         for row in range(rows):
-            start[row], spreads.chances = sink.written, &chances[row, 0]
+            spreads.chances = &chances[row, 0]
             spreads.weights = &weights[row % weights.shape[0], 0]
             group.variances = spreads.variances = &variances[row % variances.shape[0], 0, 0]
             group.offsets = spreads.offsets = &offsets[row % offsets.shape[0], 0, 0]
             load_group(&group, &parameters[0, row, 0], &shared[row % shared.shape[0], 0], of_lifts)
-            mix_one(&sink, &group, &spreads, grids, form)
-        start[rows] = sink.written
+            weigh_spreads(&group, &spreads, grids)
+            for k in range(kinds):
+                put_experiment(&sinks[k], &group, &spreads, grids)
+                sinks[k].starts[row + 1] = sinks[k].written
     free(grids)
-    return found[:, :sink.written], shares[:sink.written], starts, posterior
+    return [(each[:, :starts[rows]], shares[:starts[rows]], starts, posterior) for each, shares, starts in found]
 
 
 def condense(const double[::1] values not None, const double[::1] weights not None, int order):
     """`order` values and their chances, with the same low moments as these standardised and weighted ones."""
     if not (0 < order <= MOST_ORDER and order < values.shape[0] == weights.shape[0]):
         raise ValueError("the arrays' shapes do not agree")
-    cdef double[::1] work = np.empty(2 * values.shape[0])
+    cdef double[::1] work = np.empty(3 * values.shape[0])
     cdef double[MOST_ORDER] nodes, chances
     gauss_rule(&values[0], &weights[0], values.shape[0], order, &work[0], nodes, chances)
     return np.array([(nodes[j], chances[j]) for j in range(order)]).T

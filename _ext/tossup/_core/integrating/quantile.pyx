@@ -1,50 +1,20 @@
-"""A contrast's quantiles, by safeguarded secants from a Cornish-Fisher start.
+"""A contrast's quantiles by the sweep. From a Cornish-Fisher start, the search usually takes two races."""
 
-The search is on the probit scale, where a CDF is nearly straight, so that it usually takes two races.
-"""
-
-from libc.math cimport INFINITY, NAN, copysign, exp, expm1, fabs, isnan, log, nextafter, sqrt
+from libc.math cimport INFINITY, NAN, exp, expm1, fabs, isnan, log, sqrt
 
 from tossup._core.family cimport BETA, HURDLE, STUDENT_T
-from tossup._core.integrating.contrast cimport LEAST_MARGIN, LIFT, MARGINAL, contrast_cdf
+from tossup._core.integrating.contrast cimport DIFFERENCE, LEAST_MARGIN, LIFT, MARGINAL, contrast_cdf
 from tossup._core.integrating.integrator cimport Arm
 from tossup._core.integrating.pearson cimport Pearson
+from tossup._core.integrating.search cimport FARTHEST, LOG_FLOAT_RANGE, LOG_RANGE, NEAR_MISS, Axis, Problem, solve
 from tossup._core.vecmath cimport larger, rough_probit, smaller
 
 cdef double T_WIDENING = 2.5  # times 1 / df: how much a t's squared 97.5% quantile exceeds the normal's
 cdef double MOST_SKEW = 0.5  # the Cornish-Fisher quantile rises with z while |skew * z| < 3, and |z| is under 6
 cdef double LEAST_VARIANCE = 1e-250  # keeps a slope finite where a variance has underflowed
 
-cdef double LOG_RANGE = 575  # log(1e250): a quantile is 0 or inf beyond that many times the arms' scale
-cdef double LOG_FLOAT_RANGE = 700  # exp of this, or of its negative, is a normal float
-cdef double FARTHEST = 1e280  # leaves room to add an arm's own position without overflow
-
-# Misses are on the probit scale.
-cdef double EXACT_MISS = 1e-11  # the integrator's own error
-cdef double NEAR_MISS = 1e-2  # within this, the CDF is straight enough for a secant's error to be predicted
-cdef double FAST_FALL = 0.05  # a miss that falls to this share of the last shows that it is
-cdef double SECANT_ERROR = 1e-10  # the most that the product of the last two misses may be
-cdef double FIRST_SECANT_ERROR = 1e-7  # the same after two races, when a good start has shown the curvature slight
+cdef double SECANT_ERROR = 1e-10, FIRST_SECANT_ERROR = 1e-7  # the search's tolerances
 cdef double LAST_MISS = 1e-6  # as a share of the tail: within this, a slope that is 5% out will do
-cdef int MOST_RACES = 400  # over twice what bisecting the whole range of floats takes
-
-
-cdef struct Axis:
-    # The variable w that the search moves: the contrast itself, or the log of a positive arm or of a ratio.
-    bint logarithmic
-    double least, most
-    double resolution  # values nearer to 0 than this are 0
-
-
-cdef struct Trial:
-    double w, miss
-
-
-cdef struct Search:
-    Trial latest, previous
-    double slope
-    double low, high  # the answer lies between these
-    double stride  # by which the last step is multiplied, while the search stalls with an open end
 
 
 cdef struct Cumulants:
@@ -67,8 +37,8 @@ cdef Axis axis_for(const Contrast* contrast) noexcept nogil:
     return Axis(False, -FARTHEST, FARTHEST, larger(LEAST_MARGIN * pivot.scale, exp(-LOG_FLOAT_RANGE)))
 
 
-cdef inline double value_at(const Contrast* contrast, const Axis* axis, double w) noexcept nogil:
-    if not axis.logarithmic:
+cdef inline double value_at(const Contrast* contrast, double w) noexcept nogil:
+    if not pivot_of(contrast).concentration or contrast.kind == DIFFERENCE:
         return w
     if contrast.kind == MARGINAL:
         return exp(w)
@@ -151,82 +121,16 @@ cdef double first_guess(const Contrast* contrast, bint logarithmic, double z, do
     return best
 
 
-cdef inline void record(Search* search, double w, double miss) noexcept nogil:
-    search.previous, search.latest = search.latest, Trial(w, miss)
-    cdef double slope = (miss - search.previous.miss) / (w - search.previous.w)
-    if slope > 0:
-        search.slope = slope
-    if miss < 0:
-        search.low = w
-    else:
-        search.high = w
-
-
-cdef inline double secant_step(const Search* search) noexcept nogil:
-    return -search.latest.miss / search.slope
-
-
-cdef inline bint secant_suffices(const Search* search, double tolerance) noexcept nogil:
-    """The secant's error is the product of the last two misses, times the curvature."""
-    cdef double latest = fabs(search.latest.miss), previous = fabs(search.previous.miss)
-    return previous < NEAR_MISS and latest < FAST_FALL * previous and latest * previous < tolerance
-
-
-cdef inline double between(double low, double high, double resolution) noexcept nogil:
-    """Bisect by order of magnitude first, since quantiles crowd against 0 when shapes are small."""
-    if low < 0 < high:
-        return 0
-    cdef double near = larger(smaller(fabs(low), fabs(high)), resolution)
-    cdef double far = larger(fabs(low), fabs(high))
-    return copysign(sqrt(near) * sqrt(far), low + high) if far > 4 * near else (low + high) / 2
-
-
-cdef double next_point(Search* search, const Axis* axis) noexcept nogil:
-    """The secant's point while that halves the miss. Otherwise gallop until the answer is bracketed, then bisect."""
-    cdef bint stalled = fabs(search.latest.miss) > fabs(search.previous.miss) / 2
-    cdef bint bracketed = search.high - search.low < INFINITY
-    cdef double w = search.latest.w, step = secant_step(search)
-    if stalled and not bracketed:
-        step = copysign(search.stride * fabs(w - search.previous.w), step)
-        search.stride *= 2
-    w = w + step if w + step != w else nextafter(w, copysign(INFINITY, step))
-    if bracketed and (stalled or not search.low < w < search.high):
-        return between(search.low, search.high, axis.resolution)
-    return w
-
-
-cdef inline bint bracket_is_spent(const Search* search, const Axis* axis, double w) noexcept nogil:
-    """Whether the answer is pinned down as far as floats or the integrator can tell."""
-    cdef double width = search.high - search.low
-    return width < INFINITY and (width <= 2 * axis.resolution or not search.low < w < search.high)
-
-
-cdef double solve(const Contrast* contrast, const Axis* axis, double target) noexcept nogil:
-    """The w at which the CDF's probit is `target`: infinite if it lies off the axis, and NaN if a race fails."""
-    cdef Search search = Search(Trial(NAN, INFINITY), Trial(NAN, INFINITY), 1, -INFINITY, INFINITY, 2)
-    cdef double w = first_guess(contrast, axis.logarithmic, target, &search.slope), p
-    cdef int races
-    for races in range(1, MOST_RACES):
-        w = smaller(larger(w, axis.least), axis.most)
-        p = contrast_cdf(contrast, value_at(contrast, axis, w))
-        if isnan(p):
-            break
-        record(&search, w, rough_probit(p) - target)
-        if fabs(search.latest.miss) < EXACT_MISS:
-            return w
-        if secant_suffices(&search, FIRST_SECANT_ERROR if races == 2 else SECANT_ERROR):
-            return w + secant_step(&search)
-        if search.low == axis.most or search.high == axis.least:
-            return copysign(INFINITY, -search.latest.miss)
-        w = next_point(&search, axis)
-        if bracket_is_spent(&search, axis, w):
-            return search.high if fabs(search.high) > 2 * axis.resolution else 0
-    return NAN
+cdef double cdf_on_axis(const void* subject, double w) noexcept nogil:
+    cdef const Contrast* contrast = <const Contrast*>subject
+    return contrast_cdf(contrast, value_at(contrast, w))
 
 
 cdef double contrast_quantile(const Contrast* contrast, double q) noexcept nogil:
-    cdef Axis axis = axis_for(contrast)
-    return value_at(contrast, &axis, solve(contrast, &axis, rough_probit(q)))
+    cdef Problem problem = Problem(cdf_on_axis, contrast, axis_for(contrast), SECANT_ERROR, FIRST_SECANT_ERROR)
+    cdef double target = rough_probit(q), slope = 1
+    cdef double guess = first_guess(contrast, problem.axis.logarithmic, target, &slope)
+    return value_at(contrast, solve(&problem, target, guess, slope))
 
 
 cdef double corrected_quantile(const Contrast* contrast, double q, double guess, double rate) noexcept nogil:

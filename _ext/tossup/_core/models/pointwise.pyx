@@ -14,7 +14,7 @@ from tossup._core.lanes cimport LANES, whole_vectors
 from tossup._core.models.columns cimport OPERANDS, Column, Operands, read_operands
 from tossup._core.models.densities cimport log_densities
 from tossup._core.models.incomplete cimport Shapes
-from tossup._core.models.quantiles cimport find_quantiles
+from tossup._core.models.quantiles cimport FULL_ACCURACY, find_quantiles
 from tossup._core.models.tails cimport find_chances
 from tossup._core.vecmath cimport times_exp
 
@@ -70,7 +70,7 @@ cdef bint run(Family family, Method method, const Column* columns, double* out, 
         if method == CDF or method == SF:
             find_chances(family, &operands, &shapes, method == SF, found, whole_vectors(count))
         else:
-            find_quantiles(family, &operands, &shapes, method == ISF, found, whole_vectors(count))
+            find_quantiles(family, &operands, &shapes, method == ISF, FULL_ACCURACY, found, whole_vectors(count))
         for n in range(count):
             out[start + n] = found[n]
             missing += found[n] != found[n]

@@ -111,9 +111,9 @@ cdef inline void count_quantiles(
 
 
 cdef inline void find_quantiles(
-    Family family, const Operands* operands, Shapes* shapes, bint upper, double* out, int count
+    Family family, const Operands* operands, Shapes* shapes, bint upper, double last_step, double* out, int count
 ) noexcept nogil:
-    """At the operands' probabilities, which with `upper` are of the upper tail."""
+    """At the operands' probabilities, which with `upper` are of the upper tail. `last_step` is for `find_odds`."""
     cdef const double* first = operands.parameters[0]
     cdef const double* second = operands.parameters[1]
     cdef double[LANES] below, above, halves, rest
@@ -126,7 +126,7 @@ cdef inline void find_quantiles(
         if operands.is_fresh:
             describe_shapes(shapes, family, first, second, count)
         shapes.count = count
-        continuous_quantiles(operands, shapes, below, above, FULL_ACCURACY, out)
+        continuous_quantiles(operands, shapes, below, above, last_step, out)
     elif family in (BINOMIAL, POISSON):
         count_quantiles(family, operands, shapes, upper, below, above, out, count)
     elif family in (NORMAL, LOG_NORMAL):

@@ -86,7 +86,7 @@ cdef inline double log_gamma(double x) noexcept nogil:
 
 cdef inline double large_log_rising(double x, double k) noexcept nogil:
     """`log_rising` for x >= 10."""
-    return (x - 0.5) * vlog1p(k / x) + k * (vlog(x + k) - 1) + (stirling_series(x + k) - stirling_series(x))
+    return (x - 0.5) * vlog1p(k * (1 / x)) + k * (vlog(x + k) - 1) + (stirling_series(x + k) - stirling_series(x))
 
 
 cdef inline double log_rising(double x, double k) noexcept nogil:

@@ -9,6 +9,7 @@ from tossup._core.integrating.contrast import Kind
 
 _Floats: TypeAlias = NDArray[np.float64]
 
+SHARED_QUANTILES: int
 MIN_SHAPE: float
 MAX_SHAPE: float
 MIN_DF: float

@@ -23,7 +23,7 @@ def mix(
     variances: _Floats,
     offsets: _Floats,
     of_lifts: bool,
-    form: Form,
+    forms: tuple[Form, ...],
     levels: int,
-) -> tuple[_Floats, _Floats, NDArray[np.intp], _Floats]: ...
+) -> list[tuple[_Floats, _Floats, NDArray[np.intp], _Floats]]: ...
 def condense(values: _Floats, weights: _Floats, order: int) -> _Floats: ...

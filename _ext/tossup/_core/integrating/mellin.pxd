@@ -1,0 +1,227 @@
+# A Beta or a Hurdle arm, or the ratio of two, from the characteristic function of its logarithm W.
+#
+# That function is exact at any counts. The log of a Gamma variable of shape x has Gamma(x + i t) / Gamma(x). A Beta(a, b)
+# has that of a over that of a + b, and a Hurdle's order brings one more, at -t. Gil-Pelaez's (1951) formula inverts it on
+# evenly spaced frequencies, which misreads only the mass that is over a period away from the point. The frequencies go
+# on until the function has died away. Beside a bound at 1 it dies too slowly, and there is then no answer.
+
+from libc.math cimport INFINITY, M_PI, NAN, fabs, sqrt
+
+from tossup._core.family cimport HURDLE, Family
+from tossup._core.integrating.newton cimport MOST_STEPS, Local, cornish_fisher, step_towards
+from tossup._core.lanes cimport VECTOR, CacheLine, vector_total
+from tossup._core.vecmath cimport angle_of, larger, rough_probit, smaller, stirling_series, turned, vexp, vlog, vlog1p
+
+
+cdef enum:
+    MOST_FREQUENCIES = 256
+    LARGE_SHAPE = 8  # from here up, five terms of Stirling's series are right to 2e-13
+
+
+cdef struct Product:
+    # exp(W) is `size` times the product of (G / shape) ** power over Gamma variables G, with a lane for each. One whose
+    # `side` is -1 is divided out of the characteristic function, and spare lanes have a side of 0.
+    CacheLine aligned
+    double shape[VECTOR]
+    double power[VECTOR]
+    double side[VECTOR]
+    int count
+    double size
+
+
+cdef struct Cumulants:
+    # Roughly those of W - log(size).
+    double mean, deviation, skewness, kurtosis
+    double low_rate, high_rate  # at which its two tails fall away
+    double rounding  # the error in a chance that the factors' cancellation brings
+
+
+cdef struct Spectrum:
+    # The characteristic function of W - log(size), at the frequencies (k + 1/2) * spacing.
+    CacheLine aligned
+    double real[MOST_FREQUENCIES]
+    double imaginary[MOST_FREQUENCIES]
+    double spacing
+    int count
+
+
+cdef inline void start_product(Product* product) noexcept nogil:
+    cdef int n
+    for n in range(VECTOR):
+        product.shape[n], product.power[n], product.side[n] = 1e30, 0, 0
+    product.count, product.size = 0, 1
+
+
+cdef inline void add_factor(Product* product, double shape, double power, double side) noexcept nogil:
+    product.shape[product.count], product.power[product.count], product.side[product.count] = shape, power, side
+    product.count += 1
+
+
+cdef inline void multiply(
+    Product* product, Family family, const double* parameters, Py_ssize_t stride, double power
+) noexcept nogil:
+    """By an arm, or with a power of -1 by its reciprocal."""
+    cdef double a = parameters[0], total = a + parameters[stride], size = a / total
+    add_factor(product, a, power, 1)
+    add_factor(product, total, power, -1)
+    if family == HURDLE:
+        add_factor(product, parameters[2 * stride], -power, 1)
+        size *= parameters[3 * stride] / parameters[2 * stride]
+    product.size = product.size * size if power > 0 else product.size / size
+
+
+cdef inline Cumulants cumulants_of(const Product* product) noexcept nogil:
+    """From digamma(x + 1) = log(x + 1/2), and its derivatives."""
+    cdef double[VECTOR] means, variances, thirds, fourths, sizes
+    cdef double near, far, sign, variance
+    cdef Cumulants found
+    cdef int n
+    for n in range(VECTOR):
+        near, far, sign = 1 / product.shape[n], 1 / (product.shape[n] + 0.5), product.side[n] * product.power[n]
+        means[n], sizes[n] = sign * (vlog1p(near / 2) - near), near * near + far
+        variances[n], thirds[n] = product.side[n] * sizes[n], -sign * (2 * near * near * near + far * far)
+        fourths[n] = product.side[n] * (6 * (near * near) * (near * near) + 2 * far * far * far)
+    variance = vector_total(variances)
+    found.mean, found.deviation = vector_total(means), sqrt(variance)
+    found.skewness = vector_total(thirds) / (variance * found.deviation)
+    found.kurtosis = vector_total(fourths) / (variance * variance)
+    found.rounding = 1e-15 * vector_total(sizes) / variance + 2e-16 / found.deviation
+    found.low_rate = found.high_rate = INFINITY
+    for n in range(product.count):
+        if product.power[n] > 0:
+            found.low_rate = smaller(found.low_rate, product.shape[n])
+        else:
+            found.high_rate = smaller(found.high_rate, product.shape[n])
+    return found
+
+
+cdef inline double reach(const Cumulants* c, double rate, double depth) noexcept nogil:
+    """Beyond this from the mean, a tail with that rate has under exp(-depth), by Bernstein's inequality."""
+    return c.deviation * sqrt(2 * depth) + depth / rate
+
+
+cdef struct Block:
+    # The function at one vector of frequencies, as exp(modulus + i phase) times a complex factor.
+    CacheLine aligned
+    double t[VECTOR]
+    double modulus[VECTOR]
+    double phase[VECTOR]
+    double real[VECTOR]
+    double imaginary[VECTOR]
+
+
+cdef inline void add_large_gamma(Block* block, double shape, double power, double side) noexcept nogil:
+    """Stirling's formula for log(Gamma(shape + i t) / Gamma(shape)) - i t log(shape), in which nothing large cancels."""
+    cdef double per_shape = 1 / shape, at_zero = stirling_series(shape)
+    cdef double t, slope, log_length, angle, excess, x, y, u, v, real, imaginary
+    cdef int n
+    for n in range(VECTOR):
+        t, slope = block.t[n], block.t[n] * per_shape
+        log_length, angle = vlog1p(slope * slope) / 2, angle_of(1, slope, &excess)
+        x = per_shape / (1 + slope * slope)  # x + i y is 1 / (shape + i t), and u + i v its square
+        y = -slope * x
+        u, v = x * x - y * y, 2 * x * y
+        real, imaginary = u * (1.0 / 1188) - 1.0 / 1680, v * (1.0 / 1188)
+        real, imaginary = real * u - imaginary * v + 1.0 / 1260, real * v + imaginary * u
+        real, imaginary = real * u - imaginary * v - 1.0 / 360, real * v + imaginary * u
+        real, imaginary = real * u - imaginary * v + 1.0 / 12, real * v + imaginary * u
+        block.modulus[n] += side * ((shape - 0.5) * log_length - t * angle + (real * x - imaginary * y - at_zero))
+        block.phase[n] += side * power * (shape * excess - angle / 2 + t * log_length + (real * y + imaginary * x))
+
+
+cdef inline void add_gamma(Block* block, double shape, double power, double side) noexcept nogil:
+    """A small shape is raised first, by Gamma(x + 1) = x Gamma(x)."""
+    cdef double[VECTOR] real, imaginary
+    cdef double raised = shape, at_zero = 1, x, y, scale, drift
+    cdef int n
+    if shape >= LARGE_SHAPE:
+        add_large_gamma(block, shape, power, side)
+        return
+    for n in range(VECTOR):
+        real[n], imaginary[n] = 1, 0
+    while raised < LARGE_SHAPE:
+        for n in range(VECTOR):
+            x, y = real[n], imaginary[n]
+            real[n], imaginary[n] = x * raised - y * block.t[n], x * block.t[n] + y * raised
+        at_zero, raised = at_zero * raised, raised + 1
+    drift = side * power * vlog(raised / shape)
+    for n in range(VECTOR):
+        scale = at_zero / (real[n] * real[n] + imaginary[n] * imaginary[n]) if side > 0 else 1 / at_zero
+        x, y = scale * real[n], -side * power * scale * imaginary[n]
+        block.real[n], block.imaginary[n] = (
+            block.real[n] * x - block.imaginary[n] * y, block.real[n] * y + block.imaginary[n] * x)
+        block.phase[n] += drift * block.t[n]
+    add_large_gamma(block, raised, power, side)
+
+
+cdef inline bint find_spectrum(Spectrum* spectrum, const Product* product, double period, double error) noexcept nogil:
+    """Up to where the function, which only falls, is under `error`. False if that is too far."""
+    cdef Block block
+    cdef double size, sine, cosine, last
+    cdef int start, k, n
+    spectrum.spacing, spectrum.count = 2 * M_PI / period, 0
+    while spectrum.count < MOST_FREQUENCIES:
+        start = spectrum.count
+        for n in range(VECTOR):
+            block.t[n] = (start + n + 0.5) * spectrum.spacing
+            block.modulus[n], block.phase[n], block.real[n], block.imaginary[n] = 0, 0, 1, 0
+        for k in range(product.count):
+            add_gamma(&block, product.shape[k], product.power[k], product.side[k])
+        for n in range(VECTOR):
+            size = vexp(block.modulus[n])
+            turned(block.phase[n] * (0.5 / M_PI), &sine, &cosine)
+            spectrum.real[start + n] = size * (block.real[n] * cosine - block.imaginary[n] * sine)
+            spectrum.imaginary[start + n] = size * (block.real[n] * sine + block.imaginary[n] * cosine)
+        spectrum.count += VECTOR
+        last = fabs(spectrum.real[spectrum.count - 1]) + fabs(spectrum.imaginary[spectrum.count - 1])
+        if last < error:
+            return True
+    return False
+
+
+cdef inline void shifted_at(const Spectrum* spectrum, int k, double w, double* real, double* imaginary) noexcept nogil:
+    """The function of W - w, at frequency k."""
+    cdef double sine, cosine
+    turned((k + 0.5) * (spectrum.spacing * w * (0.5 / M_PI)), &sine, &cosine)
+    real[0] = spectrum.real[k] * cosine + spectrum.imaginary[k] * sine
+    imaginary[0] = spectrum.imaginary[k] * cosine - spectrum.real[k] * sine
+
+
+cdef inline Local local_at(const Spectrum* spectrum, double w) noexcept nogil:
+    cdef double[VECTOR] cdf, density, slope, curvature
+    cdef double real, imaginary, k, h = spectrum.spacing
+    cdef int vector, n
+    for n in range(VECTOR):
+        cdf[n] = density[n] = slope[n] = curvature[n] = 0
+    for vector in range(spectrum.count // VECTOR):
+        for n in range(VECTOR):
+            shifted_at(spectrum, vector * VECTOR + n, w, &real, &imaginary)
+            k = vector * VECTOR + n + 0.5
+            cdf[n], density[n] = cdf[n] + imaginary / k, density[n] + real
+            slope[n], curvature[n] = slope[n] + k * imaginary, curvature[n] - k * k * real
+    return Local(
+        0.5 - vector_total(cdf) / M_PI, vector_total(density) * (h / M_PI),
+        vector_total(slope) * (h * h / M_PI), vector_total(curvature) * (h * h * h / M_PI))
+
+
+cdef inline void product_quantiles(
+    const Product* product, const double* q, int count, double error, double* logs
+) noexcept nogil:
+    """Those of W - log(size), where its CDF is right to `error`; or NaN."""
+    cdef Cumulants c = cumulants_of(product)
+    cdef Spectrum spectrum
+    cdef double depth = -vlog(error), period = 0
+    cdef double bottom = c.mean - reach(&c, c.low_rate, depth), top = c.mean + reach(&c, c.high_rate, depth)
+    cdef int i
+    for i in range(count):
+        logs[i] = c.mean + c.deviation * cornish_fisher(rough_probit(q[i]), c.skewness, c.kurtosis)
+        period = larger(period, larger(top - logs[i], logs[i] - bottom))
+    period += c.deviation * (0.1 + c.kurtosis * depth / 20)  # room for the guesses' errors
+    cdef bint is_known = c.rounding < error and find_spectrum(&spectrum, product, period, 10 * error)
+    for i in range(count):
+        for _ in range(MOST_STEPS * is_known):
+            if step_towards(q[i], local_at(&spectrum, logs[i]), c.deviation, &logs[i]):
+                logs[i] = logs[i] if top - period <= logs[i] <= bottom + period else NAN
+                break
+        else:
+            logs[i] = NAN
