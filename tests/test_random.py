@@ -68,6 +68,92 @@ def test_dirichlet(alpha):
     assert_follows(lambda n: rng.dirichlet(alpha, n)[:, 0], stats.beta(alpha[0], sum(alpha[1:])))
 
 
+def test_lognormal_and_chisquare():
+    rng = default_rng(10)
+    assert_follows(lambda n: rng.lognormal(1, 2, n), stats.lognorm(2, scale=np.e))
+    for df in (0.3, 1, 2, 7):
+        assert_follows(lambda n, df=df: rng.chisquare(df, n), stats.chi2(df))
+
+
+def assert_counts_follow(draw, frozen, size=DRAWS):
+    """Bins end between whole numbers, and the last is not empty."""
+    edges = np.unique(frozen.ppf(LEVELS[np.minimum(LEVELS, 1 - LEVELS) * size >= 10]))
+    edges = edges[frozen.sf(edges) * size >= 5]
+    counts = np.zeros(len(edges) + 1)
+    for start in range(0, size, 10**6):
+        counts += np.bincount(np.searchsorted(edges, draw(min(10**6, size - start))), minlength=len(counts))
+    assert len(counts) > 1
+    assert stats.chisquare(counts, size * np.diff(frozen.cdf(edges), prepend=0, append=1)).pvalue > 1e-4
+
+
+@pytest.mark.parametrize("mean", [1e-3, 0.7, 9, 29.99, 30, 45, 1e4, 1e14])
+def test_poisson(mean):
+    rng = default_rng(11)
+    assert_counts_follow(lambda n: rng.poisson(mean, n), ts.Poisson(mean) if mean > 1e5 else stats.poisson(mean))
+
+
+@pytest.mark.parametrize(
+    ("trials", "p"),
+    [(1, 0.3), (5, 0.9), (59, 0.5), (60, 0.5), (100, 0.69), (10_000, 0.04), (10**12, 3e-12), (10**14, 0.3)],
+)
+def test_binomial(trials, p):
+    rng = default_rng(12)
+    law = ts.Binomial(trials, p) if trials > 1e13 else stats.binom(trials, p)
+    assert_counts_follow(lambda n: rng.binomial(trials, p, n), law)
+
+
+@pytest.mark.parametrize(("successes", "p"), [(0.2, 0.5), (5, 0.14), (300, 0.9), (2, 1e-4)])
+def test_negative_binomial(successes, p):
+    rng = default_rng(13)
+    assert_counts_follow(lambda n: rng.negative_binomial(successes, p, n), stats.nbinom(successes, p))
+
+
+@pytest.mark.parametrize(("trials", "a", "b"), [(10, 0.5, 0.5), (150, 2, 3), (1000, 41, 961)])
+def test_predictive_draws(trials, a, b):
+    rng, law = default_rng(14), ts.Beta(a, b).predictive(trials)
+    assert_counts_follow(lambda n: law.sample(n, rng), stats.betabinom(trials, a, b))
+
+
+def test_counts_that_are_certain():
+    rng = default_rng(15)
+    assert_array_equal(rng.binomial([0, 7, 7, 10**15], [0.5, 0, 1, 1], (50, 4)), [[0, 0, 7, 10**15]] * 50)
+    assert not rng.poisson(0, 50).any()
+    assert not rng.negative_binomial(3, 1, 50).any()
+    assert_allclose(ts.Poisson([1e19, 1e200]).sample(50, rng) / [1e19, 1e200], 1, rtol=1e-8)
+
+
+@pytest.mark.parametrize("p", [0, 0.01, 0.1, 0.3, 0.5])
+def test_the_hat_of_transformed_rejection_covers_the_counts(p):
+    """With the constants of `propose`, from the least mean that it serves."""
+    u = np.linspace(-0.5, 0.5, 20_001)[1:-1]
+    for mean in [*np.linspace(30, 40, 21), *np.geomspace(40, 1e7, 15)]:
+        law = stats.binom(np.ceil(mean / p), p) if p else stats.poisson(mean)
+        b = 1.15 + 2.53 * law.std()
+        a, edge = -0.0873 + 0.0248 * b + 0.01 * p, 0.5 - np.abs(u)
+        counts = np.floor((2 * a / edge + b) * u + law.mean() + 0.5)
+        assert (law.pmf(counts) * (a / edge**2 + b) < 1.129 + 2.2 / b).all()
+
+
+def test_each_count_gets_its_own_parameters():
+    rng, means = default_rng(16), np.random.default_rng(0).permutation(np.geomspace(0.1, 3000, 200_000))
+    trials = np.ceil(1.1 * means).astype(int) * (1 + np.arange(len(means)) % 5)
+    for draws, law in [
+        (rng.poisson(means), stats.poisson(means)),
+        (rng.binomial(trials, means / trials), stats.binom(trials, means / trials)),
+    ]:
+        assert stats.kstest(law.cdf(draws) - rng.random(len(means)) * law.pmf(draws), "uniform").pvalue > 1e-3
+
+
+@pytest.mark.parametrize("size", [None, 3])
+def test_small_calls_of_counts_follow_the_same_laws(size):
+    rng = default_rng(17)
+    for call, frozen in [
+        (lambda: rng.poisson(4, size), stats.poisson(4)),
+        (lambda: rng.binomial(400, 0.3, size), stats.binom(400, 0.3)),
+    ]:
+        assert_counts_follow(lambda n, call=call: np.ravel([call() for _ in range(n)])[:n], frozen, 10_000)
+
+
 @pytest.mark.parametrize("size", [None, 3])
 def test_small_calls_follow_the_same_laws(size):
     rng = default_rng(6)
@@ -145,6 +231,33 @@ CALLS = [
     ("normal", (None,)),
     ("standard_t", (0,)),
     ("standard_t", ([[3, 4]],)),
+    ("lognormal", ()),
+    ("lognormal", (0, -1)),
+    ("lognormal", ([0, 1], 0, (3, 2))),
+    ("chisquare", (0,)),
+    ("chisquare", ([1, 2],)),
+    ("binomial", (10, 0.5)),
+    ("binomial", (10.5, 0.5)),
+    ("binomial", ([10.0], 0.5)),
+    ("binomial", (np.array([3, 4], np.uint8), [[0.5], [1]])),
+    ("binomial", (np.int32(3), 0.5, 2)),
+    ("binomial", (-1, 0.5)),
+    ("binomial", (3, 1.5)),
+    ("binomial", (3, np.nan, 2)),
+    ("binomial", (2**62, 0.5)),
+    ("binomial", (2**53 + 1, 1.0, 2)),
+    ("binomial", (2**70, 0.5)),
+    ("binomial", (10**400, 0.5)),
+    ("poisson", ()),
+    ("poisson", (-1,)),
+    ("poisson", (1e17, 2)),
+    ("poisson", (1e19,)),
+    ("poisson", (np.array(3.0),)),
+    ("poisson", (3, (2, 0))),
+    ("negative_binomial", (2.5, 0.5)),
+    ("negative_binomial", (0, 0.5)),
+    ("negative_binomial", (1, 0)),
+    ("negative_binomial", (1e15, 1e-9)),
     ("dirichlet", ([1, -1],)),
     ("dirichlet", ([[1, 2]],)),
     ("dirichlet", ([1, 0], 2)),
@@ -159,7 +272,7 @@ def test_types_shapes_and_errors_are_numpys(method, arguments):
     def outcome(rng):
         try:
             result = getattr(rng, method)(*arguments)
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, OverflowError) as error:
             return type(error), str(error)
         return type(result), np.shape(result), np.asarray(result).dtype, np.isnan(result).tolist()
 

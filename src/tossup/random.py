@@ -1,4 +1,4 @@
-"""A `numpy.random.Generator` whose Beta, Gamma, normal, t and Dirichlet draws are vectorised.
+"""A `numpy.random.Generator` whose draws from the usual posteriors and counts are vectorised.
 
 >>> from tossup.random import default_rng
 >>> default_rng(1).beta([198, 94], [304, 108], size=(20_000, 2)).mean(axis=0).round(2)
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from tossup._core.family import Family
-from tossup._core.sampling.generator import dirichlet, draw
+from tossup._core.sampling.generator import Source, dirichlet, draw
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -21,12 +21,16 @@ __all__ = ["Generator", "default_rng"]
 
 Seed: TypeAlias = "int | np.random.SeedSequence | np.random.BitGenerator | np.random.Generator | None"
 
-_BETA, _GAMMA, _NORMAL, _STUDENT_T = Family.BETA, Family.GAMMA, Family.NORMAL, Family.STUDENT_T  # looked up once
+# Looked up once, since a single draw takes only a few such lookups.
+_BETA, _GAMMA, _NORMAL, _STUDENT_T = Family.BETA, Family.SCALED_GAMMA, Family.NORMAL, Family.STUDENT_T
+_LOG_NORMAL, _CHI_SQUARE = Family.LOG_NORMAL, Family.CHI_SQUARE
+_BINOMIAL, _POISSON, _NEGATIVE_BINOMIAL = Family.BINOMIAL, Family.POISSON, Family.NEGATIVE_BINOMIAL
+_AS_INTEGERS = True  # by position, since a keyword would slow a single draw
 _DOUBLES = (np.float64, float, "float64", "d")
 
 
 class Generator(np.random.Generator):
-    """NumPy's generator, with seven methods replaced. They keep NumPy's signatures and errors.
+    """NumPy's generator, with twelve methods replaced. They keep NumPy's signatures and errors.
 
     All lasting state is in the bit generator. The replaced methods give other draws than NumPy's do for
     the same seed.
@@ -35,9 +39,18 @@ class Generator(np.random.Generator):
     ----------
     bit_generator : numpy.random.BitGenerator
         The source of bits, which is shared rather than copied.
+
+    Attributes
+    ----------
+    source : object
+        The bit generator, as tossup's kernels read it.
     """
 
-    __slots__ = ()
+    __slots__ = ("source",)
+
+    def __init__(self, bit_generator: np.random.BitGenerator) -> None:
+        super().__init__(bit_generator)
+        self.source = Source(bit_generator)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.bit_generator,)
@@ -57,7 +70,7 @@ class Generator(np.random.Generator):
         float or ndarray
             The draws: a float if the parameters are scalars and there is no `size`.
         """
-        draws = draw(self.bit_generator, _BETA, a, b, size)
+        draws = draw(self.source, _BETA, (a, b), size)
         return super().beta(a, b, size) if draws is None else draws
 
     def gamma(self, shape: Any, scale: Any = 1.0, size: Any = None) -> Any:
@@ -75,7 +88,7 @@ class Generator(np.random.Generator):
         float or ndarray
             As for `beta`.
         """
-        draws = draw(self.bit_generator, _GAMMA, shape, scale, size)
+        draws = draw(self.source, _GAMMA, (shape, scale), size)
         return super().gamma(shape, scale, size) if draws is None else draws
 
     def standard_gamma(self, shape: Any, size: Any = None, dtype: Any = np.float64, out: Any = None) -> Any:
@@ -97,7 +110,7 @@ class Generator(np.random.Generator):
         float or ndarray
             As for `beta`.
         """
-        draws = draw(self.bit_generator, _GAMMA, shape, 1.0, size, out) if dtype in _DOUBLES else None
+        draws = draw(self.source, _GAMMA, (shape, 1.0), size, out) if dtype in _DOUBLES else None
         return super().standard_gamma(shape, size, dtype, out) if draws is None else draws
 
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
@@ -115,7 +128,7 @@ class Generator(np.random.Generator):
         float or ndarray
             As for `beta`.
         """
-        draws = draw(self.bit_generator, _NORMAL, loc, scale, size)
+        draws = draw(self.source, _NORMAL, (loc, scale), size)
         return super().normal(loc, scale, size) if draws is None else draws
 
     def standard_normal(self, size: Any = None, dtype: Any = np.float64, out: Any = None) -> Any:
@@ -135,7 +148,7 @@ class Generator(np.random.Generator):
         float or ndarray
             The draws.
         """
-        draws = draw(self.bit_generator, _NORMAL, 0.0, 1.0, size, out) if dtype in _DOUBLES else None
+        draws = draw(self.source, _NORMAL, (0.0, 1.0), size, out) if dtype in _DOUBLES else None
         return super().standard_normal(size, dtype, out) if draws is None else draws
 
     def standard_t(self, df: Any, size: Any = None) -> Any:
@@ -153,8 +166,102 @@ class Generator(np.random.Generator):
         float or ndarray
             As for `beta`.
         """
-        draws = draw(self.bit_generator, _STUDENT_T, df, 1.0, size)
+        draws = draw(self.source, _STUDENT_T, (df, 0.0, 1.0), size)
         return super().standard_t(df, size) if draws is None else draws
+
+    def lognormal(self, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> Any:
+        """Draw from lognormal distributions. See `numpy.random.Generator.lognormal`.
+
+        Parameters
+        ----------
+        mean, sigma : array_like
+            The mean and the standard deviation of the logarithm.
+        size : int or tuple of int, optional
+            As for `beta`.
+
+        Returns
+        -------
+        float or ndarray
+            As for `beta`.
+        """
+        draws = draw(self.source, _LOG_NORMAL, (mean, sigma), size)
+        return super().lognormal(mean, sigma, size) if draws is None else draws
+
+    def chisquare(self, df: Any, size: Any = None) -> Any:
+        """Draw from chi-squared distributions. See `numpy.random.Generator.chisquare`.
+
+        Parameters
+        ----------
+        df : array_like
+            The positive degrees of freedom.
+        size : int or tuple of int, optional
+            As for `beta`.
+
+        Returns
+        -------
+        float or ndarray
+            As for `beta`.
+        """
+        draws = draw(self.source, _CHI_SQUARE, (df,), size)
+        return super().chisquare(df, size) if draws is None else draws
+
+    def binomial(self, n: Any, p: Any, size: Any = None) -> Any:
+        """Draw from Binomial distributions. See `numpy.random.Generator.binomial`.
+
+        Parameters
+        ----------
+        n : array_like
+            Whole numbers of trials.
+        p : array_like
+            Each trial's chance of success.
+        size : int or tuple of int, optional
+            As for `beta`.
+
+        Returns
+        -------
+        int or ndarray
+            The counts: an int if the parameters are scalars and there is no `size`.
+        """
+        draws = draw(self.source, _BINOMIAL, (n, p), size, None, _AS_INTEGERS)
+        return super().binomial(n, p, size) if draws is None else draws
+
+    def poisson(self, lam: Any = 1.0, size: Any = None) -> Any:
+        """Draw from Poisson distributions. See `numpy.random.Generator.poisson`.
+
+        Parameters
+        ----------
+        lam : array_like
+            The mean count, which may be 0.
+        size : int or tuple of int, optional
+            As for `beta`.
+
+        Returns
+        -------
+        int or ndarray
+            The counts: an int if the parameters are scalars and there is no `size`.
+        """
+        draws = draw(self.source, _POISSON, (lam,), size, None, _AS_INTEGERS)
+        return super().poisson(lam, size) if draws is None else draws
+
+    def negative_binomial(self, n: Any, p: Any, size: Any = None) -> Any:
+        """Draw from negative binomial distributions. See `numpy.random.Generator.negative_binomial`.
+
+        Parameters
+        ----------
+        n : array_like
+            The positive number of successes before which failures are counted. It need not be whole.
+        p : array_like
+            Each trial's chance of success.
+        size : int or tuple of int, optional
+            As for `beta`.
+
+        Returns
+        -------
+        int or ndarray
+            The counts: an int if the parameters are scalars and there is no `size`.
+        """
+        draws = draw(self.source, _NEGATIVE_BINOMIAL, (n, p), size, None, _AS_INTEGERS)
+        return super().negative_binomial(n, p, size) if draws is None else draws
 
     def dirichlet(self, alpha: Any, size: Any = None) -> Any:
         """Draw from a Dirichlet distribution. See `numpy.random.Generator.dirichlet`.
@@ -171,7 +278,7 @@ class Generator(np.random.Generator):
         ndarray
             With shape ``(*size, categories)``. The last axis sums to 1.
         """
-        draws = dirichlet(self.bit_generator, alpha, size)
+        draws = dirichlet(self.source, alpha, size)
         return super().dirichlet(alpha, size) if draws is None else draws
 
 

@@ -16,6 +16,10 @@ cpdef enum Family:  # with the parameters that the kernels take
     HALF_NORMAL  # scale
     HALF_CAUCHY  # scale
     BERNOULLI  # p
+    # Those that only the generator has, with NumPy's parameters.
+    CHI_SQUARE  # df
+    SCALED_GAMMA  # shape, scale
+    NEGATIVE_BINOMIAL  # n, p
 
 
 cdef inline int parameter_count(Family family) noexcept nogil:
@@ -24,4 +28,4 @@ cdef inline int parameter_count(Family family) noexcept nogil:
         return 4
     if family == STUDENT_T or family == BETA_BINOMIAL:
         return 3
-    return 1 if family == POISSON or family >= EXPONENTIAL else 2
+    return 1 if family == POISSON or EXPONENTIAL <= family <= CHI_SQUARE else 2

@@ -17,3 +17,6 @@ class Family(IntEnum):
     HALF_NORMAL = 13
     HALF_CAUCHY = 14
     BERNOULLI = 15
+    CHI_SQUARE = 16
+    SCALED_GAMMA = 17
+    NEGATIVE_BINOMIAL = 18

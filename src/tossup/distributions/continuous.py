@@ -18,8 +18,6 @@ if TYPE_CHECKING:
 
     from numpy.typing import ArrayLike
 
-    from tossup.random import Generator
-
 
 class Uniform(Distribution):
     """The uniform distribution from `low` to `high`.
@@ -49,9 +47,6 @@ class Uniform(Distribution):
     def bounds(self) -> tuple[Floats, Floats]:
         low, high = self.compact()
         return low, high
-
-    def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
-        return rng.uniform(*self.bounds(), shape)
 
 
 class Exponential(Distribution):
@@ -84,9 +79,6 @@ class Exponential(Distribution):
     def kernel_parameters(self) -> Sequence[Floats | float]:
         return 1.0, self.rate
 
-    def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
-        return np.asarray(rng.standard_gamma(1.0, shape) / self.rate)
-
 
 class LogNormal(Distribution):
     """The distribution of a value whose log is ``Normal(mu, sigma)``.
@@ -113,10 +105,6 @@ class LogNormal(Distribution):
 
     def bounds(self) -> tuple[float, float]:
         return 0.0, math.inf
-
-    def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
-        mu, sigma = self.compact()
-        return np.asarray(rng.lognormal(mu, sigma, shape))
 
 
 class _Half(Distribution):
@@ -152,9 +140,6 @@ class HalfNormal(_Half):
     def var(self) -> Floats:
         return self.scale**2 * (1 - 2 / math.pi)
 
-    def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
-        return np.abs(rng.normal(0.0, *self.compact(), shape))
-
 
 class HalfCauchy(_Half):
     """The absolute value of a Cauchy variable: a heavy-tailed prior for a scale, with an infinite mean.
@@ -172,6 +157,3 @@ class HalfCauchy(_Half):
         return self.scale * np.inf
 
     var = mean
-
-    def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
-        return self._quantile(rng.random(shape), upper=False)

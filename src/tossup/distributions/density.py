@@ -11,6 +11,7 @@ import numpy as np
 from tossup._checks import Floats, points, probabilities
 from tossup._core.models import pointwise
 from tossup._core.models.pointwise import Method, evaluate
+from tossup._core.sampling import generator
 from tossup.distributions._extremes import extreme_tail, rough_quantile, verified_quantile
 from tossup.distributions.base import Conjugate, Parametric
 from tossup.distributions.ranges import model_density
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
     from tossup._core.family import Family
+    from tossup.random import Generator
 
 
 _LOGPDF, _PDF, _CDF, _SF, _PPF, _ISF = Method  # looked up once, since a whole call takes only a few such lookups
@@ -212,6 +214,16 @@ class Distribution(Parametric):
             In the order that the kernels take them. Each broadcasts to the batch.
         """
         return tuple(self._parameters)
+
+    def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
+        if 0 in shape:
+            return np.empty(shape)
+        # Stacked parameters are read as they are. Broadcast ones would be written out in full.
+        parameters = self.compact() if type(self._parameters) is tuple else self._parameters
+        draws: Floats | None = generator.draw(rng.source, self._formulas, tuple(parameters), shape)
+        if draws is None:
+            raise ValueError(f"{self!r} has a parameter that is too large to draw from")
+        return draws
 
     def _by_kernel(self, method: Method, x: Floats) -> Floats:
         return by_kernel(self._formulas, method, x, *self._parameters)

@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
     from tossup._checks import Floats
     from tossup.distributions.prior import Prior
-    from tossup.random import Generator
 
 _LONGEST_TABLE = 10_000_000
 
@@ -130,9 +129,6 @@ class Binomial(_Trials):
     def bounds(self) -> tuple[float, Floats]:
         return 0.0, self.n
 
-    def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
-        return np.asarray(rng.binomial(self.n.astype(np.int64), self.p, shape), dtype=float)
-
 
 class Bernoulli(_Trials):
     """An outcome that is 1 with chance `p`, and otherwise 0.
@@ -166,9 +162,6 @@ class Bernoulli(_Trials):
     def kernel_parameters(self) -> Sequence[Floats | float]:
         return 1.0, self.p
 
-    def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
-        return np.asarray(rng.random(shape) < self.p, dtype=float)
-
 
 class Poisson(Discrete):
     """The number of events, where `rate` of them are expected.
@@ -195,9 +188,6 @@ class Poisson(Discrete):
 
     def bounds(self) -> tuple[float, float]:
         return 0.0, math.inf
-
-    def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
-        return np.asarray(rng.poisson(self.rate, shape), dtype=float)
 
 
 class BetaBinomial(Discrete):
@@ -228,10 +218,6 @@ class BetaBinomial(Discrete):
 
     def bounds(self) -> tuple[float, Floats]:
         return 0.0, self.n
-
-    def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
-        _, a, b = self.compact()
-        return np.asarray(rng.binomial(self.n.astype(np.int64), rng.beta(a, b, shape), shape), dtype=float)
 
     def _tail(self, x: Floats, *, upper: bool) -> Floats:
         return self._look_up(x, upper=upper, inverse=False)

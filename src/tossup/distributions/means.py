@@ -18,8 +18,6 @@ from tossup.distributions.statistics import Samples, Statistics, reduce_samples
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from tossup.random import Generator
-
 
 def _checked_moments(n: ArrayLike, mean: ArrayLike, variance: ArrayLike) -> tuple[Floats, Floats, Floats]:
     size, centre, spread = stack(("n", "mean", "variance"), n, mean, variance)
@@ -147,10 +145,6 @@ class Normal(_MeanPosterior):
     def var(self) -> Floats:
         return self.scale**2
 
-    def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
-        loc, scale = self.compact()
-        return np.asarray(rng.normal(loc, scale, shape))
-
 
 class StudentT(_MeanPosterior):
     """Student's t distribution, for the mean of data whose variance is estimated too.
@@ -244,7 +238,3 @@ class StudentT(_MeanPosterior):
 
     def kernel_parameters(self) -> tuple[Floats, ...]:
         return self.df, self.loc, self.scale
-
-    def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
-        df, loc, scale, _ = self.compact()
-        return np.asarray(loc + scale * rng.standard_t(df, shape))

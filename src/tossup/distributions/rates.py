@@ -22,8 +22,6 @@ from tossup.distributions.statistics import Samples, Statistics, reduce_samples
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from tossup.random import Generator
-
 
 BetaPrior: TypeAlias = 'Beta | tuple[ArrayLike, ArrayLike] | Literal["auto"] | None'
 GammaPrior: TypeAlias = 'Gamma | tuple[ArrayLike, ArrayLike] | Literal["auto"] | None'
@@ -228,10 +226,6 @@ class Beta(Integrable):
     def bounds(self) -> tuple[float, float]:
         return 0.0, 1.0
 
-    def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
-        a, b = self.compact()
-        return np.asarray(rng.beta(a, b, shape))
-
 
 class Gamma(Integrable):
     """The Gamma distribution, for a rate of events.
@@ -353,7 +347,3 @@ class Gamma(Integrable):
 
     def bounds(self) -> tuple[float, float]:
         return 0.0, np.inf
-
-    def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
-        alpha, rate = self.compact()
-        return np.asarray(rng.gamma(alpha, 1 / rate, shape))

@@ -1,20 +1,23 @@
 """The sampler behind NumPy's calling conventions.
 
-Both entries return None for arguments that are invalid or extreme, before they use any random bits.
+The entries return None for arguments that are invalid or extreme, before they use any random bits.
 The caller then passes them to NumPy, whose errors and edge cases so stay exactly its own.
 """
 
+cimport cython
 cimport numpy as cnp
-from libc.float cimport DBL_MAX
-from libc.math cimport signbit
+from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
 
 import numpy as np
 
-from tossup._core.family cimport BETA, GAMMA, NORMAL, STUDENT_T, Family
-from tossup._core.sampling.sampler cimport (
-    BLOCK, Shapes, Stream, betas, dirichlets, gammas, normals, prepare, seed_from, student_ts, unwrap,
+from tossup._core.family cimport (
+    BETA, BINOMIAL, CATEGORICAL, DIRICHLET, HURDLE, LOG_NORMAL, NEGATIVE_BINOMIAL, NORMAL, POISSON, SCALED_GAMMA, Family,
+    parameter_count,
 )
+from tossup._core.sampling.families cimport Parameters, draw_block, prepare_parameter, range_of
+from tossup._core.sampling.sampler cimport BLOCK, Stream, bitgen_t, dirichlets, seed_from, unwrap
+from tossup._core.vecmath cimport to_bits
 
 cnp.import_array()
 
@@ -23,12 +26,26 @@ cdef enum:
     FEW = 16  # draws that are cheaper without lanes
     MANY = 100_000  # draws that take long enough to release the GIL
 
+cdef double MOST_COUNT = 1e15  # of trials or a mean, where draws are integers. Soon after, floats cannot hold them all
+
 
 cdef struct Cycle:
     # A parameter broadcast over the flat output: element i is values[i // repeat % length].
     const double* values
     Py_ssize_t length, repeat
     double scalar
+
+
+@cython.final
+cdef class Source:
+    """A NumPy bit generator, with what a single draw needs of it looked up once."""
+
+    cdef object bit_generator, acquire, release
+    cdef bitgen_t* bits
+
+    def __cinit__(self, bit_generator):
+        self.bit_generator, self.bits = bit_generator, unwrap(bit_generator)
+        self.acquire, self.release = bit_generator.lock.acquire, bit_generator.lock.release
 
 
 cdef object read_cycle(Cycle* cycle, object parameter, cnp.ndarray out):
@@ -75,50 +92,53 @@ cdef bint gather(const Cycle* cycle, Py_ssize_t start, int stride, double* block
     return True
 
 
-cdef void fill(Stream* stream, Family family, const Cycle* cycles, double* out, Py_ssize_t size) noexcept nogil:
-    cdef Shapes first, second
-    cdef double[BLOCK] draws
-    cdef Py_ssize_t start = 0, period = max(cycles[0].length, cycles[1].length)
-    cdef int stride = BLOCK, n, i
-    if 1 < period <= BLOCK:  # whole periods in a block, so that its constants are derived only once
+cdef void fill(
+    Stream* stream, Family family, const Cycle* cycles, void* out, Py_ssize_t size, bint as_integers
+) noexcept nogil:
+    cdef Parameters parameters
+    cdef double[BLOCK] counts
+    cdef Py_ssize_t start = 0, period = 1
+    cdef int stride = BLOCK, n, i, j
+    for j in range(parameter_count(family)):
+        period = max(period, cycles[j].length)
+    if period <= BLOCK:  # whole periods in a block, so that its constants are derived only once
         stride -= BLOCK % period
     while start < size:
         n = min(stride, size - start)
-        if gather(&cycles[0], start, stride, first.shape, n) and family != NORMAL:
-            if family == STUDENT_T:
-                for i in range(n):
-                    first.shape[i] /= 2
-            prepare(&first, n)
-        if gather(&cycles[1], start, stride, second.shape, n) and family == BETA:
-            prepare(&second, n)
-        if family == BETA:
-            betas(stream, &first, &second, out + start, n)
-        elif family == STUDENT_T:
-            student_ts(stream, &first, out + start, n)
-        elif family == GAMMA:
-            gammas(stream, &first, draws, n)
-            for i in range(n):
-                out[start + i] = second.shape[i] * draws[i]
-        else:
-            normals(stream, draws, n)
-            for i in range(n):
-                out[start + i] = first.shape[i] + second.shape[i] * draws[i]
+        for j in range(parameter_count(family)):
+            if gather(&cycles[j], start, stride, parameters.each[j].shape, n):
+                prepare_parameter(&parameters, family, j, n)
+        draw_block(stream, family, &parameters, &counts[0] if as_integers else <double*>out + start, n)
+        for i in range(n if as_integers else 0):
+            (<int64_t*>out)[start + i] = <int64_t>counts[i]
         start += n
 
 
 cdef bint within(const double* values, Py_ssize_t length, double least, double most) noexcept nogil:
     cdef Py_ssize_t inside = 0, i
     for i in range(length):
-        inside += (values[i] >= least) & (values[i] <= most) & (least != 0 or not signbit(values[i]))
+        inside += (values[i] >= least) & (values[i] <= most)
     return inside == length
 
 
-cdef inline bint is_ordinary(Family family, const Cycle* cycles) noexcept nogil:
-    cdef double least_first = -DBL_MAX if family == NORMAL else 0 if family == GAMMA else 1e-320
-    return (
-        within(cycles[0].values, cycles[0].length, least_first, DBL_MAX if family == NORMAL else 1e300)
-        and within(cycles[1].values, cycles[1].length, 1e-320 if family == BETA else 0, 1e300)
-    )
+cdef inline bint has_sign(const double* values, Py_ssize_t length) noexcept nogil:
+    cdef uint64_t bits = 0
+    cdef Py_ssize_t i
+    for i in range(length):
+        bits |= to_bits(values[i])
+    return bits >> 63
+
+
+cdef inline bint is_ordinary(Family family, const Cycle* cycles, bint as_integers) noexcept nogil:
+    cdef double least, most
+    cdef int j
+    for j in range(parameter_count(family)):
+        least, most = range_of(family, j)
+        if not within(cycles[j].values, cycles[j].length, least, min(most, MOST_COUNT) if as_integers else most):
+            return False
+        if least == 0 and family in (SCALED_GAMMA, NORMAL, LOG_NORMAL) and has_sign(cycles[j].values, cycles[j].length):
+            return False  # NumPy refuses -0.0 there
+    return True
 
 
 cdef inline cnp.ndarray as_doubles(object values):
@@ -129,26 +149,49 @@ cdef inline tuple shape_of(object size):
     return tuple(size) if np.iterable(size) else (size,)
 
 
-cdef inline cnp.ndarray allocate(object size):
+cdef inline cnp.ndarray allocate(object size, bint as_integers):
     cdef cnp.npy_intp length
     if type(size) is int and 0 <= size < MANY:
         length = size
-        return cnp.PyArray_EMPTY(1, &length, cnp.NPY_DOUBLE, False)
-    return np.empty(size)
+        return cnp.PyArray_EMPTY(1, &length, cnp.NPY_INT64 if as_integers else cnp.NPY_DOUBLE, False)
+    return np.empty(size, np.int64 if as_integers else np.float64)
 
 
-cpdef draw(bit_generator, Family family, first, second, size, out=None):
-    """Draw from a Beta, Gamma, normal or t, into `out` if it is given.
+cdef inline bint read_numbers(Cycle* cycles, tuple parameters, int count) except -1:
+    """False unless they are all plain numbers."""
+    cdef int j
+    for j in range(count):
+        if not isinstance(parameters[j], (float, int)):
+            return False
+        cycles[j] = Cycle(&cycles[j].scalar, 1, 1, parameters[j])
+    return True
 
-    As in NumPy, a Gamma's second parameter is its scale, and a t has only its df. Single draws come through
-    here, so it reads the arrays directly.
+
+cdef inline bint is_whole(object trials) except -1:
+    """NumPy has its own rules for a number of trials of any other type."""
+    return 0 <= trials <= MOST_COUNT if type(trials) is int else np.asarray(trials).dtype.kind == "i"
+
+
+cpdef draw(Source source, int code, tuple parameters, size, out=None, bint as_integers=False):
+    """Draw from the family with that code, into `out` if it is given. Any parameters past its own are ignored.
+
+    Single draws come through here, so it reads the arrays directly.
     """
-    cdef Cycle[2] cycles
+    cdef Family family = <Family>code
+    cdef Cycle[3] cycles
     cdef Stream stream
     cdef cnp.ndarray array = None
     cdef double single
-    cdef double* target = &single
+    cdef int64_t whole
+    cdef void* target = <void*>&whole if as_integers else <void*>&single
     cdef Py_ssize_t count = 1
+    cdef int j
+    if not BETA <= code <= NEGATIVE_BINOMIAL or family in (HURDLE, DIRICHLET, CATEGORICAL):
+        raise ValueError("the family has no sampler")
+    if source is None or len(parameters) < parameter_count(family) or as_integers and out is not None:
+        raise ValueError("the arguments do not suit the family")
+    if as_integers and family == BINOMIAL and not is_whole(parameters[0]):
+        return None
 
     if out is not None:
         if not (
@@ -158,44 +201,45 @@ cpdef draw(bit_generator, Family family, first, second, size, out=None):
             return None
         array = out
     elif size is not None:
-        array = allocate(size)
+        array = allocate(size, as_integers)
 
-    if isinstance(first, (float, int)) and isinstance(second, (float, int)):
-        cycles[0] = Cycle(&cycles[0].scalar, 1, 1, first)
-        cycles[1] = Cycle(&cycles[1].scalar, 1, 1, second)
-    else:
-        if isinstance(first, (str, bytes)) or isinstance(second, (str, bytes)):
-            return None
-        first, second = as_doubles(first), as_doubles(second)
+    if not read_numbers(cycles, parameters, parameter_count(family)):
+        held = []
+        for j in range(parameter_count(family)):
+            if isinstance(parameters[j], (str, bytes)):
+                return None
+            held.append(as_doubles(parameters[j]))
         try:
-            shape = np.broadcast(first, second, 0 if array is None else array).shape
+            shape = np.broadcast(*held, 0 if array is None else array).shape
         except ValueError:
             return None
-        frame = np.empty(shape) if array is None else array
-        if shape != frame.shape or not frame.size or out is not None and np.may_share_memory(first, out):
+        frame = allocate(shape, as_integers) if array is None else array
+        if shape != (<object>frame).shape or not frame.size or out is not None and np.may_share_memory(held[0], out):
             return None
-        first, second = read_cycle(&cycles[0], first, frame), read_cycle(&cycles[1], second, frame)
+        for j in range(parameter_count(family)):
+            held[j] = read_cycle(&cycles[j], held[j], frame)
         if shape:
             array = frame
-    if not is_ordinary(family, cycles):
+    if not is_ordinary(family, cycles, as_integers):
         return None
 
     if array is not None:
-        target, count = <double*>cnp.PyArray_DATA(array), cnp.PyArray_SIZE(array)
+        target, count = cnp.PyArray_DATA(array), cnp.PyArray_SIZE(array)
     if count <= FEW:
-        stream.source, stream.spares = unwrap(bit_generator), 0
-        lock = bit_generator.lock
-        lock.acquire()
-        fill(&stream, family, cycles, target, count)
-        lock.release()
+        stream.source, stream.spares = source.bits, 0
+        source.acquire()
+        fill(&stream, family, cycles, target, count, as_integers)
+        source.release()
     else:
-        seed_from(&stream, bit_generator)
+        seed_from(&stream, source.bit_generator)
         if count < MANY:
-            fill(&stream, family, cycles, target, count)
+            fill(&stream, family, cycles, target, count, as_integers)
         else:
             with nogil:
-                fill(&stream, family, cycles, target, count)
-    return single if array is None else array
+                fill(&stream, family, cycles, target, count, as_integers)
+    if array is not None:
+        return array
+    return <object>whole if as_integers else <object>single
 
 
 cdef void fill_dirichlet(
@@ -223,7 +267,7 @@ cdef void normalise_rows(double[:, ::1] out) noexcept nogil:
             out[row, k] /= total
 
 
-def dirichlet(bit_generator, alpha, size):
+def dirichlet(Source source not None, alpha, size):
     """Draw shares with the concentrations `alpha`."""
     cdef cnp.ndarray array = as_doubles(alpha)
     if array.ndim != 1 or array.shape[0] == 0:
@@ -237,14 +281,14 @@ def dirichlet(bit_generator, alpha, size):
     cdef double[:, ::1] out = result.reshape(-1, categories)
     if (out.shape[0] <= FEW or categories > 1000) and not within(&concentrations[0], categories, 0, 1):
         # Blocks along the draws would be nearly empty, or huge; and one Gamma is sure not to underflow.
-        draw(bit_generator, GAMMA, array, 1.0, None, result)
+        draw(source, SCALED_GAMMA, (array, 1.0), None, result)
         normalise_rows(out)
         return result
     if categories > 10_000:
         return None
     cdef double[:, ::1] blocks = np.empty((categories, BLOCK))
     cdef Stream stream
-    seed_from(&stream, bit_generator)
+    seed_from(&stream, source.bit_generator)
     if out.shape[0] * categories < MANY:
         fill_dirichlet(&stream, concentrations, blocks, out)
     else:

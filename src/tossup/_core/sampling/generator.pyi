@@ -1,4 +1,4 @@
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,12 +7,15 @@ from tossup._core.family import Family
 
 _Floats: TypeAlias = NDArray[np.float64]
 
+class Source:
+    def __init__(self, bit_generator: np.random.BitGenerator) -> None: ...
+
 def draw(
-    bit_generator: np.random.BitGenerator,
-    family: Family,
-    first: object,
-    second: object,
+    source: Source,
+    code: Family,
+    parameters: tuple[object, ...],
     size: object,
     out: object = None,
-) -> _Floats | float | None: ...
-def dirichlet(bit_generator: np.random.BitGenerator, alpha: object, size: object) -> _Floats | None: ...
+    as_integers: bool = False,
+) -> Any: ...
+def dirichlet(source: Source, alpha: object, size: object) -> _Floats | None: ...
