@@ -58,21 +58,3 @@ def estimate(value: ArrayLike, std_error: ArrayLike) -> Any:
     result = array.view(Estimate)
     result.std_error = np.asarray(std_error, dtype=float)
     return result
-
-
-def mean_and_error(moments: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """A self-normalised mean and its standard error, from sums over groups of draws.
-
-    `moments` holds the sums of w x, w**2 x and (w x)**2, with axes (moment, group, ...). `weights` holds
-    those of w and w**2, with axes (2, group). Groups are independent of each other, but the draws in one
-    need not be: the error is the larger of that for independent draws and that between groups.
-    """
-    shares = weights[0] / weights[0].sum()
-    first, cross, second = moments[0] / weights[0].sum(), moments[1].sum(axis=0), moments[2].sum(axis=0)
-    mean = first.sum(axis=0)
-    variance = (second - 2 * mean * cross + mean * mean * weights[1].sum()) / weights[0].sum() ** 2
-    freedom = 1 - shares @ shares
-    if freedom > 1e-9:
-        between = ((first - np.multiply.outer(shares, mean)) ** 2).sum(axis=0) / freedom
-        variance = np.maximum(variance, between)
-    return mean, np.sqrt(np.maximum(variance, 0))

@@ -128,7 +128,11 @@ def rank_rows(draws: Floats, *, minimize: bool) -> tuple[Estimate, Estimate]:
 
 
 def intervals(draws: Floats, tail: float) -> list[list[float]]:
-    """Each row's two quantiles. Reorders the rows in place."""
-    draws.sort(axis=1)  # NumPy vectorises sorting, but not the selection of several ranks at once
-    ends: list[list[float]] = np.quantile(draws, [tail, 1 - tail], axis=1, overwrite_input=True).tolist()
-    return ends
+    """Each row's two quantiles, interpolated between draws as NumPy's are."""
+    size, weights = draws.shape[1], Weights.equal(draws.shape[1])
+    place, share = divmod(tail * (size - 1), 1)
+    ranks = np.array([place, min(place + 1, size - 1)])
+    low, above, high, below = np.transpose(
+        [weights.quantiles(row, (np.append(ranks, size - 1 - ranks) + 0.5) / size) for row in draws]
+    )
+    return [(low + share * (above - low)).tolist(), (high + share * (below - high)).tolist()]

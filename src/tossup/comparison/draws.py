@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tossup.random import Seed
 
 MOST_DRAWS = 1_000_000_000
+LARGEST = 1e150  # its square is still a float
 
 
 class Draws(NamedTuple):
@@ -72,9 +73,10 @@ def as_draws(posterior: Any, draws: int, rng: Seed, *, arms: bool = True) -> Dra
         weights = Weights.equal(len(values), math.isqrt(len(values)) if len(values) >= 100 else 1)
     if arms:
         count_arms(values.shape[1:])
-    for extreme in (values.max(axis=0), values.min(axis=0)):
-        require(np.abs(extreme) < 1e150, "has a draw of {}; draws must be finite, and under 1e150", extreme)
-    return Draws(np.require(values, requirements="A"), weights, names)
+    if values.size and not -LARGEST < values.min() <= values.max() < LARGEST:
+        for extreme in (values.max(axis=0), values.min(axis=0)):
+            require(np.abs(extreme) < LARGEST, "has a draw of {}; draws must be finite, and under 1e150", extreme)
+    return Draws(values if values.flags.aligned else values.copy(), weights, names)
 
 
 def _plain_draws(posterior: Any, *, arms: bool) -> Floats:

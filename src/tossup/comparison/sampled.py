@@ -10,7 +10,7 @@ import numpy as np
 
 from tossup._checks import Floats, broadcast, points, probabilities
 from tossup._core.sampling import ranking
-from tossup._estimate import Estimate, estimate, mean_and_error
+from tossup._estimate import Estimate, estimate
 from tossup._parallel import in_chunks
 from tossup.comparison.arms import Arms, Contrast, Kind, Summary, arm_names, chosen_names, count_arms
 from tossup.comparison.draws import Draws, as_draws, draw_count
@@ -79,18 +79,18 @@ class Sampled(Arms):
         posterior, draws = self._posterior, draw_count(self._size)
         arms, simulator = count_arms(posterior.batch_shape), posterior.simulator(default_rng(self._rng))
         experiments, piece = len(simulator.experiments), max(_CHUNK // arms, 256)
-        sums = np.zeros((1, experiments, 2, 3, arms))
+        sums = np.zeros((experiments, 2, 3, arms))
 
         def work(rows: slice) -> None:
             for row in range(rows.start, rows.stop):
                 for part, start in enumerate(range(0, draws, piece)):
                     size = min(piece, draws - start)
-                    simulator.run(row, row + part * experiments, size, minimize=minimize, sums=sums[0, row])
+                    simulator.run(row, row + part * experiments, size, minimize=minimize, sums=sums[row])
 
         in_chunks(work, experiments, max(piece // draws // 16, 1), self._workers)
         if not np.isfinite(sums).all():
             raise ValueError(f"draws from {posterior!r} are too large for a float")
-        return _estimates(sums, np.full((2, 1), float(draws)), posterior.batch_shape)
+        return _estimates(ranking.rank_sums(sums, draws), posterior.batch_shape)
 
     @property
     def _is_drawn_batch(self) -> bool:
@@ -138,6 +138,8 @@ class Sampled(Arms):
         if self._is_drawn_batch:
             both = np.moveaxis(self._one_by_one(lambda arms, _: arms.summarise(control, level, minimize)), -2, 1)
             return Summary(*both[0]), Summary(*both[1])
+        # Each arm is read several times, so its draws are laid side by side.
+        self._draws = self._draws._replace(values=np.asfortranarray(self._draws.values))
         draws, q = self._draws, np.array([0.5, (1 - level) / 2, (1 + level) / 2])
         mean = draws.means()
         if isinstance(self._posterior, Composite):
@@ -147,7 +149,9 @@ class Sampled(Arms):
         for arm in range(self.shape[-1]):
             if control is not None and arm != control:
                 lift = _relative_gap(draws.values[..., arm], draws.values[..., control])
-                wins = (1 + np.sign(-lift if minimize else lift)) / 2
+                wins: Any = lift < 0 if minimize else lift > 0
+                if not lift.all():  # a tie is half of a win
+                    wins = wins + (lift == 0) / 2
                 contrasts[0, ..., arm] = Draws(wins, draws.weights).means()
                 contrasts[1:, ..., arm] = np.swapaxes(Draws(lift, draws.weights).quantiles(q), 0, 1)
         values, errors = zip(mean, *zip(*draws.quantiles(q[1:]), strict=True), *ranks, *contrasts, strict=True)
@@ -262,19 +266,20 @@ class RedrawnContrast(Contrast):
 def rank_draws(draws: Draws, *, minimize: bool) -> tuple[Estimate, Estimate]:
     values, weights = draws.values, draws.weights
     weights.check()
-    relative = None if weights.is_equal else weights.relative()
-    sums = ranking.sum_draws(values.reshape(len(values), -1, values.shape[-1]), relative, weights.edges, minimize)
-    return _estimates(sums, weights.sums, values.shape[1:])
+    found = ranking.rank_draws(values.reshape(len(values), -1, values.shape[-1]), weights.kernel, minimize)
+    return _estimates(found, values.shape[1:])
 
 
-def _estimates(sums: Floats, weights: Floats, shape: tuple[int, ...]) -> tuple[Estimate, Estimate]:
-    """`sums` has axes (group, experiment, quantity, moment, arm)."""
-    mean, error = mean_and_error(sums.transpose(3, 0, 1, 2, 4), weights)
-    prob, loss = (estimate(mean[:, i].reshape(shape), error[:, i].reshape(shape)) for i in range(2))
-    return prob, loss
+def _estimates(found: Floats, shape: tuple[int, ...]) -> tuple[Estimate, Estimate]:
+    """`found` has axes (quantity, [mean, error], experiment, arm)."""
+    found = found.reshape(2, 2, *shape)
+    return estimate(found[0, 0], found[0, 1]), estimate(found[1, 0], found[1, 1])
 
 
 def _relative_gap(value: Floats, base: Floats) -> Floats:
     """(value - base) / |base|, where equal values have no gap even at 0."""
-    with np.errstate(divide="ignore", over="ignore"):
-        return np.divide(value - base, np.abs(base), out=np.zeros(np.broadcast(value, base).shape), where=value != base)
+    with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
+        gap = value - base
+        gap /= np.abs(base)
+    gap[np.isnan(gap)] = 0  # draws are finite, so that was 0 / 0
+    return gap

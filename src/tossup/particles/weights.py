@@ -6,19 +6,17 @@ import math
 import sys
 import warnings
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from tossup._checks import Floats, real_array
 from tossup._core.sampling import weights as kernels
-from tossup._estimate import mean_and_error
+from tossup._core.sampling.selection import Histogram
 from tossup.particles.pareto import fit_tail
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
-
-_ATYPICAL = 5  # standard deviations: sums about a value further out would cost the variance over a digit
 
 
 class UnreliableEstimateWarning(RuntimeWarning):
@@ -61,6 +59,11 @@ class Weights:
         How the draws came to be.
     checked : bool
         If true, `check` never warns.
+
+    Attributes
+    ----------
+    kernel : object
+        The weights, as tossup's kernels read them.
     """
 
     def __init__(
@@ -74,18 +77,23 @@ class Weights:
         log = real_array(log_weights, "log_weights")
         if log.ndim != 1 or not log.size:
             raise ValueError(f"log_weights must be a flat array with one for each particle, not shape {log.shape}")
-        log = np.require(log, requirements=["C", "A"])
+        log = np.ascontiguousarray(log) if log.flags.aligned else log.copy()
         self.log = log.view()
         self.log.flags.writeable = False
-        self.heaviest = int(log.argmax())  # or the first NaN
-        self.top = float(log[self.heaviest])
+        self._start(log, len(log), groups, history, checked=checked)
         if self.top == -math.inf:
             raise ValueError("every log weight is -inf, so no particle has any weight")
         if not math.isfinite(self.top):
-            raise ValueError(f"particle {self.heaviest} has a log weight of {self.top}; it must be finite or -inf")
-        self.size = len(log)
-        self.edges = np.arange(groups + 1, dtype=np.intp) * self.size // groups if isinstance(groups, int) else groups
-        self.history = history
+            heaviest = self.kernel.heaviest
+            raise ValueError(f"particle {heaviest} has a log weight of {self.top}; it must be finite or -inf")
+
+    def _start(
+        self, log: Floats | None, size: int, groups: int | NDArray[np.intp], history: History, *, checked: bool
+    ) -> None:
+        if isinstance(groups, int):
+            groups = np.array((0, size), np.intp) if groups == 1 else np.arange(0, groups * size + 1, size) // groups
+        self.kernel = kernels.Weighting(log, groups)
+        self.size, self.top, self.edges, self.history = size, self.kernel.top, groups, history
         self._checked, self._warned = checked, False
 
     @classmethod
@@ -102,37 +110,40 @@ class Weights:
         Weights
             With every log weight 0.
         """
-        weights = cls(np.zeros(size), groups, checked=True)
-        weights.sums = np.array([np.diff(weights.edges)] * 2, dtype=float)
+        weights = cls.__new__(cls)
+        weights._start(None, size, groups, _FRESH, checked=True)
         return weights
+
+    @cached_property
+    def log(self) -> Floats:
+        """The log weights, which are read-only."""
+        zeros = np.zeros(self.size)  # any others were given
+        zeros.flags.writeable = False
+        return zeros
 
     @property
     def groups(self) -> int:
         """The number of groups."""
         return len(self.edges) - 1
 
-    @cached_property
+    @property
     def sums(self) -> Floats:
         """The sums of w and of w**2, relative to the largest weight, with axes (2, group)."""
-        return kernels.weight_sums(self.log, self.edges, self.top)
+        return self.kernel.sums
 
     @property
     def total(self) -> float:
         """The sum of the weights, relative to the largest."""
-        return float(self.sums[0].sum())
+        return self.kernel.total
 
     @property
     def ess(self) -> float:
         """Kish's effective sample size, with copies of a particle counted as one, and less any autocorrelation."""
         families, efficiency = self.history.families, self.history.efficiency
         if families is None:
-            return efficiency * self._kish
+            return efficiency * self.kernel.kish
         totals = kernels.weight_sums(self.log, families, self.top)[0]
-        return float(1 / (totals @ totals / self.total**2 + (1 / efficiency - 1) / self._kish))
-
-    @property
-    def _kish(self) -> float:
-        return float(self.total**2 / self.sums[1].sum())
+        return float(1 / (totals @ totals / self.total**2 + (1 / efficiency - 1) / self.kernel.kish))
 
     @property
     def log_mean(self) -> float:
@@ -143,7 +154,7 @@ class Weights:
     @property
     def log_mean_variance(self) -> float | None:
         """The variance of `log_mean`, or None for draws that say nothing of the evidence."""
-        variance = 1 / self._kish - 1 / self.size
+        variance = 1 / self.kernel.kish - 1 / self.size
         if self.groups > 1:
             surplus = self.sums[0] / self.total - np.diff(self.edges) / self.size
             variance = float(surplus @ surplus) * self.groups / (self.groups - 1)
@@ -219,7 +230,7 @@ class Weights:
                 f"resampling has left copies of only {len(families) - 1:,} distinct particles, which are worth "
                 f"{self.ess:.1f}. Start from more particles, or use `infer`, which moves them."
             )
-        elif self._kish < min(25, 1.2 + self.size / 10) and self.size > 1:
+        elif self.kernel.kish < min(25, 1.2 + self.size / 10) and self.size > 1:
             self._warned = True
             warn_unreliable(
                 f"the weights have collapsed: {self.size:,} particles are worth only {self.ess:.1f}. {advice}"
@@ -244,23 +255,12 @@ class Weights:
         mean, std_error, variance : float
             The mean, its standard error, and the variance of the values.
         """
-        values = values.view(np.uint8) if values.dtype == bool else np.require(values, float, "A")
-        centre = float(values[self.heaviest])  # sums about a typical value keep their digits
-        offset, error, variance = self._moments_about(values, centre)
-        if offset * offset > _ATYPICAL**2 * variance:
-            centre += offset
-            offset, error, variance = self._moments_about(values, centre)
-        self.check()
-        return centre + offset, error, variance
-
-    def _moments_about(self, values: Floats, centre: float) -> tuple[float, float, float]:
-        sums = kernels.moment_sums(values, self.log, self.edges, self.top, centre)
-        self.__dict__.setdefault("sums", sums[[0, 3]])
-        if not np.isfinite(sums).all():
+        found = self.kernel.moments(values if values.dtype == bool else _floats(values))
+        if found is None:
             self.require_finite(values)
             raise ValueError("the values are too large for their variance to be a float")
-        offset, error = mean_and_error(sums[[1, 4, 5]], self.sums)
-        return float(offset), float(error), max(float(sums[2].sum() / self.total - offset**2), 0.0)
+        self.check()
+        return found
 
     def require_finite(self, values: Floats) -> None:
         """Raise ValueError if a particle that has any weight has a value that is not finite.
@@ -290,21 +290,7 @@ class Weights:
             With the shape of `q`.
         """
         self.check()
-        if self.is_equal:
-            ordered, cumulative = np.sort(values), None
-        else:
-            weights = self.relative()
-            values, weights = values[weights > 0], weights[weights > 0]
-            order = np.argsort(values)
-            ordered, cumulative = values[order], np.cumsum(weights[order])
-        if np.isnan(ordered[-1]):
-            raise ValueError("a particle has the value NaN")
-        q = np.where(q < 1, q * (1 - 1e-12), 1)  # 0.07 of 100 must be 7, though the product rounds up
-        if cumulative is None:
-            index = np.maximum(np.ceil(q * self.size).astype(np.intp) - 1, 0)
-        else:
-            index = np.searchsorted(cumulative, q * cumulative[-1])
-        return np.asarray(ordered[index], dtype=float)
+        return _quantiles(Histogram(self.kernel, _floats(values)), q)
 
     def quantiles_and_errors(self, values: Floats, q: Floats) -> tuple[Floats, Floats]:
         """Quantiles, with the CDF's standard error at each carried back through it (Woodruff, 1952).
@@ -319,7 +305,21 @@ class Weights:
         quantiles, std_errors : ndarray
             Each with the shape of `q`.
         """
-        found = self.quantiles(values, q)
-        slack = np.reshape([self.moments(values <= x)[1] for x in found.flat], found.shape)  # type: ignore[arg-type]
-        low, high = self.quantiles(values, np.clip([q - slack, q + slack], 0, 1))
+        self.check()
+        histogram = Histogram(self.kernel, _floats(values))
+        found = _quantiles(histogram, q)
+        slack = histogram.cdf_errors(found.ravel()).reshape(found.shape)
+        low, high = _quantiles(histogram, np.array([np.maximum(q - slack, 0), np.minimum(q + slack, 1)]))
         return found, np.subtract(high, low, out=np.zeros(found.shape), where=high != low) / 2
+
+
+def _floats(values: NDArray[Any]) -> Floats:
+    return values if values.dtype == np.float64 and values.flags.aligned else values.astype(np.float64)
+
+
+def _quantiles(histogram: Histogram, q: Floats) -> Floats:
+    """At fractions in any order."""
+    flat, found = q.ravel(), np.empty(q.size)
+    order = flat.argsort()
+    found[order] = histogram.quantiles(flat[order])
+    return found.reshape(q.shape)

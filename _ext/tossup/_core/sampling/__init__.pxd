@@ -4,9 +4,12 @@
 #   counts      blocks of Binomial and Poisson draws
 #   families    a block from any family, made of those
 #   generator   the sampler behind NumPy's calling conventions
+#   estimate    a weighted mean's standard error
 #   ranking     P(best) and loss from draws, a block at a time
 #   composite   draws from Hurdle and Dirichlet posteriors, ranked as they are made
 #   weights     sums under importance weights
+#   selection   quantiles under those weights
+#   pareto      the shape of their tail
 #   resampling  the scan that turns those weights into repeats
 #   ellipsoids  a mixture of t's, as a metric and as a proposal
 #   moves       Markov moves for blocks of particles

@@ -60,7 +60,7 @@ def simulate(
         or ranking and (sums.shape[0], sums.shape[1], sums.shape[2]) != (2, 3, arms)
     ):
         raise ValueError("the arrays' shapes do not agree")
-    cdef double[:, ::1] blocks = np.empty((arms + count, BLOCK))
+    cdef double[:, ::1] blocks = np.zeros((arms + count, BLOCK))
     # From the commonest score, draws that would round to it still differ.
     cdef double origin = scores[np.sum(parameters, axis=0).argmax()] if family == DIRICHLET else 0
     with nogil:
@@ -76,7 +76,7 @@ def simulate(
                     for i in range(n):
                         kept[arm, start + i] = origin + blocks[arm, i]
             if ranking:
-                for i in range(n):
-                    weights[i] = 1
+                for i in range(BLOCK):
+                    weights[i] = 1.0 if i < n else 0.0
                 add_block(&blocks[0, 0], arms, weights, n, minimize, &sums[0, 0, 0])
             start += n

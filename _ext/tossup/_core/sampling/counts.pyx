@@ -48,7 +48,7 @@ cdef inline void invert(const Counts* counts, int start, int count, double* out,
         for n in range(count):
             term, rest, steps = mass[n], left[n], found[n]
             for j in range(STRIDE):
-                term *= gain[n] * per_k[j] - odds[n]
+                term *= larger(gain[n] * per_k[j] - odds[n], 0)
                 steps, rest = steps + (1.0 if rest > 0 else 0.0), rest - term
             mass[n], found[n], left[n] = term, steps, larger(rest, 0) if term > LEAST_MASS else 0
         k += STRIDE

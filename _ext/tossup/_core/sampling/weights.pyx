@@ -1,14 +1,20 @@
 """Loops over log weights. Each makes the weights a block at a time, relative to the largest, `top`."""
 
+cimport cython
+from libc.math cimport isfinite
 from libc.string cimport memset
 
 import numpy as np
 
-from tossup._core.vecmath cimport SUM_LANES, lane_total, vexp, vlog1p
+from tossup._core.lanes cimport VECTOR, dot, vector_total, whole_vectors
+from tossup._core.sampling.estimate cimport Estimate, estimate, groups_of
+from tossup._core.vecmath cimport larger, vexp
 
 
 cdef enum:
     BLOCK = 256
+
+cdef double ATYPICAL = 5  # standard deviations: sums about a value further out would cost the variance over a digit
 
 
 ctypedef fused Value:  # a probability is the mean of booleans, which need not be copied to floats
@@ -16,139 +22,197 @@ ctypedef fused Value:  # a probability is the mean of booleans, which need not b
     unsigned char
 
 
-cdef inline int exponentiate(
-    const double[::1] log_weights, Py_ssize_t start, Py_ssize_t stop, double top, double power, double* out
-) noexcept nogil:
-    """Write a block of weights, padded with zeros to whole lanes, and return how many are real."""
-    cdef int n = min(BLOCK, stop - start), i
+cdef struct Moments:
+    double mean, error, variance
+
+
+cdef inline void exponentiate(const double* logs, int n, double top, double power, double* out) noexcept nogil:
+    """Padded with zeros to whole vectors."""
+    cdef int i
     for i in range(n):
-        out[i] = vexp(power * (log_weights[start + i] - top))
-    for i in range(n, steps(n) * SUM_LANES):
+        out[i] = vexp(power * (logs[i] - top))
+    for i in range(n, whole_vectors(n)):
         out[i] = 0
-    return n
-
-
-cdef inline int steps(int n) noexcept nogil:
-    return (n + SUM_LANES - 1) // SUM_LANES
 
 
 cdef int check_edges(const Py_ssize_t[::1] edges, Py_ssize_t size) except -1:
     cdef Py_ssize_t i
     for i in range(edges.shape[0]):
-        if not 0 <= edges[i] <= size:
+        if not (edges[i - 1] if i else 0) <= edges[i] <= size:
             raise ValueError("the groups lie outside the weights")
+    if edges.shape[0] < 2:
+        raise ValueError("there are no groups")
     return 0
+
+
+cdef void sum_groups(
+    const double[::1] log_weights, const Py_ssize_t[::1] edges, double top, double power, double[:, ::1] out
+) noexcept nogil:
+    cdef double[BLOCK] w, ones
+    cdef double first, second
+    cdef Py_ssize_t group, start
+    cdef int n
+    for n in range(BLOCK):
+        ones[n] = 1
+    for group in range(out.shape[1]):
+        start, first, second = edges[group], 0, 0
+        while start < edges[group + 1]:
+            n = min(BLOCK, edges[group + 1] - start)
+            exponentiate(&log_weights[start], n, top, power, w)
+            first, second = first + dot(w, ones, whole_vectors(n)), second + dot(w, w, whole_vectors(n))
+            start += n
+        out[0, group], out[1, group] = first, second
 
 
 def weight_sums(
     const double[::1] log_weights not None, const Py_ssize_t[::1] edges not None, double top, double power=1,
 ):
     """The sums of w and w**2, where w = exp(power * (log_weights - top)), between each two `edges`."""
+    check_edges(edges, log_weights.shape[0])
     cdef double[:, ::1] out = np.empty((2, edges.shape[0] - 1))
-    cdef double[BLOCK] w
-    cdef double[SUM_LANES] first, second
-    cdef Py_ssize_t group, start
-    cdef int n, step, i
-    check_edges(edges, log_weights.shape[0])
     with nogil:
-        for group in range(out.shape[1]):
-            start = edges[group]
-            for i in range(SUM_LANES):
-                first[i] = second[i] = 0
-            while start < edges[group + 1]:
-                n = exponentiate(log_weights, start, edges[group + 1], top, power, w)
-                for step in range(steps(n)):
-                    for i in range(SUM_LANES):
-                        first[i] += w[step * SUM_LANES + i]
-                        second[i] += w[step * SUM_LANES + i] * w[step * SUM_LANES + i]
-                start += n
-            out[0, group], out[1, group] = lane_total(first), lane_total(second)
+        sum_groups(log_weights, edges, top, power, out)
     return out.base
 
 
-def moment_sums(
-    const Value[:] values not None, const double[::1] log_weights not None, const Py_ssize_t[::1] edges not None,
-    double top, double centre,
-):
-    """With d = values - centre: each group's sums of w, w d and w d**2, and then of the same with w**2 for w.
+@cython.final
+cdef class Weighting:
+    """Log weights, or None for equal ones, in the groups between each two `edges`. Those must cover them all."""
 
-    A particle of no weight adds nothing, whatever its value.
-    """
-    cdef double[:, ::1] out = np.empty((6, edges.shape[0] - 1))
-    cdef double[BLOCK] w, offsets
-    cdef double[6][SUM_LANES] sums
-    cdef Py_ssize_t group, start
+    def __cinit__(self, log_weights, edges):
+        if edges is None or len(edges) < 2:
+            raise ValueError("there are no groups")
+        self.log_weights, self.edges, self.is_flat = log_weights, edges, log_weights is None
+        self.size = self.edges[self.edges.shape[0] - 1]
+        check_edges(self.edges, self.size)
+        if self.edges[0] != 0 or self.size == 0 or not self.is_flat and self.log_weights.shape[0] != self.size:
+            raise ValueError("the groups do not cover the weights")
+        self.group_sums = np.empty((2, self.edges.shape[0] - 1))
+        if not self.is_flat:
+            self.heaviest = log_weights.argmax()  # or the first NaN
+            self.top = self.log_weights[self.heaviest]
+
+    def __reduce__(self):
+        return Weighting, (None if self.is_flat else np.asarray(self.log_weights), np.asarray(self.edges))
+
+    cdef void exponentiate(self, Py_ssize_t start, int n, double* out) noexcept nogil:
+        """A block of weights, padded with zeros to whole vectors."""
+        cdef int i
+        if not self.is_flat:
+            exponentiate(&self.log_weights[start], n, self.top, 1, out)
+            return
+        for i in range(whole_vectors(n)):
+            out[i] = 1.0 if i < n else 0.0
+
+    cdef void add_up(self) noexcept nogil:
+        """Fill in `groups`, unless that is done."""
+        cdef Py_ssize_t group
+        if self.is_summed:
+            return
+        if self.is_flat:
+            for group in range(self.group_sums.shape[1]):
+                self.group_sums[0, group] = self.group_sums[1, group] = self.edges[group + 1] - self.edges[group]
+        else:
+            sum_groups(self.log_weights, self.edges, self.top, 1, self.group_sums)
+        self.groups = groups_of(&self.group_sums[0, 0], &self.group_sums[1, 0], self.group_sums.shape[1])
+        self.is_summed = True
+
+    @property
+    def sums(self):
+        """Those of w and of w**2, with axes (2, group)."""
+        self.add_up()
+        return self.group_sums.base
+
+    @property
+    def total(self):
+        self.add_up()
+        return self.groups.total
+
+    @property
+    def kish(self):
+        """Kish's effective sample size."""
+        self.add_up()
+        return self.groups.total * self.groups.total / self.groups.squares
+
+    def moments(self, values):
+        """The mean of floats or booleans, its standard error, and their variance; or None if those are not finite.
+
+        A particle of no weight adds nothing, whatever its value.
+        """
+        cdef Moments found
+        if values.dtype == bool:
+            found = moments_of[cython.uchar](self, values.view(np.uint8))
+        else:
+            found = moments_of[double](self, values)
+        return (found.mean, found.error, found.variance) if isfinite(found.error + found.variance) else None
+
+
+cdef Moments moments_of(Weighting weights, const Value[:] values) except *:
+    if values.shape[0] != weights.size:
+        raise ValueError("the arrays' shapes do not agree")
+    cdef double[:, ::1] work = np.empty((3, weights.group_sums.shape[1]))
+    cdef double centre = values[weights.heaviest]  # sums about a typical value keep their digits
+    cdef Moments found
+    with nogil:
+        found = moments_about(weights, values, centre, work)
+        if found.mean * found.mean > ATYPICAL * ATYPICAL * found.variance:
+            centre += found.mean
+            found = moments_about(weights, values, centre, work)
+    found.mean += centre
+    return found
+
+
+cdef struct Sums:
+    # With d = values - centre.
+    double w, ww, wd, wdd, wwd, wwdd
+
+
+cdef inline void add_moments(Sums* sums, const double* w, const double* values, double centre, int count) noexcept nogil:
+    cdef double[VECTOR] w_sum, ww_sum, wd_sum, wdd_sum, wwd_sum, wwdd_sum
     cdef double weight, d, moment
-    cdef int n, step, i
-    if values.shape[0] != log_weights.shape[0]:
-        raise ValueError("the arrays' shapes do not agree")
-    check_edges(edges, log_weights.shape[0])
-    memset(offsets, 0, sizeof(offsets))
-    with nogil:
-        for group in range(out.shape[1]):
-            start = edges[group]
-            memset(sums, 0, sizeof(sums))
-            while start < edges[group + 1]:
-                n = exponentiate(log_weights, start, edges[group + 1], top, 1, w)
-                read(&values[start], values.strides[0] // <Py_ssize_t>sizeof(Value), n, offsets)
-                for step in range(steps(n)):
-                    for i in range(SUM_LANES):
-                        weight, d = w[step * SUM_LANES + i], offsets[step * SUM_LANES + i] - centre
-                        d = d if weight > 0 else 0
-                        moment = weight * d
-                        sums[0][i] += weight
-                        sums[1][i] += moment
-                        sums[2][i] += moment * d
-                        sums[3][i] += weight * weight
-                        sums[4][i] += moment * weight
-                        sums[5][i] += moment * moment
-                start += n
-            for i in range(6):
-                out[i, group] = lane_total(sums[i])
-    return out.base
+    cdef int vector, i
+    for i in range(VECTOR):
+        w_sum[i] = ww_sum[i] = wd_sum[i] = wdd_sum[i] = wwd_sum[i] = wwdd_sum[i] = 0
+    for vector in range(count // VECTOR):
+        for i in range(VECTOR):
+            weight, d = w[vector * VECTOR + i], values[vector * VECTOR + i] - centre
+            d = d if weight > 0 else 0
+            moment = weight * d
+            w_sum[i], ww_sum[i] = w_sum[i] + weight, ww_sum[i] + weight * weight
+            wd_sum[i], wdd_sum[i] = wd_sum[i] + moment, wdd_sum[i] + moment * d
+            wwd_sum[i], wwdd_sum[i] = wwd_sum[i] + moment * weight, wwdd_sum[i] + moment * moment
+    sums.w, sums.ww = sums.w + vector_total(w_sum), sums.ww + vector_total(ww_sum)
+    sums.wd, sums.wdd = sums.wd + vector_total(wd_sum), sums.wdd + vector_total(wdd_sum)
+    sums.wwd, sums.wwdd = sums.wwd + vector_total(wwd_sum), sums.wwdd + vector_total(wwdd_sum)
 
 
-cdef inline void read(const Value* values, Py_ssize_t stride, int n, double* out) noexcept nogil:
-    cdef int i
-    if stride == 1:
-        for i in range(n):
-            out[i] = values[i]
-    else:
-        for i in range(n):
-            out[i] = values[i * stride]
-
-
-def collect_above(const double[::1] values, double threshold, double[::1] out):
-    """Copy values above `threshold` until `out` is full. Return how many were read and written."""
-    cdef Py_ssize_t read = 0, written = 0
-    with nogil:
-        while read < values.shape[0] and written < out.shape[0]:
-            if values[read] > threshold:
-                out[written] = values[read]
-                written += 1
-            read += 1
-    return read, written
-
-
-def mean_log1p(const double[::1] factors, const double[::1] values, double[::1] out):
-    """out[j] = mean(log1p(factors[j] * values)): the profile likelihood of a generalised Pareto fit."""
-    cdef double[BLOCK] logs
-    cdef double[SUM_LANES] sums
-    cdef Py_ssize_t j, start
-    cdef int n, step, i
-    if out.shape[0] != factors.shape[0]:
-        raise ValueError("the arrays' shapes do not agree")
-    for j in range(factors.shape[0]):
-        memset(sums, 0, sizeof(sums))
-        start = 0
-        while start < values.shape[0]:
-            n = min(BLOCK, values.shape[0] - start)
-            for i in range(n):
-                logs[i] = vlog1p(factors[j] * values[start + i])
-            for i in range(n, steps(n) * SUM_LANES):
-                logs[i] = 0
-            for step in range(steps(n)):
-                for i in range(SUM_LANES):
-                    sums[i] += logs[step * SUM_LANES + i]
+cdef Moments moments_about(Weighting weights, const Value[:] values, double centre, double[:, ::1] work) noexcept nogil:
+    """`work` takes each group's sums of w, w**2 and w d. The same pass so adds up the weights too."""
+    cdef double[BLOCK] w, block
+    cdef Sums sums = Sums(0, 0, 0, 0, 0, 0)
+    cdef Py_ssize_t stride = values.strides[0] // <Py_ssize_t>sizeof(Value), group, start
+    cdef int n, i
+    memset(block, 0, sizeof(block))
+    for group in range(work.shape[1]):
+        start, sums.w, sums.ww, sums.wd = weights.edges[group], 0, 0, 0
+        while start < weights.edges[group + 1]:
+            n = min(BLOCK, weights.edges[group + 1] - start)
+            weights.exponentiate(start, n, w)
+            if Value is double:
+                read_block(&values[start], stride, n, block)
+            elif stride == 1:
+                for i in range(n):
+                    block[i] = (&values[start])[i]
+            else:
+                for i in range(n):
+                    block[i] = values[start + i]
+            add_moments(&sums, w, block, centre, whole_vectors(n))
             start += n
-        out[j] = lane_total(sums) / values.shape[0]
+        work[0, group], work[1, group], work[2, group] = sums.w, sums.ww, sums.wd
+    if not weights.is_summed:
+        for group in range(work.shape[1]):
+            weights.group_sums[0, group], weights.group_sums[1, group] = work[0, group], work[1, group]
+        weights.groups = groups_of(&weights.group_sums[0, 0], &weights.group_sums[1, 0], work.shape[1])
+        weights.is_summed = True
+    cdef Estimate found = estimate(&weights.groups, &work[2, 0], 1, sums.wwd, sums.wwdd)
+    return Moments(found.mean, found.error, larger(0, sums.wdd / weights.groups.total - found.mean * found.mean))

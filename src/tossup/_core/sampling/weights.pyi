@@ -1,4 +1,4 @@
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,8 +6,13 @@ from numpy.typing import NDArray
 _Floats: TypeAlias = NDArray[np.float64]
 
 def weight_sums(log_weights: _Floats, edges: NDArray[np.intp], top: float, power: float = 1) -> _Floats: ...
-def moment_sums(
-    values: _Floats | NDArray[np.uint8], log_weights: _Floats, edges: NDArray[np.intp], top: float, centre: float
-) -> _Floats: ...
-def collect_above(values: _Floats, threshold: float, out: _Floats) -> tuple[int, int]: ...
-def mean_log1p(factors: _Floats, values: _Floats, out: _Floats) -> None: ...
+
+class Weighting:
+    size: int
+    heaviest: int
+    top: float
+    sums: _Floats
+    total: float
+    kish: float
+    def __init__(self, log_weights: _Floats | None, edges: NDArray[np.intp]) -> None: ...
+    def moments(self, values: NDArray[Any]) -> tuple[float, float, float] | None: ...
