@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 Floats = NDArray[np.float64]
 
+_FLOAT = np.dtype(np.float64)
+
 
 class ArmError(ValueError):
     """A fault at one index of an array whose last axis is the arms."""
@@ -50,6 +52,8 @@ def require(valid: ArrayLike, problem: str, *values: ArrayLike) -> None:
 
 def real_array(value: ArrayLike, name: str) -> Floats:
     """`value` as float64, without a copy where possible. Masked entries and None become NaN."""
+    if type(value) is np.ndarray and value.dtype is _FLOAT:
+        return value
     try:
         array = np.asanyarray(value)
     except ValueError as error:

@@ -1,7 +1,7 @@
 """Choose the action with the least expected loss, and put a price on more data.
 
 regret       `Regret`: the loss for picking an arm, which `comparison` integrates
-expectation  the integral of any other loss, under one distribution, at the points that `quantiles` gives
+expectation  the integral of any other loss, under one distribution
 decide       the two together, or draws where neither applies; `report` shows the result
 information  what further trials, or perfect information, are worth
 """

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from tossup._checks import Floats, real_array
 from tossup.comparison import expected_loss
 from tossup.comparison.dispatch import DRAWS, Posterior
 from tossup.comparison.draws import as_draws, draw_count
-from tossup.decision.expectation import Expectation, NotIntegrableError
+from tossup.decision.expectation import NotIntegrableError, expectation
 from tossup.decision.regret import Regret, own_names
 from tossup.decision.report import Decision
 from tossup.distributions import Distribution, LiftPrior, Parametric, Pooled
@@ -86,16 +85,16 @@ def decide(
         return Decision(tuple(loss), _integrated(posterior, loss), np.zeros(len(loss)), prior)
     argument, weights = _sample(posterior, draws, rng)
     live = weights.log > -np.inf
-    moments = [weights.moments(_losses(action, loss[action], argument, live)) for action in loss]
+    moments = [weights.moments(_Loss(action, loss[action])(argument, live)) for action in loss]
     means, errors, _ = np.transpose(moments)
     return Decision(tuple(loss), means, errors, prior)
 
 
 def _integrated(posterior: Distribution, loss: Losses) -> Floats:
-    expectation, means = Expectation(posterior), []
+    expect, means = expectation(posterior), []
     for action, function in loss.items():
         try:
-            means.append(expectation(partial(_losses, action, function)))
+            means.append(expect(_Loss(action, function)))
         except NotIntegrableError as error:
             raise ValueError(f"the loss for action {action!r} {error}") from None
     return np.array(means)
@@ -118,35 +117,45 @@ def _sample(posterior: Any, draws: int, rng: Seed) -> tuple[Any, Weights]:
     return posterior.argument(), posterior.weighting
 
 
-def _losses(action: Any, function: Callable[[Any], ArrayLike], argument: Any, live: Any = True) -> Floats:
-    """Call one action's function, and check that it gave a finite loss for every live draw."""
-    named = isinstance(argument, Mapping)
-    size = len(next(iter(argument.values())) if named else argument)
-    subject = f"the loss for action {action!r}"
-    try:
-        with np.errstate(all="ignore"):
-            losses = real_array(function(argument), subject)
+class _Loss:
+    """One action's function, with checks that it gives a finite loss for every live draw, each by itself."""
+
+    def __init__(self, action: Any, function: Callable[[Any], ArrayLike]) -> None:
+        self._function, self._subject, self._is_pointwise = function, f"the loss for action {action!r}", False
+
+    def __call__(self, argument: Any, live: Any = True) -> Floats:
+        named = not isinstance(argument, np.ndarray)
+        size = len(next(iter(argument.values())) if named else argument)
+        losses = self._evaluate(argument, size)
+        losses = np.full(size, losses) if losses.ndim == 0 else losses
+        if losses.shape != (size,):
+            raise ValueError(
+                f"{self._subject} has shape {losses.shape}, but needs one value for each of the {size:,} given. "
+                "Draws are on the first axis: write p[:, 0] for an arm, and p.max(axis=1) for the best"
+            )
+        if not self._is_pointwise:
             rows = slice(size // 3, size // 3 + 3)
             few = {name: values[rows] for name, values in argument.items()} if named else argument[rows]
-            losses = np.full(size, losses) if losses.ndim == 0 else losses
-            again = real_array(function(few), subject) if losses.shape == (size,) else losses
-    except Exception as error:
-        error.add_note(f"in {subject}, which is given arrays of {size:,} values at once")
-        raise
-    if losses.shape != (size,):
-        raise ValueError(
-            f"{subject} has shape {losses.shape}, but needs one value for each of the {size:,} given. "
-            "Draws are on the first axis: write p[:, 0] for an arm, and p.max(axis=1) for the best"
-        )
-    if again.shape not in [(), losses[rows].shape] or not (
-        (again == losses[rows]).all() or np.allclose(again, losses[rows], 1e-6, 0, equal_nan=True)
-    ):
-        raise ValueError(
-            f"{subject} gives one value a loss that depends on the others, or on chance. "
-            "Write p.max(axis=1), not p.max(), and take constants such as the mean from the posterior"
-        )
-    bad = ~np.isfinite(losses) & live
-    if bad.any():
-        where = "" if named else f" at {argument[bad.argmax()]}"
-        raise ValueError(f"{subject} is {losses[bad.argmax()]}{where}; losses must be finite")
-    return losses
+            self._require_same(self._evaluate(few, size), losses[rows])
+            self._is_pointwise = True
+        if not np.isfinite(losses).all() and (bad := ~np.isfinite(losses) & live).any():
+            where = "" if named else f" at {argument[bad.argmax()]}"
+            raise ValueError(f"{self._subject} is {losses[bad.argmax()]}{where}; losses must be finite")
+        return losses
+
+    def _evaluate(self, argument: Any, size: int) -> Floats:
+        try:
+            with np.errstate(all="ignore"):
+                return real_array(self._function(argument), self._subject)
+        except Exception as error:
+            error.add_note(f"in {self._subject}, which is given arrays of {size:,} values at once")
+            raise
+
+    def _require_same(self, alone: Floats, among_all: Floats) -> None:
+        if alone.shape not in [(), among_all.shape] or not (
+            (alone == among_all).all() or np.allclose(alone, among_all, 1e-6, 0, equal_nan=True)
+        ):
+            raise ValueError(
+                f"{self._subject} gives one value a loss that depends on the others, or on chance. "
+                "Write p.max(axis=1), not p.max(), and take constants such as the mean from the posterior"
+            )

@@ -3,137 +3,154 @@
 The function is opaque and in Python, so the kernels' panels cannot follow it. It is integrated over the
 probability in each tail instead, where every posterior looks alike, by splitting the panels on which it
 is not smooth. Panels include their ends, so a step cannot hide between two of them.
+
+A panel is a column of its side, its start and its width. The side is 0 for the lower tail and 1 for the upper, and
+the others are in t, where that tail's probability is exp(-t). The tails are taken a stretch at a time: first to 1e-20,
+and then by ten powers of ten.
 """
 
 from __future__ import annotations
 
-from functools import cache, cached_property
+import math
+from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tossup.decision.quantiles import Quantiles, with_pieces
+from tossup._core.integrating.expectation import EDGES, Quantiles, integrate
 from tossup.distributions import Discrete, Distribution
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from numpy.typing import NDArray
+
     from tossup._checks import Floats
 
 _TOLERANCE = 1e-11  # for each panel, as a fraction of the expected size of the function
-_MOST_PANELS = 300_000
+_MOST_PANELS = 600_000
 _MOST_TERMS = 10_000_000
-
-# The Clenshaw-Curtis rule on [0, 1], and the rows that give the two highest Chebyshev coefficients.
-_ANGLES = np.linspace(np.pi, 0, 9)
-_NODES = (1 + np.cos(_ANGLES)) / 2
-_TO_CHEBYSHEV = np.linalg.inv(np.cos(np.outer(_ANGLES, np.arange(9))))
-_WEIGHTS = np.array([1 / (1 - k * k) if k % 2 == 0 else 0 for k in range(9)]) @ _TO_CHEBYSHEV
+_STRETCHES = 11  # which reach a tail of 1e-120
+_NARROWEST = 1e-13  # a panel that is not split again
 _PARTS = 16  # of a panel that is split. A round costs about the same for any few hundred panels
+_FEW_PANELS = 200  # with more than these to split, each is only halved
 
 
 @cache
-def _first_panels(stretch: int) -> tuple[Floats, Floats]:
-    """Where the tail probability is exp(-t): their starts in t, and their widths."""
+def _first_panels(stretch: int, sides: tuple[int, ...]) -> Floats:
     if stretch == 0:
         tails = np.r_[
             np.linspace(0.5, 0.002, 250), np.geomspace(0.0019, 1e-10, 300), np.geomspace(1e-10, 1e-20, 16)[1:]
         ]
     else:
         tails = np.geomspace(10.0 ** (-10 * stretch - 10), 10.0 ** (-10 * stretch - 20), 16)
-    edges = with_pieces(-np.log(tails))
-    return edges[:-1], np.diff(edges)
+    edges = -np.log(tails)
+    edges = np.union1d(edges, EDGES[(edges[0] < 0.999 * EDGES) & (edges[-1] > EDGES)])  # none lies across two pieces
+    return np.hstack([[np.full(len(edges) - 1, side), edges[:-1], np.diff(edges)] for side in sides])
 
 
 class NotIntegrableError(ValueError):
     """The expectation could not be found to the promised accuracy."""
 
 
-class Expectation:
-    """Expectations under one distribution. Quantiles on the first panels are shared among functions."""
+def expectation(distribution: Distribution) -> Callable[[Callable[[Floats], Floats]], float]:
+    """What finds the expectation of a function under one distribution. Work is shared among the functions."""
+    if not isinstance(distribution, Discrete):
+        return Integral(distribution)
+
+    def add_up(function: Callable[[Floats], Floats]) -> float:
+        low, high = float(distribution.ppf(1e-100)), float(distribution.isf(1e-100))
+        if high - low > _MOST_TERMS:
+            raise NotIntegrableError(f"would be a sum of over {_MOST_TERMS:,} terms")
+        counts = np.arange(low, high + 1)
+        return float(distribution.pmf(counts) @ function(counts))
+
+    return add_up
+
+
+class Integral:
+    """Under a continuous distribution."""
 
     def __init__(self, distribution: Distribution) -> None:
         self._distribution = distribution
-        self._first_points: dict[tuple[bool, int], Floats] = {}
-        low, high = distribution.support()
-        self._interior = np.nextafter(low, high), np.nextafter(high, low)
-
-    @cached_property
-    def _quantiles(self) -> list[Quantiles]:
-        return [Quantiles(self._distribution, upper=upper) for upper in (False, True)]
+        self._quantiles = Quantiles(distribution.ppf, distribution.isf, *map(float, distribution.bounds()))
+        self._first_points = self._quantiles.at(_first_panels(0, (0, 1)))
 
     def __call__(self, function: Callable[[Floats], Floats]) -> float:
-        if isinstance(self._distribution, Discrete):
-            low, high = float(self._distribution.ppf(1e-100)), float(self._distribution.isf(1e-100))
-            if high - low > _MOST_TERMS:
-                raise NotIntegrableError(f"would be a sum of over {_MOST_TERMS:,} terms")
-            counts = np.arange(low, high + 1)
-            return float(self._distribution.pmf(counts) @ function(counts))
-        return self._half(function, upper=False) + self._half(function, upper=True)
-
-    def _half(self, function: Callable[[Floats], Floats], *, upper: bool) -> float:
-        """Integrate over tail probabilities from 1/2 down to where the rest is negligible."""
         total = size = 0.0
-        for stretch in range(11):
-            part, part_size, last_size = self._stretch(function, size, (upper, stretch))
-            total, size = total + part, size + part_size
-            if last_size <= 10 * _TOLERANCE * size:
-                self._check_bound(function, size, upper=upper)
+        sides: tuple[int, ...] = (0, 1)
+        for stretch in range(_STRETCHES):
+            part, size, far_sizes = self._stretch(function, stretch, sides, size)
+            total += part
+            sides = tuple(side for side in sides if far_sizes[side] > 10 * _TOLERANCE * size)
+            if not sides:
+                self._check_bounds(function, size)
                 return total
         raise NotIntegrableError("does not converge in the posterior's tail, so its expectation may be infinite")
 
-    def _check_bound(self, function: Callable[[Floats], Floats], size: float, *, upper: bool) -> None:
+    def _check_bounds(self, function: Callable[[Floats], Floats], size: float) -> None:
         """Values nearer a bound than any float are taken at the nearest. Refuse if that could matter."""
-        x = np.array([self._interior[upper], np.nextafter(self._interior[upper], self._interior[not upper])])
-        mass = (self._distribution.sf if upper else self._distribution.cdf)(x[1]) if np.abs(x[0]) < 1e300 else 0
-        if mass > 1e-120 and mass * np.ptp(function(x)) > 10 * _TOLERANCE * size:
-            raise NotIntegrableError(
-                f"changes faster near {x[0]:.6g} than floats can follow, so its expectation may be infinite. "
-                "If it is not, write it in terms of the distance from that bound, such as the rate of failure"
-            )
+        least, most = self._quantiles.least, self._quantiles.most
+        for end, other, tail in [(least, most, self._distribution.cdf), (most, least, self._distribution.sf)]:
+            inner = math.nextafter(end, other)
+            mass = tail(inner) if abs(end) < 1e300 else 0
+            if mass <= 1e-120:
+                continue
+            at_end, at_inner = function(np.array([end, inner])).tolist()
+            if mass * abs(at_end - at_inner) > 10 * _TOLERANCE * size:
+                raise NotIntegrableError(
+                    f"changes faster near {end:.6g} than floats can follow, so its expectation may be infinite. "
+                    "If it is not, write it in terms of the distance from that bound, such as the rate of failure"
+                )
 
     def _stretch(
-        self, function: Callable[[Floats], Floats], known_size: float, key: tuple[bool, int]
-    ) -> tuple[float, float, float]:
-        """The integrals of the function and of its size; and of that over the last ten powers of ten."""
-        starts, widths = _first_panels(key[1])
-        last = starts[-1] + widths[-1] - 10 * np.log(10) - 1e-9
-        total = size = last_size = 0.0
-        used = 0
-        while len(starts):
-            t = starts[:, np.newaxis] + widths[:, np.newaxis] * _NODES
-            x = None if used else self._first_points.get(key)
-            if x is None:
-                x = np.clip(self._quantiles[key[0]](t), *self._interior)
-                self._first_points.setdefault(key, x)
-            used += len(starts)
-            if used > _MOST_PANELS or np.isnan(x).any():
-                raise NotIntegrableError("has too many steps or wiggles to integrate; pass draws instead")
-            values = function(x.flatten()).reshape(x.shape)
-            masses = np.exp(-t) * widths[:, np.newaxis]
-            terms = values * masses
-            sizes = np.abs(terms) @ _WEIGHTS
-            excess = np.abs(terms @ _TO_CHEBYSHEV[-2:].T) @ (1, 1) - _TOLERANCE * (known_size + size + sizes.sum())
-            rough = np.flatnonzero((excess > 0) & (widths >= 1e-13))
-            unresolved = excess * (widths < 1e-13)  # at a step, that is next to nothing
-            if unresolved.max() > 100 * _TOLERANCE * (known_size + size + sizes.sum()):
-                raise NotIntegrableError(
-                    f"has a pole near {x[unresolved.argmax(), 0]:.6g}, so its expectation may be infinite"
-                )
+        self, function: Callable[[Floats], Floats], stretch: int, sides: tuple[int, ...], size: float
+    ) -> tuple[float, float, Floats]:
+        """The function's integral; that of its size, added to `size`; and each side's in the last five powers of ten."""
+        panels = _first_panels(stretch, sides)
+        points = self._quantiles.at(panels) if stretch else self._first_points
+        far = (10 * stretch + 15) * math.log(10)
+        total, far_sizes, used = 0.0, np.zeros(2), 0
+        while True:
+            values = np.ascontiguousarray(function(points.flatten())).reshape(points.shape)
+            integrals, sizes, roughness = integrate(values, panels)
+            allowed = _TOLERANCE * (size + sizes.sum())
+            rough = _to_split(points, values, panels, roughness - allowed, allowed) if roughness.max() > allowed else []
             if len(rough):
-                rough = rough[excess[rough] > 4 * _rounding(x[rough], values[rough]) * masses[rough, 0]]
-            terms[rough] = sizes[rough] = 0
-            total, size = total + (terms @ _WEIGHTS).sum(), size + sizes.sum()
-            last_size += sizes[starts >= last].sum()
-            parts = _PARTS if len(rough) < 100 else 2
-            starts = (starts[rough, np.newaxis] + np.outer(widths[rough], np.arange(parts) / parts)).ravel()
-            widths = np.repeat(widths[rough] / parts, parts)
-        return total, size, last_size
+                integrals[rough] = sizes[rough] = 0
+            total, size, outer = total + integrals.sum(), size + sizes.sum(), (panels[1] >= far).nonzero()[0]
+            far_sizes += np.bincount(panels[0, outer] > 0, sizes[outer], 2)
+            if not len(rough):
+                return float(total), size, far_sizes
+            panels = _split(panels[:, rough])
+            points, used = self._quantiles.at(panels), used + panels.shape[1]
+            if used > _MOST_PANELS or np.isnan(points).any():
+                raise NotIntegrableError("has too many steps or wiggles to integrate; pass draws instead")
 
 
-def _rounding(x: Floats, values: Floats) -> Floats:
-    """The height of the steps that rounding x makes in any function, and which splitting would chase for ever."""
-    grain, spread = np.spacing(np.abs(x).max(axis=1)), np.ptp(values, axis=1)
-    is_smooth = np.abs(np.diff(values, axis=1)).max(axis=1) < spread / 2
-    heights: Floats = is_smooth * spread * grain / np.maximum(np.abs(x[:, -1] - x[:, 0]), grain)
+def _to_split(points: Floats, values: Floats, panels: Floats, excess: Floats, allowed: float) -> NDArray[np.intp]:
+    """The panels whose `excess` of roughness is more than rounding explains."""
+    rough = (excess > 0).nonzero()[0]
+    points, values, (_, starts, widths), excess = points[:, rough], values[:, rough], panels[:, rough], excess[rough]
+    unresolved = excess * (widths < _NARROWEST)  # at a step, that is next to nothing
+    if unresolved.max() > 100 * allowed:
+        raise NotIntegrableError(
+            f"has a pole near {points[0, unresolved.argmax()]:.6g}, so its expectation may be infinite"
+        )
+    return rough[(widths >= _NARROWEST) & (excess > 4 * _rounding(points, values) * np.exp(-starts) * widths)]
+
+
+def _split(panels: Floats) -> Floats:
+    parts = _PARTS if panels.shape[1] < _FEW_PANELS else 2
+    split = panels.repeat(parts, axis=1)
+    split[2] /= parts
+    split[1] += split[2] * (np.arange(split.shape[1]) % parts)
+    return split
+
+
+def _rounding(points: Floats, values: Floats) -> Floats:
+    """The height of the steps that rounding the points makes in any function, and which splitting would chase for ever."""
+    grain, spread = np.spacing(np.abs(points).max(axis=0)), values.max(axis=0) - values.min(axis=0)
+    is_smooth = np.abs(values[1:] - values[:-1]).max(axis=0) < spread / 2
+    heights: Floats = is_smooth * spread * grain / np.maximum(np.abs(points[-1] - points[0]), grain)
     return heights

@@ -26,5 +26,6 @@
 #   gauss, level   the rule that condenses a grid, and arms given their shared level
 #   pooling        pooled arms, as a mixture of independent ones
 #   mixture        such a mixture's CDF and quantiles
+#   expectation    the loops behind the expectation of a user's function
 #   evidence       Bayes factors for the gaps between arms, which need no quadrature
 #   comparison     Python's entries, which check sizes and loop over experiments
