@@ -35,6 +35,13 @@ cdef inline double from_bits(uint64_t bits) noexcept nogil:
     return x
 
 
+cdef inline int take_lowest_bit(uint64_t* bits) noexcept nogil:
+    """Clear it, and return its position, which is the exponent of its value."""
+    cdef uint64_t lowest = bits[0] & (0 - bits[0])
+    bits[0] ^= lowest
+    return (to_bits(<double><long long>lowest) >> 52 & 0x7FF) - 1023
+
+
 cdef inline double larger(double x, double y) noexcept nogil:
     """One instruction, unlike fmax. Gives y if either is NaN."""
     return x if x > y else y

@@ -12,7 +12,7 @@ And the objects that hold them:
 base               what any bandit does off the request path
 bandit, linear     the two policies
 collection, store  many bandits by key, and their syncing through Redis
-evaluation         what another policy would have earned, from a log of choices
+evaluation, log    what another policy would have earned, from a log of choices
 """
 
 from tossup.bandit.bandit import Bandit

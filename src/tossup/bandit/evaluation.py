@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-import numpy as np
-
-from tossup._checks import fraction, real_array
+from tossup._checks import fraction
+from tossup._core.sampling import pareto
 from tossup._display import Printable, Report, interval, number
-from tossup.particles.weights import Weights, warn_unreliable
+from tossup.bandit.log import Column, Log, Sums, require_labels_alike
+from tossup.particles.weights import warn_unreliable
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from tossup._checks import Floats
+    from tossup._core.sampling.off_policy import Policy
 
 Method = Literal["self_normalised", "inverse_propensity", "doubly_robust"]
 
@@ -27,7 +27,8 @@ _METHODS = {
 }
 _FEW = 25  # effective rows
 _FEW_REWARDS = 5
-_ROUNDING = 1e-9  # by which a probability may pass 1
+_CANCELLED = 1e-3  # a sum of squares that falls to this share of itself on being centred is found again
+_NORMAL = NormalDist()
 
 
 @dataclass(frozen=True, repr=False)
@@ -79,11 +80,17 @@ class PolicyValue(Printable):
 
 class _Estimate(NamedTuple):
     value: float
-    shares: Floats  # each row's reward counts for this much of the value
-    errors: Floats  # and adds this much to its error
-    unseen: float  # the share of the policy's choices that the log lacks, by which the weights average less than 1
-    residuals: Floats  # the rewards, less any that were predicted
-    weights: Weights
+    std_error: float
+    policy: Policy  # which now gives each row's share of the value, and of its error
+    sums: Sums  # of its ratios, as shares
+    mean_ratio: float  # which is under 1 by the share of the policy's choices that the log lacks
+    ess: float
+    pareto_k: float
+    heaviest: float  # the largest row's share of the weight
+
+    @property
+    def unseen(self) -> float:
+        return max(1 - self.mean_ratio, 0)
 
 
 def evaluate_policy(
@@ -145,183 +152,126 @@ def evaluate_policy(
     >>> round(ts.evaluate_policy(clicks, logged=0.5, chosen=shown, target=[0, 1]).value, 9)
     0.2
     """
-    level, values = fraction(level, "level"), real_array(rewards, "rewards")
-    if values.ndim != 1 or len(values) < 2:
-        raise ValueError(
-            f"rewards must be a flat array, with one for each of two or more rows, not shape {values.shape}"
-        )
+    level = fraction(level, "level")
+    z = _NORMAL.inv_cdf((1 + level) / 2)
     if method not in _METHODS:
         raise ValueError(f"method must be one of {list(_METHODS)}, not {method!r}")
     if (method == "doubly_robust") != (predicted is not None) or (predicted is not None and chosen is None):
         raise ValueError("method='doubly_robust' and predicted= go together, and need chosen=")
-    _require_labels_alike(rewards, logged=logged, target=target, chosen=chosen, baseline=baseline, predicted=predicted)
-    _require_rows(np.abs(values) < 1e100, values, "reward", "it must be finite, and within 1e100")
-    propensities = _for_each_row(logged, "logged", len(values))
-    _require_rows(
-        (propensities > 1e-100) & (propensities <= 1 + _ROUNDING),
-        propensities,
-        "logged probability",
-        "it must be above 0, and at most 1",
-    )
-    arms = None if chosen is None else _for_each_row(chosen, "chosen", len(values))
-    policies = {"target": target} | ({} if baseline is None else {"baseline": baseline})
-    estimates = [
-        _estimate(values, propensities, name, policy, arms, method, predicted) for name, policy in policies.items()
-    ]
-    found = tuple(_summary(values, [estimate], method, level) for estimate in estimates)
+    require_labels_alike(rewards, logged=logged, target=target, chosen=chosen, baseline=baseline, predicted=predicted)
+    log = Log(rewards, logged, chosen, predicted)
+    policies = {"target": target} if baseline is None else {"target": target, "baseline": baseline}
+    estimates, found = [_estimate(log, name, policy, method) for name, policy in policies.items()], []
     for name, estimate in zip(policies, estimates, strict=True):
-        _warn_if_unreliable(name, values, estimate)
-    return found[0] if baseline is None else _summary(values, estimates, method, level, found)
+        reach = _reach_if_alike(log.residuals, estimate.sums, estimate.policy.scale, z)
+        found.append(_summary(log, [estimate], estimate.std_error, reach, z, method, level))
+        _warn_if_unreliable(name, log.rows, estimate)
+    if baseline is None:
+        return found[0]
+    gains, losses = log.add_up(estimates[0].policy, estimates[1].policy)
+    error = math.sqrt(gains.squared_errors * (1 if method == "self_normalised" else log.rows / (log.rows - 1)))
+    (gains_down, gains_up), (losses_down, losses_up) = (
+        _reach_if_alike(log.residuals, s, 1, z) for s in (gains, losses)
+    )
+    reach = math.hypot(gains_down, losses_up), math.hypot(gains_up, losses_down)  # as in Newcombe's interval
+    return replace(_summary(log, estimates, error, reach, z, method, level), policies=tuple(found))
 
 
-def _require_labels_alike(rewards: object, **columns: object) -> None:
-    """Columns are read by position, which pandas' users would not expect of two that are in different orders."""
-    index: Any = getattr(rewards, "index", None)
-    for name, column in columns.items():
-        other: Any = getattr(column, "index", None)
-        is_labelled = hasattr(index, "equals") and hasattr(other, "equals") and len(other) == len(index)
-        if is_labelled and not index.equals(other):
-            raise ValueError(f"rewards and {name} have different indexes; put them in one order, or pass arrays")
-
-
-def _require_rows(valid: ArrayLike, values: Floats, name: str, rule: str) -> None:
-    if not np.all(valid):
-        place = np.unravel_index(np.argmin(valid), values.shape)
-        raise ValueError(f"row {place[0]} has the {name} {values[place]:g}; {rule}")
-
-
-def _for_each_row(given: ArrayLike, name: str, rows: int, *, by_arm: bool = False) -> Floats:
-    values = real_array(given, name)
-    if values.ndim == by_arm:
-        return np.broadcast_to(values, (rows, *values.shape))
-    if values.ndim != 1 + by_arm or len(values) != rows:
-        wanted = "a row for each of them, of every arm's value" if by_arm else "one value for each"
-        hint = ". For every arm's probability, pass chosen= too" if values.ndim == 2 and not by_arm else ""
-        raise ValueError(f"there are {rows:,} rewards, so {name} must have {wanted}, not shape {values.shape}{hint}")
-    return values
-
-
-def _estimate(
-    rewards: Floats,
-    logged: Floats,
-    name: str,
-    policy: ArrayLike,
-    chosen: Floats | None,
-    method: Method,
-    predicted: ArrayLike | None,
-) -> _Estimate:
-    rows = len(rewards)
-    chances = table = _for_each_row(policy, name, rows, by_arm=chosen is not None)
-    _require_rows((table >= 0) & (table <= 1 + _ROUNDING), table, f"{name} probability", "it must be from 0 to 1")
-    expected = np.zeros(rows)
-    if chosen is not None:
-        arms, totals = table.shape[1], table.sum(axis=1)
-        _require_rows(
-            np.abs(totals - 1) < 1e-3,
-            totals,
-            f"total {name} probability",
-            "the arms' must add up to 1; with one for each row, leave chosen= out",
-        )
-        _require_rows(
-            np.isin(chosen, np.arange(arms)), chosen, "chosen arm", f"it must be a position from 0 to {arms - 1}"
-        )
-        places = np.arange(rows), chosen.astype(np.intp)
-        chances = table[places]
-        unlogged = table.mean(axis=0) * (np.bincount(places[1], minlength=arms) == 0)
-        if unlogged.sum() > 0.005:
-            warn_unreliable(
-                f"{unlogged.sum():.1%} of the {name} policy's choices are of arms that the log lacks, such as arm "
-                f"{unlogged.argmax()}, so it cannot say what they earn"
-            )
-        if predicted is not None:
-            model = _for_each_row(predicted, "predicted", rows, by_arm=True)
-            if model.shape != table.shape:
-                raise ValueError(f"predicted has {model.shape[1]} arms, but {name} has {arms}")
-            _require_rows(np.abs(model) < 1e100, model, "predicted reward", "it must be finite, and within 1e100")
-            rewards, expected = rewards - model[places], np.einsum("ij,ij->i", table, model)
-    if not chances.any():
+def _estimate(log: Log, name: str, given: ArrayLike, method: Method) -> _Estimate:
+    """One pass about a typical value usually gives both the value and its error."""
+    policy, largest, rows = log.read(name, given), pareto.Largest(log.rows), log.rows
+    is_normalised = method == "self_normalised"
+    if is_normalised:
+        policy.centre = log.residuals.typical
+    else:
+        policy.offset = log.rewards.mean
+    sums = log.add_up(policy, None, largest)[0]
+    if not sums.shares:
         raise ValueError(f"the {name} policy would have made none of the logged choices, so the log says nothing of it")
-    ratios = chances / logged
-    with np.errstate(divide="ignore"):
-        weights = Weights(np.log(ratios), checked=True)
-    unseen = max(1 - float(ratios.mean()), 0)
-    if method == "self_normalised":
-        value, shares = weights.moments(rewards)[0], ratios / ratios.sum()
-        return _Estimate(value, shares, shares * (rewards - value), unseen, rewards, weights)
-    terms = expected + ratios * rewards
-    value = float(terms.mean())
-    return _Estimate(value, ratios / rows, (terms - value) / math.sqrt(rows * (rows - 1)), unseen, rewards, weights)
+    if is_normalised:
+        step = sums.errors / sums.shares
+        squares = sums.squared_errors - step * (2 * sums.errors_by_shares - step * sums.squared_shares)
+        value = policy.centre = policy.centre + step
+    else:
+        squares = sums.squared_errors - sums.errors * sums.errors / rows
+        value = policy.offset = policy.offset + sums.errors / rows
+    if squares < _CANCELLED * sums.squared_errors:
+        squares = log.add_up(policy)[0].squared_errors
+    policy.scale = 1 / sums.shares if is_normalised else 1 / rows
+    error = policy.scale * math.sqrt(squares if is_normalised else squares * rows / (rows - 1))
+    ess = sums.shares / sums.squared_shares * sums.shares if sums.squared_shares else 1.0
+    tail = largest.in_order()
+    k, _ = pareto.fit((tail - tail[0]) / tail[-1])
+    return _Estimate(value, error, policy, sums, sums.shares / rows, ess, k, float(tail[-1]) / sums.shares)
 
 
 def _summary(
-    rewards: Floats, estimates: list[_Estimate], method: Method, level: float, policies: tuple[PolicyValue, ...] = ()
+    log: Log,
+    estimates: list[_Estimate],
+    error: float,
+    reach: tuple[float, float],
+    z: float,
+    method: Method,
+    level: float,
 ) -> PolicyValue:
     """Of one policy, or of the first less the second."""
-    first = estimates[0]
-    parts: Any = [estimate[:4] for estimate in estimates]
-    value, shares, errors, unseen = map(np.subtract, *parts) if len(parts) == 2 else parts[0]
-    error, z = math.sqrt(errors @ errors), NormalDist().inv_cdf((1 + level) / 2)
-    gains, losses = (_reach_if_alike(first.residuals, np.maximum(side * shares, 0), z) for side in (1, -1))
-    reach = np.maximum(z * error, np.hypot(gains, losses[::-1]))  # as in Newcombe's interval for a difference
+    rewards, residuals, value, unseen = log.rewards, log.residuals, estimates[0].value, estimates[0].unseen
+    if len(estimates) == 2:
+        value, unseen = value - estimates[1].value, unseen - estimates[1].unseen
+    down, up = max(z * error, reach[0]), max(z * error, reach[1])
 
-    # Choices that were too rare to be logged may have paid unlike the rest. Unless it normalises, it took them to pay
-    # 0.
-    mean = rewards.mean()
-    gap = min(mean - rewards.min(), rewards.max() - mean, 2 * rewards.std())
-    reach = np.hypot(reach, gap * math.hypot(*(estimate.unseen for estimate in estimates)))
-    if method != "self_normalised":
-        reach += np.maximum(unseen * first.residuals.mean() * np.array([-1, 1]), 0)
+    # Choices that were too rare to be logged may have paid unlike the rest.
+    gap = min(rewards.mean - rewards.least, rewards.most - rewards.mean, 2 * math.sqrt(rewards.variance))
+    missed = gap * math.hypot(*[estimate.unseen for estimate in estimates])
+    down, up = math.hypot(down, missed), math.hypot(up, missed)
+    if method != "self_normalised":  # which took them to pay 0
+        down, up = down + max(-unseen * residuals.mean, 0), up + max(unseen * residuals.mean, 0)
 
-    ends = value + reach * [-1, 1]
-    if len(estimates) == 1 and rewards.min() >= 0:
-        ends = ends.clip(min(0, first.value), max(1, first.value) if _are_binary(rewards) else math.inf)
-    ess, k = min(each.weights.ess for each in estimates), max(each.weights.pareto_k for each in estimates)
-    return PolicyValue(float(value), error, tuple(ends.tolist()), level, ess, k, len(rewards), method, policies)
+    low, high = value - down, value + up
+    if len(estimates) == 1 and rewards.least >= 0:
+        low, high = max(low, min(0.0, value)), min(high, max(1.0, value) if rewards.is_binary else math.inf)
+    ess, k = min([each.ess for each in estimates]), max([each.pareto_k for each in estimates])
+    return PolicyValue(value, error, (low, high), level, ess, k, log.rows, method)
 
 
-def _are_binary(rewards: Floats) -> bool:
-    return bool(((rewards == 0) | (rewards == 1)).all())
-
-
-def _reach_if_alike(rewards: Floats, shares: Floats, z: float) -> tuple[float, float]:
+def _reach_if_alike(rewards: Column, sums: Sums, scale: float, z: float) -> tuple[float, float]:
     """The interval's reach down and up, if any row might have earned any of the rewards.
 
     The usual error is too small just when the heavy rows happened to earn nothing. This one is not, and it lets the
-    variance grow with the mean, as Wilson's interval does.
+    variance grow with the mean, as Wilson's interval does. `scale` turns the sums' shares into those of the value.
     """
-    total, deviations = shares.sum(), rewards - rewards.mean()
+    total, squares = sums.shares * scale, sums.squared_shares * scale * scale
     if not total:
         return 0, 0
-    if _are_binary(rewards):
-        rate = min(shares @ rewards / total, 1)
-        bend = 1 + z * z * (shares @ shares) / total**2
+    weighted_mean = rewards.typical + sums.residuals / sums.shares
+    if rewards.is_binary:
+        rate = min(max(weighted_mean, 0), 1)
+        bend = 1 + z * z * squares / total / total
         variance, growth = rate * (1 - rate) / bend, (1 - 2 * rate) / bend
     else:
-        variance = deviations @ deviations / len(rewards)
-        growth = np.mean(deviations * deviations * deviations) / variance if variance else 0
-        variance = max(variance + growth * (shares @ deviations) / total, 0)
-    shift = float(z * z / 2 * growth * (shares @ shares) / total)
-    reach = math.sqrt(shift * shift + z * z * variance * (shares @ shares))
+        growth = rewards.third / rewards.variance if rewards.variance else 0
+        variance = max(rewards.variance + growth * (weighted_mean - rewards.mean), 0)
+    shift = z * z / 2 * growth * squares / total
+    reach = math.sqrt(shift * shift + z * z * variance * squares)
     return reach - shift, reach + shift
 
 
-def _warn_if_unreliable(name: str, rewards: Floats, estimate: _Estimate) -> None:
-    weights, advice = estimate.weights, "Log more rows, or explore more, as with min_share."
-    mean = math.exp(weights.log_mean)
-    # Each row's part in the value, above what most rows earn.
-    parts = estimate.shares * np.abs(rewards - np.median(rewards))
-    paid = parts.sum() ** 2 / (parts @ parts) if parts.any() else 0
-    if weights.ess < _FEW:
-        warn_unreliable(f"for the {name} policy, {weights.size:,} rows are worth only {weights.ess:.1f}. {advice}")
-    elif abs(mean - 1) > max(0.1, 4 * mean * math.sqrt(weights.log_mean_variance or 0)):
+def _warn_if_unreliable(name: str, rows: int, estimate: _Estimate) -> None:
+    advice, mean = "Log more rows, or explore more, as with min_share.", estimate.mean_ratio
+    paying_rows = estimate.sums.parts**2 / estimate.sums.squared_parts if estimate.sums.squared_parts else 0
+    if estimate.ess < _FEW:
+        warn_unreliable(f"for the {name} policy, {rows:,} rows are worth only {estimate.ess:.1f}. {advice}")
+    elif abs(mean - 1) > max(0.1, 4 * mean * math.sqrt(max(1 / estimate.ess - 1 / rows, 0))):
         warn_unreliable(
             f"the {name} policy's weights average {mean:.3g}, and should average 1. Either it makes choices that the "
             "log lacks, or the probabilities are not those of the logged choices."
         )
-    elif paid < _FEW_REWARDS:
-        warn_unreliable(f"the {name} policy's value rests on the rewards of only about {paid:.0f} rows. {advice}")
-    elif 1 / weights.total > 0.05 and weights.pareto_k > 0.7:
+    elif paying_rows < _FEW_REWARDS:
         warn_unreliable(
-            f"one row has {1 / weights.total:.0%} of the {name} policy's weight, and the weights' Pareto k is "
-            f"{weights.pareto_k:.2f}, above 0.7. {advice}"
+            f"the {name} policy's value rests on the rewards of only about {paying_rows:.0f} rows. {advice}"
+        )
+    elif estimate.heaviest > 0.05 and estimate.pareto_k > 0.7:
+        warn_unreliable(
+            f"one row has {estimate.heaviest:.0%} of the {name} policy's weight, and the weights' Pareto k is "
+            f"{estimate.pareto_k:.2f}, above 0.7. {advice}"
         )

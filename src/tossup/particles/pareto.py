@@ -21,31 +21,13 @@ class Tail(NamedTuple):
     cutoff: float
 
 
-def _largest(values: Floats) -> Floats:
-    """In order, those of the tail and the one below them. They are found in a workspace a few times that size."""
-    count = int(min(len(values) / 5, 3 * math.sqrt(len(values)))) + 1
-    workspace = values[: 4 * count].copy()
-    read = filled = len(workspace)
-    while True:
-        workspace[:filled].sort()
-        if read == len(values):
-            return workspace[filled - count : filled]
-        workspace[:count] = workspace[filled - count : filled]
-        seen, kept = kernels.collect_above(values[read:], workspace[0], workspace[count:])
-        read, filled = read + seen, count + kept
-
-
 def fit_tail(log_weights: Floats, top: float) -> Tail:
     """k is -inf where too few weights differ to have a tail."""
-    largest = _largest(log_weights)
-    weights = np.exp(largest - top)
-    return Tail(*kernels.fit(weights - weights[0]), float(largest[0]))
-
-
-def tail_shape(weights: Floats) -> float:
-    """The same k, from weights that are not logarithms."""
-    largest = _largest(weights)
-    return kernels.fit(largest - largest[0])[0]
+    largest = kernels.Largest(len(log_weights))
+    largest.add(log_weights)
+    logs = largest.in_order()
+    weights = np.exp(logs - top)
+    return Tail(*kernels.fit(weights - weights[0]), float(logs[0]))
 
 
 def smooth(log_weights: Floats, top: float) -> Floats:

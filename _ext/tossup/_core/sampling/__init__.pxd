@@ -10,6 +10,7 @@
 #   weights     sums under importance weights
 #   selection   quantiles under those weights
 #   pareto      the shape of their tail
+#   off_policy  sums over a bandit's log, weighted towards another policy
 #   resampling  the scan that turns those weights into repeats
 #   ellipsoids  a mixture of t's, as a metric and as a proposal
 #   moves       Markov moves for blocks of particles

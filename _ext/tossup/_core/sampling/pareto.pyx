@@ -1,32 +1,91 @@
 """The generalised Pareto fit to the largest weights, by Zhang and Stephens' (2009) method."""
 
-from libc.math cimport INFINITY, log, sqrt
+cimport cython
+from libc.math cimport INFINITY, NAN, log, sqrt
+from libc.stdint cimport uint64_t
 
 import numpy as np
 
 from tossup._core.lanes cimport dot
-from tossup._core.vecmath cimport larger, vexp, vlog1p
+from tossup._core.sampling.sampler cimport mix
+from tossup._core.vecmath cimport larger, take_lowest_bit, vexp, vlog1p
 
 
 cdef enum:
     BLOCK = 256
     FEWEST = 5  # weights above the cutoff, for there to be a tail
     PRIOR_DRAWS = 10  # by which k is shrunk towards 1/2
+    ROOM = 3  # times the values that are wanted, which are held before the rest are dropped
+    STRETCH = 64  # values that are compared at once, with a bit for each
 
 
-def collect_above(const double[::1] values not None, double threshold, double[::1] out not None):
-    """Copy values above `threshold` until `out` is full. Return how many were read and written."""
-    cdef Py_ssize_t read = 0, written = 0, above, n, i
-    with nogil:
-        while read < values.shape[0] and written < out.shape[0]:
-            n, above = min(32, values.shape[0] - read, out.shape[0] - written), 0
-            for i in range(n):  # most stretches have none
-                above += values[read + i] > threshold
-            for i in range(n if above else 0):
-                out[written] = values[read + i]
-                written += values[read + i] > threshold
-            read += n
-    return read, written
+cdef void partition(double* values, Py_ssize_t size, Py_ssize_t count) noexcept nogil:
+    """Put the `count` largest first, with the least of them last. It is quickselect, whose passes have no branches."""
+    cdef double pivot, value
+    cdef Py_ssize_t above, through, i
+    while size > 1:
+        pivot, above = values[mix(<uint64_t>size) % <uint64_t>size], 0
+        for i in range(size):
+            value = values[i]
+            values[i] = values[above]
+            values[above] = value
+            above += value > pivot
+        if count <= above:
+            size = above
+            continue
+        through = above
+        for i in range(above, size):
+            value = values[i]
+            values[i] = values[through]
+            values[through] = value
+            through += not value < pivot
+        if count <= through:
+            return
+        values, size, count = values + through, size - through, count - through
+
+
+@cython.final
+cdef class Largest:
+    """Keeps the tail of so many values as they go by, and the one below it (Vehtari and others, 2024)."""
+
+    def __cinit__(self, Py_ssize_t size):
+        if size < 1:
+            raise ValueError("there are no values")
+        self.count, self.threshold = <Py_ssize_t>min(size / 5.0, 3 * sqrt(size)) + 1, NAN
+        self.room = np.empty(ROOM * self.count + STRETCH)
+
+    cdef void offer(self, const double* values, Py_ssize_t size) noexcept nogil:
+        cdef double* room = &self.room[0]
+        cdef Py_ssize_t start = 0, filled
+        cdef double threshold
+        cdef uint64_t above
+        cdef long long n, i
+        while start < size:
+            n, above, filled, threshold = min(STRETCH, size - start), 0, self.filled, self.threshold
+            for i in range(n):
+                above |= <uint64_t>(not values[start + i] <= threshold) << i
+            while above:
+                room[filled] = values[start + take_lowest_bit(&above)]
+                filled += 1
+            self.filled, start = filled, start + n
+            if filled >= ROOM * self.count:
+                self.trim()
+
+    cdef void trim(self) noexcept nogil:
+        partition(&self.room[0], self.filled, self.count)
+        self.filled, self.threshold = self.count, self.room[self.count - 1]
+
+    def add(self, const double[::1] values not None):
+        if values.shape[0]:
+            with nogil:
+                self.offer(&values[0], values.shape[0])
+
+    def in_order(self):
+        if self.filled > self.count:
+            self.trim()
+        found = self.room.base[:self.filled]
+        found.sort()
+        return found
 
 
 cdef double mean_log1p(double factor, const double* values, Py_ssize_t size) noexcept nogil:

@@ -9,7 +9,7 @@ from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.math cimport INFINITY, exp, fabs, floor, log1p, sqrt
 from libc.stdint cimport uint64_t
 
-from tossup._core.vecmath cimport larger, smaller, times_exp, to_bits, vexp, vlog, vsincos
+from tossup._core.vecmath cimport larger, smaller, take_lowest_bit, times_exp, to_bits, vexp, vlog, vsincos
 
 
 cdef bitgen_t* unwrap(object bit_generator) except NULL:
@@ -115,7 +115,7 @@ cdef double finish_gamma(Stream* stream, double d, double c, double x, double w)
 
 
 cdef inline int find_negatives(const double* values, int n, int* found) noexcept nogil:
-    cdef uint64_t signs, lowest
+    cdef uint64_t signs
     cdef int count = 0, word
     cdef long long i
     for word in range((n + 63) // 64):
@@ -123,10 +123,7 @@ cdef inline int find_negatives(const double* values, int n, int* found) noexcept
         for i in range(min(64, n - 64 * word)):
             signs |= to_bits(values[64 * word + i]) >> 63 << i
         while signs:
-            lowest = signs & (0 - signs)
-            signs ^= lowest
-            # The position of a lone bit is the exponent of its value.
-            found[count] = 64 * word + (to_bits(<double><long long>lowest) >> 52 & 0x7FF) - 1023
+            found[count] = 64 * word + take_lowest_bit(&signs)
             count += 1
     return count
 

@@ -1,0 +1,30 @@
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tossup._core.sampling.pareto import Largest
+
+_Floats: TypeAlias = NDArray[np.float64]
+_Sums: TypeAlias = tuple[float, float, float, float, float, float, float, float]
+
+LEAST_CHANCE: float
+MOST_CHANCE: float
+
+def describe(values: _Floats, origin: float) -> tuple[float, float, float, float, float, bool]: ...
+
+class Policy:
+    scale: float
+    centre: float
+    offset: float
+    def __init__(self, chances: _Floats, logged: _Floats, expected: _Floats | None) -> None: ...
+
+def add_up(
+    first: Policy,
+    second: Policy | None,
+    residuals: _Floats,
+    origin: float,
+    rewards: _Floats,
+    typical: float,
+    largest: Largest | None = None,
+) -> tuple[_Sums, _Sums] | None: ...
