@@ -44,8 +44,11 @@ def rank_by_sampling(a, b):
 
 
 def compare_by_sampling(a, b):
+    return compare_draws(beta_draws(a, b))
+
+
+def compare_draws(draws):
     """P(best), loss and interval of each arm; then its chance to beat the first, and the quantiles of its lift."""
-    draws = beta_draws(a, b)
     lifts = draws[1:] / draws[0] - 1
     interval = np.quantile(draws, LEVELS[::2], axis=1).T
     return *rank_draws(draws), interval, (lifts > 0).mean(axis=1), np.quantile(lifts, LEVELS, axis=1).T
@@ -270,8 +273,8 @@ def per_visitor_thompson(rates, runs, visitors):
     return a + b - 2
 
 
-def pooled_rank_by_sampling(prior, a, b):
-    """Weigh a grid of spreads and levels, and draw the arms from the conjugate posteriors there."""
+def pooled_components(prior, a, b):
+    """The chances of a grid of spreads and levels, and the arms' conjugate posteriors there."""
     weights, deviations = prior.components(len(a))
     wins, losses = a - 1, b - 1
     rate = wins.sum() / (wins + losses).sum()
@@ -282,5 +285,10 @@ def pooled_rank_by_sampling(prior, a, b):
     first, second = (worth * level).reshape(-1, 1), (worth * (1 - level)).reshape(-1, 1)
     logs = (special.betaln(first + wins, second + losses) - special.betaln(first, second)).sum(axis=1)
     chances = np.exp(logs - logs.max()) * (weights[:, None] * reach * level * (1 - level)).ravel()
-    counts = RNG.multinomial(DRAWS, chances / chances.sum())
-    return rank_draws(RNG.beta(*(np.repeat(shapes.T, counts, axis=1) for shapes in (first + wins, second + losses))))
+    return chances / chances.sum(), first + wins, second + losses
+
+
+def pooled_rank_by_sampling(prior, a, b):
+    chances, *shapes = pooled_components(prior, a, b)
+    counts = RNG.multinomial(DRAWS, chances)
+    return rank_draws(RNG.beta(*(np.repeat(each.T, counts, axis=1) for each in shapes)))

@@ -19,6 +19,7 @@ for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "
     os.environ[variable] = "1"
 
 from dataclasses import asdict  # noqa: E402
+from functools import partial  # noqa: E402
 from pathlib import Path  # noqa: E402
 
 import numpy as np  # noqa: E402
@@ -26,7 +27,7 @@ import pytest  # noqa: E402
 
 from tossup import _core  # noqa: E402
 
-from ratios import OURS, Timing, tables  # noqa: E402
+from ratios import OURS, Timing, floor_and_mean, tables  # noqa: E402
 
 TIMINGS = []
 
@@ -36,7 +37,29 @@ np.empty(30_000_000, dtype=np.uint8)
 
 
 @pytest.fixture
-def measure(benchmark, request):
+def measure_as(benchmark, request):
+    """`measure`, with the contender as a first argument."""
+    topic = request.path.stem.removeprefix("test_").replace("_", "-").capitalize()
+    on_surface = request.path.parent.name == "surface"
+
+    def measure_as(contender, work, function, *args, per=1, quantiles=(), setup=None):
+        if quantiles:
+            result = benchmark.pedantic(function, args, setup=setup, rounds=200_000)
+        else:
+            result = benchmark(function, *args)
+        if benchmark.enabled:
+            role, label = (contender.role, contender.label) if contender else (OURS, "")
+            units, stats = per(result) if callable(per) else per, benchmark.stats.stats
+            tail = tuple(np.quantile(stats.data, quantiles) / units)
+            TIMINGS.append(Timing(topic, work, role, label, _core.BUILD, stats.median / units, tail, on_surface))
+            benchmark.extra_info["timing"] = asdict(TIMINGS[-1])
+        return result
+
+    return measure_as
+
+
+@pytest.fixture
+def measure(measure_as, request):
     """Time a call as this benchmark's contender, or as tossup if it has none, and return the call's result.
 
     ``measure(work, function, *args, per=1, quantiles=(), setup=None)``
@@ -51,23 +74,8 @@ def measure(benchmark, request):
 
     pytest-benchmark's marker sets the rest, as in ``@pytest.mark.benchmark(timer=time.process_time)``.
     """
-    topic = request.path.stem.removeprefix("test_").replace("_", "-").capitalize()
     contender = request.getfixturevalue("contender") if "contender" in request.fixturenames else None
-    role, label = (contender.role, contender.label) if contender else (OURS, "")
-
-    def measure(work, function, *args, per=1, quantiles=(), setup=None):
-        if quantiles:
-            result = benchmark.pedantic(function, args, setup=setup, rounds=200_000)
-        else:
-            result = benchmark(function, *args)
-        if benchmark.enabled:
-            units, stats = per(result) if callable(per) else per, benchmark.stats.stats
-            tail = tuple(np.quantile(stats.data, quantiles) / units)
-            TIMINGS.append(Timing(topic, work, role, label, _core.BUILD, stats.median / units, tail))
-            benchmark.extra_info["timing"] = asdict(TIMINGS[-1])
-        return result
-
-    return measure
+    return partial(measure_as, contender)
 
 
 @pytest.fixture
@@ -84,6 +92,11 @@ def data():
 
 
 def pytest_terminal_summary(terminalreporter):
-    for topic, table in tables(TIMINGS).items():
+    surface = [timing for timing in TIMINGS if timing.on_surface]
+    others = [timing for timing in TIMINGS if not timing.on_surface]
+    for topic, table in [*tables(others).items(), *tables(surface).items()]:
         terminalreporter.section(topic)
         terminalreporter.write(table)
+    if surface:
+        terminalreporter.section("The whole surface")
+        terminalreporter.write(floor_and_mean(surface))

@@ -1,5 +1,6 @@
 """From timings to tables of ratios, with a column for each build."""
 
+import statistics
 from dataclasses import dataclass
 
 OURS, BEST, TODAY, PEER, YARDSTICK = "tossup", "Best NumPy", "Today", "Peer", "Yardstick"
@@ -16,6 +17,7 @@ class Timing:
     build: str
     seconds: float
     tail: tuple[float, ...] = ()
+    on_surface: bool = False
 
 
 def significant(value, digits):
@@ -73,3 +75,22 @@ def tables(timings):
         body = [row for work, of_work in works.items() for row in rows(work, of_work, builds)]
         found[topic] = markdown(["Work", "Against", "Its time", *(f"`{build}`" for build in builds)], body)
     return found
+
+
+def speedups(timings):
+    """For one build's timings, how many times faster tossup is at each work than the best NumPy."""
+    ours = {timing.work: timing.seconds for timing in timings if timing.role == OURS}
+    return {t.work: t.seconds / ours[t.work] for t in timings if t.role == BEST and t.work in ours}
+
+
+def floor_and_mean(timings):
+    """A Markdown table with a row for each build: its worst ratio, and the geometric mean of them all."""
+    body = []
+    for build, of_build in grouped(timings, lambda timing: timing.build).items():
+        if ratios := speedups(of_build):
+            worst = min(ratios, key=ratios.get)
+            floor = f"**{significant(ratios[worst], 2)}x** ({worst})"
+            mean = f"**{significant(statistics.geometric_mean(ratios.values()), 2)}x**"
+            slower = sum(ratio < 1 for ratio in ratios.values())
+            body.append([f"`{build}`", floor, mean, f"{slower} of {len(ratios)}"])
+    return markdown(["Build", "Worst ratio", "Geometric mean", "Rows under 1x"], body)
