@@ -2,7 +2,7 @@ import mpmath
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import optimize, stats
 
 import tossup as ts
 
@@ -109,3 +109,28 @@ def test_fitting_a_prior():
 def test_quantiles_invert_the_cdf_where_scipys_do_not(distribution):
     q = np.array([[1e-250], [1e-20], [0.025], [0.5]]) + np.zeros(len(distribution))
     assert_allclose([distribution.cdf(distribution.ppf(q)), distribution.sf(distribution.isf(q))], [q, q], rtol=1e-8)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_fitted_prior_is_as_likely_as_scipy_s_best(seed):
+    rng = np.random.default_rng(seed)
+    trials = (10 ** rng.uniform(1, 1 + seed / 3, rng.integers(5, 300))).astype(int)
+    successes = rng.binomial(trials, rng.beta(*10 ** rng.uniform(-0.3, 1.5, 2), len(trials)))
+
+    def deficit(logs):
+        return -stats.betabinom.logpmf(successes, trials, *np.exp(logs)).sum()
+
+    fitted = ts.Beta.fit_prior(successes, trials)
+    best = optimize.minimize(deficit, [0.0, 0.0], method="Nelder-Mead", options={"xatol": 1e-7, "fatol": 1e-9})
+    assert deficit(np.log([fitted.a, fitted.b])) <= best.fun + 1e-6
+
+
+@pytest.mark.parametrize(("n", "a", "b"), [(0, 1, 1), (1, 0.2, 3), (10, 2, 3), (1000, 0.5, 0.5), (3000, 400, 9600)])
+def test_beta_binomial_tails_match_sums_of_scipy_s_masses(n, a, b):
+    ours, k = ts.BetaBinomial(n, a, b), np.arange(n + 1)
+    masses = stats.betabinom.pmf(k, n, a, b)
+    assert_allclose(ours.cdf(k), masses.cumsum(), rtol=1e-9, atol=1e-250)
+    assert_allclose(ours.sf(k - 1), masses[::-1].cumsum()[::-1], rtol=1e-9, atol=1e-250)
+    q = np.array([1e-6, 0.0251, 0.4, 0.9749])
+    assert_allclose(ours.ppf(q), masses.cumsum().searchsorted(q))
+    assert_allclose(ours.isf(1 - q), masses.cumsum().searchsorted(q))

@@ -132,6 +132,8 @@ def whole_number(value: Any, name: str, least: int = 0) -> int:
 
 def points(x: ArrayLike, name: str = "x") -> Floats:
     """Where to evaluate a distribution: any real numbers but NaN."""
+    if (type(x) is float and x == x) or (type(x) is int and abs(x) < 2**63):
+        return np.array(x, float)
     x = real_array(x, name)
     if np.isnan(x).any():
         raise ValueError(f"{name} must not be NaN")
@@ -140,7 +142,6 @@ def points(x: ArrayLike, name: str = "x") -> Floats:
 
 def probabilities(q: ArrayLike, name: str = "q") -> Floats:
     q = real_array(q, name)
-    outside = ~((q >= 0) & (q <= 1))
-    if outside.any():
+    if not arrays.within(q, 0, 1) and (outside := ~((q >= 0) & (q <= 1))).any():
         raise ValueError(f"{name} must be from 0 to 1, not {q[outside][0]:g}")
     return q

@@ -301,4 +301,4 @@ def default_rng(seed: Seed = None) -> Generator:
 
 def stream_key(rng: Generator) -> NDArray[np.uint64]:
     """A key to a numbered family of independent streams, so that results need not depend on `workers`."""
-    return rng.integers(2**64, size=4, dtype=np.uint64)
+    return rng.source.key()

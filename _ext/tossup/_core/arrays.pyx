@@ -9,7 +9,7 @@ from libc.math cimport floor
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
 
-from tossup._core.vecmath cimport larger, smaller, to_bits
+from tossup._core.vecmath cimport all_within
 
 cnp.import_array()
 
@@ -122,6 +122,12 @@ cdef class Range:
         self.least, self.most, self.whole, self.text = least, most, whole, text
 
 
+def within(cnp.ndarray values not None, double least, double most):
+    """Whether they are all floats in that range."""
+    return cnp.PyArray_ISCARRAY_RO(values) and cnp.PyArray_TYPE(values) == cnp.NPY_DOUBLE and all_within(
+        data(values), cnp.PyArray_SIZE(values), least, most)
+
+
 def seal(cnp.ndarray stacked not None, tuple ranges not None):
     """If each of the stacked columns lies in its range, make the array read-only."""
     if not (
@@ -131,14 +137,11 @@ def seal(cnp.ndarray stacked not None, tuple ranges not None):
         return False
     cdef Py_ssize_t size = cnp.PyArray_SIZE(stacked) // len(ranges), i
     cdef uint64_t faults = 0
-    cdef double least, most
     cdef const double* values = data(stacked)
     cdef Range allowed
     for item in ranges:
         allowed = <Range?>item
-        least, most = allowed.least, allowed.most
-        for i in range(size):  # on bits, since older vectors cannot count comparisons. Adding 0 turns -0 into 0
-            faults |= to_bits(smaller(larger(values[i], least), most) + 0.0) ^ to_bits(values[i] + 0.0)
+        faults |= not all_within(values, size, allowed.least, allowed.most)
         if allowed.whole:
             for i in range(size):
                 faults |= values[i] != floor(values[i])

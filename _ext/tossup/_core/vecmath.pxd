@@ -51,6 +51,15 @@ cdef inline double smaller(double x, double y) noexcept nogil:
     return x if x < y else y
 
 
+cdef inline bint all_within(const double* values, Py_ssize_t size, double least, double most) noexcept nogil:
+    """On bits, since older vectors cannot count comparisons. Adding 0 turns -0 into 0."""
+    cdef uint64_t faults = 0
+    cdef Py_ssize_t i
+    for i in range(size):
+        faults |= to_bits(smaller(larger(values[i], least), most) + 0.0) ^ to_bits(values[i] + 0.0)
+    return faults == 0
+
+
 cdef inline double whole_part(double x) noexcept nogil:
     """floor(x) for x >= 0, which older vectors have no instruction for."""
     cdef double all_whole = 4503599627370496.0  # 2**52: from here up, every float is
@@ -58,8 +67,8 @@ cdef inline double whole_part(double x) noexcept nogil:
     return nearest - 1 if nearest > x else nearest
 
 
-cdef inline double vexp(double x) noexcept nogil:
-    """exp(x) for x <= 709. Results too small to be normal numbers are 0, as is that of NaN."""
+cdef inline double split_exponential(double x, uint64_t* exponent) noexcept nogil:
+    """Write exp(x) as (1 + result) * 2**k, with k in the place of a float's exponent."""
     # Adding 1.5 * 2**52 rounds to a whole number k, and leaves k in the low bits.
     cdef double shifted = x * M_LOG2E + 6755399441055744.0
     cdef double k = shifted - 6755399441055744.0
@@ -69,8 +78,24 @@ cdef inline double vexp(double x) noexcept nogil:
         0.0013888888917213717 + r2 * (2.4801521295954376e-05 + r2 * 2.7620088445409746e-07)))
     cdef double odd = 0.16666666666666669 + r2 * (0.008333333333330062 + r2 * (
         0.00019841269863053618 + r2 * (2.7557268459997064e-06 + r2 * 2.510038549551032e-08)))
-    cdef double result = from_bits(to_bits(1 + (r + r2 * (even + r * odd))) + (to_bits(shifted) << 52))
+    exponent[0] = to_bits(shifted) << 52
+    return r + r2 * (even + r * odd)
+
+
+cdef inline double vexp(double x) noexcept nogil:
+    """exp(x) for x <= 709. Results too small to be normal numbers are 0, as is that of NaN."""
+    cdef uint64_t exponent
+    cdef double excess = split_exponential(x, &exponent)
+    cdef double result = from_bits(to_bits(1 + excess) + exponent)
     return result if x > -708 else 0
+
+
+cdef inline double vexpm1(double x) noexcept nogil:
+    """exp(x) - 1 for x <= 709. That of NaN is -1."""
+    cdef uint64_t exponent
+    cdef double excess = split_exponential(x, &exponent)
+    cdef double power = from_bits(to_bits(1) + exponent)
+    return power * excess + (power - 1) if x > -708 else -1
 
 
 cdef inline double times_exp(double factor, double x) noexcept nogil:

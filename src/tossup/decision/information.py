@@ -150,7 +150,7 @@ def _simulated(pooled: Pooled, loss: Regret, more: Floats, futures: int, rng: Se
     else:
         is_rate = isinstance(arms, Beta)
         events = generator.binomial(more.astype(np.int64), truth) if is_rate else generator.poisson(more * truth)
-        later = arms.from_parameters(np.asarray(arms.update(events, more).parameters), arms.prior)  # type: ignore[attr-defined, arg-type]
+        later = arms.from_parameters(np.asarray(arms.update(events, more).parameters), arms.prior)  # type: ignore[attr-defined]
     means = replace(pooled, unpooled=later, spreads=pooled.spreads.repeated(futures)).mean()
     value, cost = loss._terms(more.shape, pooled.names)
     now, then = ((-value if loss.minimize else value) * mean - cost for mean in (pooled.mean(), means))

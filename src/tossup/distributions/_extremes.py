@@ -21,18 +21,22 @@ if TYPE_CHECKING:
     from tossup._checks import Floats
 
 
+def _as_student_t(family: Family, parameters: tuple[Floats, ...]) -> tuple[Floats, ...]:
+    return parameters[:3] if family == Family.STUDENT_T else (np.array(np.inf), *parameters)
+
+
 def extreme_tail(family: Family, x: Floats, *parameters: Floats, upper: bool) -> Floats:
     from scipy import special
 
     if family == Family.BETA:
         a, b = parameters
-        return special.betaincc(a, b, x.clip(0, 1)) if upper else special.betainc(a, b, x.clip(0, 1))
+        return np.asarray((special.betaincc if upper else special.betainc)(a, b, x.clip(0, 1)), float)
     with np.errstate(over="ignore"):
         if family == Family.GAMMA:
             shape, rate = parameters
             scaled = np.maximum(x * rate, 0)
             return special.gammaincc(shape, scaled) if upper else special.gammainc(shape, scaled)
-        df, loc, scale = parameters[:3] if family == Family.STUDENT_T else (np.inf, *parameters)
+        df, loc, scale = _as_student_t(family, parameters)
         return special.stdtr(df, (loc - x if upper else x - loc) / scale)
 
 
@@ -41,12 +45,12 @@ def rough_quantile(family: Family, q: Floats, *parameters: Floats, upper: bool) 
 
     if family == Family.BETA:
         a, b = parameters
-        return special.betainccinv(a, b, q) if upper else special.betaincinv(a, b, q)
+        return np.asarray((special.betainccinv if upper else special.betaincinv)(a, b, q), float)
     with np.errstate(over="ignore"):
         if family == Family.GAMMA:
             shape, rate = parameters
             return (special.gammainccinv(shape, q) if upper else special.gammaincinv(shape, q)) / rate
-        df, loc, scale = parameters[:3] if family == Family.STUDENT_T else (np.inf, *parameters)
+        df, loc, scale = _as_student_t(family, parameters)
         return loc + (-scale if upper else scale) * special.stdtrit(df, q)
 
 

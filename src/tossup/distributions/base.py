@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -16,7 +17,7 @@ from tossup.distributions.ranges import Symbol, enforce, in_model, model_density
 from tossup.distributions.statistics import Statistics
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator, Sequence
+    from collections.abc import Callable, Iterable, Iterator, Sequence
 
     from numpy.typing import ArrayLike
 
@@ -238,9 +239,8 @@ class Parametric:
         ndarray
             With shape ``(*size, *batch_shape)``.
         """
-        from tossup.random import default_rng
-
-        return self.draw(default_rng(rng), (*sample_shape(size), *self.batch_shape))[()]
+        draws = self.draw(_default_rng()(rng), sample_shape(size) + self.batch_shape)
+        return draws if draws.ndim else draws[()]
 
     def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
         """`sample`, for arguments that are already checked.
@@ -304,14 +304,14 @@ class Conjugate(Parametric):
         return cls.from_parameters(parameters, prior)
 
     @classmethod
-    def from_parameters(cls, parameters: Floats, prior: Prior) -> Self:
+    def from_parameters(cls, parameters: Floats, prior: Prior | None) -> Self:
         """A posterior whose update has been done already.
 
         Parameters
         ----------
         parameters : ndarray
             Along the first axis, as `Prior.update` gives them.
-        prior : Prior
+        prior : Prior or None
             The one that they came from.
 
         Returns
@@ -358,7 +358,17 @@ class Conjugate(Parametric):
         return posterior
 
 
+@cache
+def _default_rng() -> Callable[[Seed], Generator]:
+    """Loading NumPy's generators would slow `import tossup`, and an import on each call costs as much as the draws."""
+    from tossup.random import default_rng
+
+    return default_rng
+
+
 def sample_shape(size: int | tuple[int, ...]) -> tuple[int, ...]:
+    if type(size) is int and size >= 0:
+        return (size,)
     return tuple(whole_number(n, "size") for n in (size if isinstance(size, tuple | list) else [size]))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from tossup._checks import Floats, require
 from tossup._core.family import Family
 from tossup.distributions.base import show_array
+from tossup.distributions.continuous import Uniform
 from tossup.distributions.discrete import Discrete
 from tossup.distributions.ranges import in_model
 
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
 
     from tossup.distributions.prior import Prior
     from tossup.random import Generator
+
+_UNIFORM = Uniform()
+_FEW = 16  # categories, for which a pass over many draws for each is quicker than a search
 
 
 class Categorical(Discrete):
@@ -124,8 +128,13 @@ class Categorical(Discrete):
         return 0.0, len(self._parameters) - 1.0
 
     def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
-        passed = rng.random(shape)[..., np.newaxis] >= self.p.cumsum(axis=-1)[..., :-1]
-        return np.asarray(passed.sum(axis=-1), dtype=float)
+        uniforms, ends = _UNIFORM.draw(rng, shape), self._parameters[:-1].cumsum(axis=0)  # type: ignore[union-attr]
+        if ends.ndim == 1 and (len(ends) > _FEW or uniforms.size < _FEW * _FEW):
+            return np.asarray(ends.searchsorted(uniforms, "right"), float)
+        found = np.zeros(shape)
+        for end in ends:
+            found += uniforms >= end
+        return found
 
     def _mass(self, holds: np.ufunc, x: Floats) -> Floats:
         mass: Floats = np.sum(self.p * holds(np.arange(len(self._parameters)), np.expand_dims(x, -1)), axis=-1)

@@ -118,13 +118,13 @@ class Dirichlet(Composite):
         values = _checked_scores(scores)
         if len(np.unique(values)) < len(values):
             raise ValueError(f"scores must differ for samples to name their categories, not {show_array(values)}")
-        counts = reduce_samples(
-            samples,
-            lambda x: np.isin(x, values),
-            f"the scores are {show_array(values)}",
-            lambda x: [float(np.count_nonzero(x == score)) for score in values],
-        )
-        return cls.from_counts(counts.T, values, prior)
+
+        def count(x: Floats) -> list[int] | None:
+            counts = [int(np.count_nonzero(x == score)) for score in values]
+            return counts if sum(counts) == len(x) else None
+
+        counts = reduce_samples(samples, count, lambda x: np.isin(x, values), f"the scores are {show_array(values)}")
+        return cls.from_counts(np.transpose(counts), values, prior)
 
     def update(self, counts: ArrayLike) -> Self:
         """The posterior after further answers.

@@ -226,21 +226,30 @@ class BetaBinomial(Discrete):
         return self._look_up(q, upper=upper, inverse=True)
 
     def _look_up(self, values: Floats, *, upper: bool, inverse: bool) -> Floats:
-        """With no closed form for the CDF, add up each distribution's whole table of probabilities."""
-        if (self.n > _LONGEST_TABLE).any():
+        """With no closed form for the CDF, add up each distribution's probabilities."""
+        if self.n.max(initial=0) > _LONGEST_TABLE:
             raise ValueError(f"BetaBinomial's cdf and quantiles take n up to {_LONGEST_TABLE:,}")
+        if not self.batch_shape:
+            return self._invert(values, upper=upper) if inverse else self._add_up(values, upper=upper)
         owners, values = np.broadcast_arrays(np.arange(self.n.size).reshape(self.batch_shape), values)
         result = np.empty(values.shape)
         for owner, index in enumerate(np.ndindex(self.batch_shape)):
-            n, mine = int(self.n[index]), owners == owner
-            pmf = self[index].pmf(np.arange(n + 1))
-            # Entry k + 1 is the tail at k, from k = -1.
-            table = np.append(np.cumsum(pmf[::-1])[::-1], 0) if upper else np.append(0, np.cumsum(pmf))
-            table /= table.max()
-            if inverse:
-                sign = -1 if upper else 1
-                found = np.searchsorted(sign * table[1:], sign * values[mine])
-                result[mine] = np.where(values[mine] == (0 if upper else 1), n, found)
-            else:
-                result[mine] = table[np.floor(np.clip(values[mine], -1, n)).astype(int) + 1]
-        return result[()]
+            mine = owners == owner
+            result[mine] = self[index]._look_up(values[mine], upper=upper, inverse=inverse)
+        return result
+
+    def _add_up(self, x: Floats, *, upper: bool) -> Floats:
+        """One distribution's tails, from that tail's own end as far as the furthest point."""
+        n = float(self.n)
+        below = np.minimum(np.maximum(x, -1), n) // 1 + 1
+        terms = (n + 1 - below if upper else below).astype(np.intp)
+        counts = np.arange(-1.0, terms.max(initial=0))  # the first is impossible, and so starts the sums at 0
+        table = self.pdf(n - counts if upper else counts).cumsum()
+        table[int(n) + 1 :] = 1
+        tails: Floats = np.minimum(table[terms], 1)
+        return tails
+
+    def _invert(self, q: Floats, *, upper: bool) -> Floats:
+        n, sign = float(self.n), -1 if upper else 1
+        found = np.searchsorted(sign * self._add_up(np.arange(n + 1), upper=upper), sign * q)
+        return np.where(q == (0 if upper else 1), n, found)[()]

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from tossup._checks import Floats, broadcast, real_number, require
+from tossup._checks import Floats, real_number, require, stack
+from tossup._core.arrays import seal
 from tossup._core.family import Family
 from tossup.distributions.base import Conjugate, Parameter
 from tossup.distributions.labels import by_label
 from tossup.distributions.prior import Prior, auto_prior, is_auto
-from tossup.distributions.ranges import POSITIVE
+from tossup.distributions.ranges import POSITIVE, RATE
 from tossup.distributions.rates import Beta, BetaPrior, beta_prior
 from tossup.distributions.simulator import Composite
-from tossup.distributions.statistics import Samples, Statistics, reduce_samples
+from tossup.distributions.statistics import Samples, Statistics, moments_of, reduce_samples
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -91,22 +93,24 @@ class Hurdle(Composite, Conjugate):
         does not. The prior is worth two orders.
         """
         names = ("trials", "buyers", "mean", "variance")
-        trials, buyers, mean, variance = broadcast(names, trials, buyers, mean, variance)
-        cls._check_data(buyers, trials)
+        stacked = stack(names, trials, buyers, mean, variance)
+        trials, buyers, mean, variance = stacked
+        is_usual = seal(stacked, (RATE, RATE, POSITIVE, RATE)) and (buyers <= trials).all()
+        if not is_usual:
+            cls._check_data(buyers, trials)
+            mean, variance = np.where(buyers > 0, mean, 1), np.where(buyers > 1, variance, 0)
+            require(np.isfinite(mean) & (mean > 0), "has a mean order of {}; it must be positive and finite", mean)
+            valid = np.isfinite(variance) & (variance >= 0)
+            require(valid, "has variance = {}; it must be finite and not negative", variance)
         chance = auto_prior(Beta.family, Statistics.of_counts(buyers, trials)) if is_auto(prior) else beta_prior(prior)
-        mean, variance = np.where(buyers > 0, mean, 1), np.where(buyers > 1, variance, 0)
-        require(np.isfinite(mean) & (mean > 0), "has a mean order of {}; it must be positive and finite", mean)
-        require(
-            np.isfinite(variance) & (variance >= 0), "has variance = {}; it must be finite and not negative", variance
-        )
 
         if typical_order is None:
             axis = -1 if buyers.ndim else None
             orders = buyers.sum(axis, keepdims=True)
             spent = (buyers * mean).sum(axis, keepdims=True)
             typical = np.divide(spent, orders, out=np.ones_like(spent), where=orders > 0)
-            source = "the mean across arms" + ("" if orders.all() else f"; {_NO_ORDERS}")
             sets_unit = not orders.all()
+            source = "the mean across arms" + (f"; {_NO_ORDERS}" if sets_unit else "")
         else:
             typical = np.asarray(real_number(typical_order, "typical_order"))
             source, sets_unit = f"{typical:g}", False
@@ -143,14 +147,13 @@ class Hurdle(Composite, Conjugate):
         Hurdle
             The posterior for revenue per visitor.
         """
-        reduced = reduce_samples(
+        trials, buyers, mean, variance = reduce_samples(
             samples,
+            partial(moments_of, of_orders=True),
             lambda x: (x >= 0) & (x < np.inf),
             "spend must be finite and not negative",
-            lambda x: Statistics.of_values(x, zeros_are_events=False),
         )
-        data = Statistics(*reduced)
-        return cls.from_moments(data.trials, data.events, data.mean, data.variance, prior, typical_order=typical_order)
+        return cls.from_moments(trials, buyers, mean, variance, prior, typical_order=typical_order)
 
     @property
     def has_unit(self) -> bool:
@@ -163,7 +166,7 @@ class Hurdle(Composite, Conjugate):
     __hash__ = Composite.__hash__
 
     def mean(self) -> Floats:
-        return Beta(self.a, self.b).mean() * self.scale / (self.shape - 1)
+        return self.a / (self.a + self.b) * self.scale / (self.shape - 1)
 
     def var(self) -> Floats:
         chance, order = self.b / self.a / (self.a + self.b + 1), 1 / (self.shape - 2)  # relative variances

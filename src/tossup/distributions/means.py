@@ -7,20 +7,24 @@ from typing import TYPE_CHECKING, ClassVar, Self
 import numpy as np
 
 from tossup._checks import Floats, require, stack
+from tossup._core.arrays import seal, within
 from tossup._core.family import Family
 from tossup.distributions.base import Parameter, show_array
 from tossup.distributions.density import Integrable
 from tossup.distributions.labels import by_label
 from tossup.distributions.prior import Prior, describe
 from tossup.distributions.ranges import POSITIVE, RATE, REAL
-from tossup.distributions.statistics import Samples, Statistics, reduce_samples
+from tossup.distributions.statistics import Samples, Statistics, moments_of, reduce_samples
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 
 def _checked_moments(n: ArrayLike, mean: ArrayLike, variance: ArrayLike) -> tuple[Floats, Floats, Floats]:
-    size, centre, spread = stack(("n", "mean", "variance"), n, mean, variance)
+    stacked = stack(("n", "mean", "variance"), n, mean, variance)
+    size, centre, spread = stacked[0, ...], stacked[1, ...], stacked[2, ...]
+    if seal(stacked, (RATE, REAL, RATE)):
+        return size, centre, spread
     require(np.isfinite(size) & (size >= 0), "has n = {}; n must be finite and not negative", size)
     require(np.isfinite(centre), "has mean = {}; the mean must be finite", centre)
     require(np.isfinite(spread) & (spread >= 0), "has variance = {}; it must be finite and not negative", spread)
@@ -77,8 +81,8 @@ class _MeanPosterior(Integrable):
         Normal or StudentT
             The posterior, of this class.
         """
-        data = Statistics(*reduce_samples(samples, np.isfinite, "values must be finite", Statistics.of_values))
-        return cls.from_moments(data.events, data.mean, data.variance, prior)
+        _, n, mean, variance = reduce_samples(samples, moments_of, np.isfinite, "values must be finite")
+        return cls.from_moments(n, mean, variance, prior)
 
     @classmethod
     def _from_flat_prior(cls, n: Floats, mean: Floats, variance: Floats) -> Self:
@@ -178,8 +182,9 @@ class StudentT(_MeanPosterior):
 
     @classmethod
     def _from_flat_prior(cls, n: Floats, mean: Floats, variance: Floats) -> Self:
-        require(n > 1, "has n = {}; it takes at least two values to estimate a variance", n)
-        require(variance > 0, _NO_SPREAD, n)
+        if not (within(n, 2, np.inf) and within(variance, POSITIVE.least, np.inf)):
+            require(n > 1, "has n = {}; it takes at least two values to estimate a variance", n)
+            require(variance > 0, _NO_SPREAD, n)
         return cls.from_statistics(Statistics.of_moments(n, mean, variance), cls.flat_prior)
 
     @by_label()

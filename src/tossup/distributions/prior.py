@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tossup._checks import Floats, stack
-from tossup._core import arrays
 from tossup._core.family import Family
 from tossup._core.models import conjugate
 
@@ -64,11 +63,14 @@ class Prior:
             The posterior's parameters, along the first axis. They are NaN where the data are impossible.
         """
         operands = (*self.parameters, *data)
-        stacked = arrays.stack(operands)
-        if stacked is None:
+        found = conjugate.posterior(self.family, operands)
+        if found is None:
             names = _VALUES if self.family in (Family.NORMAL, Family.STUDENT_T) else _COUNTS
             stacked = stack(["the prior"] * len(self.parameters) + [*names], *operands)
-        return conjugate.posterior(self.family, stacked)
+            found = conjugate.posterior(self.family, tuple(stacked.reshape(len(stacked), -1)))
+            assert found is not None
+            return found.reshape(len(found), *stacked.shape[1:])
+        return found
 
     def take(self, shape: tuple[int, ...], key: Any) -> Prior:
         """The prior of some of the arms.

@@ -17,7 +17,7 @@ from tossup.distributions.discrete import BetaBinomial
 from tossup.distributions.labels import UNLABELLED, by_label
 from tossup.distributions.prior import Prior, auto_prior, is_auto
 from tossup.distributions.ranges import POSITIVE
-from tossup.distributions.statistics import Samples, Statistics, reduce_samples
+from tossup.distributions.statistics import Samples, Statistics, count_events, count_successes, reduce_samples
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -27,6 +27,7 @@ BetaPrior: TypeAlias = 'Beta | tuple[ArrayLike, ArrayLike] | Literal["auto"] | N
 GammaPrior: TypeAlias = 'Gamma | tuple[ArrayLike, ArrayLike] | Literal["auto"] | None'
 
 _PLAIN = (int, float)
+_INTEGER = np.dtype(np.int64)
 _MANY = 10  # trials, in which under one success is more likely a rate than a weighted count
 
 
@@ -44,8 +45,11 @@ def beta_prior(prior: Any) -> Prior:
     """Read a `prior=` argument."""
     if prior is None:
         return UNIFORM
-    plain = type(prior) is tuple and len(prior) == 2 and type(prior[0]) in _PLAIN and type(prior[1]) in _PLAIN
-    return _remembered_beta_prior(prior) if plain else _checked_beta_prior(prior)
+    return _remembered_beta_prior(prior) if _is_plain(prior) else _checked_beta_prior(prior)
+
+
+def _is_plain(prior: Any) -> bool:
+    return type(prior) is tuple and len(prior) == 2 and type(prior[0]) in _PLAIN and type(prior[1]) in _PLAIN
 
 
 def _checked_beta_prior(prior: Any) -> Prior:
@@ -58,10 +62,6 @@ def _checked_beta_prior(prior: Any) -> Prior:
 # Checking a prior costs more than an integral, and most programs have only a few.
 _remembered_beta_prior = functools.lru_cache(maxsize=64)(_checked_beta_prior)
 UNIFORM = Prior(Family.BETA, (1.0, 1.0), is_default=True)
-
-
-def _total_and_count(values: Floats) -> tuple[float, int]:
-    return float(values.sum()), len(values)
 
 
 class Beta(Integrable):
@@ -109,9 +109,12 @@ class Beta(Integrable):
         Beta
             The posterior for the conversion rate.
         """
-        whole = isinstance(successes, list) and successes and type(successes[0]) is int
-        if whole and prior is None and type(trials) in UNLABELLED:
-            return cls.from_statistics(Statistics.of_counts(successes, trials), UNIFORM)  # the usual call in a request
+        if isinstance(successes, list):
+            whole = bool(successes) and type(successes[0]) is int
+        else:
+            whole = type(successes) is np.ndarray and successes.dtype is _INTEGER
+        if whole and type(trials) in UNLABELLED and (prior is None or _is_plain(prior)):  # the usual call in a request
+            return cls.from_statistics(Statistics.of_counts(successes, trials), beta_prior(prior))
         return cls._from_any_counts(successes, trials, prior)
 
     @classmethod
@@ -144,7 +147,7 @@ class Beta(Integrable):
             The posterior for the conversion rate.
         """
         successes, trials = reduce_samples(
-            samples, lambda x: (x == 0) | (x == 1), "outcomes must be 0 or 1", _total_and_count
+            samples, count_successes, lambda x: (x == 0) | (x == 1), "outcomes must be 0 or 1"
         )
         return cls.from_counts(successes, trials, prior)
 
@@ -216,12 +219,14 @@ class Beta(Integrable):
         return self._updated(Statistics.of_counts(successes, trials))
 
     def mean(self) -> Floats:
-        a, b = self.a, self.b
-        return a / (a + b)
+        a = self._parameters[0]
+        return a / (a + self._parameters[1])
 
     def var(self) -> Floats:
-        n = self.a + self.b
-        return (self.a / n) * (self.b / n) / (n + 1)
+        a, b = self._parameters[0], self._parameters[1]
+        n = a + b
+        variance: Floats = (a / n) * (b / n) / (n + 1)
+        return variance
 
     def bounds(self) -> tuple[float, float]:
         return 0.0, 1.0
@@ -310,7 +315,7 @@ class Gamma(Integrable):
             The posterior for events per unit.
         """
         events, exposure = reduce_samples(
-            samples, lambda x: (x >= 0) & (x < np.inf), "counts must be finite and not negative", _total_and_count
+            samples, count_events, lambda x: (x >= 0) & (x < np.inf), "counts must be finite and not negative"
         )
         return cls.from_counts(events, exposure, prior)
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Rational
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tossup._checks import ArmError, Floats, broadcast, real_array, stack
+from tossup._core.arrays import within
 from tossup._core.models import statistics as kernels
 
 Samples: TypeAlias = ArrayLike | Iterable[ArrayLike] | Mapping[Any, ArrayLike]
@@ -76,7 +78,7 @@ class Statistics(NamedTuple):
         Statistics
             Of plain numbers.
         """
-        return cls(*kernels.reduce(np.require(real_array(values, "values"), requirements=["C", "A"]), zeros_are_events))
+        return cls(*kernels.reduce(_contiguous(real_array(values, "values")), zeros_are_events))
 
     @classmethod
     def of_moments(cls, n: Any, mean: Any, variance: Any) -> Self:
@@ -92,7 +94,9 @@ class Statistics(NamedTuple):
         Statistics
             With an event for every trial.
         """
-        n, mean, variance = broadcast(("n", "mean", "variance"), n, mean, variance)
+        n, mean, variance = stack(("n", "mean", "variance"), n, mean, variance)
+        if n.ndim and within(n, 2, np.inf):
+            return cls(n, n, mean, (n - 1) * variance)
         return cls(n, n, np.where(n == 0, 0, mean), np.where(n <= 1, 0, (n - 1) * variance))
 
     @classmethod
@@ -156,14 +160,23 @@ def comoment(n: Any, first: Any, second: Any, products: Any) -> Any:
     return products - first * (second / n)
 
 
-def reduce_samples(
-    samples: Samples, allowed: Callable[[Floats], ArrayLike], rule: str, reduce: Callable[[Floats], Iterable[float]]
-) -> Floats:
-    """Check and reduce each arm's values, giving an array with axes (statistic, arm).
+def _contiguous(values: Floats) -> Floats:
+    flags = values.flags
+    return values if flags.c_contiguous and flags.aligned else values.copy()
 
-    A flat sequence of numbers is a single arm, and gives an array with no axis of arms.
+
+def reduce_samples(
+    samples: Samples,
+    reduce: Callable[[Floats], Sequence[float] | None],
+    allowed: Callable[[Floats], ArrayLike],
+    rule: str,
+) -> list[Any]:
+    """Reduce each arm's values, giving for each statistic a list with an entry for each arm.
+
+    `reduce` gives None if it may have met a value that is not `allowed`. A flat sequence of numbers is a single arm,
+    whose statistics are plain numbers.
     """
-    if hasattr(samples, "columns") or not isinstance(samples, Iterable):
+    if type(samples) is not list and (hasattr(samples, "columns") or not isinstance(samples, Iterable)):
         raise TypeError(f"samples must be a list with an array for each arm, not {type(samples).__name__}")
     arms: Any = samples
     flat = hasattr(arms, "__array__") and np.ndim(arms) == 1 and np.asarray(arms).dtype.kind != "O"
@@ -176,9 +189,30 @@ def reduce_samples(
         values = real_array(sample, "samples" if flat else f"arm {arm}'s samples")
         if values.ndim != 1:
             raise ArmError(index, f"has samples of shape {values.shape}; each arm needs a flat array")
-        valid = np.asarray(allowed(values))
-        if not valid.all():
+        found = reduce(_contiguous(values))
+        if found is None:
+            valid = np.asarray(allowed(values))
+            if valid.all():
+                raise ArmError(index, "has values that are too large to add up")
             position = np.argmin(valid)
             raise ArmError(index, f"has the value {values[position]:.15g} at position {position}; {rule}")
-        statistics.append(reduce(values))
-    return np.array(statistics[0] if flat else statistics).T
+        statistics.append(found)
+    return list(statistics[0]) if flat else list(map(list, zip(*statistics, strict=True)))
+
+
+def count_successes(values: Floats) -> tuple[int, int] | None:
+    total, _, is_binary = kernels.add_up(values)
+    return (int(total), len(values)) if is_binary else None
+
+
+def count_events(values: Floats) -> tuple[float, int] | None:
+    total, none_negative, _ = kernels.add_up(values)
+    return (total, len(values)) if none_negative and total < math.inf else None
+
+
+def moments_of(values: Floats, *, of_orders: bool = False) -> tuple[float, float, float, float] | None:
+    """The trials, events, mean and variance. The events `of_orders` are the values that are not 0."""
+    events, trials, mean, squares = kernels.reduce(values, not of_orders)
+    if not math.isfinite(mean + squares) or (of_orders and count_events(values) is None):
+        return None
+    return trials, events, mean, squares / (events - 1) if events > 1 else 0.0

@@ -225,6 +225,6 @@ class Analysis(Tabulation):
                     one = batch.take(match)
                     arms, names = one.unpooled[0], [row["variant"] for row in self._rows(places[one.rows[0]])]
                     prior = replace(arms.prior, trial_worth=float(trial_worth[one.rows].mean()))  # type: ignore[type-var]
-                    arms = arms.from_parameters(np.asarray(arms.parameters), prior).with_names(names)  # type: ignore[arg-type]
+                    arms = arms.from_parameters(np.asarray(arms.parameters), prior).with_names(names)
                     return one._replace(unpooled=arms).posterior()
         return None

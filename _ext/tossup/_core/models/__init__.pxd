@@ -2,6 +2,7 @@
 #
 #   statistics  sufficient statistics, which merge
 #   conjugate   the posterior that a prior and those statistics give
+#   fitting     the likelihood behind a fitted prior
 #   columns     the operands of an elementwise function
 #   densities   log densities
 #   incomplete  the incomplete Beta and Gamma functions, from `expansion` and `fraction`

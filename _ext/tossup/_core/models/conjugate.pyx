@@ -3,53 +3,99 @@
 cimport numpy as cnp
 from libc.math cimport INFINITY, NAN, fabs
 
+from tossup._core.arrays import stack
+
 from tossup._core.family cimport STUDENT_T
 
 cnp.import_array()
 
 
+cdef enum:
+    BLOCK = 64
+    FIELDS = 4  # of the statistics
+
+
+cdef struct Block:
+    double operands[MOST_PARAMETERS + FIELDS][BLOCK]  # the prior's parameters, and then the statistics
+
+
 cdef inline bint is_possible(Family family, const double* prior, Statistics data) noexcept nogil:
-    if not (0 <= data.events < INFINITY and 0 <= data.trials < INFINITY and fabs(data.mean) < INFINITY):
-        return False
+    cdef bint is_finite = (
+        (data.events >= 0) & (data.events < INFINITY) & (data.trials >= 0) & (data.trials < INFINITY)
+        & (fabs(data.mean) < INFINITY))
     if family == GAMMA:
-        return prior[0] >= 0 and prior[1] >= 0 and data.mean >= 0
+        return is_finite & (prior[0] >= 0) & (prior[1] >= 0) & (data.mean >= 0)
     if family == BETA:
-        return prior[0] >= 0 and prior[1] >= 0 and data.events <= data.trials and 0 <= data.mean <= 1
-    return data.events <= data.trials and data.squares >= 0
+        return is_finite & (prior[0] >= 0) & (prior[1] >= 0) & (data.events <= data.trials) & (data.mean >= 0) & (
+            data.mean <= 1)
+    return is_finite & (data.events <= data.trials) & (data.squares >= 0)
 
 
-def posterior(Family family, cnp.ndarray operands not None):
-    """The posteriors' stacked parameters, from the priors' stacked above the four statistics.
+cdef inline int prior_size(Family family) noexcept nogil:
+    return 4 if family == STUDENT_T else 3 if family == HURDLE else 2
 
-    Impossible statistics give NaN. Building a posterior is on a request's path, so this reads the array directly.
-    """
-    cdef int inputs = 4 if family == STUDENT_T else 3 if family == HURDLE else 2
-    cdef int outputs = 4 if family == STUDENT_T or family == HURDLE else 2
-    if not (
-        (family <= STUDENT_T or family == HURDLE) and cnp.PyArray_ISCARRAY_RO(operands)
-        and cnp.PyArray_TYPE(operands) == cnp.NPY_DOUBLE and operands.ndim > 0 and operands.shape[0] == inputs + 4
-    ):
-        raise ValueError("the prior does not have the parameters of its family")
 
-    cdef cnp.npy_intp[64] shape  # NumPy's limit on axes
-    cdef Py_ssize_t size = cnp.PyArray_SIZE(operands) // (inputs + 4), i
-    cdef int k
-    for k in range(operands.ndim):
-        shape[k] = operands.shape[k] if k else outputs
-    cdef cnp.ndarray result = cnp.PyArray_EMPTY(operands.ndim, shape, cnp.NPY_DOUBLE, False)
+cdef inline int posterior_size(Family family) noexcept nogil:
+    return 4 if family == STUDENT_T or family == HURDLE else 2
 
-    cdef const double* priors = <const double*>cnp.PyArray_DATA(operands)
-    cdef const double* statistics = priors + inputs * size
-    cdef double* out = <double*>cnp.PyArray_DATA(result)
+
+cdef inline void update_block(Family family, const Block* block, int n, double* out, Py_ssize_t stride) noexcept nogil:
     cdef double[MOST_PARAMETERS] before, after
+    cdef int first = prior_size(family), i, k
     cdef Statistics data
     cdef bint possible
-    for i in range(size):
-        for k in range(inputs):
-            before[k] = priors[k * size + i]
-        data = Statistics(statistics[i], statistics[size + i], statistics[2 * size + i], statistics[3 * size + i])
+    for i in range(n):
+        for k in range(first):
+            before[k] = block.operands[k][i]
+        data = Statistics(
+            block.operands[first][i], block.operands[first + 1][i], block.operands[first + 2][i],
+            block.operands[first + 3][i])
         possible = is_possible(family, before, data)
         update(family, before, data, after)
-        for k in range(outputs):
-            out[k * size + i] = after[k] if possible else NAN
+        for k in range(posterior_size(family)):
+            out[k * stride + i] = after[k] if possible else NAN
+
+
+def posterior(Family family, tuple operands not None):
+    """The posteriors' stacked parameters, from the prior's followed by the four statistics.
+
+    Impossible statistics give NaN. It is None for operands that `arrays.stack` does not take.
+    """
+    cdef int count = prior_size(family) + FIELDS, n, i, k
+    if not (BETA <= family <= STUDENT_T or family == HURDLE) or len(operands) != count:
+        raise ValueError("the prior does not have the parameters of its family")
+    stacked = stack(tuple([operand for operand in operands if type(operand) is not float]) or (0.0,))
+    if stacked is None:
+        return None
+    cdef cnp.ndarray varying = stacked
+    cdef cnp.npy_intp[64] shape  # NumPy's limit on axes
+    cdef Py_ssize_t size = cnp.PyArray_SIZE(varying) // varying.shape[0], start = 0
+    for k in range(varying.ndim):
+        shape[k] = varying.shape[k] if k else posterior_size(family)
+    cdef cnp.ndarray result = cnp.PyArray_EMPTY(varying.ndim, shape, cnp.NPY_DOUBLE, False)
+
+    cdef const double* columns[MOST_PARAMETERS + FIELDS]  # NULL for a plain float, which is written only once
+    cdef const double* column = <const double*>cnp.PyArray_DATA(varying)
+    cdef double* out = <double*>cnp.PyArray_DATA(result)
+    cdef double value
+    cdef Block block
+    for k in range(count):
+        if type(operands[k]) is float:
+            columns[k], value = NULL, operands[k]
+            for i in range(min(BLOCK, size)):
+                block.operands[k][i] = value
+        else:
+            columns[k], column = column, column + size
+    while start < size:
+        n = min(BLOCK, size - start)
+        for k in range(count):
+            for i in range(n if columns[k] != NULL else 0):
+                block.operands[k][i] = columns[k][start + i]
+        if family == BETA:  # a constant family lets the loop vectorise
+            update_block(BETA, &block, n, out + start, size)
+        elif family == STUDENT_T:
+            update_block(STUDENT_T, &block, n, out + start, size)
+        else:
+            update_block(family, &block, n, out + start, size)
+        start += n
     return result

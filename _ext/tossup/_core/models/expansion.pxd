@@ -1,7 +1,8 @@
 # Temme's uniform expansion (DLMF 8.12 and 8.18), for the tails of Beta, Gamma and t variables with large shapes.
 #
-# In standard units t, each of them has a Stein kernel v = 1 + skew t + bend t**2. Let z**2 / 2 be the integral of t / v,
-# which is half of the deviance. The density of z is then the normal's times f = z / t, a smooth function that satisfies
+# In standard units t, each of them has a Stein kernel v = 1 + skew t + bend t**2. Let z**2 / 2 be the integral of t /
+# v, which is half of the deviance. The density of z is then the normal's times f = z / t, a smooth function that
+# satisfies
 #
 #     f - z f' = f**3 + skew z f**2 + bend z**2 f.
 #
@@ -32,7 +33,7 @@ cdef inline void add_product(double* total, const double* x, const double* y, bi
 
 
 cdef inline void build_table(Table* f) noexcept nogil:
-    """Match powers of z. A term appears three times in f**3, so it is -1 / (k + 2) of all that comes from lower ones."""
+    """Match powers of z. A term appears three times in f**3, so it is -1 / (k + 2) of what comes from lower ones."""
     cdef Table square
     cdef double[DEGREES] lower
     cdef int k, i, j

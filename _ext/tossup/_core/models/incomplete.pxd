@@ -28,7 +28,9 @@ cdef struct Tails:
     double gap[LANES]  # a y - b x, which is the slope of that density's logarithm
 
 
-cdef void describe_shapes(Shapes* shapes, Family family, const double* first, const double* second, int count) noexcept nogil
+cdef void describe_shapes(
+    Shapes* shapes, Family family, const double* first, const double* second, int count
+) noexcept nogil
 cdef void find_tails(const Shapes* shapes, Tails* tails) noexcept nogil
 cdef void find_odds(
     const Shapes* shapes, const double* below, const double* above, double last_step, double* odds

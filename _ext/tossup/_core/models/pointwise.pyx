@@ -8,15 +8,16 @@ cimport numpy as cnp
 from libc.math cimport INFINITY
 
 from tossup._core.family cimport (
-    BERNOULLI, BETA, BETA_BINOMIAL, CATEGORICAL, DIRICHLET, HURDLE, Family, parameter_count,
+    BERNOULLI, BETA, BETA_BINOMIAL, CATEGORICAL, DIRICHLET, HURDLE, LOG_NORMAL, NORMAL, Family, parameter_count,
 )
 from tossup._core.lanes cimport LANES, whole_vectors
 from tossup._core.models.columns cimport OPERANDS, Column, Operands, read_operands
 from tossup._core.models.densities cimport log_densities
 from tossup._core.models.incomplete cimport Shapes
 from tossup._core.models.quantiles cimport FULL_ACCURACY, find_quantiles
+from tossup._core.models.special cimport exponential
 from tossup._core.models.tails cimport find_chances
-from tossup._core.vecmath cimport times_exp
+from tossup._core.vecmath cimport all_within, times_exp
 
 cnp.import_array()
 
@@ -51,6 +52,24 @@ cdef inline bint has_kernel(Family family, Method method) noexcept:
     return BETA <= family <= BERNOULLI and family not in (HURDLE, DIRICHLET, CATEGORICAL) and LOGPDF <= method <= ISF
 
 
+cdef void scale_quantile(
+    Family family, Method method, const Column* columns, double* out, Py_ssize_t size
+) noexcept nogil:
+    """Many normals' quantiles at one probability are all one standard normal's, moved and scaled."""
+    cdef double[2] standard = [0, 1]
+    cdef Column[OPERANDS] one = [columns[0], Column(&standard[0], 0), Column(&standard[1], 0), columns[0]]
+    cdef const double* loc = columns[1].values
+    cdef const double* scale = columns[2].values
+    cdef double z
+    cdef Py_ssize_t i
+    run(NORMAL, method, one, &z, 1)
+    cdef double score = z
+    for i in range(size):
+        out[i] = loc[i * columns[1].stride] + scale[i * columns[2].stride] * score
+    for i in range(size if family == LOG_NORMAL else 0):
+        out[i] = exponential(out[i])
+
+
 cdef bint run(Family family, Method method, const Column* columns, double* out, Py_ssize_t size) noexcept nogil:
     """False if any result is NaN."""
     cdef Operands operands
@@ -63,6 +82,9 @@ cdef bint run(Family family, Method method, const Column* columns, double* out, 
         if method == PDF:
             for i in range(size):
                 out[i] = times_exp(1, out[i]) if out[i] <= 709 else INFINITY
+        return True
+    if family in (NORMAL, LOG_NORMAL) and method >= PPF and columns[0].stride == 0 and size > LANES:
+        scale_quantile(family, method, columns, out, size)
         return True
     while start < size:
         count = min(LANES, size - start)
@@ -90,13 +112,6 @@ cdef inline bint is_plain(object array) noexcept:
         cnp.PyArray_CheckExact(array) and cnp.PyArray_ISCARRAY_RO(<cnp.ndarray>array)
         and cnp.PyArray_TYPE(<cnp.ndarray>array) == cnp.NPY_DOUBLE
     )
-
-
-cdef inline bint all_within(const double* values, Py_ssize_t size, double least, double most) noexcept nogil:
-    cdef Py_ssize_t inside = 0, i
-    for i in range(size):
-        inside += (values[i] >= least) & (values[i] <= most)
-    return inside == size
 
 
 cdef struct Call:

@@ -3,7 +3,7 @@
 
 from libc.math cimport INFINITY, M_PI, M_SQRT1_2, NAN, erfc, exp, fabs, floor, log, log1p, sin, tan
 
-from tossup._core.vecmath cimport HALF_LOG_2PI, any_log, larger, stirling_series, vexp, vlog, vlog1p
+from tossup._core.vecmath cimport HALF_LOG_2PI, any_log, larger, stirling_series, vexp, vexpm1, vlog, vlog1p
 
 
 cdef inline double exponential(double x) noexcept nogil:
@@ -23,10 +23,8 @@ cdef inline double log_one_plus(double x) noexcept nogil:
 
 
 cdef inline double exp_minus_one(double x) noexcept nogil:
-    """Near 0, dividing by the log of the rounded exponential cancels its rounding (Kahan)."""
-    cdef double u = exponential(x)
-    cdef double near = (u - 1) * (x / vlog(u))
-    return x if u == 1 else near if fabs(x) < 0.5 else u - 1
+    cdef double result = vexpm1(x)
+    return result if x <= 709 else x + INFINITY
 
 
 cdef inline double expit(double x) noexcept nogil:
@@ -96,15 +94,23 @@ cdef inline double log_rising(double x, double k) noexcept nogil:
     return stirling - (recurrence if x < 10 else 0) if (x > 0) & (k >= 0) else NAN
 
 
-cdef inline double digamma(double x) noexcept nogil:
-    cdef double q = x * (x + 9), large = x + (10 if x < 10 else 0)
-    cdef double recurrence = (2 * x + 9) * (
-        1 / q + (2 * q + 22) / ((q + 8) * (q + 14)) + (2 * q + 38) / ((q + 18) * (q + 20)))
-    cdef double r = 1 / large
+cdef inline double ten_reciprocals(double x) noexcept nogil:
+    """1 / x + 1 / (x + 1) + ... + 1 / (x + 9), in the same pairs."""
+    cdef double q = x * (x + 9)
+    return (2 * x + 9) * (1 / q + (2 * q + 22) / ((q + 8) * (q + 14)) + (2 * q + 38) / ((q + 18) * (q + 20)))
+
+
+cdef inline double digamma_series(double x) noexcept nogil:
+    """digamma(x) - log(x), for x >= 10."""
+    cdef double r = 1 / x
     cdef double z = r * r
-    cdef double series = z * (1.0 / 12 - z * (1.0 / 120 - z * (
+    return -r / 2 - z * (1.0 / 12 - z * (1.0 / 120 - z * (
         1.0 / 252 - z * (1.0 / 240 - z * (1.0 / 132 - z * (691.0 / 32760))))))
-    return logarithm(large) - r / 2 - series - (recurrence if x < 10 else 0)
+
+
+cdef inline double digamma(double x) noexcept nogil:
+    cdef double large = x + (10 if x < 10 else 0), recurrence = ten_reciprocals(x)
+    return logarithm(large) + digamma_series(large) - (recurrence if x < 10 else 0)
 
 
 cdef inline double trigamma(double x) noexcept nogil:

@@ -1,44 +1,75 @@
 """Reduce values to sufficient statistics, and merge those."""
 
-from tossup._core.vecmath cimport SUM_LANES, lane_total
+from libc.math cimport fabs
+
+from tossup._core.lanes cimport VECTOR, vector_total
+from tossup._core.vecmath cimport smaller
 
 
 cdef enum:
     BLOCK = 1024  # values that stay in the cache between the two passes
 
+# If the origin's own distance from the mean makes up over this share of the squares, they are added up again without
+# it.
+cdef double ATYPICAL = 0.9
+
+
+cdef inline (double, double, double) add_offsets(
+    const double* values, int n, double origin, double shift, bint zeros_are_events
+) noexcept nogil:
+    """The number of events, and the sums of their offsets from origin + shift and of those squared."""
+    cdef double[VECTOR] events, sums, squares
+    cdef double counted, offset
+    cdef int vector, i
+    for i in range(VECTOR):
+        events[i] = sums[i] = squares[i] = 0
+    for vector in range(n // VECTOR):
+        for i in range(VECTOR):
+            counted = 1.0 if zeros_are_events | (values[vector * VECTOR + i] != 0) else 0.0
+            offset = ((values[vector * VECTOR + i] - origin) - shift) * counted
+            events[i], sums[i], squares[i] = events[i] + counted, sums[i] + offset, squares[i] + offset * offset
+    cdef double count = vector_total(events), total = vector_total(sums), squared = vector_total(squares)
+    for i in range(n - n % VECTOR, n):
+        if zeros_are_events or values[i] != 0:
+            offset = (values[i] - origin) - shift
+            count, total, squared = count + 1, total + offset, squared + offset * offset
+    return count, total, squared
+
 
 cdef Statistics reduce_block(const double* values, int n, bint zeros_are_events) noexcept nogil:
     """Sums are taken from a value of their own, so data near 1e9 keep their digits and constant data stay so."""
-    cdef double[BLOCK] counted, offsets
-    cdef double[SUM_LANES] events, sums
-    cdef double origin = 0
-    cdef int steps = (n + SUM_LANES - 1) // SUM_LANES, step, i, j
+    cdef double origin = 0, count, total, squares, shift
+    cdef int i
     for i in range(n):
         if zeros_are_events or values[i] != 0:
             origin = values[i]
             break
-    for i in range(n):
-        counted[i] = 1 if zeros_are_events | (values[i] != 0) else 0
-        offsets[i] = (values[i] - origin) * counted[i]
-    for i in range(n, steps * SUM_LANES):
-        counted[i] = offsets[i] = 0
+    count, total, squares = add_offsets(values, n, origin, 0, zeros_are_events)
+    shift = total / count if count else 0
+    if total * shift > ATYPICAL * squares:
+        squares = add_offsets(values, n, origin, shift, zeros_are_events)[2]
+    else:
+        squares -= total * shift
+    return Statistics(count, n, origin + shift, squares)
 
-    for i in range(SUM_LANES):
-        events[i] = sums[i] = 0
-    for step in range(steps):
-        for i in range(SUM_LANES):
-            events[i] += counted[step * SUM_LANES + i]
-            sums[i] += offsets[step * SUM_LANES + i]
-    cdef double count = lane_total(events)
-    cdef double shift = lane_total(sums) / count if count else 0
 
-    for i in range(SUM_LANES):
-        sums[i] = 0
-    for step in range(steps):
-        for i in range(SUM_LANES):
-            j = step * SUM_LANES + i
-            sums[i] += (offsets[j] - shift) * (offsets[j] - shift) * counted[j]
-    return Statistics(count, n, origin + shift, lane_total(sums))
+def add_up(const double[::1] values not None):
+    """Their total, which is NaN if any is; whether none is negative; and whether all are 0 or 1."""
+    cdef double[VECTOR] sums, least, others
+    cdef double total = 0, lowest = 0, stray = 0, x
+    cdef Py_ssize_t whole = values.shape[0] - values.shape[0] % VECTOR, start = 0, vector, i
+    while start < whole:
+        for i in range(VECTOR):
+            sums[i] = least[i] = others[i] = 0
+        for vector in range(min(BLOCK, whole - start) // VECTOR):
+            for i in range(VECTOR):
+                x = values[start + vector * VECTOR + i]
+                sums[i], least[i], others[i] = sums[i] + x, smaller(least[i], x), others[i] + fabs(x * (x - 1))
+        total, lowest, stray = total + vector_total(sums), lowest + vector_total(least), stray + vector_total(others)
+        start += BLOCK
+    for i in range(whole, values.shape[0]):
+        total, lowest, stray = total + values[i], smaller(lowest, values[i]), stray + fabs(values[i] * (values[i] - 1))
+    return total, lowest == 0, stray == 0
 
 
 def reduce(const double[::1] values not None, bint zeros_are_events):

@@ -1,8 +1,8 @@
 """Exact Binomial and Poisson draws, a block at a time, with parameters that may differ for each.
 
 A Poisson is a Binomial whose chance is 0 and whose trials are infinite. Small means invert the CDF, in step across the
-lanes. Large ones take Hörmann's (1993) transformed rejection, with the full test for every proposal, since in lanes that
-costs less than setting aside those that his squeeze misses.
+lanes. Large ones take Hörmann's (1993) transformed rejection, with the full test for every proposal, since in lanes
+that costs less than setting aside those that his squeeze misses.
 """
 
 from libc.math cimport INFINITY, fabs, sqrt
@@ -74,7 +74,9 @@ cdef inline void propose(const Counts* counts, double* u, double* v, double* k, 
         v[n] = v[n] * (1.129 * b + 2.2) if (x >= 0) & (k[n] <= counts.trials[n]) else INFINITY
 
 
-cdef inline void find_masses(const Counts* counts, const double* k, double* out, int count, bint bounded) noexcept nogil:
+cdef inline void find_masses(
+    const Counts* counts, const double* k, double* out, int count, bint bounded
+) noexcept nogil:
     """As the density of a Gamma(k + 1) at the mean, or of a Beta(k + 1, n - k + 1) at the chance, in Loader's form."""
     cdef double[BLOCK] logs
     cdef double a, b, expected, total

@@ -12,12 +12,12 @@ from libc.string cimport memcpy
 import numpy as np
 
 from tossup._core.family cimport (
-    BETA, BINOMIAL, CATEGORICAL, DIRICHLET, HURDLE, LOG_NORMAL, NEGATIVE_BINOMIAL, NORMAL, POISSON, SCALED_GAMMA, Family,
+    BETA, BINOMIAL, CATEGORICAL, DIRICHLET, HURDLE, LOG_NORMAL, NEGATIVE_BINOMIAL, NORMAL, SCALED_GAMMA, Family,
     parameter_count,
 )
 from tossup._core.sampling.families cimport Parameters, draw_block, prepare_parameter, range_of
 from tossup._core.sampling.sampler cimport BLOCK, Stream, bitgen_t, dirichlets, seed_from, unwrap
-from tossup._core.vecmath cimport to_bits
+from tossup._core.vecmath cimport all_within, to_bits
 
 cnp.import_array()
 
@@ -46,6 +46,16 @@ cdef class Source:
     def __cinit__(self, bit_generator):
         self.bit_generator, self.bits = bit_generator, unwrap(bit_generator)
         self.acquire, self.release = bit_generator.lock.acquire, bit_generator.lock.release
+
+    def key(self):
+        """Four words, for a numbered family of streams."""
+        cdef cnp.npy_intp length = 4, word
+        cdef cnp.ndarray words = cnp.PyArray_EMPTY(1, &length, cnp.NPY_UINT64, False)
+        self.acquire()
+        for word in range(length):
+            (<uint64_t*>cnp.PyArray_DATA(words))[word] = self.bits.next_uint64(self.bits.state)
+        self.release()
+        return words
 
 
 cdef object read_cycle(Cycle* cycle, object parameter, cnp.ndarray out):
@@ -114,13 +124,6 @@ cdef void fill(
         start += n
 
 
-cdef bint within(const double* values, Py_ssize_t length, double least, double most) noexcept nogil:
-    cdef Py_ssize_t inside = 0, i
-    for i in range(length):
-        inside += (values[i] >= least) & (values[i] <= most)
-    return inside == length
-
-
 cdef inline bint has_sign(const double* values, Py_ssize_t length) noexcept nogil:
     cdef uint64_t bits = 0
     cdef Py_ssize_t i
@@ -134,7 +137,7 @@ cdef inline bint is_ordinary(Family family, const Cycle* cycles, bint as_integer
     cdef int j
     for j in range(parameter_count(family)):
         least, most = range_of(family, j)
-        if not within(cycles[j].values, cycles[j].length, least, min(most, MOST_COUNT) if as_integers else most):
+        if not all_within(cycles[j].values, cycles[j].length, least, min(most, MOST_COUNT) if as_integers else most):
             return False
         if least == 0 and family in (SCALED_GAMMA, NORMAL, LOG_NORMAL) and has_sign(cycles[j].values, cycles[j].length):
             return False  # NumPy refuses -0.0 there
@@ -274,12 +277,12 @@ def dirichlet(Source source not None, alpha, size):
         return None
     cdef const double[::1] concentrations = array
     cdef Py_ssize_t categories = concentrations.shape[0]
-    if not within(&concentrations[0], categories, 1e-320, 1e300):
+    if not all_within(&concentrations[0], categories, 1e-320, 1e300):
         return None
     shape = () if size is None else shape_of(size)
     result = np.empty((*shape, categories))
     cdef double[:, ::1] out = result.reshape(-1, categories)
-    if (out.shape[0] <= FEW or categories > 1000) and not within(&concentrations[0], categories, 0, 1):
+    if (out.shape[0] <= FEW or categories > 1000) and not all_within(&concentrations[0], categories, 0, 1):
         # Blocks along the draws would be nearly empty, or huge; and one Gamma is sure not to underflow.
         draw(source, SCALED_GAMMA, (array, 1.0), None, result)
         normalise_rows(out)

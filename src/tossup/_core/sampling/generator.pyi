@@ -9,6 +9,7 @@ _Floats: TypeAlias = NDArray[np.float64]
 
 class Source:
     def __init__(self, bit_generator: np.random.BitGenerator) -> None: ...
+    def key(self) -> NDArray[np.uint64]: ...
 
 def draw(
     source: Source,
