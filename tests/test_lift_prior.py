@@ -119,7 +119,7 @@ def test_names_and_indexing_keep_the_arms_dependent():
 
 @pytest.mark.parametrize("posterior", [RATES, ts.Gamma.from_counts([40, 44], 100), ts.StudentT(999, [10, 10.1], 0.1)])
 def test_further_trials_are_worth_what_a_vague_prior_says_they_are(posterior):
-    loss = ts.Regret(100, [0, 0.3])
+    loss = ts.Regret(100, [0, 0.55])  # about the rates' gap, so that the trials often change the choice
     simulated = ts.value_of_information(posterior, loss, 500, lift_prior=ts.LiftPrior(sd=2), draws=400_000, rng=1)
     assert simulated == pytest.approx(ts.value_of_information(posterior, loss, 500), abs=4 * simulated.std_error)
 

@@ -9,8 +9,7 @@ from scipy import stats
 
 import tossup as ts
 from tossup._core.integrating import comparison as kernels
-from tossup._core.integrating.comparison import Function
-from tossup._core.integrating.contrast import Kind
+from tossup._core.integrating.contrast import Function, Kind
 
 pytestmark = pytest.mark.kernels
 SIZE = 6000
@@ -39,7 +38,7 @@ def pairs(family, seed=0):
 
 
 def small_pairs(family, others):
-    """Shapes from 0.3 to 200, at splits up to 20 to 1. `others` are the powers of ten by which b or the rate is larger."""
+    """Shapes from 0.3 to 200, at splits up to 20 to 1. b or the rate is larger by `others` powers of ten."""
     rng, size = np.random.default_rng(1), SIZE // (20 if family is ts.Hurdle else 3)
     shape = 10 ** rng.uniform(-0.5, 1, (size, 1))
     shape = shape * np.where(rng.random((size, 1)) < 0.5, 1, 10 ** rng.uniform(0, 1.3, (size, 2)))
@@ -186,3 +185,33 @@ def test_pooled_contrasts_agree(arms, kind, prior):
     points = contrast.ppf(levels)
     assert_brackets(exact, points, levels)
     assert_allclose(contrast.cdf(points), list(map(exact, points)), rtol=0, atol=1e-10)
+
+
+@pytest.mark.parametrize("minimize", [False, True])
+@pytest.mark.parametrize("count", [3, 6])
+def test_several_revenues_agree(count, minimize):
+    rng, size = np.random.default_rng(count), 40
+    buyers = 10 ** rng.uniform(0.3, 3.5, (size, 1)) * 10 ** rng.uniform(0, 0.7, (size, count))
+    rest = buyers * 10 ** rng.uniform(0, 3, (size, 1)) * np.exp(rng.normal(size=buyers.shape) * 2 / np.sqrt(buyers))
+    arms = ts.Hurdle(buyers, rest, 2.5 + buyers * rng.uniform(0.2, 3, (size, 1)), 50 * buyers)
+    chances, losses = ts.prob_best_and_loss(arms, minimize=minimize)
+
+    exact = np.empty((1, size, count))  # handicaps, even of 0, take the sweep
+    assert kernels.shifted_loss(arms.family, np.array(arms.parameters), exact, np.zeros_like(exact), minimize) < 0
+    largest = exact[0].max(axis=1, keepdims=True)
+    assert_allclose(losses / largest, exact[0] / largest, rtol=0, atol=1e-8)
+    unbeaten = np.zeros(size)
+    mixture = np.array(arms.parameters), np.ones(size), np.arange(size + 1)
+    kernels.mixed_contrast(arms.family, *mixture, unbeaten, Kind.DIFFERENCE, Function.CDF, minimize)
+    assert_allclose(chances[:, 0], unbeaten, rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("minimize", [False, True])
+def test_value_remaining_agrees(arms, minimize):
+    arms = arms[:200]
+    chances, remaining = ts.prob_best(arms, minimize=minimize), ts.value_remaining(arms, 0.9, minimize=minimize)
+    is_open, first_leads = chances.max(axis=1) < 0.9, chances[:, :1] >= chances[:, 1:] - 1e-12
+    assert (remaining[~is_open] == 0).all()
+    led = arms.from_parameters(np.where(first_leads, arms.parameters, np.flip(arms.parameters, -1)), None)[is_open]
+    below = swept(led, Kind.LIFT, Function.CDF, -remaining[is_open] if minimize else remaining[is_open])
+    assert_allclose(below, 0.1 if minimize else 0.9, rtol=0, atol=1e-7)

@@ -9,7 +9,8 @@ import numpy as np
 
 from tossup._checks import ArmError, Floats, points, probabilities, require, stack
 from tossup._core.integrating import comparison as kernels
-from tossup._core.integrating.comparison import Function, rank_one
+from tossup._core.integrating.comparison import rank_one
+from tossup._core.integrating.contrast import Function
 from tossup._core.integrating.contrast import Kind as ContrastKind
 from tossup._parallel import in_chunks, thread_count
 from tossup.comparison.arms import (
@@ -32,6 +33,9 @@ if TYPE_CHECKING:
 
 Exact: TypeAlias = Integrable | Hurdle
 
+KINDS = {"difference": ContrastKind.DIFFERENCE, "lift": ContrastKind.LIFT}
+
+_QUANTILE = Function.QUANTILE
 _CHUNK = 16_384  # arms in one call to a kernel: enough to release the GIL, few enough for Ctrl-C
 
 _SHAPES, _SIZES = (kernels.MIN_SHAPE, kernels.MAX_SHAPE), (1 / kernels.MAX_SIZE, kernels.MAX_SIZE)
@@ -92,8 +96,9 @@ class Integrated(Arms):
         return losses
 
     def value_remaining(self, level: float, minimize: bool) -> Floats:
-        values: Floats = self._integrate(kernels.value_remaining, 1, minimize, level, per_arm=False)[0]
-        return values
+        chances = self.rank(minimize, True, False)[np.newaxis]
+        lifts: Floats = self._integrate(kernels.value_remaining, 1, minimize, level, per_arm=False, inputs=chances)[0]
+        return np.abs(lifts)
 
     def chance_beaten(self, arm: NDArray[np.intp], margin: float, minimize: bool) -> Floats:
         inputs = np.asarray(arm, float)[np.newaxis, ..., np.newaxis]
@@ -164,13 +169,25 @@ class IntegratedContrast(Contrast):
 
     def ppf(self, q: ArrayLike) -> Floats:
         q = probabilities(q)
-        tail = np.minimum(q, 1 - q)
+        tail, (low, high) = np.minimum(q, 1 - q), self.support()
+        if tail.min(initial=1) >= SMALLEST_TAIL:
+            return self._evaluate(_QUANTILE, q).clip(low, high)
         too_far = (tail > 0) & (tail < 0.99 * SMALLEST_TAIL)
         if too_far.any():
             raise ValueError(f"q must be 0, 1, or at least {SMALLEST_TAIL:g} from both, not {q[too_far][0]}")
-        low, high = self.support()
         inner = self._evaluate(Function.QUANTILE, np.where(tail == 0, 0.5, q))
         return np.where(q == 0, low, np.where(q == 1, high, np.clip(inner, low, high)))[()]
+
+    def interval(self, confidence: ArrayLike = 0.95) -> tuple[Floats, Floats]:
+        if not (type(confidence) is float and 0 <= confidence <= 1):
+            return super().interval(confidence)
+        tail = (1 - confidence) / 2  # both ends together, which share most of their work
+        low, high = self.ppf(np.array([tail, 1 - tail]).reshape(2, *[1] * self._axes()))
+        return low, high
+
+    def _axes(self) -> int:
+        """How many its batch of pairs has."""
+        raise NotImplementedError
 
     def support(self) -> tuple[float, float]:
         """The lowest and highest possible values."""
@@ -196,24 +213,33 @@ class ExactContrast(IntegratedContrast):
         if treatment.family != control.family:
             families = f"{type(treatment).__name__} and {type(control).__name__}"
             raise TypeError(f"treatment and control must be of one family, not {families}")
-        if len({isinstance(arm, Hurdle) and not arm.has_unit for arm in (treatment, control)}) > 1:
+        if isinstance(treatment, Hurdle) and isinstance(control, Hurdle) and treatment.has_unit != control.has_unit:
             raise ValueError("one arm has no orders to set its scale; build both arms in one Hurdle, and index it")
-        parameters = (
-            np.moveaxis(stack(("control", "treatment"), *pair), 0, -1)
-            for pair in zip(control.parameters, treatment.parameters, strict=True)
-        )
-        self._pair = type(control)(*parameters)  # arm 0 is the control, and arm 1 the treatment
+        if control.batch_shape == treatment.batch_shape:
+            parameters: Any = np.empty((len(control.parameters), *control.batch_shape, 2))
+            parameters[..., 0], parameters[..., 1] = control.parameters, treatment.parameters
+        else:
+            pairs = zip(control.parameters, treatment.parameters, strict=True)
+            parameters = [np.moveaxis(stack(("control", "treatment"), *pair), 0, -1) for pair in pairs]
+        self._pair = control.from_parameters(parameters, None)  # arm 0 is the control, and arm 1 the treatment
         check_range(self._pair)
         self._kind, self._family, self._workers = kind, type(control), thread_count(workers)
 
     def sf(self, x: ArrayLike) -> Floats:
         return self._evaluate(Function.SF, points(x))
 
+    def _axes(self) -> int:
+        return len(self._pair.batch_shape) - 1
+
     def __repr__(self) -> str:
         return f"{self._kind}({self._pair[..., 1]!r}, {self._pair[..., 0]!r})"
 
     def _evaluate(self, function: Function, x: Floats) -> Floats:
-        pair, kind = self._pair, ContrastKind[self._kind.upper()]
+        pair, kind = self._pair, KINDS[self._kind]
+        if len(pair.batch_shape) == 1 and 0 < x.size <= (kernels.SHARED_QUANTILES if function is _QUANTILE else 1):
+            found = kernels.contrast_one(pair.family, pair.parameters, tuple(x.ravel().tolist()), kind, function)
+            if found is not None:
+                return found.reshape(x.shape)[()]
         shape = np.broadcast_shapes(x.shape, pair.batch_shape[:-1])
         # A few quantiles of each pair, as of an interval, share most of their work.
         shared = function == Function.QUANTILE and shape[1:] == pair.batch_shape[:-1] and len(shape) > 0
@@ -241,14 +267,16 @@ def _conditions(family: type[Exact], values: Any) -> Iterator[tuple[NDArray[np.b
         yield np.abs(loc) <= kernels.MAX_LOC_TO_SCALE * scale, problem, [loc, scale]
 
 
-def in_range(family: type[Exact], parameters: Floats) -> NDArray[np.bool_]:
+def in_range(family: type[Exact], parameters: Floats | tuple[Floats, ...]) -> NDArray[np.bool_]:
     """Which arms the integrator supports."""
-    supported: NDArray[np.bool_] = np.all([valid for valid, _, _ in _conditions(family, parameters)], axis=0)
-    return supported
+    stacked = np.ascontiguousarray(parameters)
+    return kernels.supported(family.family, stacked.reshape(len(stacked), -1)).reshape(stacked.shape[1:])
 
 
 def check_range(posterior: Exact) -> None:
     """Raise for the first arm whose parameters the integrator does not support."""
+    if in_range(type(posterior), posterior.parameters).all():
+        return
     for valid, problem, shown in _conditions(type(posterior), posterior.parameters):
         require(valid, problem, *shown)
 

@@ -9,12 +9,12 @@ import numpy as np
 
 from tossup._core.integrating import comparison as kernels
 from tossup._core.integrating import mixture as mixture_kernels
-from tossup._core.integrating.comparison import Function
+from tossup._core.integrating.contrast import Function
 from tossup._core.integrating.contrast import Kind as ContrastKind
 from tossup._core.integrating.pooling import Form
 from tossup._parallel import in_chunks
 from tossup.comparison.arms import COLUMNS, Arms, Contrast, Kind, Summary, arm_names, chosen_names, count_arms
-from tossup.comparison.exact import IntegratedContrast, check_range
+from tossup.comparison.exact import KINDS, IntegratedContrast, check_range
 from tossup.distributions import Beta
 
 if TYPE_CHECKING:
@@ -205,11 +205,14 @@ class MixedContrast(IntegratedContrast):
             raise ValueError("the treatment and the control are the same arm")
         self._kind, self._family, self._arms, self._pairs = kind, type(arms.posterior.unpooled), arms, pairs
 
+    def _axes(self) -> int:
+        return self._pairs.ndim - 1
+
     def __repr__(self) -> str:
         return f"{self._kind} of pooled arms ({self._arms.prior})"
 
     def _evaluate(self, function: Function, x: Floats) -> Floats:
-        return self._arms.evaluate(ContrastKind[self._kind.upper()], function, self._pairs, x)
+        return self._arms.evaluate(KINDS[self._kind], function, self._pairs, x)
 
 
 def _refuse(pooled: Pooled) -> NoReturn:

@@ -18,6 +18,7 @@
 #   convolution    the difference of two arms with few events
 #   newton         the steps to a quantile that those last two share
 #   lattice        more than two arms that are nearly normal, on evenly spaced nodes
+#   revenue        more than two Hurdle arms, likewise
 #
 # And these choose among them:
 #
@@ -28,4 +29,5 @@
 #   mixture        such a mixture's CDF and quantiles
 #   expectation    the loops behind the expectation of a user's function
 #   evidence       Bayes factors for the gaps between arms, which need no quadrature
-#   comparison     Python's entries, which check sizes and loop over experiments
+#   tasks          what is done for each experiment
+#   comparison     Python's entries, which check sizes

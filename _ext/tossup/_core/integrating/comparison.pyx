@@ -7,21 +7,21 @@ could not answer, or -1.
 
 cimport numpy as cnp
 from cython cimport view
-from libc.math cimport NAN, isnan
+from libc.math cimport NAN
 
-from tossup._core.family cimport BETA, GAMMA, HURDLE, STUDENT_T, Family, parameter_count
+from tossup._core.family cimport BETA, HURDLE, STUDENT_T, Family, parameter_count
 from tossup._core.integrating cimport pearson
-from tossup._core.integrating.contrast cimport DIFFERENCE, LIFT, MARGINAL, Contrast, Kind, contrast_cdf, contrast_pdf
-from tossup._core.integrating.integrator cimport Arm, Map, Sweep, close_sweep, load_arm, open_sweep, place
-from tossup._core.integrating.lattice cimport race_on_lattice
-from tossup._core.integrating.race cimport race
-from tossup._core.integrating.quantile cimport contrast_quantile
-from tossup._core.integrating.question cimport (
-    CHANCE_ABOVE, CHANCE_BELOW, GOALS, INTERVAL, MOST_POINTS, QUANTILES, RANKS, Goal, Question, Questions,
+from tossup._core.integrating.contrast cimport (
+    CDF, DIFFERENCE, LIFT, MARGINAL, PDF, QUANTILE, SF, Contrast, Function, Kind, contrast_cdf, contrast_pdf,
 )
-from tossup._core.integrating.questions cimport answer, ask, open_questions
-from tossup._core.lanes cimport LANES
-from tossup._core.vecmath cimport larger
+from tossup._core.integrating.integrator cimport Sweep, close_sweep, load_arm, open_sweep
+from tossup._core.integrating.pearson cimport is_supported
+from tossup._core.integrating.quantile cimport contrast_quantile
+from tossup._core.integrating.question cimport MOST_POINTS
+from tossup._core.integrating.tasks cimport (
+    FIELDS, Job, Steps, Task, beaten_task, contrast_task, each_experiment, rank_task, shifted_loss_task, summary_task,
+    value_remaining_task,
+)
 
 cnp.import_array()
 
@@ -36,233 +36,11 @@ cdef enum:
     LONG_BATCH = 512  # arms: about 0.1 ms. Taking the GIL back can cost more than a short call
 
 
-cpdef enum Function:
-    CDF
-    PDF
-    QUANTILE
-    SF  # of two independent arms only
-
-
 ctypedef double (*OfContrast)(const Contrast*, double) noexcept nogil
 
 
 cdef OfContrast chosen(Function function) noexcept:
     return contrast_cdf if function == CDF else contrast_pdf if function == PDF else contrast_quantile
-
-
-cdef struct Job:
-    Family family
-    bint minimize
-    # The current experiment's slices of the arrays, and the distance between their fields.
-    const double* parameters
-    const double* inputs
-    double* out
-    Py_ssize_t parameter_stride, input_stride, out_stride
-    # Options, each used by some of the tasks.
-    bint with_prob, with_loss
-    Py_ssize_t control
-    double level
-    Kind kind
-    Function function
-    int points  # at which each experiment has its quantiles
-    Py_ssize_t row
-    int rows  # taken at once. That is 1, unless the task only asks the same of each
-    Questions* questions  # one for each goal
-
-
-ctypedef (Py_ssize_t, Py_ssize_t, Py_ssize_t) Steps  # between experiments' parameters, inputs and results
-ctypedef bint (*Task)(Sweep*, const Job*) noexcept nogil
-
-
-cdef inline bint load(Arm* arm, const Job* job, Py_ssize_t i, bint negated) noexcept nogil:
-    return load_arm(arm, job.family, job.parameters + i, job.parameter_stride, negated)
-
-
-cdef bint load_arms(Sweep* sweep, const Job* job) noexcept nogil:
-    cdef Py_ssize_t i
-    for i in range(sweep.size):
-        if not load(&sweep.arms[i], job, i, job.minimize):
-            return False
-    return True
-
-
-cdef inline Question about(const Job* job, Py_ssize_t first, Py_ssize_t second, Kind kind, double* out) noexcept nogil:
-    """A question of two arms, without its points."""
-    cdef Question question
-    question.first, question.second = job.parameters + first, job.parameters + second
-    question.kind, question.out, question.row, question.rows = kind, out, job.row, job.rows
-    return question
-
-
-cdef inline bint ask_at(const Job* job, Goal goal, Question question, double x) noexcept nogil:
-    question.x[0] = x
-    ask(&job.questions[<int>goal], &question)
-    return True
-
-
-cdef inline bint ask_if_ahead(const Job* job, Question question, double margin) noexcept nogil:
-    """The chance that the second arm is better than the first by over `margin`."""
-    if job.minimize:
-        return ask_at(job, CHANCE_BELOW, question, -margin)
-    return ask_at(job, CHANCE_ABOVE, question, margin)
-
-
-cdef bint race_arms(Sweep* sweep, const Job* job, double* chances, double* losses) noexcept nogil:
-    if race_on_lattice(job.family, job.parameters, job.parameter_stride, sweep.size, job.minimize, chances, losses):
-        return True
-    return load_arms(sweep, job) and race(sweep, chances, losses)
-
-
-cdef bint rank_task(Sweep* sweep, const Job* job) noexcept nogil:
-    if sweep.size == 2:
-        return ask_at(job, RANKS, about(job, 0, 1, DIFFERENCE, job.out), 0)
-    cdef double* loss = job.out + job.with_prob * job.out_stride
-    return race_arms(sweep, job, job.out if job.with_prob else NULL, loss if job.with_loss else NULL)
-
-
-cdef bint shifted_loss_task(Sweep* sweep, const Job* job) noexcept nogil:
-    cdef Py_ssize_t i
-    cdef double sign = -1 if job.minimize else 1
-    if sweep.size == 2:
-        return ask_at(job, RANKS, about(job, 0, 1, DIFFERENCE, job.out), sign * (job.inputs[1] - job.inputs[0]))
-    if not load_arms(sweep, job):
-        return False
-    for i in range(sweep.size):
-        place(&sweep.arms[i], Map(1, 0, -job.inputs[i]))
-    return race(sweep, NULL, job.out)
-
-
-cdef bint value_remaining_task(Sweep* sweep, const Job* job) noexcept nogil:
-    cdef Contrast contrast = Contrast(sweep, 0, LIFT, 1, NULL)
-    cdef Py_ssize_t i
-    sweep.wants_tails = False
-    if not (load_arms(sweep, job) and race(sweep, NULL, NULL)):
-        return False
-    for i in range(sweep.size):
-        if sweep.arms[i].win > sweep.arms[contrast.pivot].win + 1e-12:
-            contrast.pivot = i
-    if sweep.arms[contrast.pivot].win >= job.level:
-        job.out[0] = 0
-    else:
-        job.out[0] = larger(0, contrast_quantile(&contrast, job.level))
-    return not isnan(job.out[0])
-
-
-cdef bint beaten_task(Sweep* sweep, const Job* job) noexcept nogil:
-    if sweep.size == 2 and job.inputs[0] in (0, 1):
-        return ask_if_ahead(job, about(job, job.inputs[0] == 1, job.inputs[0] == 0, LIFT, job.out), job.level)
-    sweep.wants_tails = False
-    if not (0 <= job.inputs[0] < sweep.size and load_arms(sweep, job)):
-        return False
-    cdef Contrast contrast = Contrast(sweep, <Py_ssize_t>job.inputs[0], LIFT, 1, NULL)
-    job.out[0] = 1 - contrast_cdf(&contrast, job.level)
-    return not isnan(job.out[0])
-
-
-cdef bint contrast_task(Sweep* sweep, const Job* job) noexcept nogil:
-    cdef Contrast contrast = Contrast(sweep, 0, job.kind, 1, NULL)
-    cdef Question question = about(job, 0, 1, job.kind, job.out)
-    cdef int k
-    if job.function == QUANTILE:
-        for k in range(job.points):
-            question.x[k] = job.inputs[k * job.input_stride]
-        ask(&job.questions[<int>QUANTILES], &question)
-        return True
-    if job.function != PDF:
-        return ask_at(job, CHANCE_BELOW if job.function == CDF else CHANCE_ABOVE, question, job.inputs[0])
-    if not load_arms(sweep, job):
-        return False
-    job.out[0] = contrast_pdf(&contrast, job.inputs[0])
-    return not isnan(job.out[0])
-
-
-cdef enum:  # the fields of a summary
-    MEAN
-    LOW
-    HIGH
-    PROB_BEST
-    LOSS
-    BEATS_CONTROL
-    LIFT_MEDIAN
-    LIFT_LOW
-    LIFT_HIGH
-    FIELDS
-
-
-cdef inline double centre(const Job* job, Py_ssize_t i) noexcept nogil:
-    """The arm's mean, or for a Student's t that has none, its median."""
-    cdef double first = job.parameters[i], second = job.parameters[i + job.parameter_stride]
-    if job.family == BETA:
-        return first / (first + second)
-    if job.family == GAMMA:
-        return first / second
-    if job.family == HURDLE:
-        return first / (first + second) * job.parameters[i + 3 * job.parameter_stride] / (
-            job.parameters[i + 2 * job.parameter_stride] - 1)
-    return second if job.family == STUDENT_T else first
-
-
-cdef bint summary_task(Sweep* sweep, const Job* job) noexcept nogil:
-    cdef double tail = (1 - job.level) / 2
-    cdef Py_ssize_t stride = job.out_stride, control = job.control, i
-    cdef double* out = job.out
-    cdef Question lift
-    cdef int field
-    if sweep.size == 2:
-        ask_at(job, RANKS, about(job, 0, 1, DIFFERENCE, out + PROB_BEST * stride), 0)
-    elif not race_arms(sweep, job, out + PROB_BEST * stride, out + LOSS * stride):
-        return False
-    for i in range(sweep.size):
-        out[MEAN * stride + i] = centre(job, i)
-        ask_at(job, INTERVAL, about(job, i, i, MARGINAL, out + LOW * stride + i), tail)
-        if control < 0 or i == control:
-            for field in range(<int>BEATS_CONTROL, <int>FIELDS):
-                out[field * stride + i] = NAN
-            continue
-        if sweep.size > 2:
-            ask_if_ahead(job, about(job, control, i, DIFFERENCE, out + BEATS_CONTROL * stride + i), 0)
-        lift = about(job, control, i, LIFT, out + LIFT_MEDIAN * stride + i)
-        lift.x[0], lift.x[1], lift.x[2] = 0.5, tail, 1 - tail
-        ask(&job.questions[<int>QUANTILES], &lift)
-    return True
-
-
-cdef inline void copy_chances(const Job* job, double* out, Py_ssize_t step) noexcept nogil:
-    """Of two arms, one beats the control just when it is the best."""
-    cdef Py_ssize_t row
-    out += 1 - job.control
-    for row in range(job.row):
-        out[row * step + BEATS_CONTROL * job.out_stride] = out[row * step + PROB_BEST * job.out_stride]
-
-
-cdef Py_ssize_t each_experiment(Task task, Sweep* sweep, Job* job, Py_ssize_t rows, Steps steps) noexcept nogil:
-    """From the job's slices, which then move on by `steps`. Returns the first that has no answer, or -1."""
-    cdef Questions[<int>GOALS] questions
-    cdef Questions* each
-    cdef double* out = job.out
-    cdef Py_ssize_t failed = -1
-    cdef int goal
-    for goal in range(<int>GOALS):
-        each = &questions[goal]
-        open_questions(each, <Goal>goal, job.family, job.parameter_stride, sweep)
-        each.parameter_step, each.out_step, each.field_step = steps[0], steps[2], job.out_stride
-    each = &questions[<int>RANKS]
-    each.with_chances, each.with_losses, each.minimize = job.with_prob, job.with_loss, job.minimize
-    questions[<int>QUANTILES].points, questions[<int>INTERVAL].points = job.points, 2
-    job.questions, job.row, sweep.wants_tails = questions, 0, True
-    while job.row < rows:
-        job.rows = min(rows - job.row, LANES if task == rank_task and sweep.size == 2 else 1)
-        if not task(sweep, job):
-            break
-        job.parameters, job.inputs = job.parameters + job.rows * steps[0], job.inputs + job.rows * steps[1]
-        job.out, job.row = job.out + job.rows * steps[2], job.row + job.rows
-    failed = job.row
-    for goal in range(<int>GOALS):
-        answer(&questions[goal])
-        failed = min(failed, questions[goal].failed) if questions[goal].failed >= 0 else failed
-    if task == summary_task and sweep.size == 2 and job.control >= 0:
-        copy_chances(job, out, steps[2])
-    return failed if failed < rows else -1
 
 
 cdef inline bint is_integrable(Family family, Py_ssize_t parameters) noexcept:
@@ -317,11 +95,11 @@ def shifted_loss(Family family, Input parameters, Output out, Input handicaps, b
     return run(shifted_loss_task, &job, parameters, handicaps, (1, arms), out, (1, arms))
 
 
-def value_remaining(Family family, Input parameters, Output out, bint minimize, double level):
-    """Write the `level` quantile of the lift of the best arm over the champion."""
+def value_remaining(Family family, Input parameters, Output out, Input chances, bint minimize, double level):
+    """Write the `level` quantile of the lift of the best arm over the champion, whose sign may be either."""
     cdef Job job
-    job.family, job.minimize, job.level = family, minimize, level
-    return run(value_remaining_task, &job, parameters, parameters, (0, 0), out, (1, 1))
+    job.family, job.minimize, job.level, job.points = family, minimize, level, 1
+    return run(value_remaining_task, &job, parameters, chances, (1, parameters.shape[2]), out, (1, 1))
 
 
 def chance_beaten(Family family, Input parameters, Output out, Input arms, bint minimize, double margin):
@@ -392,10 +170,11 @@ def summarise(Family family, Input parameters, Output out, bint minimize, Py_ssi
     return run(summary_task, &job, parameters, parameters, (0, 0), out, (FIELDS, parameters.shape[2]))
 
 
-cdef object run_one(Task task, Job* job, object columns, Py_ssize_t fields):
+cdef object run_one(Task task, Job* job, object columns, Py_ssize_t fields, const double* inputs=NULL):
     """The task's result for a single experiment: one flat array, or a tuple with one for each field.
 
-    It is None for a batch, or where the batch entry would fail.
+    With `inputs`, of which there is one for each field, a field is one number. It is None for a batch,
+    or where the batch entry would fail.
 
     This is the path of a web request. It reads the array directly, because two memoryviews would cost as
     much as the integral.
@@ -410,17 +189,19 @@ cdef object run_one(Task task, Job* job, object columns, Py_ssize_t fields):
     ):
         return None
     cdef cnp.npy_intp[2] shape = [fields, parameters.shape[1]]
-    cdef cnp.ndarray out = cnp.PyArray_EMPTY(2 - (fields == 1), &shape[fields == 1], cnp.NPY_DOUBLE, False)
+    cdef bint is_flat = fields == 1 or inputs != NULL
+    cdef cnp.ndarray out = cnp.PyArray_EMPTY(2 - is_flat, &shape[fields == 1 and inputs == NULL], cnp.NPY_DOUBLE, False)
     cdef Sweep sweep
     job.parameters, job.out = <double*>cnp.PyArray_DATA(parameters), <double*>cnp.PyArray_DATA(out)
-    job.inputs, job.parameter_stride, job.out_stride = job.parameters, shape[1], shape[1]
+    job.inputs, job.input_stride = job.parameters if inputs == NULL else inputs, 1
+    job.parameter_stride, job.out_stride = shape[1], shape[1] if inputs == NULL else 1
     if not open_sweep(&sweep, shape[1]):
         raise MemoryError
     cdef bint answered = each_experiment(task, &sweep, job, 1, (0, 0, 0)) < 0
     close_sweep(&sweep)
     if not answered:
         return None
-    return out if fields == 1 else tuple([out[field] for field in range(fields)])
+    return out if is_flat else tuple([out[field] for field in range(fields)])
 
 
 def rank_one(Family family, parameters, bint minimize, bint with_prob, bint with_loss):
@@ -437,3 +218,28 @@ def summarise_one(Family family, parameters, bint minimize, Py_ssize_t control, 
     job.family, job.minimize, job.control, job.level = family, minimize, control, level
     job.with_prob, job.with_loss, job.points = True, True, 3
     return run_one(summary_task, &job, parameters, FIELDS)
+
+
+def contrast_one(Family family, parameters, tuple points not None, Kind kind, Function function):
+    """`contrast` for a single pair, or None."""
+    cdef Job job
+    cdef double[MOST_POINTS] inputs
+    cdef int k
+    job.family, job.minimize, job.kind, job.function = family, False, kind, function
+    job.control, job.points = 1, len(points)
+    if not 0 < job.points <= (MOST_POINTS if function == QUANTILE else 1) or kind not in (DIFFERENCE, LIFT):
+        raise ValueError("a contrast is the difference or lift of two arms")
+    for k in range(job.points):
+        inputs[k] = points[k]
+    return run_one(contrast_task, &job, parameters, job.points, inputs) if parameters.shape[1:] == (2,) else None
+
+
+def supported(Family family, const double[:, ::1] parameters not None):
+    """Whether each arm lies in the supported range. `parameters` has axes (parameter, arm)."""
+    if not is_integrable(family, parameters.shape[0]):
+        raise ValueError("the arrays' shapes do not agree")
+    cdef cnp.npy_intp size = parameters.shape[1], i
+    cdef cnp.ndarray out = cnp.PyArray_EMPTY(1, &size, cnp.NPY_BOOL, False)
+    for i in range(size):
+        (<cnp.npy_bool*>cnp.PyArray_DATA(out))[i] = is_supported(family, &parameters[0, i], size)
+    return out

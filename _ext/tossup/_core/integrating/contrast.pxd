@@ -7,6 +7,13 @@ cpdef enum Kind:
     MARGINAL  # the pivot itself, in a sweep of one arm
 
 
+cpdef enum Function:
+    CDF
+    PDF
+    QUANTILE
+    SF  # of two independent arms only
+
+
 cdef struct Contrast:
     Sweep* sweep  # its arms are described and placed; the pivot is moved about
     Py_ssize_t pivot

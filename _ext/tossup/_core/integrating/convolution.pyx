@@ -1,6 +1,7 @@
 """The difference of two Beta or Gamma arms with few events, and the lift of two rates near 1, on one fixed grid.
 
-Rates over one half are mirrored, and a Gamma is a Beta with a vast b, so both arms lie near a bound at 0. For a margin m,
+Rates over one half are mirrored, and a Gamma is a Beta with a vast b, so both arms lie near a bound at 0. For a margin
+m,
 
     P(B > A + m) = integral from 0 of F_A(s) f_B(s + m) ds.
 

@@ -1,7 +1,7 @@
-"""The loops behind the expectation of a user's function: thousands of one distribution's quantiles, and sums over panels.
+"""The loops behind the expectation of a user's function: many of one distribution's quantiles, and sums over panels.
 
-A point is named by its side, 0 for the lower tail and 1 for the upper, and by t, where that tail's probability is exp(-t).
-Arrays of points have axes (node, panel), and `panels` has the rows side, start and width.
+A point is named by its side, 0 for the lower tail and 1 for the upper, and by t, where that tail's probability is
+exp(-t). Arrays of points have axes (node, panel), and `panels` has the rows side, start and width.
 """
 
 cimport cython

@@ -145,7 +145,9 @@ cdef inline void bound_error(
         gap.error[n] = size if first.deviation[n] * second.deviation[n] > 0 else INFINITY
 
 
-cdef inline void race_normals(const Gap* gap, int count, double* below, double* above, double* overshoot) noexcept nogil:
+cdef inline void race_normals(
+    const Gap* gap, int count, double* below, double* above, double* overshoot
+) noexcept nogil:
     cdef double[LANES] z, tail, density
     cdef int n
     for n in range(count):

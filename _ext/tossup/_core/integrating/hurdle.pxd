@@ -8,7 +8,7 @@ from libc.math cimport M_PI, sqrt
 
 from tossup._core.integrating.pearson cimport Pearson
 from tossup._core.integrating.radau cimport NODES
-from tossup._core.vecmath cimport curved_log, larger, smaller, vexp, vlog
+from tossup._core.vecmath cimport curved_log, larger, smaller, vexp, vexpm1, vlog
 
 
 cdef extern from *:
@@ -45,11 +45,6 @@ cdef inline double log_slope(const Pearson* dist, double x) noexcept nogil:
     return peak.z * peak.u - dist.df
 
 
-cdef inline double small_expm1(double x) noexcept nogil:
-    cdef double tiny = x * (1 + x * (0.5 + x * (1.0 / 6 + x * (1.0 / 24 + x * (1.0 / 120)))))
-    return tiny if x * x < 1e-4 else vexp(x) - 1
-
-
 cdef inline void add_side(
     const Pearson* dist, const double* u, const double* v, const double* z, const double* step, double side,
     double* sums,
@@ -59,8 +54,8 @@ cdef inline void add_side(
     cdef double power = dist.a + dist.df, b = dist.b, per, most = 1
     cdef int n
     for n in range(NODES):
-        gain[n], odds[n], excess[n] = small_expm1(side * step[n]), 1, 0
-        fall[n] = 1 / small_expm1(smaller(b * step[n], 30)) if side > 0 else 0
+        gain[n], odds[n], excess[n] = vexpm1(side * step[n]), 1, 0
+        fall[n] = 1 / vexpm1(smaller(b * step[n], 30)) if side > 0 else 0
     while most > 1e-14:
         for n in range(NODES):
             excess[n] += gain[n] * odds[n]

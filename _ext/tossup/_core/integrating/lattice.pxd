@@ -85,6 +85,11 @@ cdef inline bint describe_field(
     return bend * field.mean[leader] < 0.9
 
 
+cdef inline double usual_spacing(int arms) noexcept nogil:
+    """In deviations. The best of many arms is narrower than each."""
+    return 0.24 + 2.5 / (arms + 9)
+
+
 cdef inline bint lay_lattice(Lattice* lattice, const Field* field) noexcept nogil:
     """From the top of every arm to where all are hardly ever below. False if that takes too many nodes."""
     cdef double[VECTOR] ends, rarity
@@ -92,7 +97,7 @@ cdef inline bint lay_lattice(Lattice* lattice, const Field* field) noexcept nogi
     cdef int i, n, spare = 0
     for i in range(field.count):
         top, narrowest = larger(top, field.top[i]), smaller(narrowest, field.variance[i])
-    spacing = sqrt(narrowest) * (0.24 + 2.5 / (field.count + 9))  # the best of many arms is narrower than each
+    spacing = sqrt(narrowest) * usual_spacing(field.count)
     for n in range(VECTOR):
         ends[n], rarity[n] = origin + field.side * (top - (LEAST_NODES - 1 + n * VECTOR) * spacing), 0
     for i in range(field.count):

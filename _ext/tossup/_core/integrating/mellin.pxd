@@ -1,16 +1,26 @@
 # A Beta or a Hurdle arm, or the ratio of two, from the characteristic function of its logarithm W.
 #
-# That function is exact at any counts. The log of a Gamma variable of shape x has Gamma(x + i t) / Gamma(x). A Beta(a, b)
-# has that of a over that of a + b, and a Hurdle's order brings one more, at -t. Gil-Pelaez's (1951) formula inverts it on
-# evenly spaced frequencies, which misreads only the mass that is over a period away from the point. The frequencies go
-# on until the function has died away. Beside a bound at 1 it dies too slowly, and there is then no answer.
+# That function is exact at any counts. The log of a Gamma variable of shape x has Gamma(x + i t) / Gamma(x). A Beta(a,
+# b) has that of a over that of a + b, and a Hurdle's order brings one more, at -t. Gil-Pelaez's (1951) formula inverts
+# it on evenly spaced frequencies, which misreads only the mass that is over a period away from the point. The
+# frequencies go on until the function has died away. Beside a bound at 1 it dies too slowly, and there is then no
+# answer.
 
 from libc.math cimport INFINITY, M_PI, NAN, fabs, sqrt
 
 from tossup._core.family cimport HURDLE, Family
 from tossup._core.integrating.newton cimport MOST_STEPS, Local, cornish_fisher, step_towards
+from tossup._core.integrating.question cimport CHANCE_ERROR, QUANTILE_ERROR
 from tossup._core.lanes cimport VECTOR, CacheLine, vector_total
 from tossup._core.vecmath cimport angle_of, larger, rough_probit, smaller, stirling_series, turned, vexp, vlog, vlog1p
+
+
+cdef extern from *:
+    """
+    #define TOSSUP_USUAL_TAIL 0.025
+    """
+    # All quantiles within a 95% interval share one inversion, so none depends on which others are asked with it.
+    const double USUAL_TAIL "TOSSUP_USUAL_TAIL"
 
 
 cdef enum:
@@ -43,6 +53,15 @@ cdef struct Spectrum:
     double imaginary[MOST_FREQUENCIES]
     double spacing
     int count
+
+
+cdef struct Inversion:
+    # All that quantiles need, out to a tail on each side.
+    Spectrum spectrum
+    Cumulants cumulants
+    double tail
+    double least, most  # the points that the period serves
+    bint is_found
 
 
 cdef inline void start_product(Product* product) noexcept nogil:
@@ -111,7 +130,7 @@ cdef struct Block:
 
 
 cdef inline void add_large_gamma(Block* block, double shape, double power, double side) noexcept nogil:
-    """Stirling's formula for log(Gamma(shape + i t) / Gamma(shape)) - i t log(shape), in which nothing large cancels."""
+    """Stirling's formula for log(Gamma(shape + i t) / Gamma(shape)) - i t log(shape), where nothing large cancels."""
     cdef double per_shape = 1 / shape, at_zero = stirling_series(shape)
     cdef double t, slope, log_length, angle, excess, x, y, u, v, real, imaginary
     cdef int n
@@ -204,24 +223,28 @@ cdef inline Local local_at(const Spectrum* spectrum, double w) noexcept nogil:
         vector_total(slope) * (h * h / M_PI), vector_total(curvature) * (h * h * h / M_PI))
 
 
-cdef inline void product_quantiles(
-    const Product* product, const double* q, int count, double error, double* logs
-) noexcept nogil:
-    """Those of W - log(size), where its CDF is right to `error`; or NaN."""
+cdef inline double guess_quantile(const Cumulants* c, double q) noexcept nogil:
+    return c.mean + c.deviation * cornish_fisher(rough_probit(q), c.skewness, c.kurtosis)
+
+
+cdef inline void prepare_inversion(Inversion* inversion, const Product* product, double tail) noexcept nogil:
+    """Wherever a tail is that low, the density is at least about the tail over a deviation."""
     cdef Cumulants c = cumulants_of(product)
-    cdef Spectrum spectrum
-    cdef double depth = -vlog(error), period = 0
+    cdef double error = larger(QUANTILE_ERROR * tail / 2, CHANCE_ERROR / 100), depth = -vlog(error)
     cdef double bottom = c.mean - reach(&c, c.low_rate, depth), top = c.mean + reach(&c, c.high_rate, depth)
-    cdef int i
-    for i in range(count):
-        logs[i] = c.mean + c.deviation * cornish_fisher(rough_probit(q[i]), c.skewness, c.kurtosis)
-        period = larger(period, larger(top - logs[i], logs[i] - bottom))
+    cdef double period = larger(top - guess_quantile(&c, tail), guess_quantile(&c, 1 - tail) - bottom)
     period += c.deviation * (0.1 + c.kurtosis * depth / 20)  # room for the guesses' errors
-    cdef bint is_known = c.rounding < error and find_spectrum(&spectrum, product, period, 10 * error)
-    for i in range(count):
-        for _ in range(MOST_STEPS * is_known):
-            if step_towards(q[i], local_at(&spectrum, logs[i]), c.deviation, &logs[i]):
-                logs[i] = logs[i] if top - period <= logs[i] <= bottom + period else NAN
-                break
-        else:
-            logs[i] = NAN
+    inversion.cumulants, inversion.tail, inversion.least, inversion.most = c, tail, top - period, bottom + period
+    inversion.is_found = c.rounding < error and find_spectrum(&inversion.spectrum, product, period, 10 * error)
+
+
+cdef inline double product_quantile(Inversion* inversion, const Product* product, double q) noexcept nogil:
+    """That of W - log(size), or NaN. The inversion is prepared again only if it was for another tail, or for NaN."""
+    cdef double tail = smaller(smaller(q, 1 - q), USUAL_TAIL)
+    if not fabs(tail - inversion.tail) < 1e-15:  # two ends of an interval differ by rounding
+        prepare_inversion(inversion, product, tail)
+    cdef double w = guess_quantile(&inversion.cumulants, q)
+    for _ in range(MOST_STEPS * inversion.is_found):
+        if step_towards(q, local_at(&inversion.spectrum, w), inversion.cumulants.deviation, &w):
+            return w if inversion.least <= w <= inversion.most else NAN
+    return NAN

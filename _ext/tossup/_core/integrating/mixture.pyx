@@ -1,7 +1,8 @@
 """The CDF and quantiles of a mixture: of one pooled arm, or of the contrast of two.
 
 A component's share of the work that does not depend on the point is done once, with a lane for each component. In the
-search for a quantile, a component need only be right in proportion to its weight, so Fourier inversion takes nearly all.
+search for a quantile, a component need only be right in proportion to its weight, so Fourier inversion takes nearly
+all.
 """
 
 from cython cimport view
@@ -104,7 +105,8 @@ cdef bint load_mixture(Mixture* mixture, const double* parameters) noexcept nogi
 cdef void race_roughly(Pairs* pairs, const double* weights, double error) noexcept nogil:
     """Where a point is over half a period out, the chance is taken as 0 or 1.
 
-    For arms that are nearly normal, Bernstein's inequality bounds the mass that is so misread, or that the period folds.
+    For arms that are nearly normal, Bernstein's inequality bounds the mass that is so misread, or that the period
+    folds.
     """
     cdef double[LANES] scores, suits, below, above, overshoot
     cdef double half_period = M_PI / SPACING, z, skew, bound

@@ -6,18 +6,21 @@ Each function returns False if it has no answer.
 from libc.math cimport NAN, exp, expm1, isnan, log, log1p
 
 from tossup._core.family cimport BETA, GAMMA, HURDLE
-from tossup._core.integrating.contrast cimport LIFT, MARGINAL, Contrast, contrast_cdf
+from tossup._core.integrating.contrast cimport DIFFERENCE, LIFT, MARGINAL, Contrast, contrast_cdf
 from tossup._core.integrating.convolution cimport Convolution, convolved_cdf, convolved_quantile, prepare_convolution
 from tossup._core.integrating.integrator cimport SMALL, Map, Sweep, load_arm, place
-from tossup._core.integrating.mellin cimport Product, cumulants_of, multiply, product_quantiles, start_product
-from tossup._core.integrating.pearson cimport is_supported
+from tossup._core.integrating.mellin cimport (
+    Inversion, Product, cumulants_of, multiply, product_quantile, start_product,
+)
+from tossup._core.integrating.pearson cimport hurdle_mean, is_supported
 from tossup._core.integrating.quantile cimport corrected_quantile
-from tossup._core.integrating.question cimport CHANCE_ERROR, MOST_POINTS, QUANTILE_ERROR, RANKS
+from tossup._core.integrating.question cimport CHANCE_ERROR, RANKS
 from tossup._core.integrating.race cimport race
 from tossup._core.integrating.saddle cimport lower_tail
-from tossup._core.vecmath cimport larger, smaller
+from tossup._core.vecmath cimport larger
 
 cdef double HURDLE_ERROR = 1e-9  # the rounding that a Hurdle's chance may have, which is less than the sweep's
+cdef double LARGEST_QUANTILE = 1e240  # from near where the sweep gives infinity, it is left to that
 
 
 cdef inline bint both_supported(const Questions* questions, const Question* question) noexcept nogil:
@@ -30,14 +33,12 @@ cdef inline bint convolve(Convolution* pair, const Questions* questions, const Q
         pair, questions.family, question.first, question.second, questions.stride, question.kind)
 
 
-cdef inline void divide(Product* ratio, const Questions* questions, const double* top, const double* bottom) noexcept nogil:
+cdef inline void divide(
+    Product* ratio, const Questions* questions, const double* top, const double* bottom
+) noexcept nogil:
     start_product(ratio)
     multiply(ratio, questions.family, top, questions.stride, 1)
     multiply(ratio, questions.family, bottom, questions.stride, -1)
-
-
-cdef inline double hurdle_mean(const double* arm, Py_ssize_t stride) noexcept nogil:
-    return arm[0] / (arm[0] + arm[stride]) * arm[3 * stride] / (arm[2 * stride] - 1)
 
 
 cdef double hurdle_excess(const double* arm, const double* rival, Py_ssize_t stride) noexcept nogil:
@@ -130,69 +131,58 @@ cdef bint race_one_pair(const Questions* questions, const Question* question, Ra
     return race_by_sweep(questions, question, out)
 
 
-cdef inline double allowed_error(const double* q, int count) noexcept nogil:
-    """In a CDF. Wherever it is that low, a density is at least about the tail over a deviation."""
-    cdef double tail = 0.5
-    cdef int k
-    for k in range(count):
-        tail = smaller(tail, smaller(q[k], 1 - q[k]))
-    return larger(QUANTILE_ERROR * tail / 2, CHANCE_ERROR / 100)
-
-
-cdef bint direct_quantiles(const Questions* questions, const Question* question) noexcept nogil:
-    """Without the sweep."""
-    cdef double[MOST_POINTS] found
-    cdef double total = 0
+cdef void quantiles_by_convolution(const Questions* questions, const Question* question) noexcept nogil:
     cdef Convolution pair
-    cdef Product ratio
+    cdef double* out = question.out
     cdef int k
-    if not both_supported(questions, question):
-        return False
-    if convolve(&pair, questions, question):
-        for k in range(questions.points):
-            found[k] = convolved_quantile(&pair, question.x[k])
-    elif question.kind == LIFT and questions.family in (BETA, HURDLE):
-        divide(&ratio, questions, question.second, question.first)
-        product_quantiles(&ratio, question.x, questions.points, allowed_error(question.x, questions.points), found)
-        for k in range(questions.points):
-            found[k] = expm1(found[k] + log(ratio.size))
-    else:
-        return False
+    if question.kind == MARGINAL or not convolve(&pair, questions, question):
+        return
     for k in range(questions.points):
-        question.out[k * questions.field_step] = found[k]
-        total += found[k]
-    return total < 1e240  # and so neither NaN, nor near where the sweep gives infinity
+        if isnan(out[k * questions.field_step]):
+            out[k * questions.field_step] = convolved_quantile(&pair, question.x[k])
 
 
-cdef bint swept_quantiles(
-    const Questions* questions, const Question* question, const double* guesses, const double* rates
-) noexcept nogil:
-    """From a guess at each, or NaN, and how fast that moves with its probability."""
+cdef void quantiles_by_mellin(const Questions* questions, const Question* question) noexcept nogil:
+    cdef Product product
+    cdef Inversion inversion
+    cdef double* out = question.out
+    cdef double found
+    cdef int k
+    if question.kind == MARGINAL:
+        start_product(&product)
+        multiply(&product, questions.family, question.first, questions.stride, 1)
+    else:
+        divide(&product, questions, question.second, question.first)
+    inversion.tail = NAN
+    for k in range(questions.points):
+        if isnan(out[k * questions.field_step]):
+            found = product_quantile(&inversion, &product, question.x[k])
+            found = product.size * exp(found) if question.kind == MARGINAL else expm1(found + log(product.size))
+            out[k * questions.field_step] = found if found < LARGEST_QUANTILE else NAN
+
+
+cdef inline bint is_complete(const Questions* questions, const Question* question) noexcept nogil:
+    cdef int k
+    for k in range(questions.points):
+        if isnan(question.out[k * questions.field_step]):
+            return False
+    return True
+
+
+cdef bint complete_quantiles(const Questions* questions, const Question* question, const Guess* guesses) noexcept nogil:
+    """Replace those that are NaN. The method for each does not depend on the others."""
     cdef Sweep pair
     cdef Contrast contrast = Contrast(&pair, 0, question.kind, 1, NULL)
     cdef double* out = question.out
     cdef int k
+    if not both_supported(questions, question):
+        return False
+    quantiles_by_convolution(questions, question)
+    if question.kind != DIFFERENCE and questions.family in (BETA, HURDLE) and not is_complete(questions, question):
+        quantiles_by_mellin(questions, question)
     for k in range(questions.points):
-        if not load_pair(&pair, questions, question):
-            return False
-        pair.wants_tails = False
-        out[k * questions.field_step] = corrected_quantile(&contrast, question.x[k], guesses[k], rates[k])
-        if isnan(out[k * questions.field_step]):
-            return False
-    return True
-
-
-cdef bint one_interval(const Questions* questions, const Question* question) noexcept nogil:
-    cdef Question ends = question[0]
-    cdef double[2] logs = [NAN, NAN]
-    cdef double[2] unknown = [NAN, NAN]
-    cdef Product arm
-    ends.x[1] = 1 - ends.x[0]
-    if questions.family == HURDLE and is_supported(HURDLE, ends.first, questions.stride):
-        start_product(&arm)
-        multiply(&arm, HURDLE, ends.first, questions.stride, 1)
-        product_quantiles(&arm, ends.x, 2, allowed_error(ends.x, 2), logs)
-    if isnan(logs[0] + logs[1]):
-        return swept_quantiles(questions, &ends, unknown, unknown)
-    ends.out[0], ends.out[questions.field_step] = arm.size * exp(logs[0]), arm.size * exp(logs[1])
-    return True
+        if isnan(out[k * questions.field_step]) and load_pair(&pair, questions, question):
+            pair.wants_tails = False
+            out[k * questions.field_step] = corrected_quantile(
+                &contrast, question.x[k], guesses[k].value, guesses[k].rate)
+    return is_complete(questions, question)

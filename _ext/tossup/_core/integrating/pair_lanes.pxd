@@ -1,4 +1,4 @@
-# The methods that take many pairs side by side, a pair in each lane: `fourier`, `series` and the incomplete Beta function.
+# The methods that take many pairs side by side, one in each lane: `fourier`, `series` and the incomplete Beta function.
 #
 # Every lane does the same arithmetic on its own numbers, so an answer never depends on the questions beside it.
 
@@ -40,7 +40,8 @@ cdef struct Pairs:
 
 cdef struct Quantiles:
     CacheLine aligned
-    double found[MOST_POINTS][LANES]  # or while a lane is open, a guess or NaN
+    double found[MOST_POINTS][LANES]  # or where it is not known, a guess or NaN
+    double is_known[MOST_POINTS][LANES]
     double rates[MOST_POINTS][LANES]  # how fast the guess moves with the probability
 
 
@@ -138,13 +139,14 @@ cdef inline void race_betas(Pairs* pairs) noexcept nogil:
     race_by_series(&table, below, above, overshoot, pairs.count)
     for n in range(pairs.count):
         table.is_open[n] = 1.0 if below[n] == below[n] else 0.0
-        lead = (table.b[n] * table.c[n] - table.a[n] * table.d[n]) / ((table.a[n] + table.b[n]) * (table.c[n] + table.d[n]))
+        lead = table.b[n] * table.c[n] - table.a[n] * table.d[n]
+        lead /= (table.a[n] + table.b[n]) * (table.c[n] + table.d[n])
         pairs.gap.mean[n] = lead if table.is_open[n] else pairs.gap.mean[n]  # rates near 1 have too few digits for it
     settle(pairs, table.is_open, below, above, overshoot)
 
 
 cdef inline void race_gammas(Pairs* pairs) noexcept nogil:
-    """Those that are not shifted. Once their rates are taken out, the second's share of their sum is a Beta variable."""
+    """Those that are not shifted. With their rates taken out, the second's share of their sum is a Beta variable."""
     cdef Shapes shapes
     cdef Tails tails
     cdef double[LANES] suits, overshoot
@@ -187,8 +189,10 @@ cdef inline void find_rates(const Pairs* pairs, const double* scores, double* ou
         out[n] = pairs.gap.deviation[n] / (1 if pairs.per_lift[n] == 0 else pairs.per_lift[n] * fall)
 
 
-cdef inline void quantiles_by_fourier(Pairs* pairs, const double* q, double* found, double* rates) noexcept nogil:
-    """Newton's method, on the Cornish-Fisher expansion and then on the chance. A lane that misses is opened."""
+cdef inline void quantiles_by_fourier(
+    Pairs* pairs, const double* q, double* found, double* is_known, double* rates
+) noexcept nogil:
+    """Newton's method, on the Cornish-Fisher expansion and then on the chance."""
     cdef double[LANES] z, scores, density, stretch, errors, is_moving, below, above, overshoot
     cdef double step, x, y
     cdef int n
@@ -220,7 +224,7 @@ cdef inline void quantiles_by_fourier(Pairs* pairs, const double* q, double* fou
     for n in range(pairs.count):
         rates[n] *= stretch[n] / density[n]
         found[n] = found[n] if errors[n] < ROUGH_ERROR else NAN
-        pairs.is_open[n] = pairs.is_open[n] if errors[n] <= QUANTILE_ERROR else 1
+        is_known[n] = 1.0 if errors[n] <= QUANTILE_ERROR else 0.0
 
 
 cdef inline void gamma_lifts(Pairs* pairs, int points, Quantiles* out) noexcept nogil:
@@ -235,18 +239,16 @@ cdef inline void gamma_lifts(Pairs* pairs, int points, Quantiles* out) noexcept 
         for n in range(pairs.count):
             odds[n] *= pairs.first.parameters[1][n] / pairs.second.parameters[1][n]
             out.found[k][n], out.rates[k][n] = odds[n] - 1 if odds[n] < 1e240 else NAN, NAN
-            pairs.is_open[n] = pairs.is_open[n] if is_in_range(pairs, n) & (odds[n] < 1e240) else 1
+            out.is_known[k][n] = 1.0 if is_in_range(pairs, n) & (odds[n] < 1e240) else 0.0
 
 
 cdef inline void pair_quantiles(Pairs* pairs, int points, Quantiles* out) noexcept nogil:
-    """For pairs that are all asked about one kind of contrast. A lane is left open unless it has every point."""
-    cdef int k, n
-    for n in range(pairs.count):
-        pairs.is_open[n] = 0
+    """For pairs that are all asked about one kind of contrast."""
+    cdef int k
     if pairs.family == GAMMA and pairs.per_lift[0] != 0:
         gamma_lifts(pairs, points, out)
         return
     find_cumulants(&pairs.first, pairs.family, pairs.count)
     find_cumulants(&pairs.second, pairs.family, pairs.count)
     for k in range(points):
-        quantiles_by_fourier(pairs, pairs.x[k], out.found[k], out.rates[k])
+        quantiles_by_fourier(pairs, pairs.x[k], out.found[k], out.is_known[k], out.rates[k])

@@ -135,6 +135,10 @@ cdef inline void describe_hurdle(Pearson* dist, double a, double b, double shape
     dist.log_correction = stirling_error(a + b) - stirling_error(a) - stirling_error(b) - stirling_error(shape)
 
 
+cdef inline double hurdle_mean(const double* values, Py_ssize_t stride) noexcept nogil:
+    return values[0] / (values[0] + values[stride]) * values[3 * stride] / (values[2 * stride] - 1)
+
+
 cdef inline bint is_shape(double x) noexcept nogil:
     return (x >= MIN_SHAPE) & (x <= MAX_SHAPE)
 

@@ -270,7 +270,8 @@ def mix(
     Any axis of experiments or arms may have size 1. Variances are on the level's axis, unless they are `of_lifts`.
 
     For each of one or two forms, it returns the components' parameters, with axes (parameter, component, arm); their
-    weights; where each experiment's start, and the last one's end; and the posterior chance of each experiment's spreads.
+    weights; where each experiment's start, and the last one's end; and the posterior chance of each experiment's
+    spreads.
     """
     cdef Py_ssize_t rows = parameters.shape[1], arms = parameters.shape[2], count = weights.shape[1], row, s
     if not (

@@ -25,7 +25,7 @@ cdef enum Goal:
     CHANCE_BELOW  # that the contrast is under `x`
     CHANCE_ABOVE
     QUANTILES  # of the contrast, at the probabilities `x`
-    INTERVAL  # of the first arm alone, with the probability `x` in each tail
+    INTERVAL  # of the first arm alone, between the probabilities `x`, which are as far from each end
     GOALS
 
 

@@ -5,7 +5,7 @@ from libc.math cimport NAN, isnan
 from tossup._core.family cimport BETA, GAMMA, HURDLE, parameter_count
 from tossup._core.integrating.contrast cimport LIFT
 from tossup._core.integrating.newton cimport LAST_STEP
-from tossup._core.integrating.one_pair cimport direct_quantiles, one_interval, race_one_pair, swept_quantiles
+from tossup._core.integrating.one_pair cimport Guess, complete_quantiles, race_one_pair
 from tossup._core.integrating.pair_lanes cimport Pairs, Quantiles, load, pair_quantiles, place_gap, race_pairs
 from tossup._core.integrating.question cimport (
     CHANCE_ABOVE, CHANCE_BELOW, INTERVAL, MOST_POINTS, QUANTILES, Race, advance,
@@ -68,6 +68,15 @@ cdef void race_alone(Questions* questions, Question question) noexcept nogil:
         fail(questions, &question)
 
 
+cdef void quantiles_alone(Questions* questions, const Question* question) noexcept nogil:
+    cdef Guess[MOST_POINTS] guesses
+    cdef int k
+    for k in range(questions.points):
+        question.out[k * questions.field_step], guesses[k] = NAN, Guess(NAN, NAN)
+    if not complete_quantiles(questions, question, guesses):
+        fail(questions, question)
+
+
 cdef inline bint has_few_events(const Questions* questions, const Question* question) noexcept nogil:
     """Whether its quantiles are better sought one pair at a time."""
     cdef double least = smaller(question.first[0], question.second[0])
@@ -81,22 +90,18 @@ cdef void answer_quantiles(Questions* questions) noexcept nogil:
     cdef Pairs pairs
     cdef Quantiles lanes
     cdef const Question* question
-    cdef double[MOST_POINTS] guesses, rates
-    cdef bint has_lanes = questions.family != HURDLE
+    cdef Guess[MOST_POINTS] guesses
+    cdef bint is_known
     cdef int n, k
-    if has_lanes:
-        load(&pairs, questions)
-        pair_quantiles(&pairs, questions.points, &lanes)
+    load(&pairs, questions)
+    pair_quantiles(&pairs, questions.points, &lanes)
     for n in range(questions.count):
-        question = &questions.waiting[n]
+        question, is_known = &questions.waiting[n], True
         for k in range(questions.points):
-            guesses[k], rates[k] = lanes.found[k][n] if has_lanes else NAN, lanes.rates[k][n] if has_lanes else NAN
-            question.out[k * questions.field_step] = guesses[k]
-        if has_lanes and not pairs.is_open[n]:
-            continue
-        if not has_few_events(questions, question) and direct_quantiles(questions, question):
-            continue
-        if not swept_quantiles(questions, question, guesses, rates):
+            question.out[k * questions.field_step] = lanes.found[k][n] if lanes.is_known[k][n] else NAN
+            guesses[k] = Guess(lanes.found[k][n], lanes.rates[k][n])
+            is_known &= lanes.is_known[k][n] != 0
+        if not (is_known or complete_quantiles(questions, question, guesses)):
             fail(questions, question)
 
 
@@ -106,25 +111,22 @@ cdef void answer_intervals(Questions* questions) noexcept nogil:
     cdef Shapes shapes
     cdef double[LANES] low, high
     cdef const Question* question
-    cdef bint has_lanes = questions.family != HURDLE
     cdef int count = whole_vectors(questions.count), n, j
-    if has_lanes:
-        for j in range(parameter_count(questions.family)):
-            for n in range(questions.count):
-                arms.parameters[j][n] = questions.waiting[n].first[j * questions.stride]
-            pad(arms.parameters[j], questions.count)
-        for n in range(count):
-            arms.x[n] = questions.waiting[0].x[0]
-        arms.is_fresh = True
-        find_quantiles(questions.family, &arms, &shapes, False, LAST_STEP, low, count)
-        arms.is_fresh = False
-        find_quantiles(questions.family, &arms, &shapes, True, LAST_STEP, high, count)
+    for j in range(parameter_count(questions.family)):
+        for n in range(questions.count):
+            arms.parameters[j][n] = questions.waiting[n].first[j * questions.stride]
+        pad(arms.parameters[j], questions.count)
+    for n in range(count):
+        arms.x[n] = questions.waiting[0].x[0]
+    arms.is_fresh = True
+    find_quantiles(questions.family, &arms, &shapes, False, LAST_STEP, low, count)
+    arms.is_fresh = False
+    find_quantiles(questions.family, &arms, &shapes, True, LAST_STEP, high, count)
     for n in range(questions.count):
         question = &questions.waiting[n]
-        if has_lanes and not isnan(low[n] - high[n]):
-            question.out[0], question.out[questions.field_step] = low[n], high[n]
-        elif not one_interval(questions, question):
-            fail(questions, question)
+        question.out[0], question.out[questions.field_step] = low[n], high[n]
+        if isnan(low[n] - high[n]):
+            quantiles_alone(questions, question)
 
 
 cdef void answer(Questions* questions) noexcept nogil:
@@ -142,7 +144,10 @@ cdef void answer(Questions* questions) noexcept nogil:
 
 cdef void ask(Questions* questions, const Question* question) noexcept nogil:
     """It has its answer once the lanes are full, or after `answer`."""
-    if questions.goal == QUANTILES and has_few_events(questions, question) and direct_quantiles(questions, question):
+    if questions.goal in (QUANTILES, INTERVAL) and questions.family == HURDLE or (
+        questions.goal == QUANTILES and has_few_events(questions, question)
+    ):
+        quantiles_alone(questions, question)
         return
     if questions.lanes + question.rows > LANES:
         answer(questions)

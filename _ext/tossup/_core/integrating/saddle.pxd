@@ -4,8 +4,9 @@
 #
 #     P(W < w) = integral over t of E[exp(-s (W - w))] / s / (2 pi).
 #
-# The expectation is that at t = 0, times the characteristic function of W under the weight exp(-theta W), and that weight
-# only moves the shapes. Near the saddle point, where the weight moves W's mean to w, the integrand hardly oscillates.
+# The expectation is that at t = 0, times the characteristic function of W under the weight exp(-theta W), and that
+# weight only moves the shapes. Near the saddle point, where the weight moves W's mean to w, the integrand hardly
+# oscillates.
 
 from libc.math cimport INFINITY, M_PI, NAN, fabs
 

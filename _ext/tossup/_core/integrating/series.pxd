@@ -4,9 +4,9 @@
 #
 #     h = B(a + c, b + d) / (B(a, b) B(c, d)),
 #
-# raising c by 1 lowers P(X > Y) by h / c, and raising b by 1 lowers it by h / b (Cook, 2005). Either multiplies h by its
-# row's total times its column's, over itself times the table's. The chance falls to 0 as they rise, so it is the sum of
-# those steps, and the smaller of the two is the quicker one to raise. The shapes need not be whole. Then
+# raising c by 1 lowers P(X > Y) by h / c, and raising b by 1 lowers it by h / b (Cook, 2005). Either multiplies h by
+# its row's total times its column's, over itself times the table's. The chance falls to 0 as they rise, so it is the
+# sum of those steps, and the smaller of the two is the quicker one to raise. The shapes need not be whole. Then
 #
 #     E[(X - Y)+] = (E[X] - E[Y]) P(X > Y) + h (1 / (a + b) + 1 / (c + d)).
 

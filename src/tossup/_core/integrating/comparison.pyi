@@ -1,11 +1,10 @@
-from enum import IntEnum
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tossup._core.family import Family
-from tossup._core.integrating.contrast import Kind
+from tossup._core.integrating.contrast import Function, Kind
 
 _Floats: TypeAlias = NDArray[np.float64]
 
@@ -17,17 +16,13 @@ MAX_ORDERS: float
 MAX_SIZE: float
 MAX_LOC_TO_SCALE: float
 
-class Function(IntEnum):
-    CDF = 0
-    PDF = 1
-    QUANTILE = 2
-    SF = 3
-
 def rank(
     family: Family, parameters: _Floats, out: _Floats, minimize: bool, with_prob: bool, with_loss: bool
 ) -> int: ...
 def shifted_loss(family: Family, parameters: _Floats, out: _Floats, handicaps: _Floats, minimize: bool) -> int: ...
-def value_remaining(family: Family, parameters: _Floats, out: _Floats, minimize: bool, level: float) -> int: ...
+def value_remaining(
+    family: Family, parameters: _Floats, out: _Floats, chances: _Floats, minimize: bool, level: float
+) -> int: ...
 def chance_beaten(
     family: Family, parameters: _Floats, out: _Floats, arms: _Floats, minimize: bool, margin: float
 ) -> int: ...
@@ -47,3 +42,7 @@ def mixed_contrast(
 def summarise(family: Family, parameters: _Floats, out: _Floats, minimize: bool, control: int, level: float) -> int: ...
 def rank_one(family: Family, parameters: object, minimize: bool, with_prob: bool, with_loss: bool) -> Any: ...
 def summarise_one(family: Family, parameters: object, minimize: bool, control: int, level: float) -> Any: ...
+def contrast_one(
+    family: Family, parameters: object, points: tuple[float, ...], kind: Kind, function: Function
+) -> _Floats | None: ...
+def supported(family: Family, parameters: _Floats) -> NDArray[np.bool_]: ...
