@@ -1,3 +1,4 @@
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -153,6 +154,38 @@ def test_resampled_errors_allow_for_repeats():
 def test_quantiles_that_fall_on_a_step():
     assert ts.Particles(np.arange(1, 101)).quantile(0.07) == 7
     assert ts.Particles(np.arange(1, 1001)).interval() == (25, 975)
+
+
+SPREADS = {
+    "normal": lambda rng, size: rng.normal(size=size),
+    "tied": lambda rng, size: rng.integers(0, 4, size).astype(float),
+    "constant": lambda rng, size: np.full(size, 3.0),
+    "heavy": lambda rng, size: rng.standard_cauchy(size) ** 9,
+    "rising": lambda rng, size: np.sort(rng.exponential(size=size)),
+    "narrow": lambda rng, size: 1e9 + 1e-6 * rng.normal(size=size),
+    "subnormal": lambda rng, size: 1e-320 * rng.random(size),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*weights")
+@pytest.mark.parametrize("size", [1, 3, 100, 5000, 70_000])
+@pytest.mark.parametrize("spread", SPREADS)
+def test_quantiles_match_a_sort(spread, size):
+    rng = np.random.default_rng(size)
+    x, q = SPREADS[spread](rng, size), np.r_[1e-9, rng.random(7), 1 - 1e-9]
+    log_weights = np.where(rng.random(size) < 0.2, -np.inf, rng.normal(size=size) / 2)
+    log_weights[0] = 0
+    expected = np.quantile(x, q, weights=np.exp(log_weights), method="inverted_cdf")
+    assert_array_equal(ts.Particles(x, log_weights).quantile(q), expected)
+    assert_array_equal(ts.Particles(x).quantile(q), np.quantile(x, q, method="inverted_cdf"))
+
+
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_pickles_keep_their_weights(is_weighted):
+    x, log_weights = tilted(1000)
+    particles = ts.Particles(x, log_weights if is_weighted else None)
+    copy = pickle.loads(pickle.dumps(particles))
+    assert (copy.mean(), copy.ess, copy.interval()) == (particles.mean(), particles.ess, particles.interval())
 
 
 def test_comparisons_and_decisions_use_the_weights():

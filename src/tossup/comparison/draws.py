@@ -33,15 +33,17 @@ class Draws(NamedTuple):
 
     def quantiles(self, q: Floats) -> tuple[Floats, Floats]:
         """Quantiles and their standard errors, with axes (*q.shape, *batch)."""
+        if self.values.ndim == 1:
+            return self.weights.quantiles_and_errors(self.values, q)
         found = np.array([self.weights.quantiles_and_errors(column, q) for column in self.columns()])
-        value, error = np.moveaxis(found, 0, -1).reshape(2, *q.shape, *self.values.shape[1:])
-        return value, error
+        found = found.reshape(len(found), 2 * q.size).T.reshape(2, *q.shape, *self.values.shape[1:])
+        return found[0], found[1]
 
     def means(self) -> tuple[Floats, Floats]:
         """Means and their standard errors."""
-        found = np.transpose([self.weights.moments(column)[:2] for column in self.columns()])
-        value, error = found.reshape(2, *self.values.shape[1:])
-        return value, error
+        found = np.array([self.weights.moments(column)[:2] for column in self.columns()])
+        found = found.T.reshape(2, *self.values.shape[1:])
+        return found[0], found[1]
 
 
 def draw_count(draws: int, name: str = "draws", least: int = 2) -> int:

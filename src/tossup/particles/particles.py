@@ -237,8 +237,11 @@ class Particles(Values, Printable):
         if q is None:
             raise TypeError('quantile needs q, as in quantile("x", 0.5)')
         levels, values = probabilities(q), self.evaluate(quantity)
-        found = [self._weights.quantiles(column, levels) for column in values.reshape(len(self), -1).T]
-        result = np.moveaxis(np.array(found), 0, -1).reshape(levels.shape + values.shape[1:])
+        if values.ndim == 1:
+            result = self._weights.quantiles(values, levels)
+        else:
+            found = [self._weights.quantiles(column, levels) for column in values.reshape(len(self), -1).T]
+            result = np.transpose(np.reshape(found, (len(found), levels.size))).reshape(levels.shape + values.shape[1:])
         return result if result.ndim else float(result)
 
     def interval(self, quantity: Quantity | float = None, confidence: float | None = None) -> tuple[Any, Any]:
@@ -258,8 +261,8 @@ class Particles(Values, Printable):
         """
         quantity, level = _optional_first(quantity, confidence)
         tail = (1 - probabilities(0.95 if level is None else level, "confidence")) / 2
-        low, high = self.quantile(quantity, [tail, 1 - tail])
-        return low, high
+        ends = self.quantile(quantity, np.array([tail, 1 - tail]))
+        return ends[0], ends[1]
 
     def reweight(self, log_ratio: ArrayLike | Callable[[Any], ArrayLike]) -> Particles:
         """Add to the log weights: to try another prior, add its log density less the old prior's.
@@ -344,8 +347,11 @@ class Particles(Values, Printable):
         moments = None if name is None else self._moments.get(name)
         if moments is None:
             values = self.evaluate(quantity)
-            columns = values.reshape(len(self), -1).T
-            moments = np.transpose([self._weights.moments(c) for c in columns]).reshape(3, *values.shape[1:])
+            if values.ndim == 1:
+                moments = np.array(self._weights.moments(values))
+            else:
+                columns = values.reshape(len(self), -1).T
+                moments = np.transpose([self._weights.moments(c) for c in columns]).reshape(3, *values.shape[1:])
             if name is not None:
                 self._moments[name] = moments
         return moments[which].copy() if moments.ndim > 1 else float(moments[which])

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 Quantity: TypeAlias = str | Callable[[Any], "ArrayLike"] | None
 
 UNNAMED = "value"  # the name of a lone array, or of the one that a model returns
+_KEPT = frozenset(map(np.dtype, [bool, np.int64]))
 
 
 class Values:
@@ -99,9 +100,7 @@ class Values:
 
 def as_column(values: ArrayLike, name: str) -> NDArray[Any]:
     """A read-only view with a first axis of particles. Booleans and int64 stay so, for indexing."""
-    array: NDArray[Any] = (
-        values if type(values) is np.ndarray and values.dtype in (bool, np.int64) else real_array(values, name)
-    )
+    array: NDArray[Any] = values if type(values) is np.ndarray and values.dtype in _KEPT else real_array(values, name)
     array = array.view()
     if array.ndim == 0:
         raise ValueError(f"{name} must have a value for each particle, not just {array}")

@@ -290,7 +290,7 @@ class Weights:
             With the shape of `q`.
         """
         self.check()
-        return _quantiles(Histogram(self.kernel, _floats(values)), q)
+        return Histogram(self.kernel, _floats(values)).quantiles(q.ravel(), False).reshape(q.shape)
 
     def quantiles_and_errors(self, values: Floats, q: Floats) -> tuple[Floats, Floats]:
         """Quantiles, with the CDF's standard error at each carried back through it (Woodruff, 1952).
@@ -306,20 +306,9 @@ class Weights:
             Each with the shape of `q`.
         """
         self.check()
-        histogram = Histogram(self.kernel, _floats(values))
-        found = _quantiles(histogram, q)
-        slack = histogram.cdf_errors(found.ravel()).reshape(found.shape)
-        low, high = _quantiles(histogram, np.array([np.maximum(q - slack, 0), np.minimum(q + slack, 1)]))
-        return found, np.subtract(high, low, out=np.zeros(found.shape), where=high != low) / 2
+        found = Histogram(self.kernel, _floats(values)).quantiles(q.ravel(), True).reshape(2, *q.shape)
+        return found[0], found[1]
 
 
 def _floats(values: NDArray[Any]) -> Floats:
     return values if values.dtype == np.float64 and values.flags.aligned else values.astype(np.float64)
-
-
-def _quantiles(histogram: Histogram, q: Floats) -> Floats:
-    """At fractions in any order."""
-    flat, found = q.ravel(), np.empty(q.size)
-    order = flat.argsort()
-    found[order] = histogram.quantiles(flat[order])
-    return found.reshape(q.shape)

@@ -133,7 +133,9 @@ cdef class Policy:
         if self.has_expected:
             check_column(expected, len(chances))
 
-    cdef bint find(self, const double* residuals, Py_ssize_t start, int n, double* shares, double* errors) noexcept nogil:
+    cdef bint find(
+        self, const double* residuals, Py_ssize_t start, int n, double* shares, double* errors
+    ) noexcept nogil:
         """Padded with zeros. False if a chance is out of range."""
         cdef double[BLOCK] room, other_room
         cdef const double* chances = block_of(self.chances, start, n, room)

@@ -12,9 +12,8 @@ import numpy as np
 from tossup._core.lanes cimport VECTOR, vector_total, whole_vectors
 from tossup._core.sampling.estimate cimport Estimate, Groups, estimate, groups_of
 from tossup._core.sampling.sampler cimport BLOCK
-from tossup._core.sampling.weights cimport Weighting, read_block
+from tossup._core.sampling.weights cimport Scratch, Weighting, read_block
 from tossup._core.vecmath cimport larger, smaller
-from tossup._core.workspace cimport aligned, allocate
 
 
 cdef inline void add_arm(
@@ -102,8 +101,8 @@ def rank_draws(const double[:, :, :] values not None, Weighting weights not None
     if arms < 1 or weights.size != values.shape[0] or values.strides[0] % sizeof(double):
         raise ValueError("the arrays' shapes do not agree")
     cdef double[:, :, :, ::1] out = np.empty((2, 2, experiments, arms)), sums = np.empty((groups, 2, 3, arms))
-    cdef double[::1] memory = allocate(arms * BLOCK)
-    cdef double* blocks = aligned(memory)
+    cdef Scratch room = Scratch(arms * BLOCK)
+    cdef double* blocks = room.values
     with nogil:
         weights.add_up()
         for experiment in range(experiments):

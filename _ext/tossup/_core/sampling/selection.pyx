@@ -8,14 +8,15 @@ this is quickselect alone.
 cimport cython
 from libc.math cimport INFINITY
 from libc.stdint cimport uint16_t, uint64_t
+from libc.stdlib cimport qsort
 
 import numpy as np
 
 from tossup._core.lanes cimport VECTOR, vector_total, whole_vectors
 from tossup._core.sampling.estimate cimport estimate
 from tossup._core.sampling.sampler cimport mix
-from tossup._core.sampling.weights cimport Weighting, read_block
-from tossup._core.vecmath cimport larger, smaller
+from tossup._core.sampling.weights cimport Scratch, Weighting, read_block
+from tossup._core.vecmath cimport all_within, larger, smaller
 
 
 cdef enum:
@@ -33,6 +34,11 @@ cdef struct Item:
 
 cdef struct Bin:
     double weight, count
+
+
+cdef int by_value(const void* first, const void* second) noexcept nogil:
+    return ((<const Item*>first).value > (<const Item*>second).value) - (
+        (<const Item*>first).value < (<const Item*>second).value)
 
 
 cdef void select(
@@ -94,7 +100,8 @@ cdef class Histogram:
     cdef const double* values
     cdef Py_ssize_t stride
     cdef object held
-    cdef uint16_t[::1] places  # each value's bin. The one after the last is for those of no weight, and the next for NaN
+    cdef Scratch room
+    cdef uint16_t* places  # each value's bin. The one after the last is for those of no weight, and the next for NaN
     cdef Bin[MOST_BINS + 2] bins
     cdef int count
 
@@ -102,7 +109,8 @@ cdef class Histogram:
         if values.shape[0] != weights.size or values.strides[0] % sizeof(double):
             raise ValueError("the arrays' shapes do not agree")
         self.weights, self.held, self.values = weights, values, &values[0]
-        self.stride, self.places = values.strides[0] // <Py_ssize_t>sizeof(double), np.empty(weights.size, np.uint16)
+        self.stride, self.room = values.strides[0] // <Py_ssize_t>sizeof(double), Scratch(weights.size // 4 + 1)
+        self.places = <uint16_t*>self.room.values
         self.count = min(weights.size // VALUES_PER_BIN + 1, MOST_BINS)
         with nogil:
             self.fill()
@@ -114,7 +122,7 @@ cdef class Histogram:
         cdef int[BLOCK] found
         cdef double low = INFINITY, high = -INFINITY, value, place, last = self.count - 1
         cdef Py_ssize_t size = self.weights.size, start = 0
-        cdef uint16_t* places = &self.places[0]
+        cdef uint16_t* places = self.places
         cdef Bin* bins = self.bins
         cdef int n, i
         for i in range(min(SAMPLE, size)):
@@ -137,41 +145,73 @@ cdef class Histogram:
                 bins[found[i]].count += 1
             start += n
 
-    def quantiles(self, const double[::1] q not None):
-        """The least values with at least these fractions of the weight at or below them. They must not fall."""
-        cdef Py_ssize_t wanted = q.shape[0], collected = 0, k, first = 0, i
+    cdef int find(self, Item* wanted, Py_ssize_t size, double* out) except -1:
+        """Each wanted item has a fraction as its value, and as its weight the place in `out` for that quantile."""
         cdef Py_ssize_t[MOST_BINS + 2] ends  # of each wanted bin's items so far, or -1
-        cdef double[:, ::1] work = np.empty((4, wanted))
-        cdef double[::1] targets = work[0], homes = work[1], passed = work[2], out = work[3]
-        cdef double total = 0, below = 0
-        cdef int b = 0, last = 0
-        for i in range(self.count):
-            total, ends[i] = total + self.bins[i].weight, -1
-            last = i if self.bins[i].count else last
+        cdef double[MOST_BINS] passed
+        cdef Py_ssize_t collected = 0, first = 0, k
+        cdef double total = 0
+        cdef int b, last = 0
+        for b in range(self.count):
+            passed[b], ends[b], last = total, -1, b if self.bins[b].count else last
+            total += self.bins[b].weight
         ends[self.count] = ends[self.count + 1] = -1
-        for k in range(wanted):
-            if not 0 <= q[k] <= 1 or k and q[k] < q[k - 1]:
-                raise ValueError("the fractions must rise from 0 to 1")
-            targets[k] = q[k] * (1 - SLACK) * total if q[k] < 1 else INFINITY
-            while b < last and (self.bins[b].count == 0 or below + self.bins[b].weight < targets[k]):
-                below, b = below + self.bins[b].weight, b + 1
-            homes[k], passed[k] = b, below
+        qsort(wanted, size, sizeof(Item), by_value)
+        cdef Scratch scratch = Scratch(3 * size)
+        cdef double* targets = scratch.values
+        cdef double* found = targets + size
+        cdef double* homes = found + size
+        b = 0
+        for k in range(size):
+            targets[k] = wanted[k].value * (1 - SLACK) * total if wanted[k].value < 1 else INFINITY
+            while b < last and (self.bins[b].count == 0 or passed[b] + self.bins[b].weight < targets[k]):
+                b += 1
+            homes[k] = b
             if ends[b] < 0:
                 ends[b], collected = collected, collected + <Py_ssize_t>self.bins[b].count
-        cdef double[::1] room = np.empty(2 * collected + 1)
-        cdef Item* items = <Item*>&room[0]
+        cdef Scratch room = Scratch(2 * collected)
+        cdef Item* items = <Item*>room.values
         with nogil:
             self.collect(ends, items)
-            for k in range(1, wanted + 1):
-                if k == wanted or homes[k] != homes[first]:
+            for k in range(1, size + 1):
+                if k == size or homes[k] != homes[first]:
                     b = <int>homes[first]
-                    i = <Py_ssize_t>self.bins[b].count
-                    select(items + ends[b] - i, i, passed[first], &targets[first], &out[first], k - first)
+                    collected = <Py_ssize_t>self.bins[b].count
+                    select(items + ends[b] - collected, collected, passed[b], targets + first, found + first, k - first)
                     first = k
-        return work.base[3]
+        for k in range(size):
+            out[<Py_ssize_t>wanted[k].weight] = found[k]
+        return 0
+
+    def quantiles(self, const double[::1] q not None, bint with_errors):
+        """The least values with at least these fractions of the weight at or below them, as a row.
+
+        A second row may have the CDF's standard error at each, carried back through it (Woodruff, 1952).
+        """
+        cdef Py_ssize_t size = q.shape[0], k
+        cdef double[:, ::1] out = np.empty((1 + with_errors, size))
+        cdef Scratch scratch = Scratch(6 * size)
+        cdef Item* wanted = <Item*>scratch.values
+        cdef double* ends = scratch.values + 4 * size
+        if size == 0:
+            return out.base
+        if not all_within(&q[0], size, 0, 1):
+            raise ValueError("the fractions must be from 0 to 1")
+        for k in range(size):
+            wanted[k] = Item(q[k], k)
+        self.find(wanted, size, &out[0, 0])
+        if not with_errors:
+            return out.base
+        self.find_errors(&out[0, 0], size, &out[1, 0])
+        for k in range(size):
+            wanted[k], wanted[size + k] = Item(q[k] - out[1, k], k), Item(q[k] + out[1, k], size + k)
+        self.find(wanted, 2 * size, ends)
+        for k in range(size):
+            out[1, k] = (ends[size + k] - ends[k]) / 2 if ends[size + k] != ends[k] else 0
+        return out.base
 
     cdef void collect(self, Py_ssize_t* ends, Item* items) noexcept nogil:
-        cdef const uint16_t* places = &self.places[0]
+        cdef const uint16_t* places = self.places
         cdef double[VECTOR] weight
         cdef Py_ssize_t i
         for i in range(self.weights.size):
@@ -180,12 +220,14 @@ cdef class Histogram:
                 items[ends[places[i]]] = Item(self.values[i * self.stride], weight[0])
                 ends[places[i]] += 1
 
-    def cdf_errors(self, const double[::1] points not None):
+    cdef int find_errors(self, const double* points, Py_ssize_t size, double* out) except -1:
         """The standard error of the share of the weight that is at or below each point."""
         cdef Weighting weights = self.weights
-        cdef double[:, ::1] sums = np.zeros((points.shape[0], weights.group_sums.shape[1] + 2))
-        cdef double[BLOCK] w, x
         cdef Py_ssize_t groups = weights.group_sums.shape[1], group, start, k
+        cdef Scratch scratch = Scratch(size * (groups + 1))
+        cdef double* squares = scratch.values
+        cdef double* sums = squares + size  # with axes (point, group)
+        cdef double[BLOCK] w, x
         cdef int n, i
         with nogil:
             weights.add_up()
@@ -197,9 +239,9 @@ cdef class Histogram:
                     read_block(self.values + start * self.stride, self.stride, n, x)
                     for i in range(n, whole_vectors(n)):
                         x[i] = 0
-                    for k in range(points.shape[0]):
-                        add_below(w, x, points[k], whole_vectors(n), &sums[k, group], &sums[k, groups])
+                    for k in range(size):
+                        add_below(w, x, points[k], whole_vectors(n), &sums[k * groups + group], &squares[k])
                     start += n
-            for k in range(points.shape[0]):
-                sums[k, groups + 1] = estimate(&weights.groups, &sums[k, 0], 1, sums[k, groups], sums[k, groups]).error
-        return sums.base[:, groups + 1]
+            for k in range(size):
+                out[k] = estimate(&weights.groups, &sums[k * groups], 1, squares[k], squares[k]).error
+        return 0

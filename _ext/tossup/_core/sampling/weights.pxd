@@ -1,6 +1,11 @@
 from tossup._core.sampling.estimate cimport Groups
 
 
+cdef class Scratch:
+    cdef double* values
+    cdef void* memory
+
+
 cdef class Weighting:
     cdef const double[::1] log_weights  # or None, if they are all equal
     cdef const Py_ssize_t[::1] edges

@@ -2,6 +2,7 @@
 
 cimport cython
 from libc.math cimport isfinite
+from libc.stdlib cimport calloc, free
 from libc.string cimport memset
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from tossup._core.lanes cimport VECTOR, dot, vector_total, whole_vectors
 from tossup._core.sampling.estimate cimport Estimate, estimate, groups_of
 from tossup._core.vecmath cimport larger, vexp
+from tossup._core.workspace cimport LINE
 
 
 cdef enum:
@@ -26,7 +28,7 @@ cdef struct Moments:
     double mean, error, variance
 
 
-cdef inline void exponentiate(const double* logs, int n, double top, double power, double* out) noexcept nogil:
+cdef void exponentiate(const double* logs, int n, double top, double power, double* out) noexcept nogil:
     """Padded with zeros to whole vectors."""
     cdef int i
     for i in range(n):
@@ -73,6 +75,20 @@ def weight_sums(
     with nogil:
         sum_groups(log_weights, edges, top, power, out)
     return out.base
+
+
+@cython.final
+cdef class Scratch:
+    """So many zeros, from the start of a cache line. An array and its view would cost as much as a small sum."""
+
+    def __cinit__(self, Py_ssize_t size):
+        self.memory = calloc(size + LINE // sizeof(double), sizeof(double)) if size >= 0 else NULL
+        if self.memory == NULL:
+            raise MemoryError
+        self.values = <double*>(<char*>self.memory + (LINE - <size_t>self.memory % LINE) % LINE)
+
+    def __dealloc__(self):
+        free(self.memory)
 
 
 @cython.final
@@ -150,14 +166,14 @@ cdef class Weighting:
 cdef Moments moments_of(Weighting weights, const Value[:] values) except *:
     if values.shape[0] != weights.size:
         raise ValueError("the arrays' shapes do not agree")
-    cdef double[:, ::1] work = np.empty((3, weights.group_sums.shape[1]))
+    cdef Scratch work = Scratch(3 * weights.group_sums.shape[1])
     cdef double centre = values[weights.heaviest]  # sums about a typical value keep their digits
     cdef Moments found
     with nogil:
-        found = moments_about(weights, values, centre, work)
+        found = moments_about(weights, values, centre, work.values)
         if found.mean * found.mean > ATYPICAL * ATYPICAL * found.variance:
             centre += found.mean
-            found = moments_about(weights, values, centre, work)
+            found = moments_about(weights, values, centre, work.values)
     found.mean += centre
     return found
 
@@ -167,7 +183,9 @@ cdef struct Sums:
     double w, ww, wd, wdd, wwd, wwdd
 
 
-cdef inline void add_moments(Sums* sums, const double* w, const double* values, double centre, int count) noexcept nogil:
+cdef inline void add_moments(
+    Sums* sums, const double* w, const double* values, double centre, int count
+) noexcept nogil:
     cdef double[VECTOR] w_sum, ww_sum, wd_sum, wdd_sum, wwd_sum, wwdd_sum
     cdef double weight, d, moment
     cdef int vector, i
@@ -186,14 +204,15 @@ cdef inline void add_moments(Sums* sums, const double* w, const double* values, 
     sums.wwd, sums.wwdd = sums.wwd + vector_total(wwd_sum), sums.wwdd + vector_total(wwdd_sum)
 
 
-cdef Moments moments_about(Weighting weights, const Value[:] values, double centre, double[:, ::1] work) noexcept nogil:
+cdef Moments moments_about(Weighting weights, const Value[:] values, double centre, double* work) noexcept nogil:
     """`work` takes each group's sums of w, w**2 and w d. The same pass so adds up the weights too."""
     cdef double[BLOCK] w, block
     cdef Sums sums = Sums(0, 0, 0, 0, 0, 0)
     cdef Py_ssize_t stride = values.strides[0] // <Py_ssize_t>sizeof(Value), group, start
+    cdef Py_ssize_t groups = weights.group_sums.shape[1]
     cdef int n, i
     memset(block, 0, sizeof(block))
-    for group in range(work.shape[1]):
+    for group in range(groups):
         start, sums.w, sums.ww, sums.wd = weights.edges[group], 0, 0, 0
         while start < weights.edges[group + 1]:
             n = min(BLOCK, weights.edges[group + 1] - start)
@@ -208,11 +227,11 @@ cdef Moments moments_about(Weighting weights, const Value[:] values, double cent
                     block[i] = values[start + i]
             add_moments(&sums, w, block, centre, whole_vectors(n))
             start += n
-        work[0, group], work[1, group], work[2, group] = sums.w, sums.ww, sums.wd
+        work[3 * group], work[3 * group + 1], work[3 * group + 2] = sums.w, sums.ww, sums.wd
     if not weights.is_summed:
-        for group in range(work.shape[1]):
-            weights.group_sums[0, group], weights.group_sums[1, group] = work[0, group], work[1, group]
-        weights.groups = groups_of(&weights.group_sums[0, 0], &weights.group_sums[1, 0], work.shape[1])
+        for group in range(groups):
+            weights.group_sums[0, group], weights.group_sums[1, group] = work[3 * group], work[3 * group + 1]
+        weights.groups = groups_of(&weights.group_sums[0, 0], &weights.group_sums[1, 0], groups)
         weights.is_summed = True
-    cdef Estimate found = estimate(&weights.groups, &work[2, 0], 1, sums.wwd, sums.wwdd)
+    cdef Estimate found = estimate(&weights.groups, work + 2, 3, sums.wwd, sums.wwdd)
     return Moments(found.mean, found.error, larger(0, sums.wdd / weights.groups.total - found.mean * found.mean))
