@@ -57,6 +57,8 @@ def test_steps_and_kinks_are_integrated_to_1e_8(a, b, q):
         (ts.Normal(0, 1), lambda x: (x > 3.2) & (x < 3.21), stats.norm.sf(3.2) - stats.norm.sf(3.21)),
         (ts.Beta(1000, 1e9), lambda p: p, 1000 / (1e9 + 1000)),
         (ts.Beta(3, 2), lambda p: -np.log1p(-p), 1 / 2 + 1 / 3 + 1 / 4),
+        (ts.Normal(0, 1), lambda x: x > 0, 0.5),
+        (ts.Beta(7, 7), lambda p: p >= 0.5, 0.5),
         (ts.Poisson(4), lambda k: k == 0, np.exp(-4)),
     ],
 )

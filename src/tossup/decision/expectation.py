@@ -106,7 +106,7 @@ class Integral:
     def _stretch(
         self, function: Callable[[Floats], Floats], stretch: int, sides: tuple[int, ...], size: float
     ) -> tuple[float, float, Floats]:
-        """The function's integral; that of its size, added to `size`; and each side's in the last five powers of ten."""
+        """The function's integral; that of its size, added to `size`; and each side's in the last five decades."""
         panels = _first_panels(stretch, sides)
         points = self._quantiles.at(panels) if stretch else self._first_points
         far = (10 * stretch + 15) * math.log(10)
@@ -115,7 +115,7 @@ class Integral:
             values = np.ascontiguousarray(function(points.flatten())).reshape(points.shape)
             integrals, sizes, roughness = integrate(values, panels)
             allowed = _TOLERANCE * (size + sizes.sum())
-            rough = _to_split(points, values, panels, roughness - allowed, allowed) if roughness.max() > allowed else []
+            rough = _to_split(points, values, panels, roughness - allowed, allowed)
             if len(rough):
                 integrals[rough] = sizes[rough] = 0
             total, size, outer = total + integrals.sum(), size + sizes.sum(), (panels[1] >= far).nonzero()[0]
@@ -130,14 +130,16 @@ class Integral:
 
 def _to_split(points: Floats, values: Floats, panels: Floats, excess: Floats, allowed: float) -> NDArray[np.intp]:
     """The panels whose `excess` of roughness is more than rounding explains."""
-    rough = (excess > 0).nonzero()[0]
+    rough: NDArray[np.intp] = (excess > 0).nonzero()[0]
+    if not len(rough):
+        return rough
     points, values, (_, starts, widths), excess = points[:, rough], values[:, rough], panels[:, rough], excess[rough]
     unresolved = excess * (widths < _NARROWEST)  # at a step, that is next to nothing
     if unresolved.max() > 100 * allowed:
         raise NotIntegrableError(
             f"has a pole near {points[0, unresolved.argmax()]:.6g}, so its expectation may be infinite"
         )
-    return rough[(widths >= _NARROWEST) & (excess > 4 * _rounding(points, values) * np.exp(-starts) * widths)]
+    return rough.compress((widths >= _NARROWEST) & (excess > 4 * _rounding(points, values) * np.exp(-starts) * widths))
 
 
 def _split(panels: Floats) -> Floats:
@@ -149,7 +151,7 @@ def _split(panels: Floats) -> Floats:
 
 
 def _rounding(points: Floats, values: Floats) -> Floats:
-    """The height of the steps that rounding the points makes in any function, and which splitting would chase for ever."""
+    """The height of the steps that rounding the points makes in any function, which splitting would chase for ever."""
     grain, spread = np.spacing(np.abs(points).max(axis=0)), values.max(axis=0) - values.min(axis=0)
     is_smooth = np.abs(values[1:] - values[:-1]).max(axis=0) < spread / 2
     heights: Floats = is_smooth * spread * grain / np.maximum(np.abs(points[-1] - points[0]), grain)
