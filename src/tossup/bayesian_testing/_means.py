@@ -8,14 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tossup._core.sampling import orders as order_kernels
 from tossup.bayesian_testing._sums import statistics_of
-from tossup.distributions import Gamma, Prior, Statistics, StudentT
+from tossup.comparison.draws import draw_count
+from tossup.distributions import Beta, Prior, Statistics, StudentT
 
 if TYPE_CHECKING:
     from tossup._checks import Floats
     from tossup.random import Generator
 
 _STEPS = np.linspace(0, 1, 401)[:, np.newaxis]
+_SIMPSON = np.array([1.0, *[4.0, 2.0] * 199, 4.0, 1.0])  # the weights of his rule on those steps
 
 
 def posterior(variants: list[dict[str, Any]], keys: tuple[str, ...], *, orders: bool, logs: bool = False) -> StudentT:
@@ -55,38 +58,41 @@ def _variance(means: StudentT) -> Floats:
     return means.scale**2 * means.n
 
 
-def _most_variance(means: StudentT) -> Floats:
+def _most_variance(variance: Floats) -> Floats:
     """Where the variance of logs is cut off. Without a limit, the mean and the loss are infinite."""
-    return 4 * np.maximum(1, _variance(means))
+    return 4 * np.maximum(1, variance)
+
+
+def _for_kernel(means: StudentT, *, logs: bool) -> Floats:
+    """With a row for each variant."""
+    variance = _variance(means)
+    most = _most_variance(variance) if logs else variance + np.inf
+    return np.array([means.df, means.loc, variance, means.n, most]).T.copy()
 
 
 def draw(means: StudentT, draws: int, rng: Generator, *, logs: bool) -> tuple[Floats, Floats]:
-    """Means and variances for one variant."""
-    precision = Gamma(means.df / 2, means.df / 2 * _variance(means))
-    precisions = precision.sample(draws, rng)
-    while logs and (over := precisions <= 1 / _most_variance(means)).any():
-        precisions[over] = precision.sample(int(over.sum()), rng)
-    variances = np.reciprocal(precisions, out=precisions)
-    return rng.normal(means.loc, np.sqrt(variances / means.n)), variances
+    """One variant's means and variances. With `logs`, the variances are the logs', but the means are the values'."""
+    mean, variance = np.empty((2, draw_count(draws, "sim_count", 0)))
+    order_kernels.draw(rng.bit_generator, _for_kernel(means, logs=logs), logs, None, mean, variance)
+    return mean, variance
 
 
-def draw_log_normal_means(means: StudentT, draws: int, rng: Generator) -> Floats:
-    mean, variance = draw(means, draws, rng, logs=True)
-    with np.errstate(over="ignore"):
-        mean += variance / 2
-        return np.exp(mean, out=mean)
+def draw_revenues(chances: Beta, orders: StudentT, draws: int, rng: Generator, *, logs: bool) -> Floats:
+    """The chance of an order times the mean order, with a row for each variant."""
+    rows, shapes = np.empty((len(chances), draws)), np.asarray(chances.parameters).T.tolist()
+    for row, chance, parameters in zip(rows, shapes, _for_kernel(orders, logs=logs), strict=True):
+        order_kernels.draw(rng.bit_generator, parameters, logs, tuple(chance), row, None)
+    return rows
 
 
 def log_normal_mean(means: StudentT) -> Floats:
     """E[exp(mu + variance / 2)], integrated over u, the log of the variance over its estimate."""
-    from scipy.integrate import simpson
-
     shape, variance = means.df / 2, _variance(means)
-    reach, top = 9 / np.sqrt(shape), np.log(_most_variance(means) / variance)
+    reach, top = 9 / np.sqrt(shape), np.log(_most_variance(variance) / variance)
     bottom = -np.minimum(reach, 5)
     u = bottom + _STEPS * (np.where(shape < 200, top, np.minimum(top, 3 * reach)) - bottom)
     log_density = -shape * (u + np.expm1(-u))
     log_value = means.loc + variance * np.exp(u) * (1 + 1 / means.n) / 2
     with np.errstate(over="ignore"):
-        weighted, total = simpson(np.exp([log_density + log_value, log_density]), axis=1)
+        weighted, total = _SIMPSON @ np.exp([log_density + log_value, log_density])
     return np.asarray(weighted / total)

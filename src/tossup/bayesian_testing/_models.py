@@ -6,18 +6,18 @@ import math
 import operator
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from tossup._checks import Floats
 from tossup.bayesian_testing import _means as means
 from tossup.bayesian_testing import _solvers as solvers
 from tossup.bayesian_testing._solvers import Answer, Options
-from tossup.distributions import Beta, Dirichlet, Gamma, Prior, Statistics, StudentT
+from tossup.distributions import Beta, Dirichlet, Gamma, Prior, Statistics
 
 if TYPE_CHECKING:
-    from tossup.random import Generator
+    pass
 
 Variant = dict[str, Any]
 Solver = Callable[[list[Variant], Options], tuple[Answer, list[float]]]  # with the posterior means
@@ -100,24 +100,12 @@ def _normal(variants: list[Variant], options: Options) -> tuple[Answer, list[flo
     return solvers.integrated(means.posterior(variants, _VALUES, orders=False), options)
 
 
-def _hurdle(
-    chances: Beta, orders: StudentT, draw_order: Callable[[StudentT, int, Generator], Floats], options: Options
-) -> Answer:
-    def draw(size: int, rng: Generator) -> Floats:
-        rows = np.empty((len(chances), size))
-        for row, chance, order in zip(rows, chances, orders, strict=True):
-            np.multiply(chance.sample(size, rng), draw_order(order, size, rng), out=row)
-        return rows
-
-    return solvers.sampled(draw, options)
-
-
 def _delta_normal(variants: list[Variant], options: Options) -> tuple[Answer, list[float]]:
     if _has_no_scale(variants, "non_zeros"):
         return _undefined(len(variants))
     chances = _rate(Beta, variants, "non_zeros", "totals", "_beta")
     orders = means.posterior(variants, _NON_ZEROS, orders=True)
-    answer = _hurdle(chances, orders, StudentT.sample, options)
+    answer = solvers.sampled(partial(means.draw_revenues, chances, orders, logs=False), options)
     if len(variants) > 1 and orders.df.min() <= 1:
         answer = answer._replace(loss=[math.inf] * len(variants))
     return answer, (chances.mean() * orders.loc).tolist()
@@ -128,7 +116,7 @@ def _delta_lognormal(variants: list[Variant], options: Options) -> tuple[Answer,
         return _undefined(len(variants))
     chances = _rate(Beta, variants, "positives", "totals", "_beta")
     logs = means.posterior(variants, _LOGS, orders=True, logs=True)
-    answer = _hurdle(chances, logs, means.draw_log_normal_means, options)
+    answer = solvers.sampled(partial(means.draw_revenues, chances, logs, logs=True), options)
     return answer, (chances.mean() * means.log_normal_mean(logs)).tolist()
 
 

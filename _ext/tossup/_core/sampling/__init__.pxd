@@ -7,6 +7,7 @@
 #   estimate    a weighted mean's standard error
 #   ranking     P(best) and loss from draws, a block at a time
 #   composite   draws from Hurdle and Dirichlet posteriors, ranked as they are made
+#   orders      draws of the drop-in's mean orders
 #   weights     sums under importance weights
 #   selection   quantiles under those weights
 #   pareto      the shape of their tail

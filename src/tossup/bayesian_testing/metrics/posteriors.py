@@ -183,7 +183,7 @@ def lognormal_posteriors(
     if total <= 0:
         return [0.0] * sim_count
     posterior = _one_variant(total, sum_logs, sum_logs_2, prior_m, prior_a, prior_b, prior_w, logs=True)
-    return means.draw_log_normal_means(posterior, sim_count, default_rng(seed))
+    return means.draw(posterior, sim_count, default_rng(seed), logs=True)[0]
 
 
 def dirichlet_posteriors(
