@@ -26,6 +26,8 @@ cdef extern from *:
 cdef enum:
     MOST_FREQUENCIES = 256
     LARGE_SHAPE = 8  # from here up, five terms of Stirling's series are right to 2e-13
+    VAST_SHAPE = 1000  # and from here, one term is
+    VAST_TO_FREQUENCY = 256  # with a shape that many times the frequency, three terms give its angle and its length
 
 
 cdef struct Product:
@@ -148,11 +150,28 @@ cdef inline void add_large_gamma(Block* block, double shape, double power, doubl
         block.phase[n] += side * power * (shape * excess - angle / 2 + t * log_length + (real * y + imaginary * x))
 
 
+cdef inline void add_vast_gamma(Block* block, double shape, double power, double side) noexcept nogil:
+    """The same, by power series. It serves the trials of an arm with few successes."""
+    cdef double per_shape = 1 / shape, t, slope, square, log_length, excess, correction
+    cdef int n
+    for n in range(VECTOR):
+        t, slope = block.t[n], block.t[n] * per_shape
+        square = slope * slope
+        log_length = square * (0.5 - square * (0.25 - square * (1.0 / 6)))
+        excess = -slope * square * (1.0 / 3 - square * (0.2 - square * (1.0 / 7)))
+        correction = per_shape * (1.0 / 12) * slope * (1 - square)
+        block.modulus[n] += side * ((shape - 0.5) * log_length - t * (slope + excess) - slope * correction)
+        block.phase[n] += side * power * (shape * excess - (slope + excess) / 2 + t * log_length - correction)
+
+
 cdef inline void add_gamma(Block* block, double shape, double power, double side) noexcept nogil:
     """A small shape is raised first, by Gamma(x + 1) = x Gamma(x)."""
     cdef double[VECTOR] real, imaginary
     cdef double raised = shape, at_zero = 1, x, y, scale, drift
     cdef int n
+    if shape >= VAST_SHAPE and shape >= VAST_TO_FREQUENCY * block.t[VECTOR - 1]:
+        add_vast_gamma(block, shape, power, side)
+        return
     if shape >= LARGE_SHAPE:
         add_large_gamma(block, shape, power, side)
         return
