@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tossup._core.integrating.expectation import EDGES, Quantiles, integrate
+from tossup._core.integrating.expectation import EDGES, Quantiles, add_up, integrate
 from tossup.distributions import Discrete, Distribution
 
 if TYPE_CHECKING:
@@ -58,14 +58,14 @@ def expectation(distribution: Distribution) -> Callable[[Callable[[Floats], Floa
     if not isinstance(distribution, Discrete):
         return Integral(distribution)
 
-    def add_up(function: Callable[[Floats], Floats]) -> float:
+    def over_counts(function: Callable[[Floats], Floats]) -> float:
         low, high = float(distribution.ppf(1e-100)), float(distribution.isf(1e-100))
         if high - low > _MOST_TERMS:
             raise NotIntegrableError(f"would be a sum of over {_MOST_TERMS:,} terms")
         counts = np.arange(low, high + 1)
         return float(distribution.pmf(counts) @ function(counts))
 
-    return add_up
+    return over_counts
 
 
 class Integral:
@@ -105,35 +105,36 @@ class Integral:
 
     def _stretch(
         self, function: Callable[[Floats], Floats], stretch: int, sides: tuple[int, ...], size: float
-    ) -> tuple[float, float, Floats]:
+    ) -> tuple[float, float, tuple[float, float]]:
         """The function's integral; that of its size, added to `size`; and each side's in the last five decades."""
         panels = _first_panels(stretch, sides)
         points = self._quantiles.at(panels) if stretch else self._first_points
         far = (10 * stretch + 15) * math.log(10)
-        total, far_sizes, used = 0.0, np.zeros(2), 0
+        total, far_low, far_high, used = 0.0, 0.0, 0.0, 0
         while True:
             values = np.ascontiguousarray(function(points.flatten())).reshape(points.shape)
-            integrals, sizes, roughness = integrate(values, panels)
-            allowed = _TOLERANCE * (size + sizes.sum())
-            rough = _to_split(points, values, panels, roughness - allowed, allowed)
+            found = integrate(values, panels)
+            sums = add_up(found, panels, far)
+            rough = _to_split(points, values, panels, found[2], _TOLERANCE * (size + sums[1]))
             if len(rough):
-                integrals[rough] = sizes[rough] = 0
-            total, size, outer = total + integrals.sum(), size + sizes.sum(), (panels[1] >= far).nonzero()[0]
-            far_sizes += np.bincount(panels[0, outer] > 0, sizes[outer], 2)
+                found[:, rough] = 0
+                sums = add_up(found, panels, far)
+            total, size, far_low, far_high = total + sums[0], size + sums[1], far_low + sums[2], far_high + sums[3]
             if not len(rough):
-                return float(total), size, far_sizes
+                return total, size, (far_low, far_high)
             panels = _split(panels[:, rough])
             points, used = self._quantiles.at(panels), used + panels.shape[1]
             if used > _MOST_PANELS or np.isnan(points).any():
                 raise NotIntegrableError("has too many steps or wiggles to integrate; pass draws instead")
 
 
-def _to_split(points: Floats, values: Floats, panels: Floats, excess: Floats, allowed: float) -> NDArray[np.intp]:
-    """The panels whose `excess` of roughness is more than rounding explains."""
-    rough: NDArray[np.intp] = (excess > 0).nonzero()[0]
+def _to_split(points: Floats, values: Floats, panels: Floats, roughness: Floats, allowed: float) -> NDArray[np.intp]:
+    """The panels whose roughness is over that `allowed` by more than rounding explains."""
+    rough: NDArray[np.intp] = (roughness > allowed).nonzero()[0]
     if not len(rough):
         return rough
-    points, values, (_, starts, widths), excess = points[:, rough], values[:, rough], panels[:, rough], excess[rough]
+    points, values, (_, starts, widths) = points[:, rough], values[:, rough], panels[:, rough]
+    excess = roughness[rough] - allowed
     unresolved = excess * (widths < _NARROWEST)  # at a step, that is next to nothing
     if unresolved.max() > 100 * allowed:
         raise NotIntegrableError(

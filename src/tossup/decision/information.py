@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from tossup.random import Seed
 
 _MOST_OUTCOMES = 20_000_000  # of one arm's further trials, times the number of arms
+_LEAST_FLOAT = math.ulp(0)
 _NEGLIGIBLE = 1e-20
 _FUTURES = 25  # draws for each simulated future of pooled arms, which costs about that many
 
@@ -184,14 +185,15 @@ def _next_means(arm: Integrable, trials: float, arms: int) -> tuple[Floats, Floa
 
 def _gain_from_choosing_later(payoffs: list[tuple[Floats, Floats]]) -> float:
     """E[max] - max E for independent discrete payoffs: the area where a rival is above the leader."""
-    leader = int(np.argmax([values @ chances for values, chances in payoffs]))
+    means = [float(values @ chances) for values, chances in payoffs]
+    leader = means.index(max(means))
+    values, chances = (np.concatenate(part) for part in zip(*payoffs, strict=True))
+    below = np.concatenate([chances.cumsum() for _, chances in payoffs])
+    is_leader = np.concatenate([np.full(len(part), arm == leader) for arm, (part, _) in enumerate(payoffs)])
     # At each of its values, a rival's log CDF rises by this much. Summed from the top, they give the log of the
     # product.
-    with np.errstate(divide="ignore", invalid="ignore"):
-        rises = [np.nan_to_num(-np.log1p(-chances / np.cumsum(chances)), posinf=1e3) for _, chances in payoffs]
-    masses = [chances * (arm == leader) for arm, (_, chances) in enumerate(payoffs)]
-    rises[leader] *= 0
-    values = np.concatenate([values for values, _ in payoffs])
-    order = np.argsort(values, kind="stable")
-    beaten = -np.expm1(-np.cumsum(np.concatenate(rises)[order][:0:-1])[::-1])
-    return float((np.cumsum(np.concatenate(masses)[order][:-1]) * beaten) @ np.diff(values[order]))
+    with np.errstate(divide="ignore"):
+        rises = np.where(is_leader, 0, -np.log1p(-chances / np.maximum(below, _LEAST_FLOAT)))
+    order = values.argsort(kind="stable")
+    beaten, values = -np.expm1(-rises[order][:0:-1].cumsum()[::-1]), values[order]
+    return float(((chances * is_leader)[order][:-1].cumsum() * beaten) @ (values[1:] - values[:-1]))

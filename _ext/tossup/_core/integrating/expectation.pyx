@@ -197,3 +197,18 @@ def integrate(const double[:, ::1] values not None, const double[:, ::1] panels 
             out[2, first + n] = (fabs(high[n]) + fabs(higher[n])) * panels[2, first + n]
         first += count
     return out.base
+
+
+def add_up(const double[:, ::1] found not None, const double[:, ::1] panels not None, double far):
+    """From `integrate`'s rows, the total integral and size, and the size of each side's panels from `far` outwards."""
+    cdef Py_ssize_t size = panels.shape[1], n
+    cdef double total = 0, absolute = 0, low = 0, high = 0
+    if panels.shape[0] != 3 or (found.shape[0], found.shape[1]) != (3, size):
+        raise ValueError("the arrays' shapes do not agree")
+    for n in range(size):
+        total, absolute = total + found[0, n], absolute + found[1, n]
+        if panels[1, n] >= far and panels[0, n] == 0:
+            low += found[1, n]
+        elif panels[1, n] >= far:
+            high += found[1, n]
+    return total, absolute, low, high
