@@ -42,8 +42,8 @@ class Composite(Parametric):
         from tossup.random import stream_key
 
         arms = self.batch_shape[-1] if self.batch_shape else 1
-        stacked = np.stack(tuple(self._parameters), axis=-1)
-        experiments = stacked.reshape(math.prod(self.batch_shape[:-1]), arms, len(self._parameters))
+        stacked = np.asarray(self._parameters).reshape(len(self._parameters), math.prod(self.batch_shape[:-1]), arms)
+        experiments = np.ascontiguousarray(stacked.transpose(1, 2, 0))
         return Simulator(self.family, experiments, self._scores(), stream_key(rng))
 
     def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
@@ -51,7 +51,7 @@ class Composite(Parametric):
         out = np.empty((*simulator.experiments.shape[:2], draws))
         for index in range(len(out) if out.size else 0):
             simulator.run(index, index, draws, kept=out[index])
-        return np.moveaxis(out, -1, 0).reshape(shape)
+        return out.transpose(2, 0, 1).reshape(shape)
 
 
 class Simulator(NamedTuple):

@@ -8,9 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tossup._checks import Floats, listing, real_array
+from tossup.distributions import Gamma
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
+
+    from numpy.typing import ArrayLike
 
     from tossup.tables.layout import Layout
 
@@ -32,12 +35,12 @@ class SampleRatio:
 
     def p_value(self, sizes: Floats) -> Floats:
         """Pearson's test. Anyone in an arm that was to have no share fails it."""
-        from scipy import special
-
         layout = self._layout
         expected = self._shares * layout.across_arms(sizes)
-        p = special.chdtrc(self._df, layout.across_arms((sizes - expected) ** 2 / expected))
-        p = np.where((self._df > 0) & (layout.across_arms(~np.isfinite(sizes)) == 0), p, np.nan)
+        statistic = layout.across_arms((sizes - expected) ** 2 / expected)
+        p = np.full(len(sizes), np.nan)
+        known = (self._df > 0) & (layout.across_arms(~np.isfinite(sizes)) == 0) & (statistic >= 0)
+        p[known] = _chi_squared(self._df[known]).sf(statistic[known])
         return np.where(layout.across_arms((sizes > 0) & ~(self._shares > 0)) > 0, 0, p)
 
     def worst_day(self, slot_sizes: Floats) -> Floats:
@@ -51,8 +54,6 @@ class SampleRatio:
 
     def across_segments(self, sizes: Floats) -> float:
         """The test of each variant's total over the segments that pass alone, where a small bias may add up."""
-        from scipy import special
-
         layout = self._layout
         rows = layout.is_latest & (self.p_value(sizes) >= MISMATCH) & (self._shares > 0)
         if len(np.unique(layout.segment[rows])) < 2:
@@ -60,7 +61,12 @@ class SampleRatio:
         found, expected = (
             np.bincount(layout.variant[rows], n[rows]) for n in (sizes, self._shares * layout.across_arms(sizes))
         )
-        return float(special.chdtrc(np.count_nonzero(expected) - 1, np.nansum((found - expected) ** 2 / expected)))
+        df = np.count_nonzero(expected) - 1
+        return float(_chi_squared(df).sf(np.nansum((found - expected) ** 2 / expected))) if df > 0 else np.nan
+
+
+def _chi_squared(df: ArrayLike) -> Gamma:
+    return Gamma(np.divide(df, 2), 0.5)
 
 
 def planned_split(weights: Sequence[float], variants: Sequence[Any], control: Any) -> Split | None:

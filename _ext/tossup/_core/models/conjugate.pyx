@@ -56,6 +56,18 @@ cdef inline void update_block(Family family, const Block* block, int n, double* 
             out[k * stride + i] = after[k] if possible else NAN
 
 
+cdef bint are_alike(list arrays) noexcept:
+    """Whether they can be read in place, as plain arrays of floats with one shape."""
+    for array in arrays:
+        if not (
+            cnp.PyArray_CheckExact(array) and cnp.PyArray_ISCARRAY_RO(<cnp.ndarray>array)
+            and cnp.PyArray_TYPE(<cnp.ndarray>array) == cnp.NPY_DOUBLE
+            and cnp.PyArray_SAMESHAPE(<cnp.ndarray>array, <cnp.ndarray>arrays[0])
+        ):
+            return False
+    return len(arrays) > 0
+
+
 def posterior(Family family, tuple operands not None):
     """The posteriors' stacked parameters, from the prior's followed by the four statistics.
 
@@ -64,18 +76,25 @@ def posterior(Family family, tuple operands not None):
     cdef int count = prior_size(family) + FIELDS, n, i, k
     if not (BETA <= family <= STUDENT_T or family == HURDLE) or len(operands) != count:
         raise ValueError("the prior does not have the parameters of its family")
-    stacked = stack(tuple([operand for operand in operands if type(operand) is not float]) or (0.0,))
-    if stacked is None:
-        return None
-    cdef cnp.ndarray varying = stacked
-    cdef cnp.npy_intp[64] shape  # NumPy's limit on axes
-    cdef Py_ssize_t size = cnp.PyArray_SIZE(varying) // varying.shape[0], start = 0
-    for k in range(varying.ndim):
-        shape[k] = varying.shape[k] if k else posterior_size(family)
-    cdef cnp.ndarray result = cnp.PyArray_EMPTY(varying.ndim, shape, cnp.NPY_DOUBLE, False)
+    stacked = None
+    cdef list arrays = [operand for operand in operands if type(operand) is not float]
+    if not are_alike(arrays):
+        stacked = stack(tuple(arrays) or (0.0,))
+        if stacked is None:
+            return None
+        arrays = [stacked]
+    cdef cnp.ndarray first = arrays[0]
+    cdef bint is_stacked = stacked is not None
+    cdef cnp.npy_intp[65] shape  # NumPy's limit on axes, and one more
+    cdef int axes = first.ndim - is_stacked, taken = 0
+    cdef Py_ssize_t size = 1, start = 0
+    shape[0] = posterior_size(family)
+    for k in range(axes):
+        shape[k + 1] = first.shape[k + is_stacked]
+        size *= shape[k + 1]
+    cdef cnp.ndarray result = cnp.PyArray_EMPTY(axes + 1, shape, cnp.NPY_DOUBLE, False)
 
     cdef const double* columns[MOST_PARAMETERS + FIELDS]  # NULL for a plain float, which is written only once
-    cdef const double* column = <const double*>cnp.PyArray_DATA(varying)
     cdef double* out = <double*>cnp.PyArray_DATA(result)
     cdef double value
     cdef Block block
@@ -84,8 +103,10 @@ def posterior(Family family, tuple operands not None):
             columns[k], value = NULL, operands[k]
             for i in range(min(BLOCK, size)):
                 block.operands[k][i] = value
+        elif is_stacked:
+            columns[k], taken = <const double*>cnp.PyArray_DATA(first) + taken * size, taken + 1
         else:
-            columns[k], column = column, column + size
+            columns[k] = <const double*>cnp.PyArray_DATA(<cnp.ndarray>operands[k])
     while start < size:
         n = min(BLOCK, size - start)
         for k in range(count):

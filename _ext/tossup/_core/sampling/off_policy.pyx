@@ -10,7 +10,7 @@ from tossup._core.vecmath cimport larger, smaller
 
 
 cdef enum:
-    BLOCK = 512
+    BLOCK = 128  # short, so that the next block is fetched from memory while this one is added up
 
 cdef double least_chance = 1e-100  # of a logged choice, so that a ratio's square is a float
 cdef double most_chance = 1 + 1e-9  # rounding may pass 1
