@@ -147,13 +147,6 @@ def rank_hurdles_by_integration(arms):
     return rank_tabulated(np.exp(low + (high - low) * GRID), density, cumulate(density), mean[:, 0])
 
 
-def second_normal_wins(loc, scale):
-    return special.ndtr((loc[:, 1] - loc[:, 0]) / np.sqrt(scale[:, 0] ** 2 + scale[:, 1] ** 2))
-
-
-# Particles
-
-
 def summarise_blocks(weighted_blocks, size):
     """Mean, its standard error, ESS and the mean weight, from blocks of values and their weights."""
     sums = np.zeros(5)

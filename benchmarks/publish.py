@@ -1,4 +1,4 @@
-"""Run the benchmarks on every build that this CPU can run, and write docs/performance.md and the README's figures."""
+"""Run the benchmarks on every build that this CPU can run, and write their figures in the docs and the README."""
 
 import argparse
 import json
@@ -13,10 +13,10 @@ import pytest
 
 from tossup import _core
 
-from ratios import BEST, TODAY, Timing, markdown, tables
+from ratios import BEST, TODAY, Timing, floor_and_mean, markdown, tables
 
 HERE = Path(__file__).resolve().parent
-PAGE, README = HERE.parent / "docs/performance.md", HERE.parent / "README.md"
+PAGE, SURFACE, README = (HERE.parent / name for name in ("docs/performance.md", "docs/surface.md", "README.md"))
 
 # The README's name for each work that it shows.
 HEADLINES = {
@@ -49,6 +49,13 @@ def with_table(page, heading, table):
     return page[: old.start(1)] + table + page[old.end(1) :] if old else f"{page}\n## {heading}\n\n{table}"
 
 
+def with_tables(path, timings):
+    page = path.read_text(encoding="utf-8")
+    for topic, table in tables(timings).items():
+        page = with_table(page, topic, table)
+    return page
+
+
 def headlines(page, build):
     """The README's table, for the fastest build. It is read from the page, so that a partial run keeps them alike."""
     times, ratios = {}, {}
@@ -64,12 +71,15 @@ def main():
     files = parser.parse_args().files or [HERE]
     if missing := [file for file in files if not file.exists()]:
         parser.error(f"{missing[0]} is not a file of benchmarks")
+    if parts := [file for file in files if file.resolve().parent == HERE / "surface"]:
+        parser.error(f"{parts[0]} is only part of the surface, whose mean needs the whole folder")
 
     builds = _core.available_builds()
     timings = [timing for build in builds for timing in run(files, build, fastest=build == builds[0])]
-    page = PAGE.read_text(encoding="utf-8")
-    for topic, table in tables(timings).items():
-        page = with_table(page, topic, table)
+    page = with_tables(PAGE, [timing for timing in timings if not timing.on_surface])
+    if on_surface := [timing for timing in timings if timing.on_surface]:
+        page = with_table(page, "The floor and the mean", floor_and_mean(on_surface))
+        SURFACE.write_text(with_tables(SURFACE, on_surface), encoding="utf-8")
     readme = with_table(README.read_text(encoding="utf-8"), "Speed", headlines(page, builds[0]))
     PAGE.write_text(page, encoding="utf-8")
     README.write_text(readme, encoding="utf-8")

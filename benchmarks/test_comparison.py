@@ -14,7 +14,6 @@ import baselines
 from contenders import best, contenders, fresh, peer, today, yardstick
 
 LOSSES = {"go bare": lambda p: 100 * p, "insure": lambda p: np.maximum(10 * p, 0.5)}
-REGRET = ts.Regret(value=50, cost=[0, 0.1])
 
 
 def shapes(tests, arms, trials=10_000):
@@ -88,18 +87,6 @@ def test_batch(measure, size, contender, arms):
     assert_ranks_agree(answer, rank(a, b), contender.atol)
 
 
-def second_normal_wins(loc, scale):
-    return ts.prob_best(ts.Normal(loc, scale))[:, 1]
-
-
-@contenders(second_normal_wins, best("`ndtr`", baselines.second_normal_wins))
-def test_normal_batch(measure, size, contender):
-    arms = ts.Beta(*shapes(size(10_000, 100), 2))
-    loc, scale = arms.mean(), arms.std()
-    answer = measure("P(best), a batch of 2 `Normal` arms, per test", contender.run, loc, scale, per=len(loc))
-    assert_allclose(answer, second_normal_wins(loc, scale), rtol=0, atol=1e-9)
-
-
 def compare(a, b):
     return ts.compare(ts.Beta(a, b))
 
@@ -121,34 +108,77 @@ def test_compare(measure, contender, arms):
     measure(f"`compare`, {arms} arms", fresh(contender.run, a, b))
 
 
-@contenders(compare, best("P(best) and loss alone", partial(baselines.in_chunks, baselines.rank_by_integration)))
-def test_compare_batch(measure, size, contender):
-    a, b = shapes(size(10_000, 300), 2)
-    answer = measure("`compare`, a batch of 2 arms, per test", contender.run, a, b, per=len(a))
-    assert_ranks_agree(
-        (answer.prob_best, answer.expected_loss) if contender.run is compare else answer, rank(a, b), 1e-8
-    )
+def pairs(rates, trials=10_000):
+    successes = np.random.default_rng(0).binomial(trials, rates, (10_000, 2))
+    return successes + 1.0, trials - successes + 1.0
 
 
-def decide(a, b):
-    decision = ts.decide(ts.Beta(a, b), REGRET)
-    return decision.action, decision.expected_loss
+USUAL = yardstick("400 successes", lambda rates, trials: pairs(0.04))
+FEW = {f"{count} successes": (count / 10_000, 10_000) for count in (2, 10, 40)}
+UNUSUAL = FEW | {"rates of 98%": (0.98, 1000), "400 against 700": ([0.04, 0.07], 10_000)}
 
 
-def decide_by(rank, a, b):
-    losses = REGRET.value * rank(a, b)[1] + REGRET.cost
-    return losses.argmin(), losses
+@contenders(pairs, USUAL)
+@pytest.mark.parametrize("counts", UNUSUAL)
+def test_unusual_counts(measure, contender, counts):
+    a, b = contender.run(*UNUSUAL[counts])
+    chances, _ = measure(f"A batch of 2 arms, {counts}, per test", rank, a, b, per=len(a))
+    assert_allclose(chances.sum(axis=1), 1, rtol=0, atol=1e-9)
 
 
-@contenders(
-    decide,
-    best("integration", partial(decide_by, baselines.rank_by_integration), atol=1e-8),
-    today("20,000 draws", partial(decide_by, baselines.rank_by_sampling), atol=0.005),
-)
-def test_decide(measure, contender):
-    a, b = shapes(1000, 2)
-    assert_allclose(np.hstack(contender.run(a[0], b[0])), np.hstack(decide(a[0], b[0])), rtol=0, atol=contender.atol)
-    measure("`decide` with `Regret`, 2 arms", fresh(contender.run, a, b))
+@contenders(pairs, USUAL)
+@pytest.mark.parametrize("counts", FEW)
+def test_compare_few(measure, contender, counts):
+    a, b = contender.run(*FEW[counts])
+    found = measure(f"`compare`, a batch of 2 arms, {counts}, per test", compare, a, b, per=len(a))
+    assert_ranks_agree((found.prob_best, found.expected_loss), rank(a, b), 1e-9)
+
+
+def compare_revenue(tests):
+    buyers = np.random.default_rng(0).binomial(10_000, 0.03, (tests, 2))
+    return partial(ts.compare, ts.Hurdle.from_moments(10_000, buyers, [52, 49], 900))
+
+
+def compare_pooled(tests):
+    return partial(ts.compare, ts.Beta(*shapes(tests, 2)), lift_prior=LIFT_PRIORS["heavy-tailed"])
+
+
+HEAVY = {"2 `Hurdle` arms": compare_revenue, "2 arms, heavy-tailed `LiftPrior`": compare_pooled}
+
+
+@contenders(HEAVY.get, yardstick("2 Beta arms", lambda name: lambda tests: partial(compare, *shapes(tests, 2))))
+@pytest.mark.parametrize("name", HEAVY)
+def test_compare_heavy(measure, size, contender, name):
+    tests = size(500, 20)
+    found = measure(f"`compare`, a batch of {name}, per test", contender.run(name)(tests), per=tests)
+    assert_allclose(found.prob_best.sum(axis=1), 1, rtol=0, atol=1e-7)
+
+
+DRAWS = np.random.default_rng(0).beta([400, 410, 420, 390], 9600, (20_000, 4))
+
+
+def rank_by_argmax(draws):
+    wins = np.bincount(draws.argmax(axis=1), minlength=draws.shape[1])
+    return wins / len(draws), draws.max(axis=1).mean() - draws.mean(axis=0)
+
+
+def compare_by_quantile(draws):
+    lifts, levels = draws[:, 1:] / draws[:, :1] - 1, baselines.LEVELS
+    ends = np.quantile(draws, levels[::2], axis=0)
+    return *rank_by_argmax(draws), ends, (lifts > 0).mean(axis=0), np.quantile(lifts, levels, axis=0)
+
+
+@contenders(ts.prob_best_and_loss, today("`argmax`, `bincount` and `max`", rank_by_argmax))
+def test_rank_draws(measure, contender):
+    answer = measure("P(best) and loss from 20,000 by 4 draws", contender.run, DRAWS)
+    assert_ranks_agree(answer, rank_by_argmax(DRAWS), 1e-12)
+
+
+@contenders(ts.compare, today("that, and `np.quantile`", compare_by_quantile))
+def test_compare_draws(measure, contender):
+    ours, expected = ts.compare(DRAWS), compare_by_quantile(DRAWS)
+    assert_allclose([ours.mean_low, ours.mean_high], expected[2], rtol=1e-4)
+    measure("`compare` on those draws", contender.run, DRAWS)
 
 
 def decide_by_function(a, b):

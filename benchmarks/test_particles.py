@@ -53,3 +53,25 @@ def resample_by_particles(method):
 def test_other_resampling(measure, contender, method):
     assert_allclose([X[contender.run(method)].mean()], 1, rtol=0, atol=0.01)
     measure(f"{method.capitalize()} resampling", contender.run, method)
+
+
+def evaluate_policy(rewards, logged, target):
+    found = ts.evaluate_policy(rewards, logged=logged, target=target)
+    return found.value, found.std_error, found.ess
+
+
+def evaluate_by_numpy(rewards, logged, target):
+    weights = target / logged
+    total = weights.sum()
+    value = weights @ rewards / total
+    errors = weights * (rewards - value)
+    return value, np.sqrt(errors @ errors) / total, total**2 / (weights @ weights)
+
+
+@contenders(evaluate_policy, best("five lines, with no diagnostics", evaluate_by_numpy))
+def test_evaluate_policy(measure, contender):
+    rng = np.random.default_rng(0)
+    rewards, logged = (rng.random(SIZE) < 0.1).astype(float), rng.uniform(0.2, 0.6, SIZE)
+    log = rewards, logged, logged * rng.uniform(0.5, 1.5, SIZE)
+    answer = measure("`evaluate_policy`, a million rows", contender.run, *log)
+    assert_allclose(answer, evaluate_by_numpy(*log), rtol=1e-6)

@@ -9,17 +9,12 @@ import tossup as ts
 from contenders import best, contenders, peer, today
 
 SIZE = 100_000
-ARMS = np.array([400.0, 420, 380, 390, 410])
 SHAPES = np.linspace(1, 50, SIZE)
 LARGE = {
     "Beta(198, 304)": lambda rng: rng.beta(198, 304, SIZE),
     "Beta(0.4, 0.7)": lambda rng: rng.beta(0.4, 0.7, SIZE),
     "Gamma(5)": lambda rng: rng.standard_gamma(5, SIZE),
     "Normal": lambda rng: rng.standard_normal(SIZE),
-}
-SMALL = {
-    "`standard_normal()`": ("standard_normal",),
-    "`beta(a, b)`, 5 arms": ("beta", ARMS, 10_000 - ARMS),
 }
 
 ours = partial(ts.random.default_rng, 0)
@@ -46,15 +41,3 @@ def test_draws(measure, contender, name):
 def test_different_shapes(measure, contender):
     draws = measure("Beta, all shapes different, per draw", contender.run().beta, SHAPES, SHAPES, per=SIZE)
     assert_same_distribution(draws, ours().beta(SHAPES, SHAPES))
-
-
-def repeat(rng, calls, name, *args):
-    method = getattr(rng, name)
-    return [method(*args) for _ in range(calls)]
-
-
-@contenders(ours, SFC64)
-@pytest.mark.parametrize("name", SMALL)
-def test_small_calls(measure, contender, name):
-    draws = measure(name, repeat, contender.run(), 5000, *SMALL[name], per=5000)
-    assert_same_distribution(draws, repeat(ours(), 5000, *SMALL[name]))

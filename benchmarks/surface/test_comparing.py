@@ -1,5 +1,7 @@
 """Comparisons, of one test and of a batch. Times include building the posterior from its parameters."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import special
@@ -129,33 +131,46 @@ def test_compare(versus, name, tests):
 CONTRASTS = pytest.mark.parametrize("name", ["2 Beta arms, 400 successes", "2 Beta arms, 40 successes"])
 
 
+def chance_below(a, b, factor, shift):
+    """That the second arm is under factor * first + shift; and the density of that difference. Both share a grid."""
+    total = a + b
+    mean = a / total
+    reach = baselines.REACH * np.sqrt(mean * b) / total + 8 / total
+    mean[:, 1:] = (mean[:, 1:] - shift) / factor
+    x, width = tabulating.span(np.maximum(mean - reach, np.maximum(-shift / factor, 0)), mean + reach)
+    x = np.stack([x, factor * x + shift], axis=1)
+    logs = (a - 1)[..., None] * np.log(x) + (b - 1)[..., None] * np.log1p(-x)
+    logs += (np.log(width) - special.betaln(a, b))[..., None]
+    first, second = np.exp(logs, out=logs).swapaxes(0, 1)
+    below = baselines.cumulate(factor * second)
+    if np.any(shift):  # some of the second arm then lies under the grid
+        below += (shift > 0) * (1 - second @ WEIGHTS)[:, None]
+    return (first * below) @ WEIGHTS, first * second / width * WEIGHTS, x[:, 0]
+
+
+def interval_by_numpy(is_lift, a, b):
+    """Cornish-Fisher alone is off by up to a thousandth of the width, so one of Newton's steps finishes each end."""
+    ends = (tabulating.Beta().lifts if is_lift else tabulating.Beta().differences)(a, b)[:, 0, ::2].reshape(-1, 1)
+    a, b = a.repeat(2, axis=0), b.repeat(2, axis=0)
+    chance, terms, x = chance_below(a, b, 1 + ends, 0) if is_lift else chance_below(a, b, 1, ends)
+    slope = (terms * x if is_lift else terms).sum(axis=1)
+    return [ends.reshape(-1, 2) + (LEVELS[::2] - chance.reshape(-1, 2)) / slope.reshape(-1, 2)]
+
+
 @CONTRASTS
 @SIZES
 @pytest.mark.parametrize("kind", [ts.difference, ts.lift])
 def test_contrast_interval(versus, kind, name, tests):
-    _, numpys, ours, parameters = case(name, tests)
-    arms, expansion = ts.Beta(*ours), numpys.lifts if kind is ts.lift else numpys.differences
-    treatment, control = arms[..., 1], arms[..., 0]
+    _, _, ours, parameters = case(name, tests)
+    treatment, control = ts.Beta(*ours)[..., 1], ts.Beta(*ours)[..., 0]
     versus(
         f"`{kind.__name__}` and its interval, {name}, {of(tests)}",
         lambda: kind(treatment, control).interval(),
-        lambda: expansion(*parameters)[:, 0, ::2].T,
-        "Cornish-Fisher",
-        atol=1e-3 if kind is ts.lift else 1e-5,
+        lambda: tabulating.in_chunks(partial(interval_by_numpy, kind is ts.lift), *parameters)[0].T,
+        "Cornish-Fisher, and a step by integration",
+        atol=1e-5 * np.ptp(kind(treatment, control).interval()),
         summary=np.ravel,
     )
-
-
-def chance_of_lift(a, b, lift):
-    """The second arm is scaled down, and both are integrated on the first's grid."""
-    total = a + b
-    mean = a / total / [1, 1 + lift]
-    reach = baselines.REACH * np.sqrt(mean * b) / total + 8 / total
-    x, width = tabulating.span(np.maximum(mean - reach, 0), mean + reach)
-    x = x[:, None] * np.array([[1], [1 + lift]])
-    logs = (a - 1)[..., None] * np.log(x) + (b - 1)[..., None] * np.log1p(-x)
-    density = np.exp(logs + (np.log(width * [1, 1 + lift]) - special.betaln(a, b))[..., None])
-    return [(density[:, 1] * baselines.cumulate(density[:, 0])) @ WEIGHTS]
 
 
 @CONTRASTS
@@ -166,7 +181,7 @@ def test_chance_of_a_lift(versus, name, tests):
     versus(
         f"`lift` and its `sf`, {name}, {of(tests)}",
         lambda: ts.lift(treatment, control).sf(0.02),
-        lambda: tabulating.in_chunks(lambda a, b: chance_of_lift(a, b, 0.02), *parameters),
+        lambda: tabulating.in_chunks(lambda a, b: [1 - chance_below(a, b, 1.02, 0)[0]], *parameters),
         "integration",
         atol=1e-6,
         summary=np.ravel,

@@ -80,7 +80,7 @@ def log_normal(size):
 def binomial(size):
     p = near(0.04, size)
     return ts.Binomial(1000, p), 45.0, {
-        "logpdf": lambda k: k * np.log(p) + (1000 - k) * np.log1p(-p) - (special.betaln(k + 1, 1001 - k) + np.log(1001)),
+        "logpdf": lambda k: k * np.log(p) + (1000 - k) * np.log1p(-p) - special.betaln(k + 1, 1001 - k) - np.log(1001),
         "cdf": lambda k: special.bdtr(k, 1000, p),
         "ppf": lambda q: np.ceil(special.bdtrik(q, 1000, p)),
     }  # fmt: skip

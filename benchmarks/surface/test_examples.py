@@ -1,4 +1,4 @@
-"""The worked examples, at their own sizes. Those that need `infer` are in `test_inference.py`."""
+"""The worked examples, at their own sizes. Those that need `infer` are timed in `../test_inference.py`."""
 
 import numpy as np
 import pytest
