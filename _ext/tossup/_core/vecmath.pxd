@@ -279,16 +279,3 @@ cdef inline double stirling_series(double x) noexcept nogil:
     cdef double z = r * r
     return r * (1.0 / 12 - z * (1.0 / 360 - z * (
         1.0 / 1260 - z * (1.0 / 1680 - z * (1.0 / 1188 - z * (691.0 / 360360))))))
-
-
-cdef enum:
-    SUM_LANES = 16
-
-
-cdef inline double lane_total(const double* lanes) noexcept nogil:
-    """Add up partial sums. A compiler may not reorder one running sum, but it vectorises SUM_LANES."""
-    cdef double total = 0
-    cdef int i
-    for i in range(SUM_LANES):
-        total += lanes[i]
-    return total

@@ -107,7 +107,7 @@ cdef inline bint race_revenues(
     if not ((-bottom if minimize else top) < HIGHEST_LOG and top - bottom < spacing * MOST_LOGS):
         return False
 
-    logs.count = whole_vectors(<int>((top - arms[leader].bottom) / spacing) + 1)
+    logs.count = whole_vectors(<int>((top - bottom) / spacing) + 1)
     for n in range(logs.count):
         logs.nodes[n], logs.all_below[n], logs.leader_below[n] = top - n * spacing, 1, 1
     for i in range(count):

@@ -4,20 +4,8 @@ from libc.math cimport INFINITY, log10, sqrt
 
 import numpy as np
 
-from tossup._core.vecmath cimport SUM_LANES, lane_total, larger, smaller
-
-
-cdef double dot(const double* x, const double* y, Py_ssize_t n) noexcept nogil:
-    cdef double[SUM_LANES] sums
-    cdef Py_ssize_t step, i
-    for i in range(SUM_LANES):
-        sums[i] = 0
-    for step in range(n // SUM_LANES):
-        for i in range(SUM_LANES):
-            sums[i] += x[step * SUM_LANES + i] * y[step * SUM_LANES + i]
-    for i in range(n - n % SUM_LANES, n):
-        sums[0] += x[i] * y[i]
-    return lane_total(sums)
+from tossup._core.lanes cimport dot
+from tossup._core.vecmath cimport larger, smaller
 
 
 cdef double split_and_centre(const double[:, :] trace, double[:, ::1] halves, double[::1] means) noexcept nogil:
