@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import stats
+from scipy import integrate, stats
 
 import tossup as ts
 from tossup._core.integrating import comparison as kernels
@@ -215,3 +215,26 @@ def test_value_remaining_agrees(arms, minimize):
     led = arms.from_parameters(np.where(first_leads, arms.parameters, np.flip(arms.parameters, -1)), None)[is_open]
     below = swept(led, Kind.LIFT, Function.CDF, -remaining[is_open] if minimize else remaining[is_open])
     assert_allclose(below, 0.1 if minimize else 0.9, rtol=0, atol=1e-7)
+
+
+@pytest.mark.parametrize("df", [1, 2, 5, 27, 29])
+@pytest.mark.parametrize("scale", [0.003, 0.03, 0.06])
+def test_a_narrow_arm_keeps_its_heavy_tails(df, scale):
+    def cdf(x):
+        def given(angle):
+            t = np.tan(angle)
+            return stats.t.sf(1.25 + scale * t - x, 3000) * stats.t.pdf(t, df) * (1 + t * t)
+
+        return integrate.quad(given, -np.pi / 2, np.pi / 2, points=[-1.56, -1.5, 1.5, 1.56], epsabs=1e-12, limit=200)[0]
+
+    arms = ts.StudentT([3000, df], [50, 51.25], [1, scale])
+    assert ts.prob_best(arms)[0] == pytest.approx(cdf(0), abs=1e-10)
+    assert cdf(ts.difference(arms[1], arms[0]).ppf(0.025)) == pytest.approx(0.025, abs=1e-8)
+
+
+@pytest.mark.parametrize("kind", [ts.difference, ts.lift])
+@pytest.mark.parametrize("values", [2, 3, 10])
+def test_a_narrow_pooled_arm_keeps_them_too(kind, values):
+    pooled = ts.LiftPrior(sd=0.05).pool(ts.StudentT.from_moments([2852, values], [20, 20.5], [500, 0.002]))
+    contrast, levels = kind(pooled[1], pooled[0]), [0.001, 0.025, 0.975]
+    assert_allclose(contrast.cdf(contrast.ppf(levels)), levels, rtol=1e-5)

@@ -9,7 +9,7 @@ from libc.math cimport INFINITY, M_PI, NAN, fabs, sqrt
 from tossup._core.family cimport BETA, GAMMA, NORMAL, STUDENT_T, Family
 from tossup._core.integrating.pearson cimport MAX_SIZE, is_placed, is_shape, is_size
 from tossup._core.lanes cimport LANES, CacheLine
-from tossup._core.vecmath cimport larger, normal_tail, turned, vexp
+from tossup._core.vecmath cimport larger, normal_tail, smaller, turned, vexp
 
 
 cdef extern from *:
@@ -143,6 +143,10 @@ cdef inline void bound_error(
         rounding = 1e-16 * (fabs(second.mean[n]) + fabs(gap.factor[n] * first.mean[n])) / gap.deviation[n]
         size = size + rounding + 1e-12 if fabs(gap.mean[n]) < farthest * gap.deviation[n] else INFINITY
         gap.error[n] = size if first.deviation[n] * second.deviation[n] > 0 else INFINITY
+    if family == STUDENT_T:  # a heavier tail has no such cumulants, and counts however narrow its arm is
+        for n in range(count):
+            x = smaller(first.parameters[0][n], second.parameters[0][n])
+            gap.error[n] = gap.error[n] if x >= 2 * ORDER else INFINITY
 
 
 cdef inline void race_normals(
