@@ -111,3 +111,23 @@ def test_a_count_s_quantile_at_an_exact_tail_is_that_count():
     assert_array_equal(ts.Binomial(odd, 0.5).median(), (odd - 1) / 2)
     assert_array_equal(ts.Binomial(4, 0.5).ppf([1 / 16, 5 / 16, 11 / 16, 15 / 16]), [0, 1, 2, 3])
     assert_array_equal(ts.Poisson(9).ppf(ts.Poisson(9).cdf(np.arange(40))), np.arange(40))
+
+
+@pytest.mark.parametrize(
+    ("distribution", "q", "quantile"),
+    [
+        (ts.Gamma(1e-20, 1), 1 - 1e-16, 0),
+        (ts.Gamma(1e-3, 1e-100), 0.1, 0),
+        (ts.Gamma(0.01, 1e-300), 1e-20, 0),
+        (ts.Gamma(1e-10, 2), 1 - 1e-10, 0.26473698 / 2),  # where the exponential integral is 1
+        (ts.Beta(1e30, 1e300), 1 - 1e-16, 1e-270),
+        (ts.StudentT(1), 1e-200, -1e200 / np.pi),
+    ],
+)
+def test_quantiles_at_the_ends_of_the_floats(distribution, q, quantile):
+    assert_allclose(distribution.ppf(q), quantile, rtol=1e-7)
+
+
+def test_a_cauchy_s_farthest_tails():
+    x = np.array([1e90, 1e120, 1e200, 1e300])
+    assert_allclose([ts.StudentT(1).sf(x), ts.StudentT(1).cdf(-x)], [1 / (np.pi * x)] * 2, rtol=1e-12)

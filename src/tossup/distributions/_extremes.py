@@ -7,7 +7,7 @@ checked against the CDF.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from tossup._checks import Floats
+
+_FAR_SCORE = 1e100  # past this a t's tail is its leading power, and soon after SciPy's square of it overflows
+_LIGHT_DF = 10  # from here up, that tail is under the least float
 
 
 def _as_student_t(family: Family, parameters: tuple[Floats, ...]) -> tuple[Floats, ...]:
@@ -37,10 +40,31 @@ def extreme_tail(family: Family, x: Floats, *parameters: Floats, upper: bool) ->
             scaled = np.maximum(x * rate, 0)
             return special.gammaincc(shape, scaled) if upper else special.gammainc(shape, scaled)
         df, loc, scale = _as_student_t(family, parameters)
-        return special.stdtr(df, (loc - x if upper else x - loc) / scale)
+        t = (loc - x if upper else x - loc) / scale
+    is_far = (np.abs(t) > _FAR_SCORE) & (df < _LIGHT_DF)
+    with np.errstate(all="ignore"):
+        far = np.exp(df * (np.log(df) / 2 - np.log(np.abs(t))) - special.betaln(df / 2, 0.5)) / df
+    return np.where(is_far, np.where(t < 0, far, 1 - far), special.stdtr(df, t))
 
 
-def rough_quantile(family: Family, q: Floats, *parameters: Floats, upper: bool) -> Floats:
+def extreme_quantile(
+    build: Callable[[list[Floats]], Any], family: Family, q: Floats, *parameters: Floats, upper: bool
+) -> Floats:
+    """For flat arrays. `build` makes a distribution of that family from its parameters."""
+    rate: Floats | float = 1.0
+    if family == Family.GAMMA:  # the tail multiplies a point by the rate, which may underflow
+        parameters, rate = (parameters[0], np.ones(len(q))), parameters[1]
+    found, is_flipped = np.empty(len(q)), q > 0.5  # only the rarer tail has the digits to check a quantile
+    for chosen, chances, is_upper in [(~is_flipped, q, upper), (is_flipped, 1 - q, not upper)]:
+        picked = [values[chosen] for values in parameters]
+        guess, these = _rough_quantile(family, chances[chosen], *picked, upper=is_upper), build(picked)
+        tail = these.sf if is_upper else these.cdf
+        found[chosen] = _verified_quantile(tail, these.bounds(), chances[chosen], guess, upper=is_upper)
+    with np.errstate(over="ignore"):
+        return found / rate
+
+
+def _rough_quantile(family: Family, q: Floats, *parameters: Floats, upper: bool) -> Floats:
     from scipy import special
 
     if family == Family.BETA:
@@ -54,7 +78,7 @@ def rough_quantile(family: Family, q: Floats, *parameters: Floats, upper: bool) 
         return loc + (-scale if upper else scale) * special.stdtrit(df, q)
 
 
-def verified_quantile(
+def _verified_quantile(
     tail: Callable[[Floats], Floats],
     bounds: tuple[Floats | float, Floats | float],
     q: Floats,
@@ -64,7 +88,7 @@ def verified_quantile(
 ) -> Floats:
     """`guess` where the `tail` confirms it, and elsewhere the result of bisecting the floats."""
     low, high = bounds
-    result = np.where(q == 0, high if upper else low, np.where(q == 1, low if upper else high, guess))
+    result = np.where(q == 0, high if upper else low, np.nan_to_num(guess, posinf=np.inf, neginf=-np.inf))
     wrong = ~(np.abs(tail(result) - q) <= 1e-9 * np.minimum(q, 1 - q) + 1e-15 * q)
     if wrong.any():  # beside a bound, no float may be any nearer
         ends = [tail(np.nextafter(result, end)) - q for end in bounds]

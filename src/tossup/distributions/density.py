@@ -12,7 +12,7 @@ from tossup._checks import Floats, points, probabilities
 from tossup._core.models import pointwise
 from tossup._core.models.pointwise import Method, evaluate
 from tossup._core.sampling import generator
-from tossup.distributions._extremes import extreme_tail, rough_quantile, verified_quantile
+from tossup.distributions._extremes import extreme_quantile, extreme_tail
 from tossup.distributions.base import Conjugate, Parametric
 from tossup.distributions.ranges import model_density
 
@@ -251,10 +251,8 @@ class Integrable(Distribution, Conjugate):
         found = np.asarray(super()._quantile(q, upper=upper))
         missing = np.isnan(found)
         if missing.any():
-            q, *parameters = _picked(missing, q, *self._parameters)
-            guess = rough_quantile(self.family, q, *parameters, upper=upper)
-            tail = partial(self._like(parameters, None)._tail, upper=upper)
-            found[missing] = verified_quantile(tail, self.bounds(), q, guess, upper=upper)
+            picked, build = _picked(missing, q, *self._parameters), partial(self._like, prior=None)
+            found[missing] = extreme_quantile(build, self.family, *picked, upper=upper)
         return found[()]
 
 
