@@ -134,3 +134,8 @@ def test_beta_binomial_tails_match_sums_of_scipy_s_masses(n, a, b):
     q = np.array([1e-6, 0.0251, 0.4, 0.9749])
     assert_allclose(ours.ppf(q), masses.cumsum().searchsorted(q))
     assert_allclose(ours.isf(1 - q), masses.cumsum().searchsorted(q))
+
+
+def test_a_prior_is_not_fitted_to_more_trials_than_floats_can_count():
+    with pytest.raises(ValueError, match=r"up to 1e\+15 trials"):
+        ts.Beta.fit_prior([1, 2], 2**53)

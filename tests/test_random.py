@@ -327,3 +327,9 @@ def test_a_size_is_whatever_numpy_takes(size):
 def test_text_is_refused_as_in_numpy():
     with pytest.raises(TypeError):
         ts.random.default_rng(0).beta(1.5, "2")
+
+
+@pytest.mark.parametrize("mean", [1e16, 8e18])
+def test_vast_poisson_means_keep_their_spread(mean):
+    scores = (default_rng(0).poisson(mean, 100_000) - int(mean)) / np.sqrt(mean)
+    assert stats.kstest(scores, "norm").pvalue > 0.001

@@ -15,6 +15,7 @@ from tossup._core.models.fitting import rising
 if TYPE_CHECKING:
     from tossup._checks import Floats
 
+_MOST_TRIALS = 1e15  # in an arm. Soon after, floats cannot tell its failures from its trials
 _LEAST_WEIGHT = 1e-3
 _SCANNED = 25  # weights
 _MOST_STEPS = 100  # of Newton's method on the logit, each of at most 1
@@ -60,6 +61,8 @@ def fit_beta(successes: Floats, trials: Floats) -> tuple[float, float]:
         raise ValueError(f"fitting a prior takes at least two arms with trials, not {len(trials)}")
     if (successes != np.floor(successes)).any() or (trials != np.floor(trials)).any():
         raise ValueError("fitting a prior takes whole counts")
+    if trials.max() > _MOST_TRIALS:
+        raise ValueError(f"fitting a prior takes up to {_MOST_TRIALS:g} trials in an arm, not {trials.max():g}")
     total = float(trials.sum())
     rate = float(successes.sum()) / total
     if rate in (0, 1):  # the likelihood has no peak; pool the arms under Jeffreys' prior

@@ -12,8 +12,8 @@ from libc.string cimport memcpy
 import numpy as np
 
 from tossup._core.family cimport (
-    BETA, BINOMIAL, CATEGORICAL, DIRICHLET, HURDLE, LOG_NORMAL, NEGATIVE_BINOMIAL, NORMAL, SCALED_GAMMA, Family,
-    parameter_count,
+    BETA, BINOMIAL, CATEGORICAL, DIRICHLET, HURDLE, LOG_NORMAL, NEGATIVE_BINOMIAL, NORMAL, POISSON, SCALED_GAMMA,
+    Family, parameter_count,
 )
 from tossup._core.sampling.families cimport Parameters, draw_block, prepare_parameter, range_of
 from tossup._core.sampling.sampler cimport BLOCK, Stream, bitgen_t, dirichlets, seed_from, unwrap
@@ -26,6 +26,7 @@ cdef enum:
     FEW = 16  # draws that are cheaper without lanes
     MANY = 100_000  # draws that take long enough to release the GIL
 
+cdef double MOST_POISSON_MEAN = 9e18  # whose draws fit an int64. NumPy's spread too widely from about 1e16
 cdef double MOST_COUNT = 1e15  # of trials or a mean, where draws are integers. Soon after, floats cannot hold them all
 
 
@@ -137,7 +138,9 @@ cdef inline bint is_ordinary(Family family, const Cycle* cycles, bint as_integer
     cdef int j
     for j in range(parameter_count(family)):
         least, most = range_of(family, j)
-        if not all_within(cycles[j].values, cycles[j].length, least, min(most, MOST_COUNT) if as_integers else most):
+        if as_integers:
+            most = MOST_POISSON_MEAN if family == POISSON else min(most, MOST_COUNT)
+        if not all_within(cycles[j].values, cycles[j].length, least, most):
             return False
         if least == 0 and family in (SCALED_GAMMA, NORMAL, LOG_NORMAL) and has_sign(cycles[j].values, cycles[j].length):
             return False  # NumPy refuses -0.0 there
