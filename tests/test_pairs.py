@@ -68,6 +68,14 @@ def swept(arms, kind, function, x):
     return points
 
 
+def by_quadrature(control, treatment, kind, x):
+    def below(value):
+        return control.pdf(value) * treatment.cdf(value + (x * abs(value) if kind is ts.lift else x))
+
+    ends, points = (control.ppf(1e-18), control.isf(1e-18)), control.ppf([1e-6, 0.001, 0.5, 0.999, 1 - 1e-6])
+    return integrate.quad(below, *ends, points=points, epsabs=0, epsrel=1e-10, limit=200)[0]
+
+
 @pytest.fixture(params=CASES)
 def arms(request):
     return CASES[request.param]()
@@ -92,7 +100,10 @@ def test_contrasts_agree(arms, kind, q):
     point = contrast.ppf(q)
     exact = swept(arms, code, Function.CDF, point)
     assert_allclose([contrast.cdf(point), 1 - contrast.sf(point)], [exact, exact], rtol=0, atol=4e-11)
-    assert_allclose(exact, q, rtol=0, atol=1e-7 * stats.norm.pdf(stats.norm.ppf(q)) + 1e-11)
+    atol = 1e-7 * stats.norm.pdf(stats.norm.ppf(q)) + 1e-11
+    for i in np.flatnonzero(np.abs(exact - q) > atol)[:3]:  # the sweep's own error can reach 1e-11
+        exact[i] = by_quadrature(*arms[i], kind, point[i])
+    assert_allclose(exact, q, rtol=0, atol=atol)
 
 
 def assert_brackets(cdf, points, levels):
