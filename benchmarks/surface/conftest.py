@@ -21,7 +21,8 @@ from ratios import BEST, OURS
 def pytest_generate_tests(metafunc):
     """As the last parameter, so that the two sides of a row are timed back to back."""
     if "versus" in metafunc.fixturenames:
-        metafunc.parametrize("role", [OURS, BEST])
+        brief = pytest.mark.benchmark(max_time=0.15)  # since there are hundreds
+        metafunc.parametrize("role", [pytest.param(role, marks=brief) for role in (OURS, BEST)])
 
 
 @pytest.fixture
