@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tossup._checks import Floats, real_array, require, whole_number
-from tossup._core.arrays import within
 from tossup.comparison.arms import count_arms
 from tossup.distributions import Composite, Parametric, Pooled
 from tossup.particles import Particles, Weights
@@ -76,9 +75,9 @@ def as_draws(posterior: Any, draws: int, rng: Seed, *, arms: bool = True) -> Dra
         weights = Weights.equal(len(values), math.isqrt(len(values)) if len(values) >= 100 else 1)
     if arms:
         count_arms(values.shape[1:])
-    if values.size and not (within(values, -LARGEST, LARGEST) or -LARGEST <= values.min() <= values.max() <= LARGEST):
+    if values.size and not -LARGEST < values.min() <= values.max() < LARGEST:
         for extreme in (values.max(axis=0), values.min(axis=0)):
-            require(np.abs(extreme) <= LARGEST, "has a draw of {}; draws must be finite, and under 1e150", extreme)
+            require(np.abs(extreme) < LARGEST, "has a draw of {}; draws must be finite, and under 1e150", extreme)
     return Draws(values if values.flags.aligned else values.copy(), weights, names)
 
 
