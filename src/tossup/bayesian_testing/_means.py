@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from tossup.random import Generator
 
 _STEPS = np.linspace(0, 1, 401)[:, np.newaxis]
-_SIMPSON = np.array([1.0, *[4.0, 2.0] * 199, 4.0, 1.0])  # the weights of his rule on those steps
+_SIMPSON = np.array([1.0, *[4.0, 2.0] * 199, 4.0, 1.0])  # the weights of Simpson's rule at _STEPS
 
 
 def posterior(variants: list[dict[str, Any]], keys: tuple[str, ...], *, orders: bool, logs: bool = False) -> StudentT:
@@ -66,7 +66,7 @@ def _most_variance(variance: Floats) -> Floats:
 def _for_kernel(means: StudentT, *, logs: bool) -> Floats:
     """With a row for each variant."""
     variance = _variance(means)
-    most = _most_variance(variance) if logs else variance + np.inf
+    most = _most_variance(variance) if logs else np.full_like(variance, np.inf)
     return np.array([means.df, means.loc, variance, means.n, most]).T.copy()
 
 

@@ -7,7 +7,7 @@ import operator
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,9 +15,6 @@ from tossup.bayesian_testing import _means as means
 from tossup.bayesian_testing import _solvers as solvers
 from tossup.bayesian_testing._solvers import Answer, Options
 from tossup.distributions import Beta, Dirichlet, Gamma, Prior, Statistics
-
-if TYPE_CHECKING:
-    pass
 
 Variant = dict[str, Any]
 Solver = Callable[[list[Variant], Options], tuple[Answer, list[float]]]  # with the posterior means

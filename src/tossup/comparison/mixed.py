@@ -129,9 +129,8 @@ class Mixed(Arms):
                 summary.prob_beats_control[:, arm] = summary.prob_best[:, arm]
             else:
                 pair = [control, arm] if minimize else [arm, control]
-                summary.prob_beats_control[:, arm] = of_arms(joint, pair, ContrastKind.DIFFERENCE, Function.CDF, [0.0])[
-                    0
-                ]
+                (chances,) = of_arms(joint, pair, ContrastKind.DIFFERENCE, Function.CDF, [0.0])
+                summary.prob_beats_control[:, arm] = chances
 
     def contrast(self, kind: Kind, control: Self) -> Contrast:
         treatment, other = self._posterior, control._posterior

@@ -86,10 +86,10 @@ def _verified_quantile(
     *,
     upper: bool,
 ) -> Floats:
-    """`guess` where the `tail` confirms it, and elsewhere the result of bisecting the floats."""
+    """`guess` where the `tail` confirms it, and elsewhere the result of bisecting the floats. `q` is at most 1/2."""
     low, high = bounds
     result = np.where(q == 0, high if upper else low, np.nan_to_num(guess, posinf=np.inf, neginf=-np.inf))
-    wrong = ~(np.abs(tail(result) - q) <= 1e-9 * np.minimum(q, 1 - q) + 1e-15 * q)
+    wrong = ~(np.abs(tail(result) - q) <= 1e-9 * q + 1e-15 * q)
     if wrong.any():  # beside a bound, no float may be any nearer
         ends = [tail(np.nextafter(result, end)) - q for end in bounds]
         wrong &= ~(np.sign(ends[0]) * np.sign(ends[1]) < 0)
