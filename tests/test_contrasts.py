@@ -98,3 +98,17 @@ def test_bad_input():
         contrast.ppf(1e-15)
     with pytest.raises(TypeError, match="Gamma and Beta"):
         ts.difference(ts.Gamma(1, 1), ts.Beta(1, 1))
+
+
+@pytest.mark.parametrize("function", [ts.difference, ts.lift])
+def test_quantiles_of_small_t_arms_invert_the_cdf_of_the_sweep(function):
+    rng = np.random.default_rng(0)
+    df = np.exp(rng.uniform(np.log(4), np.log(rng.choice([30, 1e6], (500, 2)))))
+    scale = rng.lognormal(0, 1.5, df.shape)
+    loc = scale[:, :1] * np.exp(rng.uniform(2, 8, (500, 1))) * rng.choice([-1, 1, 1], df.shape)
+    arms = ts.StudentT(df, loc, scale)
+    contrast = function(arms[:, 1], arms[:, 0])
+    low, high = contrast.interval()
+    for q in (0.002, 0.025, 0.4, 0.5, 0.995):
+        x = contrast.ppf(q)
+        assert (abs(contrast.cdf(x) - q) / contrast.pdf(x) < 1e-7 * (high - low)).all()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tossup._core import arrays
+from tossup._core.models import arrays
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence

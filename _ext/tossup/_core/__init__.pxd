@@ -6,5 +6,5 @@
 #   serving      Thompson choices, for a live bandit and in simulated experiments
 #
 # Beside them, `family` numbers the distributions, `vecmath` has the elementary functions that all of them
-# inline, `lanes` holds numbers side by side, `workspace` aligns scratch memory, `arrays` reads a request's
-# numbers, `cpu` picks the build, and `drop_in` serves bayesian_testing alone.
+# inline, `lanes` holds numbers side by side, `workspace` aligns scratch memory, `cpu` picks the build,
+# and `drop_in` serves bayesian_testing alone.

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from tossup._checks import Floats, real_number, require, stack
-from tossup._core.arrays import seal
+from tossup._core.models.arrays import seal
 from tossup._core.family import Family
 from tossup.distributions.base import Conjugate, Parameter
 from tossup.distributions.labels import by_label
@@ -118,7 +118,7 @@ class Hurdle(Composite, Conjugate):
                 raise ValueError(f"typical_order must be positive, not {typical_order!r}")
 
         name = f"{chance} on buying, and two orders at {source}"
-        data = Statistics.of_moments(buyers, mean, variance)._replace(trials=trials)
+        data = Statistics(buyers, trials, mean, np.maximum(buyers - 1, 0) * variance)
         belief = Prior(cls.family, (*chance.parameters, typical), name, sets_unit, chance.is_default)
         return cls.from_statistics(data, belief)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, ClassVar, Self
 import numpy as np
 
 from tossup._checks import Floats, require, stack
-from tossup._core.arrays import seal, within
+from tossup._core.models.arrays import seal, within
 from tossup._core.family import Family
 from tossup.distributions.base import Parameter, show_array
 from tossup.distributions.density import Integrable
@@ -185,7 +185,7 @@ class StudentT(_MeanPosterior):
         if not (within(n, 2, np.inf) and within(variance, POSITIVE.least, np.inf)):
             require(n > 1, "has n = {}; it takes at least two values to estimate a variance", n)
             require(variance > 0, _NO_SPREAD, n)
-        return cls.from_statistics(Statistics.of_moments(n, mean, variance), cls.flat_prior)
+        return cls.from_statistics(Statistics(n, n, mean, (n - 1) * variance), cls.flat_prior)
 
     @by_label()
     def update(self, n: ArrayLike, mean: ArrayLike, variance: ArrayLike) -> Self:

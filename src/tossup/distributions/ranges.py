@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tossup._checks import Floats, real_array, require
-from tossup._core.arrays import Range, seal
+from tossup._core.models.arrays import Range, seal
 
 _MOST = sys.float_info.max
 

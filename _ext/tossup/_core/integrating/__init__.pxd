@@ -16,7 +16,8 @@
 #   series         the chances and losses of two Beta arms, at any counts
 #   mellin         the quantiles of a lift or of a Hurdle, at any counts; and in `saddle`, their chances
 #   convolution    the difference of two arms with few events
-#   newton         the steps to a quantile that those last two share
+#   behrens_fisher the quantiles of two t arms with few degrees of freedom
+#   newton         the steps to a quantile that those last three share
 #   lattice        more than two arms that are nearly normal, on evenly spaced nodes
 #   revenue        more than two Hurdle arms, likewise
 #

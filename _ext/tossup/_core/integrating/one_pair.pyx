@@ -1,11 +1,13 @@
-"""The methods that take one pair at a time: `mellin` and `saddle` for ratios, `convolution`, and last the sweep.
+"""The methods that take one pair at a time: `mellin` and `saddle` for ratios, `convolution`, `behrens_fisher`,
+and last the sweep.
 
 Each function returns False if it has no answer.
 """
 
 from libc.math cimport NAN, exp, expm1, isnan, log, log1p
 
-from tossup._core.family cimport BETA, GAMMA, HURDLE
+from tossup._core.family cimport BETA, GAMMA, HURDLE, STUDENT_T
+from tossup._core.integrating.behrens_fisher cimport Mixture, mixture_quantile, prepare_mixture
 from tossup._core.integrating.contrast cimport DIFFERENCE, LIFT, MARGINAL, Contrast, contrast_cdf
 from tossup._core.integrating.convolution cimport Convolution, convolved_cdf, convolved_quantile, prepare_convolution
 from tossup._core.integrating.integrator cimport SMALL, Map, Sweep, load_arm, place
@@ -142,6 +144,17 @@ cdef void quantiles_by_convolution(const Questions* questions, const Question* q
             out[k * questions.field_step] = convolved_quantile(&pair, question.x[k])
 
 
+cdef void quantiles_by_mixture(const Questions* questions, const Question* question) noexcept nogil:
+    cdef Mixture mixture
+    cdef double* out = question.out
+    cdef int k
+    if not prepare_mixture(&mixture, question.first, question.second, questions.stride, question.kind == LIFT):
+        return
+    for k in range(questions.points):
+        if isnan(out[k * questions.field_step]):
+            out[k * questions.field_step] = mixture_quantile(&mixture, question.x[k])
+
+
 cdef void quantiles_by_mellin(const Questions* questions, const Question* question) noexcept nogil:
     cdef Product product
     cdef Inversion inversion
@@ -178,6 +191,8 @@ cdef bint complete_quantiles(const Questions* questions, const Question* questio
     if not both_supported(questions, question):
         return False
     quantiles_by_convolution(questions, question)
+    if question.kind != MARGINAL and questions.family == STUDENT_T:
+        quantiles_by_mixture(questions, question)
     if question.kind != DIFFERENCE and questions.family in (BETA, HURDLE) and not is_complete(questions, question):
         quantiles_by_mellin(questions, question)
     for k in range(questions.points):

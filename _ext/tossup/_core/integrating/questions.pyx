@@ -2,7 +2,7 @@
 
 from libc.math cimport NAN, isnan
 
-from tossup._core.family cimport BETA, GAMMA, HURDLE, parameter_count
+from tossup._core.family cimport BETA, GAMMA, HURDLE, STUDENT_T, parameter_count
 from tossup._core.integrating.contrast cimport LIFT
 from tossup._core.integrating.newton cimport LAST_STEP
 from tossup._core.integrating.one_pair cimport Guess, complete_quantiles, race_one_pair
@@ -16,7 +16,7 @@ from tossup._core.models.incomplete cimport Shapes
 from tossup._core.models.quantiles cimport find_quantiles
 from tossup._core.vecmath cimport larger, smaller
 
-cdef double FEW_EVENTS = 45  # with a shape under this, the cumulants seldom give a quantile. It only saves trying
+cdef double LITTLE_DATA = 45  # with a shape or df under this, the cumulants seldom give a quantile. It saves trying
 
 
 cdef inline void fail(Questions* questions, const Question* question) noexcept nogil:
@@ -77,12 +77,14 @@ cdef void quantiles_alone(Questions* questions, const Question* question) noexce
         fail(questions, question)
 
 
-cdef inline bint has_few_events(const Questions* questions, const Question* question) noexcept nogil:
+cdef inline bint has_little_data(const Questions* questions, const Question* question) noexcept nogil:
     """Whether its quantiles are better sought one pair at a time."""
     cdef double least = smaller(question.first[0], question.second[0])
     if questions.family == BETA:
-        return smaller(least, smaller(question.first[questions.stride], question.second[questions.stride])) < FEW_EVENTS
-    return questions.family == GAMMA and question.kind != LIFT and least < FEW_EVENTS
+        return smaller(least, smaller(question.first[questions.stride], question.second[questions.stride])) < LITTLE_DATA
+    if questions.family == STUDENT_T:
+        return least < LITTLE_DATA
+    return questions.family == GAMMA and question.kind != LIFT and least < LITTLE_DATA
 
 
 cdef void answer_quantiles(Questions* questions) noexcept nogil:
@@ -145,7 +147,7 @@ cdef void answer(Questions* questions) noexcept nogil:
 cdef void ask(Questions* questions, const Question* question) noexcept nogil:
     """It has its answer once the lanes are full, or after `answer`."""
     if questions.goal in (QUANTILES, INTERVAL) and questions.family == HURDLE or (
-        questions.goal == QUANTILES and has_few_events(questions, question)
+        questions.goal == QUANTILES and has_little_data(questions, question)
     ):
         quantiles_alone(questions, question)
         return

@@ -1,5 +1,6 @@
 # Probability models:
 #
+#   arrays      a request's numbers, read and checked
 #   statistics  sufficient statistics, which merge
 #   conjugate   the posterior that a prior and those statistics give
 #   fitting     the likelihood behind a fitted prior

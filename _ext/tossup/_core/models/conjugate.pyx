@@ -3,7 +3,7 @@
 cimport numpy as cnp
 from libc.math cimport INFINITY, NAN, fabs
 
-from tossup._core.arrays import stack
+from tossup._core.models.arrays import stack
 
 from tossup._core.family cimport STUDENT_T
 

@@ -12,8 +12,8 @@ from tossup._core.family cimport (
 )
 from tossup._core.models.columns cimport OPERANDS, read_column
 from tossup._core.vecmath cimport (
-    HALF_LOG_2PI, TINY, TWO_TO_64, any_log, curved_log, larger, reduced_log1pmx, smaller, split_exponent,
-    stirling_series, vlog, vlog1p, vlog1pmx, whole_part,
+    HALF_LOG_2PI, TINY, TWO_TO_64, all_within, any_log, curved_log, larger, reduced_log1pmx, smaller,
+    split_exponent, stirling_series, vlog, vlog1p, vlog1pmx, whole_part,
 )
 
 
@@ -264,6 +264,14 @@ cdef void kernel(Family family, const Block* block, double* out, int n) noexcept
         add_beta_normalisers(a, b, -1, out, n)
 
 
+cdef inline bint varies(Column column, Py_ssize_t size) noexcept nogil:
+    """Stacking writes out a parameter that a whole batch shares. Where it is not shared, the ends nearly always differ."""
+    if column.stride != 1 or size == 0:
+        return column.stride != 0
+    return column.values[0] != column.values[size - 1] or not all_within(
+        column.values, size, column.values[0], column.values[0])
+
+
 cdef void log_densities(Family family, const Column* columns, double* out, Py_ssize_t size) noexcept nogil:
     cdef Block block
     cdef double[2][BLOCK] normaliser
@@ -272,7 +280,7 @@ cdef void log_densities(Family family, const Column* columns, double* out, Py_ss
     cdef Py_ssize_t start = 0
     cdef int varying = 0, reads, n, distinct, i, j
     for j in range(1 + parameter_count(family)):
-        varying |= (columns[j].stride != 0) << j
+        varying |= varies(columns[j], size) << j
     while start < size:
         n = min(BLOCK, size - start)
         for j in range(1 + parameter_count(family)):
