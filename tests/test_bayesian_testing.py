@@ -316,3 +316,33 @@ def test_deleting_and_the_ends_of_interval_alpha():
     with pytest.warns(UserWarning, match="no variant 'B'"):
         test.delete_variant("B")
     assert [test.credible_intervals(interval_alpha=alpha) for alpha in (0, 1)] == [{"A": [0.5, 0.5]}, {"A": [0, 1]}]
+
+
+@pytest.mark.parametrize("model", ["DeltaNormal", "DeltaLognormal"])
+@pytest.mark.parametrize("seed", range(8))
+def test_integrated_revenues_agree_with_sampled_ones(model, seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    test, sigma = getattr(ours.experiments, f"{model}DataTest")(), rng.uniform(0.1, 1.2)
+    for name in range(rng.integers(1, 6)):
+        visitors = rng.integers(5000, 20_000)
+        test.add_variant_data(str(name), (rng.random(visitors) < 0.1) * rng.lognormal(3, sigma, visitors))
+    options = {"min_is_best": bool(seed % 2), "sim_count": 400_000, "seed": seed}
+    exact = test.evaluate(**options)
+    assert not any(error["prob_being_best"] for error in test.std_errors().values())
+    monkeypatch.setattr("tossup.bayesian_testing._revenues.integrated", lambda *args, **options: None)
+    for found, sampled, errors in zip(
+        exact, test.evaluate(**options), test.std_errors(**options).values(), strict=True
+    ):
+        for key in ("prob_being_best", "expected_loss"):
+            assert found[key] == pytest.approx(sampled[key], abs=4 * errors[key] + 1e-5)
+        width = np.ptp(found["credible_interval"])
+        assert found["credible_interval"] == pytest.approx(sampled["credible_interval"], abs=width / 200)
+
+
+def test_an_integrated_revenue_has_the_interval_of_its_product():
+    test = ours.experiments.DeltaNormalDataTest()
+    test.add_variant_data_agg("A", totals=10_000, non_zeros=800, sum_values=24_000, sum_values_2=1_000_000)
+    chance, order = stats.beta(800.5, 9200.5), stats.t(800, 30, np.sqrt(280_000) / 800)
+    for end, level in zip(test.credible_intervals()["A"], (0.025, 0.975), strict=True):
+        below = integrate.quad(lambda m, end=end: order.pdf(m) * chance.cdf(end / m), 20, 40, points=[30])[0]
+        assert below == pytest.approx(level, abs=1e-7)

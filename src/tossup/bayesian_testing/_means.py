@@ -53,20 +53,20 @@ def _typical_variance(data: list[Statistics], *, logs: bool, may_be_zero: bool) 
     return within or everyone.squares / max(everyone.events, 1) or size
 
 
-def _variance(means: StudentT) -> Floats:
+def variance_of(means: StudentT) -> Floats:
     """The estimate of the values' variance."""
     return means.scale**2 * means.n
 
 
-def _most_variance(variance: Floats) -> Floats:
+def most_variance(variance: Floats) -> Floats:
     """Where the variance of logs is cut off. Without a limit, the mean and the loss are infinite."""
     return 4 * np.maximum(1, variance)
 
 
 def _for_kernel(means: StudentT, *, logs: bool) -> Floats:
     """With a row for each variant."""
-    variance = _variance(means)
-    most = _most_variance(variance) if logs else np.full_like(variance, np.inf)
+    variance = variance_of(means)
+    most = most_variance(variance) if logs else np.full_like(variance, np.inf)
     return np.array([means.df, means.loc, variance, means.n, most]).T.copy()
 
 
@@ -87,8 +87,8 @@ def draw_revenues(chances: Beta, orders: StudentT, draws: int, rng: Generator, *
 
 def log_normal_mean(means: StudentT) -> Floats:
     """E[exp(mu + variance / 2)], integrated over u, the log of the variance over its estimate."""
-    shape, variance = means.df / 2, _variance(means)
-    reach, top = 9 / np.sqrt(shape), np.log(_most_variance(variance) / variance)
+    shape, variance = means.df / 2, variance_of(means)
+    reach, top = 9 / np.sqrt(shape), np.log(most_variance(variance) / variance)
     bottom = -np.minimum(reach, 5)
     u = bottom + _STEPS * (np.where(shape < 200, top, np.minimum(top, 3 * reach)) - bottom)
     log_density = -shape * (u + np.expm1(-u))

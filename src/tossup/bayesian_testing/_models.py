@@ -12,9 +12,10 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from tossup.bayesian_testing import _means as means
+from tossup.bayesian_testing import _revenues as revenues
 from tossup.bayesian_testing import _solvers as solvers
 from tossup.bayesian_testing._solvers import Answer, Options
-from tossup.distributions import Beta, Dirichlet, Gamma, Prior, Statistics
+from tossup.distributions import Beta, Dirichlet, Gamma, Prior, Statistics, StudentT
 
 Variant = dict[str, Any]
 Solver = Callable[[list[Variant], Options], tuple[Answer, list[float]]]  # with the posterior means
@@ -97,12 +98,17 @@ def _normal(variants: list[Variant], options: Options) -> tuple[Answer, list[flo
     return solvers.integrated(means.posterior(variants, _VALUES, orders=False), options)
 
 
+def _revenue(chances: Beta, orders: StudentT, options: Options, *, logs: bool) -> Answer:
+    answer = revenues.integrated(chances, orders, options, logs=logs)
+    return answer or solvers.sampled(partial(means.draw_revenues, chances, orders, logs=logs), options)
+
+
 def _delta_normal(variants: list[Variant], options: Options) -> tuple[Answer, list[float]]:
     if _has_no_scale(variants, "non_zeros"):
         return _undefined(len(variants))
     chances = _rate(Beta, variants, "non_zeros", "totals", "_beta")
     orders = means.posterior(variants, _NON_ZEROS, orders=True)
-    answer = solvers.sampled(partial(means.draw_revenues, chances, orders, logs=False), options)
+    answer = _revenue(chances, orders, options, logs=False)
     if len(variants) > 1 and orders.df.min() <= 1:
         answer = answer._replace(loss=[math.inf] * len(variants))
     return answer, (chances.mean() * orders.loc).tolist()
@@ -113,7 +119,7 @@ def _delta_lognormal(variants: list[Variant], options: Options) -> tuple[Answer,
         return _undefined(len(variants))
     chances = _rate(Beta, variants, "positives", "totals", "_beta")
     logs = means.posterior(variants, _LOGS, orders=True, logs=True)
-    answer = solvers.sampled(partial(means.draw_revenues, chances, logs, logs=True), options)
+    answer = _revenue(chances, logs, options, logs=True)
     return answer, (chances.mean() * means.log_normal_mean(logs)).tolist()
 
 
