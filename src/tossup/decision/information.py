@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -112,8 +112,10 @@ def value_of_information(
     value, cost = (np.broadcast_to(term, more.shape) for term in loss._terms(more.shape, posterior.names))
     sign = -1 if loss.minimize else 1
     worth = np.empty(posterior.batch_shape[:-1])
+    lows, highs = posterior.ppf(_NEGLIGIBLE), posterior.isf(_NEGLIGIBLE)
+    columns = np.stack([*posterior.parameters, lows, highs, more], axis=-1)
     for index in np.ndindex(worth.shape):
-        arms = [_next_means(arm, n, len(more[index])) for arm, n in zip(posterior[index], more[index], strict=True)]
+        arms = [_next_means(_Arm(*arm), isinstance(posterior, Beta), more.shape[-1]) for arm in columns[index].tolist()]
         payoffs = [
             ((sign * value[index][0] * means - price)[::sign], chances[::sign])
             for (means, chances), price in zip(arms, cost[index], strict=True)
@@ -159,13 +161,20 @@ def _simulated(pooled: Pooled, loss: Regret, more: Floats, futures: int, rng: Se
     return estimate(gains.mean(axis=0), gains.std(axis=0, ddof=1) / math.sqrt(futures))
 
 
-def _next_means(arm: Integrable, trials: float, arms: int) -> tuple[Floats, Floats]:
+class _Arm(NamedTuple):
+    """A Beta or a Gamma posterior, and its further trials."""
+
+    shape: float
+    second: float  # its other parameter
+    low: float  # the ends of its plausible rates
+    high: float
+    trials: float
+
+
+def _next_means(arm: _Arm, is_beta: bool, arms: int) -> tuple[Floats, Floats]:
     """The posterior means that further trials could leave, in rising order, and their chances."""
-    if isinstance(arm, Beta):
-        shape, weight, most = float(arm.a), float(arm.a + arm.b), trials
-    else:
-        (shape, weight), most = map(float, arm.parameters), math.inf
-    low, high = float(arm.ppf(_NEGLIGIBLE)), float(arm.isf(_NEGLIGIBLE))
+    shape, second, low, high, trials = arm
+    weight, most = (shape + second, trials) if is_beta else (second, math.inf)
     first = max(math.floor(trials * low - 10 * math.sqrt(trials * low) - 50), 0)
     last = min(math.ceil(trials * high + 10 * math.sqrt(trials * high) + 50), most)
     if (last - first) * arms > _MOST_OUTCOMES:
@@ -174,12 +183,14 @@ def _next_means(arm: Integrable, trials: float, arms: int) -> tuple[Floats, Floa
             "leave trials out for the value of perfect information, which bounds theirs"
         )
     counts = np.arange(first, last + 1.0)
-    if isinstance(arm, Beta):
-        chances = arm.predictive(trials).pmf(counts)
+    before = counts[:-1]  # each count's chance is the one before it, times a ratio
+    if is_beta:
+        ratios = (shape + before) / (before + 1) * ((trials - before) / (second + (trials - before - 1)))
     else:
-        from scipy import stats
-
-        chances = stats.nbinom.pmf(counts, shape, weight / (weight + trials))
+        ratios = (shape + before) / (before + 1) * (trials / (weight + trials))
+    logs = np.zeros(len(counts))
+    np.log(np.maximum(ratios, _LEAST_FLOAT)).cumsum(out=logs[1:])
+    chances = np.exp(logs - logs.max())
     return (shape + counts) / (weight + trials), chances / chances.sum()
 
 
