@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from tossup._checks import ArmError, Floats, broadcast, common_shape, require, whole_number
-from tossup._core.models import arrays
 from tossup._core.family import Family
+from tossup._core.models import arrays
 from tossup.distributions.labels import UNNAMED, Labels, Names, align
 from tossup.distributions.prior import Prior, auto_prior
 from tossup.distributions.ranges import Symbol, enforce, in_model, model_density

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from tossup._checks import Floats, real_number, require, stack
-from tossup._core.models.arrays import seal
 from tossup._core.family import Family
+from tossup._core.models.arrays import seal
 from tossup.distributions.base import Conjugate, Parameter
 from tossup.distributions.labels import by_label
 from tossup.distributions.prior import Prior, auto_prior, is_auto

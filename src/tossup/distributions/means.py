@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, ClassVar, Self
 import numpy as np
 
 from tossup._checks import Floats, require, stack
-from tossup._core.models.arrays import seal, within
 from tossup._core.family import Family
+from tossup._core.models.arrays import seal, within
 from tossup.distributions.base import Parameter, show_array
 from tossup.distributions.density import Integrable
 from tossup.distributions.labels import by_label

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tossup._checks import ArmError, Floats, broadcast, real_array, stack
-from tossup._core.models.arrays import within
 from tossup._core.models import statistics as kernels
+from tossup._core.models.arrays import within
 
 Samples: TypeAlias = ArrayLike | Iterable[ArrayLike] | Mapping[Any, ArrayLike]
 
