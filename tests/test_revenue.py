@@ -133,3 +133,22 @@ def test_laws_hold_across_the_range():
 def test_a_loss_that_comes_from_far_out_in_a_heavy_tail():
     arms = ts.Hurdle([2, 2], [50, 50], [3, 6], [1, 1e15])
     assert_allclose([ts.expected_loss(arms)[1], ts.expected_loss(arms, minimize=True)[0]], 4.43186e-29, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("users", "share", "sigma", "least_power"),
+    [(20_000, 0.1, 2, 0.06), (20_000, 0.5, 2, 0.18), (100_000, 0.1, 1, 0.95)],
+)
+def test_each_tail_holds_when_orders_are_skewed(users, share, sigma, least_power):
+    rng, tests = np.random.default_rng(0), 3000
+    visitors = np.array([1 - share, share]) * users
+    buyers = rng.binomial(visitors.astype(int), 0.03, (tests, 2))
+    arm = np.arange(buyers.size).repeat(buyers.ravel())
+    orders = rng.lognormal(3, sigma, len(arm))
+    mean, square = (np.bincount(arm, orders**power).reshape(tests, 2) / buyers for power in (1, 2))
+    variance = (square - mean**2) * buyers / (buyers - 1)
+    for gain in (np.array([1, 1]), np.array([1, 1.5])):
+        found = ts.compare(ts.Hurdle.from_moments(visitors, buyers, mean * gain, variance * gain**2))
+        misses = (found.lift_high[:, 1] < gain[1] - 1).mean(), (found.lift_low[:, 1] > gain[1] - 1).mean()
+        assert max(misses) < 0.05
+    assert (found.lift_low[:, 1] > 0).mean() > least_power

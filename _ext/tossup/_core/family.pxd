@@ -8,9 +8,11 @@ cpdef enum Family:  # with the parameters that the kernels take
     BINOMIAL  # n, p
     POISSON  # rate
     BETA_BINOMIAL  # n, a, b
+    # Those whose densities and draws are built from the others'.
     HURDLE  # a Beta's a and b, times an inverse Gamma with a shape and a scale
     DIRICHLET  # a concentration for each category
     CATEGORICAL  # a probability for each
+    INVERSE_GAMMA  # shape, scale
     # Special cases of those, whose own formulas are shorter.
     EXPONENTIAL  # rate
     HALF_NORMAL  # scale

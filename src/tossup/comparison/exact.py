@@ -24,7 +24,7 @@ from tossup.comparison.arms import (
     chosen_names,
     count_arms,
 )
-from tossup.distributions import Beta, Gamma, Hurdle, Integrable, Normal, StudentT
+from tossup.distributions import Beta, Gamma, Hurdle, Integrable, InverseGamma, Normal, StudentT
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
@@ -46,6 +46,10 @@ _LIMITS = {
     "rate": _SIZES,
     "scale": _SIZES,
     "df": (kernels.MIN_DF, kernels.MAX_SIZE),
+}
+_SHAPE_LIMITS: dict[type, tuple[float, float]] = {
+    Hurdle: (2, kernels.MAX_ORDERS),
+    InverseGamma: (kernels.MIN_DF, kernels.MAX_SHAPE),
 }
 
 
@@ -192,7 +196,7 @@ class IntegratedContrast(Contrast):
     def support(self) -> tuple[float, float]:
         """The lowest and highest possible values."""
         if self._kind == "lift":
-            return -1.0 if self._family in (Beta, Gamma, Hurdle) else -np.inf, np.inf
+            return -1.0 if self._family in (Beta, Gamma, Hurdle, InverseGamma) else -np.inf, np.inf
         return (-1.0, 1.0) if self._family is Beta else (-np.inf, np.inf)
 
     def _evaluate(self, function: Function, x: Floats) -> Floats:
@@ -258,7 +262,7 @@ def _conditions(family: type[Exact], values: Any) -> Iterator[tuple[NDArray[np.b
     parameters = dict(zip(family.parameter_names, values, strict=True))
     for name, column in parameters.items():
         if name in _LIMITS:
-            low, high = (2, kernels.MAX_ORDERS) if (family, name) == (Hurdle, "shape") else _LIMITS[name]
+            low, high = _SHAPE_LIMITS.get(family, _SHAPES) if name == "shape" else _LIMITS[name]
             problem = f"has {name} = {{}}; comparisons support {low:g} to {high:g}"
             yield (column >= low) & (column <= high), problem, [column]
     if "loc" in parameters:

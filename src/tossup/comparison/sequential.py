@@ -14,6 +14,7 @@ from tossup._core.integrating.evidence import bayes_factors
 from tossup.comparison.dispatch import DRAWS
 from tossup.comparison.draws import as_draws
 from tossup.distributions import Composite, Integrable, LiftPrior, Normal, Pooled
+from tossup.distributions.skew import without_skew
 
 if TYPE_CHECKING:
     from tossup._checks import Floats
@@ -30,6 +31,7 @@ class Factors(NamedTuple):
 def evidence(posterior: Any, pivot: int | None, *, minimize: bool) -> Factors:
     """By default the pivot is each experiment's arm with the best estimate."""
     prior, pivots = None, np.array(-1 if pivot is None else pivot)
+    posterior = without_skew(posterior)
     if isinstance(posterior, Pooled):  # the prior belongs in the alternative, and the data must come without it
         prior = posterior.description if isinstance(posterior.description, LiftPrior) else None
         posterior = posterior.apart()

@@ -18,6 +18,7 @@ from tossup.decision.regret import Regret, own_names
 from tossup.distributions import Beta, Gamma, Integrable, LiftPrior, Pooled, StudentT
 from tossup.distributions.labels import align
 from tossup.distributions.lift_prior import with_lift_prior
+from tossup.distributions.skew import without_skew
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -79,7 +80,7 @@ def value_of_information(
     if trials is None or (np.isscalar(trials) and trials == math.inf):
         return _perfect(posterior, loss, workers, draws, rng)
     pooled = posterior if isinstance(posterior, Pooled) and posterior.is_whole else None
-    posterior = posterior if pooled is None else pooled.unpooled
+    posterior = without_skew(posterior) if pooled is None else pooled.unpooled
     if not isinstance(posterior, Beta | Gamma | StudentT):
         raise TypeError(
             f"the value of further trials needs a Beta, Gamma or StudentT posterior, not {type(posterior).__name__}; "

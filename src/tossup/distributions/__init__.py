@@ -6,7 +6,7 @@ labels                how Series, frames and dicts are aligned, and name the arm
 base, ranges          what all distributions share, and the values that parameters may take
 density, simulator    what is added by those with a known density, and by those that are only drawn from
 rates, means          the conjugate families that are integrated: Beta and Gamma; Normal and StudentT
-skew                  the variance of a small arm of skewed values
+skew                  the variance of a small arm of skewed values, and the InverseGamma posterior of their mean
 hurdle, dirichlet     those that are sampled
 lift_prior, pooled    `LiftPrior`, which `history` fits, and the joint posterior that it gives
 continuous, discrete  the rest, for models and predictions, with `categorical`
@@ -25,6 +25,7 @@ from tossup.distributions.pooled import Pooled
 from tossup.distributions.prior import Prior
 from tossup.distributions.rates import Beta, Gamma
 from tossup.distributions.simulator import Composite
+from tossup.distributions.skew import InverseGamma
 from tossup.distributions.statistics import Statistics
 
 __all__ = [
@@ -44,6 +45,7 @@ __all__ = [
     "HalfNormal",
     "Hurdle",
     "Integrable",
+    "InverseGamma",
     "LiftPrior",
     "LogNormal",
     "Normal",

@@ -16,6 +16,7 @@ from tossup.distributions.prior import Prior, auto_prior, is_auto
 from tossup.distributions.ranges import POSITIVE, RATE
 from tossup.distributions.rates import Beta, BetaPrior, beta_prior
 from tossup.distributions.simulator import Composite
+from tossup.distributions.skew import with_unseen_tail
 from tossup.distributions.statistics import Samples, Statistics, moments_of, reduce_samples
 
 if TYPE_CHECKING:
@@ -23,6 +24,19 @@ if TYPE_CHECKING:
 
 
 _NO_ORDERS = "where nobody has bought, values are in units of one typical order"
+_PRIOR_ORDERS = 2  # of exponential spread, whose squared coefficient of variation is 1
+
+
+def _with_unseen_orders(buyers: Floats, mean: Floats, variance: Floats) -> Floats:
+    """Each arm's squared deviations, allowing for large orders that it has missed. Their skew is a lognormal's."""
+    df = np.maximum(buyers - 1, 0)
+    if not buyers.ndim:
+        return df * variance
+    weight = df + _PRIOR_ORDERS
+    own = (df * (variance / mean / mean) + _PRIOR_ORDERS) / weight
+    pooled = (own * weight).sum(axis=-1, keepdims=True) / weight.sum(axis=-1, keepdims=True)
+    raised = with_unseen_tail(own, pooled, np.sqrt(pooled) * (3 + pooled), weight)
+    return df * variance + (raised - own) * weight * mean * mean
 
 
 class Hurdle(Composite, Conjugate):
@@ -90,7 +104,8 @@ class Hurdle(Composite, Conjugate):
         -----
         Orders are modelled as Gamma variables, whose spread is estimated for each arm. The posterior of
         their mean then centres on the sample mean whatever their true shape, as a lognormal model's
-        does not. The prior is worth two orders.
+        does not. The prior is worth two orders. An arm whose orders vary less than the other arms', by no more than
+        skew could explain, takes the relative spread of them all.
         """
         names = ("trials", "buyers", "mean", "variance")
         stacked = stack(names, trials, buyers, mean, variance)
@@ -118,7 +133,7 @@ class Hurdle(Composite, Conjugate):
                 raise ValueError(f"typical_order must be positive, not {typical_order!r}")
 
         name = f"{chance} on buying, and two orders at {source}"
-        data = Statistics(buyers, trials, mean, np.maximum(buyers - 1, 0) * variance)
+        data = Statistics(buyers, trials, mean, _with_unseen_orders(buyers, mean, variance))
         belief = Prior(cls.family, (*chance.parameters, typical), name, sets_unit, chance.is_default)
         return cls.from_statistics(data, belief)
 

@@ -16,6 +16,7 @@ from tossup.distributions.density import Integrable
 from tossup.distributions.history import NARROWEST, SPREADS, WIDEST, fit_student_t, spread_weights
 from tossup.distributions.labels import align
 from tossup.distributions.pooled import Pooled, Spreads
+from tossup.distributions.skew import without_skew
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -249,7 +250,7 @@ def _components(scale: float, df: float, arms: int) -> tuple[Floats, Floats]:
 def _pooled(posterior: Integrable, weights: Floats, deviations: Floats, description: object) -> Pooled:
     """A lift is between two arms, and each has half of its variance."""
     variances = (deviations * deviations / 2).reshape(1, -1, 1)
-    return Pooled(posterior, Spreads(weights[np.newaxis], variances, of_lifts=True), description)
+    return Pooled(without_skew(posterior), Spreads(weights[np.newaxis], variances, of_lifts=True), description)
 
 
 def _of_posterior(posterior: Integrable) -> Floats:

@@ -1,27 +1,134 @@
-"""What skew does to the estimated variance of a small arm."""
+"""What skew does to the estimate of a mean.
+
+An arm that has missed its few large values has a low mean and a low variance, and so looks surely worse. Two things
+guard against that. Its variance is raised towards that of all the arms together. And a positive mean's posterior is
+an inverse Gamma, whose spread grows with the mean that it considers.
+"""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tossup._checks import Floats, require
+from tossup._core.family import Family
+from tossup.distributions.base import Parameter, show_array
+from tossup.distributions.density import Integrable
+from tossup.distributions.means import StudentT
+from tossup.distributions.prior import Prior
+from tossup.distributions.ranges import POSITIVE, RATE
+from tossup.distributions.rates import Gamma
+
 if TYPE_CHECKING:
-    from tossup._checks import Floats
+    from numpy.typing import ArrayLike
+
+    from tossup.random import Generator
+
+_UNLUCKY = 1.96  # standard errors: how far short of its true mean an arm falls at the edge of a 95% interval
 
 
-def with_unseen_tail(n: Floats, squares: Floats, skewness: Floats | float, pooled: Floats, largest: Floats) -> Floats:
-    """A small arm that has missed its large values has a low mean and a low variance, and so looks surely worse.
+def with_unseen_tail(own: Floats, pooled: Floats, skewness: Floats | float, n: Floats) -> Floats:
+    """An arm's variance, raised towards the `pooled` one as far as bad luck could explain its being lower.
 
-    As in Wilson's interval, its variance is taken to be what it would be if its mean were a standard error higher,
-    up to the arms' `pooled` variance. Arms near the `largest` in size need none of this, since their skews cancel.
-    Nor does one with a scale of its own.
+    A sample whose mean is z standard errors low has a variance that is low by the share z * skewness / sqrt(n). So an
+    arm with little skew, or with many values, keeps its own. One that has shown no variance takes the pooled.
     """
-    own, need = squares / n, np.clip(1.4 - 2 * n / largest, 0, 1)
-    if not need.any() and own.all():
-        return squares
-    shortfall = (1 - own / pooled) / np.sqrt((2 + 1.5 * skewness**2) / n)  # in standard errors, if the arms are alike
-    need = np.where(own > 0, need / (1 + (shortfall / 2.5) ** 8), 1)
-    half = np.where(own > 0, skewness / 2, np.maximum(skewness, 1)) * np.sqrt(pooled / n)
-    raised = np.minimum((half + np.sqrt(half**2 + own)) ** 2, pooled)
-    return np.where(raised > own, n * (own + need * (raised - own)), squares)
+    share_seen = 1 - _UNLUCKY * np.abs(skewness) / np.sqrt(n)
+    is_bounded = (share_seen > 0) & (own > 0)
+    most = np.where(is_bounded, own / np.where(is_bounded, share_seen, 1), np.inf)
+    return np.fmax(own, np.minimum(pooled, most))
+
+
+class InverseGamma(Integrable):
+    """The inverse Gamma distribution, which `analyze` gives to the mean of skewed, positive values.
+
+    It is that of ``scale / G``, where G is a Gamma variable of this `shape`. For n values with a coefficient of
+    variation cv, the shape is ``n / cv**2``, and ``scale / shape`` is their mean.
+
+    Parameters
+    ----------
+    shape, scale : array_like
+        Both positive, as in `scipy.stats.invgamma`.
+    n : array_like
+        How many values it is worth, which `value_of_information` needs.
+
+    Examples
+    --------
+    >>> from tossup.distributions import InverseGamma
+    >>> ts.prob_best(InverseGamma(shape=[300, 30], scale=[600, 75])).round(3)
+    array([0.108, 0.892])
+    """
+
+    __slots__ = ()
+    family, parameter_names, _ranges = Family.INVERSE_GAMMA, ("shape", "scale", "n"), (POSITIVE, POSITIVE, RATE)
+    flat_prior = Prior(family, (0.0, 0.0), "flat on the log of the mean")
+
+    shape, scale, n = map(Parameter, range(3))
+
+    def __init__(self, shape: ArrayLike, scale: ArrayLike, n: ArrayLike = 0.0) -> None:
+        self._hold((shape, scale, n))
+
+    def __repr__(self) -> str:
+        return f"InverseGamma(shape={show_array(self.shape)}, scale={show_array(self.scale)})"
+
+    def mean(self) -> Floats:
+        """The mean. Raises ValueError for a shape of 1 or less, where it is infinite.
+
+        Returns
+        -------
+        ndarray
+            With shape `batch_shape`.
+        """
+        require(self.shape > 1, "has shape = {}; the mean exists only above 1, so use the median", self.shape)
+        return self.scale / (self.shape - 1)
+
+    def var(self) -> Floats:
+        with np.errstate(divide="ignore"):
+            return self.mean() ** 2 / np.maximum(self.shape - 2, 0)
+
+    def bounds(self) -> tuple[float, float]:
+        return 0.0, math.inf
+
+    def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
+        return _inverted(self._reciprocal().draw(rng, shape))
+
+    def _reciprocal(self) -> Gamma:
+        return Gamma(self.shape, self.scale)
+
+    def _log_density(self, x: Floats) -> Floats:
+        is_inside = (x > 0) & (x < np.inf)
+        inside = np.where(is_inside, x, 1)
+        return np.where(is_inside, self._reciprocal().logpdf(_inverted(inside)) - 2 * np.log(inside), -np.inf)[()]
+
+    def _tail(self, x: Floats, *, upper: bool) -> Floats:
+        reciprocal = self._reciprocal()
+        return (reciprocal.cdf if upper else reciprocal.sf)(_inverted(np.where(x > 0, x, 0)))
+
+    def _quantile(self, q: Floats, *, upper: bool) -> Floats:
+        reciprocal = self._reciprocal()
+        return _inverted(reciprocal.ppf(q) if upper else reciprocal.isf(q))
+
+
+def _inverted(values: Floats) -> Floats:
+    with np.errstate(divide="ignore", over="ignore"):
+        return 1 / values
+
+
+def without_skew(posterior: Any) -> Any:
+    """Arms with an `InverseGamma` posterior as Student's t, for the methods that take a mean as symmetric.
+
+    A low arm then has the spread that it would have at the arms' overall mean. Any other posterior is unchanged.
+    """
+    if type(posterior) is not InverseGamma:
+        return posterior
+    shape, means = posterior.shape, posterior.scale / posterior.shape
+    axis = -1 if shape.ndim else None
+    overall = posterior.scale.sum(axis, keepdims=True) / shape.sum(axis, keepdims=True)
+    n = np.maximum(posterior.n, shape + 2)  # so that it has a mean, if `n` was left out
+    parameters = np.array([n - 1, means, np.maximum(means, overall) / np.sqrt(shape), n])
+    prior = replace(StudentT.flat_prior, trial_worth=1.0 if posterior.prior is None else posterior.prior.trial_worth)
+    symmetric = StudentT.from_parameters(parameters, prior)
+    return symmetric if posterior.names is None else symmetric.with_names(posterior.names)

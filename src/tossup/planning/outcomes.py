@@ -114,7 +114,7 @@ class Values(Outcome):
             squares = np.where(squares > 1e-18 * self.sd**2 + 1e-26 * total**2 / n, squares, 0)
             pooled = squares.sum(axis=-1, keepdims=True) / n.sum(axis=-1, keepdims=True)
             skewness = abs(float(self.chances @ self.points**3))
-            squares = with_unseen_tail(n, squares, skewness, pooled, n.max(axis=-1, keepdims=True))
+            squares = n * with_unseen_tail(squares / n, pooled, skewness, n)
             ready = ((n > 2) & (squares > 0)).all(axis=-1, keepdims=True)
             data = Statistics(n, n, total / n, squares)
         if not ready.all():

@@ -9,7 +9,7 @@ cimport numpy as cnp
 from cython cimport view
 from libc.math cimport NAN
 
-from tossup._core.family cimport BETA, HURDLE, STUDENT_T, Family, parameter_count
+from tossup._core.family cimport BETA, HURDLE, INVERSE_GAMMA, STUDENT_T, Family, parameter_count
 from tossup._core.integrating cimport pearson
 from tossup._core.integrating.contrast cimport (
     CDF, DIFFERENCE, LIFT, MARGINAL, PDF, QUANTILE, SF, Contrast, Function, Kind, contrast_cdf, contrast_pdf,
@@ -44,7 +44,7 @@ cdef OfContrast chosen(Function function) noexcept:
 
 
 cdef inline bint is_integrable(Family family, Py_ssize_t parameters) noexcept:
-    return (BETA <= family <= STUDENT_T or family == HURDLE) and parameters >= parameter_count(family)
+    return (BETA <= family <= STUDENT_T or family in (HURDLE, INVERSE_GAMMA)) and parameters >= parameter_count(family)
 
 
 cdef Py_ssize_t run(

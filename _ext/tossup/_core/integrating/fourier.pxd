@@ -6,8 +6,8 @@
 
 from libc.math cimport INFINITY, M_PI, NAN, fabs, sqrt
 
-from tossup._core.family cimport BETA, GAMMA, NORMAL, STUDENT_T, Family
-from tossup._core.integrating.pearson cimport MAX_SIZE, is_placed, is_shape, is_size
+from tossup._core.family cimport BETA, GAMMA, INVERSE_GAMMA, NORMAL, STUDENT_T, Family
+from tossup._core.integrating.pearson cimport MAX_SIZE, is_placed, is_shape, is_size, is_supported
 from tossup._core.lanes cimport LANES, CacheLine
 from tossup._core.vecmath cimport larger, normal_tail, smaller, turned, vexp
 
@@ -77,6 +77,14 @@ cdef inline void describe_arms(Arms* arms, Family family, int count) noexcept no
             arms.deviation[n] = z / y if is_shape(x) & is_size(y) else 0
             arms.slope[n], arms.bend[n] = arms.reach[n], 0
         return
+    if family == INVERSE_GAMMA:
+        for n in range(count):
+            x, y = larger(arms.parameters[0][n], 2 * ORDER), arms.parameters[1][n]
+            z = 1 / sqrt(x - 2)
+            arms.mean[n], arms.bend[n] = y / (x - 1), 1 / (x - 1)
+            arms.deviation[n] = arms.mean[n] * z if is_supported(INVERSE_GAMMA, &arms.parameters[0][n], LANES) else 0
+            arms.slope[n], arms.reach[n] = 2 * arms.bend[n] / z, 4 * sqrt(1 / (x - 2 * ORDER + 1))
+        return
     for n in range(count):
         x, y = arms.parameters[first][n], arms.parameters[first + 1][n]
         arms.mean[n], arms.deviation[n] = x, y if is_placed(x, y) else 0
@@ -143,7 +151,7 @@ cdef inline void bound_error(
         rounding = 1e-16 * (fabs(second.mean[n]) + fabs(gap.factor[n] * first.mean[n])) / gap.deviation[n]
         size = size + rounding + 1e-12 if fabs(gap.mean[n]) < farthest * gap.deviation[n] else INFINITY
         gap.error[n] = size if first.deviation[n] * second.deviation[n] > 0 else INFINITY
-    if family == STUDENT_T:  # a heavier tail has no such cumulants, and counts however narrow its arm is
+    if family in (STUDENT_T, INVERSE_GAMMA):  # a heavier tail has no such cumulants, and counts however narrow its arm is
         for n in range(count):
             x = smaller(first.parameters[0][n], second.parameters[0][n])
             gap.error[n] = gap.error[n] if x >= 2 * ORDER else INFINITY

@@ -12,9 +12,11 @@ costs almost nothing. docs/method.md explains the panels and gives the accuracy.
 from libc.math cimport INFINITY, exp, fabs, log
 from libc.stdlib cimport free, malloc
 
-from tossup._core.family cimport HURDLE, STUDENT_T
+from tossup._core.family cimport HURDLE, INVERSE_GAMMA, STUDENT_T
 from tossup._core.integrating.panel cimport Panel, lay_graded, lay_plain, log_densities, shape_at
-from tossup._core.integrating.pearson cimport TAIL, Pearson, log_density, log_moment
+from tossup._core.integrating.pearson cimport (
+    TAIL, Pearson, has_heavy_tail, has_mean, inverse_gamma_exponent, log_density, log_moment,
+)
 from tossup._core.integrating.point cimport Point, distance, higher, moved, point
 from tossup._core.integrating.radau cimport NODES, Rule, build_rule
 from tossup._core.integrating.step_size cimport GROWTH, longest_panel, usual_step
@@ -255,6 +257,9 @@ cdef double partial_moment(const Arm* arm, Point y) noexcept nogil:
     cdef double below = distance(y, arm.lower) * arm.per_unit, above = distance(arm.upper, y) * arm.per_unit
     if below <= 0 or above <= 0:
         return 0
+    if dist.family == INVERSE_GAMMA:
+        x = smaller(below, above)
+        return dist.amplitude * vexp(inverse_gamma_exponent(dist, x)) * x / (dist.df - 1) * arm.unit
     cdef double moment = dist.amplitude * vexp(log_moment(dist, x, below, above))
     if dist.family == STUDENT_T:
         moment *= (dist.df + x * x) / (dist.df - 1)
@@ -262,8 +267,8 @@ cdef double partial_moment(const Arm* arm, Point y) noexcept nogil:
 
 
 cdef double tail_moment(const Sweep* sweep, const Arm* arm) noexcept nogil:
-    """A Student's t's tail beyond the cursor may have negligible mass, and still hold most of the mean."""
-    return partial_moment(arm, sweep.cursor) if arm.dist.family == STUDENT_T and arm.dist.df > 1 else 0
+    """A heavy tail beyond the cursor may have negligible mass, and still hold most of the mean."""
+    return partial_moment(arm, sweep.cursor) if has_heavy_tail(&arm.dist) and has_mean(&arm.dist) else 0
 
 
 cdef inline void close_loss(Sweep* sweep) noexcept nogil:
@@ -307,7 +312,7 @@ cdef inline bint spent(const Sweep* sweep) noexcept nogil:
         return mass < sweep.underdog.win and mass * (sweep.excess + below * leader.unit) < 1e3 * sweep.total
     if sweep.all_below > NEGLIGIBLE:
         return False
-    if sweep.integrand != RACE_AND_LOSS or sweep.leader.dist.family != STUDENT_T:
+    if sweep.integrand != RACE_AND_LOSS or not has_heavy_tail(&sweep.leader.dist):
         return True
     return sweep.all_below * distance(sweep.leader.centre, sweep.cursor) <= 10 * NEGLIGIBLE * sweep.total
 

@@ -4,7 +4,7 @@
 
 from libc.math cimport INFINITY, NAN, copysign, fabs
 
-from tossup._core.family cimport BETA, GAMMA, NORMAL, STUDENT_T, Family
+from tossup._core.family cimport BETA, GAMMA, INVERSE_GAMMA, NORMAL, STUDENT_T, Family
 from tossup._core.integrating.contrast cimport LIFT
 from tossup._core.integrating.fourier cimport (
     FARTHEST_SCORE, Arms, Gap, bound_error, describe_arms, expand_quantile, find_cumulants, invert, measure_gap,
@@ -228,16 +228,19 @@ cdef inline void quantiles_by_fourier(
 
 
 cdef inline void gamma_lifts(Pairs* pairs, int points, Quantiles* out) noexcept nogil:
+    """The ratio of two inverse Gammas is that of their reciprocals, the other way up."""
+    cdef const Arms* top = &pairs.second if pairs.family == GAMMA else &pairs.first
+    cdef const Arms* bottom = &pairs.first if pairs.family == GAMMA else &pairs.second
     cdef Shapes shapes
     cdef double[LANES] above, odds
     cdef int k, n
-    describe_shapes(&shapes, BETA, pairs.second.parameters[0], pairs.first.parameters[0], pairs.count)
+    describe_shapes(&shapes, BETA, top.parameters[0], bottom.parameters[0], pairs.count)
     for k in range(points):
         for n in range(pairs.count):
             above[n] = 1 - pairs.x[k][n]
         find_odds(&shapes, pairs.x[k], above, LAST_STEP, odds)
         for n in range(pairs.count):
-            odds[n] *= pairs.first.parameters[1][n] / pairs.second.parameters[1][n]
+            odds[n] *= bottom.parameters[1][n] / top.parameters[1][n]
             out.found[k][n], out.rates[k][n] = odds[n] - 1 if odds[n] < 1e240 else NAN, NAN
             out.is_known[k][n] = 1.0 if is_in_range(pairs, n) & (odds[n] < 1e240) else 0.0
 
@@ -245,7 +248,7 @@ cdef inline void gamma_lifts(Pairs* pairs, int points, Quantiles* out) noexcept 
 cdef inline void pair_quantiles(Pairs* pairs, int points, Quantiles* out) noexcept nogil:
     """For pairs that are all asked about one kind of contrast."""
     cdef int k
-    if pairs.family == GAMMA and pairs.per_lift[0] != 0:
+    if pairs.family in (GAMMA, INVERSE_GAMMA) and pairs.per_lift[0] != 0:
         gamma_lifts(pairs, points, out)
         return
     find_cumulants(&pairs.first, pairs.family, pairs.count)

@@ -2,10 +2,10 @@
 
 from libc.math cimport NAN, copysign, log
 
-from tossup._core.family cimport HURDLE, NORMAL, STUDENT_T
+from tossup._core.family cimport HURDLE, INVERSE_GAMMA, NORMAL, STUDENT_T
 from tossup._core.integrating.hurdle cimport LEAST_VALUE, hurdle_log_densities
 from tossup._core.integrating.integrator cimport Arm, from_zero, offset
-from tossup._core.integrating.pearson cimport Pearson
+from tossup._core.integrating.pearson cimport Pearson, inverse_gamma_exponent
 from tossup._core.integrating.point cimport Point, coincide, distance, point
 from tossup._core.integrating.radau cimport NODES, Rule
 from tossup._core.vecmath cimport larger, reduced_log1pmx, smaller, vexp, vlog, vlog1p, vlog1pmx
@@ -119,6 +119,11 @@ cdef inline void log_densities(Panel* panel, const Arm* arm, double* out) noexce
         for n in range(NODES):
             z = x - length * panel.drop[n]
             out[n] = at_origin - slope * vlog1p(z * z * per_df)
+    elif dist.family == INVERSE_GAMMA:
+        x, length = from_zero(arm, panel.origin), copysign(length, dist.v1)
+        for n in range(NODES):
+            z = larger(x - length * panel.drop[n], LEAST_VALUE)
+            out[n] = inverse_gamma_exponent(dist, z) + vlog(dist.amplitude / z)
     elif dist.family == NORMAL:
         for n in range(NODES):
             z = length * panel.drop[n]

@@ -8,8 +8,8 @@
 
 from libc.math cimport INFINITY, M_PI, exp, expm1, fabs, log, sqrt
 
-from tossup._core.family cimport BETA, GAMMA, HURDLE, NORMAL, STUDENT_T, Family
-from tossup._core.vecmath cimport larger, reduced_log1pmx, smaller, stirling_series, vlog1p, vlog1pmx
+from tossup._core.family cimport BETA, GAMMA, HURDLE, INVERSE_GAMMA, NORMAL, STUDENT_T, Family
+from tossup._core.vecmath cimport curved_log, larger, reduced_log1pmx, smaller, stirling_series, vlog1p, vlog1pmx
 
 
 cdef extern from *:
@@ -45,9 +45,9 @@ cdef struct Pearson:
     Side low, high
     double loc  # the centre, where there is no bound to measure it from
     double scale
-    double df  # or a Hurdle's shape
-    double a, b  # a Hurdle's
-    double concentration  # a + b for Beta, 1 for Gamma and Hurdle, else 0
+    double df  # or the shape of an inverse Gamma, as in a Hurdle
+    double a, b  # a Hurdle's. An inverse Gamma is a over a Gamma variable whose mean is 1
+    double concentration  # a + b for Beta, 1 for the other positive families, else 0
     double v0, v1, v2  # the squared local scale at x from the centre is v0 + v1 x + v2 x**2
     double amplitude, log_correction  # v f at the centre is amplitude * exp(log_correction)
 
@@ -84,6 +84,10 @@ cdef inline double reach_of(const Pearson* dist, double side, double tail) noexc
         return sqrt(dist.df * expm1(smaller(2 * tail / dist.df, 600)))
     if dist.family == HURDLE:
         return hurdle_reach(dist, side * dist.v1 > 0, tail)
+    if dist.family == INVERSE_GAMMA and side * dist.v1 > 0:
+        return dist.a * exp(smaller(sqrt(2 * tail / dist.df) + tail / dist.df, 600)) - 1
+    if dist.family == INVERSE_GAMMA:
+        return 1 - dist.a / (1 + bernstein_reach(dist.df, 2, tail) / dist.df)
     # Bernstein's inequality holds for Beta with these two constants (Skorski, 2023), as it does for Gamma.
     return bernstein_reach(dist.v0 / (1 - dist.v2), side * 2 * dist.v1 / (1 - 2 * dist.v2), tail)
 
@@ -135,6 +139,33 @@ cdef inline void describe_hurdle(Pearson* dist, double a, double b, double shape
     dist.log_correction = stirling_error(a + b) - stirling_error(a) - stirling_error(b) - stirling_error(shape)
 
 
+cdef inline bint has_mean(const Pearson* dist) noexcept nogil:
+    """An inverse Gamma's is too far above its mass to measure from, if its shape is within MIN_SHAPE of 1."""
+    if dist.family == INVERSE_GAMMA:
+        return dist.df > 1 + MIN_SHAPE
+    return dist.family != STUDENT_T or dist.df > 1
+
+
+cdef inline bint has_heavy_tail(const Pearson* dist) noexcept nogil:
+    return dist.family == STUDENT_T or dist.family == INVERSE_GAMMA
+
+
+cdef inline void describe_inverse_gamma(Pearson* dist, double shape, double scale) noexcept nogil:
+    """Its unit is its mean, if it has one. Its v is x**2 / (shape - 1), but here it only starts a search."""
+    dist.low, dist.high = Side(0, 1, 1, 0), Side(INFINITY, 1, INFINITY, 0)
+    dist.loc, dist.concentration, dist.df = 0, 1, shape
+    dist.a = (shape - 1) / shape if has_mean(dist) else 1
+    dist.scale = scale / (shape * dist.a)
+    dist.v0, dist.v1, dist.v2 = dist.a * dist.a / shape, 2 * dist.a / (shape + 4), 0
+    dist.amplitude, dist.log_correction = sqrt(shape * (0.5 / M_PI)), -stirling_error(shape)
+
+
+cdef inline double inverse_gamma_exponent(const Pearson* dist, double x) noexcept nogil:
+    """log(x f / amplitude), at x from its bound."""
+    cdef double gamma = dist.a / x
+    return dist.log_correction + dist.df * curved_log(gamma, gamma - 1)
+
+
 cdef inline double hurdle_mean(const double* values, Py_ssize_t stride) noexcept nogil:
     return values[0] / (values[0] + values[stride]) * values[3 * stride] / (values[2 * stride] - 1)
 
@@ -157,6 +188,8 @@ cdef inline bint is_supported(Family family, const double* values, Py_ssize_t st
         return is_shape(values[0]) & is_shape(values[stride])
     if family == GAMMA:
         return is_shape(values[0]) & is_size(values[stride])
+    if family == INVERSE_GAMMA:
+        return (values[0] >= MIN_DF) & is_shape(values[0]) & is_size(values[stride])
     if family == NORMAL:
         return is_placed(values[0], values[stride])
     if family == STUDENT_T:
@@ -176,6 +209,8 @@ cdef inline bint describe(Pearson* dist, Family family, const double* values, Py
         describe_symmetric(dist, values[0], values[stride])
     elif family == STUDENT_T:
         describe_student_t(dist, values[0], values[stride], values[2 * stride])
+    elif family == INVERSE_GAMMA:
+        describe_inverse_gamma(dist, values[0], values[stride])
     else:
         describe_hurdle(dist, values[0], values[stride], values[2 * stride], values[3 * stride])
     dist.low.reach, dist.high.reach = reach_of(dist, -1, TAIL), reach_of(dist, 1, TAIL)
@@ -212,5 +247,7 @@ cdef inline double log_moment(const Pearson* dist, double x, double below, doubl
 
 
 cdef inline double log_density(const Pearson* dist, double x, double below, double above) noexcept nogil:
+    if dist.family == INVERSE_GAMMA:
+        return inverse_gamma_exponent(dist, smaller(below, above)) + log(dist.amplitude / smaller(below, above))
     cdef double per_v = dist.concentration * (1 / below + 1 / above) if dist.concentration else 1
     return log_moment(dist, x, below, above) + log(dist.amplitude * per_v)

@@ -2,7 +2,7 @@
 
 from libc.math cimport INFINITY, NAN, exp, expm1, fabs, isnan, log, sqrt
 
-from tossup._core.family cimport BETA, HURDLE, STUDENT_T
+from tossup._core.family cimport BETA, HURDLE, INVERSE_GAMMA, STUDENT_T
 from tossup._core.integrating.contrast cimport DIFFERENCE, LEAST_MARGIN, LIFT, MARGINAL, contrast_cdf
 from tossup._core.integrating.integrator cimport Arm
 from tossup._core.integrating.pearson cimport Pearson
@@ -58,6 +58,10 @@ cdef Cumulants cumulants(const Pearson* dist, bint logarithmic) noexcept nogil:
     cdef Cumulants total = Cumulants(0, 0, 0)
     cdef double n = dist.concentration, scale = dist.scale
     cdef bint positive = dist.low.bound == 0
+    if logarithmic and dist.family == INVERSE_GAMMA:
+        add_log_gamma(&total, dist.df, -1)
+        total.mean += log(scale * dist.a * dist.df)
+        return total
     if logarithmic:
         add_log_gamma(&total, dist.low.shape if positive else dist.high.shape, 1)
         if dist.family == BETA:

@@ -2,7 +2,7 @@
 
 from libc.math cimport NAN, isnan
 
-from tossup._core.family cimport BETA, GAMMA, HURDLE, STUDENT_T, parameter_count
+from tossup._core.family cimport BETA, GAMMA, HURDLE, INVERSE_GAMMA, STUDENT_T, Family, parameter_count
 from tossup._core.integrating.contrast cimport LIFT
 from tossup._core.integrating.newton cimport LAST_STEP
 from tossup._core.integrating.one_pair cimport Guess, complete_quantiles, race_one_pair
@@ -84,7 +84,7 @@ cdef inline bint has_little_data(const Questions* questions, const Question* que
         return smaller(least, smaller(question.first[questions.stride], question.second[questions.stride])) < LITTLE_DATA
     if questions.family == STUDENT_T:
         return least < LITTLE_DATA
-    return questions.family == GAMMA and question.kind != LIFT and least < LITTLE_DATA
+    return questions.family in (GAMMA, INVERSE_GAMMA) and question.kind != LIFT and least < LITTLE_DATA
 
 
 cdef void answer_quantiles(Questions* questions) noexcept nogil:
@@ -113,6 +113,7 @@ cdef void answer_intervals(Questions* questions) noexcept nogil:
     cdef Shapes shapes
     cdef double[LANES] low, high
     cdef const Question* question
+    cdef Family family = GAMMA if questions.family == INVERSE_GAMMA else questions.family
     cdef int count = whole_vectors(questions.count), n, j
     for j in range(parameter_count(questions.family)):
         for n in range(questions.count):
@@ -121,9 +122,12 @@ cdef void answer_intervals(Questions* questions) noexcept nogil:
     for n in range(count):
         arms.x[n] = questions.waiting[0].x[0]
     arms.is_fresh = True
-    find_quantiles(questions.family, &arms, &shapes, False, LAST_STEP, low, count)
+    find_quantiles(family, &arms, &shapes, False, LAST_STEP, low, count)
     arms.is_fresh = False
-    find_quantiles(questions.family, &arms, &shapes, True, LAST_STEP, high, count)
+    find_quantiles(family, &arms, &shapes, True, LAST_STEP, high, count)
+    if questions.family == INVERSE_GAMMA:
+        for n in range(count):
+            low[n], high[n] = 1 / high[n], 1 / low[n]
     for n in range(questions.count):
         question = &questions.waiting[n]
         question.out[0], question.out[questions.field_step] = low[n], high[n]

@@ -2,11 +2,10 @@
 
 from libc.math cimport INFINITY, exp, fabs
 
-from tossup._core.family cimport STUDENT_T
 from tossup._core.integrating.integrator cimport (
     NOISE, RACE, RACE_AND_LOSS, SMALL, UPSET, Arm, Sweep, descend, reached, start, tail_moment,
 )
-from tossup._core.integrating.pearson cimport reach_of
+from tossup._core.integrating.pearson cimport has_mean, reach_of
 from tossup._core.integrating.point cimport Point, distance
 from tossup._core.vecmath cimport larger, smaller
 
@@ -75,8 +74,7 @@ cdef inline bint race(Sweep* sweep, double* prob_best, double* expected_loss) no
     cdef Arm* arms = sweep.arms
     cdef Py_ssize_t i
     for i in range(sweep.size):
-        if arms[i].dist.family == STUDENT_T and arms[i].dist.df <= 1:
-            has_means = False
+        has_means &= has_mean(&arms[i].dist)
     cdef bint has_loss = expected_loss != NULL and has_means
     start(sweep, RACE_AND_LOSS if has_loss else RACE)
     if not descend(sweep, -INFINITY):

@@ -5,7 +5,7 @@
 
 from libc.math cimport INFINITY, copysign, fabs, log, sqrt
 
-from tossup._core.family cimport HURDLE
+from tossup._core.family cimport HURDLE, INVERSE_GAMMA
 from tossup._core.integrating.hurdle cimport local_scale, log_slope
 from tossup._core.integrating.integrator cimport OVERLAP, UPSET, Arm, Sweep, from_zero, offset
 from tossup._core.integrating.pearson cimport Pearson
@@ -62,6 +62,12 @@ cdef inline double hurdle_step(const Pearson* dist, double x, double step) noexc
     return larger(length, least)
 
 
+cdef inline double inverse_gamma_step(const Pearson* dist, double x, double step) noexcept nogil:
+    """The same from x above its bound. Its log has the scale of a Gamma's, and it steepens towards the bound."""
+    cdef double share = step / sqrt(dist.df * larger(dist.a / x, 1) + step * step / 2)
+    return x * (share / (1 + share) if dist.v1 > 0 else share)
+
+
 cdef inline double steady_length(const Sweep* sweep, const Arm* arm, Point y) noexcept nogil:
     """In an upset, the length over which a tail that matters changes by few enough e-folds to keep its digits.
 
@@ -74,6 +80,9 @@ cdef inline double steady_length(const Sweep* sweep, const Arm* arm, Point y) no
     if dist.family == HURDLE:
         size = from_zero(arm, y)
         per_slope = size / (1 + fabs(log_slope(dist, size)))
+    elif dist.family == INVERSE_GAMMA:
+        size = from_zero(arm, y)
+        per_slope = size / (1 + dist.df * fabs(dist.a / size - 1))
     elif dist.concentration:  # v itself would cancel beside a bound
         per_slope = arm.per_unit / (
             dist.concentration * fabs(x) * (1 / distance(y, arm.lower) + 1 / distance(arm.upper, y))
@@ -105,6 +114,8 @@ cdef inline double longest_panel(const Sweep* sweep, Point* barrier, bint* at_ce
         origin = arm.top if gap > 0 else sweep.cursor
         if arm.dist.family == HURDLE:
             length = arm.unit * hurdle_step(&arm.dist, from_zero(arm, origin), step)
+        elif arm.dist.family == INVERSE_GAMMA:
+            length = arm.unit * inverse_gamma_step(&arm.dist, from_zero(arm, origin), step)
         else:
             length = arm.unit * step_length(&arm.dist, offset(arm, origin), step)
         if sweep.integrand == UPSET:

@@ -2,7 +2,7 @@
 
 from libc.math cimport NAN, isnan
 
-from tossup._core.family cimport BETA, GAMMA, HURDLE, STUDENT_T, Family
+from tossup._core.family cimport BETA, GAMMA, HURDLE, INVERSE_GAMMA, STUDENT_T, Family
 from tossup._core.integrating.contrast cimport (
     CDF, DIFFERENCE, LIFT, MARGINAL, PDF, QUANTILE, Contrast, Function, Kind, contrast_cdf, contrast_pdf,
 )
@@ -166,12 +166,14 @@ cdef enum:  # the fields of a summary
 
 
 cdef inline double centre(const Job* job, Py_ssize_t i) noexcept nogil:
-    """The arm's mean, or for a Student's t that has none, its median."""
+    """The arm's mean, or for a Student's t that has none, its median. An inverse Gamma's is that of its data."""
     cdef double first = job.parameters[i], second = job.parameters[i + job.parameter_stride]
     if job.family == BETA:
         return first / (first + second)
     if job.family == GAMMA:
         return first / second
+    if job.family == INVERSE_GAMMA:
+        return second / first
     if job.family == HURDLE:
         return hurdle_mean(job.parameters + i, job.parameter_stride)
     return second if job.family == STUDENT_T else first

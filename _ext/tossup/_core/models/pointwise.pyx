@@ -8,7 +8,7 @@ cimport numpy as cnp
 from libc.math cimport INFINITY
 
 from tossup._core.family cimport (
-    BERNOULLI, BETA, BETA_BINOMIAL, CATEGORICAL, DIRICHLET, HURDLE, LOG_NORMAL, NORMAL, Family, parameter_count,
+    BERNOULLI, BETA, BETA_BINOMIAL, HURDLE, INVERSE_GAMMA, LOG_NORMAL, NORMAL, Family, parameter_count,
 )
 from tossup._core.lanes cimport LANES, whole_vectors
 from tossup._core.models.columns cimport OPERANDS, Column, Operands, read_operands
@@ -49,7 +49,7 @@ cpdef enum Method:
 cdef inline bint has_kernel(Family family, Method method) noexcept:
     if family == BETA_BINOMIAL:
         return LOGPDF <= method <= PDF
-    return BETA <= family <= BERNOULLI and family not in (HURDLE, DIRICHLET, CATEGORICAL) and LOGPDF <= method <= ISF
+    return BETA <= family <= BERNOULLI and not HURDLE <= family <= INVERSE_GAMMA and LOGPDF <= method <= ISF
 
 
 cdef void scale_quantile(

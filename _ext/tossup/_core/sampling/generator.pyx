@@ -12,7 +12,7 @@ from libc.string cimport memcpy
 import numpy as np
 
 from tossup._core.family cimport (
-    BETA, BINOMIAL, CATEGORICAL, DIRICHLET, HURDLE, LOG_NORMAL, NEGATIVE_BINOMIAL, NORMAL, POISSON, SCALED_GAMMA,
+    BETA, BINOMIAL, HURDLE, INVERSE_GAMMA, LOG_NORMAL, NEGATIVE_BINOMIAL, NORMAL, POISSON, SCALED_GAMMA,
     Family, parameter_count,
 )
 from tossup._core.sampling.families cimport Parameters, draw_block, prepare_parameter, range_of
@@ -192,7 +192,7 @@ cpdef draw(Source source, int code, tuple parameters, size, out=None, bint as_in
     cdef void* target = <void*>&whole if as_integers else <void*>&single
     cdef Py_ssize_t count = 1
     cdef int j
-    if not BETA <= code <= NEGATIVE_BINOMIAL or family in (HURDLE, DIRICHLET, CATEGORICAL):
+    if not BETA <= code <= NEGATIVE_BINOMIAL or HURDLE <= family <= INVERSE_GAMMA:
         raise ValueError("the family has no sampler")
     if source is None or len(parameters) < parameter_count(family) or as_integers and out is not None:
         raise ValueError("the arguments do not suit the family")
