@@ -2,16 +2,14 @@ import json
 import os
 from pathlib import Path
 
-import dask.dataframe as dd
-import duckdb
-import polars as pl
-import pyarrow as pa
 import pytest
 from hypothesis import HealthCheck, settings
 from saved_files import OPTIONS
 
 from tossup.cli import main
 from tossup.files import plain
+
+import engines
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
@@ -35,18 +33,36 @@ def cluster():
         yield client
 
 
-@pytest.fixture(params=["pandas", "polars", "lazy polars", "pyarrow", "duckdb", "dask"])
+@pytest.fixture(scope="session")
+def spark():
+    from pyspark.sql import SparkSession
+
+    options = {
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.ui.enabled": "false",
+        "spark.sql.shuffle.partitions": "2",
+        "spark.sql.session.timeZone": engines.SPARK_ZONE,
+    }
+    with SparkSession.builder.master("local[2]").config(map=options).getOrCreate() as session:
+        session.sparkContext.setLogLevel("ERROR")
+        yield session
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    import ibis
+
+    if not os.environ.get("TOSSUP_POSTGRES"):
+        pytest.fail("TOSSUP_POSTGRES must be the URL of a PostgreSQL server; .ci/warehouses starts one")
+    server = ibis.connect(os.environ["TOSSUP_POSTGRES"])
+    yield server
+    server.disconnect()
+
+
+@pytest.fixture(params=[*engines.LIGHT, *engines.WAREHOUSES])
 def engine(request):
-    if request.param == "dask":
-        request.getfixturevalue("cluster")
-    return {
-        "pandas": lambda frame: frame,
-        "polars": pl.from_pandas,
-        "lazy polars": lambda frame: pl.from_pandas(frame).lazy(),
-        "pyarrow": pa.Table.from_pandas,
-        "duckdb": lambda frame: duckdb.from_arrow(pa.Table.from_pandas(frame)),
-        "dask": lambda frame: dd.from_pandas(frame, npartitions=3),
-    }[request.param]
+    return engines.converter(request.param, request)
 
 
 @pytest.fixture(params=["as a small file", "as a large one"])

@@ -105,10 +105,11 @@ def simulate(metric, make, size, share, lift, tests=TESTS):
 @pytest.mark.parametrize("name", CASES)
 def test_each_tail_holds_and_a_real_lift_is_found(name):
     metric, make, size, lift, most, least = CASES[name]
-    rates = []
+    rates, misses = [], []
     for share in SPLITS.values():
-        null, lifted = simulate(metric, make, size, share, 0), simulate(metric, make, size, share, lift, 300)
+        null, lifted = simulate(metric, make, size, share, 0), simulate(metric, make, size, share, lift)
         assert null["difference"].null_count() == 0
+        misses += [(lifted["lift_high"] < lift).mean(), (lifted["lift_low"] > lift).mean()]
         rates.append(
             [
                 (null["difference_high"] < 0).mean(),
@@ -117,7 +118,8 @@ def test_each_tail_holds_and_a_real_lift_is_found(name):
             ]
         )
     cells = (f"{low:.1%}, {high:.1%} | {power:.0%}" for low, high, power in rates)
-    print(f"\n| {name} | {size:,} | {lift:+.0%} | {' | '.join(cells)} |")
+    print(f"\n| {name} | {size:,} | {lift:+.0%} | {' | '.join(cells)} | {max(misses):.1%} |")
+    assert max(misses) < 0.065  # the prior draws an arm of five events a little towards the rest
     assert np.max(np.array(rates)[:, :2]) < most
     assert (np.array(rates)[:, 2] > least).all()
 
@@ -167,3 +169,109 @@ def test_a_ramp_with_noise_is_covered():
         control=0,
     )
     assert covers(result.table.filter(day=4, variant=1), "lift", 0.1) == pytest.approx(0.95, abs=0.02)
+
+
+# Designs. Each makes the columns of many tests in which the treatment gains `lift`, and says how to analyse them.
+
+
+def grid(tests, **sizes):
+    names = ["test", *sizes, "arm"]
+    return dict(zip(names, np.indices((tests, *sizes.values(), 2)).reshape(len(names), -1), strict=True))
+
+
+def stores(count):
+    def make(rng, tests, lift):
+        rows = grid(tests, store=count)
+        rates = rng.gamma(25, 1 / 250, len(rows["arm"])) * (1 + lift * rows["arm"])
+        rows |= {"store": 2 * rows["store"] + rows["arm"], "x": rng.poisson(2000 * rates), "n": 2000 + 0 * rows["arm"]}
+        return rows, {"unit": "store"}
+
+    return make
+
+
+def regions(rng, tests, lift):
+    rows = grid(tests, region=5)
+    sizes = 50 + rng.lognormal(6, 1, len(rows["arm"])).round()
+    x = rng.gamma(sizes, 30 * rng.lognormal(-0.005, 0.1, len(sizes))) * (1 + lift * rows["arm"])
+    return rows | {"x": x, "n": sizes}, {}
+
+
+def days(count, noise):
+    def make(rng, tests, lift):
+        rows = grid(tests, day=count)
+        level = rng.lognormal(0, 0.4, tests * count).repeat(2) * rng.lognormal(0, noise, len(rows["arm"]))
+        x = rng.binomial(5000, 0.05 * level * (1 + lift * rows["arm"]))
+        return rows | {"x": x, "n": 5000 + 0 * x}, {"time": "day", "cumulative": False}
+
+    return make
+
+
+def ramp(rng, tests, lift):
+    rows = grid(tests, day=7, user=200)
+    arm = (rng.random(len(rows["arm"])) < np.where(rows["day"] < 3, 0.1, 0.5)).astype(int)
+    x = rng.gamma(1, 8 - rows["day"]) * (1 + lift * arm)
+    return rows | {"arm": arm, "x": x}, {"time": "day", "split": ts.Ramp({0: {0: 9, 1: 1}, 3: {0: 1, 1: 1}})}
+
+
+def strata(rng, tests, lift):
+    rows = grid(tests, device=2)
+    n = np.where(rows["device"] == rows["arm"], 18_000, 2000)
+    x = rng.binomial(n, np.where(rows["device"], 0.1, 0.02) * (1 + lift * rows["arm"]))
+    return rows | {"x": x, "n": n}, {"segments": "device", "split": {0: {0: 9, 1: 1}, 1: {0: 1, 1: 9}}}
+
+
+# The metric, the design, a lift, and the least power.
+DESIGNS = {
+    "`Count`, 3 stores an arm": (ts.Count("x", "n"), stores(3), 0.8, 0.6),
+    "`Conversion`, 10 stores an arm": (ts.Conversion("x", "n"), stores(10), 0.3, 0.65),
+    "`Ratio`, 5 uneven regions an arm": (ts.Ratio("x", "n"), regions, 0.4, 0.5),
+    "`Mean`, a row for each of 28 days that swing": (ts.Mean("x"), days(28, 0.03), 0.05, 0.65),
+    "`Ratio`, the same for 7 days": (ts.Ratio("x", "n"), days(7, 0.03), 0.12, 0.65),
+    "`Conversion`, 14 such days with binomial noise alone": (ts.Conversion("x", "n"), days(14, 0), 0.065, 0.7),
+    "`Conversion`, the same with twice the variance": (ts.Conversion("x", "n"), days(14, 0.06), 0.1, 0.7),
+    "`Mean`, a ramp from 10% as its level falls": (ts.Mean("x"), ramp, 0.15, 0.7),
+    "`Conversion`, strata at 90/10 and 10/90": (ts.Conversion("x", "n"), strata, 0.18, 0.7),
+}
+
+
+def last_rows(metric, make, lift, tests=2000):
+    columns, options = make(np.random.default_rng(1), tests, lift)
+    table = ts.analyze(pl.DataFrame(columns), "arm", metric, by="test", control=0, **options).table.filter(variant=1)
+    table = table.filter("overall") if "segments" in options else table
+    return table.filter(pl.col("day") == pl.col("day").max()) if "time" in options else table
+
+
+@pytest.mark.parametrize("name", DESIGNS)
+def test_each_tail_holds_in_each_design_with_and_without_a_lift(name):
+    metric, make, lift, least_power = DESIGNS[name]
+    tails = []
+    for truth in (0, lift):
+        rows = last_rows(metric, make, truth)
+        assert rows["lift"].null_count() == 0
+        tails += [(rows["lift_high"] < truth).mean(), (rows["lift_low"] > truth).mean()]
+    power = (rows["lift_low"] > 0).mean()
+    print(f"\n| {name} | {tails[0]:.1%}, {tails[1]:.1%} | {lift:+.1%} | {tails[2]:.1%}, {tails[3]:.1%} | {power:.0%} |")
+    assert max(tails) < 0.04
+    assert power > least_power
+
+
+def test_three_stores_an_arm_are_as_sure_as_a_t_test():
+    chances = last_rows(ts.Count("x", "n"), stores(3), 0, tests=20_000)["prob_beats_control"].to_numpy()
+    certainty = np.maximum(chances, 1 - chances)
+    assert (certainty > 0.975).mean() == pytest.approx(0.05, abs=0.01)
+    assert (certainty > 0.999).mean() < 0.003
+
+
+def test_a_skewed_mean_finds_a_lift_at_an_uneven_split():
+    rng, found = np.random.default_rng(0), []
+    arm = np.tile(np.arange(100_000) < 10_000, 50)
+    for _ in range(20):
+        x = np.zeros(len(arm))
+        buyers = np.flatnonzero(rng.random(len(arm)) < 0.03)
+        x[buyers] = rng.lognormal(3, 1.5, len(buyers)) * (1 + 0.3 * arm[buyers])
+        frame = pl.DataFrame({"test": np.arange(50).repeat(100_000), "arm": arm, "x": x})
+        found.append(ts.analyze(frame, "arm", ts.Mean("x"), by="test", control=False).table.filter("variant"))
+    rows = pl.concat(found)
+    print((rows["lift_low"] > 0).mean())
+    assert (rows["lift_low"] > 0).mean() > 0.26
+    assert max((rows["lift_high"] < 0.3).mean(), (rows["lift_low"] > 0.3).mean()) < 0.04

@@ -141,7 +141,8 @@ def test_error_rates_when_asked_again_and_again(sales, errors, ships):
 )
 def test_each_days_verdict_is_the_designs(design):
     frame = daily(np.random.default_rng(1), [0.04, 0.046], [0.1, 0.1], 12)
-    result = ts.analyze(frame, "arm", METRICS["sales"], by="test", time="day", control=0, design=design)
+    users = frame.loc[frame.index.repeat(1000)].assign(sold=lambda rows: np.arange(len(rows)) % 1000 < rows["sales"])
+    result = ts.analyze(users, "arm", ts.Conversion("sold"), by="test", time="day", control=0, design=design)
     sums = frame.groupby(["test", "arm"])[["sales", "n"]].cumsum().to_numpy().T.reshape(2, -1, 2)
     stop, winner = design.judge(*sums, frame["day"].to_numpy()[::2])
     table = result.table

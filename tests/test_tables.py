@@ -1,7 +1,6 @@
 import datetime
 import json
 
-import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -12,7 +11,9 @@ from scipy import stats
 
 import tossup as ts
 from tossup.comparison.arms import COLUMNS
-from tossup.tables.results import DIFFERENCES
+from tossup.tables.estimate.batches import DIFFERENCES
+
+from engines import in_pandas
 
 ODD = 'a "b".c*; --'  # a name that is syntax to some engine
 METRICS = {
@@ -42,11 +43,7 @@ def users(size=3000, seed=0):
     return frame.assign(far=frame[ODD] + 1e9 * (frame["country"] == "jp"))
 
 
-def in_pandas(result):
-    return nw.from_native(result.table).lazy().collect().to_pandas()
-
-
-def test_each_engine_gives_what_the_raw_values_do(engine):
+def test_each_engine_gives_a_table_of_its_own_kind(engine):
     frame = users().query("not (arm == 'B' and country == 'fr')")
     result = ts.analyze(engine(frame), "arm", METRICS, control="C", by="country", time="when")
     assert type(result.table).__module__.partition(".")[0] == type(engine(frame)).__module__.partition(".")[0]
@@ -54,21 +51,33 @@ def test_each_engine_gives_what_the_raw_values_do(engine):
     assert list(table) == ["country", "when", "metric", "variant", "n", *COLUMNS, *DIFFERENCES, "srm_p_value", "note"]
     assert len(table) == 5 * 4 * len(METRICS)
     assert table["note"].isna().all()
-    for (country, day, metric), rows in table.groupby(["country", "when", "metric"]):
-        arms = frame[
-            (frame["country"] == country) & (frame["when"] < pd.Timestamp(day) + pd.Timedelta(days=1))
-        ].groupby("arm")
-        assert rows["n"].tolist() == arms.size().tolist()
-        assert_allclose(rows["srm_p_value"], stats.chisquare(arms.size()).pvalue)
-        family = {"bought": ts.Beta, "visits": ts.Gamma, "spend": ts.StudentT, "far": ts.StudentT}.get(metric)
-        if family:
-            posterior = family.from_samples(arms[METRICS[metric].column], None if family is ts.StudentT else "auto")
-            want = ts.compare(posterior, control=-1, minimize=METRICS[metric].minimize)
-            for column in COLUMNS:
-                assert_allclose(rows[column], getattr(want, column), rtol=1e-5 if metric == "far" else 1e-8, atol=1e-12)
-            gaps = ts.difference(posterior[:-1], posterior[-1]).ppf([[0.5], [0.025], [0.975]])
-            assert_allclose(rows[list(DIFFERENCES)][:-1], gaps.T, rtol=0, atol=1e-6)
+    for (country, day, _), rows in table.groupby(["country", "when", "metric"]):
+        so_far = frame[(frame["country"] == country) & (frame["when"] < pd.Timestamp(day) + pd.Timedelta(days=1))]
+        sizes = so_far.groupby("arm").size()
+        assert rows["n"].tolist() == sizes.tolist()
+        assert_allclose(rows["srm_p_value"], stats.chisquare(sizes).pvalue)
     json.dumps(result.to_dict(), allow_nan=False)
+
+
+def test_conversions_have_the_posterior_of_their_raw_values():
+    frame = users()
+    table = ts.analyze(frame, "arm", METRICS["bought"], control="C").table
+    posterior = ts.Beta.from_samples(frame.groupby("arm")["bought"], "auto")
+    want = ts.compare(posterior, control=-1)
+    for column in COLUMNS:
+        assert_allclose(table[column], getattr(want, column), rtol=1e-8, atol=1e-12)
+    gaps = ts.difference(posterior[:-1], posterior[-1]).ppf([[0.5], [0.025], [0.975]])
+    assert_allclose(table[list(DIFFERENCES)][:-1], gaps.T, rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize("size", [3, 10, 1000])
+def test_means_without_skew_have_the_intervals_of_t_tests(size):
+    values = stats.norm.ppf((np.arange(size) + 0.5) / size)
+    frame = pd.DataFrame({"arm": np.repeat(["A", "B"], size), "x": np.r_[100 + values, 101 - values]})
+    row = ts.analyze(frame, "arm", ts.Mean("x"), control="A").table.iloc[1]
+    own, both = stats.ttest_1samp(101 + values, 0), stats.ttest_ind(101 + values, 100 + values)
+    assert_allclose(row[["mean_low", "mean_high"]].astype(float), own.confidence_interval())
+    assert row["difference_high"] - 1 == pytest.approx(both.confidence_interval().high - 1, rel=0.01)
 
 
 def test_one_bad_group_does_not_sink_the_rest(engine):
@@ -87,7 +96,7 @@ def test_one_bad_group_does_not_sink_the_rest(engine):
     frame = pd.DataFrame(rows, columns=["group", "arm", "x"])
     result = ts.analyze(engine(frame), "arm", ts.Mean("x"), control="A", by="group")
     table = in_pandas(result).fillna({"group": "no group"}).set_index(["group", "variant"])
-    want = ts.prob_best(ts.StudentT.from_samples([[1, 2], [3, 5]]))[1]
+    want = ts.prob_best(ts.StudentT(2, [1.5, 4], [0.5, 1]))[1]
     assert_allclose(table.loc[[(g, "B") for g in ("fine", "unlabelled", "no group")], "prob_best"], want)
     for group, cause in [
         ("missing", "missing values in 'x'"),
@@ -135,7 +144,8 @@ def test_days_follow_the_wall_clock_where_midnight_is_skipped(convert):
 def test_an_aggregated_row_of_one_user_needs_no_variance(engine):
     frame = pd.DataFrame({"arm": list("AABB"), "n": [1, 2, 1, 3], "x": [6.0, 1.5, 2, 4], "v": [None, 0.5, None, 1]})
     table = in_pandas(ts.analyze(engine(frame), "arm", ts.Mean("x", n="n", variance="v")))
-    assert_allclose(table["prob_best"], ts.prob_best(ts.StudentT.from_samples([[6, 1, 2], [2, 3, 4, 5]])))
+    assert_allclose(table["mean"], [3, 3.5])
+    assert_allclose(table["mean_low"][0], ts.StudentT.from_samples([6, 1, 2]).ppf(0.025))
 
 
 def test_columns_named_by_integers():
@@ -153,33 +163,29 @@ def test_what_the_sample_ratio_check_cannot_see_is_noted():
 
 def test_nan_that_is_not_null():
     frame = pl.DataFrame({"arm": list("AABBB"), "x": [1.0, 2.0, 3.0, 5.0, np.nan]})
-    assert "NaN" in ts.analyze(frame, "arm", ts.Mean("x")).table["note"][1]
+    assert "missing values" in ts.analyze(frame, "arm", ts.Mean("x")).table["note"][1]
     assert ts.analyze(frame, "arm", ts.Mean("x"), missing="drop").table["mean"].to_list() == [1.5, 4]
 
 
 def test_aggregated_rows_equal_their_users():
-    frame = users()
+    """Counts are also widened by as much as the days vary beyond binomial counts."""
+    frame = users().assign(far=lambda frame: 1e9 + frame["before"] % 1)
     daily = (
         frame.assign(when=frame["when"].dt.date)
         .groupby(["arm", "when"], as_index=False)
-        .agg(
-            users=("far", "size"),
-            bought=("bought", "sum"),
-            visits=("visits", lambda v: v.astype(int).sum()),
-            far=("far", "mean"),
-            spread=("far", "var"),
-        )
+        .agg(users=("far", "size"), bought=("bought", "sum"), far=("far", "mean"), spread=("far", "var"))
     )
-    whole = [ts.Conversion("bought"), ts.Count("visits"), ts.Mean("far")]
-    parts = [
-        ts.Conversion("bought", trials="users"),
-        ts.Count("visits", n="users"),
-        ts.Mean("far", n="users", variance="spread"),
-    ]
+    whole = [ts.Conversion("bought"), ts.Mean("far")]
+    parts = [ts.Conversion("bought", trials="users"), ts.Mean("far", n="users", variance="spread")]
     got, want = (ts.analyze(f, "arm", m, time="when").table for f, m in [(daily, parts), (frame, whole)])
     assert "lift" not in got
     assert got["when"][0] == datetime.date(2025, 1, 30)
-    assert_allclose(*(table[["n", "mean_high", "prob_best", "srm_p_value"]] for table in (got, want)), rtol=1e-9)
+    assert_allclose(*(table[["n", "srm_p_value"]] for table in (got, want)), rtol=1e-9)
+    assert_allclose(got["mean"], want["mean"], rtol=0, atol=1e-3)  # a prior counts for more once widened
+    widening = (got["mean_high"] - got["mean_low"]) / (want["mean_high"] - want["mean_low"])
+    assert_allclose(widening[got["metric"] == "far"], 1, rtol=2e-3)
+    assert widening[got["metric"] == "bought"].min() > 0.999
+    assert widening[got["metric"] == "bought"].max() < 1.5
 
 
 def test_an_arm_joins_on_its_first_day_and_stays():

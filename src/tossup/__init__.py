@@ -46,6 +46,7 @@ _LAZY = {
     "LinearBandit": "bandit",
     "Mean": "tables",
     "Quantile": "tables",
+    "Ramp": "tables",
     "Ratio": "tables",
     "Regret": "decision",
     "analyze": "tables",
@@ -64,7 +65,7 @@ if TYPE_CHECKING:
     from tossup.decision import Decision, Regret, decide, value_of_information
     from tossup.inference import infer
     from tossup.planning import Design, stop
-    from tossup.tables import Conversion, Count, Mean, Quantile, Ratio, analyze
+    from tossup.tables import Conversion, Count, Mean, Quantile, Ramp, Ratio, analyze
 else:
 
     def __getattr__(name):
@@ -106,6 +107,7 @@ __all__ = [
     "Particles",
     "Poisson",
     "Quantile",
+    "Ramp",
     "Ratio",
     "Regret",
     "StudentT",

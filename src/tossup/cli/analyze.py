@@ -19,7 +19,10 @@ _APPLIES_TO = {
     "trials": ["conversion"],
     "exposure": ["count"],
     "covariate": ["mean", "conversion", "ratio"],
-    "cap": ["mean"],
+    "category": ["mean", "conversion", "ratio"],
+    "cap": ["mean", "ratio"],
+    "ramp": ["time"],
+    "stratum": ["segments"],
     "n": ["mean", "count"],
     "variance": ["mean"],
     "per_event": ["unit"],
@@ -49,7 +52,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--trials", metavar="COL", help="for --conversion, where rows are aggregated")
     parser.add_argument("--exposure", metavar="COL", help="for --count (default: 1 for each row)")
     parser.add_argument("--covariate", metavar="COL", help="a value from before the experiment", **repeated)
-    parser.add_argument("--cap", type=float, metavar="Q", help="for --mean: cut values at this quantile, such as 0.999")
+    parser.add_argument(
+        "--category", metavar="COL", help="a covariate that holds labels, such as a country", **repeated
+    )
+    parser.add_argument("--cap", type=float, metavar="Q", help="for --mean and --ratio: cut at a quantile, as 0.999")
     parser.add_argument("--n", metavar="COL", help="for --mean and --count: the users in each aggregated row")
     parser.add_argument("--variance", metavar="COL", help="for --mean, with --n: each row's sample variance")
     parser.add_argument("--by", metavar="COL", help="analyse each value of this column apart", **repeated)
@@ -57,6 +63,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--time", metavar="COL", help="dates, timestamps or day numbers, for a result on each day")
     parser.add_argument("--cumulative", action=BooleanOptionalAction, help="whether rows are running totals")
     parser.add_argument("--split", metavar="NAME=SHARE", help="a variant's intended share (default: even)", **repeated)
+    shares: dict[str, Any] = {"nargs": "+", **repeated}
+    parser.add_argument("--ramp", metavar=("DAY", "NAME=SHARE"), help="the split from that day on", **shares)
+    parser.add_argument("--stratum", metavar=("SEGMENT", "NAME=SHARE"), help="the split in that segment", **shares)
+    parser.add_argument(
+        "--impossible", choices=["flag", "drop"], default="flag", help="for rows that cannot be (default: flag)"
+    )
     parser.add_argument(
         "--missing", choices=["flag", "drop", "zero"], default="flag", help="for empty values (default: flag)"
     )
@@ -79,19 +91,24 @@ def add_arguments(parser: ArgumentParser) -> None:
 def _metrics(options: Namespace) -> dict[str, Metric]:
     from tossup.tables import Conversion, Count, Mean, Quantile, Ratio
 
+    covariates = [*options.covariate, *options.category] or None
+
     def common(column: str) -> dict[str, Any]:
         return {"minimize": column in options.minimize}
 
     def adjusted(column: str) -> dict[str, Any]:
         per = "event" if column in options.per_event else "unit"
-        return {"covariate": options.covariate or None, "per": per, **common(column)}
+        return {"covariate": covariates, "per": per, **common(column)}
 
     spread = {"cap": options.cap, "n": options.n, "variance": options.variance}
     kinds: list[tuple[str, Metric]] = [
         *((c, Conversion(c, options.trials, prior=options.prior, **adjusted(c))) for c in options.conversion),
         *((c, Count(c, options.exposure, n=options.n, **common(c))) for c in options.count),
         *((c, Mean(c, **spread, **adjusted(c))) for c in options.mean),
-        *((f"{c}/{per}", Ratio(c, per, covariate=options.covariate or None, **common(c))) for c, per in options.ratio),
+        *(
+            (f"{c}/{per}", Ratio(c, per, covariate=covariates, cap=options.cap, **common(c)))
+            for c, per in options.ratio
+        ),
         *((f"{c} p{100 * float(q):g}", Quantile(c, float(q), **common(c))) for c, q in options.quantile),
     ]
     if not kinds:
@@ -115,6 +132,22 @@ def _split(shares: list[str]) -> dict[str, float] | None:
     if len(split) < len(shares):
         raise ValueError(f"--split names a variant twice, in {shares}")
     return split or None
+
+
+def _splits(options: Namespace) -> tuple[Any, set[str]]:
+    """What `analyze` takes as its split, and the variants that it names."""
+    from tossup.tables import Ramp
+
+    if sum(map(bool, (options.split, options.ramp, options.stratum))) > 1:
+        raise ValueError("give only one of --split, --ramp and --stratum")
+    if not (options.ramp or options.stratum):
+        split = _split(options.split)
+        return split, set(split or ())
+    given = options.ramp or options.stratum
+    parts = {normalize("NFC", key): _split(shares) or {} for key, *shares in given}
+    if len(parts) < len(given) or not all(parts.values()):
+        raise ValueError("each --ramp or --stratum needs its own day or segment and then shares, as in 4 A=1 B=1")
+    return Ramp(parts) if options.ramp else parts, {name for shares in parts.values() for name in shares}
 
 
 def _design(name: str) -> Any:
@@ -151,17 +184,18 @@ def _analysis(options: Namespace, metrics: dict[str, Metric]) -> Analysis:
 
     roles = {column: Role.NUMBER for metric in metrics.values() for column in metric.columns}
     roles |= dict.fromkeys([*options.count, options.trials, options.n], Role.WHOLE)
+    roles |= dict.fromkeys(options.category, Role.LABEL)
     roles |= dict.fromkeys(options.conversion, Role.WHOLE if options.trials else Role.OUTCOME)
     keys = dict.fromkeys([*options.by, options.unit], Role.LABEL) | dict.fromkeys(options.segments, Role.SEGMENT)
     keys |= {options.variant: Role.VARIANT, options.time: Role.TIME}
     columns = {name: role for name, role in (keys | roles).items() if name is not None}
 
-    control, split = options.control and normalize("NFC", options.control), _split(options.split)
+    control, (split, in_split) = options.control and normalize("NFC", options.control), _splits(options)
     variants = options.variants and [normalize("NFC", name) for name in options.variants]
-    named = {*(variants or ()), *(split or ()), *[control] * bool(control)}
+    named = {*(variants or ()), *in_split, *[control] * bool(control)}
     origin = _ORIGIN if options.variant is None else None
     request = Request(columns, origin, named, bool(variants), date_format=options.date_format, **settings)
-    same = ("unit", "by", "segments", "time", "cumulative", "missing", "lift_prior", "design", "level")
+    same = ("unit", "by", "segments", "time", "cumulative", "missing", "impossible", "lift_prior", "design", "level")
 
     def use(table: Any) -> Analysis:
         given = {name: getattr(options, name) for name in same}

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from tossup._checks import Floats
 
 OVERRULED = "the lift prior has moved an estimate far outside what its data allow; give the prior heavier tails"
+INFINITE_RISK = "the risk is infinite: an arm has too little data to have a mean"
+INFINITE_LIFT = "a lift is infinite: the control may be so near 0 that the ratio has no bound"
 
 _ACCURACY = 1e-9  # of a loss, relative to the largest; and of a lift, relative to its interval
 
@@ -60,7 +62,4 @@ def risk_note(noun: str, are_rates: Collection[bool]) -> str:
 
 def unbounded(loss: Floats, *lifts: Floats) -> dict[str, Any]:
     """Why a number is infinite, and for which arms."""
-    return {
-        "the risk is infinite: an arm has too little data (df <= 1) to have a mean": np.isinf(loss),
-        "a lift is infinite: the control may be so near 0 that the ratio has no bound": np.isinf(lifts).any(axis=0),
-    }
+    return {INFINITE_RISK: np.isinf(loss), INFINITE_LIFT: np.isinf(lifts).any(axis=0)}

@@ -47,6 +47,8 @@ def shortened(name: str, most: int = 44) -> str:
 
 def row_label(row: Mapping[str, Any], keys: Sequence[str], segments: Sequence[str]) -> str:
     """For a row of an analysis."""
+    if row.get("split_by") in segments:  # it is about one value of that column, with all of the others'
+        return ", ".join(str(row[key]) for key in keys if key not in segments or key == row["split_by"])
     names = ("Overall" if key in segments and row["overall"] else str(row[key]) for key in keys)
     return ", ".join(name for i, name in enumerate(names) if not (keys[i] in segments[1:] and row["overall"]))
 

@@ -51,8 +51,6 @@ def intervals(result: Analysis | Comparison, *, ax: Axes | None = None) -> Axes:
         rows = [(name, *values[i], result.minimize) for i, name in enumerate(result.names) if i != result.control]
         control, is_rate = None if result.control is None else result.names[result.control], result.is_rate
     else:
-        from tossup.tables import Conversion
-
         if result.control is None and len(result.metrics) > 1:
             raise ValueError("metrics share an axis only as lifts; pass control= to analyze")
         keys = [*result.by, *result.segments, *["metric"] * (len(result.metrics) > 1), "variant"]
@@ -65,7 +63,7 @@ def intervals(result: Analysis | Comparison, *, ax: Axes | None = None) -> Axes:
             for row in result.rows(latest=True)
             if row["variant"] != result.control
         ]
-        control, is_rate = result.control, isinstance(next(iter(result.metrics.values())), Conversion)
+        control, is_rate = result.control, next(iter(result.metrics.values())).is_percentage
     if len(rows) > _MOST_ROWS:
         raise ValueError(f"{len(rows):,} intervals are too many to read; analyse fewer segments, up to {_MOST_ROWS}")
 

@@ -37,16 +37,18 @@ def _path(source: Simulation[Design] | ArrayLike, field: str, run: int) -> Float
     return values
 
 
-def _series(analysis: Analysis, metric: str | None, *columns: str) -> dict[str, tuple[list[Any], list[Any]]]:
+def _series(
+    analysis: Analysis, metric: str | None, *columns: str, period: int | None = None
+) -> dict[str, tuple[list[Any], list[Any]]]:
     """Each variant's days and values, in the experiment as a whole."""
     if analysis.time is None:
         raise ValueError("the analysis has no days; pass time= to analyze")
     if metric not in analysis.metrics and (metric is not None or len(analysis.metrics) > 1):
         raise ValueError(f"choose a metric from {list(analysis.metrics)}")
-    from tossup.tables.days import read_days
+    from tossup.tables.aggregate.days import read_days
 
     series: dict[str, tuple[list[Any], list[Any]]] = {}
-    for row in analysis.rows():
+    for row in analysis.rows() if period is None else analysis.periods(metric, days=period):
         is_baseline = "lift" in columns and row["variant"] == analysis.control
         if metric in (None, row["metric"]) and row.get("overall", True) and not is_baseline:
             days, values = series.setdefault(style.row_label(row, (*analysis.by, "variant"), ()), ([], []))
@@ -65,8 +67,10 @@ def _mark_days(ax: Axes, example: Any) -> None:
         ax.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
 
 
-def lift_by_day(analysis: Analysis, metric: str | None = None, *, ax: Axes | None = None) -> Axes:
-    """Each variant's lift over the control and its interval, from all the data up to each day.
+def lift_by_day(
+    analysis: Analysis, metric: str | None = None, *, period: int | None = None, ax: Axes | None = None
+) -> Axes:
+    """Each variant's lift over the control and its interval, from the data up to each day or in each period.
 
     Parameters
     ----------
@@ -74,6 +78,9 @@ def lift_by_day(analysis: Analysis, metric: str | None = None, *, ax: Axes | Non
         With a time column and a control. The first days' wide intervals may run off the scale.
     metric : str, optional
         Which of its metrics to draw, if it has several.
+    period : int, optional
+        A number of days, such as 1 or 7. Each such period's own lift is then drawn at its first day, which shows a lift
+        that fades or grows.
     ax : Axes, optional
         Where to draw. By default, on a new figure.
 
@@ -84,11 +91,22 @@ def lift_by_day(analysis: Analysis, metric: str | None = None, *, ax: Axes | Non
     """
     if analysis.control is None:
         raise ValueError("there are no lifts without a control; pass control= to analyze")
-    series = _series(analysis, metric, "lift_low", "lift", "lift_high")
+    series = _series(analysis, metric, "lift_low", "lift", "lift_high", period=period)
+    if period is not None and all(np.isnan(ends).all() for _, ends in series.values()):
+        raise ValueError(
+            f"no period of {period} day{'' if period == 1 else 's'} has rows enough for a lift; try longer ones"
+        )
     if not 0 < len(series) <= _MOST_BANDS:
         raise ValueError(f"lift_by_day draws 1 to {_MOST_BANDS} variants, not {len(series):,}")
-    ax = style.axes(ax, "Day", f"Lift over {analysis.control}, with {100 * analysis.level:g}% interval")
-    limits = legible_range([ends for _, own in series.values() for ends in own[len(own) // 5 :]], of_lifts=True)
+    across = "Day" if period in (None, 1) else f"First of {period} days"
+    ax = style.axes(
+        ax,
+        across,
+        f"{'Lift' if period is None else 'Own lift'} over {analysis.control}, with {100 * analysis.level:g}% interval",
+    )
+    limits = legible_range(
+        [ends for _, own in series.values() for ends in own[0 if period else len(own) // 5 :]], of_lifts=True
+    )
     lines = []
     for index, (days, ends) in enumerate(series.values()):
         low, centre, high = np.clip(np.transpose(ends), -1e6, 1e6)

@@ -1,30 +1,28 @@
-"""Analyse a table of experiment data. The engine that holds it reduces it to sums; kernels do the rest.
+"""Analyse a table of experiment data, in three stages. `analyze` is the entry.
 
-In the engine, through narwhals:
+aggregate   the engine that holds the rows reduces them to `moments`, as each metric's `needs` say
+estimate    those become posteriors, comparisons and `notes`
+render      and those a table, a report and a page
 
-source, days   the columns that are needed, and events rolled up to units
-reduce         the group-by; `sketch` is another, for caps and quantiles
-
-From its cells to a result:
-
-layout         one row for each experiment and arm; `periods` deals with what changes from day to day
-metrics        what each kind adds up; `fits` and `covariates` make posteriors of those sums
-batches        those posteriors, compared and judged; `segments` pools the parts of an experiment
-results        one metric's columns, with `sample_ratio`'s checks
-assembly       all of them, in one table
-analyze        the entry
-
-And on from there:
-
-report         the rows, and how they read; `chance` counts the winners that luck would give
-shipping       whether to ship
-page, charts   the same for a browser
-analysis       `Analysis`, which offers all of these
+`metrics` has the kinds of metric, and `splits` the intended split. `analysis` has the result, from which `shipping`
+decides whether to ship.
 """
 
 from tossup.tables.analysis import Analysis
 from tossup.tables.analyze import analyze
 from tossup.tables.metrics import Conversion, Count, Mean, Metric, Quantile, Ratio
 from tossup.tables.shipping import Recommendation
+from tossup.tables.splits import Ramp
 
-__all__ = ["Analysis", "Conversion", "Count", "Mean", "Metric", "Quantile", "Ratio", "Recommendation", "analyze"]
+__all__ = [
+    "Analysis",
+    "Conversion",
+    "Count",
+    "Mean",
+    "Metric",
+    "Quantile",
+    "Ramp",
+    "Ratio",
+    "Recommendation",
+    "analyze",
+]

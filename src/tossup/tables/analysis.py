@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tossup._checks import listing, real_number
-from tossup.tables import page
-from tossup.tables.batches import OWN_LIFTS
-from tossup.tables.layout import as_list
-from tossup.tables.report import Tabulation
-from tossup.tables.sample_ratio import MISMATCH
+from tossup._checks import listing, real_number, whole_number
+from tossup.tables.aggregate.engines import as_list
+from tossup.tables.estimate.batches import OWN_LIFTS
+from tossup.tables.estimate.groupings import by_period
+from tossup.tables.estimate.sample_ratio import MISMATCH
+from tossup.tables.render import page
+from tossup.tables.render.assembly import ALL, assemble
+from tossup.tables.render.report import Tabulation
 from tossup.tables.shipping import Case, Recommendation, read_guardrails
 
 if TYPE_CHECKING:
@@ -35,7 +37,8 @@ class Analysis(Tabulation):
         `segments` and `time` columns come ``metric``, ``variant``, ``n``, the arrays of a `Comparison`, the
         ``difference`` from the control with its interval, ``srm_p_value`` and ``note``. Where a number is missing,
         other than the control's own contrasts, the note says why. With segments, ``overall`` marks the rows of the
-        whole, whose segment is null. With a design, ``stop`` and ``winner`` give its verdict on the whole.
+        whole, whose segment is null. With several segment columns, ``split_by`` names those that a row has a value of.
+        With a design, ``stop`` and ``winner`` give its verdict on the whole.
     metrics : mapping of str to Metric
         By their names in the table.
     by, segments : tuple of str
@@ -54,6 +57,9 @@ class Analysis(Tabulation):
         For the metrics that have one.
     design : Design or None
         As it was given.
+    caps : mapping
+        For each metric with a cap, and each experiment's tuple of values of `by`, an entry for each capped column.
+        That has its ``column``, the cap's ``value``, and the ``share_of_values`` and ``share_of_total`` that it cut.
     source_notes : tuple of str
         From the command: what it skipped or assumed in reading the files.
     """
@@ -66,11 +72,12 @@ class Analysis(Tabulation):
         metric : str, optional
             Its name, if there are several.
         where : mapping, optional
-            A value for each column of `by`, to pick an experiment; and for each of `segments`, to pick a part of it.
+            A value for each column of `by`, to pick an experiment; and for one or all of `segments`, to pick a
+            part of it.
 
         Returns
         -------
-        Beta, Gamma, StudentT or Pooled
+        Beta, Gamma, InverseGamma, StudentT or Pooled
             Its arms are named after the variants, with the control first. It is only a distribution, so where lower is
             better, say so again to whatever takes it.
         """
@@ -93,11 +100,35 @@ class Analysis(Tabulation):
 
         Returns
         -------
-        list of Beta, Gamma or StudentT
-            Batches, each of experiments with the same number of arms.
+        list of Beta, Gamma, InverseGamma or StudentT
+            Batches, each of experiments with the same family and number of arms.
         """
-        (batches, places, _), p = self._latest[self._metric(metric)][0], self._columns["srm_p_value"]
+        (batches, places), p = self._assembled.latest[self._metric(metric)][0], self._columns["srm_p_value"]
         return [batch.unpooled[~(p[places[batch.rows[:, 0]]] < MISMATCH)] for batch in batches]
+
+    def periods(self, metric: str | None = None, *, days: int = 1) -> list[dict[str, Any]]:
+        """Each period's own result, where the table has all the data up to each day.
+
+        Parameters
+        ----------
+        metric : str, optional
+            Its name, if there are several.
+        days : int
+            The length of a period, from each experiment's first day. With `unit`, a period has the units that were
+            first seen in it, with all of their events.
+
+        Returns
+        -------
+        list of dict
+            As `rows` gives, for whole experiments and without any lift prior. The time is each period's first day.
+        """
+        metric, days = self._metric(metric), whole_number(days, "days", 1)
+        if self.time is None:
+            raise ValueError("the analysis has no days; pass time= to analyze")
+        with np.errstate(all="ignore"):
+            findings = by_period(self._inputs, metric, days)
+        names = self._inputs.settings.columns._replace(segments=())
+        return replace(self, segments=(), _assembled=assemble([findings], [metric], names)).rows()
 
     def decide(
         self,
@@ -148,12 +179,12 @@ class Analysis(Tabulation):
         if not 0 <= (min_lift := real_number(min_lift, "min_lift")) < 1:
             raise ValueError(f"min_lift must be a fraction from 0 to 1, not {min_lift:g}; 2% is 0.02")
         whole, ends = chosen & columns["overall"], chosen & columns["is_latest"]
-        rows = self._rows(np.flatnonzero(whole & ends), *OWN_LIFTS)
+        rows = self._rows(np.flatnonzero(whole & ends), "fades", *OWN_LIFTS)
         latest = {(row["metric"], row["variant"]): row for row in rows}
         parts = self._rows(np.flatnonzero(ends & ~whole & (columns["metric"] == metric)))
         history = self._rows(np.flatnonzero(whole & (columns["metric"] == metric)), "days_run") if self.design else []
         margins, broken = read_guardrails(guardrails, metric, self), self._has_mismatch(ends)
-        posterior = self._estimated(metric, np.flatnonzero(whole & ends & (columns["metric"] == metric)))
+        posterior = self._estimated(metric, np.flatnonzero(whole & ends & (columns["metric"] == metric)), to_stop=True)
         has_control = posterior is not None and posterior.names[0] == str(self.control)
         case = Case(self, history, latest, parts, metric, margins, min_lift, bool(final), broken, dict(where or {}))
         return case.recommend(posterior if has_control else None)
@@ -194,7 +225,7 @@ class Analysis(Tabulation):
             raise TypeError(f"decision must be what decide returns, not {decision!r}")
         if where is None and decision is not None:
             where = decision.where
-        if self.by and not where and len(np.unique(self._columns["experiment"][self._ends()])) > 1:
+        if self.by and not where and len(np.unique(self._columns["look"][self._ends()])) > 1:
             return page.listing(self)
         if decision is None and self.control is not None:
             decision = self.decide(next(iter(self.metrics)), where=where)
@@ -202,29 +233,35 @@ class Analysis(Tabulation):
 
     def _where(self, where: Mapping[str, Any] | None, *, whole: bool) -> NDArray[np.bool_]:
         """One experiment's rows. Unless the `whole` is wanted, those of one segment alone, or the overall ones."""
-        where, names = dict(where or {}), [*self.by, *self.segments]
-        chosen, is_segment = np.ones(len(self._keys), bool), not whole and bool(where.keys() & set(self.segments))
-        if strays := where.keys() - set(names if is_segment else self.by):
+        where, keys = dict(where or {}), self._assembled.keys
+        parts = [] if whole else [name for name in self.segments if name in where]
+        if strays := where.keys() - {*self.by, *parts}:
             allowed = (
                 "picks an experiment, by the columns of by=" if whole else "takes the columns of by= and segments="
             )
             raise ValueError(f"where names {strays.pop()!r}, but here it {allowed}")
-        for position, name in enumerate(names if is_segment else self.by):
-            values = as_list(self._keys[f"by{position}"])
-            present = list(dict.fromkeys(value for value, kept in zip(values, chosen, strict=True) if kept))
-            if (name not in where and len(present) > 1) or (wanted := where.get(name, present[0])) not in present:
+        if len(parts) > 1:
+            parts = list(self.segments)
+        chosen = np.ones(len(self._columns["n"]), bool)
+        for name in () if whole else self.segments:
+            chosen &= (keys[name].codes != ALL) == (name in parts)
+        for name in (*self.by, *parts):
+            values = as_list(keys[name].column)
+            present = {values[code]: code for code in np.unique(keys[name].codes[chosen]).tolist()}
+            wanted = where.get(name, next(iter(present)))
+            if (name not in where and len(present) > 1) or wanted not in list(present):
                 raise ValueError(f"pick a value of {name!r} with where={{{name!r}: ...}}, from {listing(present, 10)}")
-            chosen &= [value == wanted for value in values]
-        return chosen if whole else chosen & (self._columns["overall"] != is_segment)
+            chosen &= keys[name].codes == present[wanted]
+        return chosen
 
-    def _estimated(self, metric: str, rows: NDArray[np.intp]) -> Any:
+    def _estimated(self, metric: str, rows: NDArray[np.intp], *, to_stop: bool = False) -> Any:
         """The posterior of those of one experiment's rows that have an estimate, or None."""
-        for batches, places, trial_worth in self._latest[metric]:
+        for batches, places in self._assembled.latest[metric]:
             for batch in batches:
                 if len(match := np.flatnonzero(np.isin(places[batch.rows[:, 0]], rows))):
-                    one = batch.take(match)
+                    one = batch.take(match).for_evidence() if to_stop else batch.take(match)
                     arms, names = one.unpooled[0], [row["variant"] for row in self._rows(places[one.rows[0]])]
-                    prior = replace(arms.prior, trial_worth=float(trial_worth[one.rows].mean()))  # type: ignore[type-var]
+                    prior = replace(arms.prior, trial_worth=float(one.trial_worth.mean()))  # type: ignore[type-var]
                     arms = arms.from_parameters(np.asarray(arms.parameters), prior).with_names(names)
                     return one._replace(unpooled=arms).posterior()
         return None

@@ -1,104 +1,92 @@
-"""The kinds of metric: which sums each needs, and which posterior it makes of them.
-
-Columns have roles: the outcome "x", what it is divided by "y", the users in an aggregated row "n", their "variance",
-and the covariates "c0", "c1" and so on.
-"""
+"""The kinds of metric. Each declares what it needs of the rows, and makes its own posterior of what they show."""
 
 from __future__ import annotations
 
-import itertools
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, get_args
 
-import narwhals.stable.v2 as nw
-
-from tossup._checks import fraction
+from tossup._checks import fraction, listing
 from tossup.comparison.exact import check_range
-from tossup.distributions import Beta, Gamma, Prior, StudentT
+from tossup.distributions import Beta, Gamma, Prior
 from tossup.distributions.prior import AUTO_NAME, is_auto
-from tossup.tables.fits import Fit, fit_mean, fit_rate
+from tossup.tables.estimate.fits import Fit, fit_mean, fit_quantile, fit_rate
+from tossup.tables.moments import DENOMINATOR, OUTCOME
+from tossup.tables.needs import Missing, Needs, Rule, Values
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Sequence
 
-    from tossup.tables.layout import Layout, Sums
+    from tossup.tables.estimate.observed import Observed
 
 Per = Literal["unit", "event"]
 
 _MOST_COVARIATES = 10
 
 
-def is_covariate(role: str) -> bool:
-    return role[0] == "c" and role[1].isdigit()
+def check_missing(missing: object) -> None:
+    if missing not in get_args(Missing):
+        raise ValueError(f"missing must be one of {listing(get_args(Missing))}, not {missing!r}")
+
+
+def _covariates(given: str | Sequence[str] | None) -> tuple[str, ...]:
+    if given is None:
+        return ()
+    return tuple(given) if isinstance(given, list | tuple) else (given,)  # type: ignore[return-value]
+
+
+def _is_per_event(per: Per) -> bool:
+    if per not in get_args(Per):
+        raise ValueError(f"per must be 'unit' or 'event', not {per!r}")
+    return per == "event"
 
 
 class Metric:
     """What the kinds share."""
 
     minimize: bool
-    _centred: ClassVar[tuple[str, ...]] = ()  # roles whose squares must be taken about their mean
-    _events: ClassVar[Literal["binomial", "poisson"] | None] = None  # how they vary, if it counts any
-    _rule: ClassVar[str] = ""  # what `_invalid` tests
+    is_percentage: ClassVar[bool] = False  # whether its level reads as one
+    adds_up: ClassVar[bool] = True  # whether a loss in it is so much for each user
+
+    def __post_init__(self) -> None:
+        if isinstance(vars(self).get("covariate"), list):  # so that the metric can be hashed
+            vars(self)["covariate"] = tuple(vars(self)["covariate"])
+        needs = self.needs
+        if needs.missing is not None:
+            check_missing(needs.missing)
+        if needs.cap is not None and not fraction(needs.cap, "cap") >= 0.5:
+            raise ValueError(f"cap is the quantile above which values are cut, such as 0.999, not {needs.cap!r}")
+        if len(needs.covariates) > _MOST_COVARIATES:
+            raise ValueError(f"a metric takes at most {_MOST_COVARIATES} covariates, not {len(needs.covariates)}")
 
     @property
     def columns(self) -> tuple[str, ...]:
         """The columns that it reads, the main one first."""
-        return tuple(dict.fromkeys(self._roles().values()))
-
-    def __post_init__(self) -> None:
-        fields = vars(self)
-        if fields.get("per", "unit") not in ("unit", "event"):
-            raise ValueError(f"per must be 'unit' or 'event', not {fields['per']!r}")
-        if fields.get("cap") is not None and not fraction(fields["cap"], "cap") >= 0.5:
-            raise ValueError(f"cap is the quantile above which values are cut, such as 0.999, not {fields['cap']!r}")
-        if isinstance(fields.get("covariate"), list):
-            fields["covariate"] = tuple(fields["covariate"])
-        if len(self._covariates) > _MOST_COVARIATES:
-            raise ValueError(f"a metric takes at most {_MOST_COVARIATES} covariates, not {len(self._covariates)}")
+        return tuple(dict.fromkeys((*self.needs.required, *self.needs.covariates)))
 
     @property
-    def _covariates(self) -> tuple[str, ...]:
-        given = vars(self).get("covariate")
-        return () if given is None else given if isinstance(given, tuple) else (given,)
-
-    @property
-    def _per_event(self) -> bool:
-        return vars(self).get("per") == "event"
-
-    @property
-    def _fraction(self) -> float | None:
-        """The quantile, of all arms together, that its values are held against."""
-        return vars(self).get("cap")
-
-    def _roles(self) -> dict[str, str]:
+    def needs(self) -> Needs:
+        """What it asks of the rows."""
         raise NotImplementedError
 
-    def _present(self, **roles: str | None) -> dict[str, str]:
-        given = {role: column for role, column in roles.items() if column is not None}
-        return given | {f"c{i}": column for i, column in enumerate(self._covariates)}
+    @property
+    def prior_text(self) -> str:
+        """Its prior, in words."""
+        return "flat on the mean, or on its log if the values are skewed"
 
-    def _invalid(self, values: Mapping[str, nw.Expr], *, boolean: bool) -> nw.Expr | None:
-        """Which rows are impossible. `boolean` says that the main column holds only true and false."""
-        return None
+    def fit(self, observed: Observed) -> Fit:
+        """Make each arm's posterior. `analyze` calls this.
 
-    def _against(self, x: nw.Expr, threshold: nw.Expr) -> nw.Expr:
-        return nw.when((x > threshold) & x.is_finite()).then(threshold).otherwise(x)
+        Parameters
+        ----------
+        observed : Observed
+            The moments of what `needs` asked for.
 
-    def _of_unit(self, totals: dict[str, nw.Expr], events: nw.Expr) -> dict[str, nw.Expr]:
-        """A unit's values, from its totals and its number of events."""
-        return {"y": events, **totals} if self._per_event else totals
-
-    def _terms(self, values: Mapping[str, nw.Expr]) -> dict[str, nw.Expr]:
-        """What to add up over each arm's rows."""
-        pairs = itertools.combinations_with_replacement(sorted(values.keys() - {"n"}), 2)
-        return {**values, **{f"{a}*{b}": values[a] * values[b] for a, b in pairs}}
-
-    def _fit(self, sums: Sums, layout: Layout) -> Fit:
-        """`sums` has the terms, "rows", and for each centred role the "centre" that was subtracted."""
-        return fit_mean(sums, layout)
-
-    def _describe_prior(self) -> str:
-        return str(StudentT.flat_prior)
+        Returns
+        -------
+        Fit
+            The posteriors, with notes on any arm that has none.
+        """
+        return fit_mean(observed)
 
 
 class _Rate(Metric):
@@ -116,11 +104,36 @@ class _Rate(Metric):
     def _prior(self) -> Prior | None:
         return None if is_auto(self.prior) else self._family.from_counts(0, 1, self.prior).prior
 
-    def _fit(self, sums: Sums, layout: Layout) -> Fit:
-        return fit_rate(self._family, self._prior(), sums, layout)
-
-    def _describe_prior(self) -> str:
+    @property
+    def prior_text(self) -> str:
         return str(self._prior() or AUTO_NAME)
+
+    def fit(self, observed: Observed) -> Fit:
+        return fit_rate(observed, self._family, self._prior())
+
+
+def _is_not_binary(row: Values) -> Any:
+    return (row.outcome != 0) & (row.outcome != 1)
+
+
+def _is_past_its_trials(row: Values) -> Any:
+    return (row.outcome < 0) | (row.outcome > row.denominator)
+
+
+def _is_not_a_count(row: Values) -> Any:
+    if row.denominator is None:
+        return row.outcome < 0
+    return (row.outcome < 0) | (row.denominator < 0) | ((row.denominator == 0) & (row.outcome > 0))
+
+
+def _is_not_a_summary(row: Values) -> Any:
+    return (row.size < 1) | (row.variance < 0)  # type: ignore[operator]
+
+
+_BINARY = Rule(_is_not_binary, "outcomes must be 0 or 1, true or false, or yes or no")
+_SUCCESSES = Rule(_is_past_its_trials, "successes must be counts from 0 to their trials")
+_COUNTS = Rule(_is_not_a_count, "counts and exposures cannot be negative, and events need some exposure")
+_SUMMARIES = Rule(_is_not_a_summary, "each row needs an n of at least 1 and a variance that is not negative")
 
 
 @dataclass(frozen=True)
@@ -141,6 +154,8 @@ class Conversion(_Rate):
         One for all arms, as for `Beta.from_counts`.
     minimize : bool
         Whether lower is better.
+    missing : {"flag", "drop", "zero"}, optional
+        In place of `analyze`'s own setting.
     """
 
     column: str
@@ -150,31 +165,34 @@ class Conversion(_Rate):
     per: Per = "unit"
     prior: Beta | tuple[float, float] | Literal["auto"] = "auto"
     minimize: bool = False
-    _family, _events = Beta, "binomial"
-    _rule = "outcomes must be 0 or 1, true or false, yes or no, or counts from 0 to their trials"
+    missing: Missing | None = None
+    is_percentage: ClassVar[bool] = True
+    _family = Beta
 
     @property
-    def _per_event(self) -> bool:
-        return self.per == "event" or self.trials is not None
+    def needs(self) -> Needs:
+        return Needs(
+            outcome=self.column,
+            denominator=self.trials,
+            size=self.trials,
+            covariates=_covariates(self.covariate),
+            rule=_BINARY if self.trials is None else _SUCCESSES,
+            missing=self.missing,
+            per_event=_is_per_event(self.per) or self.trials is not None,
+            is_binary=self.trials is None,
+            is_count=True,
+        )
 
-    def _is_outcome(self, column: str) -> bool:
-        return column == self.column and self.trials is None
-
-    def _roles(self) -> dict[str, str]:
-        return self._present(x=self.column, y=self.trials, n=self.trials)
-
-    def _invalid(self, values: Mapping[str, nw.Expr], *, boolean: bool) -> nw.Expr | None:
-        x = values["x"]
-        if self.trials is not None:
-            return (x < 0) | (x > values["n"])
-        return None if boolean else (x < 0) | (x > 1) | ((x > 0) & (x < 1))
-
-    def _of_unit(self, totals: dict[str, nw.Expr], events: nw.Expr) -> dict[str, nw.Expr]:
-        values = {role: total for role, total in super()._of_unit(totals, events).items() if role != "n"}
-        return values if self._per_event else values | {"x": (totals["x"] > 0).cast(nw.Float64)}
-
-    def _terms(self, values: Mapping[str, nw.Expr]) -> dict[str, nw.Expr]:
-        return super()._terms(values) if len(values) > 1 else dict(values)
+    def fit(self, observed: Observed) -> Fit:
+        if self.trials is not None and not observed.grouping.has_units:
+            cells = observed.cells
+            total, squares = cells.total(OUTCOME).sum(), cells.products[:, OUTCOME, OUTCOME].sum()
+            if squares < 0.999 * total and cells.total(DENOMINATOR).sum() > 2 * cells.count.sum():
+                raise ValueError(
+                    f"column {self.column!r} holds fractions under 1, as rates would be. It needs counts of "
+                    f"successes: multiply it by {self.trials!r}"
+                )
+        return super().fit(observed)
 
 
 @dataclass(frozen=True)
@@ -182,7 +200,7 @@ class Count(_Rate):
     """Events for each unit of exposure, such as orders per user or crashes per hour.
 
     Counts often vary more between rows than a Poisson model allows, which would make it overconfident.
-    Where the rows show that, intervals are widened to match, and the result's note says so.
+    Intervals are widened by as much as the rows show that.
 
     Parameters
     ----------
@@ -196,6 +214,8 @@ class Count(_Rate):
         One for all arms, as for `Gamma.from_counts`.
     minimize : bool
         Whether lower is better.
+    missing : {"flag", "drop", "zero"}, optional
+        In place of `analyze`'s own setting.
     """
 
     column: str
@@ -204,29 +224,17 @@ class Count(_Rate):
     n: str | None = None
     prior: Gamma | tuple[float, float] | Literal["auto"] = "auto"
     minimize: bool = False
-    _family, _events = Gamma, "poisson"
-    _rule = "counts and exposures cannot be negative, and events need some exposure"
+    missing: Missing | None = None
+    _family = Gamma
 
-    def _roles(self) -> dict[str, str]:
-        return self._present(x=self.column, y=self.exposure or self.n, n=self.n)
-
-    def _invalid(self, values: Mapping[str, nw.Expr], *, boolean: bool) -> nw.Expr | None:
-        x, y = values["x"], values.get("y")
-        return x < 0 if y is None else (x < 0) | (y < 0) | ((y == 0) & (x > 0))
-
-
-class _Real(Metric):
-    _centred = ("x", "y")
-
-    def _terms(self, values: Mapping[str, nw.Expr]) -> dict[str, nw.Expr]:
-        x = values["x"]
-        if "n" in values:
-            return {"n": (n := values["n"]), "x": n * x, "x*x": n * x * x + (n - 1) * values["variance"]}
-        return super()._terms(values) | {"x*x*x": x * x * x}
+    @property
+    def needs(self) -> Needs:
+        denominator = self.n if self.exposure is None else self.exposure
+        return Needs(self.column, denominator, size=self.n, rule=_COUNTS, missing=self.missing, is_count=True)
 
 
 @dataclass(frozen=True)
-class Mean(_Real):
+class Mean(Metric):
     """The mean of any real value. It assumes no shape for the data, so it is the robust choice for revenue.
 
     Parameters
@@ -234,9 +242,11 @@ class Mean(_Real):
     column : str
         Holds each user's value.
     covariate : str or list of str, optional
-        Values from before the experiment, which may be missing. Adjusting for them (CUPED) narrows the intervals.
+        Values from before the experiment, which may be missing. Adjusting for them (CUPED) narrows the intervals. One
+        that holds text is a set of indicators, for its 40 commonest values.
     cap : float, optional
-        Values above this quantile of all arms together, such as 0.999, are cut down to it.
+        A quantile, such as 0.999, of the sizes of the values that are not 0, in all arms together. Larger values are
+        cut to that size, whether they are positive or negative.
     per : {"unit", "event"}
         With `analyze`'s `unit`: the mean of each unit's total, or of the events.
     n, variance : str, optional
@@ -244,6 +254,8 @@ class Mean(_Real):
         `column` then holds their mean.
     minimize : bool
         Whether lower is better.
+    missing : {"flag", "drop", "zero"}, optional
+        In place of `analyze`'s own setting.
     """
 
     column: str
@@ -254,24 +266,31 @@ class Mean(_Real):
     n: str | None = None
     variance: str | None = None
     minimize: bool = False
-    _rule = "each row needs an n of at least 1 and a variance that is not negative"
+    missing: Missing | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if (self.n is None) != (self.variance is None):
             raise ValueError("aggregated rows need both n and variance")
-        if self.n is not None and (self._covariates or self.cap):
+        if self.n is not None and (self.needs.covariates or self.cap):
             raise ValueError(f"a {'cap' if self.cap else 'covariate'} needs one row for each user, not aggregated rows")
 
-    def _roles(self) -> dict[str, str]:
-        return self._present(x=self.column, n=self.n, variance=self.variance)
-
-    def _invalid(self, values: Mapping[str, nw.Expr], *, boolean: bool) -> nw.Expr | None:
-        return None if self.n is None else (values["n"] < 1) | (values["variance"] < 0)
+    @property
+    def needs(self) -> Needs:
+        return Needs(
+            outcome=self.column,
+            size=self.n,
+            variance=self.variance,
+            covariates=_covariates(self.covariate),
+            rule=None if self.n is None else _SUMMARIES,
+            missing=self.missing,
+            per_event=_is_per_event(self.per),
+            cap=self.cap,
+        )
 
 
 @dataclass(frozen=True)
-class Ratio(_Real):
+class Ratio(Metric):
     """One total over another, such as revenue per order, from one row for each user (the delta method).
 
     Parameters
@@ -280,18 +299,26 @@ class Ratio(_Real):
         The columns whose totals are divided.
     covariate : str or list of str, optional
         As for `Mean`.
+    cap : float, optional
+        As for `Mean`. Each of the two columns is cut at its own quantile.
     minimize : bool
         Whether lower is better.
+    missing : {"flag", "drop", "zero"}, optional
+        In place of `analyze`'s own setting.
     """
 
     numerator: str
     denominator: str
     _: KW_ONLY
     covariate: str | Sequence[str] | None = None
+    cap: float | None = None
     minimize: bool = False
+    missing: Missing | None = None
 
-    def _roles(self) -> dict[str, str]:
-        return self._present(x=self.numerator, y=self.denominator)
+    @property
+    def needs(self) -> Needs:
+        covariates = _covariates(self.covariate)
+        return Needs(self.numerator, self.denominator, covariates=covariates, missing=self.missing, cap=self.cap)
 
 
 @dataclass(frozen=True)
@@ -308,6 +335,8 @@ class Quantile(Metric):
         With `analyze`'s `unit`: the quantile of the events, or of each unit's total.
     minimize : bool
         Whether lower is better.
+    missing : {"flag", "drop", "zero"}, optional
+        In place of `analyze`'s own setting.
     """
 
     column: str
@@ -315,21 +344,20 @@ class Quantile(Metric):
     _: KW_ONLY
     per: Per = "event"
     minimize: bool = False
+    missing: Missing | None = None
+    adds_up: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        super().__post_init__()
         vars(self)["q"] = fraction(self.q, "q")
+        super().__post_init__()
 
     @property
-    def _fraction(self) -> float:
-        return self.q
+    def needs(self) -> Needs:
+        return Needs(self.column, missing=self.missing, per_event=_is_per_event(self.per), quantile=self.q)
 
-    def _roles(self) -> dict[str, str]:
-        return {"x": self.column}
-
-    def _against(self, x: nw.Expr, threshold: nw.Expr) -> nw.Expr:
-        """Whether it is below; but null or NaN if the value is null or infinite."""
-        return (x <= threshold).fill_null(False).cast(nw.Float64) + 0 * x
-
-    def _describe_prior(self) -> str:
+    @property
+    def prior_text(self) -> str:
         return "flat on the quantile"
+
+    def fit(self, observed: Observed) -> Fit:
+        return fit_quantile(observed)

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from tossup._checks import listing, real_number
 from tossup._display import Report, Result, chance, interval, number
 from tossup.comparison.sequential import evidence
-from tossup.tables.assembly import plain
+from tossup.tables.render.assembly import plain
 
 if TYPE_CHECKING:
-    from tossup.tables.report import Row, Tabulation
+    from tossup.tables.render.report import Row, Tabulation
 
 Verdict = Literal["ship", "keep", "continue"]
 Status = Literal["passes", "fails", "unclear"]
@@ -250,10 +250,12 @@ class Case:
         hurt = [
             self.analysis._label(row) for row in self.parts if row["variant"] == variant and self._gains(row)[2] < 0
         ]
+        fading = self.latest[self.metric, variant]["fades"]
         unjudged = [v for (metric, v), row in self.latest.items() if metric == self.metric and math.isnan(row["mean"])]
         cautions = [
             *[f"it is probably worse on {' and '.join(worse)}, which has no guardrail"] * bool(worse),
             *[f"it is probably worse in the segment{'s' * (len(hurt) > 1)} {listing(hurt, 3)}"] * bool(hurt),
+            *["its lift fades over the days"] * fading,
             *[f"{listing(unjudged, 3)} had no estimate"] * bool(unjudged),
         ]
         return f"; but {', and '.join(cautions)}" * bool(cautions)

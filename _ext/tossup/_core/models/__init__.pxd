@@ -3,6 +3,7 @@
 #   arrays      a request's numbers, read and checked
 #   statistics  sufficient statistics, which merge
 #   conjugate   the posterior that a prior and those statistics give
+#   blocks      two arms compared within days or strata; `accumulation` adds up a table's rows
 #   fitting     the likelihood behind a fitted prior
 #   columns     the operands of an elementwise function
 #   densities   log densities

@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tossup._display import chance, legible_range, number
-from tossup.tables import charts
-from tossup.tables.assembly import plain
-from tossup.tables.days import day_number, read_days
-from tossup.tables.metrics import Conversion, Quantile
-from tossup.tables.report import LISTED
+from tossup.tables.aggregate.days import day_number, read_days
+from tossup.tables.notes import Severity
+from tossup.tables.render import charts
+from tossup.tables.render.assembly import plain
+from tossup.tables.render.report import LISTED
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Sequence
 
     from numpy.typing import NDArray
 
-    from tossup.tables.report import Row, Tabulation
+    from tossup.tables.render.report import Caution, Row, Tabulation
     from tossup.tables.shipping import Recommendation
 
 _MOST_LINES, _MOST_CHARTS = 200, 12
@@ -49,20 +49,20 @@ def experiment(analysis: Tabulation, chosen: NDArray[np.bool_], decision: Recomm
         sections.append(_days(analysis, analysis._rows(np.flatnonzero(chosen & columns["overall"])), metrics))
     if parts:
         sections += ["<h2>Segments</h2>", *_groups(analysis, parts, metrics, analysis.segments)]
-    return _framed([*sections, _health(analysis, whole, analysis._warnings(chosen))], analysis)
+    return _framed([*sections, _health(analysis, whole, analysis._cautions(chosen))], analysis)
 
 
 def listing(analysis: Tabulation) -> str:
     """The page for many experiments."""
     ends = np.flatnonzero(analysis._ends())
     rows = analysis._rows(ends[: _MOST_LINES * len(analysis.metrics) + 1])
-    count = len(np.unique(analysis._columns["experiment"][ends]))
+    count = len(np.unique(analysis._columns["look"][ends]))
     sections = [f'<div class="banner plain"><h1>{count:,} separate groups</h1>{_paragraphs(analysis._summary())}</div>']
     sections += ["<h2>Metrics</h2>", _key(analysis), *_groups(analysis, rows, list(analysis.metrics), analysis.by)]
     sections.append(_paragraphs(["Only the first groups are shown."] * (len(rows) < len(ends)), "soft"))
     p = analysis._columns["srm_p_value"][ends]
     return _framed(
-        [*sections, _health(analysis, [{"srm_p_value": value} for value in p], analysis._warnings())], analysis
+        [*sections, _health(analysis, [{"srm_p_value": value} for value in p], analysis._cautions())], analysis
     )
 
 
@@ -121,7 +121,10 @@ def _groups(analysis: Tabulation, rows: Sequence[Row], metrics: Sequence[str], k
     variants, sections = {row["variant"] for row in rows} - {analysis.control}, []
 
     def label(row: Row) -> str:
-        names = ", ".join("(missing)" if row[key] is None else str(plain(row[key])) for key in keys)
+        shown = (key for key in keys if analysis._is_about(row, key))
+        names = ", ".join("(missing)" if row[key] is None else str(plain(row[key])) for key in shown)
+        if row.get("split_by") in keys:
+            names += " (all)"
         return names + f": {row['variant']}" * (len(variants) > 1)
 
     for name in metrics:
@@ -137,7 +140,7 @@ def _lines(analysis: Tabulation, rows: Sequence[Row], label: Callable[[Row], str
     limits, lines = legible_range(ends, of_lifts=True), []
     for row, (low, centre, high) in zip(shown, ends, strict=True):
         metric = analysis.metrics[row["metric"]]
-        style, tone = {"percent": isinstance(metric, Conversion)}, "plain"
+        style, tone = {"percent": metric.is_percentage}, "plain"
         estimate = (
             "no estimate"
             if math.isnan(row["mean"])
@@ -187,12 +190,12 @@ def _risks(analysis: Tabulation, rows: Sequence[Row]) -> list[str]:
     metric, among, unit = analysis.metrics[name], 1, ""
     if largest == math.inf:
         return ["There are too few data to put a bound on the risk."]
-    if not isinstance(metric, Quantile):
-        among = 1000 ** max(math.ceil(-math.log10(largest + 1e-30) / 3), isinstance(metric, Conversion))
-        is_per_event = metric._per_event and analysis.unit is not None
-        noun = metric._roles().get("y") or ("events" if is_per_event else _counted(analysis, rows[0]))
+    if metric.adds_up:
+        among = 1000 ** max(math.ceil(-math.log10(largest + 1e-30) / 3), metric.is_percentage)
+        is_per_event = metric.needs.per_event and analysis.unit is not None
+        noun = metric.needs.denominator or ("events" if is_per_event else _counted(analysis, rows[0]))
         unit = f" per {among:,} {noun}" if among > 1 else " per user" if noun == "users" else f" for each of the {noun}"
-    way = "more" if metric.minimize else "fewer" if metric._events else "less"
+    way = "more" if metric.minimize else "fewer" if metric.needs.is_count else "less"
 
     def amount(loss: float) -> str:
         digits = np.format_float_positional(loss * among, 2, fractional=False, trim="-")
@@ -203,7 +206,7 @@ def _risks(analysis: Tabulation, rows: Sequence[Row]) -> list[str]:
 
 def _counted(analysis: Tabulation, row: Row) -> str:
     """What `n` is a count of."""
-    return str(analysis.metrics[row["metric"]]._roles().get("n", "users") if analysis.unit is None else "units")
+    return str(analysis.metrics[row["metric"]].needs.size or "users") if analysis.unit is None else "units"
 
 
 def _day(value: Any) -> str:
@@ -226,15 +229,16 @@ def _days(analysis: Tabulation, rows: Sequence[Row], metrics: Sequence[str]) -> 
     return f'<h2>Lift by day</h2>{_paragraphs(notes, "soft")}<div class="charts">{"".join(figures)}</div>'
 
 
-def _health(analysis: Tabulation, rows: Sequence[Row], warnings: Sequence[str]) -> str:
+def _health(analysis: Tabulation, rows: Sequence[Row], cautions: Sequence[Caution]) -> str:
     checks = [
-        ("bad", "Problem", text) if text.startswith("Sample-ratio") else ("wait", "Note", text) for text in warnings
+        ("bad", "Problem", text) if severity == Severity.BIAS else ("wait", "Note", text) for severity, text in cautions
     ]
-    if not any(tone == "bad" for tone, _, _ in checks):
+    if all(caution.severity < Severity.BIAS for caution in cautions):
         tested = not all(math.isnan(row["srm_p_value"]) for row in rows)
         passed = ("good", "Passed", "The variants' sizes fit the intended split.")
         checks.insert(0, passed if tested else ("wait", "Not checked", "Whether the variants' sizes fit the split."))
-    checks += [("good", "Passed", "No values are missing, impossible or extreme.")] * (not warnings)
+    if all(caution.severity < Severity.WARNING for caution in cautions):
+        checks.append(("good", "Passed", "No values are missing, impossible or extreme."))
     items = (
         f'<li class="check {tone}"><strong>{word}.</strong> {escape(text)}</li>' for tone, word, text in checks[:LISTED]
     )

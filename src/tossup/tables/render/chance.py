@@ -8,19 +8,20 @@ import numpy as np
 
 from tossup.comparison import prob_best
 from tossup.distributions import Normal, StudentT
+from tossup.distributions.skew import without_skew
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from tossup.distributions import LiftPrior
-    from tossup.tables.batches import Batch
+    from tossup.tables.estimate.batches import Batch
 
 _ARMS = 12_000  # simulated in all
 
 
 def winners_by_chance(batches: Sequence[Batch], level: float, lift_prior: LiftPrior | None) -> float:
     """Equal arms are simulated with the errors that the real ones have, always from the same seed."""
-    contests = [batch.unpooled for batch in batches if batch.rows.shape[1] > 1]
+    contests = [without_skew(batch.unpooled) for batch in batches if batch.rows.shape[1] > 1]
     rng, total, found = np.random.default_rng(0), sum(np.prod(arms.batch_shape) for arms in contests), 0.0
     for arms in contests:
         centre, errors = (arms.loc, arms.scale) if isinstance(arms, StudentT) else (arms.mean(), arms.std())

@@ -8,23 +8,23 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 
-TEXT = (nw.String, nw.Categorical, nw.Enum)
+from tossup.tables.aggregate.engines import TEXT, Engine
 
 
-def day_key(column: str, dtype: nw.dtypes.DType, *, exact: bool) -> nw.Expr:
-    """With `exact`, each moment stays apart, as readings of a running total must."""
-    day = nw.col("day")
-    if isinstance(dtype, nw.Datetime):  # by the wall clock, since some days have no midnight in their zone
-        return day if exact else (day.dt.replace_time_zone(None) if dtype.time_zone else day).dt.truncate("1d")
+def with_day_keys(engine: Engine, frame: Any, column: str, dtype: nw.dtypes.DType, *, exact: bool) -> Any:
+    """Make the frame's "day" alike within a day. With `exact`, each moment stays apart, as for running totals."""
+    if not (isinstance(dtype, nw.Datetime) or dtype in (*TEXT, nw.Date, nw.Object) or dtype.is_numeric()):
+        raise TypeError(f"the time column {column!r} holds {dtype} values; it needs dates, timestamps or day numbers")
     if dtype in TEXT:
-        text = day.cast(nw.String)
+        text = nw.col("day").cast(nw.String)
         # Which day a time falls on depends on its offset, but not on its seconds.
-        return (
-            text if exact else nw.concat_str(text.str.slice(0, 16), text.str.slice(16).str.replace(r"^:?[0-9.,]*", ""))
-        )
-    if dtype in (nw.Date, nw.Object) or dtype.is_numeric():
-        return day if exact or not dtype.is_float() else day.floor()
-    raise TypeError(f"the time column {column!r} holds {dtype} values; it needs dates, timestamps or day numbers")
+        minutes = nw.concat_str(text.str.slice(0, 16), text.str.slice(16).str.replace_all(r"^:?[0-9.,]*", ""))
+        return frame.with_columns(day=text if exact else minutes)
+    if exact:
+        return frame
+    if isinstance(dtype, nw.Datetime):
+        return engine.with_days(frame, dtype)
+    return frame.with_columns(nw.col("day").floor()) if dtype.is_float() else frame
 
 
 def _parse(text: str) -> datetime.datetime | float:

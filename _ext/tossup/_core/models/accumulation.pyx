@@ -1,0 +1,55 @@
+"""Sums over the rows of a table, where NumPy would need a sort or a pass for each column.
+
+A NaN or an infinity reaches only the sums that it belongs to.
+"""
+
+import numpy as np
+
+
+cdef int check_indices(const Py_ssize_t[::1] indices, Py_ssize_t count, Py_ssize_t least, Py_ssize_t stop) except -1:
+    cdef Py_ssize_t faults = indices.shape[0] != count, i
+    for i in range(indices.shape[0]):
+        faults += (indices[i] < least) | (indices[i] >= stop)
+    if faults:
+        raise ValueError("the arrays' shapes do not agree")
+    return 0
+
+
+def add_by_place(const double[:, ::1] values not None, const Py_ssize_t[::1] places not None, Py_ssize_t size):
+    """For each of `size` places, the sum of the rows that belong there."""
+    cdef double[:, ::1] totals = np.zeros((size, values.shape[1]))
+    cdef Py_ssize_t row, column
+    check_indices(places, values.shape[0], 0, size)
+    for row in range(values.shape[0]):
+        for column in range(values.shape[1]):
+            totals[places[row], column] += values[row, column]
+    return totals.base
+
+
+def accumulate(const double[:, ::1] values not None, const Py_ssize_t[::1] previous not None):
+    """Running totals along chains of rows. Each row names an earlier one as its `previous`, or -1."""
+    cdef double[:, ::1] totals = np.array(values)
+    cdef Py_ssize_t row, column
+    check_indices(previous, values.shape[0], -1, values.shape[0])
+    for row in range(values.shape[0]):
+        if previous[row] >= 0:
+            for column in range(values.shape[1]):
+                totals[row, column] += totals[previous[row], column]
+    return totals.base
+
+
+def totals_before(
+    const double[::1] values not None, const Py_ssize_t[::1] owners not None, Py_ssize_t size,
+    const Py_ssize_t[::1] order not None,
+):
+    """For each value, the sum of its owner's values that come before it in this order. There are `size` owners."""
+    cdef double[::1] before = np.zeros(values.shape[0]), totals = np.zeros(size)
+    cdef Py_ssize_t i, row
+    check_indices(owners, values.shape[0], 0, size)
+    check_indices(order, values.shape[0], 0, values.shape[0])
+    with nogil:
+        for i in range(values.shape[0]):
+            row = order[i]
+            before[row] = totals[owners[row]]
+            totals[owners[row]] += values[row]
+    return before.base

@@ -1,0 +1,275 @@
+"""The group-by. It runs in the engine that holds the data, and only its sums come back."""
+
+from __future__ import annotations
+
+import itertools
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from tossup.tables.aggregate.engines import Table, numbers
+from tossup.tables.aggregate.keys import Coded, Keys, combined, members
+from tossup.tables.aggregate.readings import Checks, Limits, Reading, Units, read_units
+from tossup.tables.moments import COVARIATES, DENOMINATOR, ONE, OUTCOME, Indices, Moments
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+
+    from tossup._checks import Floats
+    from tossup.tables.aggregate.source import Source
+    from tossup.tables.needs import Needs
+
+_MOST_LEVELS = 40  # of a text covariate that get an indicator. The rarer ones are taken together
+_CHUNK = 2000  # cells that are given their indicators at once
+_LEAST_VARIANCE = 1e-4  # as a share of the mean square. Under it, too many of a variance's digits have cancelled
+
+
+class Tallies(NamedTuple):
+    """Counts in each cell. Those of `Checks` are of events, where rows are rolled up to units."""
+
+    users: Floats  # that the moments are of
+    missing: Floats
+    impossible: Floats
+    negative_denominators: Floats
+
+
+class Measured(NamedTuple):
+    """One metric in each cell."""
+
+    moments: Moments
+    tallies: Tallies
+    covariates: tuple[str, ...]  # the column behind each of the moments' covariates
+
+    def take(self, cells: Indices) -> Self:
+        tallies = Tallies(*(counts[cells] for counts in self.tallies))
+        return type(self)(self.moments.take(cells), tallies, self.covariates)
+
+
+class Cells(NamedTuple):
+    """A row for each combination of the groups, the variant, the day and the cohort."""
+
+    keys: Keys
+    rows: Floats  # or with units, those that are first seen there
+    metrics: list[Measured]
+    unplaced: Keys  # of the cells that were left out, for lack of a variant, a day or a unit
+    mixed_units: int
+
+    def take(self, cells: Indices) -> Self:
+        metrics = [measured.take(cells) for measured in self.metrics]
+        return self._replace(keys=self.keys.take(cells), rows=self.rows[cells], metrics=metrics)
+
+
+class _Terms(NamedTuple):
+    """What is added up over a cell's rows, for one metric. A product that is absent follows from the others."""
+
+    products: dict[tuple[int, int], nw.Expr]
+    cubes: nw.Expr | None
+    users: nw.Expr | None  # where that is not the count
+
+
+def _variables(reading: Reading, origins: Mapping[int, nw.Expr]) -> dict[int, nw.Expr]:
+    """Less their origins. A missing covariate lies at its origin, and a further one says that it was missing."""
+
+    def centred(variable: int, value: nw.Expr, is_there: nw.Expr | None) -> nw.Expr:
+        if variable not in origins:
+            return value
+        return value - (origins[variable] if is_there is None else is_there * origins[variable])
+
+    variables = {OUTCOME: centred(OUTCOME, reading.values.outcome, reading.is_present)}
+    if reading.values.denominator is not None:
+        variables[DENOMINATOR] = centred(DENOMINATOR, reading.values.denominator, reading.is_present)
+    for variable, (value, is_known) in zip(itertools.count(COVARIATES, 2), reading.covariates, strict=False):
+        variables[variable] = centred(variable, value, reading.is_present if is_known is None else is_known)
+        if is_known is not None:
+            variables[variable + 1] = (1 if reading.is_present is None else reading.is_present) - is_known
+    return variables
+
+
+def _terms(needs: Needs, reading: Reading, origins: Mapping[int, nw.Expr]) -> _Terms:
+    variables, (_, _, size, variance) = _variables(reading, origins), reading.values
+    outcome = variables[OUTCOME]
+    if size is not None and variance is not None:
+        squares = size * outcome * outcome + (size - 1) * variance
+        return _Terms({(ONE, ONE): size, (ONE, OUTCOME): size * outcome, (OUTCOME, OUTCOME): squares}, None, None)
+    products = {(ONE, variable): value for variable, value in variables.items()}
+    if reading.is_present is not None:
+        products[ONE, ONE] = reading.is_present
+    for first, second in itertools.combinations_with_replacement(variables, 2):
+        products[first, second] = variables[first] * variables[second]
+    if needs.is_binary and DENOMINATOR not in variables:  # 0 and 1 are their own powers
+        del products[OUTCOME, OUTCOME]
+        return _Terms(products, None, size)
+    return _Terms(products, products[OUTCOME, OUTCOME] * outcome, size)
+
+
+def _change(now: _Terms, earlier: _Terms) -> _Terms:
+    """A count that is absent now is 1."""
+    products = {pair: now.products.get(pair, 1) - term for pair, term in earlier.products.items()}
+    return _Terms(products, None if now.cubes is None or earlier.cubes is None else now.cubes - earlier.cubes, None)
+
+
+def _add_up(source: Source, units: Units, keys: Sequence[str], terms: Sequence[_Terms]) -> Table:
+    columns = {} if units.is_new is None else {"rows": units.is_new}
+    for metric, (own, checks) in enumerate(zip(terms, units.checks, strict=True)):
+        named = {f"product{i}_{j}": term for (i, j), term in own.products.items()}
+        optional = {"cubes": own.cubes, "users": own.users, **checks._asdict()}
+        named |= {part: term for part, term in optional.items() if term is not None}
+        columns |= {f"{part}_of{metric}": term for part, term in named.items()}
+    sums = [nw.col(*columns).sum()]
+    if units.is_new is None:
+        sums.append(nw.len().alias("rows"))
+    return source.engine.collect(units.frame.select(*keys, **columns).group_by(keys).agg(sums))
+
+
+def _read_metric(source: Source, table: Table, metric: int, terms: _Terms, rows: Floats) -> Measured:
+    needs = source.needs[metric]
+    covariates = tuple(column for column in needs.covariates if column not in source.texts for _ in range(2))
+    size, present = COVARIATES + len(covariates), set(table.columns)
+
+    def read(part: str, default: Floats) -> Floats:
+        return numbers(table, f"{part}_of{metric}") if f"{part}_of{metric}" in present else default
+
+    products, origins, zeros = np.zeros((len(rows), size, size)), np.zeros((len(rows), size)), np.zeros(len(rows))
+    products[:, ONE, ONE] = rows
+    for i, j in terms.products:
+        products[:, i, j] = products[:, j, i] = read(f"product{i}_{j}", zeros)
+    if (ONE, DENOMINATOR) not in terms.products:
+        origins[:, DENOMINATOR] = 1
+    cubes = read("cubes", zeros + np.nan)
+    if (OUTCOME, OUTCOME) not in terms.products:
+        cubes = products[:, OUTCOME, OUTCOME] = products[:, ONE, OUTCOME]
+    users = read("users", products[:, ONE, ONE])
+    tallies = Tallies(np.where(np.isnan(users), 0, users), *(read(part, zeros) for part in Checks._fields))
+    return Measured(Moments(origins, products, cubes), tallies, covariates)
+
+
+def read_keys(source: Source, table: Table, groups: Sequence[str]) -> Keys:
+    coded = {name: Coded.of(table, name) for name in groups}
+    variant, day, cohort = Coded.of(table, "variant"), None, np.zeros(len(table), np.intp)
+    if "day" in table.columns:
+
+        def days(name: str) -> Coded:
+            if source.days is not None:
+                return source.days._replace(codes=numbers(table, name).astype(np.intp))
+            return Coded.of_days(table.select(day=nw.col(name)), exact=source.is_cumulative)
+
+        day = days("day")
+        cohort = np.maximum(days("cohort").codes_among(day), 0) if "cohort" in table.columns else day.codes
+    return Keys(coded, variant, day, cohort)
+
+
+def _group_by(
+    source: Source, groups: Sequence[str], limits: Sequence[Limits], origins: Sequence[Mapping[int, nw.Expr]]
+) -> tuple[Cells, dict[str, Coded]]:
+    """With cells that are also split by the text covariates, whose values come beside them."""
+    units = read_units(source, groups, limits)
+    terms = [_terms(*each) for each in zip(source.needs, units.readings, origins, strict=True)]
+    if units.earlier is not None:
+        terms = list(map(_change, terms, map(_terms, source.needs, units.earlier, origins)))
+    keys = [*groups, "variant", *source.texts.values()]
+    if source.has_days:
+        keys += ["day", "cohort"] if source.has_units else ["day"]
+    if source.has_units and (source.keys_may_be_null or not source.has_days):
+        keys.append("variants")
+    table = _add_up(source, units, keys, terms)
+    if not len(table):
+        raise ValueError("the data have no rows" if source.chosen is None else "no row has one of the chosen variants")
+
+    coded, rows = read_keys(source, table, groups), numbers(table, "rows")
+    variants = numbers(table, "variants") if "variants" in keys else np.ones(len(rows))
+    is_placed = (variants > 0) & ~coded.variant.is_missing
+    if coded.day is not None:
+        is_placed &= ~coded.day.is_missing
+    is_mixed = is_placed & (variants > 1)
+    kept = np.flatnonzero(is_placed & ~is_mixed)
+    if not len(kept):
+        need = "both a variant and a time" if source.has_days else "a variant"
+        raise ValueError("every unit is in several variants" if is_mixed.any() else f"no row has {need}")
+    metrics = [_read_metric(source, table, metric, own, rows) for metric, own in enumerate(terms)]
+    mixed = round((rows[is_mixed] / variants[is_mixed]).sum())
+    cells = Cells(coded, rows, metrics, coded.take(np.flatnonzero(~is_placed)), mixed)
+    texts = {column: Coded.of(table, name).take(kept) for column, name in source.texts.items()}
+    return cells if len(kept) == len(rows) else cells.take(kept), texts
+
+
+def _origins(needs: Needs, measured: Measured, arm: Indices, experiment: Indices) -> dict[int, Floats]:
+    """For each arm, an origin for each variable whose sum of squares hides its variance in some arm.
+
+    A covariate has one origin in all of an experiment's arms, since its missing values are put there.
+    """
+    variables = list(range(COVARIATES, COVARIATES + len(measured.covariates), 2))
+    if not (needs.is_count or needs.quantile):
+        variables += [OUTCOME, DENOMINATOR]
+    products, found = measured.moments.products, {}
+    for variable in variables:
+        counts = products[:, ONE, ONE] - (products[:, ONE, variable + 1] if variable >= COVARIATES else 0)
+        terms = counts, products[:, ONE, variable], products[:, variable, variable]
+        count, total, squares = (np.bincount(arm, term) for term in terms)
+        if not ((count > 1) & (squares - total * total / count < _LEAST_VARIANCE * squares)).any():
+            continue
+        if variable >= COVARIATES:
+            is_sound = np.isfinite(total)
+            count, total = (np.bincount(experiment, np.where(is_sound, sums, 0))[experiment] for sums in (count, total))
+        found[variable] = np.nan_to_num(total / count, nan=0, posinf=0, neginf=0)
+    return found
+
+
+def _with_indicators(cells: Cells, texts: Mapping[str, Coded], needs: Sequence[Needs]) -> Cells:
+    """Merge the cells that differ only in their text covariates, whose levels become indicators."""
+    keys = cells.keys
+    places = combined(keys.group_codes(list(keys.groups)), keys.variant.codes, keys.day_codes, keys.cohort)
+    examples, metrics = members(places), []
+    levels = {}
+    for column, coded in texts.items():  # the commonest first, which needs no indicator
+        levels[column] = np.argsort(-np.bincount(coded.codes, cells.rows), kind="stable")[: _MOST_LEVELS + 1]
+        levels[column] = levels[column][1:] if len(coded.values) <= _MOST_LEVELS + 1 else levels[column][:-1]
+    for own, (moments, tallies, covariates) in zip(needs, cells.metrics, strict=True):
+        columns = [column for column in own.covariates if column in texts]
+        covariates += tuple(column for column in columns for _ in levels[column])
+        origins = np.zeros((len(examples), COVARIATES + len(covariates)))
+        origins[:, : moments.origins.shape[1]] = moments.origins[examples]
+        products, cubes = np.zeros((*origins.shape, origins.shape[1])), np.zeros(len(origins))
+        for chunk in np.array_split(np.argsort(places, kind="stable"), len(places) // _CHUNK + 1):
+            indicators = [texts[column].codes[chunk, np.newaxis] == levels[column] for column in columns]
+            span = slice(places[chunk[0]], places[chunk[-1]] + 1)
+            part = moments.take(chunk).with_indicators(np.hstack([np.zeros((len(chunk), 0)), *indicators]))
+            part = part.merged(places[chunk] - span.start, origins[span])
+            products[span] += part.products
+            cubes[span] += part.cubes
+        tallies = Tallies(*(np.bincount(places, counts).astype(float) for counts in tallies))
+        metrics.append(Measured(Moments(origins, products, cubes), tallies, covariates))
+    return cells._replace(keys=keys.take(examples), rows=np.bincount(places, cells.rows), metrics=metrics)
+
+
+def add_up(source: Source, groups: Sequence[str], limits: Sequence[Limits]) -> Cells:
+    """Every metric's moments. Values that lie far from 0 beside their spread take a second pass, about their means."""
+    cells, texts = _group_by(source, groups, limits, [{} for _ in limits])
+    keys = cells.keys
+    arm = combined(keys.group_codes(groups), keys.variant.codes)
+    examples = members(arm)
+    experiment = keys.group_codes(source.columns.by_keys)[examples]
+    origins = [_origins(*each, arm, experiment) for each in zip(source.needs, cells.metrics, strict=True)]
+    if any(origins):
+        arms = _arm_labels(keys, groups, examples)
+        tables = {
+            f"{metric} {variable}": dict(zip(arms, values.tolist(), strict=True))
+            for metric, own in enumerate(origins)
+            for variable, values in own.items()
+        }
+        source, found = source.with_constants([*groups, "variant"], tables, default=0)
+        by_metric = [
+            {variable: found[f"{metric} {variable}"] for variable in own} for metric, own in enumerate(origins)
+        ]
+        cells, texts = _group_by(source, groups, limits, by_metric)
+        arms = _arm_labels(cells.keys, groups, np.arange(len(cells.rows)))
+        for metric, own in enumerate(origins):
+            for variable in own:
+                table = tables[f"{metric} {variable}"]
+                cells.metrics[metric].moments.origins[:, variable] = [table.get(label, 0) for label in arms]
+    return _with_indicators(cells, texts, source.needs) if texts else cells
+
+
+def _arm_labels(keys: Keys, groups: Sequence[str], cells: Indices) -> list[tuple[object, ...]]:
+    variants = [keys.variant.values[code] for code in keys.variant.codes[cells]]
+    return [(*group, variant) for group, variant in zip(keys.values(groups, cells), variants, strict=True)]

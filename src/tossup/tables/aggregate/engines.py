@@ -1,0 +1,239 @@
+"""The few operations that narwhals does not offer alike in every engine."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from tossup._checks import listing
+from tossup._core.models.accumulation import totals_before
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Mapping, Sequence
+
+    from tossup._checks import Floats
+    from tossup.tables.moments import Indices
+
+Frame: TypeAlias = "nw.LazyFrame[Any]"
+Table: TypeAlias = "nw.DataFrame[Any]"
+
+TEXT = (nw.String, nw.Categorical, nw.Enum)
+
+
+class Engine:
+    """The library that holds the user's frame."""
+
+    def __init__(self, native: Any) -> None:
+        frame = nw.from_native(native, pass_through=True)
+        if not isinstance(frame, nw.DataFrame | nw.LazyFrame):
+            kinds = "pandas, Polars, PyArrow, DuckDB, Dask, PySpark or Ibis"
+            raise TypeError(f"the data must be a frame from {kinds}, not {type(native).__name__}")
+        self.original, self.kind = frame, frame.implementation
+        self.is_in_memory = isinstance(frame, nw.DataFrame)
+        self.is_dask = type(native).__module__.startswith("dask")
+
+    def select(self, sources: Mapping[str, str]) -> Any:
+        """Pick columns under new names, in engines that would read a dot, a quote or a star in one as syntax."""
+        frame, native = self.original, self.original.to_native()
+        present = frame.columns if isinstance(frame, nw.DataFrame) else frame.collect_schema().names()
+        for name in sources.values():
+            if name not in present:
+                raise ValueError(f"there is no column {name!r}; the columns are {listing(present)}")
+        places = {alias: present.index(name) for alias, name in sources.items()}
+        if self.kind.is_duckdb():
+            native = native.select(", ".join(f"#{place + 1} AS {alias}" for alias, place in places.items()))
+        elif self.kind.is_pyarrow():
+            native = native.from_pydict({alias: _plain_arrow(native.column(place)) for alias, place in places.items()})
+        elif self.kind.is_pandas():
+            native = native.take(list(places.values()), axis=1).set_axis(list(places), axis=1).reset_index(drop=True)
+        else:
+            if self.kind.is_spark_like():
+                frame = nw.from_native(native.toDF(*(f"column{i}" for i in range(len(present)))))
+            return frame.select(**{alias: nw.nth(place) for alias, place in places.items()})
+        return nw.from_native(native)
+
+    def as_floats(self, frame: Any, names: Sequence[str]) -> Any:
+        """In their own types, small integers would overflow. Arrow will not round a large one unless it is told to."""
+        if not names:
+            return frame
+        if self.kind.is_pyarrow():
+            native = frame.to_native()
+            for name in names:
+                floats = native[name].cast("float64", safe=False)
+                native = native.set_column(native.column_names.index(name), name, floats)
+            return nw.from_native(native)
+        schema = frame.collect_schema() if self.kind.is_ibis() else {}
+        changed = (self.indicator if schema.get(name) == nw.Boolean else _as_float for name in names)
+        return frame.with_columns(change(nw.col(name)) for change, name in zip(changed, names, strict=True))
+
+    def indicator(self, condition: nw.Expr) -> nw.Expr:
+        """1.0 where it holds. PostgreSQL casts a boolean only to an integer."""
+        return _as_float(condition.cast(nw.Int32) if self.kind.is_ibis() else condition)
+
+    def with_days(self, frame: Any, dtype: nw.Datetime) -> Any:
+        """Cut the timestamps in "day" to their days, by the wall clock of their zone or of the engine's session."""
+        day = nw.col("day")
+        if self.kind.is_spark_like() or self.kind.is_ibis():
+            return frame.with_columns(day.cast(nw.Date))
+        if dtype.time_zone is None:
+            return frame.with_columns(day.dt.truncate("1d"))
+        if self.kind.is_pandas():  # pandas 2 takes the zone off an Arrow timestamp by moving it to UTC
+            frame = nw.from_native(frame.to_native().astype({"day": f"datetime64[us, {dtype.time_zone}]"}))
+        return frame.with_columns(day.dt.replace_time_zone(None).dt.truncate("1d"))  # some days have no midnight
+
+    def collect(self, frame: Frame) -> Table:
+        """Left to itself, Polars may read a lazy frame whole."""
+        options: dict[str, Any] = {"engine": "streaming"} if self.kind.is_polars() and not self.is_in_memory else {}
+        return frame.collect(**options)
+
+    def like_original(self, table: Table) -> Any:
+        """A result, as a native frame of the user's own kind."""
+        if self.kind == table.implementation:
+            return table.to_native()
+        session = {"session": self.original.to_native().sparkSession} if self.kind.is_spark_like() else {}
+        return table.lazy(self.kind, **session).to_native()
+
+    def with_constants(self, frame: Frame, keys: Sequence[str], find: Callable[[Table], Mapping[str, Floats]]) -> Frame:
+        """Add columns that depend only on these keys. `find` gives them for a table of the keys' distinct values."""
+        if self.is_in_memory:
+            table = frame.collect()
+            codes, members = number_rows(table, keys)
+            found = find(table.select(keys)[members])
+            return with_arrays(table, {name: values[codes] for name, values in found.items()}).lazy()
+        labelled = frame.with_columns(label=label(keys))
+        distinct = self.collect(distinct_rows(labelled, [*keys, "label"]))
+        columns = {name: values.tolist() for name, values in find(distinct.select(keys)).items()}
+        labels = distinct["label"].to_list()
+        if self.is_dask:  # which maps each partition, and so has nothing to shuffle
+            native = labelled.to_native()
+            tables = {name: dict(zip(labels, values, strict=True)) for name, values in columns.items()}
+            found = {name: native["label"].map(table, meta=(name, float)) for name, table in tables.items()}
+            return nw.from_native(native.assign(**found)).drop("label")  # type: ignore[no-any-return]
+        return labelled.join(self._uploaded({"label": labels, **columns}, frame), on="label", how="left").drop("label")
+
+    def _uploaded(self, columns: Mapping[str, list[Any]], beside: Frame) -> Any:
+        if self.kind.is_duckdb():  # relations join only on their own connection
+            from duckdb import ConstantExpression, FunctionExpression
+
+            lists = (FunctionExpression("unnest", ConstantExpression(v)).alias(name) for name, v in columns.items())
+            return nw.from_native(beside.to_native().limit(0).aggregate("count(*)").select(*lists))
+        backend: Any = "polars" if self.kind.is_polars() else "pyarrow"
+        return nw.from_native(self.like_original(nw.from_dict(columns, backend=backend))).lazy()
+
+    @property
+    def has_windows(self) -> bool:
+        """Whether `with_running_totals` leaves the work to the engine. If not, it needs the days numbered from 0."""
+        return not (self.is_in_memory or self.is_dask)
+
+    def with_running_totals(self, frame: Frame, keys: Sequence[str], names: Sequence[str]) -> Frame:
+        """Add "cohort", the first "day" with the same keys; and each column's totals `before` each row and `after` it.
+
+        Rows of one day may come in any order, since only the changes over a whole day are used.
+        """
+        if self.is_in_memory:
+            return _with_running_totals(frame.collect(), keys, names).lazy()
+        if self.is_dask:
+
+            def of_partition(partition: Any) -> Any:
+                return _with_running_totals(nw.from_native(partition.reset_index(drop=True)), keys, names).to_native()
+
+            shuffled = frame.to_native().shuffle(on="unit", ignore_index=True)
+            return nw.from_native(shuffled.map_partitions(of_partition))  # type: ignore[no-any-return]
+        totals = {after(name): nw.col(name).cum_sum().over(keys, order_by="day") for name in names}
+        frame = frame.with_columns(cohort=nw.col("day").cum_min().over(keys, order_by="day"), **totals)
+        return frame.with_columns(**{before(name): nw.col(after(name)) - nw.col(name) for name in names})
+
+
+def before(name: str) -> str:
+    return f"{name}_before"
+
+
+def after(name: str) -> str:
+    return f"{name}_after"
+
+
+def _with_running_totals(table: Table, keys: Sequence[str], names: Sequence[str]) -> Table:
+    owners, members = number_rows(table, keys)
+    day = numbers(table, "day").astype(np.intp)
+    order = np.argsort(day.astype(np.min_scalar_type(day.max(initial=0))), kind="stable")  # a radix sort
+    first = np.full(len(members), np.iinfo(np.intp).max)
+    np.minimum.at(first, owners, day)
+    columns: dict[str, Any] = {"cohort": first[owners], "day": day}
+    for name in names:
+        values = np.ascontiguousarray(numbers(table, name))
+        columns[before(name)] = totals_before(values, owners, len(members), order)
+        columns[after(name)] = columns[before(name)] + values
+    return with_arrays(table, columns)
+
+
+def _as_float(values: nw.Expr) -> nw.Expr:
+    return values.cast(nw.Float64)
+
+
+def _plain_arrow(column: Any) -> Any:
+    """Arrow has few kernels for dictionaries and views."""
+    import pyarrow as pa
+
+    if pa.types.is_dictionary(column.type):
+        chunks = [_plain_arrow(chunk.dictionary).take(chunk.indices) for chunk in column.chunks]
+        return pa.chunked_array(chunks, None if chunks else column.type.value_type)
+    return column.cast(pa.large_string()) if pa.types.is_string_view(column.type) else column
+
+
+def distinct_rows(frame: Frame, keys: Sequence[str]) -> Frame:
+    """In Dask, `unique` leaves an index that later steps fail on."""
+    return frame.select(keys).group_by(keys).agg(nw.len()).select(keys)
+
+
+def label(keys: Iterable[str]) -> nw.Expr:
+    """One text for each combination of these keys, to join on. Null keys would not match."""
+    parts = [nw.when(nw.col(key).is_null()).then(nw.lit("\x1e")).otherwise(nw.col(key).cast(nw.String)) for key in keys]
+    return nw.concat_str(parts, separator="\x1f") if len(parts) > 1 else parts[0]
+
+
+def numbers(table: Table, name: str) -> Floats:
+    """With NaN for null."""
+    column = table.get_column(name)
+    values = column.to_numpy()
+    return np.asarray(column.cast(nw.Float64).to_numpy() if values.dtype == object else values, dtype=float)
+
+
+def as_list(column: Any) -> list[Any]:
+    """With None for every kind of missing value."""
+    if (column.dtype.is_integer() or column.dtype == nw.String) and not column.null_count():
+        return list(column.to_list())
+    pairs = zip(column.to_list(), column.is_null().to_list(), strict=True)
+    return [None if null or value != value else value for value, null in pairs]
+
+
+def with_arrays(table: Table, arrays: Mapping[str, Any]) -> Table:
+    table = nw.maybe_reset_index(table)
+    return table.with_columns(nw.new_series(name, v, backend=table.implementation) for name, v in arrays.items())
+
+
+def number_rows(table: Table, keys: Sequence[str]) -> tuple[Indices, Indices]:
+    """Number the distinct combinations of these keys from 0, by hashing; and give a row that has each."""
+    codes = np.zeros(len(table), np.intp)
+    for position, key in enumerate(keys):
+        own = _hashed(table.get_column(key))
+        if position:
+            own = _hashed(nw.new_series(key, codes * (own.max(initial=0) + 1) + own, backend=table.implementation))
+        codes = own
+    members = np.empty(codes.max(initial=-1) + 1, np.intp)
+    members[codes] = np.arange(len(codes))
+    return codes, members
+
+
+def _hashed(column: Any) -> Indices:
+    native = column.to_native()
+    if column.implementation.is_pyarrow():
+        return np.asarray(native.combine_chunks().dictionary_encode("encode").indices, np.intp)
+    if column.implementation.is_polars():
+        import polars as pl
+
+        rows = native.to_frame("key").with_row_index("row")
+        first = rows.select(pl.col("row").min().over("key")).to_series().to_numpy()
+        return np.asarray((np.cumsum(first == np.arange(len(first))) - 1)[first], np.intp)
+    return np.asarray(native.factorize(use_na_sentinel=False)[0], np.intp)

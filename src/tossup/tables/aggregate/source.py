@@ -1,0 +1,234 @@
+"""The rows that an analysis is about: the user's columns as numbers, under names of our own."""
+
+from __future__ import annotations
+
+import numbers
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from tossup._checks import real_array
+from tossup.tables.aggregate.days import with_day_keys
+from tossup.tables.aggregate.engines import TEXT, Engine, Frame, Table, distinct_rows, label
+from tossup.tables.aggregate.engines import numbers as column_numbers
+from tossup.tables.aggregate.keys import Coded, value_rows
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+
+    from tossup._checks import Floats
+    from tossup.tables.needs import Impossible, Needs
+
+_YES, _NO = ["1", "true", "t", "yes", "y"], ["0", "false", "f", "no", "n"]
+
+
+class Columns(NamedTuple):
+    """The user's names for the columns that say where a row belongs."""
+
+    variant: str
+    by: tuple[str, ...]
+    segments: tuple[str, ...]
+    time: str | None
+    unit: str | None
+
+    @property
+    def by_keys(self) -> tuple[str, ...]:
+        """Our own names."""
+        return tuple(f"by{i}" for i in range(len(self.by)))
+
+    @property
+    def segment_keys(self) -> tuple[str, ...]:
+        return tuple(f"segment{i}" for i in range(len(self.segments)))
+
+    def keys(self) -> dict[str, str]:
+        """The user's names by our own."""
+        keys = dict(zip((*self.by_keys, *self.segment_keys), (*self.by, *self.segments), strict=True))
+        named = {"variant": self.variant, "day": self.time, "unit": self.unit}
+        return keys | {key: column for key, column in named.items() if column is not None}
+
+
+class Number(NamedTuple):
+    """One of the frame's columns of floats."""
+
+    name: str
+    may_be_null: bool
+    may_be_nan: bool  # as well, in an engine that tells the two apart
+    is_boolean: bool
+
+
+@dataclass(frozen=True)
+class Source:
+    """`frame` has the keys of `Columns`, and a column for each value that a metric needs."""
+
+    engine: Engine
+    frame: Frame
+    columns: Columns
+    values: Mapping[str, Number]  # by the user's names
+    texts: Mapping[str, str]  # our names for the covariates that hold text
+    needs: Sequence[Needs]  # for each metric, with `missing` filled in
+    impossible: Impossible
+    is_cumulative: bool
+    chosen: nw.Expr | None  # whether a row's variant is among those to compare
+    keys_may_be_null: bool
+    may_have_mixed_units: bool
+    days: Coded | None = None  # if "day" holds their codes, in which the last stands for a missing day
+    constants: tuple[str, ...] = field(default=())  # added columns that are the same for all of a unit's rows
+
+    @classmethod
+    def read(
+        cls,
+        native: Any,
+        columns: Columns,
+        needs: Sequence[Needs],
+        variants: Sequence[Any] | None,
+        impossible: Impossible,
+        *,
+        is_cumulative: bool,
+    ) -> Self:
+        engine, keys = Engine(native), columns.keys()
+        wanted = dict.fromkeys(column for metric in needs for column in (*metric.required, *metric.covariates))
+        names = {column: f"value{i}" for i, column in enumerate(wanted)}
+        frame = engine.select(keys | {name: column for column, name in names.items()})
+        schema = frame.collect_schema()
+
+        texts, changes = {}, {}
+        for column, name in names.items():
+            if schema[name] not in TEXT:
+                _require_numbers(frame, name, column, schema[name])
+            elif not any(column in metric.required for metric in needs):
+                texts[column], changes[name] = name, nw.col(name).cast(nw.String)
+            elif all(metric.is_binary for metric in needs if column in (*metric.required, *metric.covariates)):
+                changes[name] = _from_words(engine, nw.col(name))
+            else:
+                raise TypeError(f"column {column!r} holds {schema[name]} values; a metric needs numbers or booleans")
+        if changes:
+            frame = frame.with_columns(**changes)
+        frame = engine.as_floats(frame, [n for n in names.values() if n not in changes and schema[n] != nw.Float64])
+        if columns.time is not None:
+            frame = with_day_keys(engine, frame, columns.time, schema["day"], exact=is_cumulative)
+
+        values = {c: _describe(engine, frame, name, schema[name]) for c, name in names.items() if c not in texts}
+        placing = [key for key in ("variant", "day", "unit") if key in keys]
+        has_units = columns.unit is not None
+        return cls(
+            engine=engine,
+            frame=frame.lazy(),
+            columns=columns,
+            values=values,
+            texts=texts,
+            needs=needs,
+            impossible=impossible,
+            is_cumulative=is_cumulative,
+            chosen=None if variants is None else _among(variants, schema["variant"]),
+            keys_may_be_null=not (engine.is_in_memory and has_units) or any(frame[k].null_count() for k in placing),
+            may_have_mixed_units=has_units,
+        )
+
+    @property
+    def has_units(self) -> bool:
+        return self.columns.unit is not None
+
+    @property
+    def has_days(self) -> bool:
+        return self.columns.time is not None
+
+    def is_placed(self, *, with_day: bool = True) -> nw.Expr:
+        """Whether a row has its variant, and its unit and day if there are such columns."""
+        is_placed = ~nw.col("variant").is_null()
+        if self.has_units:
+            is_placed &= ~nw.col("unit").is_null()
+        if self.has_days and with_day:
+            is_placed &= ~nw.col("day").is_null() if self.days is None else nw.col("day") < self._dated_codes
+        return is_placed
+
+    @property
+    def _dated_codes(self) -> int:
+        assert self.days is not None
+        return len(self.days.values) - (self.days.values[-1:] == [None])
+
+    def chosen_rows(self) -> Frame:
+        return self.frame if self.chosen is None else self.frame.filter(self.chosen)
+
+    def with_variant_counts(self, units: Frame) -> Frame:
+        """From a row for each unit in each of its variants, add "variants": how many those are, or 0 with no unit."""
+        counted = units.with_columns(variants=self.is_placed(with_day=False).cast(nw.Int32))
+        if not self.may_have_mixed_units:
+            return counted
+        within = [*self.columns.by_keys, "unit"]
+        return counted.with_columns(nw.col("variants").sum().over(within).fill_null(0) * nw.col("variants"))
+
+    def without_mixed_units(self) -> tuple[Self, int]:
+        """The source less the units that are in several variants of an experiment, and their number."""
+        by = self.columns.by_keys
+        pairs = self.with_variant_counts(distinct_rows(self.frame, [*by, "variant", "unit"]))
+        mixed = distinct_rows(pairs.filter(nw.col("variants") > 1), [*by, "unit"])
+        count = int(column_numbers(self.engine.collect(mixed.select(nw.len())), "len")[0])
+        frame = self.frame
+        if count and by:
+            frame, mixed = (part.with_columns(label=label(by)) for part in (frame, mixed))
+            frame = frame.join(mixed.select("label", "unit"), on=["label", "unit"], how="anti").drop("label")
+        elif count:
+            frame = frame.join(mixed, on="unit", how="anti")
+        return replace(self, frame=frame, may_have_mixed_units=False), count
+
+    def with_ordered_days(self) -> Self:
+        """With days that running totals can follow. Text need not sort as its dates do."""
+        if self.engine.has_windows and self.frame.collect_schema()["day"] not in (*TEXT, nw.Object):
+            return self
+        found = []
+
+        def codes(distinct: Table) -> dict[str, Floats]:
+            found.append(Coded.of_days(distinct, exact=False))
+            return {"code": found[0].codes.astype(float)}
+
+        frame = self.engine.with_constants(self.frame, ["day"], codes).drop("day").rename({"code": "day"})
+        return replace(self, frame=frame, days=found[0])
+
+    def with_constants(
+        self, keys: Sequence[str], tables: Mapping[str, Mapping[tuple[Any, ...], float]], default: float
+    ) -> tuple[Self, dict[str, nw.Expr]]:
+        """Look some numbers up by each row's keys. Gives the source that has them, and an expression for each."""
+        if not keys or not tables:
+            return self, {name: nw.lit(float(table.get((), default)), nw.Float64) for name, table in tables.items()}
+        names = {name: f"constant{len(self.constants) + i}" for i, name in enumerate(tables)}
+
+        def look_up(distinct: Table) -> dict[str, Floats]:
+            rows = value_rows(distinct, keys)
+            return {names[name]: np.array([t.get(row, default) for row in rows], float) for name, t in tables.items()}
+
+        frame = self.engine.with_constants(self.frame, keys, look_up)
+        source = replace(self, frame=frame, constants=(*self.constants, *names.values()))
+        return source, {name: nw.col(column) for name, column in names.items()}
+
+
+def _require_numbers(frame: Any, name: str, column: str, dtype: nw.dtypes.DType) -> None:
+    if not (dtype.is_numeric() or dtype in (nw.Boolean, nw.Object, nw.Unknown)):
+        raise TypeError(f"column {column!r} holds {dtype} values; a metric needs numbers or booleans")
+    if dtype == nw.Object and isinstance(frame, nw.DataFrame):
+        real_array(frame.get_column(name).drop_nulls().to_numpy(), f"column {column!r}")
+
+
+def _from_words(engine: Engine, values: nw.Expr) -> nw.Expr:
+    """1 for a yes and 0 for a no. Any other word is -1, which is impossible."""
+    text = values.cast(nw.String).str.replace_all(r"^\s+|\s+$", "").str.to_lowercase().fill_null("")
+    yes, no = (engine.indicator(text.is_in(words)) for words in (_YES, _NO))
+    return nw.when(text != "").then(2 * yes + no - 1)
+
+
+def _describe(engine: Engine, frame: Any, name: str, dtype: nw.dtypes.DType) -> Number:
+    """A column in memory shows at once whether it lacks any values, which saves looking for them in every sum."""
+    may_be_null, may_be_nan = True, not (dtype.is_integer() or dtype == nw.Boolean or dtype in TEXT)
+    if engine.is_in_memory:
+        column = frame.get_column(name)
+        may_be_null = bool(column.null_count())
+        may_be_nan = may_be_nan and bool(column.is_nan().any())
+    return Number(name, may_be_null, may_be_nan, dtype == nw.Boolean)
+
+
+def _among(variants: Sequence[Any], dtype: nw.dtypes.DType) -> nw.Expr:
+    kind = str if dtype in TEXT else numbers.Real if dtype.is_numeric() else object
+    if strays := [name for name in variants if not isinstance(name, kind)]:
+        raise ValueError(f"variants has {strays[0]!r}, but the variant column holds {dtype} values")
+    return (nw.col("variant").cast(nw.String) if dtype in TEXT else nw.col("variant")).is_in(variants)

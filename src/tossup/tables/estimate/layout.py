@@ -1,0 +1,140 @@
+"""The rows of a result, and the sums that lead from cells to them.
+
+A group is an experiment, or a segment of one. An arm is a variant in a group. A look is a group at the end of one of
+its days. It has a row for each arm that has appeared by then, and that row holds all of the arm's data so far.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from tossup._core.models.accumulation import accumulate
+from tossup.comparison.arms import MAX_ARMS
+from tossup.tables.aggregate.keys import combined, members
+from tossup.tables.moments import Indices, Mask, Moments
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from tossup._checks import Floats
+
+_MOST_ROWS = 10_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Rows are in the order of their groups, days and variants. Arrays have an entry for each, unless they say not."""
+
+    look: Indices
+    group: Indices
+    arm: Indices
+    variant: Indices  # the code that the cells have for it
+    day: Indices  # likewise
+    previous: Indices  # the arm's row at the look before, or -1
+    is_latest: Mask  # whether the look is its group's last
+    cell: Indices  # one of the arm's cells
+    cell_row: Indices  # for each cell, the row of its arm on its day
+
+    @classmethod
+    def of(cls, group: Indices, variant: Indices, day: Indices) -> Self:
+        """From each cell's codes. Those of the groups have no gaps."""
+        cell_arm, cell_look = combined(group, variant), combined(group, day)
+        arm_cell, look_cell = members(cell_arm), members(cell_look)
+        if (arms := np.bincount(group[arm_cell]).max()) > MAX_ARMS:
+            raise ValueError(f"an experiment has {arms:,} variants, over the limit of {MAX_ARMS:,}")
+        first_look = np.full(len(arm_cell), len(look_cell))
+        np.minimum.at(first_look, cell_arm, cell_look)
+        last_look = np.cumsum(np.bincount(group[look_cell])) - 1  # of each group
+        spans = last_look[group[arm_cell]] - first_look + 1
+        if spans.sum() > _MOST_ROWS:
+            raise ValueError(f"segments, days and variants make {spans.sum():,} rows, over the limit of {_MOST_ROWS:,}")
+
+        # List each arm's rows together, and then sort them by look.
+        starts, arm = np.cumsum(spans) - spans, np.repeat(np.arange(len(spans)), spans)
+        age = np.arange(len(arm)) - starts[arm]
+        order = np.argsort(first_look[arm] + age, kind="stable")
+        row_of = members(order)
+        arm, age = arm[order], age[order]
+        look, cell = first_look[arm] + age, arm_cell[arm]
+        return cls(
+            look=look,
+            group=group[cell],
+            arm=arm,
+            variant=variant[cell],
+            day=day[look_cell][look],
+            previous=np.where(age > 0, row_of[order - 1], -1),
+            is_latest=look == last_look[group[cell]],
+            cell=cell,
+            cell_row=row_of[starts[cell_arm] + cell_look - first_look[cell_arm]],
+        )
+
+    @property
+    def size(self) -> int:
+        return len(self.look)
+
+    @cached_property
+    def look_starts(self) -> Indices:
+        """The first row of each look."""
+        return np.flatnonzero(np.diff(self.look, prepend=-1))
+
+    @cached_property
+    def arms(self) -> Floats:
+        """How many each row's look has."""
+        return np.bincount(self.look)[self.look].astype(float)
+
+    @cached_property
+    def first_rows(self) -> Indices:
+        """The first of each row's group."""
+        return np.searchsorted(self.group, self.group)
+
+    @cached_property
+    def looks_so_far(self) -> Indices:
+        return self.look - self.look[self.first_rows] + 1
+
+    @cached_property
+    def has_history(self) -> bool:
+        return bool((self.previous >= 0).any())
+
+    def today(self, values: NDArray[Any]) -> Floats:
+        """From cells to rows: the sum over each arm's cells of that day alone."""
+        return np.bincount(self.cell_row, values, self.size).astype(float, copy=False)
+
+    def running(self, values: Floats) -> Floats:
+        """From rows to rows: the sum over each arm's days so far."""
+        if not self.has_history:
+            return values
+        return accumulate(np.ascontiguousarray(values, float).reshape(self.size, -1), self.previous).reshape(
+            values.shape
+        )
+
+    def total(self, values: NDArray[Any]) -> Floats:
+        """From cells to rows: the sum over each arm's cells so far."""
+        return self.running(self.today(values)) if values.any() else np.zeros(self.size)
+
+    def by_arm(self, cells: Moments) -> Moments:
+        """The cells' moments, about origins that all of an arm's share."""
+        arm = self.arm[self.cell_row]
+        return cells.about(cells.shared_origins(arm, self.arm.max() + 1)[arm])
+
+    def moments_today(self, cells: Moments) -> Moments:
+        """Of cells that are `by_arm`."""
+        return cells.merged(self.cell_row, cells.origins[self.cell])
+
+    def running_moments(self, today: Moments) -> Moments:
+        return Moments(today.origins, self.running(today.products), self.running(today.cubes))
+
+    def across_arms(self, values: NDArray[Any]) -> Floats:
+        """Each row's sum over its look's rows. Values that are not finite add nothing."""
+        finite = values if values.dtype == bool else np.where(np.isfinite(values), values, 0)
+        return np.bincount(self.look, finite)[self.look].astype(float, copy=False)
+
+    def most_across_arms(self, values: Floats) -> Floats:
+        """Each row's largest value among its look's rows, apart from NaN."""
+        return np.fmax.reduceat(values, self.look_starts)[self.look]
+
+    def any_arm(self, holds: Mask) -> Mask:
+        return self.across_arms(holds) > 0

@@ -1,0 +1,112 @@
+"""One metric's columns of the table in one grouping, and the notes on them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from tossup.tables.estimate.batches import DIFFERENCES, LIFTS, OWN_LIFTS, Batch, Columns, batches, compared, judged
+from tossup.tables.estimate.segments import segment_spreads
+from tossup.tables.notes import Code, Note, Severity, note
+
+if TYPE_CHECKING:
+    from tossup._checks import Floats
+    from tossup.distributions import LiftPrior
+    from tossup.planning import Design
+    from tossup.tables.estimate.fits import Fit
+    from tossup.tables.estimate.observed import Observed
+    from tossup.tables.metrics import Metric
+    from tossup.tables.moments import Indices, Mask
+
+CONTRASTS = ("prob_beats_control", *LIFTS, *DIFFERENCES)
+
+
+class Options(NamedTuple):
+    """How to compare one metric's arms."""
+
+    names_a_control: bool
+    level: float
+    workers: int
+    lift_prior: LiftPrior | None
+    design: Design | None
+    days_run: Floats | None  # for each row, if there is a design
+    main_effects: list[Indices]  # where the groups are crossed segments, each row's code in each of their columns
+
+
+class Result(NamedTuple):
+    columns: Columns
+    notes: list[Note]
+    is_valid: Mask
+    latest: list[Batch]  # of each group's last look
+
+
+def estimate(metric: Metric, observed: Observed, options: Options) -> Result:
+    layout, grouping, fit = observed.layout, observed.grouping, metric.fit(observed)
+    is_valid, notes = _first_faults(
+        [*observed.faults, *fit.notes, note(Code.OUT_OF_RANGE, ~fit.is_in_range())], layout.size
+    )
+    pooling: Any = options.lift_prior
+    if grouping.parent is not None:
+        pooling = segment_spreads(fit, is_valid, layout, grouping.parent, options.main_effects, options.lift_prior)
+    found = batches(fit, is_valid, layout, grouping.control, pooling)
+    columns = compared(found, fit, options.level, options.workers, minimize=metric.minimize)
+
+    if options.lift_prior is not None and grouping.parent is None:
+        unpooled = [batch._replace(pooling=None) for batch in found]
+        own = compared(unpooled, fit, options.level, options.workers, minimize=metric.minimize)
+        columns |= {name: own[lift] for name, lift in zip(OWN_LIFTS, LIFTS, strict=True)}
+        notes.append(note(Code.OVERRULED, np.abs(columns["mean"] - own["mean"]) > own["mean_high"] - own["mean_low"]))
+    if options.design is not None and options.days_run is not None and grouping.parent is None:
+        columns |= judged(found, fit, layout, options.days_run, options.design, minimize=metric.minimize)
+
+    notes += _settle_known_levels(columns, fit, observed) + _settle_rankings(columns, is_valid, observed)
+    if options.names_a_control:
+        is_control = layout.variant == grouping.control
+        notes.append(note(Code.CONTROL_ABSENT, ~layout.any_arm(is_control)))
+        notes.append(note(Code.CONTROL_HAS_NO_ESTIMATE, is_valid & layout.any_arm(is_control & ~is_valid)))
+    else:
+        columns = {name: values for name, values in columns.items() if name not in CONTRASTS}
+    if layout.has_history:
+        found = [batch.take(np.flatnonzero(layout.is_latest[batch.rows[:, 0]])) for batch in found]
+    return Result(columns, notes, is_valid, [batch for batch in found if len(batch.rows)])
+
+
+def _first_faults(notes: list[Note], size: int) -> tuple[Mask, list[Note]]:
+    """Which rows have no fault. A row that has any keeps only its first, and none of the other notes."""
+    is_valid, faults, others = np.ones(size, bool), [], []
+    for each in notes:
+        if not len(each.rows):
+            continue
+        if each.code.severity == Severity.FAULT:
+            faults.append(each._replace(rows=each.rows[is_valid[each.rows]]))
+            is_valid[each.rows] = False
+        else:
+            others.append(each)
+    return is_valid, faults + [each._replace(rows=each.rows[is_valid[each.rows]]) for each in others]
+
+
+def _settle_known_levels(columns: Columns, fit: Fit, observed: Observed) -> list[Note]:
+    """A level that is known has no interval, and one that is known to be 0 gives no lifts."""
+    if fit.is_exact is None:
+        return []
+    layout = observed.layout
+    columns["mean_low"][fit.is_exact] = columns["mean_high"][fit.is_exact] = columns["mean"][fit.is_exact]
+    is_from_zero = layout.any_arm((layout.variant == observed.grouping.control) & (columns["mean"] == 0))
+    for name in LIFTS:
+        columns[name][is_from_zero] = np.nan
+    return [note(Code.NO_LIFT_FROM_ZERO, is_from_zero)]
+
+
+def _settle_rankings(columns: Columns, is_valid: Mask, observed: Observed) -> list[Note]:
+    """An arm can be called best only against all of its rivals."""
+    layout = observed.layout
+    lacks_a_rival, is_alone = layout.any_arm(~is_valid), layout.arms == 1
+    for name in ("prob_best", "expected_loss"):
+        columns[name][lacks_a_rival | is_alone] = np.nan
+    return [
+        note(Code.RIVAL_HAS_NO_ESTIMATE, is_valid & lacks_a_rival),
+        note(Code.ONLY_VARIANT, is_alone),
+        note(Code.INFINITE_RISK, np.isinf(columns["expected_loss"])),
+        note(Code.INFINITE_LIFT, np.isinf(columns["lift_low"]) | np.isinf(columns["lift_high"])),
+    ]

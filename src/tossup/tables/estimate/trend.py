@@ -1,0 +1,63 @@
+"""Whether a lift fades or grows over the days.
+
+Each day's own gap from the control is regressed on the day, with the days as the independent units. So day-to-day
+noise of any kind is allowed for.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tossup.distributions import StudentT
+from tossup.tables.notes import Code, Note
+
+if TYPE_CHECKING:
+    from tossup._checks import Floats
+    from tossup.tables.estimate.layout import Layout
+    from tossup.tables.moments import Mask
+
+FALSE_TRENDS = 0.01  # the chance that an experiment reports any, among all of its metrics and variants
+_FEWEST_DAYS = 4
+
+
+def trends(
+    layout: Layout, levels: Floats, sizes: Floats, days: Floats, is_control: Mask, is_asked: Mask, metrics: int
+) -> list[Note]:
+    """Notes for those of the asked rows whose arms have one. The other arrays are of each row's own day."""
+    control = layout.across_arms(np.arange(layout.size) * is_control).astype(np.intp)
+    weights = sizes * sizes[control] / (sizes + sizes[control])
+    is_used = layout.any_arm(is_control) & ~is_control & (sizes > 0) & (sizes[control] > 0)
+    rows = np.flatnonzero(is_used & np.isfinite(levels + levels[control]))
+    arm, arms = layout.arm[rows], layout.arm.max() + 1
+    own, theirs, weights, days = levels[rows], levels[control[rows]], weights[rows], days[rows]
+
+    def total(values: Floats) -> Floats:
+        return np.bincount(arm, values, arms)
+
+    def mean(values: Floats) -> Floats:
+        return total(weights * values) / total(weights)
+
+    # A constant lift multiplies a level that may itself drift. Levels of both signs can only be compared by their gap.
+    base, is_multiplicative = mean(theirs), total(np.minimum(own, theirs) < 0) == 0
+    ratio = np.where(is_multiplicative & (base > 0), mean(own) / base, 1)
+    gaps, times = own - ratio[arm] * theirs, days - mean(days)[arm]
+    spread, count = total(weights * times * times), total(np.ones(len(rows)))
+    slope = total(weights * times * gaps) / spread
+    residuals = gaps - mean(gaps)[arm] - slope[arm] * times
+    leverage = weights * (1 / total(weights)[arm] + times * times / spread[arm])
+    classical = total(weights * residuals**2) / (count - 2) / spread
+    robust = total((weights * times * residuals) ** 2 / (1 - leverage)) / spread**2
+    rounding = (1e-9 * base) ** 2
+    score = np.abs(slope) / np.sqrt(np.fmax(classical, robust) + rounding)
+
+    asked = np.flatnonzero(is_asked & (count >= _FEWEST_DAYS)[layout.arm] & np.isfinite(score)[layout.arm])
+    p_values = 2 * StudentT(count[layout.arm[asked]] - 2).sf(score[layout.arm[asked]])
+    notes = []
+    for row in asked[p_values * metrics * (layout.arms[asked] - 1) < FALSE_TRENDS]:
+        which, ends = layout.arm[row], times[arm == layout.arm[row]][[0, -1]]
+        lifts = ((mean(own) - base)[which] + slope[which] * ends) / abs(base[which])
+        code = Code.LIFT_FADES if abs(lifts[1]) < abs(lifts[0]) else Code.LIFT_GROWS
+        notes.append(Note(code, np.array([row]), tuple(lifts.tolist())))
+    return notes

@@ -1,0 +1,59 @@
+"""`Needs`: what a metric asks of the rows. It is all that the first stage knows about the kinds of metric."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    import narwhals.stable.v2 as nw
+
+Missing = Literal["flag", "drop", "zero"]
+Impossible = Literal["flag", "drop"]
+
+
+class Values(NamedTuple):
+    """One row's values of a metric, as expressions. The fields are those of `Needs`."""
+
+    outcome: nw.Expr
+    denominator: nw.Expr | None = None
+    size: nw.Expr | None = None
+    variance: nw.Expr | None = None
+
+
+class Rule(NamedTuple):
+    """What every row must satisfy."""
+
+    is_broken: Callable[[Values], nw.Expr]
+    text: str
+
+
+@dataclass(frozen=True)
+class Needs:
+    """The first fields name columns. Without a denominator, each unit counts once."""
+
+    outcome: str
+    denominator: str | None = None
+    size: str | None = None  # the users in an aggregated row
+    variance: str | None = None  # of their values, whose mean is then the outcome
+    covariates: tuple[str, ...] = ()
+    rule: Rule | None = None
+    missing: Missing | None = None  # in place of the analysis's own setting
+    per_event: bool = False  # whether a unit's events count one by one, and not as their total
+    is_binary: bool = False  # whether the outcome is yes or no, which a unit's is if any of its events is
+    is_count: bool = False  # whether the outcome is a number of events, which is never far from 0 beside its spread
+    cap: float | None = None
+    quantile: float | None = None
+
+    @property
+    def required(self) -> tuple[str, ...]:
+        """The columns without which a row is incomplete."""
+        columns = (self.outcome, self.denominator, self.size, self.variance)
+        return tuple(dict.fromkeys(column for column in columns if column is not None))
+
+    @property
+    def has_totals(self) -> bool:
+        """Whether a row may hold the totals of many users."""
+        return self.size is not None or (self.is_count and self.denominator is not None)

@@ -1,0 +1,165 @@
+"""Put each metric's columns, for the whole and for its segments, into one table of the caller's library."""
+
+from __future__ import annotations
+
+import datetime
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from tossup._display import json_number
+from tossup.comparison.arms import COLUMNS
+from tossup.tables.aggregate.keys import Coded, day_text, members
+from tossup.tables.estimate.batches import DIFFERENCES, VERDICTS
+from tossup.tables.notes import Code
+from tossup.tables.render.texts import by_row
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from numpy.typing import NDArray
+
+    from tossup.tables.aggregate.engines import Engine
+    from tossup.tables.aggregate.source import Columns
+    from tossup.tables.estimate.batches import Batch
+    from tossup.tables.estimate.groupings import Findings
+    from tossup.tables.moments import Indices
+
+OWN_COLUMNS = ("metric", "variant", "n", *COLUMNS, *DIFFERENCES, *VERDICTS, "srm_p_value", "note")
+ALL = -1  # the code of a segment column in a row that is about all of its values
+
+
+class Latest(NamedTuple):
+    """One metric's posteriors at the end, in one grouping."""
+
+    batches: list[Batch]
+    places: Indices  # the row of the table that each of their rows became
+
+
+class Assembled(NamedTuple):
+    """Arrays have an entry for each row of the table."""
+
+    keys: dict[str, Coded]  # the columns of `by`, `segments` and `time` by the user's names
+    variant: Coded
+    # The table's other columns, and these: "overall", "look", "is_latest", "severity", "fades",
+    # "metric_code" and "has_unplanned_change".
+    columns: dict[str, NDArray[Any]]
+    latest: dict[str, list[Latest]]  # by metric
+
+
+def assemble(parts: Sequence[Findings], metrics: Sequence[str], names: Columns) -> Assembled:
+    """The first part is of whole experiments, and the last is of all the segment columns."""
+    finest, pieces = parts[-1].keys, []
+    coded = {**finest.groups, "variant": finest.variant}
+    if finest.day is not None:
+        coded["day"] = finest.day
+    codes: dict[str, list[Indices]] = {key: [] for key in coded}
+    latest: dict[str, list[Latest]] = {metric: [] for metric in metrics}
+    start = looks = 0
+    for part in parts:
+        layout, order = part.layout, np.argsort(np.tile(part.layout.look, len(metrics)), kind="stable")
+        metric, row = np.divmod(order, layout.size)
+        piece = {name: np.concatenate(values)[order] for name, values in _metric_columns(part).items()}
+        piece |= {
+            "metric": np.array(metrics, dtype=object)[metric],
+            "metric_code": metric,
+            "overall": np.full(len(row), not part.segments),
+            "look": looks + layout.look[row],
+            "is_latest": layout.is_latest[row],
+            "has_unplanned_change": part.has_unplanned_change[row],
+        }
+        if len(names.segments) > 1:
+            piece["split_by"] = np.full(len(row), ", ".join(str(names.keys()[key]) for key in part.segments), object)
+        pieces.append(piece)
+        own = {key: part.keys.groups[key].take(layout.cell[row]) for key in (*names.by_keys, *part.segments)}
+        own["variant"] = part.keys.variant._replace(codes=layout.variant[row])
+        if part.keys.day is not None:
+            own["day"] = part.keys.day._replace(codes=layout.day[row])
+        for key, column in coded.items():
+            codes[key].append(own[key].codes_among(column) if key in own else np.full(len(row), ALL))
+        for name, result, places in zip(metrics, part.results, members(order).reshape(len(metrics), -1), strict=True):
+            latest[name].append(Latest(result.latest, start + places))
+        start, looks = start + len(row), looks + layout.look[-1] + 1
+
+    columns = pieces[0]
+    if len(pieces) > 1:  # a design's verdicts, and the lifts without their prior, are of the whole alone
+        columns = {
+            name: np.concatenate([piece.get(name, np.zeros(len(piece["n"]), bool)) for piece in pieces])
+            for name in columns
+        }
+    keys = {key: column._replace(codes=np.concatenate(codes[key])) for key, column in coded.items()}
+    variant = keys.pop("variant")
+    return Assembled({names.keys()[key]: column for key, column in keys.items()}, variant, columns, latest)
+
+
+def _metric_columns(part: Findings) -> dict[str, list[NDArray[Any]]]:
+    size = part.layout.size
+    names = dict.fromkeys(name for result in part.results for name in result.columns)
+    blank = np.full(size, np.nan)
+    columns = {name: [result.columns.get(name, blank) for result in part.results] for name in names}
+    notes = [by_row(result.notes, size) for result in part.results]
+    for result in part.results:
+        fades = np.zeros(size, bool)
+        for note in result.notes:
+            fades[note.rows] |= note.code == Code.LIFT_FADES
+        columns.setdefault("fades", []).append(fades)
+    return columns | {"note": [texts for texts, _ in notes], "severity": [severity for _, severity in notes]}
+
+
+def shown_columns(found: Assembled, *, has_segments: bool) -> list[str]:
+    """The table's, after its keys."""
+    names = ["overall", "split_by", *OWN_COLUMNS] if has_segments else OWN_COLUMNS
+    return [name for name in names if name == "variant" or name in found.columns]
+
+
+def native_table(engine: Engine, found: Assembled, metrics: Sequence[str], *, has_segments: bool) -> Any:
+    backend = found.variant.column.implementation
+    data = {f"key{i}": _gathered(column) for i, column in enumerate(found.keys.values())}
+    for name in shown_columns(found, has_segments=has_segments):
+        if name == "variant":
+            data[name] = _gathered(found.variant)
+        elif name == "metric":
+            data[name] = _texts(list(metrics), found.columns["metric_code"], backend)
+        elif found.columns[name].dtype == object:
+            written = np.flatnonzero(found.columns[name] != "")
+            codes = np.zeros(len(found.columns[name]), np.intp)
+            codes[written] = np.arange(1, len(written) + 1)
+            data[name] = _texts([None, *found.columns[name][written]], codes, backend)
+        else:
+            values = found.columns[name]
+            data[name] = values.astype(np.int64) if name == "n" and (values == np.floor(values)).all() else values
+    table = nw.from_dict(data, backend=backend)
+    if not backend.is_pandas():
+        table = table.with_columns(nw.selectors.by_dtype(nw.Float64).fill_nan(None))
+    for i, column in enumerate(found.keys.values()):
+        if (is_shown := column.codes != ALL).all():
+            continue
+        table = table.with_columns(nw.new_series("is_shown", is_shown, backend=backend))
+        table = table.with_columns(nw.when(nw.col("is_shown")).then(nw.col(f"key{i}")).alias(f"key{i}")).drop(
+            "is_shown"
+        )
+    if found.keys:
+        table = table.rename({f"key{i}": name for i, name in enumerate(found.keys)})
+    return engine.like_original(table)
+
+
+def _gathered(coded: Coded) -> Any:
+    """A row that is about all of a column's values borrows one, and so keeps the column's type until it is hidden."""
+    return nw.maybe_reset_index(coded.column[np.maximum(coded.codes, 0)])
+
+
+def _texts(texts: list[Any], codes: Indices, backend: Any) -> Any:
+    dtype = None if backend.is_pandas_like() else nw.String
+    return nw.maybe_reset_index(nw.new_series("text", texts, dtype, backend=backend)[codes])
+
+
+def plain(value: Any) -> Any:
+    """As JSON would have it."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float):
+        return json_number(value)
+    if isinstance(value, datetime.date):
+        return day_text(value)
+    return value if isinstance(value, str | int | None) else str(value)
