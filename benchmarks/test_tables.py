@@ -166,3 +166,61 @@ def test_many_groups(measure, size, contender):
     groups = contender.run() // size(1, 100)
     result = measure("20,000 groups, per group", analyze, pl.from_arrow(users(100 * groups, groups)), per=groups)
     assert len(result.table) == 2 * len(METRICS) * groups
+
+
+@contenders(analyze, yardstick("its own group-by", lambda frame: frame.groupby(KEYS)[[*METRICS]].agg(["mean", "var"])))
+def test_small_frame(measure, contender):
+    measure("10,000 rows, pandas", contender.run, users(10_000).to_pandas())
+
+
+@functools.lru_cache(maxsize=1)
+def dated_events(rows):
+    return events(rows).append_column("day", pa.array(np.random.default_rng(2).integers(40, size=rows)))
+
+
+DAILY = {"`unit`": (METRICS, "user"), "a `Quantile`": (ts.Quantile("spend", 0.9), None)}
+
+
+@contenders(lambda: "day", yardstick("the same without `time`", lambda: None))
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("kind", DAILY)
+def test_forty_days(measure, size, contender, engine, kind):
+    frame, (metrics, unit) = ENGINES[engine](dated_events(size(2_000_000, 10_000))), DAILY[kind]
+
+    def by_day(time):
+        return ts.analyze(frame, "variant", metrics, unit=unit, time=time, control="control")
+
+    result = measure(f"2 million events over 40 days, with {kind}, {engine}", by_day, contender.run())
+    assert_allclose(*([row["mean"] for row in found.rows(latest=True)] for found in (result, by_day(None))), rtol=0.2)
+
+
+@functools.lru_cache(maxsize=1)
+def scorecard(rows):
+    """Conversions, counts, revenues and other means, in 6 countries by 3 platforms."""
+    rng, metrics = np.random.default_rng(0), {}
+    columns = {"variant": rng.choice(["control", "treatment"], rows), "day": rng.integers(28, size=rows)}
+    columns["segment"] = rng.choice(18, rows, p=np.outer([0.35, 0.25, 0.15, 0.1, 0.1, 0.05], [0.2, 0.5, 0.3]).ravel())
+    for i in range(34):
+        kind, values = [
+            (ts.Conversion, lambda: rng.random(rows) < rng.uniform(0.02, 0.4)),
+            (ts.Count, lambda: rng.poisson(rng.gamma(2, 1, rows))),
+            (ts.Mean, lambda: (rng.random(rows) < 0.1) * rng.lognormal(3, 1, rows)),
+            (ts.Mean, lambda: rng.normal(100, 20, rows)),
+        ][i % 4]
+        columns[f"m{i}"], metrics[f"m{i}"] = values(), kind(f"m{i}")
+    return pd.DataFrame(columns), metrics
+
+
+def score(frame, metrics):
+    return ts.analyze(frame, "variant", metrics, segments="segment", time="day", control="control")
+
+
+def moments_by_pandas(frame, metrics):
+    return frame.groupby([*KEYS, "day"])[list(metrics)].agg(["size", "mean", "var"])
+
+
+@contenders(score, yardstick("its own group-by", moments_by_pandas))
+def test_scorecard(measure, size, contender):
+    measure(
+        "400,000 users, 34 metrics, 18 segments and 28 days, pandas", contender.run, *scorecard(size(400_000, 10_000))
+    )

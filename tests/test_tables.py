@@ -185,7 +185,7 @@ def test_aggregated_rows_equal_their_users():
     widening = (got["mean_high"] - got["mean_low"]) / (want["mean_high"] - want["mean_low"])
     assert_allclose(widening[got["metric"] == "far"], 1, rtol=2e-3)
     assert widening[got["metric"] == "bought"].min() > 0.999
-    assert widening[got["metric"] == "bought"].max() < 1.5
+    assert_allclose(widening[:3], 1)
 
 
 def test_an_arm_joins_on_its_first_day_and_stays():

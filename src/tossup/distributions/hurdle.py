@@ -36,7 +36,8 @@ def _with_unseen_orders(buyers: Floats, mean: Floats, variance: Floats) -> Float
     own = (df * (variance / mean / mean) + _PRIOR_ORDERS) / weight
     pooled = (own * weight).sum(axis=-1, keepdims=True) / weight.sum(axis=-1, keepdims=True)
     raised = with_unseen_tail(own, pooled, np.sqrt(pooled) * (3 + pooled), weight)
-    return df * variance + (raised - own) * weight * mean * mean
+    squares: Floats = df * variance + (raised - own) * weight * mean * mean
+    return squares
 
 
 class Hurdle(Composite, Conjugate):

@@ -187,7 +187,7 @@ class Conversion(_Rate):
         if self.trials is not None and not observed.grouping.has_units:
             cells = observed.cells
             total, squares = cells.total(OUTCOME).sum(), cells.products[:, OUTCOME, OUTCOME].sum()
-            if squares < 0.999 * total and cells.total(DENOMINATOR).sum() > 2 * cells.count.sum():
+            if squares < 0.999 * total and cells.total(DENOMINATOR).sum() > 2 * cells.units.sum():
                 raise ValueError(
                     f"column {self.column!r} holds fractions under 1, as rates would be. It needs counts of "
                     f"successes: multiply it by {self.trials!r}"

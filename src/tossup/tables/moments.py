@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,11 @@ Mask = NDArray[np.bool_]
 
 # The variables of an independent unit. Any covariates follow them.
 ONE, OUTCOME, DENOMINATOR, COVARIATES = range(4)
+
+
+def sum_by_code(codes: Indices, values: NDArray[Any] | None = None, size: int = 0) -> Floats:
+    """Each code's sum of the values, or its count."""
+    return np.bincount(codes, values, size).astype(float, copy=False)
 
 
 class Moments(NamedTuple):
@@ -35,33 +40,33 @@ class Moments(NamedTuple):
         return cls(np.zeros_like(values), values[:, :, np.newaxis] * values[:, np.newaxis], outcomes**3)
 
     @property
-    def count(self) -> Floats:
+    def units(self) -> Floats:
         return self.products[:, ONE, ONE]
 
     def total(self, variable: int) -> Floats:
-        return self.products[:, ONE, variable] + self.count * self.origins[:, variable]
+        return self.products[:, ONE, variable] + self.units * self.origins[:, variable]
 
     def means(self) -> Floats:
         """With axes (cell, variable)."""
-        return self.origins + self.products[:, ONE] / self.count[:, np.newaxis]
+        return self.origins + self.products[:, ONE] / self.units[:, np.newaxis]
 
     def comoments(self) -> Floats:
         """The sums of products of deviations from the means, with axes (cell, variable, variable)."""
         sums = self.products[:, ONE]
-        return self.products - sums[:, :, np.newaxis] * (sums / self.count[:, np.newaxis])[:, np.newaxis]
+        return self.products - sums[:, :, np.newaxis] * (sums / self.units[:, np.newaxis])[:, np.newaxis]
 
     def squares(self, variable: int) -> Floats:
         """The sum of squared deviations from the mean."""
         sums = self.products[:, ONE, variable]
-        return self.products[:, variable, variable] - sums * (sums / self.count)
+        return self.products[:, variable, variable] - sums * (sums / self.units)
 
     def central_cubes(self) -> Floats:
         """The sum of the outcome's cubed deviations from its mean."""
-        return self._cubes_after(-self.products[:, ONE, OUTCOME] / self.count)
+        return self._cubes_after(-self.products[:, ONE, OUTCOME] / self.units)
 
     def _cubes_after(self, shift: Floats) -> Floats:
         sums, squares = self.products[:, ONE, OUTCOME], self.products[:, OUTCOME, OUTCOME]
-        return self.cubes + shift * (3 * squares + shift * (3 * sums + shift * self.count))
+        return self.cubes + shift * (3 * squares + shift * (3 * sums + shift * self.units))
 
     def take(self, cells: Indices | slice) -> Self:
         return type(self)(self.origins[cells], self.products[cells], self.cubes[cells])
@@ -85,12 +90,12 @@ class Moments(NamedTuple):
         """The moments of all the cells that belong in each place, about that place's origins."""
         moved, size = self.about(origins[places]), len(origins)
         products = add_by_place(np.ascontiguousarray(moved.products).reshape(len(places), -1), places, size)
-        cubes = np.bincount(places, moved.cubes, size).astype(float)
+        cubes = sum_by_code(places, moved.cubes, size)
         return type(self)(origins, products.reshape(size, *self.products.shape[1:]), cubes)
 
     def with_indicators(self, indicators: Floats) -> Self:
         """With further covariates that are constant within each cell. They have axes (cell, covariate)."""
         crossed = self.products[:, :, ONE, np.newaxis] * indicators[:, np.newaxis]
-        own = self.count[:, np.newaxis, np.newaxis] * indicators[:, :, np.newaxis] * indicators[:, np.newaxis]
+        own = self.units[:, np.newaxis, np.newaxis] * indicators[:, :, np.newaxis] * indicators[:, np.newaxis]
         products = np.block([[self.products, crossed], [crossed.swapaxes(1, 2), own]])
         return type(self)(np.hstack([self.origins, 0 * indicators]), products, self.cubes)

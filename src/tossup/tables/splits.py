@@ -148,7 +148,8 @@ class _Reader:
             lacking.append([label for label in labels if label not in split])
             if not lacking[-1]:
                 return names, {label: cells[own] for label, own in zip(labels, positions_by_code(codes), strict=True)}
-        raise ValueError(f"split has shares for {listing(split)}, but not for {listing(min(lacking, key=len), 5)}")
+        nearest = min(lacking, key=len)
+        raise ValueError(f"split has shares for {listing(split)}, but not for {listing(nearest, 5)}")
 
     def _steps(self, ramp: Ramp, cells: Indices) -> Iterator[tuple[Mapping[Any, Any], Indices]]:
         keys, self.is_ramp = self._keys, True

@@ -11,7 +11,8 @@ import numpy as np
 from tossup.tables.aggregate.engines import Table, numbers
 from tossup.tables.aggregate.keys import Coded, Keys, combined, members
 from tossup.tables.aggregate.readings import Checks, Limits, Reading, Units, read_units
-from tossup.tables.moments import COVARIATES, DENOMINATOR, ONE, OUTCOME, Indices, Moments
+from tossup.tables.aggregate.source import SOUND
+from tossup.tables.moments import COVARIATES, DENOMINATOR, ONE, OUTCOME, Indices, Moments, sum_by_code
 
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
@@ -109,26 +110,25 @@ def _change(now: _Terms, earlier: _Terms) -> _Terms:
     return _Terms(products, None if now.cubes is None or earlier.cubes is None else now.cubes - earlier.cubes, None)
 
 
-def _add_up(source: Source, units: Units, keys: Sequence[str], terms: Sequence[_Terms]) -> Table:
+def _add_up(
+    source: Source, units: Units, keys: Sequence[str], terms: Sequence[_Terms]
+) -> tuple[Table, dict[str, Floats]]:
     columns = {} if units.is_new is None else {"rows": units.is_new}
     for metric, (own, checks) in enumerate(zip(terms, units.checks, strict=True)):
         named = {f"product{i}_{j}": term for (i, j), term in own.products.items()}
         optional = {"cubes": own.cubes, "users": own.users, **checks._asdict()}
         named |= {part: term for part, term in optional.items() if term is not None}
         columns |= {f"{part}_of{metric}": term for part, term in named.items()}
-    sums = [nw.col(*columns).sum()]
-    if units.is_new is None:
-        sums.append(nw.len().alias("rows"))
-    return source.engine.collect(units.frame.select(*keys, **columns).group_by(keys).agg(sums))
+    return source.engine.sum_by(units.frame, keys, columns)
 
 
-def _read_metric(source: Source, table: Table, metric: int, terms: _Terms, rows: Floats) -> Measured:
+def _read_metric(source: Source, sums: Mapping[str, Floats], metric: int, terms: _Terms, rows: Floats) -> Measured:
     needs = source.needs[metric]
     covariates = tuple(column for column in needs.covariates if column not in source.texts for _ in range(2))
-    size, present = COVARIATES + len(covariates), set(table.columns)
+    size = COVARIATES + len(covariates)
 
     def read(part: str, default: Floats) -> Floats:
-        return numbers(table, f"{part}_of{metric}") if f"{part}_of{metric}" in present else default
+        return sums.get(f"{part}_of{metric}", default)
 
     products, origins, zeros = np.zeros((len(rows), size, size)), np.zeros((len(rows), size)), np.zeros(len(rows))
     products[:, ONE, ONE] = rows
@@ -144,10 +144,10 @@ def _read_metric(source: Source, table: Table, metric: int, terms: _Terms, rows:
     return Measured(Moments(origins, products, cubes), tallies, covariates)
 
 
-def read_keys(source: Source, table: Table, groups: Sequence[str]) -> Keys:
+def read_keys(source: Source, table: Table, groups: Sequence[str], *, has_cohorts: bool) -> Keys:
     coded = {name: Coded.of(table, name) for name in groups}
     variant, day, cohort = Coded.of(table, "variant"), None, np.zeros(len(table), np.intp)
-    if "day" in table.columns:
+    if source.has_days:
 
         def days(name: str) -> Coded:
             if source.days is not None:
@@ -155,7 +155,7 @@ def read_keys(source: Source, table: Table, groups: Sequence[str]) -> Keys:
             return Coded.of_days(table.select(day=nw.col(name)), exact=source.is_cumulative)
 
         day = days("day")
-        cohort = np.maximum(days("cohort").codes_among(day), 0) if "cohort" in table.columns else day.codes
+        cohort = np.maximum(days("cohort").codes_among(day), 0) if has_cohorts else day.codes
     return Keys(coded, variant, day, cohort)
 
 
@@ -171,23 +171,23 @@ def _group_by(
     if source.has_days:
         keys += ["day", "cohort"] if source.has_units else ["day"]
     if source.has_units and (source.keys_may_be_null or not source.has_days):
-        keys.append("variants")
-    table = _add_up(source, units, keys, terms)
+        keys.append("standing")
+    table, sums = _add_up(source, units, keys, terms)
     if not len(table):
         raise ValueError("the data have no rows" if source.chosen is None else "no row has one of the chosen variants")
 
-    coded, rows = read_keys(source, table, groups), numbers(table, "rows")
-    variants = numbers(table, "variants") if "variants" in keys else np.ones(len(rows))
-    is_placed = (variants > 0) & ~coded.variant.is_missing
+    coded, rows = read_keys(source, table, groups, has_cohorts=source.has_units), sums.get("rows", sums["count"])
+    standing = numbers(table, "standing") if "standing" in keys else np.full(len(rows), SOUND)
+    is_placed = (standing >= SOUND) & ~coded.variant.is_missing
     if coded.day is not None:
         is_placed &= ~coded.day.is_missing
-    is_mixed = is_placed & (variants > 1)
+    is_mixed = is_placed & (standing > SOUND)
     kept = np.flatnonzero(is_placed & ~is_mixed)
     if not len(kept):
         need = "both a variant and a time" if source.has_days else "a variant"
         raise ValueError("every unit is in several variants" if is_mixed.any() else f"no row has {need}")
-    metrics = [_read_metric(source, table, metric, own, rows) for metric, own in enumerate(terms)]
-    mixed = round((rows[is_mixed] / variants[is_mixed]).sum())
+    metrics = [_read_metric(source, sums, metric, own, rows) for metric, own in enumerate(terms)]
+    mixed = round((rows[is_mixed] / standing[is_mixed]).sum())
     cells = Cells(coded, rows, metrics, coded.take(np.flatnonzero(~is_placed)), mixed)
     texts = {column: Coded.of(table, name).take(kept) for column, name in source.texts.items()}
     return cells if len(kept) == len(rows) else cells.take(kept), texts
@@ -237,9 +237,9 @@ def _with_indicators(cells: Cells, texts: Mapping[str, Coded], needs: Sequence[N
             part = part.merged(places[chunk] - span.start, origins[span])
             products[span] += part.products
             cubes[span] += part.cubes
-        tallies = Tallies(*(np.bincount(places, counts).astype(float) for counts in tallies))
+        tallies = Tallies(*(sum_by_code(places, counts) for counts in tallies))
         metrics.append(Measured(Moments(origins, products, cubes), tallies, covariates))
-    return cells._replace(keys=keys.take(examples), rows=np.bincount(places, cells.rows), metrics=metrics)
+    return cells._replace(keys=keys.take(examples), rows=sum_by_code(places, cells.rows), metrics=metrics)
 
 
 def add_up(source: Source, groups: Sequence[str], limits: Sequence[Limits]) -> Cells:

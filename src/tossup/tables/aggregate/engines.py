@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
 from tossup._checks import listing
 from tossup._core.models.accumulation import totals_before
+from tossup.tables.moments import sum_by_code
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 Frame: TypeAlias = "nw.LazyFrame[Any]"
 Table: TypeAlias = "nw.DataFrame[Any]"
+FrameT = TypeVar("FrameT", "nw.LazyFrame[Any]", "nw.DataFrame[Any]")
 
 TEXT = (nw.String, nw.Categorical, nw.Enum)
 
@@ -32,6 +34,7 @@ class Engine:
             raise TypeError(f"the data must be a frame from {kinds}, not {type(native).__name__}")
         self.original, self.kind = frame, frame.implementation
         self.is_in_memory = isinstance(frame, nw.DataFrame)
+        self.is_sql = self.kind.is_duckdb() or self.kind.is_spark_like() or self.kind.is_ibis()
         self.is_dask = type(native).__module__.startswith("dask")
 
     def select(self, sources: Mapping[str, str]) -> Any:
@@ -47,7 +50,7 @@ class Engine:
         elif self.kind.is_pyarrow():
             native = native.from_pydict({alias: _plain_arrow(native.column(place)) for alias, place in places.items()})
         elif self.kind.is_pandas():
-            native = native.take(list(places.values()), axis=1).set_axis(list(places), axis=1).reset_index(drop=True)
+            native = pandas_frame({alias: native.iloc[:, place].array for alias, place in places.items()})
         else:
             if self.kind.is_spark_like():
                 frame = nw.from_native(native.toDF(*(f"column{i}" for i in range(len(present)))))
@@ -63,6 +66,11 @@ class Engine:
             for name in names:
                 floats = native[name].cast("float64", safe=False)
                 native = native.set_column(native.column_names.index(name), name, floats)
+            return nw.from_native(native)
+        if self.kind.is_pandas():
+            native = frame.to_native()
+            for name in names:  # the frame is our own, from `select`
+                native[name] = native[name].to_numpy(float, na_value=np.nan)
             return nw.from_native(native)
         schema = frame.collect_schema() if self.kind.is_ibis() else {}
         changed = (self.indicator if schema.get(name) == nw.Boolean else _as_float for name in names)
@@ -87,6 +95,32 @@ class Engine:
         """Left to itself, Polars may read a lazy frame whole."""
         options: dict[str, Any] = {"engine": "streaming"} if self.kind.is_polars() and not self.is_in_memory else {}
         return frame.collect(**options)
+
+    def group(self, frame: Frame, keys: Sequence[str], sums: Sequence[str], least: Sequence[str]) -> Frame:
+        """A row for each combination of the keys, with the `aggregations` of its rows."""
+        if not self.kind.is_pandas():
+            return frame.group_by(keys).agg(aggregations(sums, least))
+        table = frame.collect()
+        native, (codes, members) = table.to_native(), number_rows(table, keys)
+        columns = {key: native[key].array.take(members) for key in keys} | _pandas_sums(native, sums, codes)
+        for name in least:
+            ranks, values = native[name].factorize(sort=True)
+            lowest = np.full(len(members), len(values))
+            np.minimum.at(lowest, codes, np.where(ranks < 0, len(values), ranks))
+            columns[name] = values.array.take(np.where(lowest < len(values), lowest, -1), allow_fill=True)
+        return nw.from_native(pandas_frame(columns)).lazy()  # type: ignore[no-any-return]
+
+    def sum_by(
+        self, frame: Frame, keys: Sequence[str], terms: Mapping[str, nw.Expr]
+    ) -> tuple[Table, dict[str, Floats]]:
+        """The distinct keys; and for each, the sum of each term and the "count" of its rows."""
+        if not self.kind.is_pandas():
+            table = self.collect(self.group(frame.select(*keys, **terms), keys, [*terms], []))
+            return table.select(keys), {name: numbers(table, name) for name in (*terms, "count")}
+        table = frame.collect()
+        codes, members = number_rows(table, keys)
+        sums = _pandas_sums(table.select(**terms).to_native(), [*terms], codes)
+        return nw.from_native(table.to_native().take(members)), sums
 
     def like_original(self, table: Table) -> Any:
         """A result, as a native frame of the user's own kind."""
@@ -127,23 +161,45 @@ class Engine:
         """Whether `with_running_totals` leaves the work to the engine. If not, it needs the days numbered from 0."""
         return not (self.is_in_memory or self.is_dask)
 
-    def with_running_totals(self, frame: Frame, keys: Sequence[str], names: Sequence[str]) -> Frame:
+    def with_running_totals(
+        self, frame: Frame, keys: Sequence[str], names: Sequence[str], texts: Sequence[str]
+    ) -> Frame:
         """Add "cohort", the first "day" with the same keys; and each column's totals `before` each row and `after` it.
 
+        Each of the `texts` becomes its least value among the rows with the same keys.
         Rows of one day may come in any order, since only the changes over a whole day are used.
         """
         if self.is_in_memory:
-            return _with_running_totals(frame.collect(), keys, names).lazy()
+            return _with_running_totals(frame.collect(), keys, names, texts).lazy()
         if self.is_dask:
 
             def of_partition(partition: Any) -> Any:
-                return _with_running_totals(nw.from_native(partition.reset_index(drop=True)), keys, names).to_native()
+                return _with_running_totals(
+                    nw.from_native(partition.reset_index(drop=True)), keys, names, texts
+                ).to_native()
 
             shuffled = frame.to_native().shuffle(on="unit", ignore_index=True)
             return nw.from_native(shuffled.map_partitions(of_partition))  # type: ignore[no-any-return]
         totals = {after(name): nw.col(name).cum_sum().over(keys, order_by="day") for name in names}
+        frame = _with_least(frame, keys, texts)
         frame = frame.with_columns(cohort=nw.col("day").cum_min().over(keys, order_by="day"), **totals)
         return frame.with_columns(**{before(name): nw.col(after(name)) - nw.col(name) for name in names})
+
+
+def aggregations(sums: Sequence[str], least: Sequence[str]) -> list[nw.Expr]:
+    """Some columns' sums and others' least values, apart from nulls; and the "count" of rows."""
+    return [nw.len().alias("count"), *(nw.col(name).sum() for name in sums), *(nw.col(name).min() for name in least)]
+
+
+def _pandas_sums(native: Any, names: Sequence[str], codes: Indices) -> dict[str, Floats]:
+    """pandas' own group-by has more overhead than all the rest of a small analysis, and warns of a wide result."""
+    found = {"count": sum_by_code(codes)}
+    for name in names:
+        column = native[name].to_numpy(float, na_value=np.nan)
+        found[name] = sum_by_code(codes, column)
+        if np.isnan(found[name]).any():
+            found[name] = sum_by_code(codes, np.where(np.isnan(column), 0, column))
+    return found
 
 
 def before(name: str) -> str:
@@ -154,7 +210,7 @@ def after(name: str) -> str:
     return f"{name}_after"
 
 
-def _with_running_totals(table: Table, keys: Sequence[str], names: Sequence[str]) -> Table:
+def _with_running_totals(table: Table, keys: Sequence[str], names: Sequence[str], texts: Sequence[str]) -> Table:
     owners, members = number_rows(table, keys)
     day = numbers(table, "day").astype(np.intp)
     order = np.argsort(day.astype(np.min_scalar_type(day.max(initial=0))), kind="stable")  # a radix sort
@@ -165,11 +221,26 @@ def _with_running_totals(table: Table, keys: Sequence[str], names: Sequence[str]
         values = np.ascontiguousarray(numbers(table, name))
         columns[before(name)] = totals_before(values, owners, len(members), order)
         columns[after(name)] = columns[before(name)] + values
-    return with_arrays(table, columns)
+    return with_arrays(_with_least(table, keys, texts), columns)
+
+
+def _with_least(frame: FrameT, keys: Sequence[str], names: Sequence[str]) -> FrameT:
+    return frame.with_columns(nw.col(name).min().over(keys) for name in names) if names else frame
+
+
+def whole_float(number: int) -> nw.Expr:
+    """PostgreSQL reads a plain 1.0 as a decimal, whose sums do not come back as floats."""
+    return nw.lit(number, nw.Int32).cast(nw.Float64)
 
 
 def _as_float(values: nw.Expr) -> nw.Expr:
     return values.cast(nw.Float64)
+
+
+def pandas_frame(columns: Mapping[Any, Any]) -> Any:
+    import pandas as pd
+
+    return pd.DataFrame(columns, copy=False)
 
 
 def _plain_arrow(column: Any) -> Any:
@@ -208,6 +279,26 @@ def as_list(column: Any) -> list[Any]:
     return [None if null or value != value else value for value, null in pairs]
 
 
+def texts(values: list[str | None], backend: Any) -> Any:
+    """A series, which in pandas has the type that it gives to text by default."""
+    return nw.new_series("text", values, None if backend.is_pandas_like() else nw.String, backend=backend)
+
+
+def gathered(column: Any, rows: Indices) -> Any:
+    """Some of a series' values, for `new_table`."""
+    return column.to_native().array.take(rows) if column.implementation.is_pandas() else column[rows]
+
+
+def new_table(columns: Mapping[str, Any], backend: Any) -> Table:
+    """With the backend's own kind of missing value for each NaN."""
+    if backend.is_pandas():
+        copies = {name: values.copy() if isinstance(values, np.ndarray) else values for name, values in columns.items()}
+        return nw.from_native(pandas_frame(copies))  # type: ignore[no-any-return]
+    floats = {name for name, values in columns.items() if isinstance(values, np.ndarray) and values.dtype == float}
+    with_nulls = {name: nw.new_series(name, columns[name], backend=backend).fill_nan(None) for name in floats}
+    return nw.from_dict({**columns, **with_nulls}, backend=backend)
+
+
 def with_arrays(table: Table, arrays: Mapping[str, Any]) -> Table:
     table = nw.maybe_reset_index(table)
     return table.with_columns(nw.new_series(name, v, backend=table.implementation) for name, v in arrays.items())
@@ -218,9 +309,14 @@ def number_rows(table: Table, keys: Sequence[str]) -> tuple[Indices, Indices]:
     codes = np.zeros(len(table), np.intp)
     for position, key in enumerate(keys):
         own = _hashed(table.get_column(key))
-        if position:
-            own = _hashed(nw.new_series(key, codes * (own.max(initial=0) + 1) + own, backend=table.implementation))
-        codes = own
+        if position == 0:
+            codes = own
+            continue
+        codes = codes * (own.max(initial=0) + 1) + own
+        if codes.max(initial=0) < len(codes):  # counting is quicker than hashing
+            codes = (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
+        else:
+            codes = _hashed(nw.new_series(key, codes, backend=table.implementation))
     members = np.empty(codes.max(initial=-1) + 1, np.intp)
     members[codes] = np.arange(len(codes))
     return codes, members

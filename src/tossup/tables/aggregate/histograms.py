@@ -13,7 +13,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from tossup.tables.aggregate.cells import read_keys
-from tossup.tables.aggregate.engines import Frame, Table, numbers
+from tossup.tables.aggregate.engines import Frame, Table, numbers, whole_float
 from tossup.tables.aggregate.keys import Coded, Keys, combined, members, positions_by_code
 from tossup.tables.aggregate.readings import Limits, Reading, final_units, rows_as_units, running_units
 
@@ -122,11 +122,11 @@ def _fine_bins(source: Source, values: Callable[[Source], Frame], keys: Sequence
     return _bins(source, values(source), keys, found["centre"])
 
 
-def _values(source: Source, frame: Frame, keys: Sequence[str], reading: Reading, value: nw.Expr, count: float) -> Frame:
+def _values(source: Source, frame: Frame, keys: Sequence[str], reading: Reading, value: nw.Expr, count: int) -> Frame:
     """The finite values, of rows that count."""
     is_wanted = value.is_finite() if reading.is_present is None else value.is_finite() & (reading.is_present > 0)
     frame = frame.filter(is_wanted & source.is_placed(with_day="day" in frame.collect_schema()))
-    return frame.select(*keys, *source.constants, x=value, count=nw.lit(count, nw.Float64))
+    return frame.select(*keys, *source.constants, x=value, count=whole_float(count))
 
 
 def _alone(source: Source, metric: int) -> Source:
@@ -177,4 +177,4 @@ def sketch(source: Source, metric: int, groups: Sequence[str]) -> Sketch:
         return nw.concat([arrivals, departures])
 
     table, bins = _fine_bins(_alone(source, metric), values, keys, needs.quantile)
-    return Sketch(read_keys(source, table, groups), bins)
+    return Sketch(read_keys(source, table, groups, has_cohorts=is_rolled_up), bins)

@@ -76,7 +76,7 @@ class Aggregator:
         source, limits = self.source, list(self.limits)
         sketches = [None if n.quantile is None else sketch(source, i, groups) for i, n in enumerate(source.needs)]
         for metric, (needs, found) in enumerate(zip(source.needs, sketches, strict=True)):
-            if found is not None and source.has_units and needs.per_event:
+            if found is not None and needs.quantile and source.has_units and needs.per_event:
                 # How alike a unit's events are is measured by whether each lies below the quantile.
                 histograms = by_group([found.keys.groups[name] for name in groups], found.bins)
                 table = {label: float(histogram.quantile(needs.quantile)) for label, histogram in histograms.items()}

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import functools
 import operator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 
-from tossup.tables.aggregate.engines import Frame, after, before
+from tossup.tables.aggregate.engines import Frame, after, before, whole_float
+from tossup.tables.aggregate.source import SOUND
 from tossup.tables.needs import Values
 
 if TYPE_CHECKING:
@@ -70,18 +71,23 @@ def _number(source: Source, column: str) -> tuple[nw.Expr, bool]:
 
 def given_values(source: Source, needs: Needs) -> tuple[Values, nw.Expr | None, nw.Expr | None]:
     """A row's values; and whether it lacks any and whether it is impossible, or None where no row can."""
-    fields, absences = [], []
-    for column in (needs.outcome, needs.denominator, needs.size, needs.variance):
-        value, may_be_missing = (None, False) if column is None else _number(source, column)
-        if value is not None and len(fields) == Values._fields.index("variance"):
-            value = nw.when(fields[-1] == 1).then(0.0).otherwise(value)  # one value has no variance, and needs none
-        if value is not None and may_be_missing:
-            if needs.missing == "zero":
-                value = value.fill_null(0.0)
-            else:
-                absences.append(value.is_null())
-        fields.append(value)
-    values = Values(*fields)  # type: ignore[arg-type]
+    absences: list[nw.Expr] = []
+
+    def read(column: str | None, is_needless: Any = None) -> Any:
+        if column is None:
+            return None
+        value, may_be_missing = _number(source, column)
+        if is_needless is not None:
+            value = nw.when(is_needless).then(0.0).otherwise(value)
+        if may_be_missing and needs.missing == "zero":
+            return value.fill_null(0.0)
+        if may_be_missing:
+            absences.append(value.is_null())
+        return value
+
+    size = read(needs.size)
+    variance = read(needs.variance, size == 1)  # one value has no variance, and needs none
+    values = Values(read(needs.outcome), read(needs.denominator), size, variance)
     is_missing = functools.reduce(operator.or_, absences) if absences else None
     if needs.rule is None or (needs.is_binary and source.values[needs.outcome].is_boolean):
         return values, is_missing, None
@@ -93,8 +99,9 @@ def event_reading(source: Source, needs: Needs) -> tuple[Reading, Checks]:
     """Of the rows as given. A missing value that is to be flagged is left null, since its arm gets no estimate."""
     indicator = source.engine.indicator
     values, is_missing, is_impossible = given_values(source, needs)
-    is_signed = values.denominator is not None and not needs.is_count
-    is_negative = (values.denominator < 0).fill_null(False) if is_signed else None  # type: ignore[operator]
+    is_negative = None
+    if values.denominator is not None and not needs.is_count:
+        is_negative = (values.denominator < 0).fill_null(False)
     checks = Checks(*(None if c is None else indicator(c) for c in (is_missing, is_impossible, is_negative)))
 
     reasons = [is_missing if needs.missing == "drop" else None, is_impossible if source.impossible == "drop" else None]
@@ -184,22 +191,21 @@ def rows_as_units(source: Source, limits: Sequence[Limits]) -> Units:
 
 
 def final_units(source: Source, groups: Sequence[str], limits: Sequence[Limits]) -> Units:
-    """A row for each unit in each of its groups and variants. "variants" counts those, as `Source` does."""
-    totals, keys = _Totals(source, limits), [*groups, "variant", "unit"]
+    """A row for each unit in each of its groups, as from `Source.roll_up`."""
+    totals = _Totals(source, limits)
     columns, checks = dict(totals.columns), []
     for metric, own in enumerate(totals.checks):
         named = {f"{part}_{metric}": count for part, count in own._asdict().items()}
         columns |= {name: count for name, count in named.items() if count is not None}
         checks.append(Checks(*(None if count is None else nw.col(name) for name, count in named.items())))
     kept = [*source.texts.values(), *source.constants]
-    sums = [nw.len().alias("events"), nw.col(*columns).sum(), *(nw.col(name).min() for name in kept)]
     rows = source.frame.filter(source.is_placed()) if source.has_days else source.frame
-    units = source.with_variant_counts(rows.select(*keys, *kept, **columns).group_by(keys).agg(sums))
+    units = source.roll_up(rows.select(*groups, "variant", "unit", *kept, **columns), groups, [*columns], kept)
     if source.chosen is not None:
-        units = units.filter(source.chosen.fill_null(False) | (nw.col("variants") > 1))
+        units = units.filter(source.chosen.fill_null(False) | (nw.col("standing") > SOUND))
 
     def total(name: str) -> nw.Expr:
-        return nw.col(name).cast(nw.Float64) if name == "events" else nw.col(name)
+        return nw.col("count").cast(nw.Float64) if name == "events" else nw.col(name)
 
     return Units(units, totals.readings(total, may_be_empty=False), None, checks, None)
 
@@ -207,12 +213,10 @@ def final_units(source: Source, groups: Sequence[str], limits: Sequence[Limits])
 def running_units(source: Source, groups: Sequence[str], limits: Sequence[Limits]) -> Units:
     """A row for each event, with the "cohort" of its unit. No unit may be in several variants."""
     totals, keys = _Totals(source, limits), [*groups, "unit"]
-    frame = source.chosen_rows().with_columns(events=nw.lit(1.0, nw.Float64), **totals.columns)
+    frame = source.chosen_rows().with_columns(events=whole_float(1), **totals.columns)
     if source.keys_may_be_null:
-        frame, keys = frame.with_columns(variants=source.is_placed().cast(nw.Int32)), [*keys, "variants"]
-    if source.texts:
-        frame = frame.with_columns(nw.col(name).min().over(keys) for name in source.texts.values())
-    frame = source.engine.with_running_totals(frame, keys, ["events", *totals.columns])
+        frame, keys = frame.with_columns(standing=source.standing()), [*keys, "standing"]
+    frame = source.engine.with_running_totals(frame, keys, ["events", *totals.columns], [*source.texts.values()])
     readings = totals.readings(lambda name: nw.col(after(name)), may_be_empty=False)
     earlier = totals.readings(lambda name: nw.col(before(name)), may_be_empty=True)
     return Units(frame, readings, earlier, totals.checks, source.engine.indicator(nw.col(before("events")) == 0))

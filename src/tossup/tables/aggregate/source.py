@@ -11,7 +11,7 @@ import numpy as np
 
 from tossup._checks import real_array
 from tossup.tables.aggregate.days import with_day_keys
-from tossup.tables.aggregate.engines import TEXT, Engine, Frame, Table, distinct_rows, label
+from tossup.tables.aggregate.engines import TEXT, Engine, Frame, Table, aggregations, distinct_rows, label
 from tossup.tables.aggregate.engines import numbers as column_numbers
 from tossup.tables.aggregate.keys import Coded, value_rows
 
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
     from tossup._checks import Floats
     from tossup.tables.needs import Impossible, Needs
+
+UNPLACED, SOUND = -1, 0  # the standing of a unit's row. It is unplaced if it lacks a variant, a day or a unit
 
 _YES, _NO = ["1", "true", "t", "yes", "y"], ["0", "false", "f", "no", "n"]
 
@@ -151,19 +153,38 @@ class Source:
     def chosen_rows(self) -> Frame:
         return self.frame if self.chosen is None else self.frame.filter(self.chosen)
 
-    def with_variant_counts(self, units: Frame) -> Frame:
-        """From a row for each unit in each of its variants, add "variants": how many those are, or 0 with no unit."""
-        counted = units.with_columns(variants=self.is_placed(with_day=False).cast(nw.Int32))
+    def standing(self, *, with_day: bool = True) -> nw.Expr:
+        """SOUND or UNPLACED."""
+        return self.is_placed(with_day=with_day).cast(nw.Int32) + UNPLACED
+
+    def roll_up(self, events: Frame, groups: Sequence[str], sums: Sequence[str], least: Sequence[str]) -> Frame:
+        """A row for each unit in each of these groups, as from `Engine.group`, with its "variant" and its "standing".
+
+        A unit that is in several variants has a standing of 1 or more: the number of rows that it has here.
+        """
+        standing = self.standing(with_day=False)
+        if self.may_have_mixed_units and self.engine.is_sql:  # where a window costs as much again as the group-by
+            is_boolean = events.collect_schema()["variant"] == nw.Boolean  # which PostgreSQL does not order
+            variant = nw.col("variant").cast(nw.Int32) if is_boolean else nw.col("variant")
+            events = events.with_columns(variant, unit=nw.when(~variant.is_null()).then(nw.col("unit")))
+            ends = nw.col("variant").min(), nw.col("variant").max().alias("last")
+            units = events.group_by(*groups, "unit").agg(*ends, *aggregations(sums, least))
+            is_mixed = ~nw.col("unit").is_null() & (nw.col("variant") != nw.col("last"))
+            units = units.with_columns(standing=nw.when(is_mixed).then(1).otherwise(standing))
+            return units.with_columns(nw.col("variant") == 1) if is_boolean else units
+        units = self.engine.group(events, [*groups, "variant", "unit"], sums, least).with_columns(standing=standing)
         if not self.may_have_mixed_units:
-            return counted
-        within = [*self.columns.by_keys, "unit"]
-        return counted.with_columns(nw.col("variants").sum().over(within).fill_null(0) * nw.col("variants"))
+            return units
+        units = units.with_columns(copies=nw.col("standing") - UNPLACED)
+        units = units.with_columns(nw.col("copies").sum().over(*groups, "unit"))
+        is_mixed = (nw.col("standing") == SOUND) & (nw.col("copies") > 1)
+        return units.with_columns(standing=nw.when(is_mixed).then(nw.col("copies")).otherwise(nw.col("standing")))
 
     def without_mixed_units(self) -> tuple[Self, int]:
         """The source less the units that are in several variants of an experiment, and their number."""
         by = self.columns.by_keys
-        pairs = self.with_variant_counts(distinct_rows(self.frame, [*by, "variant", "unit"]))
-        mixed = distinct_rows(pairs.filter(nw.col("variants") > 1), [*by, "unit"])
+        units = self.roll_up(self.frame.select(*by, "variant", "unit"), by, [], [])
+        mixed = distinct_rows(units.filter(nw.col("standing") > SOUND), [*by, "unit"])
         count = int(column_numbers(self.engine.collect(mixed.select(nw.len())), "len")[0])
         frame = self.frame
         if count and by:
@@ -220,7 +241,10 @@ def _from_words(engine: Engine, values: nw.Expr) -> nw.Expr:
 def _describe(engine: Engine, frame: Any, name: str, dtype: nw.dtypes.DType) -> Number:
     """A column in memory shows at once whether it lacks any values, which saves looking for them in every sum."""
     may_be_null, may_be_nan = True, not (dtype.is_integer() or dtype == nw.Boolean or dtype in TEXT)
-    if engine.is_in_memory:
+    if engine.kind.is_pandas():
+        may_be_null = bool(np.isnan(column_numbers(frame, name)).any())
+        may_be_nan = may_be_null and not isinstance(frame.to_native()[name].dtype, np.dtype)  # where NaN is null
+    elif engine.is_in_memory:
         column = frame.get_column(name)
         may_be_null = bool(column.null_count())
         may_be_nan = may_be_nan and bool(column.is_nan().any())

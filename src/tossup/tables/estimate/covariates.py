@@ -41,7 +41,7 @@ def adjust(moments: Moments, columns: Sequence[str], is_usable: Mask, layout: La
         flat = np.where(is_usable[:, np.newaxis], values.reshape(layout.size, -1), 0)
         return add_by_place(flat, layout.look, len(layout.look_starts)).reshape(-1, *values.shape[1:])
 
-    n, look = moments.count[:, np.newaxis], layout.look
+    n, look = moments.units[:, np.newaxis], layout.look
     comoments, means, size, arms = moments.comoments(), moments.means(), pooled(n), pooled(np.ones_like(n))
     residual = np.zeros_like(means)  # its weights on the variables
     residual[:, OUTCOME], residual[:, DENOMINATOR] = 1, -means[:, OUTCOME] / means[:, DENOMINATOR]
@@ -82,4 +82,4 @@ def _analysis_of_variance(between: Floats, size: Floats, arms: Floats) -> Floats
     """The p-value of the arms' differences in each covariate."""
     from scipy import special
 
-    return special.fdtrc(arms - 1, size - arms, between / (arms - 1) * (1 - arms / size))
+    return np.asarray(special.fdtrc(arms - 1, size - arms, between / (arms - 1) * (1 - arms / size)), float)

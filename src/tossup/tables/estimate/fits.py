@@ -150,7 +150,10 @@ def fit_rate(observed: Observed, family: type[Beta | Gamma], prior: Prior | None
         if observed.adjustment is not None or (by_segment and grouping.blocking_by_segment is not grouping.blocking):
             plain = observed.estimates(variation, adjusted=False, by_segment=by_segment)
         dispersion, df, is_notable = _dispersion(observed, plain, variation)
-        notes += [_too_few_units(observed, plain), note(Code.OVERDISPERSED, is_notable, family is Beta)]
+        notes += [
+            _too_few_units(observed, plain),
+            note(Code.OVERDISPERSED, is_notable, "binomial" if family is Beta else "Poisson"),
+        ]
     if (adjustment := observed.adjustment) is not None:
         dispersion = dispersion * np.clip(adjustment.share_left / adjustment.share_of_df, 1e-6, 1)
         notes += adjustment.notes
@@ -226,7 +229,7 @@ def _near_zero(observed: Observed) -> Note:
     moments, total = observed.so_far, observed.so_far.total(DENOMINATOR)
     is_near = total == 0
     if (negatives := observed.measured.tallies.negative_denominators).any():
-        variance = moments.count * moments.squares(DENOMINATOR) / (moments.count - 1)
+        variance = moments.units * moments.squares(DENOMINATOR) / (moments.units - 1)
         is_near |= (observed.layout.total(negatives) > 0) & (total * total < _Z * _Z * variance)
     return note(Code.DENOMINATOR_NEAR_ZERO, is_near)
 
@@ -235,7 +238,7 @@ def _dominant_rows(observed: Observed) -> Note:
     moments, squares = observed.so_far, observed.so_far.squares(OUTCOME)
     is_dominated = (squares > 0) & (np.abs(moments.central_cubes()) > (_DOMINANT * squares) ** 1.5)
     code = Code.DOMINANT_ROWS if observed.needs.cap is None else Code.DOMINANT_ROWS_UNDER_CAP
-    return note(code, is_dominated & (moments.count > _MANY_UNITS))
+    return note(code, is_dominated & (moments.units > _MANY_UNITS))
 
 
 def fit_quantile(observed: Observed) -> Fit:

@@ -15,7 +15,7 @@ import numpy as np
 from tossup._core.models.accumulation import accumulate
 from tossup.comparison.arms import MAX_ARMS
 from tossup.tables.aggregate.keys import combined, members
-from tossup.tables.moments import Indices, Mask, Moments
+from tossup.tables.moments import Indices, Mask, Moments, sum_by_code
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -84,7 +84,7 @@ class Layout:
     @cached_property
     def arms(self) -> Floats:
         """How many each row's look has."""
-        return np.bincount(self.look)[self.look].astype(float)
+        return sum_by_code(self.look)[self.look]
 
     @cached_property
     def first_rows(self) -> Indices:
@@ -101,7 +101,7 @@ class Layout:
 
     def today(self, values: NDArray[Any]) -> Floats:
         """From cells to rows: the sum over each arm's cells of that day alone."""
-        return np.bincount(self.cell_row, values, self.size).astype(float, copy=False)
+        return sum_by_code(self.cell_row, values, self.size)
 
     def running(self, values: Floats) -> Floats:
         """From rows to rows: the sum over each arm's days so far."""
@@ -130,7 +130,7 @@ class Layout:
     def across_arms(self, values: NDArray[Any]) -> Floats:
         """Each row's sum over its look's rows. Values that are not finite add nothing."""
         finite = values if values.dtype == bool else np.where(np.isfinite(values), values, 0)
-        return np.bincount(self.look, finite)[self.look].astype(float, copy=False)
+        return sum_by_code(self.look, finite)[self.look]
 
     def most_across_arms(self, values: Floats) -> Floats:
         """Each row's largest value among its look's rows, apart from NaN."""

@@ -104,12 +104,12 @@ class Observed:
             faults.append(note(Code.NOT_FINITE, ~np.isfinite(products.sum(axis=(1, 2))), columns))
         if needs.rule is not None and not self.drops_impossible:
             faults.append(note(Code.IMPOSSIBLE, self.has_impossible, needs.required, needs.rule.text, None))
-        return [*faults, note(Code.NO_COMPLETE_ROWS, ~(self.so_far.count > 0))]
+        return [*faults, note(Code.NO_COMPLETE_ROWS, ~(self.so_far.units > 0))]
 
     @cached_property
     def is_usable(self) -> Mask:
         """Whether it has none of those faults, and something to divide by."""
-        is_usable = self.so_far.total(DENOMINATOR) != 0
+        is_usable: Mask = self.so_far.total(DENOMINATOR) != 0
         for fault in self.faults:
             is_usable[fault.rows] = False
         return is_usable
@@ -161,12 +161,12 @@ class Observed:
     @cached_property
     def _deviation(self) -> Floats:
         squares = self._in_all_arms(self.so_far.squares(OUTCOME))
-        return np.sqrt(np.maximum(squares, 0) / self._in_all_arms(self.so_far.count))
+        return np.sqrt(np.maximum(squares, 0) / self._in_all_arms(self.so_far.units))
 
     @cached_property
     def variation(self) -> Floats:
         """The outcome's deviation within the arms of each row's look, over its mean."""
-        mean = self._in_all_arms(self.so_far.total(OUTCOME)) / self._in_all_arms(self.so_far.count)
+        mean = self._in_all_arms(self.so_far.total(OUTCOME)) / self._in_all_arms(self.so_far.units)
         return self._deviation / np.abs(mean)
 
     @cached_property
@@ -174,7 +174,7 @@ class Observed:
         """The outcome's, within those arms; or NaN if the rows do not show it."""
         if self.needs.variance is not None:
             return np.full(self.layout.size, np.nan)
-        third = self._in_all_arms(self.so_far.central_cubes()) / self._in_all_arms(self.so_far.count)
+        third = self._in_all_arms(self.so_far.central_cubes()) / self._in_all_arms(self.so_far.units)
         return np.where(self._deviation > 0, third / self._deviation**3, 0)
 
     def daily_levels(self) -> tuple[Floats, Floats]:
@@ -183,5 +183,5 @@ class Observed:
             is_rolled_up = self.grouping.has_units and not self.needs.per_event
             return (np.zeros(self.layout.size),) * 2 if is_rolled_up else self.binned.today()
         is_per_unit = self.grouping.has_units and self.needs.denominator is None and not self.needs.per_event
-        sizes = self.so_far.count if is_per_unit else self.today.total(DENOMINATOR)
+        sizes = self.so_far.units if is_per_unit else self.today.total(DENOMINATOR)
         return self.today.total(OUTCOME) / sizes, sizes

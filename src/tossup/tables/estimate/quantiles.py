@@ -86,7 +86,7 @@ class BinnedArms(NamedTuple):
             np.add.at(masses, where, new.counts * weight)
             np.minimum.at(so_far.lows, where, new.lows)
             np.maximum.at(so_far.highs, where, new.highs)
-            start, squared_weights = stop, squared_weights + new.counts @ weight**2
+            start, squared_weights = stop, squared_weights + float(new.counts @ weight**2)
             found[i] = _woodruff(so_far, self.q, masses.sum() ** 2 / np.float64(squared_weights), design_effects[i])
         return found.T
 

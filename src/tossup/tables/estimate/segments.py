@@ -9,7 +9,7 @@ Arrays have axes (day, segment, arm), after any axis of spreads.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from tossup.tables.aggregate.keys import members, positions_by_code
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
+
+    from numpy.typing import NDArray
 
     from tossup._checks import Floats
     from tossup.distributions import LiftPrior
@@ -76,12 +78,12 @@ def segment_spreads(
     return Spreads(*found)
 
 
-def _sum(values: Floats, *axes: int) -> Floats:
+def _sum(values: NDArray[Any], *axes: int) -> Floats:
     total: Floats = values.sum(axes, keepdims=True)
     return total
 
 
-def _mean(values: Floats, weights: Floats, axis: int) -> Floats:
+def _mean(values: Floats, weights: Floats | Mask, axis: int) -> Floats:
     return _sum(weights * values, axis) / (_sum(weights, axis) + 1e-300)
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tossup.tables.aggregate.cells import Cells, Measured
+from tossup.tables.aggregate.cells import Cells, Measured, Tallies
 from tossup.tables.aggregate.keys import members
 from tossup.tables.estimate.layout import Layout
 from tossup.tables.moments import DENOMINATOR, OUTCOME, Moments
@@ -92,7 +92,7 @@ def daily_parts(cells: Cells, every: Sequence[Needs]) -> Cells:
             moments = Moments.of_units(rises(totals.total(OUTCOME)), rises(totals.total(DENOMINATOR)))
         else:
             moments = Moments(totals.origins[read], rises(totals.products), totals.cubes[read])
-        tallies = measured.tallies._make(layout.today(counts)[read] for counts in measured.tallies)
+        tallies = Tallies(*(layout.today(counts)[read] for counts in measured.tallies))
         if needs.size is not None:
             tallies = tallies._replace(users=rises(layout.today(measured.tallies.users)))
         metrics.append(Measured(moments, tallies, ()))

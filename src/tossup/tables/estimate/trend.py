@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tossup.distributions import StudentT
+from tossup.tables.moments import sum_by_code
 from tossup.tables.notes import Code, Note
 
 if TYPE_CHECKING:
@@ -33,8 +34,8 @@ def trends(
     arm, arms = layout.arm[rows], layout.arm.max() + 1
     own, theirs, weights, days = levels[rows], levels[control[rows]], weights[rows], days[rows]
 
-    def total(values: Floats) -> Floats:
-        return np.bincount(arm, values, arms)
+    def total(values: Floats | Mask) -> Floats:
+        return sum_by_code(arm, values, arms)
 
     def mean(values: Floats) -> Floats:
         return total(weights * values) / total(weights)

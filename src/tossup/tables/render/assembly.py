@@ -10,6 +10,7 @@ import numpy as np
 
 from tossup._display import json_number
 from tossup.comparison.arms import COLUMNS
+from tossup.tables.aggregate.engines import gathered, new_table, texts
 from tossup.tables.aggregate.keys import Coded, day_text, members
 from tossup.tables.estimate.batches import DIFFERENCES, VERDICTS
 from tossup.tables.notes import Code
@@ -104,7 +105,7 @@ def _metric_columns(part: Findings) -> dict[str, list[NDArray[Any]]]:
         for note in result.notes:
             fades[note.rows] |= note.code == Code.LIFT_FADES
         columns.setdefault("fades", []).append(fades)
-    return columns | {"note": [texts for texts, _ in notes], "severity": [severity for _, severity in notes]}
+    return columns | {"note": [words for words, _ in notes], "severity": [severity for _, severity in notes]}
 
 
 def shown_columns(found: Assembled, *, has_segments: bool) -> list[str]:
@@ -115,43 +116,30 @@ def shown_columns(found: Assembled, *, has_segments: bool) -> list[str]:
 
 def native_table(engine: Engine, found: Assembled, metrics: Sequence[str], *, has_segments: bool) -> Any:
     backend = found.variant.column.implementation
-    data = {f"key{i}": _gathered(column) for i, column in enumerate(found.keys.values())}
+    data = {name: _key_column(key) for name, key in found.keys.items()}
     for name in shown_columns(found, has_segments=has_segments):
         if name == "variant":
-            data[name] = _gathered(found.variant)
+            data[name] = gathered(found.variant.column, found.variant.codes)
         elif name == "metric":
-            data[name] = _texts(list(metrics), found.columns["metric_code"], backend)
+            data[name] = gathered(texts(list(metrics), backend), found.columns["metric_code"])
         elif found.columns[name].dtype == object:
             written = np.flatnonzero(found.columns[name] != "")
             codes = np.zeros(len(found.columns[name]), np.intp)
             codes[written] = np.arange(1, len(written) + 1)
-            data[name] = _texts([None, *found.columns[name][written]], codes, backend)
+            data[name] = gathered(texts([None, *found.columns[name][written]], backend), codes)
         else:
             values = found.columns[name]
             data[name] = values.astype(np.int64) if name == "n" and (values == np.floor(values)).all() else values
-    table = nw.from_dict(data, backend=backend)
-    if not backend.is_pandas():
-        table = table.with_columns(nw.selectors.by_dtype(nw.Float64).fill_nan(None))
-    for i, column in enumerate(found.keys.values()):
-        if (is_shown := column.codes != ALL).all():
-            continue
-        table = table.with_columns(nw.new_series("is_shown", is_shown, backend=backend))
-        table = table.with_columns(nw.when(nw.col("is_shown")).then(nw.col(f"key{i}")).alias(f"key{i}")).drop(
-            "is_shown"
-        )
-    if found.keys:
-        table = table.rename({f"key{i}": name for i, name in enumerate(found.keys)})
-    return engine.like_original(table)
+    return engine.like_original(new_table(data, backend))
 
 
-def _gathered(coded: Coded) -> Any:
-    """A row that is about all of a column's values borrows one, and so keeps the column's type until it is hidden."""
-    return nw.maybe_reset_index(coded.column[np.maximum(coded.codes, 0)])
-
-
-def _texts(texts: list[Any], codes: Indices, backend: Any) -> Any:
-    dtype = None if backend.is_pandas_like() else nw.String
-    return nw.maybe_reset_index(nw.new_series("text", texts, dtype, backend=backend)[codes])
+def _key_column(key: Coded) -> Any:
+    """A row that is about all of the column's values borrows one, and so keeps the type, and then hides it."""
+    values, is_shown = gathered(key.column, np.maximum(key.codes, 0)), key.codes != ALL
+    if is_shown.all():
+        return values
+    table = new_table({"key": values, "is_shown": is_shown}, key.column.implementation)
+    return gathered(table.select(nw.when(nw.col("is_shown")).then(nw.col("key")))["key"], np.arange(len(is_shown)))
 
 
 def plain(value: Any) -> Any:

@@ -91,9 +91,7 @@ _TEXTS: dict[Code, str | Callable[..., str]] = {
     Code.LIFT_GROWS: _trend("grows"),
     Code.UNSIZED: "with one row for each variant, the sample-ratio check needs a column of users as n",
     Code.SPLIT_LACKS_AN_ARM: "a variant in the split has no rows here, which the sample-ratio check leaves out",
-    Code.OVERDISPERSED: lambda is_binomial: (
-        f"counts vary more than {'binomial' if is_binomial else 'Poisson'} ones would, so intervals are widened to match"
-    ),
+    Code.OVERDISPERSED: lambda kind: f"counts vary more than {kind} ones would, so intervals are widened to match",
     Code.SPLIT_CHANGED: "the split changed, so variants are compared within each day",
     Code.TIED_QUANTILE: "its quantile lies within a run of equal values",
     Code.MISMATCH_ON_A_DAY: "the variants' sizes do not fit the split on at least one day",
