@@ -34,7 +34,6 @@ class Engine:
             raise TypeError(f"the data must be a frame from {kinds}, not {type(native).__name__}")
         self.original, self.kind = frame, frame.implementation
         self.is_in_memory = isinstance(frame, nw.DataFrame)
-        self.is_sql = self.kind.is_duckdb() or self.kind.is_spark_like() or self.kind.is_ibis()
         self.is_dask = type(native).__module__.startswith("dask")
 
     def select(self, sources: Mapping[str, str]) -> Any:
@@ -97,9 +96,10 @@ class Engine:
         return frame.collect(**options)
 
     def group(self, frame: Frame, keys: Sequence[str], sums: Sequence[str], least: Sequence[str]) -> Frame:
-        """A row for each combination of the keys, with the `aggregations` of its rows."""
+        """For each combination of the keys, the "count" of its rows, and some columns' sums and least values."""
         if not self.kind.is_pandas():
-            return frame.group_by(keys).agg(aggregations(sums, least))
+            totals = *(nw.col(name).sum() for name in sums), *(nw.col(name).min() for name in least)
+            return frame.group_by(keys).agg(nw.len().alias("count"), *totals)
         table = frame.collect()
         native, (codes, members) = table.to_native(), number_rows(table, keys)
         columns = {key: native[key].array.take(members) for key in keys} | _pandas_sums(native, sums, codes)
@@ -109,6 +109,14 @@ class Engine:
             np.minimum.at(lowest, codes, np.where(ranks < 0, len(values), ranks))
             columns[name] = values.array.take(np.where(lowest < len(values), lowest, -1), allow_fill=True)
         return nw.from_native(pandas_frame(columns)).lazy()  # type: ignore[no-any-return]
+
+    def summed_over(self, frame: Frame, name: str, keys: Sequence[str]) -> Frame:
+        """Replace a column of whole numbers by its sum over the rows with the same keys."""
+        if not (self.kind.is_pandas() or self.kind.is_pyarrow()):
+            return frame.with_columns(nw.col(name).sum().over(keys))
+        table = frame.collect()
+        codes, _ = number_rows(table, keys)
+        return with_arrays(table, {name: sum_by_code(codes, numbers(table, name)).astype(np.int32)[codes]}).lazy()
 
     def sum_by(
         self, frame: Frame, keys: Sequence[str], terms: Mapping[str, nw.Expr]
@@ -186,9 +194,17 @@ class Engine:
         return frame.with_columns(**{before(name): nw.col(after(name)) - nw.col(name) for name in names})
 
 
-def aggregations(sums: Sequence[str], least: Sequence[str]) -> list[nw.Expr]:
-    """Some columns' sums and others' least values, apart from nulls; and the "count" of rows."""
-    return [nw.len().alias("count"), *(nw.col(name).sum() for name in sums), *(nw.col(name).min() for name in least)]
+def units_in_duckdb(events: Frame, groups: Sequence[str], sums: Sequence[str], least: Sequence[str]) -> Frame:
+    """`Engine.group` by unit, with one of its variants and whether it "has_several". With no variant, it is no unit.
+
+    A window over the units would cost DuckDB as much again as the group-by. All of these names are our own.
+    """
+    keys = ", ".join([*groups, "unit"])
+    columns = [keys, "any_value(variant) AS variant", "min(hash(variant)) != max(hash(variant)) AS has_several"]
+    columns += ["count(*) AS count", *(f"sum({name}) AS {name}" for name in sums)]
+    columns += [f"min({name}) AS {name}" for name in least]
+    events = events.with_columns(unit=nw.when(~nw.col("variant").is_null()).then(nw.col("unit")))
+    return nw.from_native(events.to_native().aggregate(", ".join(columns), keys))  # type: ignore[no-any-return]
 
 
 def _pandas_sums(native: Any, names: Sequence[str], codes: Indices) -> dict[str, Floats]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from tossup._checks import real_array
 from tossup.tables.aggregate.days import with_day_keys
-from tossup.tables.aggregate.engines import TEXT, Engine, Frame, Table, aggregations, distinct_rows, label
+from tossup.tables.aggregate.engines import TEXT, Engine, Frame, Table, distinct_rows, label, units_in_duckdb
 from tossup.tables.aggregate.engines import numbers as column_numbers
 from tossup.tables.aggregate.keys import Coded, value_rows
 
@@ -163,20 +163,15 @@ class Source:
         A unit that is in several variants has a standing of 1 or more: the number of rows that it has here.
         """
         standing = self.standing(with_day=False)
-        if self.may_have_mixed_units and self.engine.is_sql:  # where a window costs as much again as the group-by
-            is_boolean = events.collect_schema()["variant"] == nw.Boolean  # which PostgreSQL does not order
-            variant = nw.col("variant").cast(nw.Int32) if is_boolean else nw.col("variant")
-            events = events.with_columns(variant, unit=nw.when(~variant.is_null()).then(nw.col("unit")))
-            ends = nw.col("variant").min(), nw.col("variant").max().alias("last")
-            units = events.group_by(*groups, "unit").agg(*ends, *aggregations(sums, least))
-            is_mixed = ~nw.col("unit").is_null() & (nw.col("variant") != nw.col("last"))
-            units = units.with_columns(standing=nw.when(is_mixed).then(1).otherwise(standing))
-            return units.with_columns(nw.col("variant") == 1) if is_boolean else units
+        if self.may_have_mixed_units and self.engine.kind.is_duckdb():
+            units = units_in_duckdb(events, groups, sums, least)
+            is_mixed = ~nw.col("unit").is_null() & nw.col("has_several")
+            return units.with_columns(standing=nw.when(is_mixed).then(1).otherwise(standing))
         units = self.engine.group(events, [*groups, "variant", "unit"], sums, least).with_columns(standing=standing)
         if not self.may_have_mixed_units:
             return units
         units = units.with_columns(copies=nw.col("standing") - UNPLACED)
-        units = units.with_columns(nw.col("copies").sum().over(*groups, "unit"))
+        units = self.engine.summed_over(units, "copies", [*groups, "unit"])
         is_mixed = (nw.col("standing") == SOUND) & (nw.col("copies") > 1)
         return units.with_columns(standing=nw.when(is_mixed).then(nw.col("copies")).otherwise(nw.col("standing")))
 
