@@ -62,7 +62,7 @@ def test_an_arm_with_no_data_does_not_win():
 
 @pytest.mark.parametrize("rule", [ts.stop.Evidence(1.5), ts.stop.ProbBest(0.9), ts.stop.ValueRemaining(0.03, 0.93)])
 def test_a_borderline_verdict_is_the_same_every_time(rule):
-    revenue = ts.Hurdle.from_moments(1000, [30, 30], np.stack([np.full(12, 50), np.linspace(65, 95, 12)], 1), 900)
+    revenue = ts.Hurdle.from_moments(1000, [30, 30], np.stack([np.full(12, 50), np.linspace(70, 105, 12)], 1), 900)
     verdicts = [rule.winner(revenue).tolist() for _ in range(3)]
     assert verdicts == verdicts[:1] * 3
     assert set(verdicts[0]) == {-1, 1}

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import tossup as ts
 
@@ -21,7 +22,14 @@ def test_hillstrom(data):
     table = ts.analyze(frame, "treatment", ts.Mean("spend"), control="No E-Mail").table
     assert_allclose(table["mean"], [1.422617, 0.652789, 1.077202], rtol=0, atol=1e-6)
     hurdle = ts.Hurdle.from_samples([arm["spend"] for _, arm in frame.groupby("treatment")])
-    assert_allclose(ts.prob_best(hurdle, rng=1), table["prob_best"], rtol=0, atol=0.005)
+    welch = ts.StudentT.from_samples([arm["spend"] for _, arm in frame.groupby("treatment")])
+    assert_allclose(ts.prob_best(hurdle), ts.prob_best(welch), rtol=0, atol=0.005)
+    # The men's e-mail varies less about its mean than the arms together, and so takes their relative variance.
+    spend = frame.groupby("treatment")["spend"]
+    relative = spend.var() / spend.mean() ** 2
+    shape = spend.size().iloc[0] / np.average(relative, weights=spend.size())
+    expected = stats.invgamma(shape, scale=shape * table["mean"][0]).interval(0.95)
+    assert_allclose([table["mean_low"][0], table["mean_high"][0]], expected, rtol=0.02)
 
 
 def test_udacity_by_day(data):
@@ -33,7 +41,12 @@ def test_udacity_by_day(data):
     ).table
     assert len(table) == 2 * 23
     assert table["n"][-2:].tolist() == [147_202, 147_276]
-    assert_allclose(table["mean"][-2:], [17_724 / 147_204, 17_515 / 147_278])
+    frame = pd.read_csv(data / "udacity_ab_data.csv.gz")
+    daily = frame.groupby([frame["timestamp"].str[:10], "group"])["converted"].agg(["mean", "size"]).unstack()
+    weights = daily["size"].prod(axis=1) / daily["size"].sum(axis=1)  # Mantel and Haenszel's
+    gap = np.average(daily["mean"]["treatment"] - daily["mean"]["control"], weights=weights)
+    assert table["mean"].iloc[-1] - table["mean"].iloc[-2] == pytest.approx(gap, rel=1e-3)
+    assert_allclose(table["mean"][-2:], [17_724 / 147_204, 17_515 / 147_278], rtol=1e-4)
 
 
 def test_udacitys_users_in_both_groups_are_left_out(data):

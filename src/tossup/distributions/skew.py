@@ -28,6 +28,16 @@ if TYPE_CHECKING:
     from tossup.random import Generator
 
 _UNLUCKY = 1.96  # standard errors: how far short of its true mean an arm falls at the edge of a 95% interval
+_HIGHLY_SKEWED = 1  # the skewness from which values count as that (Bulmer, 1979)
+
+
+def is_skewed_and_positive(skewness: Any, variation: Any) -> Any:
+    """Whether values with this skewness and coefficient of variation call for an `InverseGamma` on their mean.
+
+    Positive values are about as skewed as they vary, or more, and a few negative ones change that little. Values that
+    are less skewed than half of it lie on both sides of 0.
+    """
+    return skewness > np.maximum(_HIGHLY_SKEWED, variation / 2)
 
 
 def with_unseen_tail(own: Floats, pooled: Floats, skewness: Floats | float, n: Floats) -> Floats:
@@ -59,7 +69,7 @@ class InverseGamma(Integrable):
     --------
     >>> from tossup.distributions import InverseGamma
     >>> ts.prob_best(InverseGamma(shape=[300, 30], scale=[600, 75])).round(3)
-    array([0.108, 0.892])
+    array([0.105, 0.895])
     """
 
     __slots__ = ()

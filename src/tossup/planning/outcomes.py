@@ -11,9 +11,9 @@ import numpy as np
 
 from tossup._checks import Floats, real_array, real_number, require
 from tossup._core.integrating.pooling import condense
-from tossup.distributions import Beta, Gamma, Statistics, StudentT
+from tossup.distributions import Beta, Gamma, InverseGamma, Statistics, StudentT
 from tossup.distributions.prior import auto_prior
-from tossup.distributions.skew import with_unseen_tail
+from tossup.distributions.skew import is_skewed_and_positive, with_unseen_tail
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -99,7 +99,12 @@ class Values(Outcome):
     least: float = -math.inf
     most: float = math.inf
     is_rate: bool = False
+    variation: float = math.inf  # the deviation over the typical mean, where that is positive
     statistics: ClassVar[int] = 3
+
+    @property
+    def skewness(self) -> float:
+        return float(self.chances @ self.points**3)
 
     def deviation(self, mean: Any) -> Any:
         return self.sd if self.growth is None else self.sd * self.growth(mean)
@@ -112,14 +117,26 @@ class Values(Outcome):
         total, n, squares = totals
         with np.errstate(all="ignore"):
             squares = np.where(squares > 1e-18 * self.sd**2 + 1e-26 * total**2 / n, squares, 0)
-            pooled = squares.sum(axis=-1, keepdims=True) / n.sum(axis=-1, keepdims=True)
-            skewness = abs(float(self.chances @ self.points**3))
-            squares = n * with_unseen_tail(squares / n, pooled, skewness, n)
+            if is_skewed_and_positive(self.skewness, self.variation):
+                return self._skewed_posterior(total / n, squares / n, n)
+            squares = n * self._shared_spread(squares / n, n)
             ready = ((n > 2) & (squares > 0)).all(axis=-1, keepdims=True)
             data = Statistics(n, n, total / n, squares)
         if not ready.all():
             data = Statistics(*(np.where(ready, field, 3.0) for field in data))
         return StudentT.from_statistics(data, StudentT.flat_prior), ready[..., 0]
+
+    def _skewed_posterior(self, mean: Floats, variance: Floats, n: Floats) -> tuple[Integrable, NDArray[np.bool_]]:
+        own = variance / mean**2
+        largest_share = np.minimum(self.skewness * self.variation / n, 1)  # of the total, as the jackknife sees it
+        shape = (n - 1) / np.fmax(self._shared_spread(own, n), own * (1 + largest_share))
+        ready = ((n > 2) & (variance > 0) & (mean > 0) & (shape > 1)).all(axis=-1, keepdims=True)
+        parameters = np.where(ready, [shape, shape * mean, n], 3.0)
+        return InverseGamma.from_parameters(parameters, InverseGamma.flat_prior), ready[..., 0]
+
+    def _shared_spread(self, own: Floats, n: Floats) -> Floats:
+        pooled = (own * n).sum(axis=-1, keepdims=True) / n.sum(axis=-1, keepdims=True)
+        return with_unseen_tail(own, pooled, self.skewness, n)
 
 
 def outcome_model(typical: float, sd: Deviation, sample: ArrayLike | None, correlation: float) -> Outcome:
@@ -165,7 +182,9 @@ def _of_deviation(typical: float, sd: Deviation) -> Outcome:
         return Counts()
     if isinstance(sd, str) or not real_number(sd, "sd") > 0:
         raise ValueError(f"sd must be positive, or 'poisson', not {sd!r}")
-    return Values(*_gamma_points(min(sd / typical, 50) if typical > 0 else 0), float(sd))
+    if typical <= 0:
+        return Values(*_gamma_points(0), float(sd))
+    return Values(*_gamma_points(min(sd / typical, 50)), float(sd), variation=sd / typical)
 
 
 def _of_sample(values: Floats, sd: Deviation) -> Outcome:
@@ -180,8 +199,10 @@ def _of_sample(values: Floats, sd: Deviation) -> Outcome:
     mean, sd = float(values.mean()), float(values.std(ddof=1))
     if abs(mean) < np.abs(values).mean() / 2:  # gains and losses largely cancel, so scaling would hardly move the mean
         return Values(points, chances, sd)
-    least, most = (0, math.inf) if mean > 0 else (-math.inf, 0)
-    return Values(points, chances, sd, partial(_over, abs(mean), np.abs), least, most)
+    growth = partial(_over, abs(mean), np.abs)
+    if mean < 0:
+        return Values(points, chances, sd, growth, most=0)
+    return Values(points, chances, sd, growth, least=0, variation=sd / mean)
 
 
 def _standardised(values: Floats, chances: Floats) -> tuple[Floats, Floats]:

@@ -17,7 +17,7 @@ from tossup._core.models.blocks import Variation
 from tossup.comparison.exact import in_range
 from tossup.distributions import Beta, Gamma, Integrable, InverseGamma, Prior, Statistics, StudentT
 from tossup.distributions.prior import auto_prior
-from tossup.distributions.skew import with_unseen_tail
+from tossup.distributions.skew import is_skewed_and_positive, with_unseen_tail
 from tossup.tables.estimate.quantiles import LEAST_ERROR, TIED
 from tossup.tables.moments import DENOMINATOR, OUTCOME, Indices, Mask
 from tossup.tables.notes import Code, Note, note
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
 _Z = 1.959963984540054  # the end of a normal's 95% interval
 _MANY_DF = 30  # from which a normal that is widened to a t's 95% interval is also near its 99.9% point
 _NORMAL_DF = 1e12  # from which a t's quantile is the normal's, to rounding
-_SKEWED = 1  # the skewness from which values are highly skewed (Bulmer, 1979)
 _NOTABLE = 0.01  # the p-value under which overdispersion gets a note. The intervals do not depend on it
 _DOMINANT = 0.7  # of an arm's variance. One value that holds this much has a cube to match
 _MANY_UNITS = 100  # among which such a value is an outlier
@@ -208,9 +207,7 @@ def fit_mean(observed: Observed) -> Fit:
 
 def _skewed(observed: Observed, level: Floats, variance: Floats, units: Floats, df: Floats) -> tuple[Mask, Floats]:
     """The looks that take an inverse Gamma, and each arm's variance for it."""
-    # Positive values are at least as skewed as they vary, and a few negative ones change that little. Values that are
-    # less skewed than half of it lie on both sides of 0.
-    is_skewed = observed.skewness > np.maximum(_SKEWED, observed.variation / 2)
+    is_skewed = is_skewed_and_positive(observed.skewness, observed.variation)
     if observed.grouping.parent is not None or not is_skewed.any():  # segments are pooled as symmetric
         return np.zeros(len(level), bool), variance
     moments, own = observed.so_far, variance / level**2
