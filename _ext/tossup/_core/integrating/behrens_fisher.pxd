@@ -131,7 +131,8 @@ cdef inline double rough_reach(const Mixture* mixture, double factor, double z, 
     """W's quantile about its centre, and its scale, as those of the t with its variance and kurtosis (Patil, 1965)."""
     cdef double first = (factor * mixture.scales[0]) ** 2 * mixture.dfs[0] / (mixture.dfs[0] - 2)
     cdef double second = mixture.scales[1] ** 2 * mixture.dfs[1] / (mixture.dfs[1] - 2)
-    cdef double excess = (first ** 2 / (mixture.dfs[0] - 4) + second ** 2 / (mixture.dfs[1] - 4)) / (first + second) ** 2
+    cdef double fourth = first ** 2 / (mixture.dfs[0] - 4) + second ** 2 / (mixture.dfs[1] - 4)
+    cdef double excess = fourth / (first + second) ** 2
     cdef double per_df = excess / (1 + 4 * excess), square = z * z
     scale[0] = sqrt((first + second) * (1 - 2 * per_df))
     return scale[0] * z * (1 + per_df * ((square + 1) / 4 + per_df * (3 + square * (16 + 5 * square)) / 96))

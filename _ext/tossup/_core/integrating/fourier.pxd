@@ -151,7 +151,7 @@ cdef inline void bound_error(
         rounding = 1e-16 * (fabs(second.mean[n]) + fabs(gap.factor[n] * first.mean[n])) / gap.deviation[n]
         size = size + rounding + 1e-12 if fabs(gap.mean[n]) < farthest * gap.deviation[n] else INFINITY
         gap.error[n] = size if first.deviation[n] * second.deviation[n] > 0 else INFINITY
-    if family in (STUDENT_T, INVERSE_GAMMA):  # a heavier tail has no such cumulants, and counts however narrow its arm is
+    if family in (STUDENT_T, INVERSE_GAMMA):  # a heavier tail has no such cumulants, however narrow its arm is
         for n in range(count):
             x = smaller(first.parameters[0][n], second.parameters[0][n])
             gap.error[n] = gap.error[n] if x >= 2 * ORDER else INFINITY

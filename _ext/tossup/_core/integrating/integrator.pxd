@@ -126,5 +126,5 @@ cdef inline double offset(const Arm* arm, Point y) noexcept nogil:
 
 
 cdef inline double from_zero(const Arm* arm, Point y) noexcept nogil:
-    """How far y is from the one bound of a Hurdle or an inverse Gamma, in its standard units. It is negative outside."""
+    """How far y is from the one bound of a Hurdle or an inverse Gamma, in its standard units: negative outside."""
     return (distance(y, arm.lower) if arm.dist.v1 > 0 else distance(arm.upper, y)) * arm.per_unit

@@ -81,7 +81,8 @@ cdef inline bint has_little_data(const Questions* questions, const Question* que
     """Whether its quantiles are better sought one pair at a time."""
     cdef double least = smaller(question.first[0], question.second[0])
     if questions.family == BETA:
-        return smaller(least, smaller(question.first[questions.stride], question.second[questions.stride])) < LITTLE_DATA
+        least = smaller(least, smaller(question.first[questions.stride], question.second[questions.stride]))
+        return least < LITTLE_DATA
     if questions.family == STUDENT_T:
         return least < LITTLE_DATA
     return questions.family in (GAMMA, INVERSE_GAMMA) and question.kind != LIFT and least < LITTLE_DATA

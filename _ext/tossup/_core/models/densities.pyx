@@ -265,7 +265,7 @@ cdef void kernel(Family family, const Block* block, double* out, int n) noexcept
 
 
 cdef inline bint varies(Column column, Py_ssize_t size) noexcept nogil:
-    """Stacking writes out a parameter that a whole batch shares. Where it is not shared, the ends nearly always differ."""
+    """Stacking writes out a parameter that a whole batch shares. If it is not shared, the ends mostly differ."""
     if column.stride != 1 or size == 0:
         return column.stride != 0
     return column.values[0] != column.values[size - 1] or not all_within(
