@@ -53,15 +53,19 @@ def regressors(units, covariates):
 
 
 def adjusted(units, covariates):
-    """With x less what the covariates predict; and the shares of its variance and of its df that are left."""
+    """With x less what the covariates predict; the shares of its variance and its df that are left; and what the
+    slopes' error multiplies a variance by."""
     if not covariates:
-        return units, 1, 1
+        return units, 1, 1, 1
     c, by_arm = regressors(units, covariates), units.groupby("arm")
     residuals = units["x"] - units["y"] * by_arm["x"].transform("sum") / by_arm["y"].transform("sum")
     within = c - pd.DataFrame(c).groupby(units["arm"].to_numpy()).transform("mean").to_numpy()
     slopes, _, rank, _ = np.linalg.lstsq(within, residuals, rcond=1e-9)
     left = ((residuals - within @ slopes) ** 2).sum() / (residuals**2).sum()
-    return units.assign(x=units["x"] - (c - c.mean(axis=0)) @ slopes), left, 1 - rank / (len(units) - by_arm.ngroups)
+    between = c - c.mean(axis=0) - within
+    imbalance = np.trace(np.linalg.pinv(within.T @ within, 1e-12) @ between.T @ between) / (by_arm.ngroups - 1)
+    share_of_df = 1 - rank / (len(units) - by_arm.ngroups)
+    return units.assign(x=units["x"] - (c - c.mean(axis=0)) @ slopes), left, share_of_df, (1 + imbalance) / share_of_df
 
 
 def pair(units, arms, shares, variation):
@@ -123,10 +127,17 @@ def linked(units, control, shares, variation):
         dilution = 1 + own.exposure * (1 / other.exposure - 1 / base["exposure"])
         is_multiplicative &= other.level > 3 * np.sqrt(other.variance)
         scale = base["level"] / other.level if is_multiplicative else 1
+        if is_multiplicative and variation != "constant":
+            of_own, of_other, of_base = (
+                (1 - side["level"] * (variation == "binomial")) / side["level"] / side["exposure"]
+                for side in (vars(own), vars(other), base)
+            )
+            dilution = 1 + max(of_other - of_base, 0) / of_own
+        failures_left = min(1, (1 - own.level * scale) / (1 - own.level)) if variation == "binomial" else 1
         rows[arm] = {
             "level": own.level * scale if is_multiplicative else own.level + base["level"] - other.level,
             "variance": own.variance * dilution * scale**2,
-            "exposure": own.exposure / dilution / scale,
+            "exposure": own.exposure / dilution / scale * failures_left,
             "units": own.units / dilution,
             "own_df": own.own_df,
             "df": max(df, own.own_df),
@@ -155,12 +166,12 @@ def posterior(units, metric, control, shares, has_units):
     """For arms with many units."""
     needs, units = metric.needs, units.assign(raw=units["x"])
     skewness = stats.skew(units["x"] - units.groupby("arm")["x"].transform("mean"))
-    changed, share_left, share_of_df = adjusted(units, needs.covariates)
+    changed, share_left, share_of_df, inflation = adjusted(units, needs.covariates)
     kind = "binomial" if isinstance(metric, ts.Conversion) else "poisson" if needs.is_count else "constant"
     found = linked(changed, control, shares, kind)
     level, n = found["level"], found["units"]
     if kind == "constant":
-        variance, df = found["variance"] / share_of_df, found["df"] * share_of_df
+        variance, df = found["variance"] * inflation, found["df"] * share_of_df
         scale = np.sqrt(raised(variance * n, n, skewness, n) / n)
         return skewed(units, level, variance, n, df) or ts.StudentT(df, level, scale)
 
@@ -173,7 +184,7 @@ def posterior(units, metric, control, shares, has_units):
         high = np.maximum(high, raised(own, own_df, skewness, plain["units"]))
         dispersion = np.maximum(np.clip(np.average(own, weights=own_df), low, high), 1)
         df = df if has_units else df * (dispersion / (dispersion - 1)) ** 2
-    exposure = found["exposure"] / dispersion / min(share_left / share_of_df, 1)
+    exposure = found["exposure"] / dispersion / (share_left * inflation)
     trials = exposure / (stats.t.ppf(0.975, df) / Z) ** 2
     if kind == "binomial":
         return ts.Beta.from_counts(level * trials, trials, "auto")

@@ -303,14 +303,15 @@ def test_a_text_covariate_of_many_values_keeps_its_commonest():
 
 @pytest.mark.parametrize("unit", [None, "user"])
 @pytest.mark.parametrize("metric", [ts.Mean("x"), ts.Mean("x", per="event"), ts.Quantile("x")])
-@pytest.mark.parametrize(("lifts", "verb"), [((0.3, 0), "fades"), ((0, -0.3), "grows")])
+@pytest.mark.parametrize(("lifts", "verb"), [((0.3, 0), "fades"), ((0, 0.3), "grows"), ((0.1, -0.3), "falls")])
 def test_a_lift_that_changes_is_reported_as_that(metric, unit, lifts, verb):
     rng, (day, user) = np.random.default_rng(0), np.indices((14, 4000)).reshape(2, -1)
     x = rng.gamma(2, 20 + day) * (1 + np.linspace(*lifts, 14)[day] * (user % 2))
     frame = pd.DataFrame({"day": day, "user": user, "arm": user % 2, "x": x})
     note = table_of(frame, "arm", metric, time="day", unit=unit, control=0)["note"].iloc[-1]
     assert f"its lift {verb}" in note
-    assert [float(word[:-1]) / 100 for word in note.split() if word.endswith("%")] == pytest.approx(lifts, abs=0.06)
+    thirds = np.linspace(*lifts, 14)[[2, -3]]  # the middles of the first five days and of the last five
+    assert [float(word[:-1]) / 100 for word in note.split() if word.endswith("%")] == pytest.approx(thirds, abs=0.05)
 
 
 @pytest.mark.parametrize("metric", [ts.Mean("x", cap=0.999), ts.Quantile("x"), ts.Conversion("big")])
@@ -395,7 +396,7 @@ def test_a_wide_scorecard_prints_no_warning():
 def test_every_note_has_its_words():
     assert set(_TEXTS) == set(Code)
     assert text_of(Note(Code.LIFT_FADES, np.arange(1), (0.3, 0.01))).endswith(
-        "+30.0% on the first to +1.0% on the last"
+        "+30.0% in the first third of them to +1.0% in the last"
     )
 
 
@@ -420,3 +421,59 @@ def test_the_command_takes_ramps_strata_categories_and_bad_rows(tmp_path, capsys
     rows = pd.DataFrame({"arm": list("AB") * 50, "plan": np.repeat(["free", "paid"], 50)})
     rows["x"] = 100 * (rows["plan"] == "paid") + np.random.default_rng(0).normal(size=100)
     assert run(rows, "--mean x --category plan")["rows"][1]["difference_high"] < 1
+
+
+def daily_totals(rates_on):
+    rows = [(day, arm, 10_000, k) for day in range(1, 15) for arm, k in rates_on(day).items()]
+    return pd.DataFrame(rows, columns=["day", "arm", "n", "k"])
+
+
+@pytest.mark.parametrize("control", ["A", "C", None])
+def test_a_variant_that_was_stopped_is_ranked_on_the_days_that_it_ran(control):
+    frame = daily_totals(lambda day: {"A": 1000, "B": 1300, "C": 1200} if day < 6 else {"A": 1000, "B": 1050})
+    frame = frame.loc[frame.index.repeat(10_000)].assign(y=lambda f: f.groupby(level=0).cumcount() < f["k"])
+    ramp = ts.Ramp({1: {"A": 1, "B": 1, "C": 1}, 6: {"A": 1, "B": 1}})
+    result = ts.analyze(frame, "arm", ts.Conversion("y"), control=control, time="day", split=ramp)
+    _, b, c = result.rows(latest=True)
+    assert b["prob_best"] > 0.999
+    assert "only some of the days" in c["note"]
+    if control == "A":
+        assert result.decide().action == "B"
+        assert "from +30.0% in the first third of them to +5.0% in the last" in b["note"]
+
+
+@pytest.mark.parametrize(("early", "late", "own"), [(9000, 4000, 8000), (9500, 7000, 9000), (8000, 7000, 8500)])
+def test_a_late_variant_keeps_its_lift_and_its_error_at_high_rates(early, late, own):
+    frame = daily_totals(lambda day: {"A": early, "B": early} if day < 8 else {"A": late, "B": late, "C": own})
+    ramp = ts.Ramp({1: {"A": 1, "B": 1}, 8: {"A": 1, "B": 1, "C": 1}})
+    row = ts.analyze(frame, "arm", SOLD, control="A", time="day", cumulative=False, split=ramp).rows(latest=True)[2]
+    arms = ts.Beta.from_counts([7 * late, 7 * own], 70_000)
+    low, high = ts.lift(arms[1], arms[0]).interval()
+    assert row["lift"] == pytest.approx(own / late - 1, rel=0.002)
+    assert 0.97 < (row["lift_high"] - row["lift_low"]) / (high - low) < 1.1
+
+
+def test_a_covariate_with_many_labels_counts_the_error_of_its_slopes():
+    rng, (test, row) = np.random.default_rng(0), np.indices((1500, 100)).reshape(2, -1)
+    frame = pd.DataFrame({"test": test, "arm": row % 2, "x": rng.normal(10, 1, len(row))})
+    frame["label"] = rng.integers(35, size=len(row)).astype(str)
+    rows = ts.analyze(frame, "arm", ts.Mean("x", covariate="label"), by="test", control=0).table.query("variant == 1")
+    assert 0.035 < ((rows["difference_low"] > 0) | (rows["difference_high"] < 0)).mean() < 0.065
+
+
+def test_a_day_with_a_dropped_row_is_no_mismatch():
+    frame = daily_totals(lambda day: {"A": 1000, "B": 15_000 if day == 3 else 1300})
+    result = ts.analyze(frame, "arm", SOLD, control="A", time="day", cumulative=False, impossible="drop")
+    assert result.decide().action == "B"
+    assert "split changed" not in str(result)
+
+
+def test_a_ramp_with_a_misspelt_variant_or_a_zone_is_refused():
+    frame, ramp = daily_totals(lambda day: {"A": 1, "B": 1}), ts.Ramp({1: {"A": 1, "B": 1}, 4: {"A": 1, "b": 1}})
+    with pytest.raises(ValueError, match="'b'"):
+        ts.analyze(frame, "arm", SOLD, time="day", cumulative=False, split=ramp)
+    for step in ("2026-03-04T02:00:00Z", pd.Timestamp("2026-03-03 18:00", tz="America/Los_Angeles")):
+        with pytest.raises(ValueError, match="in a time zone"):
+            ts.Ramp({step: {"A": 1, "B": 1}})
+    with pytest.raises(ValueError, match="a Ramp's step begins on '01/03/2026'"):
+        ts.Ramp({"01/03/2026": {"A": 1, "B": 1}})

@@ -128,9 +128,9 @@ def _split(shares: list[str]) -> dict[str, float] | None:
     try:
         split = {normalize("NFC", name): float(share) for name, share in (text.rsplit("=", 1) for text in shares)}
     except ValueError:
-        raise ValueError(f"write each --split as NAME=SHARE, such as A=0.9, not {shares}") from None
+        raise ValueError(f"write each share of a split as NAME=SHARE, such as A=0.9, not {shares}") from None
     if len(split) < len(shares):
-        raise ValueError(f"--split names a variant twice, in {shares}")
+        raise ValueError(f"a split names a variant twice, in {shares}")
     return split or None
 
 
@@ -139,7 +139,7 @@ def _splits(options: Namespace) -> tuple[Any, set[str]]:
     from tossup.tables import Ramp
 
     if sum(map(bool, (options.split, options.ramp, options.stratum))) > 1:
-        raise ValueError("give only one of --split, --ramp and --stratum")
+        raise ValueError("give only one of --split, --ramp and --stratum; Python's analyze takes them together")
     if not (options.ramp or options.stratum):
         split = _split(options.split)
         return split, set(split or ())

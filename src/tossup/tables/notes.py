@@ -47,11 +47,14 @@ class Code(Enum):
     UNPLACED = auto(), Severity.WARNING
     LIFT_FADES = auto(), Severity.WARNING
     LIFT_GROWS = auto(), Severity.WARNING
+    LIFT_FALLS = auto(), Severity.WARNING
+    LIFT_RISES = auto(), Severity.WARNING
     UNSIZED = auto(), Severity.WARNING
     SPLIT_LACKS_AN_ARM = auto(), Severity.WARNING
 
     OVERDISPERSED = auto(), Severity.INFORMATION
     SPLIT_CHANGED = auto(), Severity.INFORMATION
+    FEWER_DAYS = auto(), Severity.INFORMATION
     TIED_QUANTILE = auto(), Severity.INFORMATION
 
     MISMATCH_ON_A_DAY = auto(), Severity.BIAS

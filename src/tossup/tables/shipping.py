@@ -191,9 +191,11 @@ class Case:
         if not checks:
             return "continue", None, f"there is no variant to compare with {control}"
 
-        def standing(variant: Any) -> tuple[bool, bool, float]:
-            statuses, gain = {c.status for c in checks[variant]}, self._gains(self.latest[self.metric, variant])[1]
-            return statuses == {"passes"}, "fails" not in statuses, -math.inf if math.isnan(gain) else gain
+        def standing(variant: Any) -> tuple[bool, bool, list[float]]:
+            """Risk comes before lift, since two variants' lifts may be of different days."""
+            statuses, row = {c.status for c in checks[variant]}, self.latest[self.metric, variant]
+            merits = [-math.inf if math.isnan(m) else m for m in (-row["expected_loss"], self._gains(row)[1])]
+            return statuses == {"passes"}, "fails" not in statuses, merits
 
         leader = max(checks, key=standing)
         (passes, is_open, _), (gain, *guards) = standing(leader), checks[leader]

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 
 from tossup._checks import Floats, listing, real_array
-from tossup.tables.aggregate.days import day_number, read_days
+from tossup.tables.aggregate.days import day_number, parse_day
 from tossup.tables.aggregate.keys import Keys, combined, members, positions_by_code
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class Ramp:
         For the day on which each step begins, the split from then on: each variant's share, or such shares for each
         stratum. A variant that a step leaves out has no share in it. Days are values of the time column. If that holds
         dates, they may also be numbers that count each experiment's first day as 1. For a step that began during a
-        day, give its time too, and the sample-ratio check passes over that day.
+        day, give its local time too, with no zone, and the sample-ratio check passes over that day.
 
     Examples
     --------
@@ -63,7 +63,12 @@ def _read_day(day: Any) -> Any:
     if isinstance(day, np.datetime64):
         day = str(day.astype("datetime64[s]"))
     if isinstance(day, str):
-        return read_days([day], exact=True)[0]
+        day = parse_day(day, "a Ramp's step begins on")
+    if isinstance(day, datetime.datetime) and day.tzinfo is not None:
+        raise ValueError(
+            f"a Ramp's step begins at {day}, in a time zone; give it with none, as the clocks read in the zone where "
+            "the days are cut, such as by .tz_convert(zone).tz_localize(None)"
+        )
     if isinstance(day, datetime.date) or (isinstance(day, numbers.Real) and math.isfinite(day)):
         return day
     raise TypeError(f"a Ramp's step begins on a date or a day's number, not on {day!r}")
@@ -119,7 +124,8 @@ class _Reader:
         variants = self._keys.variant.values
         present = [variants[code] for code in np.unique(self._keys.variant.codes[cells])]
         given = real_array([*split.values()], "split")
-        is_complete = all(name in split for name in present) or (is_step and any(name in split for name in present))
+        # A step may leave a variant out, but if it also names one that never appears, that is a misspelling.
+        is_complete = all(name in split for name in present) or (is_step and all(name in variants for name in split))
         if not ((np.isfinite(given) & (given >= 0)).all() and given.any() and is_complete):
             raise ValueError(f"split needs a share, of 0 or more, for each of {listing(present)}, but is {split!r}")
         self.regime[cells] = len(self.shares)

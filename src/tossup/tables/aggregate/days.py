@@ -27,11 +27,11 @@ def with_day_keys(engine: Engine, frame: Any, column: str, dtype: nw.dtypes.DTyp
     return frame.with_columns(nw.col("day").floor()) if dtype.is_float() else frame
 
 
-def _parse(text: str) -> datetime.datetime | float:
+def parse_day(text: str, subject: str) -> datetime.datetime | float:
     try:
         return float(text) if text.replace(".", "", 1).isdecimal() else datetime.datetime.fromisoformat(text)
     except ValueError:
-        raise ValueError(f"the time column holds {text!r}; as text, dates must be written as 2025-01-31") from None
+        raise ValueError(f"{subject} {text!r}; as text, dates must be written as 2025-01-31") from None
 
 
 def day_number(day: Any) -> float:
@@ -43,7 +43,7 @@ def day_number(day: Any) -> float:
 
 def read_days(keys: list[Any], *, exact: bool) -> list[Any]:
     """The day of each key. Times written with several offsets are all moved to the commonest."""
-    parsed = {key: _parse(key) for key in keys if isinstance(key, str)}
+    parsed = {key: parse_day(key, "the time column holds") for key in keys if isinstance(key, str)}
     zones = Counter(time.tzinfo for time in parsed.values() if isinstance(time, datetime.datetime) and time.tzinfo)
     zone = zones.most_common(1)[0][0] if zones else None
     days: dict[Any, Any] = {}

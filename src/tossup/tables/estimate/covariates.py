@@ -29,6 +29,7 @@ class Adjustment(NamedTuple):
     centres: Floats  # the same: each variable's mean in all the arms
     share_left: Floats  # of the outcome's variance
     share_of_df: Floats  # that fitting the slopes leaves
+    inflation: Floats  # of the variance about the fit, to that of a difference between arms
     shared_variance: Floats  # of the error that all arms' levels now have in common
     notes: list[Note]
 
@@ -68,11 +69,16 @@ def adjust(moments: Moments, columns: Sequence[str], is_usable: Mask, layout: La
     slopes[:, COVARIATES:] = np.einsum("lij,lj->li", inverse, crossed)
     explained = (slopes[:, COVARIATES:] * crossed).sum(axis=1)
     df, fitted = (size - arms)[:, 0], np.rint(np.einsum("lij,lji->l", inverse, within))
+    share_of_df = np.nan_to_num(1 - fitted / df, nan=1)
+    # The slopes' own error enters a difference by how far apart the arms' covariates are, as in least squares.
+    gaps = (means - centres[look])[:, COVARIATES:]
+    imbalance = pooled(n * np.einsum("ri,rij,rj->r", gaps, inverse[look], gaps)[:, np.newaxis]) / np.fmax(arms - 1, 1)
     return Adjustment(
         slopes=slopes[look],
         centres=centres[look],
         share_left=np.nan_to_num(1 - explained / pooled((with_residual * residual).sum(axis=1)), nan=1)[look],
-        share_of_df=np.nan_to_num(1 - fitted / df, nan=1)[look],
+        share_of_df=share_of_df[look],
+        inflation=((1 + imbalance[:, 0]) / share_of_df)[look],
         shared_variance=(explained / pooled(moments.total(DENOMINATOR)) ** 2)[look],
         notes=notes,
     )

@@ -154,7 +154,7 @@ def fit_rate(observed: Observed, family: type[Beta | Gamma], prior: Prior | None
             note(Code.OVERDISPERSED, is_notable, "binomial" if family is Beta else "Poisson"),
         ]
     if (adjustment := observed.adjustment) is not None:
-        dispersion = dispersion * np.clip(adjustment.share_left / adjustment.share_of_df, 1e-6, 1)
+        dispersion = dispersion * np.clip(adjustment.share_left * adjustment.inflation, 1e-6, None)
         notes += adjustment.notes
 
     exposure = np.where(observed.is_usable, estimates.exposure, 0) / dispersion
@@ -189,7 +189,7 @@ def fit_mean(observed: Observed) -> Fit:
     level, units, variance, df = estimates.level, estimates.units, estimates.variance, estimates.df
     notes = [_near_zero(observed), note(Code.NOTHING_IN_COMMON, estimates.has_nothing_in_common)]
     if (adjustment := observed.adjustment) is not None:
-        variance = np.where(adjustment.share_of_df > 0, variance / adjustment.share_of_df, np.nan)
+        variance = np.where(adjustment.share_of_df > 0, variance * adjustment.inflation, np.nan)
         df = df * adjustment.share_of_df
         notes += adjustment.notes
     is_known, df = np.isfinite(variance), np.maximum(df, 1)

@@ -220,12 +220,23 @@ class Estimator:
         """The p-value is that of the totals, unless a further check fails."""
         needs, measured = self.settings.needs[metric], self.aggregates.cells.metrics[metric]
         users = self._all_users(metric)
-        sizes = self._sizes_of_rows if users is self.aggregates.cells.rows else self._check_sizes(users, are_rows=False)
+        if users is self.aggregates.cells.rows:
+            sizes = self._sizes_of_rows
+        else:
+            sizes = self._check_sizes(np.where(self._is_of_unknown_size(metric), 0, users), are_rows=False)
         if self.settings.is_cumulative:
             sizes = sizes._replace(has_changed=has_split_changed(self.layout, sizes_of(needs, measured)))
         if not np.array_equal(measured.tallies.users, users):
             sizes = _with_check(sizes, self._sample_ratio.p_value(measured.tallies.users), Code.MISMATCH_AMONG_KEPT)
         return sizes
+
+    def _is_of_unknown_size(self, metric: int) -> Mask:
+        """The cells of a day on which an aggregated row was dropped as impossible. The checks pass over them."""
+        is_dropped = self.aggregates.cells.metrics[metric].tallies.impossible > 0
+        if not (self.settings.drops_impossible and self._is_daily and is_dropped.any()):
+            return np.zeros(len(is_dropped), bool)
+        block = combined(self.keys.group_codes(list(self.keys.groups)), self.keys.cohort)
+        return np.isin(block, block[is_dropped])
 
     def _check_sizes(self, users: Floats, *, are_rows: bool) -> Sizes:
         layout, ratio = self.layout, self._sample_ratio

@@ -63,6 +63,7 @@ class Observed:
     sketch: Sketch | None
     drops_impossible: bool
     is_steady: Mask  # where the cells come from running totals, and the split has not changed
+    merit: Floats | None = None  # if given, the arm with the most is the reference, in place of the control
 
     @property
     def layout(self) -> Layout:
@@ -116,7 +117,18 @@ class Observed:
 
     @cached_property
     def reference(self) -> Indices:
+        if self.merit is not None:
+            return references(self.layout, self.is_usable, self.merit, None)
         return references(self.layout, self.is_usable, self.users, self.grouping.control)
+
+    @cached_property
+    def has_fewer_days(self) -> Mask:
+        """Whether units joined it on fewer days than they did some other arm, as when it began late or was stopped."""
+        layout = self.layout
+        if not layout.has_history:
+            return np.zeros(layout.size, bool)
+        days = layout.running((layout.today(self.measured.tallies.users) > 0).astype(float))
+        return (days < layout.most_across_arms(days)) & ~self.is_steady
 
     @cached_property
     def adjustment(self) -> Adjustment | None:
@@ -141,7 +153,10 @@ class Observed:
             own, theirs = np.where(self.is_steady, whole, found)
             return Side(*own), Side(*theirs)
 
-        return link(self.layout, self.reference, in_pairs, lambda rows: sides(self.grouping.unblocked, rows)[0])
+        def alone(rows: Indices) -> Side:
+            return sides(self.grouping.unblocked, rows)[0]
+
+        return link(self.layout, self.reference, in_pairs, alone, variation)
 
     @cached_property
     def binned(self) -> BinnedArms:

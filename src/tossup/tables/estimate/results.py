@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from tossup.tables.moments import Indices, Mask
 
 CONTRASTS = ("prob_beats_control", *LIFTS, *DIFFERENCES)
+RANKINGS = ("prob_best", "expected_loss")
 
 
 class Options(NamedTuple):
@@ -41,7 +43,15 @@ class Result(NamedTuple):
     latest: list[Batch]  # of each group's last look
 
 
-def estimate(metric: Metric, observed: Observed, options: Options) -> Result:
+class _Comparison(NamedTuple):
+    fit: Fit
+    is_valid: Mask
+    notes: list[Note]
+    found: list[Batch]
+    columns: Columns
+
+
+def _compare(metric: Metric, observed: Observed, options: Options) -> _Comparison:
     layout, grouping, fit = observed.layout, observed.grouping, metric.fit(observed)
     is_valid, notes = _first_faults(
         [*observed.faults, *fit.notes, note(Code.OUT_OF_RANGE, ~fit.is_in_range())], layout.size
@@ -51,6 +61,34 @@ def estimate(metric: Metric, observed: Observed, options: Options) -> Result:
         pooling = segment_spreads(fit, is_valid, layout, grouping.parent, options.main_effects, options.lift_prior)
     found = batches(fit, is_valid, layout, grouping.control, pooling)
     columns = compared(found, fit, options.level, options.workers, minimize=metric.minimize)
+    return _Comparison(fit, is_valid, notes, found, columns)
+
+
+def _rank_head_to_head(columns: Columns, metric: Metric, observed: Observed, options: Options) -> None:
+    """Where arms ran on different days, rank each by how it did against the leader on the days that they shared.
+
+    Their lifts over the control are of different days, so a novelty that wears off would favour an arm that was
+    stopped early. If the first round unseats the leader, a second starts from the new one.
+    """
+    layout = observed.layout
+    is_staggered = layout.any_arm(observed.has_fewer_days) & (layout.arms > 2)
+    for _ in range(2):
+        if not is_staggered.any():
+            return
+        against_leader = replace(observed, merit=np.nan_to_num(columns["prob_best"]))
+        again = _compare(metric, against_leader, options)
+        is_staggered &= ~layout.any_arm(~again.is_valid)
+        for name in RANKINGS:
+            columns[name][is_staggered] = again.columns[name][is_staggered]
+        is_staggered &= columns["prob_best"][against_leader.reference] < layout.most_across_arms(columns["prob_best"])
+
+
+def estimate(metric: Metric, observed: Observed, options: Options) -> Result:
+    layout, grouping = observed.layout, observed.grouping
+    fit, is_valid, notes, found, columns = _compare(metric, observed, options)
+    if grouping.parent is None:
+        notes.append(note(Code.FEWER_DAYS, observed.has_fewer_days & is_valid & (layout.arms > 2)))
+        _rank_head_to_head(columns, metric, observed, options)
 
     if options.lift_prior is not None and grouping.parent is None:
         unpooled = [batch._replace(pooling=None) for batch in found]
@@ -102,7 +140,7 @@ def _settle_rankings(columns: Columns, is_valid: Mask, observed: Observed) -> li
     """An arm can be called best only against all of its rivals."""
     layout = observed.layout
     lacks_a_rival, is_alone = layout.any_arm(~is_valid), layout.arms == 1
-    for name in ("prob_best", "expected_loss"):
+    for name in RANKINGS:
         columns[name][lacks_a_rival | is_alone] = np.nan
     return [
         note(Code.RIVAL_HAS_NO_ESTIMATE, is_valid & lacks_a_rival),

@@ -6,6 +6,7 @@ noise of any kind is allowed for.
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -57,8 +58,18 @@ def trends(
     p_values = 2 * StudentT(count[layout.arm[asked]] - 2).sf(score[layout.arm[asked]])
     notes = []
     for row in asked[p_values * metrics * (layout.arms[asked] - 1) < FALSE_TRENDS]:
-        which, ends = layout.arm[row], times[arm == layout.arm[row]][[0, -1]]
-        lifts = ((mean(own) - base)[which] + slope[which] * ends) / abs(base[which])
-        code = Code.LIFT_FADES if abs(lifts[1]) < abs(lifts[0]) else Code.LIFT_GROWS
-        notes.append(Note(code, np.array([row]), tuple(lifts.tolist())))
+        own_days = np.flatnonzero(arm == layout.arm[row])
+        third = math.ceil(len(own_days) / 3)
+        first, last = (
+            float(weights[part] @ (own - theirs)[part] / abs(weights[part] @ theirs[part]))
+            for part in (own_days[:third], own_days[-third:])
+        )
+        notes.append(Note(_direction(first, last), np.array([row]), (first, last)))
     return notes
+
+
+def _direction(first: float, last: float) -> Code:
+    """Only a lift that is mostly above 0 is said to fade or to grow."""
+    if first + last > 0:
+        return Code.LIFT_FADES if last < first else Code.LIFT_GROWS
+    return Code.LIFT_FALLS if last < first else Code.LIFT_RISES

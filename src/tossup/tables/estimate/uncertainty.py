@@ -131,11 +131,13 @@ def link(
     reference: Indices,
     in_pairs: Callable[[Indices], tuple[Side, Side]],
     alone: Callable[[Indices], Side],
+    variation: Variation = Variation.CONSTANT,
 ) -> Estimates:
     """Put all of a look's arms on the mix of blocks that its reference has on average.
 
     The two functions measure the rows that they are given a reference for. A row that is its own reference takes
-    what its pairs found, or stands alone if there are none.
+    what its pairs found, or stands alone if there are none. If some arm's share of successes would then
+    reach 1, they are put on the mix where the reference is lowest, which keeps every lift.
     """
     is_reference = reference == np.arange(layout.size)
     own, theirs = in_pairs(np.where(is_reference, NO_REFERENCE, reference))
@@ -146,6 +148,9 @@ def link(
         return layout.across_arms(values * weights) / layout.across_arms(np.where(np.isnan(values), 0, weights))
 
     level, exposure = mean(theirs.level, theirs.exposure), layout.most_across_arms(theirs.exposure)
+    if is_share := variation == Variation.BINOMIAL:
+        is_too_high = (own.level + _CLEAR * np.sqrt(np.nan_to_num(own.variance))) * level > theirs.level
+        level = np.where(layout.any_arm(is_too_high), -layout.most_across_arms(-theirs.level), level)
     variance = mean(theirs.variance * theirs.exposure, theirs.df) / exposure
     pair_df = _satterthwaite(1 / own.exposure, own.df, 1 / theirs.exposure, theirs.df)
     most = (layout.most_across_arms(field) for field in (theirs.units, theirs.df, np.fmax(pair_df, theirs.df)))
@@ -155,10 +160,18 @@ def link(
     dilution = 1 + own.exposure * (1 / theirs.exposure - 1 / exposure)
     can_divide = (own.is_multiplicative > 0) & (theirs.level > _CLEAR * np.sqrt(np.nan_to_num(theirs.variance)))
     scale = np.where(can_divide, level / theirs.level, 1)
+    if variation != Variation.CONSTANT:  # a rate's relative variance depends on its level
+        of_own, of_theirs, of_whole = (
+            (1 - rate if is_share else 1) / (rate * size)
+            for rate, size in ((own.level, own.exposure), (theirs.level, theirs.exposure), (level, exposure))
+        )
+        dilution = np.where(can_divide & (of_own > 0), 1 + np.maximum(of_theirs - of_whole, 0) / of_own, dilution)
+    # A share that is scaled up has fewer failures, and so would seem surer than its data are.
+    failures_left = np.where(scale > 1, (1 - own.level * scale) / (1 - own.level), 1) if is_share else 1
     of_arm = (
         np.where(can_divide, own.level * scale, own.level + (level - theirs.level)),
         own.variance * dilution * scale * scale,
-        own.exposure / dilution / scale,
+        own.exposure / dilution / scale * failures_left,
         own.units / dilution,
         own.df,
         np.fmax(pair_df, own.df),

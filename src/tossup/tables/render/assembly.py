@@ -103,7 +103,7 @@ def _metric_columns(part: Findings) -> dict[str, list[NDArray[Any]]]:
     for result in part.results:
         fades = np.zeros(size, bool)
         for note in result.notes:
-            fades[note.rows] |= note.code == Code.LIFT_FADES
+            fades[note.rows] |= note.code in (Code.LIFT_FADES, Code.LIFT_RISES)  # a gain on a metric to minimise rises
         columns.setdefault("fades", []).append(fades)
     return columns | {"note": [words for words, _ in notes], "severity": [severity for _, severity in notes]}
 

@@ -37,9 +37,10 @@ LISTED = 40
 _UNEVEN = "If the split was meant to be uneven, say so with split."
 _BY_STRATUM = "If the split was meant to differ between segments, give split the shares for each (--stratum)."
 _RAMP = (
-    "The split changed over the days. If that was planned, declare it, as in "
+    "The split changed over the days. If that was planned, declare each step's first day and its split, in the form "
     "split=Ramp({1: {'A': 9, 'B': 1}, 4: {'A': 1, 'B': 1}}) (--ramp)."
 )
+_DECLARED = "Check the split that was given; a ramp's step that began during a day needs its time too."
 
 
 class Caution(NamedTuple):
@@ -186,9 +187,10 @@ class Tabulation(Result):
             where = f" in {broken:,} of {len(np.unique(columns['look'][self._ends()])):,} groups" if is_many else ""
             p = columns["srm_p_value"][whole].min()
             least = f"p = {p:.1g}" if p > 1e-300 and not is_many else f"p < {MISMATCH}"
+            advice = _UNEVEN if self._inputs.plan is None else _DECLARED
             texts.append(
                 f"Sample-ratio mismatch{where} ({least}): the variants' sizes do not fit the intended split, so the "
-                f"comparison may be biased. {_RAMP if has_changed[whole].any() else _UNEVEN}"
+                f"comparison may be biased. {_RAMP if has_changed[whole].any() else advice}"
             )
         if parts.any():
             names = dict.fromkeys(self._label(row) for row in self._rows(np.flatnonzero(parts)))

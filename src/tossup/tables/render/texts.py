@@ -48,7 +48,7 @@ def _unplaced(has_days: bool, has_units: bool) -> str:
 def _trend(verb: str) -> Callable[[float, float], str]:
     def text(first: float, last: float) -> str:
         start, end = (f"{100 * lift:+.1f}%" if abs(lift) < 10 else number(lift, percent=True) for lift in (first, last))
-        return f"its lift {verb} over the days, from about {start} on the first to {end} on the last"
+        return f"its lift {verb} over the days, from {start} in the first third of them to {end} in the last"
 
     return text
 
@@ -89,10 +89,13 @@ _TEXTS: dict[Code, str | Callable[..., str]] = {
     Code.UNPLACED: _unplaced,
     Code.LIFT_FADES: _trend("fades"),
     Code.LIFT_GROWS: _trend("grows"),
+    Code.LIFT_FALLS: _trend("falls"),
+    Code.LIFT_RISES: _trend("rises"),
     Code.UNSIZED: "with one row for each variant, the sample-ratio check needs a column of users as n",
     Code.SPLIT_LACKS_AN_ARM: "a variant in the split has no rows here, which the sample-ratio check leaves out",
     Code.OVERDISPERSED: lambda kind: f"counts vary more than {kind} ones would, so intervals are widened to match",
     Code.SPLIT_CHANGED: "the split changed, so variants are compared within each day",
+    Code.FEWER_DAYS: "it ran on only some of the days: its lift is of those, and its estimate is scaled to the others'",
     Code.TIED_QUANTILE: "its quantile lies within a run of equal values",
     Code.MISMATCH_ON_A_DAY: "the variants' sizes do not fit the split on at least one day",
     Code.MISMATCH_AMONG_KEPT: "the variants' sizes do not fit the split among the rows that are left",
