@@ -477,3 +477,22 @@ def test_a_ramp_with_a_misspelt_variant_or_a_zone_is_refused():
             ts.Ramp({step: {"A": 1, "B": 1}})
     with pytest.raises(ValueError, match="a Ramp's step begins on '01/03/2026'"):
         ts.Ramp({"01/03/2026": {"A": 1, "B": 1}})
+
+
+@pytest.mark.parametrize("segments", ["device", ["device", "country"]])
+@pytest.mark.parametrize("metric", [ts.Mean("x"), ts.Quantile("x")])
+def test_periods_are_of_whole_experiments_whatever_their_segments(segments, metric):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.integers(2, size=(8000, 4)), columns=["test", "arm", "device", "country"])
+    frame = frame.assign(day=rng.integers(6, size=len(frame)), x=rng.normal(10, 1, len(frame)))
+    whole, split = (
+        pd.DataFrame(ts.analyze(frame, "arm", metric, by="test", time="day", control=0, segments=s).periods(days=3))
+        for s in ((), segments)
+    )
+    pd.testing.assert_frame_equal(split, whole, rtol=1e-6)
+
+
+def test_a_result_with_a_cap_can_be_pickled():
+    result = ts.analyze(pd.DataFrame({"arm": [0, 1] * 50, "x": np.arange(100)}), "arm", ts.Mean("x", cap=0.9))
+    twin = pickle.loads(pickle.dumps(result))
+    assert (twin.caps, str(twin)) == (result.caps, str(result))

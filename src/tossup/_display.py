@@ -140,6 +140,11 @@ def frozen(value: Any) -> Any:
     return value
 
 
+def _thawed(value: Any) -> Any:
+    """Pickle refuses a read-only mapping, at any depth."""
+    return {key: _thawed(item) for key, item in value.items()} if isinstance(value, MappingProxyType) else value
+
+
 class Result(Printable):
     """A frozen dataclass whose arrays and mappings are frozen too, also in a copy or a pickle."""
 
@@ -152,7 +157,7 @@ class Result(Printable):
                 fields[name] = frozen(value)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: dict(v) if isinstance(v, MappingProxyType) else v for name, v in vars(self).items()}
+        return {name: _thawed(value) for name, value in vars(self).items()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

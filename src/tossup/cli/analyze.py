@@ -51,7 +51,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     metrics.add_argument("--minimize", metavar="COL", help="a metric for which lower is better", **repeated)
     parser.add_argument("--trials", metavar="COL", help="for --conversion, where rows are aggregated")
     parser.add_argument("--exposure", metavar="COL", help="for --count (default: 1 for each row)")
-    parser.add_argument("--covariate", metavar="COL", help="a value from before the experiment", **repeated)
+    parser.add_argument("--covariate", metavar="COL", help="a number from before the experiment", **repeated)
     parser.add_argument(
         "--category", metavar="COL", help="a covariate that holds labels, such as a country", **repeated
     )

@@ -52,7 +52,7 @@ class Assembled(NamedTuple):
 def assemble(parts: Sequence[Findings], metrics: Sequence[str], names: Columns) -> Assembled:
     """The first part is of whole experiments, and the last is of all the segment columns."""
     finest, pieces = parts[-1].keys, []
-    coded = {**finest.groups, "variant": finest.variant}
+    coded = {key: finest.groups[key] for key in (*names.by_keys, *names.segment_keys)} | {"variant": finest.variant}
     if finest.day is not None:
         coded["day"] = finest.day
     codes: dict[str, list[Indices]] = {key: [] for key in coded}
