@@ -496,3 +496,20 @@ def test_a_result_with_a_cap_can_be_pickled():
     result = ts.analyze(pd.DataFrame({"arm": [0, 1] * 50, "x": np.arange(100)}), "arm", ts.Mean("x", cap=0.9))
     twin = pickle.loads(pickle.dumps(result))
     assert (twin.caps, str(twin)) == (result.caps, str(result))
+
+
+@pytest.mark.parametrize(
+    ("lifts", "least", "most"),
+    [
+        (np.full(14, 0.2), 0, 0.02),
+        (np.maximum(0.6 * 0.5 ** np.arange(14), 0.05), 0.95, 1),
+        (np.linspace(0, 0.2, 14), 0.85, 1),
+    ],
+    ids=["steady", "halving each day", "growing"],
+)
+def test_how_often_a_trend_is_reported(lifts, least, most):
+    rng, (test, day, arm) = np.random.default_rng(0), np.indices((500, 14, 2)).reshape(3, -1)
+    frame = pd.DataFrame({"test": test, "day": day, "arm": arm, "n": 10_000})
+    frame["k"] = rng.binomial(10_000, 0.1 * (1 + lifts[day] * arm))
+    notes = table_of(frame, "arm", SOLD, by="test", time="day", control=0, cumulative=False)["note"]
+    assert least <= notes.str.contains("its lift").sum() / 500 <= most

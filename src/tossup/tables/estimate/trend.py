@@ -1,7 +1,7 @@
 """Whether a lift fades or grows over the days.
 
-Each day's own gap from the control is regressed on the day, with the days as the independent units. So day-to-day
-noise of any kind is allowed for.
+Each day's own gap from the control is regressed on the day, and apart on its reciprocal, with the days as the independent
+units. So day-to-day noise of any kind is allowed for.
 """
 
 from __future__ import annotations
@@ -44,18 +44,26 @@ def trends(
     # A constant lift multiplies a level that may itself drift. Levels of both signs can only be compared by their gap.
     base, is_multiplicative = mean(theirs), total(np.minimum(own, theirs) < 0) == 0
     ratio = np.where(is_multiplicative & (base > 0), mean(own) / base, 1)
-    gaps, times = own - ratio[arm] * theirs, days - mean(days)[arm]
-    spread, count = total(weights * times * times), total(np.ones(len(rows)))
-    slope = total(weights * times * gaps) / spread
-    residuals = gaps - mean(gaps)[arm] - slope[arm] * times
-    leverage = weights * (1 / total(weights)[arm] + times * times / spread[arm])
-    classical = total(weights * residuals**2) / (count - 2) / spread
-    robust = total((weights * times * residuals) ** 2 / (1 - leverage)) / spread**2
-    rounding = (1e-9 * base) ** 2
-    score = np.abs(slope) / np.sqrt(np.fmax(classical, robust) + rounding)
+    gaps, count, rounding = own - ratio[arm] * theirs, total(np.ones(len(rows))), (1e-9 * base) ** 2
+
+    def t_statistic(times: Floats) -> Floats:
+        times = times - mean(times)[arm]
+        spread = total(weights * times * times)
+        slope = total(weights * times * gaps) / spread
+        residuals = gaps - mean(gaps)[arm] - slope[arm] * times
+        leverage = weights * (1 / total(weights)[arm] + times * times / spread[arm])
+        classical = total(weights * residuals**2) / (count - 2) / spread
+        robust = total((weights * times * residuals) ** 2 / (1 - leverage)) / spread**2
+        return np.abs(slope) / np.sqrt(np.fmax(classical, robust) + rounding)
+
+    first_day = np.full(arms, np.inf)
+    np.minimum.at(first_day, arm, days)
+    age = days - first_day[arm] + 1
+    scores = [t_statistic(age), t_statistic(1 / age)]  # a steady drift, and a novelty that wears off quickly
+    score = np.fmax(*scores)
 
     asked = np.flatnonzero(is_asked & (count >= _FEWEST_DAYS)[layout.arm] & np.isfinite(score)[layout.arm])
-    p_values = 2 * StudentT(count[layout.arm[asked]] - 2).sf(score[layout.arm[asked]])
+    p_values = 2 * len(scores) * StudentT(count[layout.arm[asked]] - 2).sf(score[layout.arm[asked]])
     notes = []
     for row in asked[p_values * metrics * (layout.arms[asked] - 1) < FALSE_TRENDS]:
         own_days = np.flatnonzero(arm == layout.arm[row])
