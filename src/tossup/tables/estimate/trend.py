@@ -1,7 +1,7 @@
 """Whether a lift fades or grows over the days.
 
-Each day's own gap from the control is regressed on the day, and apart on its reciprocal, with the days as the independent
-units. So day-to-day noise of any kind is allowed for.
+Each day's own gap from the control is regressed on the day, and apart on its reciprocal. The days are the independent
+units, so day-to-day noise of any kind is allowed for.
 """
 
 from __future__ import annotations
