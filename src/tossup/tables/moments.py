@@ -22,6 +22,14 @@ def sum_by_code(codes: Indices, values: NDArray[Any] | None = None, size: int = 
     return np.bincount(codes, values, size).astype(float, copy=False)
 
 
+def least_by_code(codes: Indices, values: NDArray[Any]) -> NDArray[Any]:
+    """Each code's least value. That of a code with no values means nothing."""
+    least = np.empty(codes.max(initial=-1) + 1, values.dtype)
+    least[codes] = values
+    np.minimum.at(least, codes, values)
+    return least
+
+
 class Moments(NamedTuple):
     """Of the units in each of some cells. A metric's level is its total outcome over its total denominator.
 

@@ -13,6 +13,7 @@ import numpy as np
 from tossup._checks import Floats, listing, real_array
 from tossup.tables.aggregate.days import day_number, parse_day
 from tossup.tables.aggregate.keys import Keys, combined, members, positions_by_code
+from tossup.tables.moments import least_by_code
 
 if TYPE_CHECKING:
     from tossup.tables.aggregate.source import Columns
@@ -168,9 +169,7 @@ class _Reader:
             raise ValueError("the Ramp's steps begin on dates, but the time column holds numbers")
         if has_dates and not names_dates:
             experiment = keys.group_codes(self._columns.by_keys)
-            first = np.full(experiment.max() + 1, np.inf)
-            np.minimum.at(first, experiment, np.floor(days))
-            days = days - first[experiment] + 1
+            days = days - least_by_code(experiment, np.floor(days))[experiment] + 1
         days, starts = np.floor(days[cells]), np.array([day_number(day) for day, _ in ramp.steps])
         step = np.searchsorted(np.floor(starts), days, "right") - 1
         if step.min() < 0:

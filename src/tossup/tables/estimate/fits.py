@@ -95,7 +95,7 @@ def t_widening(df: Floats) -> Floats:
 def _has_few_units(observed: Observed, df: Floats, events: Floats) -> Mask:
     """`events` is the number of Poisson events that would be as skewed."""
     layout = observed.layout
-    fewest_events = -layout.most_across_arms(np.where(observed.is_usable, -events, np.nan))
+    fewest_events = layout.least_across_arms(np.where(observed.is_usable, events, np.nan))
     return layout.any_arm(observed.is_usable & (df < _MANY_DF) & (df < fewest_events))
 
 

@@ -17,6 +17,7 @@ from tossup.tables.estimate.results import Options, Result, estimate
 from tossup.tables.estimate.sample_ratio import MISMATCH, SampleRatio, has_split_changed
 from tossup.tables.estimate.totals import sizes_of
 from tossup.tables.estimate.trend import trends
+from tossup.tables.moments import least_by_code
 from tossup.tables.notes import Code, Note, note
 
 if TYPE_CHECKING:
@@ -264,8 +265,7 @@ def by_period(inputs: Inputs, name: str, days: int) -> Findings:
     assert keys.day is not None
     numbers = np.floor([day_number(day) for day in keys.day.values if day is not None])[keys.cohort]
     experiment = keys.group_codes(settings.columns.by_keys)
-    first = np.full(experiment.max() + 1, np.inf)
-    np.minimum.at(first, experiment, numbers)
+    first = least_by_code(experiment, numbers)
     apart = Estimator(
         Aggregates(cells._replace(metrics=[cells.metrics[metric]]), [sketches[metric]], [bad_rows[metric]]),
         plan,
@@ -273,8 +273,7 @@ def by_period(inputs: Inputs, name: str, days: int) -> Findings:
         periods=((numbers - first[experiment]) // days).astype(np.intp),
     )
     layout = apart.layout
-    first_day = np.full(layout.group[-1] + 1, keys.cohort.max())
-    np.minimum.at(first_day, layout.group[layout.cell_row], keys.cohort)
+    first_day = least_by_code(layout.group[layout.cell_row], keys.cohort)
     return apart.findings()._replace(layout=replace(layout, day=first_day[layout.group]))
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from tossup._core.models.accumulation import accumulate
 from tossup.comparison.arms import MAX_ARMS
 from tossup.tables.aggregate.keys import combined, members
-from tossup.tables.moments import Indices, Mask, Moments, sum_by_code
+from tossup.tables.moments import Indices, Mask, Moments, least_by_code, sum_by_code
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -46,8 +46,7 @@ class Layout:
         arm_cell, look_cell = members(cell_arm), members(cell_look)
         if (arms := np.bincount(group[arm_cell]).max()) > MAX_ARMS:
             raise ValueError(f"an experiment has {arms:,} variants, over the limit of {MAX_ARMS:,}")
-        first_look = np.full(len(arm_cell), len(look_cell))
-        np.minimum.at(first_look, cell_arm, cell_look)
+        first_look = least_by_code(cell_arm, cell_look)
         last_look = np.cumsum(np.bincount(group[look_cell])) - 1  # of each group
         spans = last_look[group[arm_cell]] - first_look + 1
         if spans.sum() > _MOST_ROWS:
@@ -135,6 +134,10 @@ class Layout:
     def most_across_arms(self, values: Floats) -> Floats:
         """Each row's largest value among its look's rows, apart from NaN."""
         return np.fmax.reduceat(values, self.look_starts)[self.look]
+
+    def least_across_arms(self, values: Floats) -> Floats:
+        """Each row's least value among its look's rows, apart from NaN."""
+        return np.fmin.reduceat(values, self.look_starts)[self.look]
 
     def any_arm(self, holds: Mask) -> Mask:
         return self.across_arms(holds) > 0

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tossup.distributions import StudentT
-from tossup.tables.moments import sum_by_code
+from tossup.tables.moments import least_by_code, sum_by_code
 from tossup.tables.notes import Code, Note
 
 if TYPE_CHECKING:
@@ -56,9 +56,7 @@ def trends(
         robust = total((weights * times * residuals) ** 2 / (1 - leverage)) / spread**2
         return np.abs(slope) / np.sqrt(np.fmax(classical, robust) + rounding)
 
-    first_day = np.full(arms, np.inf)
-    np.minimum.at(first_day, arm, days)
-    age = days - first_day[arm] + 1
+    age = days - least_by_code(arm, days)[arm] + 1
     scores = [t_statistic(age), t_statistic(1 / age)]  # a steady drift, and a novelty that wears off quickly
     score = np.fmax(*scores)
 

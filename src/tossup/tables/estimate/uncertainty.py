@@ -150,7 +150,7 @@ def link(
     level, exposure = mean(theirs.level, theirs.exposure), layout.most_across_arms(theirs.exposure)
     if is_share := variation == Variation.BINOMIAL:
         is_too_high = (own.level + _CLEAR * np.sqrt(np.nan_to_num(own.variance))) * level > theirs.level
-        level = np.where(layout.any_arm(is_too_high), -layout.most_across_arms(-theirs.level), level)
+        level = np.where(layout.any_arm(is_too_high), layout.least_across_arms(theirs.level), level)
     variance = mean(theirs.variance * theirs.exposure, theirs.df) / exposure
     pair_df = _satterthwaite(1 / own.exposure, own.df, 1 / theirs.exposure, theirs.df)
     most = (layout.most_across_arms(field) for field in (theirs.units, theirs.df, np.fmax(pair_df, theirs.df)))
