@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 from saved_files import OPTIONS
 
 from tossup.cli import main
-from tossup.files import plain
+from tossup.files import sheets
 
 import engines
 
@@ -65,13 +65,13 @@ def engine(request):
     return engines.converter(request.param, request)
 
 
-@pytest.fixture(params=["as a small file", "as a large one"])
+@pytest.fixture(params=["in one batch", "in many"])
 def run(request, tmp_path, capsys, monkeypatch):
     """`tossup analyze` on a file's content: the JSON, with the notes on reading in `run.notes`; or the message."""
     monkeypatch.chdir(tmp_path)
-    if request.param == "as a large one":
-        monkeypatch.setattr(plain, "LARGE", 0)
-        monkeypatch.setattr(plain, "_SAMPLED", 4)
+    if request.param == "in many":
+        monkeypatch.setattr(sheets, "BATCH_BYTES", 400)
+        monkeypatch.setattr(sheets, "BATCH_ROWS", 7)
 
     def run(content, name="data.csv", options=OPTIONS, more=()):
         files = content if isinstance(content, dict) else {name: content}

@@ -9,20 +9,22 @@ import pytest
 from saved_files import CLEAN, DATA, HEADER, dated, parquet, workbook, written
 
 from tossup.cli import main
-from tossup.files import read_column
+from tossup.files import delimited, read_column, rows
 
 BOUGHT, SPEND = (sum(row[i] for row in DATA) for i in (1, 2))
 
 
-@pytest.mark.parametrize("name", ["Total", "Grand Total", "TOTAL:", "All", "Gesamtergebnis", ""])
+@pytest.mark.parametrize("name", ["Total", "Grand Total", "TOTAL:", "Gesamtergebnis", ""])
 def test_a_last_row_of_totals_is_skipped(run, name):
     assert run(CLEAN) == run(CLEAN + f"{name},{BOUGHT},{SPEND},\n")
     assert "line 62" in run.notes
 
 
-def test_a_last_row_with_a_name_of_its_own_is_asked_about(run):
-    content = CLEAN + f"Everyone,{BOUGHT},{SPEND},\n"
-    assert "line 62 of 'data.csv' is the sum of the rows above it" in run(content)
+@pytest.mark.parametrize("name", ["Everyone", "All", "Show total"])
+def test_a_last_row_with_a_name_of_its_own_is_asked_about(run, name):
+    content = CLEAN + f"{name},{BOUGHT},{SPEND},\n"
+    assert "line 62 of 'data.csv'" in run(content)
+    assert "--totals drop" in run(content)
     assert run(content, more=["--totals", "drop"]) == run(CLEAN)
 
 
@@ -39,8 +41,7 @@ def test_subtotals_in_a_column_that_is_not_read(run):
         for place, x, n in [("North", 3, 50), ("South", 4, 60), ("East", 1, 9), ("Total", 8, 119)]
     )
     options = ["--variant", "v", "--conversion", "x", "--trials", "n"]
-    assert "line 5 of 'data.csv' looks like a total" in run(content, options=options)
-    assert [row["n"] for row in run(content, options=options, more=["--totals", "drop"])["rows"]] == [119, 119]
+    assert [row["n"] for row in run(content, options=options)["rows"]] == [119, 119]
     assert "and 1 more such row" in run.notes
     assert [row["n"] for row in run(content, options=options, more=["--totals", "keep"])["rows"]] == [238, 238]
 
@@ -81,8 +82,8 @@ def test_formulas_that_were_never_calculated_are_refused(run):
 
 def test_in_one_column_a_blank_row_is_an_empty_cell(run):
     files = {"A.csv": "spend\n4\n\n\n8\n", "B.csv": "spend\n1\n2\n\n3\n9\n"}
-    rows = run(files, options=["--mean", "spend", "--missing", "zero"])["rows"]
-    assert [(row["n"], row["mean"]) for row in rows] == [(4, 3), (5, 3)]
+    found = run(files, options=["--mean", "spend", "--missing", "zero"])["rows"]
+    assert [(row["n"], row["mean"]) for row in found] == [(4, 3), (5, 3)]
 
 
 def test_rows_with_no_variant_are_reported(run):
@@ -111,3 +112,79 @@ def test_a_late_date_is_held_to_the_same_rules(run):
     assert run(days) == run(CLEAN)
     assert run(days + "A,1,5,2025-03-13 15:30\n") == run(CLEAN + "A,1,5,2025-03-13\n")
     assert "'2025-02-30' on line 62" in run(days + "A,1,5,2025-02-30\n")
+
+
+ADS = """Campaign report
+"March 2, 2026 - March 29, 2026"
+Campaign status,Campaign,Campaign type,Impr.,Clicks
+Enabled,Spring old,Search,"10,400",410
+Enabled,Spring new,Display,"10,350",452
+Total: Campaigns, --, --,"20,750",862
+Total: Account,,,"31,750",1262
+Total: Search,,Search,"10,400",410
+Total: Display,,Display,"10,350",452
+"""
+COUNTS = ["--variant", "v", "--conversion", "x", "--trials", "n"]
+
+
+def sizes(found):
+    return {row["variant"]: row["n"] for row in found["rows"]}
+
+
+@pytest.mark.parametrize("variant", ["Campaign", "Campaign type"])
+def test_an_advertising_export_s_totals_are_skipped(run, variant):
+    found = run(ADS, options=["--variant", variant, "--conversion", "Clicks", "--trials", "Impr."])
+    assert sorted(sizes(found).values()) == [10_350, 10_400]
+    assert "the total on line 6 of 'data.csv'" in run.notes
+    assert "and 3 more such rows" in run.notes
+
+
+def test_a_name_alone_drops_no_row(run):
+    content = "v,n,x\nControl,10000,400\nHide price,10000,470\n{},10000,620\n"
+    for name in ("Show total", "Total Care", "All"):
+        assert sizes(run(content.format(name), options=COUNTS))[name] == 10_000
+        assert run.notes == ""
+    assert "line 4 of 'data.csv' has a name for a total" in run(content.format("Total"), options=COUNTS)
+    for more in (["--totals", "keep"], ["--control", "Total"]):
+        assert len(sizes(run(content.format("Total"), options=COUNTS, more=more))) == 3
+    assert len(sizes(run(content.format("Total"), options=COUNTS, more=["--totals", "drop"]))) == 2
+    with_total = content.format("Show total") + "Total,30000,1490\n"
+    assert list(sizes(run(with_total, options=COUNTS))) == ["Control", "Hide price", "Show total"]
+
+
+def test_an_arm_of_users_that_ties_is_not_a_total(run):
+    content, options = "v,x\n" + "A,1\nA,0\n{0},0\n{0},1\n" * 20, ["--variant", "v", "--conversion", "x"]
+    assert sizes(run(content.format("Show total"), options=options)) == {"A": 40, "Show total": 40}
+    assert "--totals keep" in run(content.format("Total"), options=options)
+
+
+def test_a_spreadsheet_s_subtotals_are_skipped(run):
+    content = "v,n,x\nA,50,3\nA,60,4\nA Total,110,7\nB,70,5\nB,80,9\nB Total,150,14\nGrand Total,260,21\n"
+    assert sizes(run(content, options=COUNTS)) == {"A": 110, "B": 150}
+
+
+def test_a_total_in_the_first_row_or_the_time_column_is_skipped(run):
+    header, rest = CLEAN.split("\n", 1)
+    assert run(CLEAN) == run(f"{header}\n,{BOUGHT},{SPEND},\n{rest}")
+    assert "line 2 of 'data.csv', which is the sum" in run.notes
+    assert run(CLEAN) == run(CLEAN + f",{BOUGHT},{SPEND},Total\n")
+
+
+def test_a_row_that_is_lost_is_noticed(run, monkeypatch):
+    checked = rows.Rows._checked
+    monkeypatch.setattr(rows.Rows, "_checked", lambda *given: (batch[1:] for batch in checked(*given)))
+    assert "'data.csv' has 60 rows, but 5" in run(CLEAN)
+
+
+def test_a_line_that_is_lost_is_noticed(run, monkeypatch):
+    with_fields = delimited._with_fields
+    monkeypatch.setattr(delimited, "_with_fields", lambda batch, header: with_fields(batch[1:], header))
+    assert "lines from line 2 of 'data.csv' gave rows for" in run(CLEAN)
+
+
+def test_an_impossible_row_is_named_by_its_line(run):
+    content = 'Title\nv,group,x,n\nOld,"boots\nand shoes",410,5200\n\nOld,laces,2,1\nNew,boots,470,5150\n'
+    assert run(content, options=COUNTS)["rows"][1]["mean"] is None
+    assert "impossible on line 6 of 'data.csv'. Pass --impossible drop" in run.notes
+    assert sizes(run(content, options=COUNTS, more=["--impossible", "drop"])) == {"New": 5150, "Old": 5200}
+    assert "Left out the impossible values of 'x' on line 6" in run.notes

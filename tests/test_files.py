@@ -2,19 +2,36 @@
 
 import bz2
 import gzip
+import io
 import json
 import lzma
 import subprocess
 import sys
-import tracemalloc
-from datetime import UTC
+from datetime import UTC, datetime, timedelta, timezone
 
+import numpy as np
+import openpyxl
 import pyarrow as pa
 import pytest
-from saved_files import CLEAN, DATA, HEADER, OPTIONS, dated, grouped, parquet, workbook, written, zipped
+from saved_files import (
+    CLEAN,
+    DATA,
+    HEADER,
+    OPTIONS,
+    dated,
+    grouped,
+    json_lines,
+    ods,
+    parquet,
+    workbook,
+    written,
+    xls,
+    xlsb,
+    zipped,
+)
 
 from tossup.cli import main
-from tossup.files import careful, plain, workbooks
+from tossup.files import sources, workbooks
 
 SAME = {
     "semicolons": written(";"),
@@ -70,6 +87,20 @@ SAME = {
         spend=lambda frame: frame.spend.map("{:,.2f}".format), bought=lambda frame: frame.bought > 0
     ),
     "a workbook": workbook(data=[HEADER, *DATA]),
+    **{write.__name__: write([HEADER, *DATA]) for write in (xls, xlsb, ods)},
+    "JSON Lines": json_lines(),
+    "JSON Lines, compressed": gzip.compress(json_lines().encode()),
+    "bzip2 at another level": bz2.compress(CLEAN.encode(), 1),
+    **{
+        f"a header of two lines, with {end!r}": CLEAN.replace("\n", f",x{end}").replace(",x", ',"note\n(free text)"', 1)
+        for end in ("\n", "\r\n")
+    },
+    "a quoted name after two spaces": CLEAN.replace("\nA,", '\n  "A",'),
+    "a quoted comma after a space": written(money=lambda x: f"{x:,.2f}").replace(',"', ', "'),
+    "a delimiter after each row": CLEAN.replace(":00\n", ":00,\n"),
+    "equal twins": "".join(f"{line},{line.split(',')[0]}\n" for line in CLEAN.splitlines()),
+    "serial dates": written(time=lambda when: str((when - datetime(1899, 12, 30)) / timedelta(days=1))),
+    "full-width digits": written(money=lambda x: str(x).translate({code: code + 0xFEE0 for code in range(45, 58)})),
     "two files": {"one.csv": written(rows=DATA[:25]), "two.csv": written(";", rows=DATA[25:])},
     "a workbook and a file": {"one.xlsx": workbook(data=[HEADER, *DATA[:9]]), "two.csv": written(rows=DATA[9:])},
 }
@@ -238,6 +269,13 @@ def damaged(content):
 FAULTS = {
     "holds 'N' on line 62": CLEAN + "A,1,N,2025-03-13\n",
     "holds 'TRUE' on line 62": CLEAN + "A,1,TRUE,2025-03-13\n",
+    "holds 'inf' on line 62": CLEAN + "A,1,inf,2025-03-13\n",
+    "holds '1_000' on line 62": CLEAN + "A,1,1_000,2025-03-13\n",
+    "holds '99999999999999999999-03-13'": CLEAN + "A,1,1,99999999999999999999-03-13\n",
+    "holds '13/03/20250'": CLEAN + "A,1,1,13/03/20250\n",
+    "holds '2025-03-13 24:61'": CLEAN + "A,1,1,2025-03-13 24:61\n",
+    "line 61 of 'data.csv' is not a whole JSON object": json_lines() + '{"arm": "A", "bou',
+    "holds 'much' on line 61": json_lines([*DATA, ("A", 1, "much", DATA[0][3])]),
     "holds 'maybe' on line 62": CLEAN + "A,maybe,1,2025-03-13\n",
     "holds '1,23,4'": CLEAN + 'A,1,"1,23,4",2025-03-13\n',
     "both decimal points and decimal commas": CLEAN + 'A,1,"1,5",2025-03-13\n',
@@ -248,11 +286,12 @@ FAULTS = {
     "dates in different orders": dated("%d/%m/%Y") + "A,1,1,03/14/2025\n",
     "which reads as Unix seconds": CLEAN + "A,1,1,1741824000\n",
     "both 'É' on line 3 of 'data.csv' and 'é' on line 62": CLEAN + "é,1,1,2025-03-13\n",
-    "line 62 of 'data.csv' looks like a total": CLEAN + "Total,1,1,2025-03-13\n" * 2,
+    "line 62 of 'data.csv' has a name for a total": CLEAN + "Total,1,1,2025-03-13\n" * 2,
     "line 62 of 'data.csv' has 3 fields, but the header has 4": CLEAN + "A,1,1\n",
     "line 62 of 'data.csv' has 5 fields": CLEAN + "A,1,1,5,2025-03-13\n",
-    "line 62 of 'data.csv' starts another table": CLEAN + CLEAN.replace("\n", ",x\n"),
-    "a quote on line 62": CLEAN + '"A,1,1,2025-03-13\nA,1,1,2025-03-13\n',
+    "line 62 of 'data.csv' has 5 fields, but the header has 4: 'arm bought": CLEAN + CLEAN.replace("\n", ",x\n"),
+    "a stray quote on line 62": CLEAN + '"A,1,1,2025-03-13\nA,1,1,2025-03-13\n',
+    "a quote on line 63 of 'data.csv' is not closed": CLEAN + 'A,1,1,2025-03-13\nA,1,1,"2025-03-13\n',
     "two columns named 'spend'": CLEAN.replace("\n", ",spend\n"),
     "no column 'bought'; the columns are 'arm', 'sold'": CLEAN.replace("bought", "sold"),
     "the same rows": {"one.csv": CLEAN, "copy.csv": CLEAN},
@@ -260,11 +299,11 @@ FAULTS = {
     "is empty": "",
     "CRC check failed": damaged(gzip.compress(CLEAN.encode())),
     "cut short": gzip.compress(CLEAN.encode())[:-20],
-    "damaged Parquet": parquet()[:-20],
+    "may be damaged: ": parquet()[:-20],
     "as a workbook": workbook(data=[HEADER])[:-50],
-    "is JSON": json.dumps([dict.fromkeys(HEADER, 1)]),
-    "is a PDF": "%PDF-1.7\n",
-    "is a ZIP archive": zipped("data.csv", CLEAN),
+    "is a JSON array": json.dumps([dict.fromkeys(HEADER, 1)]),
+    "application/pdf": "%PDF-1.7\n",
+    "is a ZIP archive": zipped({"data.csv": CLEAN}),
     "is binary": bytes(range(256)),
 }
 
@@ -276,12 +315,12 @@ def test_other_files_get_a_message_that_names_the_cause(run, cause):
 
 def test_a_stray_quote_swallows_no_rows(run):
     content = "v,c,note\n" + "A,1,x\n" * 9 + 'A,1,"5 inch\n' + "B,0,x\n" * 9 + 'A,0,7"\nB,1,y\n'
-    assert "would swallow the rows up to line 21" in run(content, options=["--variant", "v", "--conversion", "c"])
+    assert "a stray quote on line 11 of 'data.csv'" in run(content, options=["--variant", "v", "--conversion", "c"])
 
 
 def test_a_workbook_past_the_limit_is_refused(run, monkeypatch):
     monkeypatch.setattr(workbooks, "MOST_UNPACKED_BYTES", 10**6)
-    assert "past the limit for workbooks" in run(zipped("xl/sheet.xml", " " * 2 * 10**6))
+    assert "past the limit for workbooks" in run(zipped({"xl/sheet.xml": " " * 2 * 10**6}))
 
 
 @pytest.mark.parametrize(
@@ -294,24 +333,75 @@ def test_a_file_s_text_cannot_drive_the_terminal(run, content):
     assert message.strip().isprintable()
 
 
-@pytest.mark.parametrize("form", ["CRLF", "tabs", "TRUE and FALSE", "gzip", "Parquet", "Unix times 1000.0"])
-def test_a_large_plain_file_goes_straight_through(run, monkeypatch, form):
-    monkeypatch.setattr(plain, "LARGE", 0)
-    monkeypatch.setattr(careful, "write_clean", None)
-    assert run(SAME[form])["rows"][-1]["n"] == 30
-
-
-def test_a_file_that_needs_care_is_read_in_batches(run):
-    header, *rows = SAME["euros"].splitlines(keepends=True)
-    content, peaks = [header + b"".join(rows) * copies for copies in (200, 800)], []
-    for each in content:
-        tracemalloc.start()
-        assert run(each)["rows"][-1]["n"] > 0
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
-    assert peaks[1] < 1.5 * peaks[0]
-
-
 def test_a_file_that_is_not_there(capsys):
     assert main(["analyze", "nowhere.csv", *OPTIONS]) == 2
     assert "no file 'nowhere.csv'" in capsys.readouterr().err
+
+
+def test_any_value_may_be_the_success(run):
+    content, options = "v,c,d\nA,是,won\nA,否,lost\nA,否,none\nB,是,WON\nB,是,open\nB,否,\n", ["--variant", "v"]
+    options += ["--conversion", "c", "--prior", "1,1"]
+    assert "name the value that is a success with --success" in run(content, options=options)
+    assert [row["mean"] for row in run(content, options=options, more=["--success", "是"])["rows"]] == [2 / 5, 3 / 5]
+    assert "counted '是' as success, and '否' as failure" in run.notes
+    options += ["--conversion", "d", "--missing", "drop"]
+    assert "column 'd' never holds '是'" in run(content, options=options, more=["--success", "是"])
+    found = run(content, options=options, more=["--success", "c=是", "--success", "d=won"])
+    assert [row["mean"] for row in found["rows"]] == [2 / 5, 3 / 5, 2 / 5, 2 / 4]
+
+
+def test_json_lines_may_nest_and_lack_keys(run):
+    records = [
+        {"v": "A"},
+        {"v": "B", "x": None},
+        {"v": "B", "order": {"a/b": 1.125}},
+        {"v": "A", "order": {"a/b": "3"}},
+    ]
+    content = "\n\n".join(map(json.dumps, records))
+    found = run(content, options=["--variant", "v", "--mean", "order.a/b", "--missing", "zero"])
+    assert [(row["n"], row["mean"]) for row in found["rows"]] == [(2, 1.5), (2, 0.5625)]
+
+
+def test_a_workbook_s_own_numbers_need_no_decimal_mark(run):
+    book = workbook(data=[["v", "x"], ["A", 1.125], ["A", "2,5"], ["A", "N/A"], ["A", "1.250"]])
+    found = run(book, options=["--variant", "v", "--mean", "x", "--missing", "drop"])
+    assert found["rows"][0]["mean"] == pytest.approx((1.125 + 2.5 + 1250) / 3)
+
+
+@pytest.mark.parametrize("shift", [-2, -1, 0, 100])
+def test_an_accent_at_the_end_of_the_sample_is_not_garbled(run, monkeypatch, shift):
+    monkeypatch.setattr(sources, "ENCODING_SAMPLE", 1000)
+    content = "v,c,note\n" + "A,1,\n" * 190 + "A,0," + "x" * (36 + shift) + "\né,1,\n"
+    options = ["--variant", "v", "--conversion", "c"]
+    assert [row["variant"] for row in run(content, options=options)["rows"]] == ["A", "é"]
+    if shift > 0:
+        assert "Name its encoding with --encoding" in run(content.encode("cp1252"), options=options)
+
+
+def test_times_with_several_offsets_are_moved_to_the_commonest(run):
+    def moved(when):
+        hours = -8 if when.day == 11 else 9.5
+        return (
+            when.replace(tzinfo=timezone(timedelta(hours=9.5))).astimezone(timezone(timedelta(hours=hours))).isoformat()
+        )
+
+    rows = sorted(DATA, key=lambda row: row[3])
+    assert run(written(time=moved, rows=rows)) == run(written(rows=rows))
+
+
+@pytest.mark.parametrize("write", [xls, xlsb, ods, lambda rows: workbook(data=rows)])
+def test_a_damaged_workbook_gives_a_message_or_a_result(tmp_path, capsys, write):
+    content, rng, statuses = write([HEADER, *DATA]), np.random.default_rng(0), set()
+    for place in rng.integers(len(content), size=25):
+        (tmp_path / "book").write_bytes(content[:place] + rng.bytes(4) + content[place + 4 :])
+        statuses.add(main(["analyze", str(tmp_path / "book"), *OPTIONS]))
+    assert 2 in statuses <= {0, 2}
+
+
+def test_a_workbook_s_date_with_a_huge_year_gets_a_message(run):
+    book = openpyxl.Workbook()
+    for row in [HEADER, *DATA, ["A", 1, 1, 9_999_999]]:
+        book.active.append(row)
+    book.active["D62"].number_format = "yyyy-mm-dd"
+    book.save(file := io.BytesIO())
+    assert "on row 62" in run(file.getvalue())

@@ -115,7 +115,7 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
 
 def reading(options: argparse.Namespace) -> dict[str, Any]:
     """Those options, for a `Request`; once it is known that files can be read."""
-    for package in ("duckdb", "pyarrow", "chardet", "python_calamine"):
+    for package in ("duckdb", "pyarrow", "chardet", "python_calamine", "xopen"):
         if find_spec(package) is None:
             raise ValueError(f"reading files needs {package}: install tossup with its 'cli' extra")
     return {"sheets": options.sheet} | {

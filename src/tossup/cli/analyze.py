@@ -1,4 +1,4 @@
-"""Analyse the experiment in CSV files, workbooks or Parquet files."""
+"""Analyse the experiment in CSV files, workbooks, Parquet or JSON Lines."""
 
 from __future__ import annotations
 
@@ -12,11 +12,13 @@ from tossup.cli._options import add_level, add_prior, add_reading, lift, reading
 from tossup.distributions import LiftPrior
 
 if TYPE_CHECKING:
+    from tossup.files import Table
     from tossup.tables import Analysis, Metric, Recommendation
 
 _ORIGIN = "file or sheet"
 _APPLIES_TO = {
     "trials": ["conversion"],
+    "success": ["conversion"],
     "exposure": ["count"],
     "covariate": ["mean", "conversion", "ratio"],
     "category": ["mean", "conversion", "ratio"],
@@ -49,6 +51,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     metrics.add_argument("--quantile", nargs=2, metavar=("COL", "Q"), help="a percentile, such as 0.9", **repeated)
     metrics.add_argument("--per-event", metavar="COL", help="with --unit: a metric that is not per unit", **repeated)
     metrics.add_argument("--minimize", metavar="COL", help="a metric for which lower is better", **repeated)
+    parser.add_argument(
+        "--success",
+        metavar="[COL=]VALUE",
+        help="for --conversion: the value that counts, as against any other",
+        **repeated,
+    )
     parser.add_argument("--trials", metavar="COL", help="for --conversion, where rows are aggregated")
     parser.add_argument("--exposure", metavar="COL", help="for --count (default: 1 for each row)")
     parser.add_argument("--covariate", metavar="COL", help="a number from before the experiment", **repeated)
@@ -194,20 +202,48 @@ def _analysis(options: Namespace, metrics: dict[str, Metric]) -> Analysis:
     variants = options.variants and [normalize("NFC", name) for name in options.variants]
     named = {*(variants or ()), *in_split, *[control] * bool(control)}
     origin = _ORIGIN if options.variant is None else None
-    request = Request(columns, origin, named, bool(variants), date_format=options.date_format, **settings)
+    request = Request(
+        columns, origin, named, bool(variants), _successes(options), date_format=options.date_format, **settings
+    )
     same = ("unit", "by", "segments", "time", "cumulative", "missing", "impossible", "lift_prior", "design", "level")
-
-    def use(table: Any) -> Analysis:
-        given = {name: getattr(options, name) for name in same}
-        return analyze(
-            table, origin or options.variant, metrics, control=control, variants=variants, split=split, **given
+    given = {name: getattr(options, name) for name in same}
+    with read(options.files, request) as table:
+        analysis = analyze(
+            table.relation, origin or options.variant, metrics, control=control, variants=variants, split=split, **given
         )
+        impossible = [_impossible_rows(table, analysis, name, options.impossible) for name in analysis.impossible_rows]
+    return replace(analysis, source_notes=(*table.notes, *impossible))
 
-    def labels(found: Analysis) -> set[Any]:
-        return {row[name] for row in found.rows(latest=True) for name in ("variant", *options.segments)}
 
-    analysis, notes = read(options.files, request, use, labels)
-    return replace(analysis, source_notes=tuple(notes))
+def _impossible_rows(table: Table, analysis: Analysis, metric: str, choice: str) -> str:
+    """A note with their lines, which only the files know."""
+    from tossup.tables.needs import Values
+
+    needs, count = analysis.metrics[metric].needs, analysis.impossible_rows[metric]
+    columns = {part: getattr(needs, part) for part in Values._fields if getattr(needs, part) is not None}
+
+    def is_broken(*values: Any) -> Any:
+        assert needs.rule is not None
+        return needs.rule.is_broken(Values(**dict(zip(columns, values, strict=True))))
+
+    places = table.places(list(columns.values()), is_broken)
+    where = ", ".join(places) + (f" and {count - len(places):,} more" if count > len(places) else "")
+    if choice == "drop":
+        return f"Left out the impossible values of {metric!r} on {where}."
+    return f"The values of {metric!r} are impossible on {where}. Pass --impossible drop to leave them out."
+
+
+def _successes(options: Namespace) -> dict[str, list[str]]:
+    """For each conversion that has them, the values that count as one."""
+    if options.success and options.trials:
+        raise ValueError("--success is for rows that are each one trial, so it cannot go with --trials")
+    found: dict[str, list[str]] = {}
+    for text in options.success:
+        column, _, value = text.partition("=")
+        columns, value = ([column], value) if value and column in options.conversion else (options.conversion, text)
+        for column in columns:
+            found.setdefault(column, []).append(normalize("NFC", value.strip()))
+    return found
 
 
 def run(options: Namespace) -> Analysis | Decided:

@@ -1,17 +1,17 @@
 """Tables as people save them, for the command. It needs the ``cli`` extra.
 
-request          `Request`: the columns that are wanted, and the options that settle what a file cannot
-sources          from files, in any format, to sheets of rows, which are in `sheets` and `workbooks`
-layout           where a sheet's table is, and which of its rows are data
-numbers, dates   how a whole column is written, and its values
-labels           names that are missing, totals, or one variant spelt two ways
-audit            rows that would be lost, or counted twice
-careful          all of those in turn, which gives a clean table or names the fault and its line
-plain            the short cut for large files that need none of it
-reading          `read`, which takes one way or the other
+Every file, whatever its format and size, goes through these steps in batches of rows.
+
+request                  `Request`: the columns that are wanted, and the options that settle what a file cannot
+sources                  from files to sheets, whose formats are in `sheets`, `delimited` and `workbooks`
+header, rows             where a sheet's table starts, and which of its rows are data
+cells                    a batch's distinct cells, and their shapes
+labels, numbers, times   the rules for each kind of column
+totals                   rows, and whole sheets, that are sums of others
+reading                  `read`, which takes those steps and accounts for every row
 """
 
-from tossup.files.reading import read, read_column
+from tossup.files.reading import Table, read, read_column
 from tossup.files.request import Request, Role
 
-__all__ = ["Request", "Role", "read", "read_column"]
+__all__ = ["Request", "Role", "Table", "read", "read_column"]

@@ -1,25 +1,17 @@
-"""How a whole column's times are written, and each as ISO 8601 or as a day's number."""
+"""Dates as text, and the order of their day, month and year."""
 
 from __future__ import annotations
 
 import datetime
+import itertools
 import re
 import unicodedata
 from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from tossup.files.labels import MISSING
-
 if TYPE_CHECKING:
     from collections.abc import Callable
-
-    from tossup.files.sheets import Cell
-
-ISO, DAY_NUMBER, _COMPACT = "ISO", "a day's number", "a date as YYYYMMDD"
-MOST_DAYS = 100_000  # past which a number is more likely a date without its separators
-# Of each unit in a second. Each reads numbers from 1e8 to 1e11 times that, which are the years from 1973 to 5138.
-UNIX_TIMES = {"Unix seconds": 1, "Unix milliseconds": 10**3, "Unix microseconds": 10**6, "Unix nanoseconds": 10**9}
 
 _ORDERS = {"day first": "dmy", "month first": "mdy", "year first": "ymd"}
 # How they start in English, French, German, Spanish, Italian, Portuguese and Dutch, without accents.
@@ -27,192 +19,97 @@ _MONTHS = (
     "jan ene gen", "feb fev", "mar mrz maa mrt", "apr avr abr", "may mai mag mei", "jun juin giu",
     "jul juil lug", "aug aou ago", "sep set", "oct okt ott out", "nov", "dec dez dic",
 )  # fmt: skip
-_CLOCK = re.compile(
-    r"(?:T|,? +|,? +at +)(\d\d?)[:h](\d\d)(?::(\d\d)(?:[.,](\d+))?)? *(?:([ap])\.?m\.?)?"
-    r" *(?:(Z|UTC|GMT)?(?:([-+]\d\d?):?(\d\d)?)?)$",
-    re.IGNORECASE | re.ASCII,
-)
-_EPOCH = datetime.datetime(1970, 1, 1)
 
 
-def _split(text: str) -> tuple[str, str]:
-    """The date as it is written, and the rest of an ISO timestamp."""
-    clock = _CLOCK.search(text.replace("\u202f", " "))
-    if clock is None:
-        return text, ""
-    hour, minute, second, fraction, half, is_utc, hours_ahead, minutes_ahead = clock.groups()
-    hour = int(hour) % 12 + 12 * (half.lower() == "p") if half and int(hour) <= 12 else int(hour)
-    zone = f"{hours_ahead[0]}{hours_ahead[1:]:0>2}:{minutes_ahead or '00'}" if hours_ahead else "+00:00" * bool(is_utc)
-    rest = f"{hour:02}:{minute}:{second or '00'}{f'.{fraction[:6]}' if fraction else ''}{zone}"
-    datetime.time.fromisoformat(rest)
-    return text[: clock.start()], "T" + rest
-
-
-@lru_cache(maxsize=100_000)
-def _dates(text: str) -> dict[str, datetime.date]:
+@lru_cache(maxsize=10_000)
+def readings(text: str) -> dict[str, datetime.datetime]:
     """What it is in each order that makes a date of it. Weekdays and words such as "of" are passed over."""
-    bare = (
-        unicodedata.normalize("NFKD", text.lower()).encode("ascii", "ignore").decode()
-        if not text.isascii()
-        else text.lower()
-    )
+    bare = unicodedata.normalize("NFKD", text.lower()).encode("ascii", "ignore").decode()
     numbers, words = re.findall(r"\d+", text, re.ASCII), re.findall("[a-z]{3,}", bare)
-    named = [
-        month for word in words for month, starts in enumerate(_MONTHS, 1) if word.startswith(tuple(starts.split()))
-    ]
-    if len(numbers) != 3 - bool(named) or ":" in text or len(words) > 2:
+    if re.fullmatch(r"(19|20)\d{6}", text):
+        numbers = [text[:4], text[4:6], text[6:]]
+    months = [n for word in words for n, starts in enumerate(_MONTHS, 1) if word.startswith(tuple(starts.split()))]
+    if len(numbers) != (2 if months else 3) or ":" in text or len(words) > 2 or max(map(len, numbers)) > 4:
         return {}
-    is_year_first, found = len(numbers[0]) == 4, {}
+    found = {}
     for name, order in _ORDERS.items():
-        order = "ymd" if is_year_first else "dmy" if named and len(numbers[-1]) == 4 else order
-        parts = dict(zip(order.replace("m", "") if named else order, numbers, strict=True))
+        if len(numbers[0]) == 4:
+            order = "ymd"
+        elif months and len(numbers[-1]) == 4:
+            order = "dmy"
+        parts = dict(zip(order.replace("m", "") if months else order, numbers, strict=True))
         if len(parts["y"]) in (2, 4) and len(parts["d"]) <= 2:
+            year = int(parts["y"]) if len(parts["y"]) == 4 else 2000 + int(parts["y"])
             with suppress(ValueError):
-                year = int(parts["y"]) + 2000 * (len(parts["y"]) == 2)
-                found[name] = datetime.date(year, named[-1] if named else int(parts["m"]), int(parts["d"]))
+                found[name] = datetime.datetime(year, months[-1] if months else int(parts["m"]), int(parts["d"]))
     return found
 
 
-def _compact(value: float) -> str | None:
-    """The ISO form of 20261211, with any hours, minutes and seconds after it."""
-    digits = f"{value:.0f}"
-    if value % 1 == 0 and len(digits) in (8, 10, 12, 14) and digits.startswith("20" if digits[8:] else ("19", "20")):
+class Dates:
+    """The dates of one column, in the files that have one delimiter."""
+
+    def __init__(self, pattern: str | None) -> None:
+        self._pattern, self._orders = pattern, list(_ORDERS)  # those that fit every date so far
+        self._seen: dict[str, str] = {}  # where each date first is
+        self._misfits: dict[str, str] = {}  # for each other order, the first date that ruled it out
+        self._guesses: set[tuple[str, str]] = set()  # each date, and an order by which it has been read
+
+    def see(self, text: str, example: Callable[[], str]) -> bool:
+        """Gives whether it is a date."""
+        if self._pattern:
+            return self.value(text) is not None
+        if text not in self._seen and readings(text):
+            self._seen[text] = example()
+            for order in set(self._orders) - readings(text).keys():
+                self._orders.remove(order)
+                self._misfits[order] = self._seen[text]
+        return text in self._seen
+
+    def value(self, text: str) -> datetime.datetime | None:
+        if self._pattern:
+            return _by_pattern(text, self._pattern)
+        order = self._orders[0] if self._orders else min(readings(text))
+        self._guesses.add((text, order))
+        return readings(text)[order]
+
+    def settle(self, subject: str) -> bool:
+        """Decide on the order. Gives whether the values so far were read by it."""
+        if not self._orders:
+            first, second = self._misfits["month first"], self._misfits["day first"]
+            raise ValueError(f"{subject} dates in different orders: {first} and {second}")
+        if self._seen and len(self._orders) > 1 and "year first" in self._orders:
+            spans = {order: _span([readings(text)[order] for text in self._seen]) for order in self._orders}
+            if spans["year first"] > 5 * min(spans.values()):  # it has taken days for years
+                self._orders.remove("year first")
+        for pair, text in itertools.product(itertools.combinations(self._orders, 2), self._seen):
+            if readings(text)[pair[0]] != readings(text)[pair[1]]:
+                first, second = (_pattern_for(text, _ORDERS[order]) for order in pair)
+                raise ValueError(
+                    f"{subject} {self._seen[text]}, which may have the {pair[0]} or the {pair[1]}, and no other value "
+                    f"settles it. Pass --date-format {first!r} or --date-format {second!r}"
+                )
+        return all(readings(text)[order] == readings(text)[self._orders[0]] for text, order in self._guesses)
+
+
+def _span(days: list[datetime.datetime]) -> datetime.timedelta:
+    return max(days) - min(days)
+
+
+@lru_cache(maxsize=10_000)
+def _by_pattern(text: str, pattern: str) -> datetime.datetime | None:
+    """The text may have lost its time of day, which is read apart. A workbook's own dates need not fit the pattern."""
+    if text.isdigit() and len(text) in (5, 7):  # saved as a number, without its first 0
+        text = "0" + text
+    for attempt in (pattern, re.sub(r"(T|,? +(at +)?)%[HI].*", "", pattern), "%Y-%m-%d"):
         with suppress(ValueError):
-            time = datetime.datetime.fromisoformat(f"{digits[:8]}T{digits[8:]:0<6}")
-            return time.isoformat() if digits[8:] else time.date().isoformat()
+            return datetime.datetime.strptime(text, attempt).replace(tzinfo=None)
     return None
 
 
-def _kind_of_number(value: float) -> str | None:
-    if _compact(value):
-        return _COMPACT
-    if abs(value) < MOST_DAYS:
-        return DAY_NUMBER
-    return next((unit for unit, size in UNIX_TIMES.items() if 1e8 * size <= value < 1e11 * size), None)
-
-
-def _number(text: str) -> float | None:
-    return float(text.replace(",", ".")) if re.fullmatch(r"-?\d+([.,]\d+)?", text, re.ASCII) else None
-
-
-class Dates:
-    """One column. It is shown every value, then settled, and then gives each one's time."""
-
-    def __init__(self, column: str, pattern: str | None) -> None:
-        self.column, self._pattern, self._order = column, pattern, "day first"
-        self.kinds: dict[str, str] = {}  # the first value of each, and where it is
-        self.has_iso_times = False
-        self._misfits: dict[str, str] = {}  # the first that each order cannot read
-        self._doubts: dict[tuple[str, str], str] = {}  # the first that two orders read differently
-        self._spans: dict[str, tuple[datetime.date, datetime.date]] = {}
-        self._seen: set[str] = set()
-
-    def see(self, cell: Cell, place: Callable[[Cell], str]) -> None:
-        text = _text(cell)
-        if text.lower() in MISSING:
-            return
-        try:
-            kind = self._kind(text, lambda: f"{text!r:.80} on {place(cell)}")
-        except ValueError:
-            kind = None
-        if kind is None:
-            fault = (
-                f"does not fit --date-format {self._pattern!r}"
-                if self._pattern
-                else "is not a date; if it is one, pass --date-format, such as %d/%m/%Y"
-            )
-            raise ValueError(f"column {self.column!r} holds {text!r:.80} on {place(cell)}, which {fault}")
-        if kind not in self.kinds:
-            self.kinds[kind] = f"{text!r:.80} on {place(cell)}"
-
-    def _kind(self, text: str, example: Callable[[], str]) -> str | None:
-        if self._pattern:
-            return "a date" if self._by_pattern(text) else None
-        if (number := _number(text)) is not None:
-            return _kind_of_number(number)
-        if _is_iso(text):
-            self.has_iso_times |= len(text) > 10
-            return ISO
-        date = _split(text)[0]
-        dates = _dates(date)
-        if dates and date not in self._seen:
-            self._seen.add(date)
-            for order in _ORDERS.keys() - dates.keys() - self._misfits.keys():
-                self._misfits[order] = example()
-            for order, day in dates.items():
-                low, high = self._spans.get(order, (day, day))
-                self._spans[order] = min(low, day), max(high, day)
-                for other in (other for other in dates if dates[other] != day and (order, other) not in self._doubts):
-                    self._doubts[order, other] = example()
-        return "a date" if dates else None
-
-    def _by_pattern(self, text: str) -> str:
-        """A time of day need not be in the pattern; and a workbook's own dates need not fit it."""
-        if text.isdigit() and len(text) in (5, 7):  # saved as a number, without its first 0
-            text = "0" + text
-        with suppress(ValueError):
-            return datetime.datetime.strptime(text, self._pattern or "").isoformat()
-        date, rest = _split(text)
-        with suppress(ValueError):
-            return datetime.datetime.strptime(date, self._pattern or "").date().isoformat() + rest
-        return text if _is_iso(text) else ""
-
-    def settle(self, notes: list[str]) -> None:
-        subject, kinds = (
-            f"column {self.column!r} holds",
-            {"a date" if kind == ISO else kind: v for kind, v in self.kinds.items()},
-        )
-        if len(kinds) > 1:
-            first, second, *_ = (f"{example}, which reads as {kind}" for kind, example in kinds.items())
-            raise ValueError(f"{subject} {first}, but also {second}")
-        notes += [f"Read column {self.column!r} as {kind}, in UTC." for kind in kinds if kind in UNIX_TIMES]
-        orders = [order for order in _ORDERS if order not in self._misfits]
-        if not orders:
-            raise ValueError(
-                f"{subject} dates in different orders: {self._misfits['month first']} and {self._misfits['day first']}"
-            )
-        spans = {order: high - low for order, (low, high) in self._spans.items() if order in orders}
-        if len(spans) > 1 and spans.get("year first", datetime.timedelta()) > 5 * min(spans.values()):
-            orders.remove("year first")  # it is rare with two digits, and would have the days for years
-        if doubt := next((pair for pair in self._doubts if set(pair) <= set(orders)), None):
-            first, second = (_pattern_for(self._doubts[doubt], _ORDERS[order]) for order in doubt)
-            raise ValueError(
-                f"{subject} {self._doubts[doubt]}, which may have the {doubt[0]} or the {doubt[1]}, and no other value "
-                f"settles it. Pass --date-format {first} or --date-format {second}"
-            )
-        self._order = orders[0]
-
-    def value(self, cell: Cell) -> str | None:
-        text = _text(cell)
-        if text.lower() in MISSING:
-            return None
-        if self._pattern:
-            return self._by_pattern(text)
-        if (number := _number(text)) is not None:
-            (kind,) = self.kinds
-            if kind in UNIX_TIMES:
-                return (_EPOCH + datetime.timedelta(seconds=number / UNIX_TIMES[kind])).isoformat()
-            return text.replace(",", ".") if kind == DAY_NUMBER else _compact(number)
-        if _is_iso(text):
-            return text
-        date, rest = _split(text)
-        return _dates(date)[self._order].isoformat() + rest
-
-
-def _text(cell: Cell) -> str:
-    return cell.strip() if isinstance(cell, str) else f"{cell:.0f}" if cell.is_integer() else repr(cell)
-
-
-def _is_iso(text: str) -> bool:
-    with suppress(ValueError):
-        return text[4:5] == "-" and text[10:11] in "T " and bool(datetime.datetime.fromisoformat(text))
-    return False
-
-
-def _pattern_for(example: str, order: str) -> str:
-    """With the example's own separator and length of year."""
-    parts = re.search(r"(\d+)(\D+)(\d+)\D+(\d+)", example.partition("' on ")[0])
+def _pattern_for(text: str, order: str) -> str:
+    """With the date's own separator and length of year."""
+    parts = re.search(r"(\d+)(\D+)(\d+)\D+(\d+)", text)
     if parts is None:
-        return "'" + " ".join({"d": "%d", "m": "%b", "y": "%y"}[part] for part in order) + "'"
+        return " ".join({"d": "%d", "m": "%b", "y": "%y"}[part] for part in order)
     codes = {"d": "%d", "m": "%m", "y": "%Y" if len(parts[4]) == 4 else "%y"}
-    return repr(parts[2].join(codes[part] for part in order))
+    return parts[2].join(codes[part] for part in order)

@@ -1,58 +1,84 @@
-"""Names that are missing, totals, or one variant spelt two ways."""
+"""Columns of names."""
 
 from __future__ import annotations
 
-import re
 import unicodedata
-from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tossup._checks import listing
+from tossup.files.cells import as_mask, folded, joined
 from tossup.files.request import Role
 
 if TYPE_CHECKING:
-    from collections.abc import Collection, Iterable
+    from collections.abc import Collection
 
-MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "null", "(null)", "\\n", "nan", "nat", "none"])
+    from tossup.files.cells import Cells
 
-MISSING_NAMES = frozenset(["", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "\\N", "NaN", "nan"])  # None may be an arm
-_SUMS = (
-    "total|totals|subtotal|sub-total|grand total|total général|sous-total|totale|totaal|summe|gesamt|gesamtergebnis"
-    "|合計"
-)
-# As a cell in any column. A variant or a segment may have other words too, and a last row other names.
-TOTALS = frozenset(
-    form(word) for word in _SUMS.split("|") for form in (str.lower, str.upper, str.title, str.capitalize)
-)
-_TOTAL = re.compile(rf"({_SUMS})\b.*|.* ({_SUMS}):?|all days|sum:?", re.IGNORECASE)
-_SUMMARY = re.compile(r"(all|overall|average|mean|moyenne|mittelwert):?", re.IGNORECASE)
-_INVISIBLE = "\0\ufeff\u200b\u200e\u200f"
+# "None" may be an arm, and "NA" a place.
+_MISSING_NAMES = frozenset(["", "--", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "\\N", "NaN", "nan"])
+_MOST_NAMES = 20_000  # that are remembered. Past that, a column is not of variants
 
 
-def folded(text: object) -> str:
-    """What is left of a name without its case, its spacing or its Unicode form."""
-    return re.sub(f"[\\s_{_INVISIBLE}]", "", unicodedata.normalize("NFKC", str(text)).casefold())
+class Labels:
+    """Names of variants, segments, experiments or units. Those that the user has `named` are never missing."""
+
+    def __init__(self, column: str, role: Role, named: Collection[str]) -> None:
+        self._column, self._role, self._named = column, role, named
+        missing = _MISSING_NAMES | {"NA"} if role in (Role.VARIANT, Role.OUTCOME) else _MISSING_NAMES
+        self._missing = pa.array(missing - set(named), pa.string())
+        self.first_places: dict[str, str] = {}  # of each variant
+
+    def values(self, cells: Cells) -> Any:
+        names, content = cells.texts, joined(cells.texts)
+        if not content.isascii():
+            names = pa.array([unicodedata.normalize("NFC", name) for name in names.to_pylist()])
+        if self._role is Role.LABEL and b"E+" in content:
+            is_rounded = as_mask(pc.match_substring_regex(names, r"^\d[.,]\d+E\+\d\d$"))
+            if is_rounded.any():
+                raise ValueError(
+                    f"column {self._column!r} holds {cells.first(is_rounded)}, which a spreadsheet has rounded. Export "
+                    "it again, with that column as text"
+                )
+        names = pc.if_else(pc.is_in(names, self._missing), None, names)
+        if self._role in (Role.VARIANT, Role.OUTCOME):
+            for index, name in enumerate(names[: _MOST_NAMES - len(self.first_places)].to_pylist()):
+                if name is not None and name not in self.first_places:
+                    self.first_places[name] = cells.place(index)
+        return names
+
+    def settle(self, notes: list[str]) -> bool:
+        """Refuse two variants that differ only in case or spacing, unless the user has named both."""
+        spellings: dict[str, str] = {}
+        for name, place in self.first_places.items():
+            other = spellings.setdefault(folded(name), name)
+            if other != name and not (other in self._named and name in self._named):
+                raise ValueError(
+                    f"column {self._column!r} holds both {other!r} on {self.first_places[other]} and {name!r} on "
+                    f"{place}. Spell them alike; or if they are different variants, name both with --variants"
+                )
+        return True
 
 
-@lru_cache(maxsize=10_000)
-def is_total(cell: object, *, is_last: bool = False) -> bool:
-    text = unicodedata.normalize("NFC", str(cell).strip())
-    return bool(_TOTAL.fullmatch(text) or (is_last and _SUMMARY.fullmatch(text)))
+class Successes(Labels):
+    """An outcome that is 1 for the values that the user has named, and 0 for any other that is not missing."""
 
+    def _is_success(self, name: str) -> bool:
+        return name.casefold() in (success.casefold() for success in self._named)
 
-def label(cell: str | float, role: Role, named: Collection[str]) -> str | None:
-    """NA is a place, unless it stands for a variant that the user has not named."""
-    if isinstance(cell, float):
-        cell = str(int(cell)) if cell.is_integer() else repr(cell)
-    text = unicodedata.normalize("NFC", cell.strip().strip(_INVISIBLE).strip())
-    is_missing = text in MISSING_NAMES or (text == "NA" and role is Role.VARIANT)
-    return None if is_missing and text not in named else text
+    def values(self, cells: Cells) -> Any:
+        names = super().values(cells).to_pylist()
+        return pa.array([None if name is None else float(self._is_success(name)) for name in names], pa.float64())
 
-
-def spelt_twice(names: Iterable[str], named: Collection[str]) -> tuple[str, str] | None:
-    """Two that differ only in case or spacing, unless the user has named both."""
-    seen: dict[str, str] = {}
-    for name in names:
-        other = seen.setdefault(folded(name), name)
-        if other != name and not (other in named and name in named):
-            return other, name
-    return None
+    def settle(self, notes: list[str]) -> bool:
+        successes = [name for name in self.first_places if self._is_success(name)]
+        if not successes:
+            raise ValueError(
+                f"column {self._column!r} never holds {listing(self._named)}, but only {listing(self.first_places)}. "
+                "To name a success for one column alone, write --success COL=VALUE"
+            )
+        failures = listing(name for name in self.first_places if name not in successes) or "nothing"
+        notes.append(f"In column {self._column!r}, counted {listing(successes)} as success, and {failures} as failure.")
+        return True

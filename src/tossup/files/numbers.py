@@ -1,172 +1,189 @@
-"""How a whole column's numbers are written, and their values."""
+"""Columns of numbers, as they are written in any country."""
 
 from __future__ import annotations
 
-import math
 import re
-from typing import TYPE_CHECKING, NamedTuple
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tossup.files.labels import MISSING
+import numpy as np
+import pyarrow as pa
+
+from tossup.files.cells import DROP, KEEP, MISSING, Shapes
 from tossup.files.request import Role
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Collection
+    from tossup._checks import Floats
+    from tossup.files.cells import Cells
 
-    from tossup.files.sheets import Cell
-
-WORDS = {"true": 1.0, "false": 0.0}
-OUTCOMES = {
-    **WORDS,
-    **dict.fromkeys(
-        ["t", "y", "yes", "oui", "vrai", "ja", "wahr", "waar", "sí", "si", "sì", "sim", "verdadero", "vero"], 1.0
-    ),
-    **dict.fromkeys(["f", "n", "no", "non", "faux", "nein", "falsch", "nee", "onwaar", "não", "falso"], 0.0),
-}
+_BOOLEANS = {"true": "1", "false": "0"}
+_YES = ["t", "y", "yes", "oui", "vrai", "ja", "wahr", "waar", "sí", "si", "sì", "sim", "verdadero", "vero"]
+_NO = ["f", "n", "no", "non", "faux", "nein", "falsch", "nee", "onwaar", "não", "falso"]
+_OUTCOMES = _BOOLEANS | dict.fromkeys(_YES, "1") | dict.fromkeys(_NO, "0")
 
 _CODES = "USD|EUR|GBP|JPY|CNY|CHF|CAD|AUD|NZD|INR|BRL|MXN|SEK|NOK|DKK|PLN|CZK|HUF|RUB|TRY|ZAR|KRW|SGD|HKD"
 _UNIT = rf"%|[A-Z]{{0,2}}[$¢-¥\u20a0-\u20c0]|{_CODES}|kr\.?|Fr\.|zł|Kč|Ft|lei|円|元"
-_WRITTEN = re.compile(
-    rf"(?P<open>\()?(?P<sign>[-+]?) *(?P<before>{_UNIT})? *(?(open)|(?P<late>\()?)(?P<inner>-?) *"
-    rf"(?P<digits>[\d.,][\d.,' ]*?)?(?P<power>[eE][-+]?\d+)? *(?P<after>{_UNIT})?(?P<trailing>-?)(?P<close>\))?",
-    re.ASCII,
+_NUMBER = re.compile(
+    rf"""(?:'|=")?                  # how a spreadsheet is told to keep it as text
+    (?P<before>[-+(\ ]*(?P<prefix>{_UNIT})?[-(\ ]*)
+    (?P<digits>[\d.,][\d.,'\ ]*?)?(?P<power>[eE][-+]?\d+)?
+    (?P<after>\ *(?P<suffix>{_UNIT})?[-)]?)"?""",
+    re.ASCII | re.VERBOSE,
 )
-_SAME = str.maketrans("\u2212\u2013\u00a0\u202f\u2009\u2019", "--   '") | {
-    0xFF10 + i: ord("0") + i for i in range(-4, 10)
-}  # and full-width digits
+_AS_ASCII = str.maketrans("\u2212\u2013\u00a0\u202f\u2009\u2019", "--   '")
+_AS_ASCII |= {ord(character) + 0xFEE0: ord(character) for character in ",-.0123456789"}  # their full-width forms
 # By the decimal mark. Groups are of three digits, or in India of two before the last.
 _DIGITS = {
-    mark: re.compile(
-        rf"(?:\d*|[1-9]\d{{0,2}}([{other}' ])(?:(?:\d{{3}}\1)*|(?:\d\d\1)+)\d{{3}})(?:[{mark}]\d*)?", re.ASCII
-    )
+    mark: re.compile(rf"(?:\d*|\d{{1,3}}([{other}' ])(?:(?:\d{{3}}\1)*|(?:\d\d\1)+)\d{{3}})(?:[{mark}]\d*)?", re.ASCII)
     for mark, other in (".,", ",.")
 }
-_PLAIN = {".": str.maketrans("", "", ",' "), ",": str.maketrans(",", ".", ".' ")}
 
 
-class Written(NamedTuple):
-    values: dict[str, float]  # under each decimal mark that it may have
-    unit: str
+class Form(NamedTuple):
+    """How the cells of one shape are read."""
+
+    kind: str  # "missing", "word", "whole", "plain" for a program's float, or "styled"
+    template: str = ""
+    divisor: float = 1  # for its sign and any percent
+    unit: str = ""
+    mark: str = ""  # the decimal mark that it needs. If it is doubtful, the one that it has
+    is_doubtful: bool = False  # whether, as in 1.250, that mark may set off thousands
 
 
-def _written(text: str) -> Written | None:
-    text = text.translate(_SAME).removeprefix("'")
-    parts = _WRITTEN.fullmatch(text[2:-1] if text.startswith('="') and text.endswith('"') else text)
-    if (
-        parts is None
-        or bool(parts["open"] or parts["late"]) != bool(parts["close"])
-        or (parts["before"] and parts["after"])
-    ):
+@lru_cache(maxsize=10_000)
+def _form(shape: str, role: Role) -> Form | None:
+    """None if it is not a number."""
+    words = _OUTCOMES if role is Role.OUTCOME else _BOOLEANS
+    if shape.lower() in MISSING:
+        return Form("missing")
+    if shape.lower() in words:
+        return Form("word", words[shape.lower()])
+    parts = _NUMBER.fullmatch(shape.translate(_AS_ASCII))
+    if parts is None or (parts["prefix"] and parts["suffix"]):
         return None
-    unit, digits = parts["before"] or parts["after"] or "", parts["digits"] or ""
-    minuses = [parts["sign"] == "-", *(bool(parts[name]) for name in ("inner", "trailing", "close"))]
-    if sum(minuses) > 1 or not digits.strip(".,' "):
-        is_dash = not digits and not parts["power"] and unit not in ("", "%") and text.count("-") == 1
-        return Written({".": 0.0, ",": 0.0}, unit) if is_dash else None  # an accountant's zero
-    values = {}
-    for mark, pattern in _DIGITS.items():
-        if pattern.fullmatch(digits):
-            plain = digits.translate(_PLAIN[mark])
-            power = int((parts["power"] or "e0")[1:8]) - 2 * (unit == "%")
-            values[mark] = float(f"{'-' * any(minuses)}{plain}e{power}")
-    return Written(values, unit) if values else None
+    unit, signs = parts["prefix"] or parts["suffix"] or "", parts["before"] + parts["after"]
+    digits, power, minuses = parts["digits"] or "", parts["power"] or "", signs.count("-") + signs.count("(")
+    if minuses > 1 or signs.count("(") != signs.count(")"):
+        return None
+    if not digits.strip(".,' "):
+        is_accountants_zero = "-" in signs and unit not in ("", "%") and not digits and not power
+        return Form("styled", "0", unit=unit) if is_accountants_zero else None
+    marks = [mark for mark, pattern in _DIGITS.items() if pattern.fullmatch(digits)]
+    if not marks:
+        return None
+    mark = marks[0] if len(marks) == 1 else next((mark for mark in marks if mark in digits), "")
+
+    template = DROP * parts.start("digits")
+    for written, character in zip(shape[len(template) :], digits + power, strict=False):
+        if character != mark and character in ".,' ":
+            template += DROP
+        else:
+            character = character.replace(",", ".")
+            template += KEEP if written == character else character
+    kind = "whole" if shape.isdigit() else "plain" if re.fullmatch(r"[-+]?9*\.?9*([eE].*)?", shape) else "styled"
+    divisor = (-1 if minuses else 1) * (100 if unit == "%" else 1)
+    return Form(kind, template, divisor, unit, mark, is_doubtful=bool(mark) and len(marks) > 1 and not power)
 
 
 class Numbers:
-    """One column. It is shown every value, then settled, and then gives each one's number."""
+    """One column, in the files that have one delimiter. `peers` are all such columns, which may settle its doubts."""
 
-    def __init__(self, column: str, role: Role) -> None:
-        self.column, self.role, self.mark = column, role, "."
-        self._examples: dict[str, str] = {}  # the first of each kind of value, and where it is
+    def __init__(self, column: str, role: Role, decimal: str | None, delimiter: str, peers: list[Numbers]) -> None:
+        self._column, self._role, self._delimiter, self._peers = column, role, delimiter, peers
+        self._mark = decimal  # once it is known for certain
+        self._guesses: set[str] = set()  # the marks by which doubtful cells have been read
+        self._examples: dict[str, str] = {}  # the first cell of each kind, with each mark, and in doubt
         self._units: dict[str, str] = {}
-        self._doubtful: dict[str, float] = {}  # the first value that the mark changes
+        self._doubt: dict[str, float] = {}  # what the first doubtful cell is under each mark
+        peers.append(self)
 
     @property
-    def is_plain(self) -> bool:
-        """Whether all so far are floats as a program writes them, or words."""
-        return not self._examples.keys() & {"styled", ","}
-
-    @property
-    def marks(self) -> set[str]:
-        """Those that some value must have."""
+    def _needed_marks(self) -> set[str]:
         return self._examples.keys() & {".", ","}
 
-    @property
-    def has_words(self) -> bool:
-        return "word" in self._examples
+    def values(self, cells: Cells) -> Any:
+        shapes, forms = Shapes(cells.texts), []
+        for code, shape in enumerate(shapes.distinct):
+            form = _form(shape, self._role)
+            if form is None:
+                advice = "; name the value that is a success with --success" if self._role is Role.OUTCOME else ""
+                raise ValueError(
+                    f"column {self._column!r} holds {cells.first(shapes.codes == code)}, which is not a number{advice}"
+                )
+            forms.append(form)
+        sizes = shapes.numbers([form.template for form in forms])
+        doubts = [self._see(cells, form, shapes.codes == code, sizes) for code, form in enumerate(forms)]
 
-    @property
-    def has_numbers(self) -> bool:
-        return "number" in self._examples
+        guess = self._mark or min(self._needed_marks or self._marks_of_peers() or ".")
+        for form, is_doubtful in zip(forms, doubts, strict=True):
+            if is_doubtful is not None:
+                self._guesses.add(guess)
+                if form.mark != guess:
+                    sizes[is_doubtful] = np.round(1000 * sizes[is_doubtful])
+        return pa.array(sizes / shapes.spread([form.divisor for form in forms]), from_pandas=True)
 
-    def see(self, cell: Cell, place: Callable[[Cell], str]) -> None:
-        text = cell.strip() if isinstance(cell, str) else "1" if cell else "0"
-        unit, kinds = "" if text.strip("0.,") else None, ["number"]
-        if text.lower() in MISSING:
-            return
-        if text.lower() in (OUTCOMES if self.role is Role.OUTCOME else WORDS):
-            unit, kinds = None, ["word"]
-        elif not (text.isascii() and text.isdigit()):
-            written = _written(text)
-            if written is None:
-                raise ValueError(f"column {self.column!r} holds {text!r:.80} on {place(cell)}, which is not a number")
-            unit = written.unit or unit
-            kinds += written.values if len(written.values) == 1 else ()
-            kinds += ["styled"] * bool(
-                text.strip("0123456789.eE+-") or text.endswith("-") or " " in text or "," in text or text.count(".") > 1
-            )
-            if len(set(written.values.values())) > 1:
-                kinds += ["doubt", *["not round"] * (not text.rstrip("% ").endswith("000"))]
-                self._doubtful = self._doubtful or written.values
-        elif unit is not None and isinstance(cell, str):
-            kinds.append("whole")
-        for kind in kinds:
-            if kind not in self._examples:
-                self._examples[kind] = f"{_shown(cell)} on {place(cell)}"
-        if unit is not None and unit not in self._units and isinstance(cell, str):
-            self._units[unit] = f"{_shown(cell)} on {place(cell)}"
+    def _see(self, cells: Cells, form: Form, has_form: Any, sizes: Floats) -> Any:
+        """Keep examples of the cells of one form. Gives a mask of those that are doubtful, if any are."""
 
-    def settle(self, given: str | None, others: Collection[str], delimiter: str, notes: list[str]) -> None:
-        """`others` are the marks that any column of the same files must have."""
-        seen, subject = self._examples, f"column {self.column!r} holds"
-        if "word" in seen and "number" in seen and self.role is not Role.OUTCOME:
+        def keep(examples: dict[str, str], name: str, is_example: Any) -> None:
+            if name not in examples and is_example.any():
+                examples[name] = cells.first(is_example)
+
+        keep(self._examples, form.kind, has_form)
+        if form.kind in ("missing", "word"):
+            return None
+        keep(self._examples, "number", has_form)
+        if form.unit not in self._units:  # a bare 0 is the same in any unit
+            keep(self._units, form.unit, has_form if form.unit else has_form & (sizes != 0))
+        is_doubtful = np.zeros_like(has_form)
+        if form.is_doubtful:  # thousands do not start with 0
+            is_doubtful = has_form & (sizes >= 10 ** (len(form.template.replace(DROP, "")) - len("0.000")))
+        if form.mark:
+            keep(self._examples, form.mark, has_form & ~is_doubtful)
+        if not is_doubtful.any():
+            return None
+        if not self._doubt:
+            value = sizes[is_doubtful][0] / form.divisor
+            self._doubt = {mark: value if mark == form.mark else 1000 * value for mark in ".,"}
+        keep(self._examples, "doubtful", is_doubtful)
+        keep(self._examples, "fraction", is_doubtful & (sizes != np.floor(sizes)))
+        return is_doubtful
+
+    def _marks_of_peers(self) -> set[str]:
+        return {mark for peer in self._peers for mark in peer._needed_marks}
+
+    def settle(self, notes: list[str]) -> bool:
+        """Decide on the decimal mark. Gives whether the values so far were read by it."""
+        seen, marks, subject = self._examples, self._needed_marks, f"column {self._column!r} holds"
+        if "word" in seen and "number" in seen and self._role is not Role.OUTCOME:
             raise ValueError(f"{subject} {seen['word']}, which is not a number, beside {seen['number']}")
-        units = {unit: example for unit, example in self._units.items() if unit or "%" in self._units}
+        units = [example for unit, example in self._units.items() if unit or "%" in self._units]
         if len(units) > 1:
-            raise ValueError(f"{subject} values in different units: {' and '.join(list(units.values())[:2])}")
-        if len(self.marks) > 1:
+            raise ValueError(f"{subject} values in different units: {units[0]} and {units[1]}")
+        if len(marks) > 1:
             raise ValueError(f"{subject} both decimal points and decimal commas: {seen['.']} and {seen[',']}")
-        if given and self.marks - {given}:
-            raise ValueError(f"{subject} {seen[self.marks.pop()]}, which does not fit --decimal {given!r}")
-        self.mark = given or next(iter(self.marks), ".")
-        if "doubt" in seen and not (given or self.marks):
-            self.mark = self._likely_mark(set(others), delimiter)
-            notes.append(f"Read {seen['doubt']} as {self._doubtful[self.mark]:.15g}; --decimal would say otherwise.")
+        if self._mark and marks - {self._mark}:
+            raise ValueError(f"{subject} {seen[marks.pop()]}, which does not fit --decimal {self._mark!r}")
+        if marks:
+            self._mark = marks.pop()
+        elif self._doubt and not self._mark:
+            self._mark = self._likely_mark()
+            notes.append(f"Read {seen['doubtful']} as {self._doubt[self._mark]:.15g}; --decimal would say otherwise.")
+        return self._guesses <= {self._mark}
 
-    def _likely_mark(self, others: set[str], delimiter: str) -> str:
-        """Where every value is whole, or is like 1.234."""
-        seen, values = self._examples, self._doubtful
-        grouped = max(values, key=lambda mark: abs(values[mark]))
-        if self.role is Role.WHOLE and others <= {grouped} and "not round" in seen:
-            return grouped
-        if len(others) == 1 and (self.role is not Role.WHOLE or grouped in others or "not round" not in seen):
+    def _likely_mark(self) -> str:
+        """Where every value is whole or doubtful."""
+        seen, values, others = self._examples, self._doubt, self._marks_of_peers()
+        is_a_programs = self._delimiter == "," and not seen.keys() & {"styled", "whole"}  # always three decimals
+        if self._role is Role.WHOLE and "fraction" in seen:  # a count has none, so these are thousands
+            mark = max(values, key=lambda mark: abs(values[mark]))
+            if others <= {mark}:
+                return mark
+        elif len(others) == 1:
             return others.pop()
-        is_program_s = delimiter == "," and not others and "styled" not in seen and "whole" not in seen
-        if self.role is not Role.WHOLE and is_program_s:
+        elif not others and self._role is not Role.WHOLE and is_a_programs:
             return "."
         raise ValueError(
-            f"column {self.column!r} holds {seen['doubt']}, which may be {values['.']:.15g} or {values[',']:.15g}. "
+            f"column {self._column!r} holds {seen['doubtful']}, which may be {values['.']:.15g} or {values[',']:.15g}. "
             "Say which mark is the decimal one, with --decimal . or --decimal ,"
         )
-
-    def value(self, cell: Cell) -> float | None:
-        if not isinstance(cell, str):
-            return None if math.isnan(cell) else cell
-        text = cell.strip()
-        if text.isascii() and text.isdigit():
-            return float(text)
-        written = _written(text)
-        return OUTCOMES.get(text.lower()) if written is None else written.values[self.mark]
-
-
-def _shown(cell: Cell) -> str:
-    return f"{cell.strip()!r:.80}" if isinstance(cell, str) else f"{cell:.15g}"

@@ -1,99 +1,126 @@
-"""From the names of files to a lazy table of the wanted columns."""
+"""From the names of files to a lazy table of the wanted columns, with every row accounted for."""
 
 from __future__ import annotations
 
-from contextlib import suppress
-from glob import escape
-from typing import TYPE_CHECKING, Any, TypeVar
+import itertools
+import tempfile
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import duckdb
 import numpy as np
 
 from tossup._checks import listing
-from tossup.files import careful, plain
-from tossup.files.labels import is_total, spelt_twice
-from tossup.files.layout import NoTableError, find_header
+from tossup.files.columns import Columns
+from tossup.files.header import NoTableError, find_header
+from tossup.files.parts import Part, explained
 from tossup.files.request import Request, Role
-from tossup.files.sources import opened
+from tossup.files.sheets import LINE
+from tossup.files.sources import sheets_of
+from tossup.files.totals import sums_up
 from tossup.files.workbooks import Worksheet
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Sequence
+    from collections.abc import Iterator, Sequence
 
     from tossup._checks import Floats
-    from tossup.files.layout import Header
-    from tossup.files.sheets import Sheet
+    from tossup.files.sheets import Header, Sheet
 
-Found = TypeVar("Found")
+_LISTED = 5  # rows in a note
 
 
-def read(
-    names: Sequence[str],
-    request: Request,
-    use: Callable[[Any], Found],
-    labels: Callable[[Found], Iterable[Any]] = lambda _: (),
-) -> tuple[Found, list[str]]:
-    """What `use` makes of the table, and sentences on whatever was skipped or assumed.
+@dataclass(frozen=True)
+class Table:
+    """What was read. It lasts as long as the `read` that gave it."""
 
-    `labels` gives the variants and segments in that result. A large file's are checked there, which needs no further
-    pass.
-    """
-    notes: list[str] = []
+    relation: Any  # DuckDB's, with the wanted columns and any origin
+    notes: list[str]  # on whatever was skipped or assumed
+    _parts: Sequence[Part]
+
+    def places(self, columns: Sequence[str], is_wanted: Any) -> list[str]:
+        """Where the first few rows of some kind are. `is_wanted` makes a narwhals condition of those columns."""
+        import narwhals.stable.v2 as nw
+
+        found = []
+        for part in self._parts:
+            condition = is_wanted(*(nw.col(part.aliases[name]) for name in columns))
+            rows = nw.from_native(part.relation).filter(condition).to_native()
+            found += [part.sheet.place(line) for (line,) in rows.select(LINE).order(LINE).limit(_LISTED).fetchall()]
+        return found[:_LISTED]
+
+
+@contextmanager
+def read(names: Sequence[str], request: Request) -> Iterator[Table]:
+    """The rows of all of these files. They are kept in a temporary folder, and never all in memory."""
     with (
-        opened(names, request, notes) as (sheets, folder),
-        duckdb.connect(config={"temp_directory": str(folder / "spill")}) as connection,
+        tempfile.TemporaryDirectory(prefix="tossup-") as folder,
+        duckdb.connect(config={"temp_directory": str(Path(folder, "spill"))}) as connection,
     ):
-        headers = _headers(sheets, request, notes)
-        columns = [*request.columns, *filter(None, [request.origin])]
-
-        def used(table: Any) -> Found:
-            return use(table.select(*(duckdb.ColumnExpression(str(i)).alias(name) for i, name in enumerate(columns))))
-
-        with suppress(duckdb.Error):  # the careful way finds the cause, and its line
-            if (table := plain.table_of(connection, headers, request)) is not None:
-                found = used(table)
-                seen = {str(name) for name in labels(found)} - set(request.variants)
-                has_totals = request.totals != "keep" and any(map(is_total, seen))
-                if not has_totals and not spelt_twice(seen | set(request.variants), request.variants):
-                    return found, notes
         try:
-            clean = careful.write_clean(headers, request, folder, notes)
-            return used(connection.read_parquet(escape(str(clean)), hive_partitioning=False)), notes
+            yield _read(names, request, Path(folder), connection)
         except (duckdb.Error, OSError) as error:
             raise ValueError(f"cannot read {listing(names)}: {error}") from None
 
 
-def _headers(sheets: Sequence[Sheet], request: Request, notes: list[str]) -> list[Header]:
+def read_column(name: str, column: str, **options: Any) -> tuple[Floats, list[str]]:
+    """One column of numbers, with NaN where they are missing; and the notes. The options are those of a `Request`."""
+    with read([name], Request({column: Role.NUMBER}, **options)) as table:
+        (values,) = table.relation.fetchnumpy().values()
+    return np.ma.filled(values, np.nan), table.notes
+
+
+def _read(names: Sequence[str], request: Request, folder: Path, connection: Any) -> Table:
+    notes: list[str] = []
+    sheets = [sheet for i, name in enumerate(names) for sheet in sheets_of(name, request, folder / f"file{i}", notes)]
+    headers, columns = _headers(sheets, request, notes), Columns(request)
+
+    def converted() -> list[Part]:
+        return [Part(*each, request, columns, folder / f"sheet{i}") for i, each in enumerate(headers)]
+
+    parts = converted()
+    if not columns.settle(notes):
+        parts = converted()
+    summaries = [part.open(connection, notes, may_repeat=len(parts) > 1) for part in parts]
+    if request.origin is None:
+        for (first, ours), (second, theirs) in itertools.combinations(zip(parts, summaries, strict=True), 2):
+            both = f"{first.sheet.title} and {second.sheet.title}"
+            if ours.digest == theirs.digest:
+                raise ValueError(f"{both} have the same rows, which would count twice")
+            if sums_up(ours.tally, theirs.tally):
+                raise ValueError(
+                    f"{both} have the same totals, so one seems to sum up the other. Give only one, as by --sheet"
+                )
+    return Table(reduce(duckdb.DuckDBPyRelation.union, [part.named() for part in parts]), notes, parts)
+
+
+def _headers(sheets: Sequence[Sheet], request: Request, notes: list[str]) -> list[tuple[Sheet, Header]]:
     """Of a workbook's several sheets, those without the table are passed over."""
-    headers, faults = [], []
+    if request.sheets and not any(isinstance(sheet, Worksheet) for sheet in sheets):
+        raise ValueError("--sheet is for workbooks, and none of the files is one")
+    found, faults = [], []
     for sheet in sheets:
         try:
-            headers.append(find_header(sheet, request))
+            with explained(sheet):
+                found.append((sheet, find_header(sheet, request, notes)))
         except NoTableError as error:
             if not isinstance(sheet, Worksheet) or sheet.is_chosen:
                 raise
             faults.append((sheet, error))
             notes.append(f"Skipped {sheet.title}, which lacks some of the columns.")
+    sheets = [sheet for sheet, _ in found]
     for sheet, fault in faults:
-        if not any(header.sheet.path == sheet.path for header in headers):
+        if not any(other.path == sheet.path for other in sheets):
             raise ValueError(f"no sheet has all of the columns: {fault}")
-    names = [header.sheet.name for header in headers]
+    names = [sheet.name for sheet in sheets]
     if request.origin is not None and len(names) == 1:
-        raise ValueError(
-            "pass --variant with the column that names each row's arm, or give a file or sheet for each arm"
-        )
+        raise ValueError("pass --variant with the column that names each row's arm, or give a file or sheet for each")
     if request.origin is not None and len(set(names)) < len(names):
         raise ValueError(
             f"without --variant, the names of files or sheets are the variants, but they repeat: {listing(names)}"
         )
-    if len(headers) > 1 and any(isinstance(header.sheet, Worksheet) for header in headers):
-        notes.append(f"Read {', '.join(header.sheet.title for header in headers)}; --sheet would choose among them.")
-    notes += [note for header in headers for note in header.notes]
-    return headers
-
-
-def read_column(name: str, column: str, **options: Any) -> tuple[Floats, list[str]]:
-    """One column of numbers, with NaN where they are missing; and the notes. The options are those of a `Request`."""
-    request = Request({column: Role.NUMBER}, **options)
-    (values,), notes = read([name], request, lambda table: table.fetchnumpy().values())
-    return np.ma.filled(values, np.nan), notes
+    if len(sheets) > 1 and any(isinstance(sheet, Worksheet) for sheet in sheets):
+        notes.append(f"Read {', '.join(sheet.title for sheet in sheets)}; --sheet would choose among them.")
+    return found

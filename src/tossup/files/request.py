@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import TYPE_CHECKING
 
@@ -30,6 +30,7 @@ class Request:
     origin: str | None = None  # a further column, for the name of each row's file or sheet
     variants: Collection[str] = ()  # that the user has named, which are names whatever they look like
     is_choosy: bool = False  # whether other variants are left out
+    successes: Mapping[str, Collection[str]] = field(default_factory=dict)  # for some outcomes, what counts as 1
     sheets: Sequence[str] = ()
     skip: int = 0
     encoding: str | None = None
@@ -39,4 +40,5 @@ class Request:
 
     @property
     def variant(self) -> str | None:
-        return next((name for name, role in self.columns.items() if role is Role.VARIANT), self.origin)
+        """The column that names each row's arm, if the files have one."""
+        return next((name for name, role in self.columns.items() if role is Role.VARIANT), None)

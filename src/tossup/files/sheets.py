@@ -1,25 +1,60 @@
-"""A sheet: rows of cells, from text or from Parquet."""
+"""A sheet is a table in a file. It gives its first rows as lists, to find the header in, and then batches.
+
+A batch is an Arrow record batch. Each column of cells is named by its place, from "0", and holds text unless the format
+has a type for the whole column. Beside them are each row's LINE and, for some formats, the other columns named here.
+"""
 
 from __future__ import annotations
 
-import csv
-import datetime
-from dataclasses import dataclass
-from decimal import Decimal
-from glob import escape
-from typing import TYPE_CHECKING, Any
+import itertools
+import json
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
+import duckdb
+import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
+
+from tossup.files.cells import as_mask, folded
 
 if TYPE_CHECKING:
     from collections.abc import Collection, Iterator, Mapping, Sequence
     from pathlib import Path
 
-Cell = str | float  # a workbook's numbers are numbers already. An empty cell is ""
-Row = tuple[int, "Sequence[Cell]"]  # with the number of its last line
+LINE = "line"
+FIELDS = "fields"  # how many a row of text had, before it was padded or cut to the header's size
+BATCH_ROWS, BATCH_BYTES = 100_000, 4_000_000  # enough that Python's work on each batch is small beside Arrow's
+SEARCHED_ROWS = 200  # for the header
 
-DELIMITERS = ",;\t|"
+_SEARCHED_RECORDS = 100_000  # of JSON, for a key that the first ones lack
+
+
+def number_column(place: int) -> str:
+    """Holds the cells that are numbers already, in a format where each cell has its own type."""
+    return f"number {place}"
+
+
+class Row(NamedTuple):
+    line: int  # its last, from 1; or 0 for names that are not in a row
+    cells: Sequence[str]
+
+
+class Header(NamedTuple):
+    delimiter: str
+    line: int  # the last before the data
+    names: list[str]
+    places: dict[str, list[int]]  # of each wanted column, and of any others with the same name
+    numeric_places: list[int]
+
+    @property
+    def width(self) -> int:
+        """Up to its last name."""
+        return max(place for place, name in enumerate(self.names, 1) if name)
+
+    @property
+    def wanted_places(self) -> list[int]:
+        return sorted({place for places in self.places.values() for place in places})
 
 
 @dataclass(frozen=True)
@@ -27,79 +62,94 @@ class Sheet:
     title: str  # for messages
     name: str  # as a variant
     path: Path
+    delimiters: ClassVar[Sequence[str]] = [""]  # that it may have
+    is_laid_out: ClassVar[bool] = True  # whether a person may have added blank rows, notes and headers
 
-    def rows(self, delimiter: str, *, strict: bool = True) -> Iterator[Row]:
+    def head(self, delimiter: str, skip: int, wanted: Collection[str]) -> list[Row]:
+        """The rows that may be the header, after `skip` lines."""
         raise NotImplementedError
 
-    def unmerged(self, rows: Iterator[Row], columns: Collection[int]) -> Iterator[Row]:
-        """With each merged cell of these columns in all of its rows."""
-        return rows
-
-    def check_columns(self, names: Mapping[int, str]) -> None:
-        """Raise if the values at these places cannot be trusted."""
+    def batches(self, header: Header) -> Iterator[Any]:
+        raise NotImplementedError
 
     def place(self, line: int) -> str:
         return f"row {line:,} of {self.title}"
 
 
 @dataclass(frozen=True)
-class Text(Sheet):
-    encoding: str
+class Parquet(Sheet):
+    is_laid_out = False
 
-    def rows(self, delimiter: str, *, strict: bool = True) -> Iterator[Row]:
-        csv.field_size_limit(2_000_000)
-        with self.path.open(encoding=self.encoding, newline="") as file:
-            reader, line = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=strict), 0
-            try:
-                for row in reader:
-                    line = reader.line_num
-                    yield line, row
-            except csv.Error as error:
-                if strict:
-                    raise ValueError(
-                        f"a quote on {self.place(line + 1)} is stray, unclosed, or escaped other than by doubling: "
-                        f"{error}"
-                    ) from None
-            except UnicodeError:
-                raise ValueError(
-                    f"{self.title} is not all {self.encoding} text, at or after line {line + 1:,}. Name its encoding "
-                    "with --encoding, or save it as UTF-8"
-                ) from None
+    def head(self, delimiter: str, skip: int, wanted: Collection[str]) -> list[Row]:
+        return [Row(0, parquet.read_schema(self.path).names)]
+
+    def batches(self, header: Header) -> Iterator[Any]:
+        line, places = 1, header.wanted_places
+        with parquet.ParquetFile(self.path, pre_buffer=False, buffer_size=BATCH_BYTES) as file:
+            names = [file.schema_arrow.names[place] for place in places]
+            for batch in file.iter_batches(BATCH_ROWS, columns=names, use_threads=False):
+                columns = {str(place): _plain(batch[name]) for place, name in zip(places, names, strict=True)}
+                yield pa.record_batch(columns | {LINE: np.arange(line, line + len(batch))})
+                line += len(batch)
+
+
+def _plain(column: Any) -> Any:
+    """With one type for all kinds of text."""
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    is_text = column.type in (pa.large_string(), pa.string_view(), pa.null())
+    return column.cast(pa.string()) if is_text else column
+
+
+@dataclass(frozen=True)
+class JsonLines(Sheet):
+    """An object on each line, in UTF-8. A key within a key is a column, such as ``order.amount``."""
+
+    pointers: dict[str, str] = field(default_factory=dict)  # to each column, as in RFC 6901
 
     def place(self, line: int) -> str:
         return f"line {line:,} of {self.title}"
 
+    def _not_an_object(self, line: int) -> ValueError:
+        return ValueError(f"{self.place(line)} is not a whole JSON object. JSON is read only with one on each line")
 
-@dataclass(frozen=True)
-class Parquet(Sheet):
-    def types(self) -> list[Any]:
-        return list(parquet.read_schema(self.path).types)
+    def head(self, delimiter: str, skip: int, wanted: Collection[str]) -> list[Row]:
+        with self.path.open(encoding="utf-8-sig") as file:
+            for line, text in enumerate(itertools.islice(file, _SEARCHED_RECORDS), 1):
+                try:
+                    found = dict(_pointers(json.loads(text.strip() or "{}")))
+                except (ValueError, AttributeError, RecursionError):
+                    raise self._not_an_object(line) from None
+                if not found.keys() <= self.pointers.keys():
+                    self.pointers.update(found)
+                    if set(wanted) <= set(map(folded, self.pointers)):
+                        break
+        return [Row(0, list(self.pointers))]
 
-    def table(self, connection: Any) -> Any:
-        return connection.read_parquet(escape(str(self.path)), hive_partitioning=False)
-
-    def rows(self, delimiter: str, *, strict: bool = True) -> Iterator[Row]:
-        try:
-            with parquet.ParquetFile(self.path) as file:
-                yield 0, file.schema_arrow.names
-                batches = ([column.to_pylist() for column in batch.columns] for batch in file.iter_batches(1000))
-                for line, row in enumerate((row for batch in batches for row in zip(*batch, strict=True)), 1):
-                    yield line, list(map(as_cell, row))
-        except (pa.ArrowException, OSError) as error:
-            raise ValueError(f"{self.title} is a damaged Parquet file: {error}") from None
-
-
-def as_cell(value: Any) -> Cell:
-    if isinstance(value, str | float):
-        return value
-    if isinstance(value, datetime.date):
-        return value.isoformat()
-    if isinstance(value, Decimal):
-        return float(value)
-    if type(value).__name__ == "CellError":  # a workbook's, such as #DIV/0!
-        return str(value.value)
-    return "" if value is None else str(value)
+    def batches(self, header: Header) -> Iterator[Any]:
+        places, pointers, line = header.wanted_places, list(self.pointers.values()), 1
+        cells = ", ".join(
+            f"coalesce(cells[{i}] ->> '$', '') AS \"{place}\", "
+            f'try_cast(cells[{i}]::VARCHAR AS DOUBLE) AS "{number_column(place)}"'
+            for i, place in enumerate(places, 1)
+        )
+        query = f"""
+            SELECT {cells}, line AS {LINE}, cells IS NULL AS is_faulty
+            FROM (SELECT line, CASE WHEN text[1] = '{{' THEN try(json_extract(text, $1)) END AS cells FROM lines)"""
+        with self.path.open(encoding="utf-8-sig") as file, duckdb.connect(config={"threads": 1}) as connection:
+            while texts := [text.strip() or "{}" for text in file.readlines(BATCH_BYTES)]:
+                connection.register("lines", pa.table({"text": texts, "line": np.arange(line, line + len(texts))}))
+                found = pa.table(connection.sql(query, params=[[pointers[place] for place in places]]))
+                if (is_faulty := as_mask(found["is_faulty"].combine_chunks())).any():
+                    raise self._not_an_object(line + int(is_faulty.argmax()))
+                yield from found.drop_columns("is_faulty").combine_chunks().to_batches()
+                line += len(texts)
 
 
-def unsupported(title: str, kind: str) -> ValueError:
-    return ValueError(f"{title} is {kind}, which is not supported. Save it as CSV, a workbook or Parquet")
+def _pointers(record: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    for key, value in record.items():
+        pointer = "/" + key.replace("~", "~0").replace("/", "~1")
+        if isinstance(value, dict):
+            yield from ((f"{key}.{name}", pointer + rest) for name, rest in _pointers(value))
+        else:
+            yield key, pointer

@@ -49,6 +49,8 @@ class Analysis(Tabulation):
         The column of units, if rows were their events.
     mixed_units : int
         How many of those were in several variants, and left out.
+    impossible_rows : mapping of str to int
+        For each metric that has rows that cannot be, their number.
     control : object
         The variant that lifts are measured against, or None.
     level : float

@@ -25,6 +25,7 @@ from tossup.tables.render.assembly import OWN_COLUMNS, assemble, native_table
 from tossup.tables.splits import Ramp, Split, read_split, split_of_design
 
 if TYPE_CHECKING:
+    from tossup.tables.aggregate.cells import Cells
     from tossup.tables.aggregate.histograms import Cap, Label
 
 
@@ -143,6 +144,7 @@ def analyze(
         time=time,
         unit=unit,
         mixed_units=estimators[0].aggregates.cells.mixed_units,
+        impossible_rows=_impossible_rows(estimators[0].aggregates.cells, named),
         control=control,
         level=settings.level,
         lift_priors=settings.lift_priors,
@@ -189,6 +191,11 @@ def _estimators(
             own_plan = None if split is None else read_split(split, aggregates.cells.keys, columns, chosen)
         estimators.append(Estimator(aggregates, own_plan, settings, segments))
     return estimators
+
+
+def _impossible_rows(cells: Cells, metrics: Mapping[str, Metric]) -> dict[str, int]:
+    counts = (round(measured.tallies.impossible.sum()) for measured in cells.metrics)
+    return {name: count for name, count in zip(metrics, counts, strict=True) if count}
 
 
 def _by_experiment(by_column: list[dict[Label, Cap]]) -> dict[Label, tuple[Cap, ...]]:

@@ -61,6 +61,7 @@ class Tabulation(Result):
     time: str | None
     unit: str | None
     mixed_units: int
+    impossible_rows: Mapping[str, int]
     control: Any
     level: float
     lift_priors: Mapping[str, LiftPrior]

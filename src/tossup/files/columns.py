@@ -1,0 +1,74 @@
+"""The wanted columns' values in each batch, by the rules for their roles."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tossup.files.cells import Cells
+from tossup.files.labels import Labels, Successes
+from tossup.files.numbers import Numbers
+from tossup.files.request import Role
+from tossup.files.sheets import LINE, number_column
+from tossup.files.times import Times
+
+if TYPE_CHECKING:
+    from tossup.files.request import Request
+    from tossup.files.sheets import Header, Sheet
+
+
+class Columns:
+    """What the files have shown so far of how each column is written.
+
+    The last cell may be the one that settles a decimal mark, the order of a date or a zone. So batches are read by the
+    best guess so far, and `settle` says whether any guess was wrong. If so, the files are read again.
+    """
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self.labels: dict[str, Labels] = {}
+        self.times: dict[str, Times] = {}
+        for name, role in request.columns.items():
+            if name in request.successes:
+                self.labels[name] = Successes(name, role, request.successes[name])
+            elif role is Role.TIME:
+                self.times[name] = Times(name, request.date_format)
+            elif not role.is_numeric:
+                self.labels[name] = Labels(name, role, request.variants)
+        # By the files' delimiter too, since they may come from different countries.
+        self._numbers: dict[tuple[str, str], Numbers] = {}
+        self._peers: dict[str, list[Numbers]] = defaultdict(list)
+
+    def values(self, name: str, batch: Any, sheet: Sheet, header: Header) -> Any:
+        role, place = self._request.columns[name], header.places[name][0]
+        column, known = batch[str(place)], None
+        if pa.types.is_nested(column.type):
+            raise ValueError(f"column {name!r} of {sheet.title} holds {column.type} values, and not one in each row")
+        if role is Role.TIME and (pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)):
+            return self.times[name].typed_values(column, sheet.title)
+        if role.is_numeric and name not in self.labels:
+            if column.type != pa.string() and not pa.types.is_temporal(column.type):
+                return column.cast(pa.float64(), safe=False)
+            if number_column(place) in batch.schema.names:
+                known = batch[number_column(place)]
+                column = pc.if_else(known.is_null(), column, "")
+
+        cells = Cells(column, lambda row: sheet.place(batch[LINE][row].as_py()))
+        if name in self.labels:
+            return cells.in_rows(self.labels[name].values(cells))
+        if role is Role.TIME:
+            return cells.in_rows(self.times[name].values(cells, header.delimiter))
+        key, peers = (name, header.delimiter), self._peers[header.delimiter]
+        if key not in self._numbers:
+            self._numbers[key] = Numbers(name, role, self._request.decimal, header.delimiter, peers)
+        values = cells.in_rows(self._numbers[key].values(cells))
+        return values if known is None else pc.coalesce(known, values.dictionary_decode())
+
+    def settle(self, notes: list[str]) -> bool:
+        """Refuse a column that cannot be read in one way throughout. Gives whether every guess was right."""
+        columns: list[Labels | Numbers | Times] = [*self.labels.values(), *self._numbers.values(), *self.times.values()]
+        verdicts = [column.settle(notes) for column in columns]
+        return all(verdicts)

@@ -1,0 +1,133 @@
+"""Which of the rows below a header are data."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tossup.files.cells import as_mask, folded, trimmed
+from tossup.files.header import MOST_TITLES, counted, quoted
+from tossup.files.sheets import FIELDS, LINE
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from tossup.files.sheets import Header, Sheet
+
+
+def cells_of(batch: Any) -> list[Any]:
+    """Its columns of cells."""
+    return [batch[name] for name in batch.schema.names if name.isdigit()]
+
+
+def row_text(batch: Any, row: int) -> str:
+    return quoted(str(column[row].as_py() or "") for column in cells_of(batch))
+
+
+def _filled_counts(batch: Any) -> Any:
+    return sum(as_mask(pc.not_equal(trimmed(column), "")).astype(int) for column in cells_of(batch))
+
+
+class Rows:
+    """A sheet's batches, less blank rows, repeated headers and the notes below the table."""
+
+    def __init__(self, sheet: Sheet, header: Header, variant: str | None) -> None:
+        self._sheet, self._header = sheet, header
+        self._variant = None if variant is None else str(header.places[variant][0])
+        self.count = 0  # of all rows below the header
+        self.skipped: Counter[str] = Counter()
+        self._footer: list[str] = []
+
+    def __iter__(self) -> Iterator[Any]:
+        held: list[Any] = []  # the last two batches, since the notes below the table may be in both
+        for batch in self._sheet.batches(self._header):
+            self.count += len(batch)
+            held.append(self._without_gaps(batch) if self._sheet.is_laid_out else batch)
+            if len(held) > 1 and len(held[-1]) > MOST_TITLES:
+                yield from self._checked(held[:-1])
+                del held[:-1]
+        if held and self._sheet.is_laid_out:
+            held = [self._without_footer(pa.concat_batches(held))]
+        yield from self._checked(held)
+
+    def notes(self) -> list[str]:
+        counts = [counted(count, kind) for kind, count in self.skipped.items() if count and kind != "note"]
+        return [f"Skipped {count} in {self._sheet.title}." for count in counts] + self._footer
+
+    def _without_gaps(self, batch: Any) -> Any:
+        """Only rows whose first wanted cell is blank, or is the column's name, need a closer look."""
+        names, places = self._header.names, self._header.wanted_places
+        first = self._variant or str(places[0])
+        column, name = batch[first], names[int(first)]
+        is_blank = pc.or_(pc.equal(column, ""), pc.ascii_is_space(column))
+        rows = np.flatnonzero(as_mask(pc.or_(is_blank, pc.ends_with(column, name))))
+        if not len(rows):
+            return batch
+        suspects, is_kept = batch.take(rows), np.ones(len(batch), bool)
+        kinds = {"repeated header": np.ones(len(rows), bool)}
+        for place in places:
+            cells = suspects[str(place)].dictionary_encode()
+            is_name = [folded(cell).strip('"') == folded(names[place]) for cell in cells.dictionary.to_pylist()]
+            kinds["repeated header"] &= np.array(is_name)[cells.indices.to_numpy()]
+        if len(names) > 1:  # with one column, a blank row is an empty cell
+            kinds["blank row"] = _filled_counts(suspects) == 0
+        self._check_widths(suspects.filter(kinds["repeated header"]))
+        for kind, is_kind in kinds.items():
+            self.skipped[kind] += int(is_kind.sum())
+            is_kept[rows[is_kind]] = False
+        return batch.filter(is_kept)
+
+    def _without_footer(self, batch: Any) -> Any:
+        """The last rows are notes if each has one cell, which is not the variant of a whole row above."""
+        is_one_column, end = self._header.width == 1, len(batch)
+        if is_one_column:
+            end = int(np.flatnonzero(_filled_counts(batch)).max(initial=-1)) + 1
+            self.skipped["blank row"] += len(batch) - end
+            return batch[:end]
+        while end and _filled_counts(batch[end - 1 : end])[0] == 1 and not self._is_named_above(batch, end - 1):
+            end -= 1
+            if len(batch) - end > MOST_TITLES:
+                return batch
+        self.skipped["note"] += len(batch) - end
+        for row in range(end, len(batch)):
+            place = self._sheet.place(batch[LINE][row].as_py())
+            self._footer.append(f"Skipped {place}, below the table: {row_text(batch, row)}.")
+        return batch[:end]
+
+    def _is_named_above(self, batch: Any, row: int) -> bool:
+        if self._variant is None or (FIELDS in batch.schema.names and batch[FIELDS][row].as_py() < self._header.width):
+            return False
+        variants = trimmed(batch[self._variant])
+        return bool(variants[row].as_py()) and pc.index(variants, variants[row]).as_py() < row
+
+    def _checked(self, batches: list[Any]) -> Iterator[Any]:
+        for batch in filter(len, batches):
+            self._check_widths(batch)
+            for name, (first, *twins) in self._header.places.items():
+                for twin in twins:
+                    row = pc.index(pc.equal(batch[str(first)], batch[str(twin)]), False).as_py()
+                    if row >= 0:
+                        raise ValueError(
+                            f"{self._sheet.title} has two columns named {name!r}, numbers {first + 1} and {twin + 1}, "
+                            f"which differ on {self._sheet.place(batch[LINE][row].as_py())}; rename or remove one"
+                        )
+            yield batch
+
+    def _check_widths(self, batch: Any) -> None:
+        if FIELDS not in batch.schema.names:
+            return
+        header, fields = self._header, batch[FIELDS].to_numpy()
+        is_wrong = (fields < header.width) | (fields > len(header.names))
+        if is_wrong.any():
+            row = int(is_wrong.argmax())
+            advice = "A second table needs its own file"
+            if fields[row] > header.width:
+                advice += f", a value with {header.delimiter!r} in it needs quotes, and every column needs a name"
+            raise ValueError(
+                f"{self._sheet.place(batch[LINE][row].as_py())} has {counted(fields[row], 'field')}, but the header "
+                f"has {header.width:,}: {row_text(batch, row)}. {advice}"
+            )
