@@ -166,7 +166,7 @@ def test_a_spreadsheet_s_subtotals_are_skipped(run):
 def test_a_total_in_the_first_row_or_the_time_column_is_skipped(run):
     header, rest = CLEAN.split("\n", 1)
     assert run(CLEAN) == run(f"{header}\n,{BOUGHT},{SPEND},\n{rest}")
-    assert "line 2 of 'data.csv', which is the sum" in run.notes
+    assert "the total on line 2 of 'data.csv'" in run.notes
     assert run(CLEAN) == run(CLEAN + f",{BOUGHT},{SPEND},Total\n")
 
 
@@ -188,3 +188,46 @@ def test_an_impossible_row_is_named_by_its_line(run):
     assert "impossible on line 6 of 'data.csv'. Pass --impossible drop" in run.notes
     assert sizes(run(content, options=COUNTS, more=["--impossible", "drop"])) == {"New": 5150, "Old": 5200}
     assert "Left out the impossible values of 'x' on line 6" in run.notes
+
+
+SEGMENTS = "g,v,n,x\nx,A,1000,50\ny,A,1000,60\nx,B,1000,70\ny,B,1000,80\n"
+
+
+@pytest.mark.parametrize(
+    ("totals", "is_vouched_for"),
+    [
+        (",A,2000,110\n,B,2000,150\n", False),
+        (",A,2000,110\n,B,2000,150\nx,,2000,120\ny,,2000,140\n,,4000,260\n", False),
+        (",A,2000,110\n,B,2000,150\nGrand Total,,4000,260\n", True),
+        ("Total,A,2000,110\nTotal,B,2000,150\n,,4000,260\n", True),
+        ("All devices,A,2000,110\nAll devices,B,2000,150\n", False),
+        ("All,A,1990,110\nAll,B,1985,149\n", False),
+        (",A Ergebnis,2000,110\n,B Ergebnis,2000,150\n,Gesamtergebnis,4000,260\n", True),
+        (",,4000,260,Grand total\n", True),
+    ],
+)
+def test_subtotals_are_never_counted_unasked(run, totals, is_vouched_for):
+    more = [] if is_vouched_for else ["--totals", "drop"]
+    assert sizes(run(SEGMENTS + totals, options=COUNTS, more=more)) == {"A": 2000, "B": 2000}
+    if not is_vouched_for:
+        assert "of 'data.csv' may be a total" in run(SEGMENTS + totals, options=COUNTS)
+
+
+def test_an_empty_label_in_data_is_no_total(run):
+    assert sizes(run(SEGMENTS + ",A,900,40\n,B,950,45\n", options=COUNTS)) == {"A": 2900, "B": 2950}
+
+
+def test_a_pivot_table_that_names_each_variant_once_is_refused(run):
+    content = "v,g,n,x\nA,x,1000,50\n,y,900,60\nB,x,1000,70\n,y,800,80\n"
+    assert "names each variant only once, and is empty on line 3" in run(content, options=COUNTS)
+
+
+def test_last_rows_with_no_value_are_not_notes(run):
+    files = {"A.csv": "id,r\nu1,5\nu2,7\nu3,\nu4,\nExported today,\n", "B.jsonl": '{"r": 4}\n{"id": 6}\n\n{"r": 8}\n'}
+    found = run(files, options=["--mean", "r", "--missing", "zero"])
+    assert [(row["n"], row["mean"]) for row in found["rows"]] == [(4, 3), (3, 4)]
+
+
+def test_a_comment_with_as_many_commas_as_a_row_is_one_cell(run):
+    content = 'v,r,note\nA,1,"Hello\nthanks, 5, bye"\nB,2,"1 Main St\nSpringfield, IL, 62701"\nA,3,x\nB,4,x\n'
+    assert sizes(run(content, options=["--variant", "v", "--mean", "r"])) == {"A": 2, "B": 2}

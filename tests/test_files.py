@@ -44,7 +44,7 @@ SAME = {
     "quotes": "".join('"' + line.replace(",", '", "') + '"\n' for line in CLEAN.splitlines()),
     "a note of two lines": CLEAN.replace(":00\n", ':00,"one,\ntwo"\n').replace("when", "when,note"),
     "other headers": CLEAN.replace("arm,bought,spend", "\u200bARM , Bought,S pend\u00a0"),
-    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "windows-1252")},
+    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-32", "utf-16", "utf-16-be", "windows-1252")},
     "a late accent": CLEAN.replace("when", "when,x")
     .replace(":00\n", ":00," + "x" * 70_000 + "\n", 1)
     .replace(":00\n", ":00,\n")
@@ -275,6 +275,9 @@ FAULTS = {
     "holds '13/03/20250'": CLEAN + "A,1,1,13/03/20250\n",
     "holds '2025-03-13 24:61'": CLEAN + "A,1,1,2025-03-13 24:61\n",
     "line 61 of 'data.csv' is not a whole JSON object": json_lines() + '{"arm": "A", "bou',
+    "line 61 of 'data.csv' has a key in another case": json_lines() + '{"arm": "A", "Spend": 5}',
+    "holds duration": parquet(spend=timedelta(seconds=3)),
+    "both '1' on line 2 of 'data.csv' and '1.0'": CLEAN.replace("A,", "1,").replace("É,", "1.0,"),
     "holds 'much' on line 61": json_lines([*DATA, ("A", 1, "much", DATA[0][3])]),
     "holds 'maybe' on line 62": CLEAN + "A,maybe,1,2025-03-13\n",
     "holds '1,23,4'": CLEAN + 'A,1,"1,23,4",2025-03-13\n',

@@ -44,6 +44,10 @@ def joined(texts: Any) -> bytes:
     return texts.buffers()[2][offsets[0] : offsets[-1]].to_pybytes()  # type: ignore[no-any-return]
 
 
+def has_no_text(texts: Any) -> Any:
+    return np.diff(_offsets(texts)) == 0
+
+
 def trimmed(texts: Any) -> Any:
     return pc.utf8_trim(texts, _PADDING)
 

@@ -45,12 +45,12 @@ class Columns:
     def values(self, name: str, batch: Any, sheet: Sheet, header: Header) -> Any:
         role, place = self._request.columns[name], header.places[name][0]
         column, known = batch[str(place)], None
-        if pa.types.is_nested(column.type):
-            raise ValueError(f"column {name!r} of {sheet.title} holds {column.type} values, and not one in each row")
+        if pa.types.is_nested(column.type) or (role.is_numeric and pa.types.is_temporal(column.type)):
+            raise ValueError(f"column {name!r} of {sheet.title} holds {column.type} values; save it as plain ones")
         if role is Role.TIME and (pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)):
             return self.times[name].typed_values(column, sheet.title)
         if role.is_numeric and name not in self.labels:
-            if column.type != pa.string() and not pa.types.is_temporal(column.type):
+            if column.type != pa.string():
                 return column.cast(pa.float64(), safe=False)
             if number_column(place) in batch.schema.names:
                 known = batch[number_column(place)]

@@ -30,6 +30,7 @@ NO_DELIMITER = "\x1f"  # for a file of one column, whose values may hold any of 
 
 _LONGEST_ROW = 4_000_000  # bytes
 _MOST_THREADS = 4  # that split blocks. More would only wait for the one that converts them
+_NO_FIELD = ["", "Grand total"]  # past the header's fields. Google Analytics marks its total there
 _LINE_BREAK = "\r\n|\r|\n"
 
 
@@ -95,11 +96,12 @@ class Delimited(Sheet):
         cells = [row[str(place)] for place in range(min(row[FIELDS], len(row) - 2))]
         lines = re.split(_LINE_BREAK, header.delimiter.join(cells).rstrip("\r\n"))
 
-        def is_row(line: str) -> bool:
-            fields = line.split(header.delimiter)
+        def is_row(fields: list[str]) -> bool:
             return len(fields) >= header.width and all(_may_be_number(fields[i]) for i in header.numeric_places)
 
-        if len(lines) > 1 and is_row(lines[0]) and is_row(lines[1]):
+        first, second = (line.split(header.delimiter) for line in [*lines, ""][:2])
+        is_prose = any(theirs[:1] == " " != ours[:1] for ours, theirs in zip(first, second, strict=False))
+        if len(lines) > 1 and is_row(first) and is_row(second) and not is_prose:
             raise ValueError(f"a stray quote on {self.place(row[LINE])} would swallow the rows below it")
 
 
@@ -174,13 +176,13 @@ def _with_fields(batch: Any, header: Header) -> Any:
     """Empty fields past the header's are not counted."""
     fields = np.full(len(batch), min(batch.num_columns, len(header.names)), np.int32)
     for place in range(len(header.names), batch.num_columns):
-        fields[as_mask(pc.not_equal(trimmed(batch[place]), ""))] = place + 1
+        fields[~as_mask(pc.is_in(trimmed(batch[place]), pa.array(_NO_FIELD)))] = place + 1
     return batch.append_column(FIELDS, pa.array(fields))
 
 
 def _as_row(text: str, header: Header, size: int) -> dict[str, Any]:
     cells = next(_split([text + "\n"], header.delimiter))  # Arrow takes the break off, even within quotes
-    while len(cells) > len(header.names) and not cells[-1].strip():
+    while len(cells) > len(header.names) and cells[-1].strip() in _NO_FIELD:
         cells.pop()
     padded = itertools.chain(cells, itertools.repeat(""))
     return {str(place): next(padded) for place in range(size)} | {FIELDS: len(cells)}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,11 @@ if TYPE_CHECKING:
 # "None" may be an arm, and "NA" a place.
 _MISSING_NAMES = frozenset(["", "--", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "\\N", "NaN", "nan"])
 _MOST_NAMES = 20_000  # that are remembered. Past that, a column is not of variants
+
+
+def _spelling(name: str) -> str:
+    """The same for names that differ only in case or spacing, and for 1 and 1.0."""
+    return re.sub(r"^(\d+)\.0$", r"\1", folded(name))
 
 
 class Labels:
@@ -50,10 +56,10 @@ class Labels:
         return names
 
     def settle(self, notes: list[str]) -> bool:
-        """Refuse two variants that differ only in case or spacing, unless the user has named both."""
+        """Refuse two variants that are spelt almost alike, unless the user has named both."""
         spellings: dict[str, str] = {}
         for name, place in self.first_places.items():
-            other = spellings.setdefault(folded(name), name)
+            other = spellings.setdefault(_spelling(name), name)
             if other != name and not (other in self._named and name in self._named):
                 raise ValueError(
                     f"column {self._column!r} holds both {other!r} on {self.first_places[other]} and {name!r} on "
@@ -66,7 +72,7 @@ class Successes(Labels):
     """An outcome that is 1 for the values that the user has named, and 0 for any other that is not missing."""
 
     def _is_success(self, name: str) -> bool:
-        return name.casefold() in (success.casefold() for success in self._named)
+        return _spelling(name) in map(_spelling, self._named)
 
     def values(self, cells: Cells) -> Any:
         names = super().values(cells).to_pylist()

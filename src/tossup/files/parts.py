@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import duckdb
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tossup.files.request import Role
 from tossup.files.rows import Rows
@@ -57,11 +56,8 @@ class Part:
     def _values(self, batch: Any, header: Header) -> Any:
         values = {alias: self._columns.values(name, batch, self.sheet, header) for name, alias in self.aliases.items()}
         self._with_gaps |= {alias for alias, own in values.items() if getattr(own, "dictionary", own).null_count}
-        suspicions = batch[SUSPICION]
-        if self._request.variant is not None and pc.max(suspicions).as_py() == Suspicion.WORD:
-            variants = values[self.aliases[self._request.variant]].dictionary_decode()
-            has_no_variant = pc.and_(pc.equal(suspicions, int(Suspicion.WORD)), variants.is_null())
-            suspicions = pc.if_else(has_no_variant, pa.scalar(Suspicion.NO_VARIANT, pa.int8()), suspicions)
+        variants = None if self._request.variant is None else values[self.aliases[self._request.variant]]
+        suspicions = self._totals.suspicions(batch, variants)
         return pa.record_batch(values | {LINE: batch[LINE].cast(pa.uint32()), SUSPICION: suspicions})
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
@@ -116,9 +112,20 @@ class Part:
             if role in (Role.VARIANT, Role.TIME) and self.aliases[name] in self._with_gaps:
                 gaps = self.relation.filter(f"{self.aliases[name]} IS NULL")
                 count, line = gaps.aggregate(f"count(*), min({LINE})").fetchall()[0]
+                if role is Role.VARIANT and count >= rows - count > 1:
+                    self._refuse_names_given_once(name, line)
                 if count:
                     place = self.sheet.place(line)
                     yield f"Left out {count:,} of {rows:,} rows, which have no {name!r}; the first is {place}."
+
+    def _refuse_names_given_once(self, column: str, line: int) -> None:
+        """As a pivot table gives them, or a merged cell."""
+        alias = self.aliases[column]
+        if self.relation.aggregate(f"count({alias}) = count(DISTINCT {alias})").fetchall()[0][0]:
+            raise ValueError(
+                f"column {column!r} names each variant only once, and is empty on {self.sheet.place(line)} and other "
+                "rows. Repeat the name in each row, as a pivot table does with Repeat All Item Labels"
+            )
 
     def _digest(self) -> int:
         """With times to the minute, as some formats have them."""

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
     from tossup.files.sheets import Header, Sheet
 
+_COMPARED = 100  # rows, above one that may be a note
+
 
 def cells_of(batch: Any) -> list[Any]:
     """Its columns of cells."""
@@ -43,11 +45,11 @@ class Rows:
         self._footer: list[str] = []
 
     def __iter__(self) -> Iterator[Any]:
-        held: list[Any] = []  # the last two batches, since the notes below the table may be in both
+        held: list[Any] = []  # the last batches, which may have the notes below the table
         for batch in self._sheet.batches(self._header):
             self.count += len(batch)
             held.append(self._without_gaps(batch) if self._sheet.is_laid_out else batch)
-            if len(held) > 1 and len(held[-1]) > MOST_TITLES:
+            if len(held) > 1 and len(held[-1]) > MOST_TITLES + _COMPARED:
                 yield from self._checked(held[:-1])
                 del held[:-1]
         if held and self._sheet.is_laid_out:
@@ -82,13 +84,12 @@ class Rows:
         return batch.filter(is_kept)
 
     def _without_footer(self, batch: Any) -> Any:
-        """The last rows are notes if each has one cell, which is not the variant of a whole row above."""
         is_one_column, end = self._header.width == 1, len(batch)
         if is_one_column:
             end = int(np.flatnonzero(_filled_counts(batch)).max(initial=-1)) + 1
             self.skipped["blank row"] += len(batch) - end
             return batch[:end]
-        while end and _filled_counts(batch[end - 1 : end])[0] == 1 and not self._is_named_above(batch, end - 1):
+        while end and self._is_note(batch, end - 1):
             end -= 1
             if len(batch) - end > MOST_TITLES:
                 return batch
@@ -98,11 +99,15 @@ class Rows:
             self._footer.append(f"Skipped {place}, below the table: {row_text(batch, row)}.")
         return batch[:end]
 
-    def _is_named_above(self, batch: Any, row: int) -> bool:
-        if self._variant is None or (FIELDS in batch.schema.names and batch[FIELDS][row].as_py() < self._header.width):
-            return False
-        variants = trimmed(batch[self._variant])
-        return bool(variants[row].as_py()) and pc.index(variants, variants[row]).as_py() < row
+    def _is_note(self, batch: Any, row: int) -> bool:
+        """Whether it has one cell, and that is unlike those above it. For variants, only the same name is alike."""
+        filled = [name for name in batch.schema.names if name.isdigit() and batch[name][row].as_py().strip()]
+        if len(filled) != 1 or (FIELDS in batch.schema.names and batch[FIELDS][row].as_py() < self._header.width):
+            return len(filled) == 1
+        cells = trimmed(batch[filled[0]][max(row - _COMPARED, 0) : row + 1])
+        if filled[0] != self._variant:  # each word or number becomes one sign
+            cells = pc.replace_substring_regex(pc.replace_substring_regex(cells, r"\pL+", "a"), r"\d+", "9")
+        return bool(pc.index(cells, cells[-1]).as_py() == len(cells) - 1)
 
     def _checked(self, batches: list[Any]) -> Iterator[Any]:
         for batch in filter(len, batches):

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from tossup.files.cells import as_mask, folded
+from tossup.files.cells import folded
 
 if TYPE_CHECKING:
     from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -105,6 +105,7 @@ def _plain(column: Any) -> Any:
 class JsonLines(Sheet):
     """An object on each line, in UTF-8. A key within a key is a column, such as ``order.amount``."""
 
+    is_laid_out = False
     pointers: dict[str, str] = field(default_factory=dict)  # to each column, as in RFC 6901
 
     def place(self, line: int) -> str:
@@ -133,16 +134,25 @@ class JsonLines(Sheet):
             f'try_cast(cells[{i}]::VARCHAR AS DOUBLE) AS "{number_column(place)}"'
             for i, place in enumerate(places, 1)
         )
+        keys = [f'"{pointers[place].rpartition("/")[2]}":' for place in places]
+        is_respelt = " OR ".join(  # a line that lacks a key may have it in another case
+            f"CASE WHEN cells[{i}] IS NULL THEN contains(lower(text), lower($2[{i}])) > contains(text, $2[{i}]) END"
+            for i in range(1, len(places) + 1)
+        )
         query = f"""
-            SELECT {cells}, line AS {LINE}, cells IS NULL AS is_faulty
-            FROM (SELECT line, CASE WHEN text[1] = '{{' THEN try(json_extract(text, $1)) END AS cells FROM lines)"""
+            SELECT {cells}, line AS {LINE}, cells IS NULL AS is_faulty, {is_respelt} AS is_respelt
+            FROM (SELECT *, CASE WHEN text[1] = '{{' THEN try(json_extract(text, $1)) END AS cells FROM lines)
+            WHERE text != ''
+        """
         with self.path.open(encoding="utf-8-sig") as file, duckdb.connect(config={"threads": 1}) as connection:
-            while texts := [text.strip() or "{}" for text in file.readlines(BATCH_BYTES)]:
+            while texts := [text.strip() for text in file.readlines(BATCH_BYTES)]:
                 connection.register("lines", pa.table({"text": texts, "line": np.arange(line, line + len(texts))}))
-                found = pa.table(connection.sql(query, params=[[pointers[place] for place in places]]))
-                if (is_faulty := as_mask(found["is_faulty"].combine_chunks())).any():
-                    raise self._not_an_object(line + int(is_faulty.argmax()))
-                yield from found.drop_columns("is_faulty").combine_chunks().to_batches()
+                found = pa.table(connection.sql(query, params=[[pointers[place] for place in places], keys]))
+                if faulty := found.filter(found["is_faulty"])[LINE][:1].to_pylist():
+                    raise self._not_an_object(faulty[0])
+                if respelt := found.filter(found["is_respelt"])[LINE][:1].to_pylist():
+                    raise ValueError(f"{self.place(respelt[0])} has a key in another case than other lines do")
+                yield from found.drop_columns(["is_faulty", "is_respelt"]).combine_chunks().to_batches()
                 line += len(texts)
 
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 ENCODING_SAMPLE = 10_000_000  # bytes
 
-_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _OTHER_FORMATS = {b"[{": "a JSON array", b"<?xml": "XML", b"<html": "HTML", b"<!doc": "HTML", b"<table": "HTML"}
 
 
@@ -39,7 +39,7 @@ def sheets_of(name: str, request: Request, scratch: Path, notes: list[str]) -> S
     if start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
         return worksheets(path, bare.stem, title, request.sheets, notes)
 
-    path = _as_utf8(path, title, request.encoding, scratch.with_suffix(".utf8"))
+    path = _as_utf8(path, title, request.encoding, scratch.with_suffix(".utf8"), notes)
     start = b"".join(_start(path, 100).removeprefix(codecs.BOM_UTF8).split()).lower()
     for prefix, kind in _OTHER_FORMATS.items():
         if start.startswith(prefix):
@@ -73,7 +73,7 @@ def _unpacked(name: str, title: str, copy: Path) -> Path:
     return copy
 
 
-def _as_utf8(path: Path, title: str, encoding: str | None, copy: Path) -> Path:
+def _as_utf8(path: Path, title: str, encoding: str | None, copy: Path, notes: list[str]) -> Path:
     if encoding is None:
         import chardet
 
@@ -82,6 +82,8 @@ def _as_utf8(path: Path, title: str, encoding: str | None, copy: Path) -> Path:
         found = chardet.detect(sample, max_bytes=len(sample), include_encodings=_ENCODINGS)
         if (encoding := found["encoding"]) is None:
             raise _unsupported(title, f"binary ({found['mime_type']})")
+        if not encoding.lower().startswith(("ascii", "utf")):
+            notes.append(f"Read {title} as {encoding}; --encoding would say otherwise.")
     if codecs.lookup(encoding).name in ("ascii", "utf-8", "utf-8-sig"):
         return path
     try:

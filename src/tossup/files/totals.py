@@ -7,6 +7,7 @@ the other rows. That needs no knowledge of how the rows were grouped, and one pa
 
 from __future__ import annotations
 
+import itertools
 import math
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tossup.files.cells import as_mask, encoded, joined, trimmed
+from tossup.files.cells import as_mask, encoded, has_no_text, joined, trimmed
 from tossup.files.header import counted
 from tossup.files.request import Role
 from tossup.files.rows import row_text
@@ -29,27 +30,24 @@ if TYPE_CHECKING:
 
 SUSPICION = "suspicion"  # the column that holds each row's
 
-_WORDS = "(sub-?|sous-|grand )?totals?|total général|totale|totaal|summe|gesamt(ergebnis)?|合計"
-_LETTERS = (
-    b"l",
-    b"L",
-    b"m",
-    b"M",
-    "合".encode()[:1],
-)  # every such name has one, and numbers, times and hashes have none
+_WORDS = "(sub-?|sous-|grand )?totals?|total général|totale|totaal|summe|gesamt|(gesamt)?ergebnis|合計"
+_LETTERS = b"lLmMnN" + "合".encode()[:1]  # every name has one of these bytes. Numbers, times and hashes have none
 _ROUNDING = 1e-4  # by which a total may differ from the sum of values that were each rounded
+_OVERLAP = 0.05  # by which one may fall short of a sum that counts some users twice
 _FEW_TERMS, _MANY_TERMS = 2, 9  # that are not 0. A row is the sum of fewer by chance, and of that many hardly ever
 
 
 class Suspicion(IntEnum):
     NONE = 0
-    PHRASE = 1  # a cell such as "North total", "Show total" or "All"
-    WORD = 2  # a cell such as "Total" or "Total: Search"
-    NO_VARIANT = 3  # such a word, in a row that could not be analysed anyway
+    EMPTY_LABEL = 1  # before the numbers, as SQL's ROLLUP leaves one
+    NO_VARIANT = 2
+    PHRASE = 3  # a cell such as "North total", "Show total" or "All devices"
+    WORD = 4  # a cell such as "Total" or "Total: Search"
+    WORD_AND_NO_VARIANT = 5  # so the row could not be analysed anyway
 
 
 _PATTERNS = {
-    Suspicion.PHRASE: rf"^\W*(({_WORDS})\s.*|.*\s({_WORDS})|all( days)?|overall|sum)\W*$",
+    Suspicion.PHRASE: rf"^\W*(({_WORDS}|all)\s.*|.*\s({_WORDS})|all|overall|sum)\W*$",
     Suspicion.WORD: rf'^[\s"]*({_WORDS})\s*([:(\x{{2013}}\x{{2014}}].*|- .*|(for|of) .*)?[\s"]*$',
 }
 
@@ -70,18 +68,35 @@ class Tally(NamedTuple):
             sum(rows), np.where(has_numbers, np.nansum(sums, axis=0), np.nan), np.fmax.reduce(largest), sum(terms)
         )
 
-    def is_multiple_of(self, other: Tally) -> bool:
+    def is_multiple_of(self, other: Tally, *, least_size: float, is_near_enough: bool) -> bool:
+        """`least_size` is the number of the other rows that each of these must stand for, on average."""
         is_given = ~np.isnan(self.sums)
         ours, theirs = self.sums[is_given], other.sums[is_given]
         if not (ours.any() and np.isfinite([ours, theirs]).all() and theirs.any()):
             return False
         column = abs(theirs).argmax()
         levels = round(ours[column] / theirs[column])
-        return 1 <= levels <= self.rows and _are_equal(ours, levels * theirs)
+        if not (1 <= levels <= self.rows and levels * other.rows >= least_size * self.rows):
+            return False
+        return np.allclose(ours, levels * theirs, _OVERLAP, 0) if is_near_enough else _are_equal(ours, levels * theirs)
 
 
-def _may_name_a_total(column: Any) -> bool:
-    return column.type == pa.string() and any(map(joined(column).__contains__, _LETTERS))
+def _that_add_up(tallies: Mapping[Suspicion, Tally], named: set[Suspicion]) -> set[Suspicion]:
+    """The fewest kinds of suspect, with those that are `named`, that are totals of all the other rows; or none."""
+    unnamed = sorted(tallies.keys() & {Suspicion.EMPTY_LABEL, Suspicion.NO_VARIANT, Suspicion.PHRASE})
+    aside = tallies.keys() & {Suspicion.WORD_AND_NO_VARIANT}  # these may be totals of rows that the file lacks
+    for count in range(0 if named else 1, len(unnamed) + 1):
+        for more in itertools.combinations(unnamed, count):
+            kinds = {*named, *more}
+            if not (rest := tallies.keys() - kinds - aside):
+                continue
+            suspects, with_aside, others = (Tally.of([tallies[k] for k in own]) for own in (kinds, kinds | aside, rest))
+            # If no suspect is larger than the other rows, they are just more such rows, which happen to tie.
+            if (with_aside.largest > others.largest).any() and suspects.is_multiple_of(
+                others, least_size=0 if named else 1.5, is_near_enough=kinds == {Suspicion.PHRASE}
+            ):
+                return kinds
+    return set()
 
 
 def _are_equal(first: Any, second: Any) -> bool:
@@ -104,7 +119,8 @@ class Totals:
     def __init__(self, sheet: Sheet, header: Header, request: Request) -> None:
         self._sheet, self._request, self._choice = sheet, request, request.totals
         self._roles = {str(place): role for name, role in request.columns.items() for place in header.places[name]}
-        self._examples: dict[Suspicion, tuple[str, str]] = {}
+        self._first_number = min(header.numeric_places, default=0)
+        self._examples: dict[Suspicion, tuple[int, str]] = {}  # the line and the text of the first
 
     def _is_searched(self, role: Role | None) -> bool:
         """A total of separate experiments is one more, and variants that were not chosen are left out later."""
@@ -113,14 +129,18 @@ class Totals:
         return role is not Role.LABEL
 
     def marked(self, batch: Any) -> Any:
-        """With each row's suspicion."""
+        """With the suspicion that each row's cells raise."""
         columns = dict(zip(batch.schema.names, batch.columns, strict=True))
         suspicions = np.zeros(len(batch), np.int8)
         for name in filter(str.isdigit, batch.schema.names):
-            role = self._roles.get(name)
-            if self._choice == "keep" or not self._is_searched(role) or not _may_name_a_total(columns[name]):
+            role, column = self._roles.get(name), columns[name]
+            if self._choice == "keep" or not self._is_searched(role) or column.type != pa.string():
                 continue
-            cells = encoded(columns[name])
+            if int(name) < self._first_number and role is not Role.VARIANT:
+                np.maximum(suspicions, has_no_text(column), out=suspicions)
+            if not any(map(joined(column).__contains__, _LETTERS)):
+                continue
+            cells = encoded(column)
             if role in (Role.VARIANT, Role.SEGMENT):  # which saves doing it again
                 columns[name] = cells
             for suspicion, pattern in _PATTERNS.items():
@@ -128,49 +148,51 @@ class Totals:
                 if not is_name.any():
                     continue
                 is_name &= ~as_mask(pc.is_in(trimmed(cells.dictionary), pa.array(self._request.variants, pa.string())))
-                rows = np.flatnonzero(is_name[cells.indices.to_numpy()])
-                suspicions[rows] = np.maximum(suspicions[rows], suspicion)
-                if len(rows) and suspicion not in self._examples:
-                    place = self._sheet.place(batch[LINE][rows[0]].as_py())
-                    self._examples[suspicion] = place, row_text(batch, rows[0])
+                is_suspect = is_name[cells.indices.to_numpy()]
+                suspicions[is_suspect] = np.maximum(suspicions[is_suspect], suspicion)
                 if role is Role.TIME:  # the name is no date
-                    columns[name] = pc.if_else(is_name[cells.indices.to_numpy()], "", columns[name])
+                    columns[name] = pc.if_else(is_suspect, "", columns[name])
         return pa.record_batch(columns | {SUSPICION: suspicions})
 
+    def suspicions(self, batch: Any, variants: Any) -> Any:
+        """Of a batch that is `marked`, now that its variants have been read. The first row of each kind is kept."""
+        suspicions = batch[SUSPICION].to_numpy()
+        if variants is not None and variants.dictionary.null_count and self._choice != "keep":
+            raised = np.where(suspicions == Suspicion.WORD, Suspicion.WORD_AND_NO_VARIANT, Suspicion.NO_VARIANT)
+            suspicions = np.where(as_mask(variants.dictionary_decode().is_null()), raised.astype(np.int8), suspicions)
+        for suspicion in set(Suspicion) - {Suspicion.NONE, *self._examples} if suspicions.any() else ():
+            for row in np.flatnonzero(suspicions == suspicion)[:1]:
+                self._examples[suspicion] = batch[LINE][row].as_py(), row_text(batch, row)
+        return suspicions
+
     def suspects_to_drop(self, tallies: Mapping[Suspicion, Tally]) -> Collection[Suspicion]:
-        none, phrase, word, no_variant = Suspicion
+        """A word for a total vouches for the fewest other suspects that make its sum come out. Others are in doubt."""
+        dropped = {Suspicion.WORD, Suspicion.WORD_AND_NO_VARIANT} & tallies.keys()
+        if dropped == tallies.keys():  # a word that is in every row says nothing
+            return ()
+        if dropped:
+            found = _that_add_up(tallies, {min(dropped)})
+            if not found and Suspicion.WORD in dropped:
+                self._ask(Suspicion.WORD, "has a name for a total", "But such rows do not add up to the others")
+            dropped |= found
+        while found := _that_add_up({kind: tally for kind, tally in tallies.items() if kind not in dropped}, set()):
+            if doubtful := found - {Suspicion.NO_VARIANT}:
+                self._ask(max(doubtful), "may be a total", "Such rows add up to the others")
+            dropped |= found
+        return dropped
 
-        def together(*suspicions: Suspicion) -> Tally | None:
-            found = [tallies[suspicion] for suspicion in suspicions if suspicion in tallies]
-            return Tally.of(found) if found else None
-
-        def are_totals(*suspicions: Suspicion, of: Sequence[Suspicion]) -> bool:
-            """If no suspect is larger than the other rows, they are just more such rows, which happen to tie."""
-            suspects, named, others = together(*suspicions), together(*suspicions, no_variant), together(*of)
-            if suspects is None or named is None or others is None:
-                return False
-            return bool((named.largest > others.largest).any()) and suspects.is_multiple_of(others)
-
-        dropped, doubt = {no_variant}, None
-        if word in tallies and (none in tallies or phrase in tallies):  # a word that is in every row says nothing
-            dropped.add(word)
-            if not are_totals(word, of=[none, phrase]):
-                if are_totals(phrase, word, of=[none]):
-                    return tallies.keys() - {none}
-                place, text = self._examples[word]
-                doubt = f"{place} has a name for a total: {text}. But such rows do not add up to the others"
-        if are_totals(phrase, of=[none]):
-            dropped.add(phrase)
-            place, text = self._examples[phrase]
-            doubt = f"{place} may be a total: {text}. Such rows add up to the others"
-        if doubt and self._choice is None:
-            raise ValueError(f"{doubt}. Pass --totals drop to leave them out, or --totals keep if they are data")
-        return dropped & tallies.keys()
+    def _ask(self, suspicion: Suspicion, claim: str, evidence: str) -> None:
+        if self._choice is None:
+            line, text = self._examples[suspicion]
+            raise ValueError(
+                f"{self._sheet.place(line)} {claim}: {text}. {evidence}. Pass --totals drop to leave them out, or "
+                "--totals keep if they are data"
+            )
 
     def note(self, dropped: Collection[Suspicion], count: int) -> str:
-        place, text = self._examples[min(min(dropped), Suspicion.WORD)]
+        line, text = min(self._examples[suspicion] for suspicion in dropped)
         more = f", and {counted(count - 1, 'more such row')}" if count > 1 else ""
-        return f"Skipped the total on {place}: {text}{more}."
+        return f"Skipped the total on {self._sheet.place(line)}: {text}{more}."
 
     def is_sum(self, end: End, tally: Tally) -> bool:
         """Whether a row that no name makes a suspect is the sum of all the others, and is to be left out."""
