@@ -31,7 +31,8 @@ def converter(name, request):
     if name == "duckdb":
         import duckdb
 
-        return lambda frame: duckdb.connect().from_arrow(in_arrow(frame))
+        connection = duckdb.connect()
+        return lambda frame: connection.from_arrow(in_arrow(frame))
     if name == "dask":
         import dask.dataframe as dd
 

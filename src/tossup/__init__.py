@@ -46,6 +46,7 @@ _LAZY = {
     "LinearBandit": "bandit",
     "Mean": "tables",
     "Quantile": "tables",
+    "Events": "tables",
     "Ramp": "tables",
     "Ratio": "tables",
     "Regret": "decision",
@@ -65,7 +66,7 @@ if TYPE_CHECKING:
     from tossup.decision import Decision, Regret, decide, value_of_information
     from tossup.inference import infer
     from tossup.planning import Design, stop
-    from tossup.tables import Conversion, Count, Mean, Quantile, Ramp, Ratio, analyze
+    from tossup.tables import Conversion, Count, Events, Mean, Quantile, Ramp, Ratio, analyze
 else:
 
     def __getattr__(name):
@@ -94,6 +95,7 @@ __all__ = [
     "Decision",
     "Design",
     "Dirichlet",
+    "Events",
     "Exponential",
     "Gamma",
     "HalfCauchy",

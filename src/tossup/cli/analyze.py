@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from unicodedata import normalize
 
+from tossup.cli._events import EventFiles, add_events, event_files
+from tossup.cli._metrics import Chosen, chosen_metrics, successes
 from tossup.cli._options import add_level, add_prior, add_reading, lift, reading, save, saved
 from tossup.distributions import LiftPrior
 
 if TYPE_CHECKING:
-    from tossup.files import Table
-    from tossup.tables import Analysis, Metric, Recommendation
+    from collections.abc import Iterable, Mapping
+
+    from tossup.files import Role, Table
+    from tossup.tables import Analysis, Recommendation
 
 _ORIGIN = "file or sheet"
 _APPLIES_TO = {
@@ -29,6 +34,8 @@ _APPLIES_TO = {
     "variance": ["mean"],
     "per_event": ["unit"],
     "date_format": ["time"],
+    "events": ["unit"],
+    "as_of": ["events"],
 }
 
 
@@ -81,6 +88,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--missing", choices=["flag", "drop", "zero"], default="flag", help="for empty values (default: flag)"
     )
     parser.add_argument("--date-format", metavar="FORMAT", help="for --time, if it is in doubt: such as %%d/%%m/%%Y")
+    add_events(parser)
     add_reading(parser)
     add_prior(parser)
     add_level(parser)
@@ -94,42 +102,6 @@ def add_arguments(parser: ArgumentParser) -> None:
     deciding.add_argument("--design", type=_design, metavar="FILE", help="from plan --save: apply its rule each day")
     deciding.add_argument("--html", type=Path, metavar="FILE", help="write a page with the decision and the results")
     deciding.add_argument("--save-lift-prior", type=Path, metavar="FILE", help="fit one to the experiments of --by")
-
-
-def _metrics(options: Namespace) -> dict[str, Metric]:
-    from tossup.tables import Conversion, Count, Mean, Quantile, Ratio
-
-    covariates = [*options.covariate, *options.category] or None
-
-    def common(column: str) -> dict[str, Any]:
-        return {"minimize": column in options.minimize}
-
-    def adjusted(column: str) -> dict[str, Any]:
-        per = "event" if column in options.per_event else "unit"
-        return {"covariate": covariates, "per": per, **common(column)}
-
-    spread = {"cap": options.cap, "n": options.n, "variance": options.variance}
-    kinds: list[tuple[str, Metric]] = [
-        *((c, Conversion(c, options.trials, prior=options.prior, **adjusted(c))) for c in options.conversion),
-        *((c, Count(c, options.exposure, n=options.n, **common(c))) for c in options.count),
-        *((c, Mean(c, **spread, **adjusted(c))) for c in options.mean),
-        *(
-            (f"{c}/{per}", Ratio(c, per, covariate=covariates, cap=options.cap, **common(c)))
-            for c, per in options.ratio
-        ),
-        *((f"{c} p{100 * float(q):g}", Quantile(c, float(q), **common(c))) for c, q in options.quantile),
-    ]
-    if not kinds:
-        raise ValueError("give at least one of --conversion, --count, --mean, --ratio and --quantile")
-    if strays := set(options.minimize) - {metric.columns[0] for _, metric in kinds}:
-        raise ValueError(f"--minimize names {strays.pop()!r}, which is not one of the metrics")
-    if strays := set(options.per_event) - {*options.conversion, *options.mean}:
-        raise ValueError(f"--per-event names {strays.pop()!r}, which is not a --conversion or a --mean")
-    for option, needed in _APPLIES_TO.items():
-        if getattr(options, option) not in (None, []) and not any(getattr(options, name) for name in needed):
-            raise ValueError(f"--{option.replace('_', '-')} applies to --{' or --'.join(needed)}, which was not given")
-    names = [name for name, _ in kinds]
-    return {name if names.count(name) == 1 else f"{name} ({type(m).__name__.lower()})": m for name, m in kinds}
 
 
 def _split(shares: list[str]) -> dict[str, float] | None:
@@ -185,15 +157,67 @@ class Decided:
         return self.analysis.to_dict() | {"decision": self.decision.to_dict()}
 
 
-def _analysis(options: Namespace, metrics: dict[str, Metric]) -> Analysis:
+def _values(options: Namespace, metrics: Iterable[Chosen]) -> tuple[dict[str, Role], dict[str, list[str]]]:
+    """The columns that these metrics need of their table, and what counts as a success in any of them."""
+    from tossup.files import Role
+    from tossup.tables.needs import EACH_EVENT
+
+    roles: dict[str, Role] = {}
+    named, found = successes(options), {}
+    for metric, _, column in metrics:
+        needs = metric.needs
+        roles = dict.fromkeys(needs.required, Role.NUMBER) | roles
+        if needs.is_count:
+            roles[needs.outcome] = Role.OUTCOME if needs.is_binary else Role.WHOLE
+        if needs.size is not None:
+            roles[needs.size] = Role.WHOLE
+        if needs.is_binary and column in named and needs.outcome != EACH_EVENT:
+            found[needs.outcome] = named[column]
+    roles.pop(EACH_EVENT, None)
+    return roles, found
+
+
+def _read_events(
+    options: Namespace, tables: Mapping[str, EventFiles], metrics: Iterable[Chosen], exposures: Table, stack: ExitStack
+) -> dict[str, Table]:
+    """Files that several tables share are read once."""
+    from tossup.files import Request, Role, read
+
+    found: dict[str, Table] = {}
+    for name, own in tables.items():
+        if name in found:
+            continue
+        names = [other for other in tables if tables[other].source == own.source]
+        roles, named = _values(options, (chosen for chosen in metrics if chosen.table in names))
+        keys = {own.unit: Role.LABEL} if own.time is None else {own.unit: Role.LABEL, own.time: Role.TIME}
+        settings: dict[str, Any] = reading(options) | {"skip": 0, "sheets": [] if own.sheet is None else [own.sheet]}
+        request = Request(keys | roles, successes=named, date_format=options.date_format, **settings)
+        table = stack.enter_context(read(own.files, request, beside=exposures))
+        if own.time is not None and options.time is not None and (table.zone is None) != (exposures.zone is None):
+            zoned, other = (own.time, options.time) if table.zone else (options.time, own.time)
+            raise ValueError(f"the times in {zoned!r} have a zone, but those in {other!r} have none; export them alike")
+        found |= dict.fromkeys(names, table)
+    return found
+
+
+def _as_of(text: str | None, zone: str | None) -> Any:
+    """The files' times have lost their zone, so one that is given with a zone is moved to their clock."""
+    from tossup.tables.aggregate.clock import zone_named
+    from tossup.tables.aggregate.days import parse_day
+
+    moment: Any = None if text is None else parse_day(text, "--as-of is")
+    if zone is not None and getattr(moment, "tzinfo", None) is not None:
+        return moment.astimezone(zone_named(zone)).replace(tzinfo=None)
+    return moment
+
+
+def _analysis(options: Namespace, tables: Mapping[str, EventFiles], chosen: Mapping[str, Chosen]) -> Analysis:
     settings = reading(options)
     from tossup.files import Request, Role, read
     from tossup.tables import analyze
 
-    roles = {column: Role.NUMBER for metric in metrics.values() for column in metric.columns}
-    roles |= dict.fromkeys([*options.count, options.trials, options.n], Role.WHOLE)
-    roles |= dict.fromkeys(options.category, Role.LABEL)
-    roles |= dict.fromkeys(options.conversion, Role.WHOLE if options.trials else Role.OUTCOME)
+    values, named_successes = _values(options, (each for each in chosen.values() if each.table is None))
+    roles = dict.fromkeys(options.covariate, Role.NUMBER) | values | dict.fromkeys(options.category, Role.LABEL)
     keys = dict.fromkeys([*options.by, options.unit], Role.LABEL) | dict.fromkeys(options.segments, Role.SEGMENT)
     keys |= {options.variant: Role.VARIANT, options.time: Role.TIME}
     columns = {name: role for name, role in (keys | roles).items() if name is not None}
@@ -203,16 +227,26 @@ def _analysis(options: Namespace, metrics: dict[str, Metric]) -> Analysis:
     named = {*(variants or ()), *in_split, *[control] * bool(control)}
     origin = _ORIGIN if options.variant is None else None
     request = Request(
-        columns, origin, named, bool(variants), _successes(options), date_format=options.date_format, **settings
+        columns, origin, named, bool(variants), named_successes, date_format=options.date_format, **settings
     )
     same = ("unit", "by", "segments", "time", "cumulative", "missing", "impossible", "lift_prior", "design", "level")
-    given = {name: getattr(options, name) for name in same}
-    with read(options.files, request) as table:
-        analysis = analyze(
-            table.relation, origin or options.variant, metrics, control=control, variants=variants, split=split, **given
-        )
-        impossible = [_impossible_rows(table, analysis, name, options.impossible) for name in analysis.impossible_rows]
-    return replace(analysis, source_notes=(*table.notes, *impossible))
+    given: dict[str, Any] = {name: getattr(options, name) for name in same}
+    given |= {"control": control, "variants": variants, "split": split}
+    with ExitStack() as stack:
+        rows = stack.enter_context(read(options.files, request))
+        events = _read_events(options, tables, chosen.values(), rows, stack)
+        metrics: dict[str, Any] = {name: each.metric for name, each in chosen.items()}
+        for name, (_, table, _) in chosen.items():
+            if table is not None:
+                metrics[name] = replace(metrics[name], events=tables[table].events(events[table].relation))
+        as_of = _as_of(options.as_of, rows.zone)
+        analysis = analyze(rows.relation, origin or options.variant, metrics, as_of=as_of, **given)
+        notes = list(dict.fromkeys(note for table in events.values() for note in table.notes))
+        for name in analysis.impossible_rows:
+            notes.append(
+                _impossible_rows(events.get(chosen[name].table or "", rows), analysis, name, options.impossible)
+            )
+    return replace(analysis, source_notes=(*rows.notes, *notes))
 
 
 def _impossible_rows(table: Table, analysis: Analysis, metric: str, choice: str) -> str:
@@ -233,27 +267,22 @@ def _impossible_rows(table: Table, analysis: Analysis, metric: str, choice: str)
     return f"The values of {metric!r} are impossible on {where}. Pass --impossible drop to leave them out."
 
 
-def _successes(options: Namespace) -> dict[str, list[str]]:
-    """For each conversion that has them, the values that count as one."""
-    if options.success and options.trials:
-        raise ValueError("--success is for rows that are each one trial, so it cannot go with --trials")
-    found: dict[str, list[str]] = {}
-    for text in options.success:
-        column, _, value = text.partition("=")
-        columns, value = ([column], value) if value and column in options.conversion else (options.conversion, text)
-        for column in columns:
-            found.setdefault(column, []).append(normalize("NFC", value.strip()))
-    return found
-
-
 def run(options: Namespace) -> Analysis | Decided:
-    metrics, files = _metrics(options), [path for path in map(Path, options.files) if path.exists()]
+    for option, needed in _APPLIES_TO.items():
+        if getattr(options, option) not in (None, []) and not any(getattr(options, name) for name in needed):
+            raise ValueError(f"--{option.replace('_', '-')} applies to --{' or --'.join(needed)}, which was not given")
+    tables = event_files(options)
+    metrics, names = (
+        chosen_metrics(options, tables),
+        [*options.files, *(n for own in tables.values() for n in own.files)],
+    )
+    files = [path for path in map(Path, names) if path.exists()]
     for output in (options.html, options.save_lift_prior):
         if output is not None and output.exists() and any(map(output.samefile, files)):
             raise ValueError(f"{str(output)!r} holds the data, and would be overwritten")
     if len(dict(options.guardrail)) < len(options.guardrail):
         raise ValueError("--guardrail names a metric twice")
-    analysis = _analysis(options, metrics)
+    analysis = _analysis(options, tables, metrics)
     decision = None
     if options.decide or options.guardrail or options.final or options.min_lift:
         if options.by:

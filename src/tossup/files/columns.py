@@ -27,7 +27,7 @@ class Columns:
     best guess so far, and `settle` says whether any guess was wrong. If so, the files are read again.
     """
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, zone: str | None) -> None:
         self._request = request
         self.labels: dict[str, Labels] = {}
         self.times: dict[str, Times] = {}
@@ -35,7 +35,7 @@ class Columns:
             if name in request.successes:
                 self.labels[name] = Successes(name, role, request.successes[name])
             elif role is Role.TIME:
-                self.times[name] = Times(name, request.date_format)
+                self.times[name] = Times(name, request.date_format, zone)
             elif not role.is_numeric:
                 self.labels[name] = Labels(name, role, request.variants)
         # By the files' delimiter too, since they may come from different countries.

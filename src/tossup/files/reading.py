@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import tempfile
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
@@ -38,7 +38,9 @@ class Table:
 
     relation: Any  # DuckDB's, with the wanted columns and any origin
     notes: list[str]  # on whatever was skipped or assumed
+    zone: str | None  # whose wall clock its times are on, if they had zones
     _parts: Sequence[Part]
+    _connection: Any
 
     def places(self, columns: Sequence[str], is_wanted: Any) -> list[str]:
         """Where the first few rows of some kind are. `is_wanted` makes a narwhals condition of those columns."""
@@ -53,14 +55,18 @@ class Table:
 
 
 @contextmanager
-def read(names: Sequence[str], request: Request) -> Iterator[Table]:
-    """The rows of all of these files. They are kept in a temporary folder, and never all in memory."""
-    with (
-        tempfile.TemporaryDirectory(prefix="tossup-") as folder,
-        duckdb.connect(config={"temp_directory": str(Path(folder, "spill"))}) as connection,
-    ):
+def read(names: Sequence[str], request: Request, beside: Table | None = None) -> Iterator[Table]:
+    """The rows of all of these files. They are kept in a temporary folder, and never all in memory.
+
+    A table that is read `beside` another can be joined to it, and has its times on the same clock.
+    """
+    with tempfile.TemporaryDirectory(prefix="tossup-") as folder, ExitStack() as stack:
+        if beside is None:
+            connection = stack.enter_context(duckdb.connect(config={"temp_directory": str(Path(folder, "spill"))}))
+        else:
+            connection = beside._connection
         try:
-            yield _read(names, request, Path(folder), connection)
+            yield _read(names, request, Path(folder), connection, None if beside is None else beside.zone)
         except (duckdb.Error, OSError) as error:
             raise ValueError(f"cannot read {listing(names)}: {error}") from None
 
@@ -72,10 +78,10 @@ def read_column(name: str, column: str, **options: Any) -> tuple[Floats, list[st
     return np.ma.filled(values, np.nan), table.notes
 
 
-def _read(names: Sequence[str], request: Request, folder: Path, connection: Any) -> Table:
+def _read(names: Sequence[str], request: Request, folder: Path, connection: Any, zone: str | None) -> Table:
     notes: list[str] = []
     sheets = [sheet for i, name in enumerate(names) for sheet in sheets_of(name, request, folder / f"file{i}", notes)]
-    headers, columns = _headers(sheets, request, notes), Columns(request)
+    headers, columns = _headers(sheets, request, notes), Columns(request, zone)
 
     def converted() -> list[Part]:
         return [Part(*each, request, columns, folder / f"sheet{i}") for i, each in enumerate(headers)]
@@ -93,7 +99,9 @@ def _read(names: Sequence[str], request: Request, folder: Path, connection: Any)
                 raise ValueError(
                     f"{both} have the same totals, so one seems to sum up the other. Give only one, as by --sheet"
                 )
-    return Table(reduce(duckdb.DuckDBPyRelation.union, [part.named() for part in parts]), notes, parts)
+    relation = reduce(duckdb.DuckDBPyRelation.union, [part.named() for part in parts])
+    zones = (times.zone for times in columns.times.values() if times.has_zones)
+    return Table(relation, notes, next(zones, None), parts, connection)
 
 
 def _headers(sheets: Sequence[Sheet], request: Request, notes: list[str]) -> list[tuple[Sheet, Header]]:

@@ -88,20 +88,24 @@ def _form(shape: str, has_pattern: bool, is_compact: bool) -> Form:
 
 
 class Times:
-    """One column, in all files. Times that have zones are all moved to the commonest."""
+    """One column, in all files. Times that have zones are all moved to `zone`, or else to the commonest."""
 
-    def __init__(self, column: str, pattern: str | None) -> None:
+    def __init__(self, column: str, pattern: str | None, zone: str | None) -> None:
         self._subject, self._pattern = f"column {column!r} holds", pattern
         self._dates: dict[str, Dates] = {}  # by the files' delimiter, since they may come from different countries
         self._kinds: dict[str, str] = {}  # the first cell of each
         self._is_compact: bool | None = None  # whether they are like 20261211, as the first one shows
         self._zones: Counter[str] = Counter()
         self._guesses: set[str] = set()  # the zones that times have been moved to
-        self.zone: str | None = None  # once it is known for certain
+        self.zone = zone  # once it is known for certain
 
     @property
     def has_day_numbers(self) -> bool:
         return _DAY_NUMBER in self._kinds
+
+    @property
+    def has_zones(self) -> bool:
+        return bool(self._zones)
 
     def typed_values(self, times: Any, place: str) -> Any:
         """Of a column that holds dates or timestamps already."""

@@ -4,12 +4,13 @@ aggregate   the engine that holds the rows reduces them to `moments`, as each me
 estimate    those become posteriors, comparisons and `notes`
 render      and those a table, a report and a page
 
-`metrics` has the kinds of metric, and `splits` the intended split. `analysis` has the result, from which `shipping`
-decides whether to ship.
+`metrics` has the kinds of metric, `events` the tables that they may come from, and `splits` the intended split.
+`analysis` has the result, from which `shipping` decides whether to ship.
 """
 
 from tossup.tables.analysis import Analysis
 from tossup.tables.analyze import analyze
+from tossup.tables.events import Events
 from tossup.tables.metrics import Conversion, Count, Mean, Metric, Quantile, Ratio
 from tossup.tables.shipping import Recommendation
 from tossup.tables.splits import Ramp
@@ -18,6 +19,7 @@ __all__ = [
     "Analysis",
     "Conversion",
     "Count",
+    "Events",
     "Mean",
     "Metric",
     "Quantile",

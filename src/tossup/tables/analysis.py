@@ -51,6 +51,14 @@ class Analysis(Tabulation):
         How many of those were in several variants, and left out.
     impossible_rows : mapping of str to int
         For each metric that has rows that cannot be, their number.
+    join : Join or None
+        Where metrics have `Events`, what the joins found. It has ``as_of``, ``waiting``, ``repeated_units``,
+        ``incomplete_exposures`` and ``tables``. Each of those has its ``metrics``, its number of ``events``, how many
+        of them are ``of_unknown_units`` and ``with_no_time``, its ``last_time``, and whether it ``ends_early``.
+    as_of : datetime, float or None
+        The moment up to which events counted.
+    waiting : mapping of str to int
+        For each metric with a window, how many units do not count yet.
     control : object
         The variant that lifts are measured against, or None.
     level : float

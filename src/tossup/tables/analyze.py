@@ -14,19 +14,22 @@ from tossup.comparison.arms import check_level
 from tossup.distributions import Beta, LiftPrior
 from tossup.distributions.lift_prior import with_lift_prior
 from tossup.planning import Design
+from tossup.tables.aggregate.combining import JoinedAggregator
+from tossup.tables.aggregate.joins import join_events
 from tossup.tables.aggregate.passes import Aggregator
 from tossup.tables.aggregate.source import Columns, Source
 from tossup.tables.analysis import Analysis
 from tossup.tables.estimate.groupings import Estimator, Inputs, Settings
 from tossup.tables.estimate.totals import daily_parts, refuse_running_totals
 from tossup.tables.metrics import Metric, check_missing
-from tossup.tables.needs import Impossible, Missing
+from tossup.tables.needs import Impossible, Missing, Needs
 from tossup.tables.render.assembly import OWN_COLUMNS, assemble, native_table
 from tossup.tables.splits import Ramp, Split, read_split, split_of_design
 
 if TYPE_CHECKING:
     from tossup.tables.aggregate.cells import Cells
     from tossup.tables.aggregate.histograms import Cap, Label
+    from tossup.tables.events import Events
 
 
 def analyze(
@@ -40,6 +43,7 @@ def analyze(
     by: str | Sequence[str] = (),
     segments: str | Sequence[str] = (),
     time: str | None = None,
+    as_of: Any = None,
     cumulative: bool | None = None,
     split: Split | None = None,
     missing: Missing = "flag",
@@ -55,7 +59,8 @@ def analyze(
     ----------
     frame : DataFrame
         From pandas, Polars or PyArrow; or a lazy one from Polars, DuckDB, Dask, PySpark or Ibis, which is never
-        loaded whole. A row is one user, unless `unit` is given or a metric says that rows are aggregated.
+        loaded whole. A row is one user, unless `unit` is given or a metric says that rows are aggregated. If any metric
+        has `Events`, a row is an exposure of a unit to a variant.
     variant : str
         The column that names each row's arm.
     metrics : mapping of str to Metric
@@ -75,6 +80,8 @@ def analyze(
     time : str, optional
         A column of dates, timestamps or day numbers. The result then holds the cumulative analysis at the
         end of each day. To stop on a day that looks good, use `design` or `Analysis.decide`.
+    as_of : datetime, date, str or float, optional
+        Where metrics have `Events`: the moment up to which the data are complete. By default it is their latest time.
     cumulative : bool, optional
         Whether aggregated rows are running totals over `time`. If they look so, it must be given.
     split : mapping or Ramp, optional
@@ -118,10 +125,14 @@ def analyze(
         raise TypeError(f"split must map each variant to its share, such as {{'A': 9, 'B': 1}}, not {split!r}")
     _check_options(columns, named, missing, impossible, cumulative)
     _check_plan(design, named, time)
+    events = {name: metric.events for name, metric in named.items() if metric.events is not None}
+    _check_events(events, columns, as_of)
+    named = {name: _without_frame(metric) for name, metric in named.items()}
+    needs = {name: _needs(metric, missing, is_joined=bool(events)) for name, metric in named.items()}
     settings = Settings(
         columns=columns,
         metrics=named,
-        needs=[replace(metric.needs, missing=metric.needs.missing or missing) for metric in named.values()],
+        needs=list(needs.values()),
         control=control,
         is_cumulative=bool(cumulative),
         drops_impossible=impossible == "drop",
@@ -131,8 +142,13 @@ def analyze(
         design=design,
     )
     with np.errstate(all="ignore"):  # a faulty arm's arithmetic is set aside
-        source = Source.read(frame, columns, settings.needs, chosen, impossible, is_cumulative=bool(cumulative))
-        aggregator = Aggregator.of(source)
+        aggregator: Aggregator | JoinedAggregator
+        if events:
+            joined = join_events(frame, columns, needs, events, chosen, impossible, as_of)
+            source, join, aggregator = joined.units, joined.join, JoinedAggregator.of(joined)
+        else:
+            source = Source.read(frame, columns, settings.needs, chosen, impossible, is_cumulative=bool(cumulative))
+            join, aggregator = None, Aggregator.of(source)
         estimators = _estimators(aggregator, settings, split, chosen, may_be_cumulative=cumulative is None)
         parts = [estimator.findings() for estimator in estimators]
     assembled = assemble(parts, list(named), columns)
@@ -145,6 +161,7 @@ def analyze(
         unit=unit,
         mixed_units=estimators[0].aggregates.cells.mixed_units,
         impossible_rows=_impossible_rows(estimators[0].aggregates.cells, named),
+        join=join,
         control=control,
         level=settings.level,
         lift_priors=settings.lift_priors,
@@ -157,7 +174,7 @@ def analyze(
 
 
 def _estimators(
-    aggregator: Aggregator,
+    aggregator: Aggregator | JoinedAggregator,
     settings: Settings,
     split: Split | None,
     chosen: list[Any] | None,
@@ -186,11 +203,33 @@ def _estimators(
     for segments in groupings:
         aggregates, own_plan = finest, plan
         kept = [key for key in columns.segment_keys if key in segments or (plan is not None and key in plan.strata)]
-        if columns.unit is not None and len(kept) < len(columns.segments):  # a unit may be in several segments
+        # A unit may be in several segments, unless they are those of its first exposure.
+        if isinstance(aggregator, Aggregator) and columns.unit is not None and len(kept) < len(columns.segments):
             aggregates = aggregator.aggregate([*columns.by_keys, *kept])
             own_plan = None if split is None else read_split(split, aggregates.cells.keys, columns, chosen)
         estimators.append(Estimator(aggregates, own_plan, settings, segments))
     return estimators
+
+
+def _needs(metric: Metric, missing: Missing, *, is_joined: bool) -> Needs:
+    """With what only the whole analysis can say."""
+    window = None if metric.events is None else metric.events.span
+    is_settled = is_joined and (window is None or window.is_closed)
+    return replace(metric.needs, missing=metric.needs.missing or missing, window=window, is_settled=is_settled)
+
+
+def _without_frame(metric: Any) -> Any:
+    """So that a result does not hold on to the events, or pickle them."""
+    return metric if metric.events is None else replace(metric, events=replace(metric.events, frame=None))
+
+
+def _check_events(events: Mapping[str, Events], columns: Columns, as_of: Any) -> None:
+    if events and columns.unit is None:
+        raise ValueError(
+            f"the events of {next(iter(events))!r} are joined to the exposures on a column; name it as unit="
+        )
+    if as_of is not None and not (events and columns.time is not None):
+        raise ValueError("as_of is for metrics that have events=, with time=; filter other rows before passing them")
 
 
 def _impossible_rows(cells: Cells, metrics: Mapping[str, Metric]) -> dict[str, int]:

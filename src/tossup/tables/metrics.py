@@ -10,8 +10,9 @@ from tossup.comparison.exact import check_range
 from tossup.distributions import Beta, Gamma, Prior
 from tossup.distributions.prior import AUTO_NAME, is_auto
 from tossup.tables.estimate.fits import Fit, fit_mean, fit_quantile, fit_rate
+from tossup.tables.events import Events
 from tossup.tables.moments import DENOMINATOR, OUTCOME
-from tossup.tables.needs import Missing, Needs, Rule, Values
+from tossup.tables.needs import EACH_EVENT, Missing, Needs, Rule, Values
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -44,13 +45,20 @@ class Metric:
     """What the kinds share."""
 
     minimize: bool
+    events: Events | None
     is_percentage: ClassVar[bool] = False  # whether its level reads as one
     adds_up: ClassVar[bool] = True  # whether a loss in it is so much for each user
 
     def __post_init__(self) -> None:
         if isinstance(vars(self).get("covariate"), list):  # so that the metric can be hashed
             vars(self)["covariate"] = tuple(vars(self)["covariate"])
+        if not isinstance(self.events, Events | None):
+            raise TypeError(
+                f"events must be Events, such as Events(frame, time='at'), not {type(self.events).__name__}"
+            )
         needs = self.needs
+        if needs.outcome == EACH_EVENT and self.events is None:
+            raise TypeError(f"a {type(self).__name__} needs a column, or events= to count")
         if needs.missing is not None:
             check_missing(needs.missing)
         if needs.cap is not None and not fraction(needs.cap, "cap") >= 0.5:
@@ -142,8 +150,9 @@ class Conversion(_Rate):
 
     Parameters
     ----------
-    column : str
-        Holds 0 or 1, true or false, or yes or no; or with `trials`, a count of successes.
+    column : str, optional
+        Holds 0 or 1, true or false, or yes or no; or with `trials`, a count of successes. With `events` and no column,
+        a unit succeeds if it has any event.
     trials : str, optional
         For rows that are already aggregated. Where they vary more than binomial counts would, intervals are widened.
     covariate : str or list of str, optional
@@ -156,9 +165,11 @@ class Conversion(_Rate):
         Whether lower is better.
     missing : {"flag", "drop", "zero"}, optional
         In place of `analyze`'s own setting.
+    events : Events, optional
+        The table that has its columns, other than the covariates.
     """
 
-    column: str
+    column: str | None = None
     trials: str | None = None
     _: KW_ONLY
     covariate: str | Sequence[str] | None = None
@@ -166,13 +177,14 @@ class Conversion(_Rate):
     prior: Beta | tuple[float, float] | Literal["auto"] = "auto"
     minimize: bool = False
     missing: Missing | None = None
+    events: Events | None = None
     is_percentage: ClassVar[bool] = True
     _family = Beta
 
     @property
     def needs(self) -> Needs:
         return Needs(
-            outcome=self.column,
+            outcome=EACH_EVENT if self.column is None else self.column,
             denominator=self.trials,
             size=self.trials,
             covariates=_covariates(self.covariate),
@@ -204,8 +216,8 @@ class Count(_Rate):
 
     Parameters
     ----------
-    column : str
-        Holds each row's count of events.
+    column : str, optional
+        Holds each row's count of events. With `events` and no column, each of their rows is one.
     exposure : str, optional
         By default, each user is one unit.
     n : str, optional
@@ -216,21 +228,25 @@ class Count(_Rate):
         Whether lower is better.
     missing : {"flag", "drop", "zero"}, optional
         In place of `analyze`'s own setting.
+    events : Events, optional
+        The table that has its columns, other than the covariates.
     """
 
-    column: str
+    column: str | None = None
     exposure: str | None = None
     _: KW_ONLY
     n: str | None = None
     prior: Gamma | tuple[float, float] | Literal["auto"] = "auto"
     minimize: bool = False
     missing: Missing | None = None
+    events: Events | None = None
     _family = Gamma
 
     @property
     def needs(self) -> Needs:
         denominator = self.n if self.exposure is None else self.exposure
-        return Needs(self.column, denominator, size=self.n, rule=_COUNTS, missing=self.missing, is_count=True)
+        outcome = EACH_EVENT if self.column is None else self.column
+        return Needs(outcome, denominator, size=self.n, rule=_COUNTS, missing=self.missing, is_count=True)
 
 
 @dataclass(frozen=True)
@@ -256,6 +272,8 @@ class Mean(Metric):
         Whether lower is better.
     missing : {"flag", "drop", "zero"}, optional
         In place of `analyze`'s own setting.
+    events : Events, optional
+        The table that has its columns, other than the covariates.
     """
 
     column: str
@@ -267,6 +285,7 @@ class Mean(Metric):
     variance: str | None = None
     minimize: bool = False
     missing: Missing | None = None
+    events: Events | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -305,6 +324,8 @@ class Ratio(Metric):
         Whether lower is better.
     missing : {"flag", "drop", "zero"}, optional
         In place of `analyze`'s own setting.
+    events : Events, optional
+        The table that has its columns, other than the covariates.
     """
 
     numerator: str
@@ -314,6 +335,7 @@ class Ratio(Metric):
     cap: float | None = None
     minimize: bool = False
     missing: Missing | None = None
+    events: Events | None = None
 
     @property
     def needs(self) -> Needs:
@@ -337,6 +359,8 @@ class Quantile(Metric):
         Whether lower is better.
     missing : {"flag", "drop", "zero"}, optional
         In place of `analyze`'s own setting.
+    events : Events, optional
+        The table that has its columns, other than the covariates.
     """
 
     column: str
@@ -345,6 +369,7 @@ class Quantile(Metric):
     per: Per = "event"
     minimize: bool = False
     missing: Missing | None = None
+    events: Events | None = None
     adds_up: ClassVar[bool] = False
 
     def __post_init__(self) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -12,6 +13,21 @@ if TYPE_CHECKING:
 
 Missing = Literal["flag", "drop", "zero"]
 Impossible = Literal["flag", "drop"]
+
+DAY = 86_400e6  # microseconds
+EACH_EVENT = "(events)"  # in place of a column, for a metric that only counts events
+
+
+class Window(NamedTuple):
+    """When a unit's events count, in microseconds from its exposure."""
+
+    start: float = 0
+    end: float = math.inf
+    lookback: float = 0  # how long before the exposure they make a covariate
+
+    @property
+    def is_closed(self) -> bool:
+        return self.end < math.inf
 
 
 class Values(NamedTuple):
@@ -46,6 +62,18 @@ class Needs:
     is_count: bool = False  # whether the outcome is a number of events, which is never far from 0 beside its spread
     cap: float | None = None
     quantile: float | None = None
+    window: Window | None = None  # if the outcome is in a table of events, and only the covariates with the exposures
+    is_settled: bool = False  # whether a unit's value is known all at once, where it might grow from day to day
+
+    @property
+    def lookbacks(self) -> tuple[str, ...]:
+        """Names for the covariates that the events before the exposure make, of the outcome and any denominator."""
+        if self.window is None or not self.window.lookback or self.quantile is not None:
+            return ()
+        parts = [self.outcome]
+        if self.denominator is not None or self.per_event:
+            parts.append(self.denominator or "number of events")
+        return tuple(f"{part} in the lookback" for part in parts)
 
     @property
     def required(self) -> tuple[str, ...]:

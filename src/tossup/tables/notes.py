@@ -21,6 +21,7 @@ class Code(Enum):
     NOT_FINITE = auto(), Severity.FAULT
     IMPOSSIBLE = auto(), Severity.FAULT
     NO_COMPLETE_ROWS = auto(), Severity.FAULT
+    ALL_WAITING = auto(), Severity.FAULT
     NO_EXPOSURE = auto(), Severity.FAULT
     DENOMINATOR_NEAR_ZERO = auto(), Severity.FAULT
     NOTHING_IN_COMMON = auto(), Severity.FAULT

@@ -124,7 +124,9 @@ def _add_up(
 
 def _read_metric(source: Source, sums: Mapping[str, Floats], metric: int, terms: _Terms, rows: Floats) -> Measured:
     needs = source.needs[metric]
-    covariates = tuple(column for column in needs.covariates if column not in source.texts for _ in range(2))
+    covariates = tuple(
+        column for column in (*needs.covariates, *needs.lookbacks) if column not in source.texts for _ in range(2)
+    )
     size = COVARIATES + len(covariates)
 
     def read(part: str, default: Floats) -> Floats:

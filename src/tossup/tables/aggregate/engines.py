@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import narwhals.stable.v2 as nw
@@ -27,14 +28,15 @@ TEXT = (nw.String, nw.Categorical, nw.Enum)
 class Engine:
     """The library that holds the user's frame."""
 
-    def __init__(self, native: Any) -> None:
+    def __init__(self, native: Any, subject: str = "the data") -> None:
         frame = nw.from_native(native, pass_through=True)
         if not isinstance(frame, nw.DataFrame | nw.LazyFrame):
             kinds = "pandas, Polars, PyArrow, DuckDB, Dask, PySpark or Ibis"
-            raise TypeError(f"the data must be a frame from {kinds}, not {type(native).__name__}")
+            raise TypeError(f"{subject} must be a frame from {kinds}, not {type(native).__name__}")
         self.original, self.kind = frame, frame.implementation
         self.is_in_memory = isinstance(frame, nw.DataFrame)
         self.is_dask = type(native).__module__.startswith("dask")
+        self.library = "dask" if self.is_dask else str(self.kind)
 
     def select(self, sources: Mapping[str, str]) -> Any:
         """Pick columns under new names, in engines that would read a dot, a quote or a star in one as syntax."""
@@ -90,6 +92,33 @@ class Engine:
             frame = nw.from_native(frame.to_native().astype({"day": f"datetime64[us, {dtype.time_zone}]"}))
         return frame.with_columns(day.dt.replace_time_zone(None).dt.truncate("1d"))  # some days have no midnight
 
+    def with_timestamps(self, frame: Frame, name: str) -> Frame:
+        """From dates, or from ISO text with no zone."""
+        column = nw.col(name)
+        if self.kind.is_pandas() or self.is_dask:
+            library = importlib.import_module("dask.dataframe" if self.is_dask else "pandas")
+            native = frame.to_native()
+            return nw.from_native(native.assign(**{name: library.to_datetime(native[name], format="ISO8601")})).lazy()  # type: ignore[no-any-return]
+        if self.kind.is_polars() and frame.collect_schema()[name] in TEXT:
+            return frame.with_columns(column.cast(nw.String).str.to_datetime())
+        return frame.with_columns(column.cast(nw.Datetime("us")))
+
+    @property
+    def result_backend(self) -> Any:
+        """The library of the tables that `collect` gives."""
+        if self.is_dask:
+            return nw.Implementation.PANDAS
+        return self.kind if self.is_in_memory or self.kind.is_polars() else nw.Implementation.PYARROW
+
+    def kept(self, frame: Frame) -> Frame:
+        """For a frame that several passes read. One that is in memory is worked out only once."""
+        return frame.collect().lazy() if self.is_in_memory else frame
+
+    def totals(self, frame: Frame, **terms: nw.Expr) -> dict[str, float]:
+        """The values of some aggregations of a whole frame."""
+        table = self.collect(frame.select(**terms))
+        return {name: float(numbers(table, name)[0]) for name in terms}
+
     def collect(self, frame: Frame) -> Table:
         """Left to itself, Polars may read a lazy frame whole."""
         options: dict[str, Any] = {"engine": "streaming"} if self.kind.is_polars() and not self.is_in_memory else {}
@@ -104,6 +133,10 @@ class Engine:
         native, (codes, members) = table.to_native(), number_rows(table, keys)
         columns = {key: native[key].array.take(members) for key in keys} | _pandas_sums(native, sums, codes)
         for name in least:
+            if native[name].dtype == float:
+                columns[name] = np.full(len(members), np.nan)
+                np.fmin.at(columns[name], codes, native[name].to_numpy())
+                continue
             ranks, values = native[name].factorize(sort=True)
             lowest = np.full(len(members), len(values))
             np.minimum.at(lowest, codes, np.where(ranks < 0, len(values), ranks))
@@ -330,12 +363,18 @@ def number_rows(table: Table, keys: Sequence[str]) -> tuple[Indices, Indices]:
             continue
         codes = codes * (own.max(initial=0) + 1) + own
         if codes.max(initial=0) < len(codes):  # counting is quicker than hashing
-            codes = (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
+            codes = _without_gaps(codes)
         else:
             codes = _hashed(nw.new_series(key, codes, backend=table.implementation))
     members = np.empty(codes.max(initial=-1) + 1, np.intp)
     members[codes] = np.arange(len(codes))
     return codes, members
+
+
+def _without_gaps(codes: Indices) -> Indices:
+    is_used = np.zeros(codes.max() + 1, bool)
+    is_used[codes] = True
+    return np.asarray(np.cumsum(is_used) - 1, np.intp)[codes]
 
 
 def _hashed(column: Any) -> Indices:
@@ -348,4 +387,6 @@ def _hashed(column: Any) -> Indices:
         rows = native.to_frame("key").with_row_index("row")
         first = rows.select(pl.col("row").min().over("key")).to_series().to_numpy()
         return np.asarray((np.cumsum(first == np.arange(len(first))) - 1)[first], np.intp)
+    if native.dtype == np.intp and len(native) and 0 <= native.min() <= native.max() < 4 * len(native):
+        return _without_gaps(native.to_numpy())
     return np.asarray(native.factorize(use_na_sentinel=False)[0], np.intp)

@@ -15,7 +15,7 @@ import numpy as np
 from tossup.tables.aggregate.cells import read_keys
 from tossup.tables.aggregate.engines import Frame, Table, numbers, whole_float
 from tossup.tables.aggregate.keys import Coded, Keys, combined, members, positions_by_code
-from tossup.tables.aggregate.readings import Limits, Reading, final_units, rows_as_units, running_units
+from tossup.tables.aggregate.readings import Limits, Reading, final_units, read_units, rows_as_units
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
@@ -83,6 +83,11 @@ class Sketch(NamedTuple):
 
     keys: Keys
     bins: Bins
+
+    @classmethod
+    def empty(cls, keys: Keys) -> Self:
+        none = np.zeros(0, np.intp)
+        return cls(keys.take(none), Bins(none, *np.zeros((3, 0))))
 
 
 class Cap(NamedTuple):
@@ -161,15 +166,12 @@ def sketch(source: Source, metric: int, groups: Sequence[str]) -> Sketch:
     needs = source.needs[metric]
     assert needs.quantile is not None
     is_rolled_up = source.has_units and not needs.per_event
-    keys = [*groups, "variant"]
+    keys, has_cohorts = [*groups, "variant"], is_rolled_up or source.units is not None
     if source.has_days:
-        keys += ["day", "cohort"] if is_rolled_up else ["day"]
+        keys += ["day", "cohort"] if has_cohorts else ["day"]
 
     def values(source: Source) -> Frame:
-        if not is_rolled_up:
-            units = rows_as_units(source, [Limits()])
-        else:
-            units = (running_units if source.has_days else final_units)(source, groups, [Limits()])
+        units = read_units(source, groups, [Limits()]) if is_rolled_up else rows_as_units(source, [Limits()])
         arrivals = _values(source, units.frame, keys, units.readings[0], units.readings[0].values.outcome, 1)
         if units.earlier is None:
             return arrivals
@@ -177,4 +179,7 @@ def sketch(source: Source, metric: int, groups: Sequence[str]) -> Sketch:
         return nw.concat([arrivals, departures])
 
     table, bins = _fine_bins(_alone(source, metric), values, keys, needs.quantile)
-    return Sketch(read_keys(source, table, groups, has_cohorts=is_rolled_up), bins)
+    found = read_keys(source, table, groups, has_cohorts=has_cohorts)
+    if source.units is not None:  # a cohort's windows may close on two days, and the first must not await the second
+        found = found._replace(cohort=combined(found.cohort, found.day_codes))
+    return Sketch(found, bins)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from tossup.tables.aggregate.cells import Cells, add_up
@@ -52,7 +53,7 @@ class Aggregator:
     def of(cls, given: Source) -> Self:
         source, mixed_units = given, 0
         needs_histograms = any(needs.cap or needs.quantile for needs in given.needs)
-        if given.has_units and (given.has_days or given.columns.segments or needs_histograms):
+        if given.may_have_mixed_units and (given.has_days or given.columns.segments or needs_histograms):
             source, mixed_units = source.without_mixed_units()
         if given.has_units and given.has_days:
             source = source.with_ordered_days()
@@ -92,9 +93,11 @@ class Aggregator:
         assert is_impossible is not None
         keys = [*source.columns.by_keys, *source.columns.segment_keys, "variant"]
         names = [source.values[column].name for column in needs.required]
-        if is_numbered := source.engine.is_in_memory:
+        if is_numbered := source.engine.is_in_memory and needs.window is None and source.units is None:
             table = frame.collect()
             frame = with_arrays(table, {"position": np.arange(len(table))}).lazy()
+        if source.has_other_rows:
+            is_impossible &= nw.col("is_event") > 0
         table = source.engine.collect(frame.filter(is_impossible).head(_MOST_EXAMPLES))
         positions = table["position"].to_list() if is_numbered else [None] * len(table)
         rows = zip(value_rows(table, keys), value_rows(table, names), positions, strict=True)

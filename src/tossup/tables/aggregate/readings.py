@@ -13,13 +13,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import narwhals.stable.v2 as nw
 
 from tossup.tables.aggregate.engines import Frame, after, before, whole_float
+from tossup.tables.aggregate.matching import with_sums
 from tossup.tables.aggregate.source import SOUND
-from tossup.tables.needs import Values
+from tossup.tables.needs import EACH_EVENT, Values
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
-    from tossup.tables.aggregate.source import Source
+    from tossup.tables.aggregate.source import Number, Source
     from tossup.tables.needs import Needs
 
 
@@ -62,9 +63,8 @@ class Units(NamedTuple):
     is_new: nw.Expr | None  # whether an event is its unit's first
 
 
-def _number(source: Source, column: str) -> tuple[nw.Expr, bool]:
+def _number(number: Number) -> tuple[nw.Expr, bool]:
     """With null for every missing value; and whether there may be any."""
-    number = source.values[column]
     value = nw.col(number.name)
     return value.fill_nan(None) if number.may_be_nan else value, number.may_be_null or number.may_be_nan
 
@@ -76,7 +76,7 @@ def given_values(source: Source, needs: Needs) -> tuple[Values, nw.Expr | None, 
     def read(column: str | None, is_needless: Any = None) -> Any:
         if column is None:
             return None
-        value, may_be_missing = _number(source, column)
+        value, may_be_missing = _number(source.values[column])
         if is_needless is not None:
             value = nw.when(is_needless).then(0.0).otherwise(value)
         if may_be_missing and needs.missing == "zero":
@@ -89,7 +89,8 @@ def given_values(source: Source, needs: Needs) -> tuple[Values, nw.Expr | None, 
     variance = read(needs.variance, size == 1)  # one value has no variance, and needs none
     values = Values(read(needs.outcome), read(needs.denominator), size, variance)
     is_missing = functools.reduce(operator.or_, absences) if absences else None
-    if needs.rule is None or (needs.is_binary and source.values[needs.outcome].is_boolean):
+    is_boolean = needs.is_binary and source.values[needs.outcome].is_boolean
+    if needs.rule is None or is_boolean or needs.required == (EACH_EVENT,):
         return values, is_missing, None
     is_impossible = needs.rule.is_broken(values)
     return values, is_missing, is_impossible if is_missing is None else (is_impossible & ~is_missing).fill_null(False)
@@ -102,24 +103,40 @@ def event_reading(source: Source, needs: Needs) -> tuple[Reading, Checks]:
     is_negative = None
     if values.denominator is not None and not needs.is_count:
         is_negative = (values.denominator < 0).fill_null(False)
-    checks = Checks(*(None if c is None else indicator(c) for c in (is_missing, is_impossible, is_negative)))
-
+    faults = [is_missing, is_impossible, is_negative]
     reasons = [is_missing if needs.missing == "drop" else None, is_impossible if source.impossible == "drop" else None]
+    if source.has_other_rows:
+        faults = [None if fault is None else fault & (nw.col("is_event") > 0) for fault in faults]
+        reasons.append(nw.col("is_event") == 0)
+    checks = Checks(*(None if fault is None else indicator(fault) for fault in faults))
+
     dropped = [reason for reason in reasons if reason is not None]
     is_kept = ~functools.reduce(operator.or_, dropped) if dropped else None
     if is_kept is not None:
         values = Values(*(None if v is None else nw.when(is_kept).then(v).otherwise(0.0) for v in values))  # type: ignore[arg-type]
-    covariates = []
-    for column in needs.covariates:
-        if column in source.texts:
-            continue
-        value, may_be_missing = _number(source, column)
-        is_known = ~value.is_null() if is_kept is None else ~value.is_null() & is_kept
-        if may_be_missing or is_kept is not None:
-            covariates.append(Covariate(nw.when(is_known).then(value).otherwise(0.0), indicator(is_known)))
-        else:
-            covariates.append(Covariate(value, None))
+    covariates = [
+        _covariate(source, column, is_kept if needs.window is None else None)
+        for column in needs.covariates
+        if column not in source.texts
+    ]
     return Reading(values, None if is_kept is None else indicator(is_kept), covariates), checks
+
+
+def _covariate(source: Source, column: str, is_kept: nw.Expr | None) -> Covariate:
+    value, may_be_missing = _number(source.covariates[column])
+    if not may_be_missing and is_kept is None:
+        return Covariate(value, None)
+    is_known = ~value.is_null() if is_kept is None else ~value.is_null() & is_kept
+    return Covariate(nw.when(is_known).then(value).otherwise(0.0), source.engine.indicator(is_known))
+
+
+def _lookback_values(source: Source, needs: Needs, limits: Limits) -> list[nw.Expr]:
+    """Each row's part in the covariates of `Needs.lookbacks`. A value that is missing or infinite adds nothing."""
+    values, is_past = given_values(source, needs)[0], nw.col("is_any_event") > nw.col("is_event")
+    if needs.per_event:
+        values = _limited(source, Reading(values, None, []), limits).values
+    parts = [values.outcome, nw.col("is_any_event") if values.denominator is None else values.denominator]
+    return [nw.when(is_past & part.is_finite()).then(part).otherwise(0.0) for part in parts[: len(needs.lookbacks)]]
 
 
 def _limited(source: Source, reading: Reading, limits: Limits) -> Reading:
@@ -155,9 +172,12 @@ class _Totals:
             values = {"outcome": reading.values.outcome, "denominator": reading.values.denominator}
             if checks.missing is not None:
                 values = {part: None if value is None else value.fill_null(0.0) for part, value in values.items()}
-            values["kept"] = reading.is_present
-            for i, covariate in enumerate(reading.covariates):
+            if needs.window is None or needs.per_event:
+                values["kept"] = reading.is_present
+            for i, covariate in enumerate(reading.covariates if source.units is None else ()):
                 values |= {f"covariate{i}": covariate.value, f"known{i}": covariate.is_known}
+            if needs.lookbacks:
+                values |= {f"past{i}": part for i, part in enumerate(_lookback_values(source, needs, limits[metric]))}
             self.columns |= {f"{part}_{metric}": value for part, value in values.items() if value is not None}
 
     def readings(self, total: Callable[[str], nw.Expr], *, may_be_empty: bool) -> list[Reading]:
@@ -167,7 +187,10 @@ class _Totals:
     def _reading(self, metric: int, total: Callable[[str], nw.Expr], may_be_empty: bool) -> Reading:
         needs, events, indicator = self._source.needs[metric], self._events[metric], self._source.engine.indicator
         count = total("events" if events.is_present is None else f"kept_{metric}")
-        is_present = indicator(count > 0) if may_be_empty or events.is_present is not None else None
+        # A unit that is joined to its events is there from its exposure.
+        rows = count if needs.window is None else total("events")
+        may_be_absent = may_be_empty or (events.is_present is not None and needs.window is None)
+        is_present = indicator(rows > 0) if may_be_absent else None
         outcome, denominator = total(f"outcome_{metric}"), None
         if events.values.denominator is not None:
             denominator = total(f"denominator_{metric}")
@@ -176,12 +199,25 @@ class _Totals:
         elif needs.is_binary:
             outcome = indicator(outcome > 0)
         covariates = []
-        for i, covariate in enumerate(events.covariates):
-            known = count if covariate.is_known is None else total(f"known{i}_{metric}")
+        for i, covariate in enumerate(events.covariates if self._source.units is None else ()):
+            known = rows if covariate.is_known is None else total(f"known{i}_{metric}")
             is_known = None if covariate.is_known is None else indicator(known > 0)
             covariates.append(Covariate(total(f"covariate{i}_{metric}") / known.clip(1.0), is_known))
-        reading = Reading(Values(outcome, denominator), is_present, covariates)
-        return reading if needs.per_event else _limited(self._source, reading, self._limits[metric])
+        if self._source.units is not None:
+            covariates += events.covariates
+        if needs.lookbacks:
+            past = Reading(Values(*(total(f"past{i}_{metric}") for i in range(len(needs.lookbacks)))), None, [])
+            if needs.is_binary and not needs.per_event:
+                past = past._replace(values=Values(indicator(past.values.outcome > 0)))
+            parts = self._as_total(metric, past).values
+            covariates += [Covariate(part, None) for part in parts if part is not None]
+        return self._as_total(metric, Reading(Values(outcome, denominator), is_present, covariates))
+
+    def _as_total(self, metric: int, reading: Reading) -> Reading:
+        """Limits that are not for each event are for their total."""
+        if self._source.needs[metric].per_event:
+            return reading
+        return _limited(self._source, reading, self._limits[metric])
 
 
 def rows_as_units(source: Source, limits: Sequence[Limits]) -> Units:
@@ -198,9 +234,14 @@ def final_units(source: Source, groups: Sequence[str], limits: Sequence[Limits])
         named = {f"{part}_{metric}": count for part, count in own._asdict().items()}
         columns |= {name: count for name, count in named.items() if count is not None}
         checks.append(Checks(*(None if count is None else nw.col(name) for name, count in named.items())))
-    kept = [*source.texts.values(), *source.constants]
-    rows = source.frame.filter(source.is_placed()) if source.has_days else source.frame
-    units = source.roll_up(rows.select(*groups, "variant", "unit", *kept, **columns), groups, [*columns], kept)
+    if source.units is not None:
+        by = source.columns.by_keys
+        units = with_sums(source.engine, source.units, source.frame.select(*by, "unit", **columns), by, [*columns])
+        units = units.with_columns(standing=source.standing())
+    else:
+        kept = [*source.texts.values(), *source.constants]
+        rows = source.frame.filter(source.is_placed()) if source.has_days else source.frame
+        units = source.roll_up(rows.select(*groups, "variant", "unit", *kept, **columns), groups, [*columns], kept)
     if source.chosen is not None:
         units = units.filter(source.chosen.fill_null(False) | (nw.col("standing") > SOUND))
 
@@ -225,4 +266,4 @@ def running_units(source: Source, groups: Sequence[str], limits: Sequence[Limits
 def read_units(source: Source, groups: Sequence[str], limits: Sequence[Limits]) -> Units:
     if not source.has_units:
         return rows_as_units(source, limits)
-    return (running_units if source.has_days else final_units)(source, groups, limits)
+    return (running_units if source.has_running_totals else final_units)(source, groups, limits)

@@ -14,6 +14,7 @@ from tossup.tables.aggregate.days import with_day_keys
 from tossup.tables.aggregate.engines import TEXT, Engine, Frame, Table, distinct_rows, label, units_in_duckdb
 from tossup.tables.aggregate.engines import numbers as column_numbers
 from tossup.tables.aggregate.keys import Coded, value_rows
+from tossup.tables.needs import EACH_EVENT
 
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
@@ -68,6 +69,7 @@ class Source:
     frame: Frame
     columns: Columns
     values: Mapping[str, Number]  # by the user's names
+    covariates: Mapping[str, Number]  # the same, unless the values come from a table of events
     texts: Mapping[str, str]  # our names for the covariates that hold text
     needs: Sequence[Needs]  # for each metric, with `missing` filled in
     impossible: Impossible
@@ -76,6 +78,10 @@ class Source:
     keys_may_be_null: bool
     may_have_mixed_units: bool
     days: Coded | None = None  # if "day" holds their codes, in which the last stands for a missing day
+    # Where each unit's values are known all at once, a row for each: its keys, its "cohort" and its covariates. `frame`
+    # then has only their events, so a unit may have no rows there.
+    units: Frame | None = None
+    has_other_rows: bool = False  # than events that count: exposures, or those in a lookback. Their "is_event" is 0
     constants: tuple[str, ...] = field(default=())  # added columns that are the same for all of a unit's rows
 
     @classmethod
@@ -88,30 +94,17 @@ class Source:
         impossible: Impossible,
         *,
         is_cumulative: bool,
+        others: Mapping[str, str] | None = None,
     ) -> Self:
+        """`others` are further columns to keep as they are, by our names for them."""
         engine, keys = Engine(native), columns.keys()
-        wanted = dict.fromkeys(column for metric in needs for column in (*metric.required, *metric.covariates))
-        names = {column: f"value{i}" for i, column in enumerate(wanted)}
-        frame = engine.select(keys | {name: column for column, name in names.items()})
+        required = [metric for metric in needs if metric.window is None]
+        covariates = [column for metric in needs for column in metric.covariates]
+        frame, values, texts = read_values(engine, {**keys, **(others or {})}, required, covariates, prefix="value")
         schema = frame.collect_schema()
-
-        texts, changes = {}, {}
-        for column, name in names.items():
-            if schema[name] not in TEXT:
-                _require_numbers(frame, name, column, schema[name])
-            elif not any(column in metric.required for metric in needs):
-                texts[column], changes[name] = name, nw.col(name).cast(nw.String)
-            elif all(metric.is_binary for metric in needs if column in (*metric.required, *metric.covariates)):
-                changes[name] = _from_words(engine, nw.col(name))
-            else:
-                raise TypeError(f"column {column!r} holds {schema[name]} values; a metric needs numbers or booleans")
-        if changes:
-            frame = frame.with_columns(**changes)
-        frame = engine.as_floats(frame, [n for n in names.values() if n not in changes and schema[n] != nw.Float64])
         if columns.time is not None:
             frame = with_day_keys(engine, frame, columns.time, schema["day"], exact=is_cumulative)
 
-        values = {c: _describe(engine, frame, name, schema[name]) for c, name in names.items() if c not in texts}
         placing = [key for key in ("variant", "day", "unit") if key in keys]
         has_units = columns.unit is not None
         return cls(
@@ -119,6 +112,7 @@ class Source:
             frame=frame.lazy(),
             columns=columns,
             values=values,
+            covariates=values,
             texts=texts,
             needs=needs,
             impossible=impossible,
@@ -135,6 +129,11 @@ class Source:
     @property
     def has_days(self) -> bool:
         return self.columns.time is not None
+
+    @property
+    def has_running_totals(self) -> bool:
+        """Whether a unit's values change from day to day."""
+        return self.has_units and self.has_days and self.units is None
 
     def is_placed(self, *, with_day: bool = True) -> nw.Expr:
         """Whether a row has its variant, and its unit and day if there are such columns."""
@@ -191,6 +190,8 @@ class Source:
 
     def with_ordered_days(self) -> Self:
         """With days that running totals can follow. Text need not sort as its dates do."""
+        if self.days is not None:
+            return self
         if self.engine.has_windows and self.frame.collect_schema()["day"] not in (*TEXT, nw.Object):
             return self
         found = []
@@ -215,8 +216,35 @@ class Source:
             return {names[name]: np.array([t.get(row, default) for row in rows], float) for name, t in tables.items()}
 
         frame = self.engine.with_constants(self.frame, keys, look_up)
-        source = replace(self, frame=frame, constants=(*self.constants, *names.values()))
+        units = None if self.units is None else self.engine.with_constants(self.units, keys, look_up)
+        source = replace(self, frame=frame, units=units, constants=(*self.constants, *names.values()))
         return source, {name: nw.col(column) for name, column in names.items()}
+
+
+def read_values(
+    engine: Engine, keys: Mapping[str, Any], needs: Sequence[Needs], covariates: Sequence[str], *, prefix: str
+) -> tuple[Any, dict[str, Number], dict[str, str]]:
+    """A frame of some keys, these metrics' columns and some covariates; then its `values` and its `texts`."""
+    required = [column for metric in needs for column in metric.required if column != EACH_EVENT]
+    names = {column: f"{prefix}{i}" for i, column in enumerate(dict.fromkeys([*required, *covariates]))}
+    frame = engine.select({**keys, **{name: column for column, name in names.items()}})
+    schema = frame.collect_schema()
+
+    texts, changes = {}, {}
+    for column, name in names.items():
+        if schema[name] not in TEXT:
+            _require_numbers(frame, name, column, schema[name])
+        elif column not in required:
+            texts[column], changes[name] = name, nw.col(name).cast(nw.String)
+        elif all(metric.is_binary for metric in needs if column in (*metric.required, *metric.covariates)):
+            changes[name] = _from_words(engine, nw.col(name))
+        else:
+            raise TypeError(f"column {column!r} holds {schema[name]} values; a metric needs numbers or booleans")
+    if changes:
+        frame = frame.with_columns(**changes)
+    frame = engine.as_floats(frame, [n for n in names.values() if n not in changes and schema[n] != nw.Float64])
+    values = {c: _describe(engine, frame, name, schema[name]) for c, name in names.items() if c not in texts}
+    return frame, values, texts
 
 
 def _require_numbers(frame: Any, name: str, column: str, dtype: nw.dtypes.DType) -> None:

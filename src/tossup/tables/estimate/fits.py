@@ -121,8 +121,10 @@ def _dispersion(observed: Observed, estimates: Estimates, variation: Variation) 
     least_share, most_share = Gamma(*[np.maximum(own_df, 1) / 2] * 2).interval()  # of the truth that `own` may be
     most = np.fmax(own / least_share, _shared_spread(observed, own, own_df, observed.skewness, estimates.units))
     dispersion = np.fmax(np.fmax(np.fmin(chi_squared / df, most), own / most_share), 1)
+    has_no_events = ~layout.any_arm(level > 0)  # which show no spread, and are taken as the family has them
     df = np.maximum(df, 1)
     is_notable = Gamma(df / 2, 0.5).sf(chi_squared) < _NOTABLE
+    df = np.where(has_no_events, np.maximum(layout.across_arms(estimates.own_df), 1), df)
     return dispersion, df if observed.grouping.has_units else df * (dispersion / (dispersion - 1)) ** 2, is_notable
 
 

@@ -151,7 +151,9 @@ class Estimator:
         )
         days_run = None
         if settings.design is not None and self._is_daily:
-            days_run = np.floor(self._days) - np.floor(self._days[layout.first_rows]) + 1
+            days = np.floor(self._days)
+            counting = days if needs.window is None else np.where(observed.users > 0, days, days.max())
+            days_run = days - least_by_code(layout.group, counting)[layout.group] + 1  # a window delays the first day
         options = Options(
             names_a_control=settings.control is not None,
             level=settings.level,
@@ -167,14 +169,17 @@ class Estimator:
         if self.plan is None or not self.plan.is_ramp:
             notes.append(note(Code.SPLIT_CHANGED, sizes.has_changed & result.is_valid))
         if layout.has_history and self.grouping.control is not None and not self.segments:
+            is_growing = self.grouping.has_units and not needs.is_settled
             # With units, each day's gain mixes their cohorts, in shares that differ by arm if the split has changed.
-            is_asked = layout.is_latest & result.is_valid & ~(sizes.has_changed & self.grouping.has_units)
+            is_asked = layout.is_latest & result.is_valid & ~(sizes.has_changed & is_growing)
             is_control = layout.variant == self.grouping.control
             notes += trends(layout, *observed.daily_levels(), self._days, is_control, is_asked, len(settings.metrics))
         notes = [each for each in notes if len(each.rows)]
         if bad_rows := self.aggregates.bad_rows[metric]:
             notes = [found for each in notes for found in self._with_examples(each, bad_rows)]
-        n = np.where(result.is_valid, observed.users, layout.total(self._all_users(metric)))
+        n = np.where(
+            result.is_valid | (needs.window is not None), observed.users, layout.total(self._all_users(metric))
+        )
         return result._replace(columns=result.columns | {"n": n, "srm_p_value": sizes.p_values}, notes=notes)
 
     def _left_out(self, observed: Observed, is_valid: Mask) -> list[Note]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tossup.tables.aggregate.histograms import Sketch
 from tossup.tables.estimate.covariates import Adjustment, adjust
 from tossup.tables.estimate.quantiles import BinnedArms
 from tossup.tables.estimate.uncertainty import NO_REFERENCE, Blocking, Estimates, Side, link, references
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from tossup._checks import Floats
     from tossup._core.models.blocks import Variation
     from tossup.tables.aggregate.cells import Measured
-    from tossup.tables.aggregate.histograms import Sketch
     from tossup.tables.aggregate.keys import Keys
     from tossup.tables.estimate.layout import Layout
     from tossup.tables.needs import Needs
@@ -105,7 +105,8 @@ class Observed:
             faults.append(note(Code.NOT_FINITE, ~np.isfinite(products.sum(axis=(1, 2))), columns))
         if needs.rule is not None and not self.drops_impossible:
             faults.append(note(Code.IMPOSSIBLE, self.has_impossible, needs.required, needs.rule.text, None))
-        return [*faults, note(Code.NO_COMPLETE_ROWS, ~(self.so_far.units > 0))]
+        is_waiting = needs.window is not None and needs.window.is_closed
+        return [*faults, note(Code.ALL_WAITING if is_waiting else Code.NO_COMPLETE_ROWS, ~(self.so_far.units > 0))]
 
     @cached_property
     def is_usable(self) -> Mask:
@@ -160,9 +161,9 @@ class Observed:
 
     @cached_property
     def binned(self) -> BinnedArms:
-        assert self.sketch is not None
         assert self.needs.quantile is not None
-        return BinnedArms.of(self.sketch, self.needs.quantile, self.grouping.keys, self.grouping.blocking)
+        sketch = self.sketch or Sketch.empty(self.grouping.keys)
+        return BinnedArms.of(sketch, self.needs.quantile, self.grouping.keys, self.grouping.blocking)
 
     def quantile_estimates(self, design_effects: Floats) -> Estimates:
         def in_pairs(reference: Indices) -> tuple[Side, Side]:
@@ -194,9 +195,10 @@ class Observed:
 
     def daily_levels(self) -> tuple[Floats, Floats]:
         """What each day alone added: its level, and the size that is from."""
+        is_growing = self.grouping.has_units and not self.needs.is_settled
         if self.sketch is not None:
-            is_rolled_up = self.grouping.has_units and not self.needs.per_event
+            is_rolled_up = is_growing and not self.needs.per_event
             return (np.zeros(self.layout.size),) * 2 if is_rolled_up else self.binned.today()
-        is_per_unit = self.grouping.has_units and self.needs.denominator is None and not self.needs.per_event
+        is_per_unit = is_growing and self.needs.denominator is None and not self.needs.per_event
         sizes = self.so_far.units if is_per_unit else self.today.total(DENOMINATOR)
         return self.today.total(OUTCOME) / sizes, sizes

@@ -13,7 +13,9 @@ from tossup._display import Report, Result, number
 from tossup.comparison import cells as shown
 from tossup.tables.aggregate.engines import as_list
 from tossup.tables.estimate.sample_ratio import MISMATCH
+from tossup.tables.needs import EACH_EVENT
 from tossup.tables.notes import Severity
+from tossup.tables.render import joins
 from tossup.tables.render.assembly import ALL, plain, shown_columns
 from tossup.tables.render.chance import winners_by_chance
 
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from tossup.distributions import LiftPrior
     from tossup.planning import Design
     from tossup.tables.aggregate.histograms import Cap, Label
+    from tossup.tables.aggregate.joins import Join
     from tossup.tables.aggregate.keys import Coded
     from tossup.tables.estimate.groupings import Inputs
     from tossup.tables.metrics import Metric
@@ -62,6 +65,7 @@ class Tabulation(Result):
     unit: str | None
     mixed_units: int
     impossible_rows: Mapping[str, int]
+    join: Join | None
     control: Any
     level: float
     lift_priors: Mapping[str, LiftPrior]
@@ -71,6 +75,16 @@ class Tabulation(Result):
     _assembled: Assembled
     _inputs: Inputs
     source_notes: tuple[str, ...] = ()
+
+    @property
+    def as_of(self) -> Any:
+        """The moment up to which events counted, if any metric has them."""
+        return None if self.join is None else self.join.as_of
+
+    @property
+    def waiting(self) -> Mapping[str, int]:
+        """For each metric with a window, how many units do not count yet."""
+        return {} if self.join is None else self.join.waiting
 
     @property
     def _columns(self) -> Mapping[str, NDArray[Any]]:
@@ -133,8 +147,8 @@ class Tabulation(Result):
         Returns
         -------
         dict
-            With the keys "control", "level", "priors", "lift_priors", "caps", "summary", "warnings", "source_notes"
-            and "rows".
+            With the keys "control", "level", "priors", "lift_priors", "caps", "join", "summary", "warnings",
+            "source_notes" and "rows".
         """
         return {
             "control": plain(self.control),
@@ -147,6 +161,7 @@ class Tabulation(Result):
                 for label, caps in by_experiment.items()
                 for cap in caps
             ],
+            "join": None if self.join is None else joins.as_plain(self.join),
             "summary": self._summary(),
             "warnings": [caution.text for caution in self._cautions()],
             "source_notes": list(self.source_notes),
@@ -169,6 +184,8 @@ class Tabulation(Result):
         if self.mixed_units:
             text = f"Left out: {self.mixed_units:,} values of {self.unit!r} that are in several variants."
             cautions.append(Caution(Severity.WARNING, text))
+        if self.join is not None:
+            cautions += [Caution(Severity.WARNING, text) for text in joins.warnings(self.join)]
         noted = np.flatnonzero(latest & (columns["severity"] > Severity.NONE))
         grouped = noted[is_many | ~columns["overall"][noted]]
         for row in self._rows(np.setdiff1d(noted, grouped)[:LISTED], "severity"):
@@ -259,11 +276,16 @@ class Tabulation(Result):
         if plan is not None and plan.is_ramp:
             notes.append("The split follows a planned ramp, and variants are compared within each day.")
         if self.unit is not None:
-            kinds = (f"{name} is {_per(metric, self.unit)}" for name, metric in self.metrics.items())
+            is_joined = self.join is not None
+            kinds = (
+                f"{name} is {_per(metric, self.unit, is_joined=is_joined)}" for name, metric in self.metrics.items()
+            )
             notes.append(f"n counts each {self.unit} once; {'; '.join(kinds)}.")
+        if self.join is not None:
+            notes += joins.basis(self.join, self.metrics)
         for name, metric in self.metrics.items():
             if metric.needs.cap is not None:
-                notes.append(_cap_note(name, metric.needs.cap, self.caps[name]))
+                notes.append(_cap_note(name, metric.needs.cap, self.caps.get(name, {})))
             notes.append(shown.prior_note(metric.prior_text, name, minimize=metric.minimize))
         notes += [f"Prior on the lifts of {name}: {prior}." for name, prior in self.lift_priors.items()]
         return [*self.source_notes, *notes]
@@ -294,9 +316,13 @@ def _cap_note(name: str, quantile: float, by_experiment: Mapping[Label, tuple[Ca
     return f"{start}: {'; '.join(cuts)}."
 
 
-def _per(metric: Metric, unit: str) -> str:
+def _per(metric: Metric, unit: str, *, is_joined: bool) -> str:
     needs = metric.needs
     if needs.denominator is not None:
         return f"per {needs.denominator}"
+    if metric.events is None and is_joined:
+        return "of its first exposure"
+    if needs.outcome == EACH_EVENT and not needs.per_event:
+        return f"per {unit} ({'whether it has any event' if needs.is_binary else 'its number of events'})"
     whole = "whether any event succeeded" if needs.is_binary else "the total of its events"
     return "per event" if needs.per_event else f"per {unit} ({whole})"

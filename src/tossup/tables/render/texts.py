@@ -60,6 +60,7 @@ _TEXTS: dict[Code, str | Callable[..., str]] = {
     Code.NOT_FINITE: lambda columns: f"this variant has infinite or overflowing values in {_either(columns)}",
     Code.IMPOSSIBLE: _impossible,
     Code.NO_COMPLETE_ROWS: "this variant has no complete rows",
+    Code.ALL_WAITING: "this variant has no unit whose window has passed",
     Code.NO_EXPOSURE: "this variant has no exposure",
     Code.DENOMINATOR_NEAR_ZERO: "this variant has a denominator too near 0 to divide by",
     Code.NOTHING_IN_COMMON: "this variant shares no day or stratum with the control, or with the largest variant",

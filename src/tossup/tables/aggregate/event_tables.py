@@ -1,0 +1,137 @@
+"""A table of events under our own names, and the checks that it fits the exposures."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import narwhals.stable.v2 as nw
+
+from tossup.tables.aggregate.clock import Clock
+from tossup.tables.aggregate.engines import TEXT, Engine
+from tossup.tables.aggregate.matching import count_known
+from tossup.tables.aggregate.source import Number, read_values
+from tossup.tables.needs import DAY
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from tossup.tables.aggregate.engines import Frame
+    from tossup.tables.events import Events
+    from tossup.tables.needs import Needs
+
+_MANY_EVENTS = 20  # in a usual day, so that a day with none is no chance
+
+
+class Exposures(NamedTuple):
+    """What a table of events must agree with."""
+
+    engine: Engine
+    unit: str
+    key_type: Any
+    clock: Clock | None
+
+
+class EventCounts(NamedTuple):
+    """What a report says of a table of events."""
+
+    metrics: tuple[str, ...]  # that are made from it
+    events: int
+    of_unknown_units: int  # which are missing, or are not among the exposures
+    with_no_time: int
+    last_time: Any
+    ends_early: bool  # whether it is empty on the last day that the windows need
+
+
+@dataclass(frozen=True)
+class EventTable:
+    """`frame` has each event's "unit", the time at which it "happened" if there are times, and its values."""
+
+    exposures: Exposures
+    metrics: tuple[str, ...]
+    unit: str  # the user's name for that column
+    frame: Frame
+    values: Mapping[str, Number]
+    count: int
+    with_no_time: int = 0
+    last: float | None = None  # of the times
+    has_only_dates: bool = False  # whether they are all at midnight
+
+    @classmethod
+    def read(cls, events: Events, needs: Mapping[str, Needs], exposures: Exposures) -> Self:
+        subject, unit = f"the events of {next(iter(needs))!r}", events.unit or exposures.unit
+        engine = Engine(events.frame, subject)
+        if engine.library != exposures.engine.library:
+            raise TypeError(
+                f"the exposures are in {exposures.engine.library}, but {subject} are in {engine.library}; the engine "
+                "does the join, so both must be in one"
+            )
+        if (events.time is None) != (exposures.clock is None):
+            raise ValueError(f"only events from the exposure on count, so give time= to both analyze and {subject}")
+        keys = {"unit": unit} if events.time is None else {"unit": unit, "happened": events.time}
+        try:
+            frame, values, _ = read_values(engine, keys, list(needs.values()), [], prefix="event")
+        except ValueError as error:
+            raise ValueError(f"in {subject}, {error}") from None
+        key_type, frame = with_plain_keys(frame.lazy())
+        if key_type != exposures.key_type:
+            raise TypeError(
+                f"the exposures' column {exposures.unit!r} holds {exposures.key_type} values, but the events' column "
+                f"{unit!r} holds {key_type} values; convert one of them"
+            )
+        if exposures.clock is None or events.time is None:
+            frame = engine.kept(frame)
+            return cls(exposures, tuple(needs), unit, frame, values, round(engine.totals(frame, n=nw.len())["n"]))
+
+        clock, frame = Clock.read(engine, frame, "happened", events.time)
+        exposures.clock.require_like(clock)
+        frame, time = engine.kept(frame), nw.col("happened")
+        time_of_day = time - (time / DAY).floor() * DAY
+        totals = engine.totals(frame, count=nw.len(), timed=time.count(), last=time.max(), latest=time_of_day.max())
+        if not totals["timed"]:
+            raise ValueError(f"{subject} have no {'time in ' + repr(events.time) if totals['count'] else 'rows'}")
+        clock.require_plausible(totals["last"])
+        return cls(
+            exposures=exposures,
+            metrics=tuple(needs),
+            unit=unit,
+            frame=frame,
+            values=values,
+            count=round(totals["count"]),
+            with_no_time=round(totals["count"] - totals["timed"]),
+            last=totals["last"],
+            has_only_dates=clock.zone is None and totals["latest"] == 0,
+        )
+
+    def counts(self, exposures: Frame, needed: tuple[float, float] | None) -> EventCounts:
+        """`needed` are the first and the last time that its windows cover, if it has any."""
+        engine, clock = self.exposures.engine, self.exposures.clock
+        known = count_known(engine, self.frame, exposures)
+        if not known:
+            raise ValueError(
+                f"the join matches nothing: none of the {self.count:,} events of {self.metrics[0]!r} has a "
+                f"{self.unit!r} that is in the exposures' column {self.exposures.unit!r}"
+            )
+        last_time = None if clock is None or self.last is None else clock.moment(self.last)
+        ends_early = needed is not None and self._ends_early(*needed)
+        return EventCounts(self.metrics, self.count, self.count - known, self.with_no_time, last_time, ends_early)
+
+    def _ends_early(self, first: float, last: float) -> bool:
+        """As when it was exported before the others, or when a stray time in the future has become `as_of`."""
+        engine, time = self.exposures.engine, nw.col("happened")
+        counts = engine.totals(
+            self.frame,
+            in_all=engine.indicator(time.is_between(first, last)).sum(),
+            at_end=engine.indicator(time.is_between(last - DAY, last)).sum(),
+        )
+        return not counts["at_end"] and counts["in_all"] * DAY > _MANY_EVENTS * (last - first)
+
+
+def with_plain_keys(frame: Frame) -> tuple[Any, Frame]:
+    """The widest type of the kind that "unit" has, and the frame with that."""
+    given = dtype = frame.collect_schema()["unit"]
+    if dtype in TEXT:
+        dtype = nw.String()
+    elif dtype.is_integer() and dtype != nw.UInt64:
+        dtype = nw.Int64()
+    return dtype, frame if given == dtype else frame.with_columns(nw.col("unit").cast(dtype))
