@@ -40,7 +40,13 @@ def converter(name, request):
         return lambda frame: dd.from_pandas(frame, npartitions=3)
     if name == "spark":
         session = request.getfixturevalue("spark")
-        return lambda frame: session.createDataFrame(in_arrow(signed(frame)))
+        from pyspark.sql.pandas.types import from_arrow_schema
+
+        def in_spark(table):
+            """Left to itself, Spark would give a time with no zone the session's."""
+            return session.createDataFrame(table, from_arrow_schema(table.schema, prefer_timestamp_ntz=True))
+
+        return lambda frame: in_spark(in_arrow(signed(frame)))
     server = request.getfixturevalue("postgres")
     return lambda frame: server.create_table(next(_tables), in_arrow(signed(frame)), temp=True)
 

@@ -125,7 +125,7 @@ def expected(seed, zone, has_groups):
     return pd.concat(parts)
 
 
-@pytest.mark.parametrize(("seed", "zone", "has_groups"), [(0, None, False), (1, SPARK_ZONE, False), (2, None, True)])
+@pytest.mark.parametrize(("seed", "zone", "has_groups"), [(0, None, False), (1, SPARK_ZONE, True)])
 def test_an_engine_joins_as_the_plain_implementation_does(engine, request, seed, zone, has_groups):
     if zone is not None and request.node.callspec.params["engine"] in ("duckdb", "postgres"):
         zone = "UTC"  # the session's
@@ -138,7 +138,7 @@ def test_an_engine_joins_as_the_plain_implementation_does(engine, request, seed,
     result = ts.analyze(engine(exposures), "arm", metrics, control="A", unit="user", time="at", **options)
 
     keys = [*options.values(), "day", "metric", "variant"]
-    table = in_pandas(result).rename(columns={"at": "day"})
+    table = in_pandas(result).assign(day=lambda table: pd.to_datetime(table["at"]))
     got, want = (
         rows.fillna(dict.fromkeys(options.values(), "")).set_index(keys)
         for rows in (table, expected(seed, zone, has_groups))

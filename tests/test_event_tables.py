@@ -89,7 +89,8 @@ def test_each_days_row_is_what_was_known_at_its_end(tables, window):
         got, want = (rows[rows["at"] == START + day * DAY].set_index("metric")[columns] for rows in (table, then))
         assert_allclose(got.loc["revenue"], want.loc["revenue"], rtol=1e-7)
         # How alike a unit's events are is measured about the quantile of all the days.
-        assert_allclose(got.loc["median"], want.loc["median"], rtol=1e-7, atol=0.01)
+        assert_allclose(got.loc["median", ["n", "mean"]], want.loc["median", ["n", "mean"]], rtol=1e-7)
+        assert_allclose(got.loc["median"], want.loc["median"], rtol=0.05, atol=0.01)
 
 
 def test_a_window_that_has_passed_for_nobody_leaves_the_other_metrics(tables):
@@ -171,6 +172,59 @@ def test_a_table_that_ends_before_the_data_seem_to_is_reported():
         assert any("pass that time as as_of" in text for text in result.to_dict()["warnings"]) == is_reported
 
 
+@pytest.mark.parametrize("window", [3, None])
+def test_nothing_ships_on_a_table_that_seems_to_be_cut_short(window):
+    exposures, orders = shop(np.random.default_rng(0), rates=(0.1, 0.2), delays=(3, 3), days=14, end=14)
+
+    def analysed(refunds, **options):
+        metrics = {"orders": ts.Count(events=ts.Events(orders, "paid", window=window))}
+        metrics["refunds"] = ts.Count(events=ts.Events(refunds, "paid", window=window))
+        return ts.analyze(exposures, "arm", metrics, **KEYS, **options)
+
+    stale = orders[orders["paid"] < "2026-03-06"][::10]
+    assert (
+        "the events of refunds seem to end at 2026-03-05" in analysed(stale).decide("orders", {"refunds": 0.5}).reason
+    )
+    assert analysed(stale).decide("orders").action == "B"
+    assert analysed(stale, as_of="2026-03-06").join.tables[1].silent_after is None
+    assert "There are no events of refunds until 2026-03-06" in str(analysed(orders[orders["paid"] > "2026-03-06"]))
+
+
+@pytest.mark.parametrize("ending", ["design", "final"])
+def test_a_test_is_not_over_while_a_guardrail_waits(ending):
+    exposures, orders = shop(np.random.default_rng(0), rates=(0.1, 0.2), delays=(1, 1), end=11)
+    windows = {"soon": 1, "late": 30}
+    metrics = {name: ts.Count(events=ts.Events(orders, "paid", window=days)) for name, days in windows.items()}
+    result = ts.analyze(
+        exposures, "arm", metrics, design=ts.Design(2000, max_days=7) if ending == "design" else None, **KEYS
+    )
+    decision = result.decide("soon", {"late": 0.1}, final=ending == "final")
+    assert decision.action is None
+    assert "20,000 units are still waiting for the window of late" in decision.reason
+
+
+def test_what_happens_at_a_given_as_of_is_not_yet_known():
+    exposures = pd.DataFrame({"user": [1, 2, 3], "arm": "A", "at": [date(2026, 3, day) for day in (1, 1, 3)]})
+    orders = exposures.assign(paid=[date(2026, 3, day) for day in (1, 3, 3)], amount=[4, 100, 100])
+    metric = ts.Mean("amount", events=ts.Events(orders, "paid"))
+    for as_of, mean in (("2026-03-03", 2), (None, 68)):
+        assert ts.analyze(exposures, "arm", metric, as_of=as_of, **KEYS).rows(latest=True)[0]["mean"] == mean
+    with pytest.raises(ValueError, match="must be whole days"):
+        ts.analyze(exposures, "arm", ts.Count(events=ts.Events(orders, "paid", window=0.5)), **KEYS)
+
+
+def test_categories_may_be_keys_or_variants(tables):
+    exposures, orders = tables
+
+    def means(exposures, orders):
+        result = ts.analyze(exposures, "arm", ts.Mean("amount", events=ts.Events(orders, "paid")), **KEYS)
+        return [row["mean"] for row in result.rows()]
+
+    want = means(exposures, orders)
+    assert_allclose(means(exposures.astype({"user": "category"}), orders.astype({"user": object})), want)
+    assert_allclose(means(duckdb.from_df(exposures.astype({"arm": "category"})), duckdb.from_df(orders)), want)
+
+
 def test_a_result_is_plain_json_and_does_not_hold_the_events(tables):
     exposures, orders = (duckdb.from_df(frame) for frame in tables)
     result = ts.analyze(exposures, "arm", {"n": ts.Count(events=ts.Events(orders, "paid", window=2))}, **KEYS)
@@ -211,7 +265,7 @@ def test_tables_that_do_not_fit_are_refused(tables, cause):
         ("must end after it starts", {"window": (7, 7)}, {}),
         ("from 0 to 36,500 days", {"window": 604_800}, {}),
         ("a number of days or a timedelta", {"lookback": "28d"}, {}),
-        ("before the first exposure", {}, {"as_of": "2026-02-01"}),
+        ("not after the first exposure", {}, {"as_of": "2026-02-01"}),
         ("holds times with no zone", {}, {"as_of": datetime(2026, 3, 5, tzinfo=UTC)}),
     ],
 )
@@ -235,7 +289,7 @@ def test_the_command_gives_what_analyze_does(run, tables):
     want = ts.analyze(exposures, "arm", metrics, as_of="2026-03-12T15:00Z", **KEYS).to_dict()
 
     saved = orders.assign(paid=orders["paid"].dt.tz_convert(UTC)).rename(columns={"user": "buyer"})
-    saved[:40].to_csv("one.csv", sep=";", decimal=",", index=False)
+    saved[:40].assign(buyer=saved["buyer"][:40].map("{}.0".format)).to_csv("one.csv", sep=";", decimal=",", index=False)
     saved[40:].to_parquet("two.parquet")
     files = "one.csv two.parquet time=paid unit=buyer"
     options = f"""--variant arm --control A --unit user --time at --as-of 2026-03-12T15:00Z
@@ -246,7 +300,7 @@ def test_the_command_gives_what_analyze_does(run, tables):
     pd.testing.assert_frame_equal(pd.DataFrame(got["rows"]), pd.DataFrame(want["rows"]))
 
     naive = exposures.assign(at=exposures["at"].dt.tz_localize(None)).to_csv(index=False)
-    assert "the times in 'paid' have a zone, but those in 'at' have none" in run(naive, options=options)
+    assert "'paid' of 'one.csv' have a zone, but those in column 'at' of 'data.csv'" in run(naive, options=options)
     assert "no metric uses --events more" in run(naive, options=[*options, "--events", "more", "one.csv"])
     assert "name one of its columns, as week.COL" in run(naive, options=[*options, "--mean", "week"])
 

@@ -189,13 +189,17 @@ def _read_events(
             continue
         names = [other for other in tables if tables[other].source == own.source]
         roles, named = _values(options, (chosen for chosen in metrics if chosen.table in names))
-        keys = {own.unit: Role.LABEL} if own.time is None else {own.unit: Role.LABEL, own.time: Role.TIME}
+        keys = {own.unit: Role.UNIT} if own.time is None else {own.unit: Role.UNIT, own.time: Role.TIME}
         settings: dict[str, Any] = reading(options) | {"skip": 0, "sheets": [] if own.sheet is None else [own.sheet]}
         request = Request(keys | roles, successes=named, date_format=options.date_format, **settings)
         table = stack.enter_context(read(own.files, request, beside=exposures))
         if own.time is not None and options.time is not None and (table.zone is None) != (exposures.zone is None):
-            zoned, other = (own.time, options.time) if table.zone else (options.time, own.time)
-            raise ValueError(f"the times in {zoned!r} have a zone, but those in {other!r} have none; export them alike")
+            ours, theirs = (
+                f"column {options.time!r} of {options.files[0]!r}",
+                f"column {own.time!r} of {own.files[0]!r}",
+            )
+            zoned, other = (theirs, ours) if table.zone else (ours, theirs)
+            raise ValueError(f"the times in {zoned} have a zone, but those in {other} have none; export them alike")
         found |= dict.fromkeys(names, table)
     return found
 
@@ -218,8 +222,8 @@ def _analysis(options: Namespace, tables: Mapping[str, EventFiles], chosen: Mapp
 
     values, named_successes = _values(options, (each for each in chosen.values() if each.table is None))
     roles = dict.fromkeys(options.covariate, Role.NUMBER) | values | dict.fromkeys(options.category, Role.LABEL)
-    keys = dict.fromkeys([*options.by, options.unit], Role.LABEL) | dict.fromkeys(options.segments, Role.SEGMENT)
-    keys |= {options.variant: Role.VARIANT, options.time: Role.TIME}
+    keys = dict.fromkeys(options.by, Role.LABEL) | dict.fromkeys(options.segments, Role.SEGMENT)
+    keys |= {options.unit: Role.UNIT, options.variant: Role.VARIANT, options.time: Role.TIME}
     columns = {name: role for name, role in (keys | roles).items() if name is not None}
 
     control, (split, in_split) = options.control and normalize("NFC", options.control), _splits(options)

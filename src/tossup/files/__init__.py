@@ -6,9 +6,10 @@ request                  `Request`: the columns that are wanted, and the options
 sources                  from files to sheets, whose formats are in `sheets`, `delimited` and `workbooks`
 header, rows             where a sheet's table starts, and which of its rows are data
 cells                    a batch's distinct cells, and their shapes
-labels, numbers, times   the rules for each kind of column
+columns                  their values, by the rules in `labels`, `numbers`, `times` and `dates`
 totals                   rows, and whole sheets, that are sums of others
-reading                  `read`, which takes those steps and accounts for every row
+parts                    one sheet through all of those, with every row accounted for
+reading                  `read`, which puts the sheets together
 """
 
 from tossup.files.reading import Table, read, read_column

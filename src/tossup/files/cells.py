@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -70,7 +71,11 @@ class Cells:
 
     def __init__(self, column: Any, place: Callable[[int], str]) -> None:
         column = encoded(column)
-        texts = column.dictionary.cast(pa.string()).fill_null("")
+        texts = column.dictionary
+        if pa.types.is_floating(texts.type):  # which Arrow would write with an exponent, even if they are whole
+            with suppress(pa.ArrowInvalid):
+                texts = texts.cast(pa.int64())
+        texts = texts.cast(pa.string()).fill_null("")
         content = np.frombuffer(joined(texts), np.int8)  # in which a byte beyond ASCII is negative
         if content.min(initial=ord("#")) <= ord('"'):  # so there may be spaces or quotes too
             texts.validate(full=True)  # as UTF-8

@@ -41,13 +41,15 @@ class Labels:
         names, content = cells.texts, joined(cells.texts)
         if not content.isascii():
             names = pa.array([unicodedata.normalize("NFC", name) for name in names.to_pylist()])
-        if self._role is Role.LABEL and b"E+" in content:
+        if self._role in (Role.LABEL, Role.UNIT) and b"E+" in content:
             is_rounded = as_mask(pc.match_substring_regex(names, r"^\d[.,]\d+E\+\d\d$"))
             if is_rounded.any():
                 raise ValueError(
                     f"column {self._column!r} holds {cells.first(is_rounded)}, which a spreadsheet has rounded. Export "
                     "it again, with that column as text"
                 )
+        if self._role is Role.UNIT and b".0" in content:  # as pandas writes whole numbers, once one is missing
+            names = pc.replace_substring_regex(names, r"^(\d+)\.0$", r"\1")
         names = pc.if_else(pc.is_in(names, self._missing), None, names)
         if self._role in (Role.VARIANT, Role.OUTCOME):
             for index, name in enumerate(names[: _MOST_NAMES - len(self.first_places)].to_pylist()):

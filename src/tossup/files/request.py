@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 class Role(Enum):
     VARIANT = "variant"
     SEGMENT = "segment"
-    LABEL = "label"  # of an experiment or a unit
+    LABEL = "label"  # of an experiment or a category
+    UNIT = "unit"
     TIME = "time"
     OUTCOME = "outcome"  # 0 or 1, or a word for either
     WHOLE = "whole"

@@ -126,7 +126,7 @@ class Totals:
         """A total of separate experiments is one more, and variants that were not chosen are left out later."""
         if role is Role.VARIANT:
             return not self._request.is_choosy
-        return role is not Role.LABEL
+        return role not in (Role.LABEL, Role.UNIT)
 
     def marked(self, batch: Any) -> Any:
         """With the suspicion that each row's cells raise."""

@@ -54,7 +54,8 @@ class Analysis(Tabulation):
     join : Join or None
         Where metrics have `Events`, what the joins found. It has ``as_of``, ``waiting``, ``repeated_units``,
         ``incomplete_exposures`` and ``tables``. Each of those has its ``metrics``, its number of ``events``, how many
-        of them are ``of_unknown_units`` and ``with_no_time``, its ``last_time``, and whether it ``ends_early``.
+        of them are ``of_unknown_units`` and ``with_no_time``, and any time that it is ``silent_until`` or
+        ``silent_after`` for too long to be chance.
     as_of : datetime, float or None
         The moment up to which events counted.
     waiting : mapping of str to int

@@ -12,6 +12,7 @@ from tossup._checks import listing, real_number
 from tossup._display import Report, Result, chance, interval, number
 from tossup.comparison.sequential import evidence
 from tossup.tables.render.assembly import plain
+from tossup.tables.render.joins import moment_text
 
 if TYPE_CHECKING:
     from tossup.tables.render.report import Row, Tabulation
@@ -190,6 +191,8 @@ class Case:
             return "continue", None, f"{why}; find the cause, and test again"
         if not checks:
             return "continue", None, f"there is no variant to compare with {control}"
+        if why := self._incomplete_events():
+            return "continue", None, why
 
         def standing(variant: Any) -> tuple[bool, bool, list[float]]:
             """Risk comes before lift, since two variants' lifts may be of different days."""
@@ -210,11 +213,32 @@ class Case:
             doubt = f"{leader} improves {self.metric}, but {next(c.finding for c in guards if c.status != 'passes')}"
         else:
             doubt = f"with {leader}, {gain.finding}{self._shortfall(leader, clear)}"
+        if self._is_over and (waiting := self._awaited(checks[leader])):
+            count = self.analysis.waiting[waiting]
+            return "continue", leader, f"{doubt}; {count:,} units are still waiting for the window of {waiting} to pass"
         if self._is_over:
             return "keep", leader, f"the test is over{self._extent()}; {doubt}{self._plan(control)}"
         if self._stop and self._winner == control and self.latest[self.metric, leader]["prob_beats_control"] < 0.5:
             return "keep", leader, f"{doubt}{self._plan(control)}"
         return "continue", leader, f"{doubt}{self._plan(leader)}"
+
+    def _incomplete_events(self) -> str:
+        """If a table that the decision needs seems to lack its last days, and no `as_of` says otherwise."""
+        join = self.analysis.join
+        for table in () if join is None or join.is_as_of_given else join.tables:
+            needed = [name for name in table.metrics if name == self.metric or name in self.margins]
+            if needed and table.silent_after is not None:
+                return (
+                    f"the events of {needed[0]} seem to end at {moment_text(table.silent_after)}, before the other "
+                    "data do; pass as_of with the time up to which all of the tables are complete"
+                )
+        return ""
+
+    def _awaited(self, checks: list[Check]) -> str | None:
+        """A metric that is unclear, and whose window has passed for fewer of the units than the test was to have."""
+        waiting = self.analysis.waiting
+        planned = 0 if self.final else waiting.get(self.metric, 0)  # a design counts its days by that metric's windows
+        return next((c.metric for c in checks if c.status == "unclear" and waiting.get(c.metric, 0) > planned), None)
 
     def _shortfall(self, leader: Any, clear: list[Any]) -> str:
         """Why its gain is not yet enough."""

@@ -46,7 +46,7 @@ class Clock:
             dtype = frame.collect_schema()[name]
         if dtype.is_numeric():
             days = nw.col(name).cast(nw.Float64).fill_nan(None)
-            return cls(column, has_dates=False), frame.with_columns((days * DAY + 0.5).floor())
+            return cls(column, has_dates=False), frame.with_columns((days * DAY + 0.5).floor().cast(nw.Float64))
         if dtype == nw.Date:
             frame, dtype = engine.with_timestamps(frame, name), nw.Datetime()
         if not isinstance(dtype, nw.Datetime):
@@ -128,11 +128,13 @@ class Calendar:
     def day(self, time: nw.Expr) -> nw.Expr:
         return ((self.wall_time(time) / DAY).floor() - self._day_of(self.first)).cast(nw.Int32)
 
-    def days(self, backend: Any) -> Coded:
+    def days(self, engine: Engine) -> Coded:
+        """As midnights; or as dates in Spark and Ibis, which would give a midnight a zone."""
         values: list[Any] = list(range(self._day_of(self.first), self._day_of(self.last) + 1))
         if self.clock.has_dates:
-            values = [_EPOCH + datetime.timedelta(days=day) for day in values]
-        return Coded(np.arange(len(values)), values, nw.new_series("day", values, backend=backend))
+            epoch = _EPOCH.date() if engine.kind.is_spark_like() or engine.kind.is_ibis() else _EPOCH
+            values = [epoch + datetime.timedelta(days=day) for day in values]
+        return Coded(np.arange(len(values)), values, nw.new_series("day", values, backend=engine.result_backend))
 
 
 def zone_named(name: str) -> datetime.tzinfo:

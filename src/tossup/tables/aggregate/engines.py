@@ -116,6 +116,8 @@ class Engine:
 
     def totals(self, frame: Frame, **terms: nw.Expr) -> dict[str, float]:
         """The values of some aggregations of a whole frame."""
+        if self.kind.is_ibis():
+            terms = {name: term * whole_float(1) for name, term in terms.items()}
         table = self.collect(frame.select(**terms))
         return {name: float(numbers(table, name)[0]) for name in terms}
 
@@ -380,7 +382,7 @@ def _without_gaps(codes: Indices) -> Indices:
 def _hashed(column: Any) -> Indices:
     native = column.to_native()
     if column.implementation.is_pyarrow():
-        return np.asarray(native.combine_chunks().dictionary_encode("encode").indices, np.intp)
+        return np.asarray(_plain_arrow(native).combine_chunks().dictionary_encode("encode").indices, np.intp)
     if column.implementation.is_polars():
         import polars as pl
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from tossup.tables.events import Events
     from tossup.tables.needs import Needs
 
-_MANY_EVENTS = 20  # in a usual day, so that a day with none is no chance
+_MANY_EVENTS = 20  # that a silence of over a day must have been expected to hold, for it to be no chance
 
 
 class Exposures(NamedTuple):
@@ -39,8 +40,8 @@ class EventCounts(NamedTuple):
     events: int
     of_unknown_units: int  # which are missing, or are not among the exposures
     with_no_time: int
-    last_time: Any
-    ends_early: bool  # whether it is empty on the last day that the windows need
+    silent_until: Any = None  # the time of its first event, if it seems to start later than its windows do
+    silent_after: Any = None  # that of its last, if it seems to end sooner
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class EventTable:
             frame, values, _ = read_values(engine, keys, list(needs.values()), [], prefix="event")
         except ValueError as error:
             raise ValueError(f"in {subject}, {error}") from None
-        key_type, frame = with_plain_keys(frame.lazy())
+        key_type, frame = with_plain_keys(engine, frame.lazy())
         if key_type != exposures.key_type:
             raise TypeError(
                 f"the exposures' column {exposures.unit!r} holds {exposures.key_type} values, but the events' column "
@@ -91,6 +92,10 @@ class EventTable:
         if not totals["timed"]:
             raise ValueError(f"{subject} have no {'time in ' + repr(events.time) if totals['count'] else 'rows'}")
         clock.require_plausible(totals["last"])
+        has_only_dates = clock.zone is None and totals["latest"] == 0
+        windows = (metric.window for metric in needs.values() if metric.window is not None)
+        if has_only_dates and any(time % DAY for window in windows for time in window if time < math.inf):
+            raise ValueError(f"{subject} have only dates in {events.time!r}, so their windows must be whole days")
         return cls(
             exposures=exposures,
             metrics=tuple(needs),
@@ -100,11 +105,11 @@ class EventTable:
             count=round(totals["count"]),
             with_no_time=round(totals["count"] - totals["timed"]),
             last=totals["last"],
-            has_only_dates=clock.zone is None and totals["latest"] == 0,
+            has_only_dates=has_only_dates,
         )
 
-    def counts(self, exposures: Frame, needed: tuple[float, float] | None) -> EventCounts:
-        """`needed` are the first and the last time that its windows cover, if it has any."""
+    def counts(self, exposures: Frame, first: float, last: float) -> EventCounts:
+        """`first` and `last` are the ends of the time that its windows cover."""
         engine, clock = self.exposures.engine, self.exposures.clock
         known = count_known(engine, self.frame, exposures)
         if not known:
@@ -112,26 +117,40 @@ class EventTable:
                 f"the join matches nothing: none of the {self.count:,} events of {self.metrics[0]!r} has a "
                 f"{self.unit!r} that is in the exposures' column {self.exposures.unit!r}"
             )
-        last_time = None if clock is None or self.last is None else clock.moment(self.last)
-        ends_early = needed is not None and self._ends_early(*needed)
-        return EventCounts(self.metrics, self.count, self.count - known, self.with_no_time, last_time, ends_early)
-
-    def _ends_early(self, first: float, last: float) -> bool:
-        """As when it was exported before the others, or when a stray time in the future has become `as_of`."""
-        engine, time = self.exposures.engine, nw.col("happened")
-        counts = engine.totals(
-            self.frame,
-            in_all=engine.indicator(time.is_between(first, last)).sum(),
-            at_end=engine.indicator(time.is_between(last - DAY, last)).sum(),
+        if clock is None or self.last is None:
+            return EventCounts(self.metrics, self.count, self.count - known, 0)
+        before, after = self._gaps(first, last)
+        return EventCounts(
+            metrics=self.metrics,
+            events=self.count,
+            of_unknown_units=self.count - known,
+            with_no_time=self.with_no_time,
+            silent_until=None if before is None else clock.moment(before),
+            silent_after=None if after is None else clock.moment(after),
         )
-        return not counts["at_end"] and counts["in_all"] * DAY > _MANY_EVENTS * (last - first)
+
+    def _gaps(self, first: float, last: float) -> tuple[float | None, float | None]:
+        """Its first and last time in that span, each only if the silence beyond it is too long to be chance."""
+        engine, time = self.exposures.engine, nw.col("happened")
+        within = self.frame.select("happened").filter(time.is_between(first, last))
+        found = engine.totals(within, count=nw.len(), start=time.min(), end=time.max())
+        if not found["count"]:
+            return None, self.last if self.last is not None and self.last < first - DAY else None
+        longest = max(DAY, _MANY_EVENTS * max(found["end"] - found["start"], DAY) / found["count"])
+        start = found["start"] if found["start"] - first > longest else None
+        return start, found["end"] if last - found["end"] > longest else None
 
 
-def with_plain_keys(frame: Frame) -> tuple[Any, Frame]:
+def with_plain_keys(engine: Engine, frame: Frame) -> tuple[Any, Frame]:
     """The widest type of the kind that "unit" has, and the frame with that."""
+    if engine.kind.is_pandas() and frame.collect_schema()["unit"] in (nw.Categorical, nw.Enum, nw.Object):
+        native = frame.to_native()  # whose values may be numbers
+        frame = nw.from_native(native.assign(unit=native["unit"].astype(object).convert_dtypes())).lazy()
     given = dtype = frame.collect_schema()["unit"]
     if dtype in TEXT:
         dtype = nw.String()
     elif dtype.is_integer() and dtype != nw.UInt64:
         dtype = nw.Int64()
+    if engine.is_dask and dtype == nw.Int64:  # which narwhals would make a type that cannot be missing
+        return dtype, nw.from_native(frame.to_native().astype({"unit": "Int64"}))
     return dtype, frame if given == dtype else frame.with_columns(nw.col("unit").cast(dtype))

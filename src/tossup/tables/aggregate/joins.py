@@ -35,6 +35,7 @@ class Join(NamedTuple):
     """What the joins found and left out."""
 
     as_of: Any  # None if there are no times
+    is_as_of_given: bool
     waiting: dict[str, int]  # for each metric with a window, the units for which it has not passed
     repeated_units: int  # that were exposed more than once
     incomplete_exposures: int  # rows with no unit, variant or time
@@ -64,7 +65,8 @@ def join_events(
     source = Source.read(
         native, columns._replace(time=None), [*needs.values()], variants, impossible, is_cumulative=False, others=times
     )
-    engine, clock, (key_type, given) = source.engine, None, with_plain_keys(source.frame)
+    engine, clock = source.engine, None
+    key_type, given = with_plain_keys(engine, source.frame)
     if columns.time is not None:
         clock, given = Clock.read(engine, given, "exposed", columns.time)
     exposures = Exposures(engine, columns.unit, key_type, clock)
@@ -78,37 +80,40 @@ def join_events(
 
     rows, time = known.drop_nulls(["variant", *times]), nw.col("exposed")
     ends = {} if clock is None else {"first": time.min(), "last": time.max()}
-    totals = engine.totals(rows, rows=nw.len(), units=nw.col("unit").n_unique(), **ends)
+    distinct = {} if engine.kind.is_ibis() else {"units": nw.col("unit").n_unique()}  # which PostgreSQL refuses
+    totals = engine.totals(rows, rows=nw.len(), **distinct, **ends)
     if not totals["rows"]:
         raise ValueError("no exposure has a variant, a unit and a time")
     lengths = {name: own.span.end for name, own in events.items() if own.span.is_closed}
     moment, calendar = math.inf, None
     if clock is not None:
         moment, calendar = _calendar(clock, totals["first"], totals["last"], tables, lengths, as_of)
-        if moment < totals["last"]:
-            rows = rows.filter(time <= moment)
+        if as_of is not None:
+            rows = rows.filter(time < moment)
 
     waits = {f"waiting{i}": _start(table_of[name]) + lengths[name] > moment for i, name in enumerate(lengths)}
-    units, counts = first_exposures(source, rows, waits, may_repeat=totals["units"] < totals["rows"])
+    units, counts = first_exposures(source, rows, waits, may_repeat=totals.get("units") != totals["rows"])
     if not counts["units"]:
         raise ValueError("every unit is in several variants" if counts["mixed"] else "no row has a chosen variant")
 
-    def needed(table: EventTable) -> tuple[float, float] | None:
-        own = [lengths[name] for name in table.metrics if name in lengths]
-        return (totals["first"], min(moment, totals["last"] + max(own))) if own else None
+    def needed(table: EventTable) -> tuple[float, float]:
+        spans = [events[name].span for name in table.metrics]
+        start, end = min(span.start for span in spans), max(span.end for span in spans)
+        return totals.get("first", 0) + start, min(moment, totals.get("last", 0) + end)
 
     join = Join(
         as_of=None if clock is None else clock.moment(moment),
+        is_as_of_given=as_of is not None,
         waiting={name: counts[key] for name, key in zip(lengths, waits, strict=True)},
         repeated_units=counts["repeated"],
         incomplete_exposures=round(engine.totals(given, rows=nw.len())["rows"] - totals["rows"]),
-        tables=tuple(table.counts(known, needed(table)) for table in tables),
+        tables=tuple(table.counts(known, *needed(table)) for table in tables),
     )
     units = replace(units, columns=columns)
     if calendar is not None:
         frame = units.frame.with_columns(cohort=calendar.day(time)).with_columns(day=nw.col("cohort"))
-        units = replace(units, frame=engine.kept(frame), days=calendar.days(engine.result_backend))
-    joiner = _Joiner(units, calendar, moment)
+        units = replace(units, frame=engine.kept(frame), days=calendar.days(engine))
+    joiner = _Joiner(units, calendar, moment, until=math.inf if as_of is None else moment)
     sources = [
         ([list(needs).index(name) for name in names], joiner.source([needs[n] for n in names], table_of.get(names[0])))
         for names in _alike(needs, lambda name: (id(table_of.get(name)), needs[name].window))
@@ -132,8 +137,8 @@ def _calendar(
     clock.require_plausible(max(-first, last))
     end = max([last, *(table.last for table in tables if table.last is not None)])
     moment = end if as_of is None else clock.microseconds(as_of)
-    if moment < first:
-        raise ValueError(f"as_of is {as_of}, before the first exposure, at {clock.moment(first)}")
+    if as_of is not None and moment <= first:
+        raise ValueError(f"as_of is {as_of}, which is not after the first exposure, at {clock.moment(first)}")
     return moment, Calendar(clock, first, min(moment, max([end, *(last + length for length in lengths.values())])))
 
 
@@ -148,6 +153,7 @@ class _Joiner:
     units: Source
     calendar: Calendar | None
     as_of: float
+    until: float  # before which an event must be, where there is no window
 
     def source(self, needs: Sequence[Needs], table: EventTable | None) -> Source:
         """Of metrics that share a table and a window, or that are all made from the exposures' own columns."""
@@ -191,21 +197,21 @@ class _Joiner:
         units, closing = self.units.frame.with_columns(start=_start(table)), nw.col("start") + window.end
         if not window.is_closed:
             return units
-        known_at = nw.max_horizontal(closing - 1, nw.col("exposed"))
-        return units.filter(closing <= self.as_of).with_columns(day=self.calendar.day(known_at))
+        return units.filter(closing <= self.as_of).with_columns(day=self.calendar.day(closing - 1))
 
     def _in_window(self, events: Frame, window: Window) -> Frame:
         """The events that count, for which "is_event" is 1, and those in the lookback."""
         is_event = whole_float(1)
         if self.calendar is not None:
             time, lag = nw.col("happened"), nw.col("happened") - nw.col("start")
-            is_wanted = (lag >= window.start) & (lag < window.end if window.is_closed else time <= self.as_of)
+            is_wanted = (lag >= window.start) & (lag < window.end if window.is_closed else time < self.until)
             if window.lookback:
                 is_wanted |= (lag >= -window.lookback) & (lag < 0)
                 is_event = self.units.engine.indicator(lag >= 0)
             events = events.filter(is_wanted)
             if not window.is_closed:
-                events = events.with_columns(day=nw.max_horizontal(self.calendar.day(time), nw.col("cohort")))
+                events = events.with_columns(day=self.calendar.day(time))
+                events = events.with_columns(day=nw.when(lag >= 0).then(nw.col("day")).otherwise(nw.col("cohort")))
         return events.with_columns(is_event=is_event, is_any_event=whole_float(1))
 
 

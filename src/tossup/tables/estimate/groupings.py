@@ -185,7 +185,9 @@ class Estimator:
     def _left_out(self, observed: Observed, is_valid: Mask) -> list[Note]:
         notes, cells = [], self.aggregates.cells
         if observed.needs.missing == "drop":
-            code = Code.MISSING_EVENTS_DROPPED if self.grouping.has_units else Code.MISSING_DROPPED
+            is_of_exposures = observed.needs.is_settled and observed.needs.window is None
+            are_events = self.grouping.has_units and not is_of_exposures
+            code = Code.MISSING_EVENTS_DROPPED if are_events else Code.MISSING_DROPPED
             notes.append(note(code, observed.has_missing & is_valid))
         if observed.drops_impossible and observed.needs.rule is not None:
             details = observed.needs.required, observed.needs.rule.text, None

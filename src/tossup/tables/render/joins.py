@@ -16,11 +16,19 @@ if TYPE_CHECKING:
 
 
 def as_plain(join: Join) -> dict[str, Any]:
-    tables = [own._asdict() | {"metrics": list(own.metrics), "last_time": plain(own.last_time)} for own in join.tables]
+    tables = [
+        own._asdict()
+        | {
+            "metrics": list(own.metrics),
+            "silent_until": plain(own.silent_until),
+            "silent_after": plain(own.silent_after),
+        }
+        for own in join.tables
+    ]
     return join._asdict() | {"as_of": plain(join.as_of), "tables": tables}
 
 
-def _moment(time: Any) -> str:
+def moment_text(time: Any) -> str:
     return f"day {time:g}" if isinstance(time, float) else str(time.replace(microsecond=0))
 
 
@@ -37,16 +45,21 @@ def warnings(join: Join) -> list[str]:
         subject = f"events of {', '.join(table.metrics)}"
         if table.with_no_time:
             texts.append(f"Left out: {table.with_no_time:,} of the {table.events:,} {subject}, which have no time.")
-        if table.ends_early:
+        if table.silent_until is not None:
             texts.append(
-                f"There are no {subject} in the last day that the windows cover. If that table is complete only up to "
-                f"an earlier time than {_moment(join.as_of)}, pass that time as as_of."
+                f"There are no {subject} until {moment_text(table.silent_until)}. If that table starts late, leave out "
+                "the units that were exposed before then."
+            )
+        if table.silent_after is not None:
+            texts.append(
+                f"There are no {subject} for a long time after {moment_text(table.silent_after)}, though the data are "
+                f"as of {moment_text(join.as_of)}. If that table is complete only until then, pass that time as as_of."
             )
     return texts
 
 
 def basis(join: Join, metrics: Mapping[str, Metric]) -> list[str]:
-    texts = [] if join.as_of is None else [f"The data are as of {_moment(join.as_of)}."]
+    texts = [] if join.as_of is None else [f"The data are as of {moment_text(join.as_of)}."]
     names: dict[tuple[Window, int | None], list[str]] = {}
     for name, metric in metrics.items():
         if metric.events is not None and join.as_of is not None:
