@@ -105,7 +105,7 @@ class Shapes:
     """The distinct shapes of some cells, and each cell's code among them."""
 
     def __init__(self, texts: Any) -> None:
-        self._bytes, offsets = joined(texts), _offsets(texts)
+        self._texts, self._bytes, offsets = texts, joined(texts), _offsets(texts)
         buffers = pa.py_buffer(offsets - offsets[0]), pa.py_buffer(self._bytes.translate(_NINES))
         shapes = pa.StringArray.from_buffers(len(texts), *buffers).dictionary_encode()
         self.distinct: list[str] = shapes.dictionary.to_pylist()
@@ -117,11 +117,13 @@ class Shapes:
 
     def rewritten(self, templates: Sequence[str]) -> Any:
         """Each cell as its shape's template has it, or null if nothing is left."""
+        if all(
+            template and template == KEEP * len(shape) for template, shape in zip(templates, self.distinct, strict=True)
+        ):
+            return self._texts
         plans = pa.array(list(map(_for_bytes, templates, self.distinct)), pa.string())
-        written = np.frombuffer(self._bytes, np.uint8)
-        if joined(plans).strip(KEEP.encode()):
-            plan = np.frombuffer(joined(plans.take(self.codes)), np.uint8)
-            written = np.where(plan == ord(KEEP), written, plan)[plan != ord(DROP)]
+        plan = np.frombuffer(joined(plans.take(self.codes)), np.uint8)
+        written = np.where(plan == ord(KEEP), np.frombuffer(self._bytes, np.uint8), plan)[plan != ord(DROP)]
         lengths = self.spread([len(own) - own.count(DROP) for own in plans.to_pylist()])
         offsets = np.concatenate([[0], lengths.cumsum()]).astype(np.int32)
         is_filled = np.packbits(lengths > 0, bitorder="little")

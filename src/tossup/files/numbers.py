@@ -120,7 +120,9 @@ class Numbers:
                 self._guesses.add(guess)
                 if form.mark != guess:
                     sizes[is_doubtful] = np.round(1000 * sizes[is_doubtful])
-        return pa.array(sizes / shapes.spread([form.divisor for form in forms]), from_pandas=True)
+        if any(form.divisor != 1 for form in forms):
+            sizes /= shapes.spread([form.divisor for form in forms])
+        return pa.array(sizes, from_pandas=True)
 
     def _see(self, cells: Cells, form: Form, has_form: Any, sizes: Floats) -> Any:
         """Keep examples of the cells of one form. Gives a mask of those that are doubtful, if any are."""

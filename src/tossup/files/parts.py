@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -41,8 +42,8 @@ class Part:
         self._with_gaps: set[str] = set()  # the aliases of the columns in which some value is missing
         self.relation: Any = None
         with explained(sheet), ExitStack() as stack:
-            for batch in self._rows:
-                values = self._values(self._totals.marked(batch), header)
+            for batch in _one_ahead(map(self._totals.marked, self._rows)):
+                values = self._values(batch, header)
                 if not self._ends:
                     writer = stack.enter_context(
                         pa.ipc.new_stream(stack.enter_context(pa.OSFile(str(path), "w")), values.schema)
@@ -146,6 +147,15 @@ class Part:
         if self._request.origin is not None:
             columns.append(duckdb.ConstantExpression(self.sheet.name).alias(self._request.origin))
         return self.relation.select(*columns)
+
+
+def _one_ahead(batches: Iterator[Any]) -> Iterator[Any]:
+    """Another thread prepares the next batch while this one is converted."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = pool.submit(next, batches, None)
+            yield batch
 
 
 @contextmanager

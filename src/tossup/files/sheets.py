@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 LINE = "line"
 FIELDS = "fields"  # how many a row of text had, before it was padded or cut to the header's size
-BATCH_ROWS, BATCH_BYTES = 100_000, 4_000_000  # enough that Python's work on each batch is small beside Arrow's
+BATCH_ROWS, BATCH_BYTES = 250_000, 4_000_000  # enough that Python's work on each batch is small beside Arrow's
 SEARCHED_ROWS = 200  # for the header
 
 _SEARCHED_RECORDS = 100_000  # of JSON, for a key that the first ones lack
