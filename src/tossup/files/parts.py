@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import csv
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import duckdb
@@ -33,22 +33,21 @@ class Summary(NamedTuple):
 
 
 class Part:
+    """Making one converts the sheet. Once the columns are settled, `open` makes its `relation`."""
+
     def __init__(self, sheet: Sheet, header: Header, request: Request, columns: Columns, path: Path) -> None:
         self.sheet, self._request, self._columns, self._path = sheet, request, columns, path
         self.aliases = {name: f"column{i}" for i, name in enumerate(request.columns)}  # so that no name is read as SQL
         self._numeric = [self.aliases[name] for name, role in request.columns.items() if role.is_numeric]
         self._rows, self._totals = Rows(sheet, header, request.variant), Totals(sheet, header, request)
-        self._ends: list[dict[str, Any]] = []
+        self._ends: list[dict[str, Any]] = []  # the first row and the last
         self._with_gaps: set[str] = set()  # the aliases of the columns in which some value is missing
         self.relation: Any = None
-        with explained(sheet), ExitStack() as stack:
+        with explained(sheet), pa.OSFile(str(path), "w") as file:
             for batch in _one_ahead(map(self._totals.marked, self._rows)):
                 values = self._values(batch, header)
                 if not self._ends:
-                    writer = stack.enter_context(
-                        pa.ipc.new_stream(stack.enter_context(pa.OSFile(str(path), "w")), values.schema)
-                    )
-                    self._ends = values[:1].to_pylist()
+                    writer, self._ends = pa.ipc.new_stream(file, values.schema), values[:1].to_pylist()
                 self._ends[1:] = values[-1:].to_pylist()
                 writer.write_batch(values)
         if not self._ends:

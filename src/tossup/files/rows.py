@@ -49,9 +49,8 @@ class Rows:
         for batch in self._sheet.batches(self._header):
             self.count += len(batch)
             held.append(self._without_gaps(batch) if self._sheet.is_laid_out else batch)
-            if len(held) > 1 and len(held[-1]) > MOST_TITLES + _COMPARED:
-                yield from self._checked(held[:-1])
-                del held[:-1]
+            while sum(map(len, held[1:])) > MOST_TITLES + _COMPARED:
+                yield from self._checked([held.pop(0)])
         if held and self._sheet.is_laid_out:
             held = [self._without_footer(pa.concat_batches(held))]
         yield from self._checked(held)
