@@ -3,6 +3,7 @@
 import json
 import pickle
 from datetime import UTC, date, datetime, timedelta
+from pathlib import Path
 
 import duckdb
 import numpy as np
@@ -12,6 +13,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tossup as ts
+from tossup.tables.aggregate import joins
 
 START, DAY = pd.Timestamp("2026-03-01"), pd.Timedelta(days=1)
 KEYS = {"control": "A", "unit": "user", "time": "at"}
@@ -339,3 +341,44 @@ def test_each_tail_holds_and_a_lookback_adds_power(share, rate, lift, least_powe
         assert max(below, above) < 0.045
         assert max(found[name, lift]) < 0.045 if name.startswith("Order value") else power > least_power
     assert found["Orders, with a lookback", lift][1] > found["Orders", lift][1]
+
+
+def test_metrics_on_one_table_and_window_share_a_join(tables, monkeypatch):
+    exposures, orders = tables
+    calls, join = [], joins.with_their_units
+    monkeypatch.setattr(joins, "with_their_units", lambda *given: calls.append(given) or join(*given))
+    windows = {"a": 7, "b": timedelta(days=7), "c": (0, 7), "d": 3}
+    metrics = {name: ts.Mean("amount", events=ts.Events(orders, "paid", window=own)) for name, own in windows.items()}
+    ts.analyze(exposures, "arm", metrics, **KEYS)
+    assert len(calls) == 2
+
+
+def test_only_an_event_that_counts_can_be_impossible(run):
+    exposures = "user,arm,at\n" + "".join(f"{user},{'AB'[user % 2]},5\n" for user in range(40))
+    command = "--variant arm --unit user --time at --events o o.csv window=2 lookback=3 --count o.items --as-of 9"
+    rows = "user,at,items\n" + "".join(f"{user},6,{user % 3}\n" for user in range(40))
+    for time, is_flagged in ((4, False), (6, True), (8, False)):
+        Path("o.csv").write_text(rows + f"0,{time},-1\n")
+        assert (run(exposures, options=command.split())["rows"][-2]["mean"] is None) == is_flagged
+        assert ("impossible on line 42 of 'o.csv'" in run.notes) == is_flagged
+
+
+def test_totals_far_from_zero_keep_their_digits_in_each_segment(tables):
+    exposures = tables[0].assign(device=tables[0]["user"] % 2)
+    noise = np.random.default_rng(0).normal(size=len(exposures))
+
+    def widths(offset):
+        metric = ts.Mean("x", events=ts.Events(exposures.assign(x=offset + noise), "at", window=1))
+        rows = latest(ts.analyze(exposures, "arm", metric, segments="device", **KEYS))
+        return rows.loc[rows["overall"], "mean_high"] - rows.loc[rows["overall"], "mean_low"]
+
+    assert_allclose(widths(1e9), widths(100), rtol=1e-3)
+
+
+def test_a_median_of_zero_in_one_variant_sinks_nothing():
+    exposures, orders = shop(np.random.default_rng(0), 2000, rates=(0.2, 0.7), end=20)
+    exposures = exposures.assign(part=exposures["user"] % 2)
+    metrics = {"median": ts.Quantile("amount", per="unit", events=ts.Events(orders, "paid", window=7))}
+    assert "2 of 2 groups have a variant" in str(ts.analyze(exposures, "arm", metrics, by="part", **KEYS))
+    pooled = latest(ts.analyze(exposures, "arm", metrics, segments="part", lift_prior=ts.LiftPrior(0.1), **KEYS))
+    assert pooled.loc[~pooled["overall"], "note"].xs("A", level=1).str.contains("no lift to pool").all()

@@ -29,6 +29,7 @@ class Code(Enum):
     TOO_FEW_UNITS = auto(), Severity.FAULT
     TOO_FEW_BEYOND_QUANTILE = auto(), Severity.FAULT
     NO_VARIANCE = auto(), Severity.FAULT
+    NO_PRIOR_FROM_ZERO = auto(), Severity.FAULT
     OUT_OF_RANGE = auto(), Severity.FAULT
 
     RIVAL_HAS_NO_ESTIMATE = auto(), Severity.WARNING

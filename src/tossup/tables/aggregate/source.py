@@ -215,7 +215,9 @@ class Source:
             rows = value_rows(distinct, keys)
             return {names[name]: np.array([t.get(row, default) for row in rows], float) for name, t in tables.items()}
 
-        frame = self.engine.with_constants(self.frame, keys, look_up)
+        frame = self.frame
+        if self.units is None or set(keys) <= set(frame.collect_schema()):  # events have only the keys that they need
+            frame = self.engine.with_constants(frame, keys, look_up)
         units = None if self.units is None else self.engine.with_constants(self.units, keys, look_up)
         source = replace(self, frame=frame, units=units, constants=(*self.constants, *names.values()))
         return source, {name: nw.col(column) for name, column in names.items()}

@@ -53,9 +53,10 @@ class _Comparison(NamedTuple):
 
 def _compare(metric: Metric, observed: Observed, options: Options) -> _Comparison:
     layout, grouping, fit = observed.layout, observed.grouping, metric.fit(observed)
-    is_valid, notes = _first_faults(
-        [*observed.faults, *fit.notes, note(Code.OUT_OF_RANGE, ~fit.is_in_range())], layout.size
-    )
+    notes = [*observed.faults, *fit.notes, note(Code.OUT_OF_RANGE, ~fit.is_in_range())]
+    if fit.is_exact is not None and grouping.parent is not None and options.lift_prior is not None:
+        notes.append(note(Code.NO_PRIOR_FROM_ZERO, fit.is_exact & (fit.level == 0)))
+    is_valid, notes = _first_faults(notes, layout.size)
     pooling: Any = options.lift_prior
     if grouping.parent is not None:
         pooling = segment_spreads(fit, is_valid, layout, grouping.parent, options.main_effects, options.lift_prior)

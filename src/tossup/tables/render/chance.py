@@ -9,6 +9,7 @@ import numpy as np
 from tossup.comparison import prob_best
 from tossup.distributions import Normal, StudentT
 from tossup.distributions.skew import without_skew
+from tossup.tables.estimate.quantiles import TIED
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -26,6 +27,8 @@ def winners_by_chance(batches: Sequence[Batch], level: float, lift_prior: LiftPr
     for arms in contests:
         centre, errors = (arms.loc, arms.scale) if isinstance(arms, StudentT) else (arms.mean(), arms.std())
         picks = np.resize(rng.permutation(len(arms)), max(round(_ARMS * len(arms) / total), 1))
-        null = Normal(rng.normal(centre[picks].mean(axis=1, keepdims=True), errors[picks]), errors[picks])
+        level_of_all = centre[picks].mean(axis=1, keepdims=True)
+        own = np.maximum(errors[picks], TIED * np.abs(level_of_all))  # a quantile that is known to be 0 has no error
+        null = Normal(rng.normal(level_of_all, own), own)
         found += len(arms) * np.mean(prob_best(null, lift_prior=lift_prior).max(axis=1) >= level)
     return found

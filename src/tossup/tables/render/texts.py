@@ -68,6 +68,7 @@ _TEXTS: dict[Code, str | Callable[..., str]] = {
     Code.TOO_FEW_UNITS: "this variant has too few units to estimate a variance",
     Code.TOO_FEW_BEYOND_QUANTILE: "this variant has too few values beyond its quantile",
     Code.NO_VARIANCE: "this variant has no variance, so the uncertainty of its mean is unknown",
+    Code.NO_PRIOR_FROM_ZERO: "this variant's quantile is 0, so it has no lift to pool under a lift prior",
     Code.OUT_OF_RANGE: "this variant is past the range that can be integrated",
     Code.RIVAL_HAS_NO_ESTIMATE: "another variant has no estimate, so none can be called best",
     Code.ONLY_VARIANT: "it is the only variant",
