@@ -16,7 +16,7 @@ from tossup.files.rows import Rows
 from tossup.files.sheets import LINE
 from tossup.files.sources import wrong_encoding
 from tossup.files.times import DAY, SECOND
-from tossup.files.totals import SUSPICION, End, Suspicion, Tally, Totals
+from tossup.files.totals import SUSPICION, Suspicion, Tally, Totals
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -40,17 +40,15 @@ class Part:
         self.aliases = {name: f"column{i}" for i, name in enumerate(request.columns)}  # so that no name is read as SQL
         self._numeric = [self.aliases[name] for name, role in request.columns.items() if role.is_numeric]
         self._rows, self._totals = Rows(sheet, header, request.variant), Totals(sheet, header, request)
-        self._ends: list[dict[str, Any]] = []  # the first row and the last
         self._with_gaps: set[str] = set()  # the aliases of the columns in which some value is missing
         self.relation: Any = None
+        writer = None
         with explained(sheet), pa.OSFile(str(path), "w") as file:
             for batch in _one_ahead(map(self._totals.marked, self._rows)):
                 values = self._values(batch, header)
-                if not self._ends:
-                    writer, self._ends = pa.ipc.new_stream(file, values.schema), values[:1].to_pylist()
-                self._ends[1:] = values[-1:].to_pylist()
+                writer = writer or pa.ipc.new_stream(file, values.schema)
                 writer.write_batch(values)
-        if not self._ends:
+        if writer is None:
             raise ValueError(f"{sheet.title} has no rows below its header")
 
     def _values(self, batch: Any, header: Header) -> Any:
@@ -66,7 +64,12 @@ class Part:
 
     def open(self, connection: Any, notes: list[str], *, may_repeat: bool) -> Summary:
         """Make the relation, without the totals; and check that no other row is lost."""
-        self.relation = connection.from_arrow(self)
+        self.relation, variant = connection.from_arrow(self), self._request.variant
+        for end, line in self._totals.ends(
+            {} if variant is None else self._columns.labels[variant].first_places
+        ).items():
+            raised = f"CASE WHEN {LINE} = {line} AND {SUSPICION} = 0 THEN {end:d} ELSE {SUSPICION} END"
+            self.relation = self.relation.select(f"* REPLACE ({raised} AS {SUSPICION})")
         notes += self._rows.notes()
         skipped, tallies = self._rows.skipped.total(), self._tallies()
         if dropped := self._totals.suspects_to_drop(tallies):
@@ -75,11 +78,6 @@ class Part:
             notes.append(self._totals.note(dropped, count))
             skipped += count
         tally = Tally.of(list(tallies.values()))
-        for end in self._unsuspected_ends():
-            if not dropped and self._totals.is_sum(end, tally):
-                self.relation = self.relation.filter(f"{LINE} != {end.line}")
-                notes.append(f"Skipped {self.sheet.place(end.line)}, which is the sum of the other rows.")
-                skipped, tally = skipped + 1, Tally.of(list(self._tallies().values()))
         if tally.rows + skipped != self._rows.count:
             counts = f"{tally.rows:,} were read and {skipped:,} skipped"
             raise ValueError(f"{self.sheet.title} has {self._rows.count:,} rows, but {counts}")
@@ -95,17 +93,6 @@ class Part:
             sums, largest, counts = np.array(numbers, float).reshape(-1, 3).T
             found[Suspicion(suspicion)] = Tally(rows, sums, largest, int(np.nan_to_num(counts).max(initial=0)))
         return found
-
-    def _unsuspected_ends(self) -> Iterator[End]:
-        """The first row often has a variant of its own, as a large control does. So it counts only without one."""
-        variant = self._request.variant
-        for row in reversed(self._ends):
-            name = None if variant is None else row[self.aliases[variant]]
-            is_known = False
-            if variant is not None and name is not None:
-                is_first_here = self._columns.labels[variant].first_places.get(name) == self.sheet.place(row[LINE])
-                is_known = name in self._request.variants or not is_first_here or row is self._ends[0]
-            yield End(row[LINE], np.array([row[name] for name in self._numeric], float), name is not None, is_known)
 
     def _gaps(self, rows: int) -> Iterator[str]:
         for name, role in self._request.columns.items():

@@ -34,7 +34,8 @@ _WORDS = "(sub-?|sous-|grand )?totals?|total général|totale|totaal|summe|gesam
 _LETTERS = b"lLmMnN" + "合".encode()[:1]  # every name has one of these bytes. Numbers, times and hashes have none
 _ROUNDING = 1e-4  # by which a total may differ from the sum of values that were each rounded
 _OVERLAP = 0.05  # by which one may fall short of a sum that counts some users twice
-_FEW_TERMS, _MANY_TERMS = 2, 9  # that are not 0. A row is the sum of fewer by chance, and of that many hardly ever
+_LEAST_SIZE = 1.5  # rows for each total that no word vouches for: halfway from a row of data to the sum of two
+_MANY_TERMS = 9  # that are not 0. A row may be the sum of fewer by chance, and of more hardly ever
 
 
 class Suspicion(IntEnum):
@@ -44,8 +45,12 @@ class Suspicion(IntEnum):
     PHRASE = 3  # a cell such as "North total", "Show total" or "All devices"
     WORD = 4  # a cell such as "Total" or "Total: Search"
     WORD_AND_NO_VARIANT = 5  # so the row could not be analysed anyway
+    FIRST_ROW = 6  # where the sheet has no variants
+    LAST_ROW = 7  # unless other rows have its variant
 
 
+_NAMED = {Suspicion.WORD, Suspicion.WORD_AND_NO_VARIANT}
+_ENDS = {Suspicion.FIRST_ROW, Suspicion.LAST_ROW}
 _PATTERNS = {
     Suspicion.PHRASE: rf"^\W*(({_WORDS}|all)\s.*|.*\s({_WORDS})|all|overall|sum)\W*$",
     Suspicion.WORD: rf'^[\s"]*({_WORDS})\s*([:(\x{{2013}}\x{{2014}}].*|- .*|(for|of) .*)?[\s"]*$',
@@ -81,36 +86,32 @@ class Tally(NamedTuple):
         return np.allclose(ours, levels * theirs, _OVERLAP, 0) if is_near_enough else _are_equal(ours, levels * theirs)
 
 
+def _example(batch: Any, row: int) -> tuple[int, str]:
+    return batch[LINE][row].as_py(), row_text(batch, row)
+
+
 def _that_add_up(tallies: Mapping[Suspicion, Tally], named: set[Suspicion]) -> set[Suspicion]:
     """The fewest kinds of suspect, with those that are `named`, that are totals of all the other rows; or none."""
     unnamed = sorted(tallies.keys() & {Suspicion.EMPTY_LABEL, Suspicion.NO_VARIANT, Suspicion.PHRASE})
+    choices = [{*named, *more} for count in range(len(unnamed) + 1) for more in itertools.combinations(unnamed, count)]
+    if not named:
+        choices = [*choices[1:], *({end} for end in sorted(tallies.keys() & _ENDS))]
     aside = tallies.keys() & {Suspicion.WORD_AND_NO_VARIANT}  # these may be totals of rows that the file lacks
-    for count in range(0 if named else 1, len(unnamed) + 1):
-        for more in itertools.combinations(unnamed, count):
-            kinds = {*named, *more}
-            if not (rest := tallies.keys() - kinds - aside):
-                continue
-            suspects, with_aside, others = (Tally.of([tallies[k] for k in own]) for own in (kinds, kinds | aside, rest))
-            # If no suspect is larger than the other rows, they are just more such rows, which happen to tie.
-            if (with_aside.largest > others.largest).any() and suspects.is_multiple_of(
-                others, least_size=0 if named else 1.5, is_near_enough=kinds == {Suspicion.PHRASE}
-            ):
-                return kinds
+    for kinds in choices:
+        if not (rest := tallies.keys() - kinds - aside):
+            continue
+        suspects, with_aside, others = (Tally.of([tallies[k] for k in own]) for own in (kinds, kinds | aside, rest))
+        # If no suspect is larger than the other rows, they are just more such rows, which happen to tie.
+        if (with_aside.largest > others.largest).any() and suspects.is_multiple_of(
+            others, least_size=0 if named else _LEAST_SIZE, is_near_enough=kinds == {Suspicion.PHRASE}
+        ):
+            return kinds
     return set()
 
 
 def _are_equal(first: Any, second: Any) -> bool:
     pairs = zip(first, second, strict=True)
     return all(a == b if a.is_integer() and b.is_integer() else math.isclose(a, b, rel_tol=_ROUNDING) for a, b in pairs)
-
-
-class End(NamedTuple):
-    """The first or the last row of a sheet."""
-
-    line: int
-    numbers: Any
-    is_named: bool  # whether it has a variant
-    is_known: bool  # whether that is one that other rows have, or that the user has named
 
 
 class Totals:
@@ -162,12 +163,24 @@ class Totals:
             suspicions = np.where(as_mask(variants.dictionary_decode().is_null()), raised.astype(np.int8), suspicions)
         for suspicion in set(Suspicion) - {Suspicion.NONE, *self._examples} if suspicions.any() else ():
             for row in np.flatnonzero(suspicions == suspicion)[:1]:
-                self._examples[suspicion] = batch[LINE][row].as_py(), row_text(batch, row)
+                self._examples[suspicion] = _example(batch, row)
+        self._examples.setdefault(Suspicion.FIRST_ROW, _example(batch, 0))
+        self._examples[Suspicion.LAST_ROW] = _example(batch, len(batch) - 1)
         return suspicions
+
+    def ends(self, first_places: Mapping[str, str]) -> dict[Suspicion, int]:
+        """The lines that are suspects for their place alone. `first_places` are those of the variants."""
+        first, last = (self._examples[end][0] for end in (Suspicion.FIRST_ROW, Suspicion.LAST_ROW))
+        if self._choice == "keep":
+            return {}
+        if self._request.variant is None:
+            return {Suspicion.FIRST_ROW: first, Suspicion.LAST_ROW: last}
+        places = [place for name, place in first_places.items() if name not in self._request.variants]
+        return {Suspicion.LAST_ROW: last} if self._sheet.place(last) in places else {}
 
     def suspects_to_drop(self, tallies: Mapping[Suspicion, Tally]) -> Collection[Suspicion]:
         """A word for a total vouches for the fewest other suspects that make its sum come out. Others are in doubt."""
-        dropped = {Suspicion.WORD, Suspicion.WORD_AND_NO_VARIANT} & tallies.keys()
+        dropped = _NAMED & tallies.keys()
         if dropped == tallies.keys():  # a word that is in every row says nothing
             return ()
         if dropped:
@@ -176,7 +189,10 @@ class Totals:
                 self._ask(Suspicion.WORD, "has a name for a total", "But such rows do not add up to the others")
             dropped |= found
         while found := _that_add_up({kind: tally for kind, tally in tallies.items() if kind not in dropped}, set()):
-            if doubtful := found - {Suspicion.NO_VARIANT}:
+            doubtful = found - {Suspicion.NO_VARIANT}
+            if self._request.variant is None and Tally.of(list(tallies.values())).terms > _MANY_TERMS:
+                doubtful -= _ENDS
+            if doubtful:
                 self._ask(max(doubtful), "may be a total", "Such rows add up to the others")
             dropped |= found
         return dropped
@@ -193,21 +209,6 @@ class Totals:
         line, text = min(self._examples[suspicion] for suspicion in dropped)
         more = f", and {counted(count - 1, 'more such row')}" if count > 1 else ""
         return f"Skipped the total on {self._sheet.place(line)}: {text}{more}."
-
-    def is_sum(self, end: End, tally: Tally) -> bool:
-        """Whether a row that no name makes a suspect is the sum of all the others, and is to be left out."""
-        is_given = ~np.isnan(end.numbers)
-        numbers = end.numbers[is_given]
-        if self._choice == "keep" or end.is_known or tally.terms <= _FEW_TERMS:
-            return False
-        if not (numbers.any() and _are_equal(numbers, tally.sums[is_given] - numbers)):
-            return False
-        if self._choice is None and (end.is_named or tally.terms <= _MANY_TERMS):
-            raise ValueError(
-                f"{self._sheet.place(end.line)} is the sum of the other rows. Pass --totals drop to leave it out, or "
-                "--totals keep if it is data"
-            )
-        return True
 
 
 def sums_up(first: Tally, second: Tally) -> bool:
