@@ -89,8 +89,9 @@ def _read(names: Sequence[str], request: Request, folder: Path, connection: Any,
     parts = converted()
     if not columns.settle(notes):
         parts = converted()
-    summaries = [part.open(connection, notes, may_repeat=len(parts) > 1) for part in parts]
-    if request.origin is None:
+    may_repeat = len(parts) > 1 and request.origin is None
+    summaries = [part.open(connection, notes, may_repeat=may_repeat) for part in parts]
+    if may_repeat:
         for (first, ours), (second, theirs) in itertools.combinations(zip(parts, summaries, strict=True), 2):
             both = f"{first.sheet.title} and {second.sheet.title}"
             if ours.digest == theirs.digest:

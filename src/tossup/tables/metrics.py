@@ -183,12 +183,15 @@ class Conversion(_Rate):
 
     @property
     def needs(self) -> Needs:
+        rule: Rule | None = _SUCCESSES
+        if self.trials is None:
+            rule = None if self.column is None else _BINARY
         return Needs(
             outcome=EACH_EVENT if self.column is None else self.column,
             denominator=self.trials,
             size=self.trials,
             covariates=_covariates(self.covariate),
-            rule=_BINARY if self.trials is None else _SUCCESSES,
+            rule=rule,
             missing=self.missing,
             per_event=_is_per_event(self.per) or self.trials is not None,
             is_binary=self.trials is None,
@@ -246,7 +249,8 @@ class Count(_Rate):
     def needs(self) -> Needs:
         denominator = self.n if self.exposure is None else self.exposure
         outcome = EACH_EVENT if self.column is None else self.column
-        return Needs(outcome, denominator, size=self.n, rule=_COUNTS, missing=self.missing, is_count=True)
+        rule = None if self.column is None and denominator is None else _COUNTS
+        return Needs(outcome, denominator, size=self.n, rule=rule, missing=self.missing, is_count=True)
 
 
 @dataclass(frozen=True)

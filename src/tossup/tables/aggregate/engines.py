@@ -116,7 +116,7 @@ class Engine:
 
     def totals(self, frame: Frame, **terms: nw.Expr) -> dict[str, float]:
         """The values of some aggregations of a whole frame."""
-        if self.kind.is_ibis():
+        if self.kind.is_ibis():  # PostgreSQL may give a decimal where Ibis expects a float
             terms = {name: term * whole_float(1) for name, term in terms.items()}
         table = self.collect(frame.select(**terms))
         return {name: float(numbers(table, name)[0]) for name in terms}
@@ -365,7 +365,7 @@ def number_rows(table: Table, keys: Sequence[str]) -> tuple[Indices, Indices]:
             continue
         codes = codes * (own.max(initial=0) + 1) + own
         if codes.max(initial=0) < len(codes):  # counting is quicker than hashing
-            codes = _without_gaps(codes)
+            codes = without_gaps(codes)
         else:
             codes = _hashed(nw.new_series(key, codes, backend=table.implementation))
     members = np.empty(codes.max(initial=-1) + 1, np.intp)
@@ -373,7 +373,8 @@ def number_rows(table: Table, keys: Sequence[str]) -> tuple[Indices, Indices]:
     return codes, members
 
 
-def _without_gaps(codes: Indices) -> Indices:
+def without_gaps(codes: Indices) -> Indices:
+    """The same codes in the same order, numbered from 0."""
     is_used = np.zeros(codes.max() + 1, bool)
     is_used[codes] = True
     return np.asarray(np.cumsum(is_used) - 1, np.intp)[codes]
@@ -390,5 +391,5 @@ def _hashed(column: Any) -> Indices:
         first = rows.select(pl.col("row").min().over("key")).to_series().to_numpy()
         return np.asarray((np.cumsum(first == np.arange(len(first))) - 1)[first], np.intp)
     if native.dtype == np.intp and len(native) and 0 <= native.min() <= native.max() < 4 * len(native):
-        return _without_gaps(native.to_numpy())
+        return without_gaps(native.to_numpy())
     return np.asarray(native.factorize(use_na_sentinel=False)[0], np.intp)

@@ -19,9 +19,8 @@ if TYPE_CHECKING:
 
 class FirstExposures(NamedTuple):
     units: Source  # with the time at which each was "exposed", if there are times
-    counts: dict[
-        str, int
-    ]  # of those "units"; of the "repeated" ones; of the "mixed" ones, which are left out; and more
+    # Of those "units", the "repeated" ones, the "mixed" ones that are left out, and those that meet each condition.
+    counts: dict[str, int]
 
 
 def first_exposures(

@@ -174,7 +174,7 @@ class _Joiner:
         # An event needs its unit's other keys only where it is binned, capped, shown or added up on its own.
         if not is_settled:
             keys += own
-        elif not any((each.per_event and (each.cap or each.quantile)) or _may_be_broken(each) for each in needs):
+        elif not any((each.per_event and (each.cap or each.quantile)) or each.rule is not None for each in needs):
             keys = [key for key in keys if key in (*source.columns.by_keys, "unit", "start")]
         times = [] if self.calendar is None else ["happened"]
         events, flags = table.frame.select("unit", *times, *names), ["is_event", "is_any_event"]
@@ -213,8 +213,3 @@ class _Joiner:
                 events = events.with_columns(day=self.calendar.day(time))
                 events = events.with_columns(day=nw.when(lag >= 0).then(nw.col("day")).otherwise(nw.col("cohort")))
         return events.with_columns(is_event=is_event, is_any_event=whole_float(1))
-
-
-def _may_be_broken(needs: Needs) -> bool:
-    """Whether an event may be impossible."""
-    return needs.rule is not None and needs.required != (EACH_EVENT,)

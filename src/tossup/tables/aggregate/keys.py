@@ -8,7 +8,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from tossup.tables.aggregate.days import read_days
-from tossup.tables.aggregate.engines import TEXT, Table, as_list, number_rows
+from tossup.tables.aggregate.engines import TEXT, Table, as_list, number_rows, without_gaps
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
@@ -101,7 +101,7 @@ def combined(first: Indices, *others: Indices) -> Indices:
     for other in others:
         codes = codes * (other.max(initial=0) + 1) + other
         if codes.max(initial=0) < 8 * len(codes):  # counting is quicker than sorting
-            codes = (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
+            codes = without_gaps(codes)
         else:
             codes = np.unique(codes, return_inverse=True)[1]
     return codes

@@ -15,7 +15,7 @@ import narwhals.stable.v2 as nw
 from tossup.tables.aggregate.engines import Frame, after, before, whole_float
 from tossup.tables.aggregate.matching import with_sums
 from tossup.tables.aggregate.source import SOUND
-from tossup.tables.needs import EACH_EVENT, Values
+from tossup.tables.needs import Values
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
@@ -90,7 +90,7 @@ def given_values(source: Source, needs: Needs) -> tuple[Values, nw.Expr | None, 
     values = Values(read(needs.outcome), read(needs.denominator), size, variance)
     is_missing = functools.reduce(operator.or_, absences) if absences else None
     is_boolean = needs.is_binary and source.values[needs.outcome].is_boolean
-    if needs.rule is None or is_boolean or needs.required == (EACH_EVENT,):
+    if needs.rule is None or is_boolean:
         return values, is_missing, None
     is_impossible = needs.rule.is_broken(values)
     return values, is_missing, is_impossible if is_missing is None else (is_impossible & ~is_missing).fill_null(False)

@@ -169,9 +169,8 @@ class Estimator:
         if self.plan is None or not self.plan.is_ramp:
             notes.append(note(Code.SPLIT_CHANGED, sizes.has_changed & result.is_valid))
         if layout.has_history and self.grouping.control is not None and not self.segments:
-            is_growing = self.grouping.has_units and not needs.is_settled
             # With units, each day's gain mixes their cohorts, in shares that differ by arm if the split has changed.
-            is_asked = layout.is_latest & result.is_valid & ~(sizes.has_changed & is_growing)
+            is_asked = layout.is_latest & result.is_valid & ~(sizes.has_changed & observed.is_growing)
             is_control = layout.variant == self.grouping.control
             notes += trends(layout, *observed.daily_levels(), self._days, is_control, is_asked, len(settings.metrics))
         notes = [each for each in notes if len(each.rows)]

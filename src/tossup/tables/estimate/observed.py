@@ -69,6 +69,11 @@ class Observed:
     def layout(self) -> Layout:
         return self.grouping.layout
 
+    @property
+    def is_growing(self) -> bool:
+        """Whether a unit's value may grow from day to day."""
+        return self.grouping.has_units and not self.needs.is_settled
+
     @cached_property
     def cells(self) -> Moments:
         return self.layout.by_arm(self.measured.moments)
@@ -195,10 +200,9 @@ class Observed:
 
     def daily_levels(self) -> tuple[Floats, Floats]:
         """What each day alone added: its level, and the size that is from."""
-        is_growing = self.grouping.has_units and not self.needs.is_settled
         if self.sketch is not None:
-            is_rolled_up = is_growing and not self.needs.per_event
+            is_rolled_up = self.is_growing and not self.needs.per_event
             return (np.zeros(self.layout.size),) * 2 if is_rolled_up else self.binned.today()
-        is_per_unit = is_growing and self.needs.denominator is None and not self.needs.per_event
+        is_per_unit = self.is_growing and self.needs.denominator is None and not self.needs.per_event
         sizes = self.so_far.units if is_per_unit else self.today.total(DENOMINATOR)
         return self.today.total(OUTCOME) / sizes, sizes
