@@ -132,8 +132,12 @@ def sizes(found):
 
 
 @pytest.mark.parametrize("variant", ["Campaign", "Campaign type"])
-def test_an_advertising_export_s_totals_are_skipped(run, variant):
-    found = run(ADS, options=["--variant", variant, "--conversion", "Clicks", "--trials", "Impr."])
+@pytest.mark.parametrize("account", ['"31,750",1262', '"20,750",862'])
+def test_an_advertising_export_s_totals_are_skipped(run, variant, account):
+    found = run(
+        ADS.replace('"31,750",1262', account),
+        options=["--variant", variant, "--conversion", "Clicks", "--trials", "Impr."],
+    )
     assert sorted(sizes(found).values()) == [10_350, 10_400]
     assert "the total on line 6 of 'data.csv'" in run.notes
     assert "and 3 more such rows" in run.notes
