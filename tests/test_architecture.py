@@ -18,7 +18,7 @@ LAYERS = [
     {"distributions", "particles"},
     {"random"},
     {"_parallel", "_estimate"},
-    {"_checks", "_config", "_display", "_progress"},
+    {"_checks", "_config", "_days", "_display", "_progress"},
     {"_core"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}

@@ -43,11 +43,12 @@ _LAZY = {
     "Count": "tables",
     "Decision": "decision",
     "Design": "planning",
+    "Guardrail": "planning",
     "LinearBandit": "bandit",
     "Mean": "tables",
     "Quantile": "tables",
     "Events": "tables",
-    "Ramp": "tables",
+    "Ramp": "planning",
     "Ratio": "tables",
     "Regret": "decision",
     "analyze": "tables",
@@ -65,8 +66,8 @@ if TYPE_CHECKING:
     from tossup.bandit import Bandit, Bandits, LinearBandit, evaluate_policy
     from tossup.decision import Decision, Regret, decide, value_of_information
     from tossup.inference import infer
-    from tossup.planning import Design, stop
-    from tossup.tables import Conversion, Count, Events, Mean, Quantile, Ramp, Ratio, analyze
+    from tossup.planning import Design, Guardrail, Ramp, stop
+    from tossup.tables import Conversion, Count, Events, Mean, Quantile, Ratio, analyze
 else:
 
     def __getattr__(name):
@@ -98,6 +99,7 @@ __all__ = [
     "Events",
     "Exponential",
     "Gamma",
+    "Guardrail",
     "HalfCauchy",
     "HalfNormal",
     "Hurdle",

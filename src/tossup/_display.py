@@ -48,6 +48,14 @@ def chance(probability: float) -> str:
     return ">99.9%" if probability > 0.999 else f"{probability:.1%}"
 
 
+def joined(names: Sequence[object], most: int = 6) -> str:
+    """As in "a, b and c", with a count in place of those past the `most`."""
+    texts = [str(name) for name in names]
+    if len(texts) > most + 1:
+        texts = [*texts[:most], f"{len(texts) - most:,} more"]
+    return " and ".join([", ".join(texts[:-1]), texts[-1]]) if len(texts) > 1 else "".join(texts)
+
+
 def legible_range(intervals: ArrayLike, *, of_lifts: bool) -> tuple[float, float]:
     """Limits for an axis that shows these (low, centre, high), less any huge bounds that would crush the rest."""
     low, centre, high = np.reshape(intervals, (-1, 3)).T

@@ -7,6 +7,7 @@ import re
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from unicodedata import normalize
 
 from tossup.distributions import LiftPrior
 
@@ -27,6 +28,24 @@ def lift(text: str) -> float:
             f"does {text} mean {text}%? Write {text}%, or {100 * value:g}% if it is a fraction"
         )
     return value
+
+
+def named_shares(shares: list[str]) -> dict[str, float] | None:
+    try:
+        split = {normalize("NFC", name): float(share) for name, share in (text.rsplit("=", 1) for text in shares)}
+    except ValueError:
+        raise ValueError(f"write each share of a split as NAME=SHARE, such as A=0.9, not {shares}") from None
+    if len(split) < len(shares):
+        raise ValueError(f"a split names a variant twice, in {shares}")
+    return split or None
+
+
+def named_splits(given: list[list[str]]) -> dict[str, dict[str, float]]:
+    """By the day or the segment that each begins with."""
+    parts = {normalize("NFC", key): named_shares(shares) or {} for key, *shares in given}
+    if len(parts) < len(given) or not all(parts.values()):
+        raise ValueError("each --ramp or --stratum needs its own day or segment and then shares, as in 4 A=1 B=1")
+    return parts
 
 
 def saved(read: Callable[[bytes], Any], name: str) -> Any:

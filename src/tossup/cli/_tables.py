@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from unicodedata import normalize
 
 from tossup.cli._metrics import successes
-from tossup.cli._options import reading
+from tossup.cli._options import named_shares, named_splits, reading
 
 if TYPE_CHECKING:
     from argparse import Namespace
@@ -22,29 +22,16 @@ if TYPE_CHECKING:
 _ORIGIN = "file or sheet"
 
 
-def _split(shares: list[str]) -> dict[str, float] | None:
-    try:
-        split = {normalize("NFC", name): float(share) for name, share in (text.rsplit("=", 1) for text in shares)}
-    except ValueError:
-        raise ValueError(f"write each share of a split as NAME=SHARE, such as A=0.9, not {shares}") from None
-    if len(split) < len(shares):
-        raise ValueError(f"a split names a variant twice, in {shares}")
-    return split or None
-
-
 def _splits(options: Namespace) -> tuple[Any, set[str]]:
     """What `analyze` takes as its split, and the variants that it names."""
-    from tossup.tables import Ramp
+    from tossup.planning import Ramp
 
     if sum(map(bool, (options.split, options.ramp, options.stratum))) > 1:
         raise ValueError("give only one of --split, --ramp and --stratum; Python's analyze takes them together")
     if not (options.ramp or options.stratum):
-        split = _split(options.split)
+        split = named_shares(options.split)
         return split, set(split or ())
-    given = options.ramp or options.stratum
-    parts = {normalize("NFC", key): _split(shares) or {} for key, *shares in given}
-    if len(parts) < len(given) or not all(parts.values()):
-        raise ValueError("each --ramp or --stratum needs its own day or segment and then shares, as in 4 A=1 B=1")
+    parts = named_splits(options.ramp or options.stratum)
     return Ramp(parts) if options.ramp else parts, {name for shares in parts.values() for name in shares}
 
 
@@ -97,8 +84,8 @@ def _read_events(
 
 def _as_of(text: str | None, zone: str | None) -> Any:
     """The files' times have lost their zone, so one that is given with a zone is moved to their clock."""
+    from tossup._days import parse_day
     from tossup.tables.aggregate.clock import zone_named
-    from tossup.tables.aggregate.days import parse_day
 
     moment: Any = None if text is None else parse_day(text, "--as-of is")
     if zone is not None and getattr(moment, "tzinfo", None) is not None:

@@ -31,6 +31,7 @@ _APPLIES_TO = {
     "date_format": ["time"],
     "events": ["unit"],
     "as_of": ["events"],
+    "title": ["html"],
 }
 
 
@@ -92,10 +93,16 @@ def add_arguments(parser: ArgumentParser) -> None:
     deciding.add_argument(
         "--guardrail", type=_guardrail, metavar="METRIC=MARGIN", help="how much another may worsen, as 2%%", **repeated
     )
-    deciding.add_argument("--min-lift", type=lift, default=0.0, metavar="LIFT", help="the least gain worth shipping")
+    deciding.add_argument(
+        "--min-lift",
+        type=lift,
+        metavar="LIFT",
+        help="the least gain worth shipping; --min-lift=-2%% allows a loss of 2%%",
+    )
     deciding.add_argument("--final", action="store_true", help="this is the only look, at the end of a fixed length")
     deciding.add_argument("--design", type=_design, metavar="FILE", help="from plan --save: apply its rule each day")
     deciding.add_argument("--html", type=Path, metavar="FILE", help="write a page with the decision and the results")
+    deciding.add_argument("--title", metavar="TEXT", help="of that page")
     deciding.add_argument("--save-lift-prior", type=Path, metavar="FILE", help="fit one to the experiments of --by")
 
 
@@ -143,14 +150,14 @@ def run(options: Namespace) -> Analysis | Decided:
         raise ValueError("--guardrail names a metric twice")
     analysis = analysis_of(options, tables, metrics)
     decision = None
-    if options.decide or options.guardrail or options.final or options.min_lift:
+    if options.decide or options.guardrail or options.final or options.min_lift is not None:
         if options.by:
             raise ValueError("a decision is about one experiment; use --segments for its parts, in place of --by")
         decision = analysis.decide(
-            options.decide, dict(options.guardrail), min_lift=options.min_lift, final=options.final
+            options.decide, dict(options.guardrail) or None, min_lift=options.min_lift, final=options.final
         )
     if options.save_lift_prior is not None:
         save(options.save_lift_prior, LiftPrior.fit(analysis).to_json())
     if options.html is not None:
-        save(options.html, analysis.to_html(None, decision))
+        save(options.html, analysis.to_html(None, decision, title=options.title))
     return analysis if decision is None else Decided(analysis, decision)

@@ -6,13 +6,16 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tossup.cli._options import add_prior, add_reading, lift, rate, reading, save
+from tossup.cli._options import add_prior, add_reading, lift, named_splits, rate, reading, save
 
 if TYPE_CHECKING:
     import argparse
     from collections.abc import Callable
 
-    from tossup.planning import Design, Plan, Simulation
+    from tossup.planning import Design, Guardrail, Plan, Simulation
+
+
+_RULES = ("always-valid", "group-sequential", "evidence", "prob-best", "expected-loss", "value-remaining", "fixed")
 
 
 def deviation(text: str) -> float | str:
@@ -27,14 +30,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     question.add_argument(
         "--lift", type=lift, help="the relative lift to find: 25%% takes 4%% to 5%%; write a fall as --lift=-20%%"
     )
-    question.add_argument("--power", type=rate, default=0.8, help="the chance to find it (default: 0.8)")
+    question.add_argument("--power", type=rate, help="the chance to ship it (default: 0.8)")
     question.add_argument("--arms", type=int, metavar="N", help="with a baseline (default: 2, or one for each weight)")
     question.add_argument("--rates", type=rate, nargs="+", metavar="RATE", help="the arms' true rates, or their means")
     question.add_argument(
         "--false-winner-rate",
         type=rate,
         metavar="RATE",
-        help="the error rate to calibrate the rule to (default: 0.05 with a baseline, and no calibration with --rates)",
+        help="the two-sided error rate (default: 0.05 with a baseline; with --rates, none is set)",
     )
     metric = parser.add_argument_group("the metric, if it is not a conversion rate")
     metric.add_argument("--sd", type=deviation, help="one visitor's standard deviation; or poisson, for plain counts")
@@ -46,12 +49,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     design = parser.add_argument_group("the design")
     design.add_argument("--visitors-per-day", type=int, required=True, metavar="N", help="across all arms")
     design.add_argument("--allocation", default="even", help="even (the default), thompson, or weights such as 9,1")
+    design.add_argument(
+        "--ramp", nargs="+", action="append", default=[], metavar=("DAY", "NAME=SHARE"),
+        help="in place of --allocation, the split from that day on, with the control first",
+    )  # fmt: skip
+    design.add_argument(
+        "--guardrail", nargs="+", action="append", default=[], metavar=("METRIC=CHANGE", "baseline=X [sd=X]"),
+        help="a metric that may rise or fall by so much, as in errors=+5%% baseline=10%% or spend=-2%% baseline=3 sd=9",
+    )  # fmt: skip
+    design.add_argument("--min-lift", type=lift, default=0.0, metavar="LIFT", help="as for analyze")
     design.add_argument("--refresh", choices=["day", "visitor"], default="day", help="for Thompson sampling")
     design.add_argument(
-        "--stop", choices=["evidence", "prob-best", "expected-loss", "value-remaining", "fixed"],
-        help="the rule (default: evidence, or prob-best if there is a --threshold); fixed looks once, on the last day",
+        "--stop",
+        choices=_RULES,
+        help="the rule (default: always-valid, which a plan makes group-sequential; or with a --threshold, prob-best)",
     )  # fmt: skip
-    design.add_argument("--threshold", type=rate, help="the rule's (defaults: 20, 0.95, 0.0001, 0.01 and 0, in order)")
+    design.add_argument("--threshold", type=rate, help="the rule's (defaults: 20, 0.025, 20, 0.95, 0.0001, 0.01, 0)")
     design.add_argument("--min-days", type=int, default=1, metavar="N", help="(default: 1)")
     design.add_argument("--max-days", type=int, metavar="N", help="(default: 365)")
     add_prior(parser)
@@ -62,12 +75,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--workers", type=int, default=1, metavar="N", help="threads, or -1 for all (default: 1)")
 
 
+def _guardrail(words: list[str]) -> tuple[str, Guardrail]:
+    """The sign of its change says which way is worse."""
+    from tossup.planning import Guardrail
+
+    name, _, change = words[0].rpartition("=")
+    readers: dict[str, Callable[[str], Any]] = {"baseline": rate, "sd": deviation, "correlation": rate}
+    try:
+        fields = {key: readers[key](value) for key, value in (word.split("=") for word in words[1:])}
+        margin = abs(rate(change))
+    except (KeyError, ValueError):
+        fields = {}
+    if not (name and "baseline" in fields and change.startswith(("+", "-"))):
+        raise ValueError(
+            "write a guardrail with the signed change that it may suffer, and its baseline, as in "
+            f"--guardrail errors=+5% baseline=10%, not {' '.join(words)!r}"
+        )
+    return name, Guardrail(margin=margin, minimize=change.startswith("+"), **fields)
+
+
 def _design(options: argparse.Namespace) -> Design:
-    from tossup.planning import Design, stop
+    from tossup.planning import Design, Ramp, stop
 
     threshold = [] if options.threshold is None else [options.threshold]
     max_days = Design.max_days if options.max_days is None else options.max_days
     rules: dict[str, Callable[[], stop.Rule]] = {
+        "always-valid": lambda: stop.AlwaysValid(*threshold),
+        "group-sequential": lambda: stop.GroupSequential(*threshold),
         "evidence": lambda: stop.Evidence(*threshold),
         "prob-best": lambda: stop.ProbBest(*threshold),
         "expected-loss": lambda: stop.ExpectedLoss(*threshold or [1e-4]),
@@ -75,10 +109,17 @@ def _design(options: argparse.Namespace) -> Design:
         "fixed": lambda: stop.FixedHorizon(max_days, *threshold),
     }
     allocation = [rate(w) for w in options.allocation.split(",")] if "," in options.allocation else options.allocation
+    if options.ramp:
+        if allocation != "even":
+            raise ValueError("give only one of --allocation and --ramp")
+        allocation = Ramp(named_splits(options.ramp))
+    guardrails = dict(map(_guardrail, options.guardrail))
+    if len(guardrails) < len(options.guardrail):
+        raise ValueError("--guardrail names a metric twice")
     return Design(
-        options.visitors_per_day, allocation, rules[options.stop or ("prob-best" if threshold else "evidence")](),
+        options.visitors_per_day, allocation, rules[options.stop or ("prob-best" if threshold else "always-valid")](),
         min_days=options.min_days, max_days=max_days, prior=options.prior, refresh=options.refresh,
-        minimize=options.minimize, lift_prior=options.lift_prior,
+        minimize=options.minimize, lift_prior=options.lift_prior, min_lift=options.min_lift, guardrails=guardrails,
     )  # fmt: skip
 
 

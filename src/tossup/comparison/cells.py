@@ -30,13 +30,17 @@ def row(numbers: Mapping[str, float], risk_cell: str, *, is_rate: bool) -> list[
     """The cells under `header`. Those whose numbers are NaN or absent are blank."""
     mean, low, high, best = (numbers[name] for name in ("mean", "mean_low", "mean_high", "prob_best"))
     lift, lift_low, lift_high = (numbers.get(name, math.nan) for name in ("lift", "lift_low", "lift_high"))
-    if abs(lift) < _ACCURACY * min(lift_high - lift_low, 1):  # between identical arms, that is rounding and no finding
-        lift = 0
+    lift = without_rounding(lift, lift_low, lift_high)
     return [
         *_with_interval(mean, low, high, percent=is_rate),
         *(["", ""] if math.isnan(best) else [chance(best), risk_cell]),
         *_with_interval(lift, lift_low, lift_high, percent=True, signed=True),
     ]
+
+
+def without_rounding(lift: float, low: float, high: float) -> float:
+    """Between identical arms, a lift is 0 but for the integrator's error."""
+    return 0.0 if abs(lift) < _ACCURACY * min(high - low, 1) else lift
 
 
 def _with_interval(value: float, low: float, high: float, **style: bool) -> list[str]:

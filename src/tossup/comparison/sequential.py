@@ -28,8 +28,8 @@ class Factors(NamedTuple):
     weakest: Any  # the least that the pivot has over another arm
 
 
-def evidence(posterior: Any, pivot: int | None, *, minimize: bool) -> Factors:
-    """By default the pivot is each experiment's arm with the best estimate."""
+def evidence(posterior: Any, pivot: int | None, *, minimize: bool, null_lift: float = 0.0) -> Factors:
+    """Against each arm's having `null_lift` over the pivot, which by default is the arm with the best estimate."""
     prior, pivots = None, np.array(-1 if pivot is None else pivot)
     posterior = without_skew(posterior)
     if isinstance(posterior, Pooled):  # the prior belongs in the alternative, and the data must come without it
@@ -48,9 +48,12 @@ def evidence(posterior: Any, pivot: int | None, *, minimize: bool) -> Factors:
 
     shape, parameters = posterior.batch_shape, np.ascontiguousarray(posterior.parameters)
     parameters = parameters.reshape(len(parameters), -1, shape[-1])
-    lifts = _USUAL if prior is None else np.array(prior.components())
+    lifts = _USUAL
+    if prior is not None:  # the alternative stays symmetric, and is widened to reach the prior's centre
+        weights, deviations = prior.components()
+        lifts = np.array([weights, np.hypot(deviations, prior.mean)])
     places, factors, weakest = np.empty(shape[:-1], np.intp), np.empty(shape), np.empty(shape[:-1])
     places[...] = pivots
     outputs = places.reshape(-1), factors.reshape(-1, shape[-1]), weakest.reshape(-1)
-    bayes_factors(posterior.family, parameters, lifts, prior is not None, minimize, *outputs)
+    bayes_factors(posterior.family, parameters, lifts, prior is not None, null_lift, minimize, *outputs)
     return Factors(places[()], factors, weakest[()])

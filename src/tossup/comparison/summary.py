@@ -10,16 +10,16 @@ from tossup._checks import ArmError, whole_number
 from tossup.comparison.arms import check_level
 from tossup.comparison.dispatch import DRAWS, Posterior, as_arms
 from tossup.comparison.report import Comparison
-from tossup.distributions import Conjugate, Pooled
+from tossup.distributions import Conjugate, Integrable, LiftPrior, Pooled
+from tossup.distributions.lift_prior import with_lift_prior
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from tossup.distributions import LiftPrior
     from tossup.random import Seed
 
 
-def _control_index(control: int | str | None, names: tuple[str, ...]) -> int | None:
+def control_index(control: int | str | None, names: tuple[str, ...]) -> int | None:
     if control is None:
         return None
     if isinstance(control, bool | np.bool_) and str(control) in names:
@@ -85,8 +85,11 @@ def compare(
     ('new', array([0.167, 0.833]))
     """
     level = check_level(level)
+    if isinstance(lift_prior, LiftPrior) and lift_prior.mean and isinstance(posterior, Integrable):
+        chosen, names = as_arms(posterior).named(names)
+        posterior, lift_prior = with_lift_prior(chosen.posterior, lift_prior, control_index(control, names) or 0), None
     arms, labels = as_arms(posterior, workers, draws, rng, lift_prior).named(names)
-    index = _control_index(control, labels)
+    index = control_index(control, labels)
     try:
         summary, errors = arms.summarise(index, level, minimize)
     except ArmError as error:

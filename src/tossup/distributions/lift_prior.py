@@ -13,21 +13,32 @@ from tossup._checks import Floats, broadcast, real_number, whole_number
 from tossup._core.integrating.pooling import Form
 from tossup._display import json_number, number
 from tossup.distributions.density import Integrable
-from tossup.distributions.history import NARROWEST, SPREADS, WIDEST, fit_student_t, spread_weights
+from tossup.distributions.history import (
+    NARROWEST,
+    SPREADS,
+    WIDEST,
+    fit_centre,
+    fit_student_t,
+    normal_likelihoods,
+    spread_weights,
+)
 from tossup.distributions.labels import align
+from tossup.distributions.means import StudentT
 from tossup.distributions.pooled import Pooled, Spreads
 from tossup.distributions.skew import without_skew
 
 if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
+    from collections.abc import Sequence
 
-_FORMAT = {"format": "tossup.LiftPrior", "version": 1}
+    from numpy.typing import ArrayLike, NDArray
+
+_FORMAT, _VERSIONS = "tossup.LiftPrior", (1, 2)  # version 2 added the mean
 _FEWEST_EXPERIMENTS = 3
 
 
 @dataclass(frozen=True, init=False, repr=False)
 class LiftPrior:
-    """A belief about the true lift of any arm over any other: it is centred on 0, and of about this size.
+    """A belief about the true lift of a variant over the control: where it is centred, and how large it tends to be.
 
     Under a flat prior, the arm that leads has usually been lucky too, so its lift is overstated. This prior draws the
     arms together by as much as their data are weak. Pass it as ``lift_prior=``.
@@ -41,6 +52,9 @@ class LiftPrior:
     df : float
         That t's degrees of freedom, from 0.5. Few of them mean that some experiments have far larger lifts than most.
         The default is a normal distribution.
+    mean : float
+        The centre of true lifts, such as -0.02 if most changes do a little harm. It is a change in the metric, also
+        where lower is better. The control is the first arm, unless the call names another; at 0, it does not matter.
     experiments : int
         How many it was fitted to, which is only for reports.
 
@@ -56,9 +70,16 @@ class LiftPrior:
     scale: float
     df: float
     experiments: int
+    mean: float
 
     def __init__(
-        self, sd: float | None = None, *, scale: float | None = None, df: float = math.inf, experiments: int = 0
+        self,
+        sd: float | None = None,
+        *,
+        scale: float | None = None,
+        df: float = math.inf,
+        mean: float = 0.0,
+        experiments: int = 0,
     ) -> None:
         if (sd is None) == (scale is None):
             raise TypeError("a LiftPrior takes either sd or scale, as in LiftPrior(sd=0.05)")
@@ -69,7 +90,9 @@ class LiftPrior:
         if df < 0.5 or (sd is not None and df <= 2):
             raise ValueError(f"df must be at least 0.5, and over 2 for there to be an sd; it is {df:g}")
         scale = size if sd is None else max(size * math.sqrt(1 - 2 / df), NARROWEST)
-        vars(self).update(scale=scale, df=df, experiments=whole_number(experiments, "experiments"))
+        if not -1 < (mean := real_number(mean, "mean")) < 1:
+            raise ValueError(f"mean must be a fraction between -1 and 1, not {mean:g}; -2% is -0.02")
+        vars(self).update(scale=scale, df=df, mean=mean, experiments=whole_number(experiments, "experiments"))
 
     @property
     def sd(self) -> float:
@@ -79,6 +102,9 @@ class LiftPrior:
     @classmethod
     def fit(cls, past: Any, std_errors: ArrayLike | None = None, *, metric: str | None = None) -> Self:
         """Learn the size of true lifts, and how heavy their tails are, from all past experiments: the losers too.
+
+        Their centre stays at 0 unless the history shows, at the 5% level, that it lies elsewhere. That takes a control:
+        the one that an analysis names, or the first arm of a posterior.
 
         Parameters
         ----------
@@ -101,7 +127,9 @@ class LiftPrior:
         8
         """
         if std_errors is not None:
-            likelihoods = _of_measurements(past, std_errors)
+            measured, errors = _read_measurements(past, std_errors)
+            mean = fit_centre(measured, errors)
+            likelihoods = normal_likelihoods(measured - mean, errors)
         else:
             groups = past.experiments(metric) if hasattr(past, "experiments") else past
             groups = [groups] if isinstance(groups, Integrable) else groups
@@ -110,15 +138,17 @@ class LiftPrior:
                     "past must be an Analysis, posteriors such as Beta.from_counts gives, or lifts with their "
                     f"std_errors; it is {type(past).__name__}"
                 )
-            found = [_of_posterior(group) for group in groups if group.batch_shape[-1:] > (1,)]
-            likelihoods = np.concatenate([np.empty((0, len(SPREADS))), *found])
+            groups = [group for group in groups if group.batch_shape[-1:] > (1,)]
+            has_control = getattr(past, "control", 0) is not None
+            mean = _centre_of(groups) if has_control and groups else 0.0
+            likelihoods = np.concatenate([np.empty((0, len(SPREADS))), *(_of_posterior(each, mean) for each in groups)])
         if len(likelihoods) < _FEWEST_EXPERIMENTS:
             raise ValueError(
                 f"fitting takes at least {_FEWEST_EXPERIMENTS} sound experiments with two arms or more, not "
                 f"{len(likelihoods)}" + "; analyze takes the column that names them as by=" * hasattr(past, "by")
             )
         scale, df = fit_student_t(likelihoods)
-        return cls(scale=scale, df=df, experiments=len(likelihoods))
+        return cls(scale=scale, df=df, mean=mean, experiments=len(likelihoods))
 
     def components(self, arms: int = 2) -> tuple[Floats, Floats]:
         """The normal distributions that it is a mixture of.
@@ -135,13 +165,15 @@ class LiftPrior:
         """
         return _components(self.scale, self.df, arms)
 
-    def pool(self, posterior: Integrable) -> Pooled:
+    def pool(self, posterior: Integrable, control: int = 0) -> Pooled:
         """Apply it to arms that were estimated apart, as ``lift_prior=`` does.
 
         Parameters
         ----------
         posterior : Beta, Gamma, Normal or StudentT
             With the arms on its last axis. A prior that its rates share becomes the prior on their common level.
+        control : int
+            The position of the arm that the others are expected to have a lift of `mean` over.
 
         Returns
         -------
@@ -157,7 +189,10 @@ class LiftPrior:
             )
         if posterior.batch_shape[-1:] < (2,):
             raise ValueError(f"pooling takes two arms or more, but the posterior's shape is {posterior.batch_shape}")
-        return _pooled(posterior, *self.components(posterior.batch_shape[-1]), self)
+        arms = posterior.batch_shape[-1]
+        if whole_number(control, "control") >= arms:
+            raise ValueError(f"control is {control}, but the arms are numbered 0 to {arms - 1}")
+        return _pooled(posterior, *self.components(arms), self.mean, control, self)
 
     def to_dict(self) -> dict[str, Any]:
         """The prior as plain JSON types.
@@ -165,9 +200,10 @@ class LiftPrior:
         Returns
         -------
         dict
-            Its "scale", "df" (None for a normal) and "experiments", with the "format" and its "version".
+            Its "scale", "df" (None for a normal), "mean" and "experiments", with the "format" and its "version".
         """
-        return {**_FORMAT, "scale": self.scale, "df": json_number(self.df), "experiments": self.experiments}
+        fields = {"scale": self.scale, "df": json_number(self.df), "mean": self.mean, "experiments": self.experiments}
+        return {"format": _FORMAT, "version": _VERSIONS[-1], **fields}
 
     def to_json(self) -> str:
         """Save it.
@@ -199,19 +235,24 @@ class LiftPrior:
 
         try:
             saved = json.loads(text)
-            known = _FORMAT.items() <= saved.items()
+            known = saved["format"] == _FORMAT and saved["version"] in _VERSIONS
+            mean = saved["mean"] if saved["version"] > 1 else 0.0
             scale, df, experiments = saved["scale"], saved["df"], saved["experiments"]
-        except (ValueError, KeyError, AttributeError):
+        except (ValueError, KeyError, TypeError):
             known = False
         if not known:
-            raise ValueError(f"this is not the JSON of a LiftPrior, at version {_FORMAT['version']}: {text[:80]!r}")
-        return cls(scale=scale, df=math.inf if df is None else df, experiments=experiments)
+            raise ValueError(
+                f"this is not the JSON of a LiftPrior, at version {_VERSIONS[-1]} or earlier: {text[:80]!r}"
+            )
+        return cls(scale=scale, df=math.inf if df is None else df, mean=mean, experiments=experiments)
 
     def __str__(self) -> str:
         return self._text
 
     def __repr__(self) -> str:
         fields = f"sd={self.scale:.6g}" if self.df == math.inf else f"scale={self.scale:.6g}, df={self.df:g}"
+        if self.mean:
+            fields += f", mean={self.mean:.6g}"
         return f"LiftPrior({fields}): {self}"
 
     @cached_property
@@ -221,15 +262,26 @@ class LiftPrior:
         within = np.vectorize(math.erf)(sizes[:, np.newaxis] / deviations / math.sqrt(2)) @ weights
         half, most = (number(size, percent=True) for size in np.interp([0.5, 0.95], within, sizes))
         source = f", from {self.experiments:,} experiments" * bool(self.experiments)
-        return f"half of true lifts are within ±{half}, and 95% within ±{most}{source}"
+        centre = f" of {number(self.mean, percent=True, signed=True)}" if self.mean else ""
+        return f"half of true lifts are within ±{half}{centre}, and 95% within ±{most}{source}"
 
 
-def with_lift_prior(posterior: Any, lift_prior: LiftPrior | None) -> Any:
+def with_lift_prior(posterior: Any, lift_prior: LiftPrior | None, control: int = 0) -> Any:
     """Read a `lift_prior=` argument. One arm alone has nothing to be pooled with."""
     if not isinstance(lift_prior, LiftPrior | None):
         raise TypeError(f"lift_prior must be a LiftPrior, such as LiftPrior(sd=0.05), not {lift_prior!r}")
     is_alone = isinstance(posterior, Integrable) and posterior.batch_shape[-1:] < (2,)
-    return posterior if lift_prior is None or is_alone else lift_prior.pool(posterior)
+    return posterior if lift_prior is None or is_alone else lift_prior.pool(posterior, control)
+
+
+def centred_on_zero(prior: LiftPrior) -> LiftPrior:
+    """For arms of which none is the control."""
+    return LiftPrior(scale=prior.scale, df=prior.df, experiments=prior.experiments) if prior.mean else prior
+
+
+def prior_offsets(mean: float, is_control: NDArray[np.bool_]) -> Floats:
+    """How far the logs of the arms are expected to lie from their level, where lifts have this centre."""
+    return np.where(is_control, -0.5, 0.5) * math.log1p(mean)
 
 
 @lru_cache(maxsize=256)
@@ -247,20 +299,42 @@ def _components(scale: float, df: float, arms: int) -> tuple[Floats, Floats]:
     return weights, deviations
 
 
-def _pooled(posterior: Integrable, weights: Floats, deviations: Floats, description: object) -> Pooled:
+def _pooled(
+    posterior: Integrable, weights: Floats, deviations: Floats, mean: float, control: int, description: object
+) -> Pooled:
     """A lift is between two arms, and each has half of its variance."""
     variances = (deviations * deviations / 2).reshape(1, -1, 1)
-    return Pooled(without_skew(posterior), Spreads(weights[np.newaxis], variances, of_lifts=True), description)
+    spreads = Spreads(weights[np.newaxis], variances, of_lifts=True)
+    if mean:
+        offsets = prior_offsets(mean, np.arange(posterior.batch_shape[-1]) == control)
+        spreads = spreads._replace(offsets=offsets.reshape(1, 1, -1))
+    return Pooled(without_skew(posterior), spreads, description)
 
 
-def _of_posterior(posterior: Integrable) -> Floats:
-    pooled = _pooled(posterior, np.ones(len(SPREADS)), SPREADS, None)
+def _centre_of(groups: Sequence[Integrable]) -> float:
+    """From the average of each experiment's variants against its first arm, taken as normal."""
+    gaps, errors, spreads = [], [], []
+    for group in groups:
+        arms = without_skew(group)
+        moments = (arms.loc, arms.scale) if isinstance(arms, StudentT) else (arms.mean(), arms.std())
+        means, deviations = (np.reshape(each, (-1, group.batch_shape[-1])) for each in moments)
+        variants, treated = means.shape[1] - 1, means[:, 1:].mean(axis=1)
+        error = np.sqrt(deviations[:, 0] ** 2 + (deviations[:, 1:] ** 2).sum(axis=1) / variants**2)
+        level = np.hypot((means[:, 0] + treated) / 2, error / 2)  # a gap over that is nearly the log of a ratio
+        gaps.append((treated - means[:, 0]) / level)
+        errors.append(error / level)
+        spreads.append(np.full(len(means), math.sqrt((1 + 1 / variants) / 2)))
+    return float(f"{math.expm1(fit_centre(*map(np.concatenate, (gaps, errors, spreads)))):.3g}")
+
+
+def _of_posterior(posterior: Integrable, mean: float) -> Floats:
+    pooled = _pooled(posterior, np.ones(len(SPREADS)), SPREADS, mean, 0, None)
     starts = range(0, math.prod(posterior.batch_shape[:-1]), pooled.chunk)
     chances = [pooled.mixture(slice(start, start + pooled.chunk), Form.MARGINS).spread_chances for start in starts]
     return np.concatenate([np.empty((0, len(SPREADS))), *chances])
 
 
-def _of_measurements(lifts: ArrayLike, std_errors: ArrayLike) -> Floats:
+def _read_measurements(lifts: ArrayLike, std_errors: ArrayLike) -> tuple[Floats, Floats]:
     measured, errors = (v.ravel() for v in broadcast(("lifts", "std_errors"), *align([lifts, std_errors])[0]))
     if not (valid := np.isfinite(measured) & np.isfinite(errors) & (errors > 0)).all():
         row = np.argmin(valid)
@@ -270,7 +344,4 @@ def _of_measurements(lifts: ArrayLike, std_errors: ArrayLike) -> Floats:
         )
     if len(measured) and min(np.median(np.abs(measured)), 2 * np.median(errors)) > 0.7:
         raise ValueError("the lifts and their errors look like percentages; write 5% as 0.05")
-    variances = errors[:, np.newaxis] ** 2 + SPREADS**2
-    logs = -(measured[:, np.newaxis] ** 2 / variances + np.log(variances)) / 2
-    likelihoods: Floats = np.exp(logs - logs.max(axis=1, keepdims=True))
-    return likelihoods
+    return measured, errors

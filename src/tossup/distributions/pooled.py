@@ -35,7 +35,7 @@ class Spreads(NamedTuple):
     weights: Floats  # (experiment, spread)
     variances: Floats  # (experiment, spread, arm)
     offsets: Floats = np.zeros((1, 1, 1))  # the same
-    of_lifts: bool = False  # whether the variances are instead of fractions of the level
+    of_lifts: bool = False  # whether those are instead in fractions of the level
 
     def repeated(self, times: int) -> Spreads:
         """For that many copies of the batch, along a new first axis."""

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _COUNTS, _VALUES = ("successes", "trials", "mean", "squares"), ("n", "n", "mean", "variance")
 
-AUTO_NAME = "worth one success, at the overall rate"
+AUTO_NAME = "weak, and centred on the overall rate"
 
 
 @dataclass(frozen=True, eq=False)

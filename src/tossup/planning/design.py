@@ -2,32 +2,33 @@
 
 from __future__ import annotations
 
-import json
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from tossup._checks import real_array, real_number
+from tossup._checks import listing, real_array, real_number
 from tossup._estimate import estimate
-from tossup.distributions import Beta, LiftPrior
-from tossup.distributions.lift_prior import with_lift_prior
-from tossup.planning import stop as rules
-from tossup.planning.results import Plan, Simulation, Tradeoff, Verdict
-from tossup.planning.runs import read_truth, run, winner_by
+from tossup.distributions import Beta
+from tossup.planning import storage
+from tossup.planning.live import Verdict, judge_totals
+from tossup.planning.outcomes import read_baseline
+from tossup.planning.results import Plan, Simulation, Tradeoff
+from tossup.planning.runs import run
 from tossup.planning.setup import Setup
-from tossup.planning.sizing import Question, calibrated, check_error_rate, read_baseline
+from tossup.planning.sizing import Question, calibrated, check_error_rate, read_targets
 from tossup.planning.table import Table
+from tossup.planning.truth import check_guardrail_names, read_truth
 from tossup.random import default_rng
 
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+
     from numpy.typing import ArrayLike
 
     from tossup.planning.outcomes import Deviation
     from tossup.random import Seed
 
 RUNS = 10_000
-
-_FORMAT = {"format": "tossup.Design", "version": 1}
 
 
 class Design(Setup):
@@ -37,10 +38,11 @@ class Design(Setup):
     ----------
     visitors_per_day : int
         Across all arms.
-    allocation : "even", "thompson" or a list of weights
-        How visitors are split: equally, by the chance to be best, or in fixed proportions.
+    allocation : "even", "thompson", a list of weights or a Ramp
+        How visitors are split: equally, by the chance to be best, in fixed proportions, or in proportions that change
+        on given days. The first arm is the control.
     stop : Rule
-        One of the rules in `tossup.stop`. The default holds false winners to 5%.
+        One of the rules in `tossup.stop`. The default ships a variant that is no better in at most 5% of tests.
     min_days, max_days : int
         The first day on which the rule is checked, and the day on which the experiment ends without a
         winner if it has not been met. A `FixedHorizon` sets both to its own length.
@@ -52,6 +54,10 @@ class Design(Setup):
         Whether lower is better.
     lift_prior : LiftPrior, optional
         How large true lifts tend to be, for the rule.
+    min_lift : float
+        As for `Analysis.decide`. If it is negative, a variant ships once it is shown to be at most that much worse.
+    guardrails : mapping of str to Guardrail, optional
+        The other metrics that must be shown to be within their margins, by their names in the analysis.
 
     Examples
     --------
@@ -68,6 +74,7 @@ class Design(Setup):
         sd: Deviation = None,
         sample: ArrayLike | None = None,
         correlation: float = 0.0,
+        guardrails: Mapping[str, ArrayLike] | None = None,
         rng: Seed = None,
         workers: int = 1,
         keep_paths: bool = False,
@@ -89,6 +96,9 @@ class Design(Setup):
             shifted to it, if gains and losses cancel half of their size.
         correlation : float
             Of the metric with a covariate that the analysis will adjust for (CUPED).
+        guardrails : mapping, optional
+            The arms' true rates or means, for any of the design's guardrails that are not at their baseline in all.
+            Each varies independently of the other metrics.
         rng : seed or Generator, optional
             Makes the runs repeatable.
         workers : int
@@ -101,7 +111,7 @@ class Design(Setup):
         Simulation
             Each run's outcome, and their averages.
         """
-        truth = read_truth(rates, sd, sample, correlation)
+        truth = read_truth(rates, sd, sample, correlation)._replace(guardrails=guardrails)
         return Simulation._of(self, run(self, truth, runs, rng, workers, keep_paths=keep_paths))
 
     def sweep(
@@ -175,16 +185,16 @@ class Design(Setup):
         sd: Deviation = None,
         correlation: float = 0.0,
         arms: int | None = None,
-        power: float = 0.8,
-        false_winner_rate: float = 0.05,
+        power: float | None = None,
+        false_winner_rate: float | None = None,
         runs: int = RUNS,
         rng: Seed = None,
         workers: int = 1,
     ) -> Plan[Self]:
-        """How long the experiment must be allowed to run, to find a `lift` over the `baseline` with chance `power`.
+        """How long the experiment must be allowed to run, to ship a `lift` over the `baseline` with chance `power`.
 
-        For each length, the rule is first calibrated to name a winner between equal arms at `false_winner_rate`,
-        which makes the answer comparable with the classical test at that significance. Run the plan's own `design`.
+        Run the plan's own `design`. Its rule is a `GroupSequential`, in place of the default. Under Thompson sampling,
+        or with a rule that looks for the best arm, the design's own rule is calibrated to `false_winner_rate`.
 
         Parameters
         ----------
@@ -196,22 +206,23 @@ class Design(Setup):
             As for `simulate`.
         arms : int, optional
             By default two, or as many as the allocation has weights. The second has the lift.
-        power : float
-            The chance of naming the better arm, given that lift.
-        false_winner_rate : float
-            The chance of naming a winner between equal arms.
+        power : float, optional
+            The chance of shipping, given that lift and unharmed guardrails. For a lift that is a worsening, it is the
+            chance of naming the control. By default 0.8, or that of the design's `GroupSequential` rule.
+        false_winner_rate : float, optional
+            The chance of naming a winner between equal arms, as in a two-sided test: half of it is the chance of
+            shipping. By default 0.05, or twice that rule's `alpha`.
         runs, rng, workers : various
             As for `calibrate`.
 
         Returns
         -------
         Plan
-            The calibrated design and its length in `days`, beside the classical test's.
+            The design to run and its length in `days`, beside the classical test's.
         """
         mean, outcome = read_baseline(baseline, sd, correlation)
-        asked = Question(
-            self, mean, outcome, self._arms(arms), power, false_winner_rate, runs, default_rng(rng), workers
-        )
+        targets = read_targets(self, power, false_winner_rate, runs)
+        asked = Question(self, mean, outcome, self._arms(arms), *targets, runs, default_rng(rng), workers)
         return asked.days_needed(real_number(lift, "lift"))
 
     def detectable_lift(
@@ -221,8 +232,8 @@ class Design(Setup):
         sd: Deviation = None,
         correlation: float = 0.0,
         arms: int | None = None,
-        power: float = 0.8,
-        false_winner_rate: float = 0.05,
+        power: float | None = None,
+        false_winner_rate: float | None = None,
         runs: int = RUNS,
         rng: Seed = None,
         workers: int = 1,
@@ -237,16 +248,26 @@ class Design(Setup):
         Returns
         -------
         Plan
-            The calibrated design, and the `lift`, which is negative if lower is better.
+            The design to run, and the `lift`, which is negative if lower is better.
         """
         mean, outcome = read_baseline(baseline, sd, correlation)
-        asked = Question(
-            self, mean, outcome, self._arms(arms), power, false_winner_rate, runs, default_rng(rng), workers
-        )
+        targets = read_targets(self, power, false_winner_rate, runs)
+        asked = Question(self, mean, outcome, self._arms(arms), *targets, runs, default_rng(rng), workers)
         return asked.detectable_lift()
 
-    def judge(self, successes: Any, trials: ArrayLike | None = None, day: ArrayLike | None = None) -> Verdict:
-        """Apply this design to a live experiment.
+    def judge(
+        self,
+        successes: Any,
+        trials: ArrayLike | None = None,
+        day: ArrayLike | None = None,
+        *,
+        control: int | str = 0,
+        guardrails: Mapping[str, Any] | None = None,
+    ) -> Verdict:
+        """Apply this design to a live experiment, which has not stopped before.
+
+        A `GroupSequential` rule takes the earlier looks to have been daily, and the visitors to have come at a steady
+        pace; or for a posterior, as planned. ``analyze(time=..., design=...)`` uses the days as they really were.
 
         Parameters
         ----------
@@ -255,24 +276,28 @@ class Design(Setup):
             their place, as in ``judge(posterior, day=9)``.
         day : int or array_like
             The day that has just ended, counted from 1; or one for each experiment.
+        control : int or str
+            The control's position, or among labelled counts its name.
+        guardrails : mapping, optional
+            For each of the design's, its posterior or the pair ``(successes, trials)``, with the same arms.
 
         Returns
         -------
         Verdict
             The pair ``(stop, winner)``: whether the experiment ends, and the winner's index or -1. For a batch,
-            both are lists. Labelled counts give the winner's name, or None.
+            both are lists. Labelled counts give the winner's name, or None. The control wins if every variant has
+            failed, and a test that is given up has no winner.
         """
         if day is None or hasattr(successes, "batch_shape") != (trials is None):
             raise TypeError("write judge(successes, trials, day), or judge(posterior, day=day)")
         days = real_array(day, "day")
         if not ((days >= 1) & (days % 1 == 0)).all():
             raise ValueError(f"day must be a whole number of at least 1, not {day!r}")
+        check_guardrail_names(self, guardrails or ())
+        if lacking := [name for name in self.guardrails if name not in (guardrails or ())]:
+            raise ValueError(f"the design has guardrails; pass the data of {listing(lacking)} as guardrails=")
         posterior = successes if trials is None else Beta.from_counts(successes, trials, self.prior)
-        winner = winner_by(self.stop, with_lift_prior(posterior, self.lift_prior), minimize=self.minimize)
-        winner = np.where(days >= self.min_days, winner, -1)
-        stop = (winner >= 0) | (days >= self.max_days)
-        named = winner if posterior.names is None else np.array([*posterior.names, None])[winner, ...]
-        return Verdict(stop.tolist(), named.tolist())
+        return judge_totals(self, posterior, days, control, guardrails or {}, has_counts=trials is not None)
 
     def to_json(self) -> str:
         """Save it, to apply when the data come.
@@ -282,9 +307,7 @@ class Design(Setup):
         str
             What `from_json` reads.
         """
-        if type(self.stop).__module__ != rules.__name__:
-            raise TypeError(f"{type(self.stop).__name__} is not one of tossup's rules, so it cannot be saved")
-        return json.dumps(_FORMAT | self._to_dict(), indent=2)
+        return storage.write(self)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
@@ -300,15 +323,4 @@ class Design(Setup):
         Design
             One that gives the same verdicts.
         """
-        try:
-            fields = json.loads(text)
-            known = {name: fields.pop(name) for name in _FORMAT} == _FORMAT
-            rule = {name: getattr(rules, name) for name in rules.__all__}[fields["stop"].pop("rule")]
-            fields.pop("description", None)
-            prior, lift_prior = fields["prior"], fields["lift_prior"]
-        except (ValueError, KeyError, AttributeError, TypeError):
-            known = False
-        if not known:
-            raise ValueError(f"this is not the JSON of a Design, at version {_FORMAT['version']}: {text[:80]!r}")
-        fields["stop"], fields["prior"] = rule(**fields["stop"]), prior if prior == "auto" else tuple(prior)
-        return cls(**fields | {"lift_prior": lift_prior and LiftPrior.from_json(json.dumps(lift_prior))})
+        return cls(**storage.read(text))

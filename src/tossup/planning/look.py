@@ -6,10 +6,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tossup.comparison import lift
 from tossup.comparison.dispatch import as_arms
+from tossup.distributions import Conjugate, Integrable, Pooled
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from numpy.typing import NDArray
+
     from tossup._checks import Floats
+
+_DIGITS = 12  # to which arms with the same data have the same chance, or the same share of the largest loss
 
 
 class Look:
@@ -34,4 +42,29 @@ class Look:
 
     def champion(self) -> Any:
         """The arm most likely to be best; of several with the same data, the first."""
-        return self.prob_best().round(12).argmax(axis=-1)
+        return self.prob_best().round(_DIGITS).argmax(axis=-1)
+
+    def merits(self) -> Floats:
+        """Of the variants, which follow the control. The one with the least expected loss has the most."""
+        losses = np.nan_to_num(self.expected_loss()[..., 1:])
+        merits: Floats = -(losses / np.maximum(losses.max(axis=-1, keepdims=True), 1e-300)).round(_DIGITS)
+        return merits
+
+    def chance_of_gain(self, least: float) -> Floats:
+        """That each variant improves on the control by more than this fraction of it."""
+        lifts = lift(self.posterior[..., 1:], self.posterior[..., :1], rng=0)
+        return np.asarray(lifts.cdf(-least) if self.minimize else lifts.sf(least))
+
+    def second_opinion(self) -> Look | None:
+        """The same data under the "auto" prior, if theirs is only the flat default."""
+        other = self.posterior.second_opinion() if isinstance(self.posterior, Conjugate) else None
+        return None if other is None else Look(other, minimize=self.minimize)
+
+    def without_pooling(self) -> Look:
+        return Look(self.posterior.apart(), minimize=self.minimize) if isinstance(self.posterior, Pooled) else self
+
+    def ask(self, question: Callable[[Look], Floats], which: NDArray[np.bool_]) -> Floats:
+        """A costly question's answer for some of the experiments, along one new first axis."""
+        if isinstance(self.posterior, Integrable | Pooled):
+            return question(Look(self.posterior[which], minimize=self.minimize))
+        return question(self)[which]

@@ -160,6 +160,19 @@ def outcome_model(typical: float, sd: Deviation, sample: ArrayLike | None, corre
     return replace(model, sd=model.sd * math.sqrt(1 - correlation**2))
 
 
+def read_baseline(baseline: ArrayLike, sd: Deviation, correlation: float) -> tuple[float, Outcome]:
+    """The control's mean, or a sample of its past values."""
+    sample = past_values(baseline) if np.ndim(baseline) else None
+    mean = real_number(baseline, "baseline") if sample is None else float(sample.mean())
+    if sample is None and sd is None and not 0 < mean < 1:
+        raise ValueError(f"baseline is {mean:g}, but a rate is between 0 and 1: 4% is 0.04. For a mean, pass sd too")
+    if mean == 0:
+        raise ValueError("the baseline's mean is 0, so there is no lift over it; use simulate with the arms' means")
+    outcome = outcome_model(mean, sd, sample, correlation)
+    outcome.check(np.asarray(mean))
+    return mean, outcome
+
+
 def _over(divisor: float, function: Callable[[Any], Any], mean: Any) -> Any:
     return function(mean) / divisor
 

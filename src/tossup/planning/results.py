@@ -4,30 +4,25 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from statistics import NormalDist
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import numpy as np
 
 from tossup._display import Report, Result, number
 from tossup._estimate import Estimate, ScalarEstimate, estimate
-from tossup.planning.runs import Outcomes, is_right
+from tossup.planning.sequential import shipping_rule
 from tossup.planning.setup import Setup
+from tossup.planning.storage import as_plain
+from tossup.planning.verdicts import CONTROL, NO_WINNER
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from tossup._checks import Floats
     from tossup.planning.outcomes import Outcome
+    from tossup.planning.runs import Outcomes
 
 Design = TypeVar("Design", bound=Setup)  # a result holds the very design that gave it
-
-
-class Verdict(NamedTuple):
-    """Whether a live experiment ends today, and the winner's index, or -1 for none; or its name, or None."""
-
-    stop: bool
-    winner: int | str | None
 
 
 def _mean(values: NDArray[Any]) -> ScalarEstimate:
@@ -46,7 +41,7 @@ class Simulation(Result, Generic[Design]):
     days : ndarray of int
         The day on which each run ended, counted from 1.
     winner : ndarray of int
-        The champion's index when the rule was met, or -1 if it never was.
+        The index of the arm that the rule named, or -1 if it named none.
     conversions_lost : ndarray
         The expected conversions that sending every visitor to the best arm would have added; for another metric,
         the total of its values.
@@ -67,14 +62,27 @@ class Simulation(Result, Generic[Design]):
     allocation: Floats | None
     prob_best: Floats | None
     _outcome: Outcome
+    _is_right: NDArray[np.bool_]
 
     @classmethod
     def _of(cls, design: Design, outcomes: Outcomes) -> Self:
-        outcome, rates, days, winner, counts, paths = outcomes
+        outcome, rates, would_be_right, days, winner, counts, paths = outcomes
         best = (np.min if design.minimize else np.max)(rates, axis=1, keepdims=True)
         lost = (counts[:, 1] * np.abs(best - rates)).sum(axis=1)
         allocation, prob_best = (None if paths is None else paths[:, : days.max(), i] for i in range(2))
-        return cls(design, days, winner, lost, rates, counts[:, 0], counts[:, 1], allocation, prob_best, outcome)
+        return cls(
+            design=design,
+            days=days,
+            winner=winner,
+            conversions_lost=lost,
+            rates=rates,
+            successes=counts[:, 0],
+            trials=counts[:, 1],
+            allocation=allocation,
+            prob_best=prob_best,
+            _outcome=outcome,
+            _is_right=(winner != NO_WINNER) & would_be_right[np.arange(len(winner)), winner],
+        )
 
     @property
     def mean_days(self) -> ScalarEstimate:
@@ -82,19 +90,27 @@ class Simulation(Result, Generic[Design]):
         return _mean(self.days)
 
     @property
+    def ship_rate(self) -> ScalarEstimate:
+        """The share of runs that named any arm but the first, which is the control."""
+        return _mean(self.winner > CONTROL)
+
+    @property
     def right_winner_rate(self) -> ScalarEstimate:
-        """The share of runs that named a best arm. None is right when all are equal."""
-        return _mean(is_right(self.rates, self.winner, minimize=self.design.minimize))
+        """The share of runs that named a variant which deserves to ship, or the control where all are worse.
+
+        Under a rule that has no control, it is the share that named a best arm. None is right when all are equal.
+        """
+        return _mean(self._is_right)
 
     @property
     def wrong_winner_rate(self) -> ScalarEstimate:
-        """The share of runs that named an inferior arm, or any arm when all are equal."""
-        return _mean((self.winner >= 0) & ~is_right(self.rates, self.winner, minimize=self.design.minimize))
+        """The share of runs that named any other winner."""
+        return _mean((self.winner != NO_WINNER) & ~self._is_right)
 
     @property
     def no_winner_rate(self) -> ScalarEstimate:
-        """The share of runs that ended without meeting the rule."""
-        return _mean(self.winner < 0)
+        """The share of runs that named none, because they ran out of days or gave up."""
+        return _mean(self.winner == NO_WINNER)
 
     @property
     def mean_conversions_lost(self) -> ScalarEstimate:
@@ -111,23 +127,26 @@ class Simulation(Result, Generic[Design]):
         """
         found = {name: getattr(self, name) for name in _SUMMARY}
         summary = {name: {"value": float(value), "std_error": value.std_error} for name, value in found.items()}
-        return {"design": self.design._to_dict(), "runs": len(self.days), **summary}
+        return {"design": as_plain(self.design), "runs": len(self.days), **summary}
 
     def _report(self) -> Report:
         rows = []
         for name, label in _SUMMARY.items():
+            if name == "ship_rate" and shipping_rule(self.design.stop) is None:
+                continue
             value, percent = getattr(self, name), name.endswith("rate")
             label = label if self._outcome.is_rate else label.replace("Conversions", "Value")
             rows.append([label, number(value, percent=percent), number(value.std_error, percent=percent)])
         half, most = np.quantile(self.days, [0.5, 0.9], method="inverted_cdf")
         notes = [f"Of {len(self.days):,} runs, half ended by day {half}, and 90% by day {most}."]
-        if (np.ptp(self.rates, axis=1) == 0).all():
+        if (np.ptp(self.rates, axis=1) == 0).all() and not (self.design.min_lift or self.design.guardrails):
             notes.append("The arms are identical, so every winner is a wrong one.")
         return Report(["", "Average", "Std. error"], rows, [*notes, self.design._describe(self._outcome)])
 
 
 _SUMMARY = {
     "mean_days": "Days",
+    "ship_rate": "Ships a variant",
     "right_winner_rate": "Right winner",
     "wrong_winner_rate": "Wrong winner",
     "no_winner_rate": "No winner",
@@ -181,15 +200,17 @@ class Plan(Result, Generic[Design]):
     Attributes
     ----------
     design : Design
-        With its ``max_days`` and its threshold set. This is the one to run.
+        With its ``max_days`` and its rule set. This is the one to run.
     lift : float
         Relative to the baseline.
     with_lift, without_lift : Simulation
-        Fresh runs of that design.
+        Fresh runs of that design. Without the lift, every variant is at 0, or at a negative ``min_lift``.
     classical_visitors_per_arm : int
-        What `classical_sample_size` gives for the same targets.
+        What a test with one look needs for the same targets, allowing for the arms and any guardrails.
     classical_visitors : int
         What that comes to in all, at the design's split.
+    classical_power : float
+        What that test would really have: its formula ignores any change that a lift makes to the spread.
     power, false_winner_rate : float
         What was asked for.
     """
@@ -200,6 +221,7 @@ class Plan(Result, Generic[Design]):
     without_lift: Simulation[Design]
     classical_visitors_per_arm: int
     classical_visitors: int
+    classical_power: float
     power: float
     false_winner_rate: float
 
@@ -212,14 +234,6 @@ class Plan(Result, Generic[Design]):
     def classical_days(self) -> int:
         """The days that the classical test takes at the same traffic."""
         return math.ceil(self.classical_visitors / self.design.visitors_per_day)
-
-    @property
-    def classical_power(self) -> float:
-        """What that test would really have: its formula ignores any change that a lift makes to the spread."""
-        means, normal = self.with_lift.rates[0], NormalDist()
-        sizes = self.classical_visitors * self.design._shares(len(means))[:2]
-        error = math.sqrt(np.sum(self.with_lift._outcome.deviation(means[:2]) ** 2 / sizes))
-        return normal.cdf(abs(means[1] - means[0]) / error + normal.inv_cdf(self.false_winner_rate / 2))
 
     def to_dict(self) -> dict[str, Any]:
         """The result as plain JSON types.
@@ -244,20 +258,35 @@ class Plan(Result, Generic[Design]):
         }
 
     def _report(self) -> Report:
-        found, false = self.with_lift.right_winner_rate, self.without_lift.wrong_winner_rate
+        found, false, classical_false = self.with_lift.right_winner_rate, self.without_lift.wrong_winner_rate, 1.0
+        labels = "Finds the lift", "False winner, without it"
+        if shipping_rule(self.design.stop) is not None and self.with_lift.ship_rate >= found:
+            false, classical_false = self.without_lift.ship_rate, 0.5  # the other half of its errors keep the control
+            labels = "Ships, with the lift", "Ships, without it"
+        classical_days = f"{self.classical_days:,}"
         rows = [
-            ["Days at most", f"{self.days:,}", f"{self.classical_days:,}"],
-            ["Days on average, with the lift", f"{self.with_lift.mean_days:,.1f}", f"{self.classical_days:,}"],
-            ["Finds the lift", f"{found:.1%} ± {found.std_error:.1%}", f"{self.classical_power:.1%}"],
-            ["False winner, without it", f"{false:.1%} ± {false.std_error:.1%}", f"{self.false_winner_rate:.1%}"],
+            ["Days at most", f"{self.days:,}", classical_days],
+            ["Days on average, with the lift", f"{self.with_lift.mean_days:,.1f}", classical_days],
+            ["Days on average, without it", f"{self.without_lift.mean_days:,.1f}", classical_days],
+            [labels[0], f"{found:.1%} ± {found.std_error:.1%}", f"{self.classical_power:.1%}"],
+            [labels[1], f"{false:.1%} ± {false.std_error:.1%}", f"{classical_false * self.false_winner_rate:.1%}"],
         ]
-        outcome, means = self.with_lift._outcome, self.with_lift.rates[0, :2]
-        control, treatment = (number(mean, abs(means[1] - means[0]), percent=outcome.is_rate) for mean in means)
-        each = f"{self.classical_visitors_per_arm:,} visitors an arm, or " * isinstance(self.design.allocation, str)
+        notes = [f"{self._aim()} {self._classical_size()}", self.design._describe(self.with_lift._outcome)]
+        return Report(["", "This design", "Classical test"], rows, notes)
+
+    def _aim(self) -> str:
+        means, is_rate = self.with_lift.rates[0, :2], self.with_lift._outcome.is_rate
+        control, treatment = (number(mean, abs(means[1] - means[0]), percent=is_rate) for mean in means)
+        allow = f"allow {self.days:,} day{'s' if self.days > 1 else ''}"
+        if self.design.min_lift < 0:
+            return (
+                f"To show that {treatment} is at most {-100 * self.design.min_lift:g}% worse than {control}, {allow}."
+            )
         way = "gain" if (self.lift < 0) == self.design.minimize else "worsening"
-        summary = (
-            f"To tell {treatment} from {control}, a {way} of {number(abs(self.lift), percent=True)}, allow "
-            f"{self.days:,} day{'s' * (self.days > 1)}. The classical test looks once, after "
-            f"{each}{self.classical_visitors:,}{'' if each else ' visitors'} in all."
-        )
-        return Report(["", "This design", "Classical test"], rows, [summary, self.design._describe(outcome)])
+        return f"To tell {treatment} from {control}, a {way} of {number(abs(self.lift), percent=True)}, {allow}."
+
+    def _classical_size(self) -> str:
+        size = f"{self.classical_visitors:,} visitors"
+        if isinstance(self.design.allocation, str):
+            size = f"{self.classical_visitors_per_arm:,} visitors an arm, or {self.classical_visitors:,}"
+        return f"The classical test looks once, after {size} in all."

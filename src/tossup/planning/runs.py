@@ -8,40 +8,38 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tossup._checks import Floats, real_array, whole_number
-from tossup._core.serving.experiment import Runs
+from tossup._checks import Floats, whole_number
 from tossup._parallel import in_chunks, thread_count
 from tossup._progress import Progress
 from tossup.distributions import Beta
 from tossup.distributions.lift_prior import with_lift_prior
+from tossup.planning.judging import best_arm, checkpoints, judge_looks, requirements
 from tossup.planning.look import Look
-from tossup.planning.outcomes import Conversions, Deviation, Outcome, outcome_model
+from tossup.planning.outcomes import Conversions, Outcome
+from tossup.planning.sequential import Boundaries, shipping_rule
+from tossup.planning.tally import Tally
+from tossup.planning.traffic import steps_of
+from tossup.planning.truth import Truth, guardrail_means, right_winners
+from tossup.planning.verdicts import NO_WINNER, Verdicts
 from tossup.random import default_rng, stream_key
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from numpy.typing import ArrayLike, NDArray
+    from numpy.typing import NDArray
 
     from tossup.planning.setup import Setup
     from tossup.random import Seed
 
-_MOST_ARMS = 1000
 _MOST_CELLS = 100_000_000  # in the results of one call
 _MOST_TOGETHER = 5000  # runs. Each has a stream of its own, of 3 kB
 _LONGEST_RUN, _LONGEST_DAY = 10.0, 0.2  # seconds, roughly: for one run to its end, and for a day of those together
 
 
-class Truth(NamedTuple):
-    """What the simulated visitors are really like."""
-
-    means: Floats | Beta  # by arm, or by run and arm
-    outcome: Outcome
-
-
 class Outcomes(NamedTuple):
     outcome: Outcome
     rates: Floats
+    would_be_right: NDArray[np.bool_]  # (run, arm): to name it the winner
     days: NDArray[np.int64]
     winner: NDArray[np.int64]
     counts: Floats  # (run, [total, visitors], arm)
@@ -57,25 +55,11 @@ class Records(NamedTuple):
     previous: Floats
 
 
-def read_truth(rates: ArrayLike | Beta, sd: Deviation, sample: ArrayLike | None, correlation: float) -> Truth:
-    means = rates if isinstance(rates, Beta) else np.array(real_array(rates, "rates"))
-    values = means.mean() if isinstance(means, Beta) else means
-    if not 2 <= (values.shape or [0])[-1] <= _MOST_ARMS or values.ndim > 2 - isinstance(means, Beta) or not values.size:
-        raise ValueError(
-            f"rates must give 2 to {_MOST_ARMS:,} arms, as a list, a row for each run, or a Beta with an entry "
-            f"for each arm, such as Beta([2, 2], 50); its shape is {values.shape}"
-        )
-    outcome = outcome_model(float(np.nan_to_num(values[..., 0].mean())), sd, sample, correlation)
-    outcome.check(values)
-    return Truth(means, outcome)
+class Recorder(NamedTuple):
+    """For runs that go on until their doubt reaches a `limit` that is stricter than the rule's own."""
 
-
-def is_right(rates: Floats, winner: NDArray[Any], *, minimize: bool) -> NDArray[np.bool_]:
-    """Whether each run named a best arm. Where all arms are equal, any winner is a false one."""
-    rates = -rates if minimize else rates
-    chosen = np.take_along_axis(rates, winner[:, np.newaxis], axis=1)[:, 0]
-    right: NDArray[np.bool_] = (winner >= 0) & (chosen == rates.max(axis=1)) & (chosen > rates.min(axis=1))
-    return right
+    limit: float
+    enter: Callable[[Records], None]
 
 
 def run(
@@ -86,12 +70,12 @@ def run(
     workers: int,
     *,
     keep_paths: bool = False,
-    limit: float | None = None,
-    on_records: Callable[[Records], None] | None = None,
+    recorder: Recorder | None = None,
 ) -> Outcomes:
-    """Simulate `runs` experiments. A `limit` on doubt takes the place of the rule's own."""
+    """Simulate `runs` experiments."""
     runs, generator = whole_number(runs, "runs", 2), default_rng(rng)
-    means, key, last_day = truth.means, stream_key(generator), design.max_days
+    means, last_day = truth.means, design.max_days
+    keys = [stream_key(generator) for _ in range(1 + len(design.guardrails))]
     shape = means.batch_shape if isinstance(means, Beta) else means.shape
     if shape[:-1] not in [(), (runs,)]:
         raise ValueError(f"rates has {shape[0]:,} rows, but there are {runs:,} runs")
@@ -106,17 +90,20 @@ def run(
     if keep_paths and runs * last_day * arms > _MOST_CELLS:
         raise ValueError(f"paths need runs * days * arms of at most {_MOST_CELLS:,}, not {runs * last_day * arms:,}")
 
+    rates = means.sample(runs, generator) if isinstance(means, Beta) else np.atleast_2d(means)
+    guardrails = guardrail_means(design, truth, arms)
     found = Outcomes(
-        truth.outcome,
-        means.sample(runs, generator) if isinstance(means, Beta) else np.broadcast_to(means, (runs, arms)),
-        np.zeros(runs, np.int64),
-        np.full(runs, -1, np.int64),
-        np.empty((runs, 2, arms)),
-        np.full((runs, last_day, 2, arms), np.nan) if keep_paths else None,
+        outcome=truth.outcome,
+        rates=np.broadcast_to(rates, (runs, arms)),
+        would_be_right=np.broadcast_to(right_winners(design, rates, guardrails), (runs, arms)),
+        days=np.zeros(runs, np.int64),
+        winner=np.full(runs, NO_WINNER, np.int64),
+        counts=np.empty((runs, 2, arms)),
+        paths=np.full((runs, last_day, 2, arms), np.nan) if keep_paths else None,
     )
     together = min(math.ceil(runs / thread_count(workers)), _MOST_TOGETHER, math.ceil(_LONGEST_DAY / seconds))
     with Progress("simulating runs") as progress:
-        cohorts = _Cohorts(design, found, key, limit, on_records, progress)
+        cohorts = _Cohorts(design, found, guardrails, keys, recorder, progress)
         in_chunks(cohorts.play, runs, together, workers, abandoned=cohorts.abandoned)
     return found
 
@@ -128,70 +115,104 @@ class _Cohorts:
         self,
         design: Setup,
         found: Outcomes,
-        key: NDArray[np.uint64],
-        limit: float | None,
-        on_records: Callable[[Records], None] | None,
+        guardrails: list[Floats],
+        keys: list[NDArray[np.uint64]],
+        recorder: Recorder | None,
         progress: Progress,
     ) -> None:
-        self.design, self.found, self.key, self.limit = design, found, key, limit
-        self.on_records, self.progress, self.abandoned = on_records, progress, threading.Event()
+        self.design, self.found, self.guardrails, self.keys = design, found, guardrails, keys
+        self.recorder, self.progress, self.abandoned = recorder, progress, threading.Event()
         arms = found.rates.shape[1]
-        self.shares, self.prior = design._shares(arms), design._prior(found.outcome, arms)
-        self.allocation = design._allocation(found.outcome)
+        self.steps, self.prior = steps_of(design.allocation, arms), design._prior(found.outcome, arms)
+        self.allocations = [design._allocation(found.outcome)] * len(self.steps.shares)
         if isinstance(found.outcome, Conversions) and (found.rates == found.rates[0]).all():
-            self.allocation = self.allocation.for_rates(self.shares, found.rates[0])
+            self.allocations = [self.allocations[0].for_rates(shares, found.rates[0]) for shares in self.steps.shares]
+        self.boundaries: list[Boundaries] = []  # of each metric, by day
+        if shipping_rule(design.stop) is not None and recorder is None:
+            days = np.arange(1, design.max_days + 1)
+            self.boundaries = [checkpoints(design, each, arms - 1, days).boundaries for each in requirements(design)]
 
     def play(self, rows: slice) -> None:
-        design, found, allocation = self.design, self.found, self.allocation
-        rates = found.rates[rows]
-        values, chances = np.broadcast_arrays(*found.outcome.law(rates))
-        runs, live = Runs(self.key, rows.start, values, chances), np.arange(len(rates))
-        totals, least = np.zeros((found.outcome.statistics, *rates.shape)), np.full(len(rates), np.inf)
-        guide = np.broadcast_to(self.shares, rates.shape)
-        if allocation.adapts and (self.prior or design.refresh == "visitor"):
-            guide = allocation.guide(self._look(totals)[0])
+        design, found, adapts = self.design, self.found, self.allocations[0].adapts
+        tally, *guardrails = self._tallies(rows)
+        live = np.arange(len(found.rates[rows]))
+        least = np.full(len(live), np.inf)
+        guide = None  # for a split that adapts, what it took from the last look
+        if adapts and (self.prior or design.refresh == "visitor"):
+            guide = self.allocations[0].guide(self._look(tally)[0])
 
-        for day in range(1, design.max_days + 1):
-            today, own = allocation.play(runs, live, guide[: len(live)], totals), rows.start + live
-            winner = np.full(len(live), -1)
-            if allocation.adapts or found.paths is not None or day >= design.min_days:
-                look, ready = self._look(totals)
+        for day, step in enumerate(self.steps.of_day(np.arange(1, design.max_days + 1)).tolist(), start=1):
+            allocation, own = self.allocations[step], rows.start + live
+            if guide is None or not adapts:
+                guide = np.broadcast_to(self.steps.shares[step], (len(live), found.rates.shape[1]))
+            today = allocation.play(tally.runs, live, guide, tally.of_step(step))
+            for guardrail in guardrails:
+                guardrail.runs.serve(live, today * guardrail.outcome.slices, guardrail.of_step(step))
+
+            winner, is_over = np.full(len(live), NO_WINNER), np.zeros(len(live), bool)
+            if adapts or found.paths is not None or day >= design.min_days:
+                look, is_ready = self._look(tally)
                 if day >= design.min_days:
-                    winner = self._judge(day, look, ready, own, least)
+                    winner, is_over = self._judge(day, look, is_ready, guardrails, own, least)
                 if found.paths is not None:
                     found.paths[own, day - 1] = np.stack([today / design.visitors_per_day, look.prob_best()], axis=1)
-                guide = allocation.guide(look) if allocation.adapts else guide
-            over = (winner >= 0) | (day == design.max_days)
-            if over.any():
-                ended, going = own[over], np.flatnonzero(~over)
-                found.days[ended], found.winner[ended] = day, winner[over]
-                found.counts[ended, 0], found.counts[ended, 1] = totals[0, over], totals[1, over] / found.outcome.slices
-                live, totals, least = live[going], totals.take(going, axis=1), least[going]
-                guide = guide.take(going, axis=0) if allocation.adapts else guide
+                if adapts:
+                    guide = allocation.guide(look)
+            is_over |= day == design.max_days
+            if is_over.any():
+                ended, going, totals = own[is_over], np.flatnonzero(~is_over), tally.totals()[:, is_over]
+                found.days[ended], found.winner[ended] = day, winner[is_over]
+                found.counts[ended, 0], found.counts[ended, 1] = totals[0], totals[1] / found.outcome.slices
+                live, least = live[going], least[going]
+                guide = guide.take(going, axis=0) if adapts else None
+                for each in (tally, *guardrails):
+                    each.keep(going)
             if not len(live) or self.abandoned.is_set():
                 return
             self.progress.show(f"day {day:,}; {rows.stop - len(live):,} of {len(found.days):,} ended")
 
-    def _look(self, totals: Floats) -> tuple[Look, Any]:
-        posterior, ready = self.found.outcome.posterior(totals, self.prior)
-        return Look(posterior, minimize=self.design.minimize), ready
+    def _tallies(self, rows: slice) -> list[Tally]:
+        """Of the metric to improve, and then of each guardrail."""
+        rates = self.found.rates[rows]
+        outcomes = [self.found.outcome, *(each._outcome() for each in self.design.guardrails.values())]
+        return [
+            Tally(outcome, np.broadcast_to(means, rates.shape), key, rows.start, self.steps)
+            for outcome, means, key in zip(outcomes, [rates, *self.guardrails], self.keys, strict=True)
+        ]
 
-    def _judge(self, day: int, look: Look, ready: Any, own: NDArray[np.intp], least: Floats) -> Any:
-        """Each run's winner, or -1. `least` is its least doubt so far, and is kept up."""
-        design, rule = self.design, self.design.stop
+    def _look(self, tally: Tally) -> tuple[Look, Any]:
+        posterior, is_ready = tally.outcome.posterior(tally.effective_totals(), self.prior)
+        return Look(posterior, minimize=self.design.minimize), is_ready
+
+    def _judge(
+        self, day: int, look: Look, is_ready: Any, guardrails: list[Tally], own: NDArray[np.intp], least: Floats
+    ) -> Verdicts:
+        """`least` is each run's least doubt so far, and is kept up for a recorder."""
+        design = self.design
         if design.lift_prior is not None:
             look = Look(with_lift_prior(look.posterior, design.lift_prior), minimize=design.minimize)
-        if rule._is_custom:
-            return np.where(ready, winner_by(rule, look.posterior, minimize=design.minimize), -1)
-        doubt, champion = rule._assess(look)
-        doubt = np.where(ready, doubt, np.inf)
-        if self.on_records is not None and (new := np.flatnonzero(doubt < least)).size:
-            right = is_right(self.found.rates[own[new]], champion[new], minimize=design.minimize)
-            self.on_records(Records(day, right, doubt[new], least[new]))
-            least[new] = doubt[new]
-        return np.where(doubt <= (rule._limit() if self.limit is None else self.limit), champion, -1)
+        if self.boundaries:
+            return self._shipping_verdicts(day, look, is_ready, guardrails)
+        if self.recorder is None:
+            winner = np.where(is_ready, best_arm(design, look, day), NO_WINNER)
+        else:
+            doubt, champion = design.stop._assess(look)
+            doubt = np.where(is_ready, doubt, np.inf)
+            if (new := np.flatnonzero(doubt < least)).size:
+                is_right = self.found.would_be_right[own[new], champion[new]]
+                self.recorder.enter(Records(day, is_right, doubt[new], least[new]))
+                least[new] = doubt[new]
+            winner = np.where(doubt <= self.recorder.limit, champion, NO_WINNER)
+        return Verdicts(winner, winner != NO_WINNER)
 
-
-def winner_by(rule: Any, posterior: Any, *, minimize: bool) -> Any:
-    """A rule of the user's own need not know of `minimize` unless it is used."""
-    return rule.winner(posterior, minimize=True) if minimize else rule.winner(posterior)
+    def _shipping_verdicts(self, day: int, look: Look, is_ready: Any, guardrails: list[Tally]) -> Verdicts:
+        looks = [look]
+        for guardrail, tally in zip(self.design.guardrails.values(), guardrails, strict=True):
+            posterior, has_posterior = tally.outcome.posterior(tally.effective_totals(), None)
+            looks.append(Look(posterior, minimize=guardrail.minimize))
+            is_ready = is_ready & has_posterior
+        todays = [Boundaries(*(each[day - 1] for each in by_day)) for by_day in self.boundaries]
+        winner, is_settled = judge_looks(self.design, looks, todays)
+        if is_ready is True:
+            return Verdicts(winner, is_settled)
+        return Verdicts(np.where(is_ready, winner, NO_WINNER), is_settled & is_ready)

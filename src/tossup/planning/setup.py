@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
-
-from tossup._checks import Floats, real_array, whole_number
+from tossup._checks import whole_number
 from tossup._core.integrating.comparison import MAX_SHAPE
+from tossup._display import frozen
 from tossup.comparison.exact import check_range
 from tossup.distributions import Beta, LiftPrior
 from tossup.distributions.lift_prior import with_lift_prior
 from tossup.distributions.prior import is_auto
 from tossup.planning.allocation import Allocation, ConstantThompson, DailyThompson
+from tossup.planning.guardrail import Guardrail, check_min_lift
 from tossup.planning.outcomes import Conversions, Outcome
-from tossup.planning.stop import Evidence, FixedHorizon, Rule
+from tossup.planning.ramp import Ramp
+from tossup.planning.sequential import MOST_LOOKS, shipping_rule
+from tossup.planning.stop import AlwaysValid, FixedHorizon, GroupSequential, Rule
+from tossup.planning.traffic import fixed_arms, read_allocation
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -30,8 +34,8 @@ class Setup:
     """All of a `Design` that simulations and their results need. `Design` describes the fields."""
 
     visitors_per_day: int
-    allocation: Literal["even", "thompson"] | Sequence[float] = "even"
-    stop: Rule = Evidence()  # noqa: RUF009 (it is frozen)
+    allocation: Literal["even", "thompson"] | Sequence[float] | Ramp = "even"
+    stop: Rule = AlwaysValid()  # noqa: RUF009 (it is frozen)
     _: KW_ONLY
     min_days: int = 1
     max_days: int = 365
@@ -39,6 +43,8 @@ class Setup:
     refresh: Literal["day", "visitor"] = "day"
     minimize: bool = False
     lift_prior: LiftPrior | None = None
+    min_lift: float = 0.0
+    guardrails: Mapping[str, Guardrail] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         fields = vars(self)
@@ -53,13 +59,7 @@ class Setup:
         if self.visitors_per_day * self.max_days > MAX_SHAPE / 2:
             raise ValueError(f"visitors_per_day times max_days must be at most {MAX_SHAPE / 2:g}")
 
-        if not isinstance(self.allocation, str):
-            weights = real_array(self.allocation, "allocation")
-            if weights.ndim != 1 or not weights.size or not (np.isfinite(weights) & (weights > 0)).all():
-                raise ValueError(f"allocation's weights must be a list of positive numbers, not {self.allocation!r}")
-            fields["allocation"] = tuple(weights.tolist())
-        elif self.allocation not in ("even", "thompson"):
-            raise ValueError(f"allocation must be 'even', 'thompson' or a list of weights, not {self.allocation!r}")
+        fields["allocation"] = read_allocation(self.allocation)
         if self.refresh not in ("day", "visitor"):
             raise ValueError(f"refresh must be 'day' or 'visitor', not {self.refresh!r}")
         if self.refresh == "visitor" and self.allocation != "thompson":
@@ -67,6 +67,33 @@ class Setup:
         fields["minimize"] = bool(self.minimize)
         check_range(self._belief())
         with_lift_prior(Beta(1, 1), self.lift_prior)
+
+        guardrails = {} if self.guardrails is None else self.guardrails
+        if not (isinstance(guardrails, Mapping) and all(isinstance(each, Guardrail) for each in guardrails.values())):
+            example = "{'errors': Guardrail(baseline=0.1, margin=0.02, minimize=True)}"
+            raise TypeError(f"a design's guardrails must be such as {example}, not {guardrails!r}")
+        fields["guardrails"] = frozen({str(name): guardrail for name, guardrail in guardrails.items()})
+        fields["min_lift"] = check_min_lift(self.min_lift)
+        self._check_rule()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"guardrails": dict(self.guardrails)}  # pickle refuses a read-only mapping
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, guardrails=frozen(state["guardrails"]))
+
+    def _check_rule(self) -> None:
+        """That it suits the rest of the design."""
+        name = type(self.stop).__name__
+        if (self.guardrails or self.min_lift) and shipping_rule(self.stop) is None:
+            raise ValueError(f"guardrails and min_lift need a control, but {name} has none; leave stop out")
+        if isinstance(self.stop, GroupSequential):
+            if self.allocation == "thompson":
+                raise ValueError(
+                    f"{name} needs a split that is fixed beforehand; for Thompson sampling, leave stop out"
+                )
+            if self.max_days > MOST_LOOKS:
+                raise ValueError(f"{name} takes a max_days of at most {MOST_LOOKS:,}, not {self.max_days:,}")
 
     def _belief(self) -> Beta:
         return Beta.from_counts(0, 0, self.prior)
@@ -82,16 +109,7 @@ class Setup:
         return self._belief().prior
 
     def _arms(self, given: int | None) -> int:
-        return given if given is not None else 2 if isinstance(self.allocation, str) else len(self.allocation)
-
-    def _shares(self, arms: int) -> Floats:
-        """Of the traffic, to begin with."""
-        is_even = isinstance(self.allocation, str)
-        weights = np.ones(arms) if is_even else np.divide(self.allocation, max(self.allocation))
-        if len(weights) != arms:
-            raise ValueError(f"there are {arms} rates, but {len(weights)} weights")
-        shares: Floats = weights / weights.sum()
-        return shares
+        return given if given is not None else fixed_arms(self.allocation) or 2
 
     def _allocation(self, outcome: Outcome) -> Allocation:
         if self.refresh == "visitor" and not isinstance(outcome, Conversions):
@@ -101,26 +119,24 @@ class Setup:
         return kind(self.visitors_per_day, outcome.slices, self.minimize)
 
     def _describe(self, outcome: Outcome | None = None) -> str:
-        split = {"even": "split evenly", "thompson": f"Thompson sampling refreshed each {self.refresh}"}
-        how = split[self.allocation] if isinstance(self.allocation, str) else f"split {list(self.allocation)}"
-        has_prior = self.lift_prior or outcome is None or outcome.statistics == 2
-        prior = f" Prior: {self.lift_prior or self._belief().describe_prior()}." if has_prior else ""
-        return (
-            f"Design: {self.visitors_per_day:,} visitors a day, {how}; {self.stop} from day {self.min_days} "
-            f"to day {self.max_days}.{prior}{' Lower is better.' * self.minimize}"
-        )
-
-    def _to_dict(self) -> dict[str, Any]:
-        prior = self.lift_prior
-        return {
-            "visitors_per_day": self.visitors_per_day,
-            "allocation": self.allocation if isinstance(self.allocation, str) else list(self.allocation),
-            "refresh": self.refresh,
-            "stop": {"rule": type(self.stop).__name__, **({} if self.stop._is_custom else vars(self.stop))},
-            "min_days": self.min_days,
-            "max_days": self.max_days,
-            "prior": "auto" if is_auto(self.prior) else np.asarray(self._belief().parameters).tolist(),
-            "minimize": self.minimize,
-            "lift_prior": prior and prior.to_dict(),
-            "description": self._describe(),
-        }
+        if isinstance(self.allocation, Ramp):
+            steps = (f"{dict(split)} from day {day}" for day, split in self.allocation.steps)
+            split = f"split {', then '.join(steps)}"
+        elif isinstance(self.allocation, str):
+            split = "split evenly" if self.allocation == "even" else f"Thompson sampling refreshed each {self.refresh}"
+        else:
+            split = f"split {list(self.allocation)}"
+        days = f"from day {self.min_days} to day {self.max_days}"
+        sentences = [f"Design: {self.visitors_per_day:,} visitors a day, {split}; {self.stop} {days}."]
+        if self.lift_prior or outcome is None or outcome.statistics == 2:
+            sentences.append(f"Prior: {self.lift_prior or self._belief().describe_prior()}.")
+        if self.minimize:
+            sentences.append("Lower is better.")
+        if self.min_lift > 0:
+            sentences.append(f"A variant's estimate must gain {100 * self.min_lift:g}%.")
+        elif self.min_lift < 0:
+            sentences.append(f"A variant may be up to {-100 * self.min_lift:g}% worse.")
+        for name, guardrail in self.guardrails.items():
+            way = "rise" if guardrail.minimize else "fall"
+            sentences.append(f"The guardrail {name} may {way} by {100 * guardrail.margin:g}%.")
+        return " ".join(sentences)

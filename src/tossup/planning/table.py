@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tossup.planning.runs import Records, Truth, run
+from tossup.planning.runs import Recorder, Records, run
+from tossup.planning.stop import GroupSequential
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from tossup.planning.setup import Setup
+    from tossup.planning.truth import Truth
     from tossup.random import Seed
 
 
@@ -35,6 +37,10 @@ class Table:
     ) -> None:
         if design.stop._is_custom:
             raise TypeError(f"{type(design.stop).__name__} has its own should_stop, so it has no threshold to tune")
+        if isinstance(design.stop, GroupSequential):
+            raise TypeError("GroupSequential has no threshold to tune; give it an alpha, and simulate the design")
+        if design.guardrails or design.min_lift:
+            raise ValueError("a threshold is tuned on the metric alone; leave the design's guardrails and min_lift out")
         self.limits = design.stop._limits(getattr(truth.outcome, "sd", 1.0))
         # A record settles a range of limits, so it is entered as +1 at the first and -1 after the last.
         edges = len(self.limits) + 1
@@ -51,7 +57,7 @@ class Table:
                 changes[np.searchsorted(horizons, records.day)] += change
                 saved[:] += np.outer([last - records.day, last**2 - records.day**2], change[0] + change[1])
 
-        self.runs = len(run(design, truth, runs, rng, workers, limit=self.limits[strictest], on_records=enter).days)
+        self.runs = len(run(design, truth, runs, rng, workers, recorder=Recorder(self.limits[strictest], enter)).days)
         self.wrong, self.right = np.moveaxis(changes.cumsum(axis=2)[..., :-1].cumsum(axis=0) / self.runs, 1, 0)
         self.days, self.days_squared = [[last], [last**2]] - saved.cumsum(axis=1)[:, :-1] / self.runs
 

@@ -236,7 +236,7 @@ def tradeoff(sweep: Tradeoff[Design], *, ax: Axes | None = None) -> Axes:
         The axes of the shares. The days are on a twin.
     """
     rule, is_loss = sweep.design.stop, isinstance(sweep.design.stop, stop.ExpectedLoss)
-    is_evidence = isinstance(rule, stop.Evidence)
+    is_evidence = isinstance(rule, stop.Evidence | stop.AlwaysValid)
     ax = style.axes(ax, "Most expected loss" if is_loss else f"Stopping {rule.tuned}", "Share of runs")
     limits = sweep.thresholds if is_evidence else sweep.limits
     # Leave out the thresholds at either end that change next to nothing.

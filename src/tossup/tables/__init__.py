@@ -5,15 +5,15 @@ estimate    those become posteriors, comparisons and `notes`
 render      and those a table, a report and a page
 
 `metrics` has the kinds of metric, `events` the tables that they may come from, and `splits` the intended split.
-`analysis` has the result, from which `shipping` decides whether to ship.
+`analysis` has the result. `looks` applies the rule for shipping to each of its days, `shipping` gives the verdict on
+one experiment with its reasons, and `recommendation` holds that.
 """
 
 from tossup.tables.analysis import Analysis
 from tossup.tables.analyze import analyze
 from tossup.tables.events import Events
 from tossup.tables.metrics import Conversion, Count, Mean, Metric, Quantile, Ratio
-from tossup.tables.shipping import Recommendation
-from tossup.tables.splits import Ramp
+from tossup.tables.recommendation import Recommendation
 
 __all__ = [
     "Analysis",
@@ -23,7 +23,6 @@ __all__ = [
     "Mean",
     "Metric",
     "Quantile",
-    "Ramp",
     "Ratio",
     "Recommendation",
     "analyze",

@@ -8,15 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tossup._checks import listing, real_number, whole_number
+from tossup._checks import listing, whole_number
+from tossup.planning.guardrail import check_min_lift
 from tossup.tables.aggregate.engines import as_list
-from tossup.tables.estimate.batches import OWN_LIFTS
+from tossup.tables.estimate.batches import WITHOUT_PRIOR
 from tossup.tables.estimate.groupings import by_period
 from tossup.tables.estimate.sample_ratio import MISMATCH
-from tossup.tables.render import page
-from tossup.tables.render.assembly import ALL, assemble
-from tossup.tables.render.report import Tabulation
-from tossup.tables.shipping import Case, Recommendation, read_guardrails
+from tossup.tables.recommendation import Recommendation, read_guardrails
+from tossup.tables.render import joins, page, remarks, report
+from tossup.tables.render.assembly import ALL, assemble, plain
+from tossup.tables.render.rows import Tabulation
+from tossup.tables.shipping import Case
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 
     from numpy.typing import NDArray
 
+    from tossup._display import Report
     from tossup.distributions import Integrable, Pooled
 
 
@@ -35,10 +38,11 @@ class Analysis(Tabulation):
     table : DataFrame
         From the caller's library, with a row for each experiment, segment, day, metric and variant. After the `by`,
         `segments` and `time` columns come ``metric``, ``variant``, ``n``, the arrays of a `Comparison`, the
-        ``difference`` from the control with its interval, ``srm_p_value`` and ``note``. Where a number is missing,
-        other than the control's own contrasts, the note says why. With segments, ``overall`` marks the rows of the
-        whole, whose segment is null. With several segment columns, ``split_by`` names those that a row has a value of.
-        With a design, ``stop`` and ``winner`` give its verdict on the whole.
+        ``difference`` from the control with its interval, the ``finding``, ``srm_p_value`` and ``note``. A finding is
+        "better", "worse" or "unclear", with false discoveries held to ``1 - level`` across the experiment's metrics and
+        variants. Where a number is missing, other than the control's own contrasts, the note says why. With segments,
+        ``overall`` marks the rows of the whole, whose segment is null. With several segment columns, ``split_by`` names
+        those that a row has a value of. With a design, ``stop`` and ``winner`` give its verdict on the whole.
     metrics : mapping of str to Metric
         By their names in the table.
     by, segments : tuple of str
@@ -139,32 +143,34 @@ class Analysis(Tabulation):
         with np.errstate(all="ignore"):
             findings = by_period(self._inputs, metric, days)
         names = self._inputs.settings.columns._replace(segments=())
-        return replace(self, segments=(), _assembled=assemble([findings], [metric], names)).rows()
+        return replace(self, segments=(), _assembled=assemble([findings], [metric], names, self.level)).rows()
 
     def decide(
         self,
         metric: str | None = None,
         guardrails: Mapping[str, float] | None = None,
         *,
-        min_lift: float = 0.0,
+        min_lift: float | None = None,
         final: bool = False,
         where: Mapping[str, Any] | None = None,
     ) -> Recommendation:
         """Say whether to ship a variant, keep the control, or go on testing.
 
-        A variant ships if it beats the control, by the design's rule if there is one, and each guardrail's interval
-        lies within its margin. With no design, the chance of shipping one that is no better is under ``1 - level``,
-        however often this is asked. Nothing ships on a sample-ratio mismatch.
+        A variant ships if it beats the control, and every guardrail is shown to be within its margin. Of several such
+        variants, the best ships. The evidence that this takes is set by the design's rule, if there is one. Otherwise
+        the chance of a wrong verdict is under ``1 - level``, however often this is asked. Nothing ships on a
+        sample-ratio mismatch.
 
         Parameters
         ----------
         metric : str, optional
             The one to improve, if there are several.
         guardrails : mapping of str to float, optional
-            The relative worsening that each other metric may suffer: 0.02 is 2%.
-        min_lift : float
-            The least gain that is worth shipping. A variant ships only if its estimate reaches that, and is given up
-            once its whole interval lies below.
+            The relative worsening that each other metric may suffer: 0.02 is 2%. By default, those of the design.
+        min_lift : float, optional
+            The least gain that is worth shipping: by default the design's, or 0. A variant ships only if its estimate
+            reaches that, and is ruled out once it is shown to fall short. If it is negative, a variant need not beat
+            the control, but must be shown to be at most that much worse.
         final : bool
             Whether the test has run for a length that was fixed beforehand, and this is the only look. Less evidence
             is then enough, and a variant that lacks it is given up.
@@ -186,19 +192,56 @@ class Analysis(Tabulation):
         """
         if self.control is None:
             raise ValueError("a decision needs a control to keep; pass control= to analyze")
+        if metric is None and len(self._to_improve()) == 1:
+            metric = self._to_improve()[0]
+        if min_lift is None:
+            min_lift = 0.0 if self.design is None else self.design.min_lift
         metric, chosen, columns = self._metric(metric), self._where(where, whole=True), self._columns
-        if not 0 <= (min_lift := real_number(min_lift, "min_lift")) < 1:
-            raise ValueError(f"min_lift must be a fraction from 0 to 1, not {min_lift:g}; 2% is 0.02")
-        whole, ends = chosen & columns["overall"], chosen & columns["is_latest"]
-        rows = self._rows(np.flatnonzero(whole & ends), "fades", *OWN_LIFTS)
-        latest = {(row["metric"], row["variant"]): row for row in rows}
-        parts = self._rows(np.flatnonzero(ends & ~whole & (columns["metric"] == metric)))
-        history = self._rows(np.flatnonzero(whole & (columns["metric"] == metric)), "days_run") if self.design else []
-        margins, broken = read_guardrails(guardrails, metric, self), self._has_mismatch(ends)
-        posterior = self._estimated(metric, np.flatnonzero(whole & ends & (columns["metric"] == metric)), to_stop=True)
-        has_control = posterior is not None and posterior.names[0] == str(self.control)
-        case = Case(self, history, latest, parts, metric, margins, min_lift, bool(final), broken, dict(where or {}))
-        return case.recommend(posterior if has_control else None)
+        ends, more = chosen & columns["is_latest"], ["fades", *(f"own_{name}" for name in WITHOUT_PRIOR)]
+        rows = self._rows(np.flatnonzero(ends & columns["overall"]), *more)
+        case = Case(
+            analysis=self,
+            looks=self._looks,
+            rows=chosen[self._assembled.latest[metric][0].places],
+            latest={(row["metric"], row["variant"]): row for row in rows},
+            parts=self._rows(np.flatnonzero(ends & ~columns["overall"] & (columns["metric"] == metric))),
+            metric=metric,
+            margins=read_guardrails(guardrails, metric, self),
+            min_lift=check_min_lift(min_lift),
+            final=bool(final),
+            has_mismatch=self._has_mismatch(ends),
+            where=dict(where or {}),
+        )
+        return case.recommend()
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result as plain JSON types. Numbers that are missing or infinite become None.
+
+        Returns
+        -------
+        dict
+            With the keys "control", "level", "priors", "lift_priors", "caps", "join", "summary", "warnings",
+            "source_notes" and "rows".
+        """
+        return {
+            "control": plain(self.control),
+            "level": self.level,
+            "priors": {name: metric.prior_text for name, metric in self.metrics.items()},
+            "lift_priors": {name: prior.to_dict() for name, prior in self.lift_priors.items()},
+            "caps": [
+                {"metric": name, "where": dict(zip(self.by, map(plain, label), strict=True)), **cap._asdict()}
+                for name, by_experiment in self.caps.items()
+                for label, caps in by_experiment.items()
+                for cap in caps
+            ],
+            "join": None if self.join is None else joins.as_plain(self.join),
+            "summary": remarks.summary(self),
+            "warnings": [caution.text for caution in remarks.cautions(self)],
+            "source_notes": list(self.source_notes),
+            "rows": [
+                {name: plain(v) for name, v in row.items()} | {"note": row["note"] or None} for row in self.rows()
+            ],
+        }
 
     def to_html(
         self,
@@ -206,6 +249,7 @@ class Analysis(Tabulation):
         decision: Recommendation | None = None,
         *,
         where: Mapping[str, Any] | None = None,
+        title: str | None = None,
     ) -> str:
         """Write one self-contained page, for readers who have not seen the data. Jupyter shows the same.
 
@@ -214,33 +258,42 @@ class Analysis(Tabulation):
         path : str or path, optional
             Where to save it.
         decision : Recommendation, optional
-            From `decide`. By default it is on the first metric, with no guardrails.
+            From `decide`. By default it is on the first metric that is not one of the design's guardrails.
         where : mapping, optional
             A value for each column of `by`, to pick an experiment. Without it, the page lists them.
+        title : str, optional
+            The experiment's name. By default the title names its variants.
 
         Returns
         -------
         str
             The page.
         """
-        text = page.document(self._body(decision, where))
+        text = page.document(self._page(decision, where, title))
         if path is not None:
             Path(path).write_text(text, encoding="utf-8")
         return text
 
     def _repr_html_(self) -> str:
-        return self._body(None, None)
+        return self._page(None, None, None).body
 
-    def _body(self, decision: Recommendation | None, where: Mapping[str, Any] | None) -> str:
+    def _report(self) -> Report:
+        return report.printed(self)
+
+    def _page(self, decision: Recommendation | None, where: Mapping[str, Any] | None, title: str | None) -> page.Page:
         if not isinstance(decision, Recommendation | None):
             raise TypeError(f"decision must be what decide returns, not {decision!r}")
         if where is None and decision is not None:
             where = decision.where
-        if self.by and not where and len(np.unique(self._columns["look"][self._ends()])) > 1:
-            return page.listing(self)
+        if self.by and not where and self._count_experiments() > 1:
+            return page.listing(self, title)
         if decision is None and self.control is not None:
-            decision = self.decide(next(iter(self.metrics)), where=where)
-        return page.experiment(self, self._where(where, whole=True), decision)
+            decision = self.decide(self._to_improve()[0], where=where)
+        return page.experiment(self, self._where(where, whole=True), decision, title)
+
+    def _to_improve(self) -> list[str]:
+        """The metrics that are not guardrails of the design."""
+        return [name for name in self.metrics if self.design is None or name not in self.design.guardrails]
 
     def _where(self, where: Mapping[str, Any] | None, *, whole: bool) -> NDArray[np.bool_]:
         """One experiment's rows. Unless the `whole` is wanted, those of one segment alone, or the overall ones."""
@@ -265,12 +318,12 @@ class Analysis(Tabulation):
             chosen &= keys[name].codes == present[wanted]
         return chosen
 
-    def _estimated(self, metric: str, rows: NDArray[np.intp], *, to_stop: bool = False) -> Any:
+    def _estimated(self, metric: str, rows: NDArray[np.intp]) -> Any:
         """The posterior of those of one experiment's rows that have an estimate, or None."""
         for batches, places in self._assembled.latest[metric]:
             for batch in batches:
                 if len(match := np.flatnonzero(np.isin(places[batch.rows[:, 0]], rows))):
-                    one = batch.take(match).for_evidence() if to_stop else batch.take(match)
+                    one = batch.take(match)
                     arms, names = one.unpooled[0], [row["variant"] for row in self._rows(places[one.rows[0]])]
                     prior = replace(arms.prior, trial_worth=float(one.trial_worth.mean()))  # type: ignore[type-var]
                     arms = arms.from_parameters(np.asarray(arms.parameters), prior).with_names(names)

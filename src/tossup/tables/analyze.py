@@ -13,7 +13,8 @@ from tossup._parallel import thread_count
 from tossup.comparison.arms import check_level
 from tossup.distributions import Beta, LiftPrior
 from tossup.distributions.lift_prior import with_lift_prior
-from tossup.planning import Design
+from tossup.planning import Design, Ramp
+from tossup.planning.stop import GroupSequential
 from tossup.tables.aggregate.combining import JoinedAggregator
 from tossup.tables.aggregate.joins import join_events
 from tossup.tables.aggregate.passes import Aggregator
@@ -21,10 +22,11 @@ from tossup.tables.aggregate.source import Columns, Source
 from tossup.tables.analysis import Analysis
 from tossup.tables.estimate.groupings import Estimator, Inputs, Settings
 from tossup.tables.estimate.totals import daily_parts, refuse_running_totals
+from tossup.tables.looks import Looks
 from tossup.tables.metrics import Metric, check_missing
 from tossup.tables.needs import Impossible, Missing, Needs
 from tossup.tables.render.assembly import OWN_COLUMNS, assemble, native_table
-from tossup.tables.splits import Ramp, Split, read_split, split_of_design
+from tossup.tables.splits import Plan, Split, read_split, split_of_design
 
 if TYPE_CHECKING:
     from tossup.tables.aggregate.cells import Cells
@@ -98,7 +100,7 @@ def analyze(
     design : Design, optional
         The plan, with `time`. The table then gives its rule's verdict at the end of each day.
     level : float
-        The probability that each interval holds.
+        The probability that each interval holds. The rest is the error rate of findings and of decisions.
     workers : int
         Threads for the comparisons, or -1 for one per CPU.
 
@@ -124,7 +126,7 @@ def analyze(
     if not isinstance(split, Mapping | Ramp | None):
         raise TypeError(f"split must map each variant to its share, such as {{'A': 9, 'B': 1}}, not {split!r}")
     _check_options(columns, named, missing, impossible, cumulative)
-    _check_plan(design, named, time)
+    _check_plan(design, named, time, control)
     events = {name: metric.events for name, metric in named.items() if metric.events is not None}
     _check_events(events, columns, as_of)
     named = {name: _without_frame(metric) for name, metric in named.items()}
@@ -138,7 +140,7 @@ def analyze(
         drops_impossible=impossible == "drop",
         level=check_level(level),
         workers=thread_count(workers),
-        lift_priors=_lift_priors(lift_prior, named),
+        lift_priors=_lift_priors(lift_prior, named, control),
         design=design,
     )
     with np.errstate(all="ignore"):  # a faulty arm's arithmetic is set aside
@@ -151,7 +153,11 @@ def analyze(
             join, aggregator = None, Aggregator.of(source)
         estimators = _estimators(aggregator, settings, split, chosen, may_be_cumulative=cumulative is None)
         parts = [estimator.findings() for estimator in estimators]
-    assembled = assemble(parts, list(named), columns)
+        looks = Looks.of(parts[0], settings)
+        for name, result in looks.results.items():
+            if design is not None:
+                result.columns.update(looks.design_columns(name, design))
+    assembled = assemble(parts, list(named), columns, settings.level)
     return Analysis(
         table=native_table(source.engine, assembled, list(named), has_segments=bool(columns.segments)),
         metrics=named,
@@ -169,6 +175,7 @@ def analyze(
         caps={name: _by_experiment(caps) for name, caps in zip(named, aggregator.caps, strict=True) if caps},
         _across_groups=parts[0].across_groups,
         _assembled=assembled,
+        _looks=looks,
         _inputs=Inputs(estimators[0].aggregates, estimators[0].plan, settings),
     )
 
@@ -190,9 +197,14 @@ def _estimators(
         finest = finest._replace(cells=daily_parts(finest.cells, settings.needs))
     elif may_be_cumulative and columns.time is not None and columns.unit is None:
         refuse_running_totals(finest.cells, settings.needs)
+    is_designs = split is None
     if split is None and settings.design is not None and not isinstance(settings.design.allocation, str):
         split = split_of_design(settings.design.allocation, variants, settings.control)
-    plan = None if split is None else read_split(split, finest.cells.keys, columns, chosen)
+
+    def plan_of(cells: Cells) -> Plan | None:
+        return None if split is None else read_split(split, cells.keys, columns, chosen, from_first_day=is_designs)
+
+    plan = plan_of(finest.cells)
 
     groupings: list[tuple[str, ...]] = [()]
     if len(columns.segments) > 1:
@@ -206,7 +218,7 @@ def _estimators(
         # A unit may be in several segments, unless they are those of its first exposure.
         if isinstance(aggregator, Aggregator) and columns.unit is not None and len(kept) < len(columns.segments):
             aggregates = aggregator.aggregate([*columns.by_keys, *kept])
-            own_plan = None if split is None else read_split(split, aggregates.cells.keys, columns, chosen)
+            own_plan = plan_of(aggregates.cells)
         estimators.append(Estimator(aggregates, own_plan, settings, segments))
     return estimators
 
@@ -259,16 +271,18 @@ def _names(columns: Any) -> tuple[Any, ...]:
     return () if columns is None else (columns,) if isinstance(columns, str | int) else tuple(columns)
 
 
-def _lift_priors(given: Any, metrics: Mapping[str, Metric]) -> dict[str, LiftPrior]:
+def _lift_priors(given: Any, metrics: Mapping[str, Metric], control: Any) -> dict[str, LiftPrior]:
     priors = dict(given) if isinstance(given, Mapping) else dict.fromkeys(metrics, given)
     for name, prior in priors.items():
         if name not in metrics:
             raise ValueError(f"lift_prior names {name!r}, but the metrics are {listing(metrics)}")
         with_lift_prior(Beta(1, 1), prior)
+        if prior is not None and prior.mean and control is None:
+            raise ValueError(f"the lift prior of {name!r} is centred on a lift over the control; pass control=")
     return {name: prior for name, prior in priors.items() if prior is not None}
 
 
-def _check_plan(design: Any, metrics: Mapping[str, Metric], time: str | None) -> None:
+def _check_plan(design: Any, metrics: Mapping[str, Metric], time: str | None, control: Any) -> None:
     if design is None:
         return
     if not isinstance(design, Design):
@@ -279,6 +293,18 @@ def _check_plan(design: Any, metrics: Mapping[str, Metric], time: str | None) ->
         raise ValueError("the design says that lower is better, but no metric has minimize set")
     if Beta.from_counts(0, 0, design.prior).batch_shape:
         raise ValueError("the design has a prior for each arm, but cannot say which variant each is for")
+    is_about_a_control = isinstance(design.stop, GroupSequential) or design.guardrails or design.min_lift
+    if control is None and (is_about_a_control or (design.lift_prior is not None and design.lift_prior.mean)):
+        raise ValueError("the design compares each variant with the control; name it as control=")
+    for name, guardrail in design.guardrails.items():
+        if name not in metrics:
+            raise ValueError(f"the design has the guardrail {name!r}, but the metrics are {listing(metrics)}")
+        if guardrail.minimize != metrics[name].minimize:
+            raise ValueError(
+                f"the design's guardrail {name!r} has minimize={guardrail.minimize}; give the metric that too"
+            )
+    if metrics.keys() <= design.guardrails.keys():
+        raise ValueError("every metric is one of the design's guardrails; add the one to improve")
 
 
 def _check_options(

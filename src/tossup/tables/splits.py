@@ -1,17 +1,17 @@
-"""The intended split of traffic: `Ramp`, and the shares that a `split=` argument gives to each cell."""
+"""The intended split of traffic: the shares that a `split=` argument gives to each cell."""
 
 from __future__ import annotations
 
 import datetime
-import math
-import numbers
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from tossup._checks import Floats, listing, real_array
-from tossup.tables.aggregate.days import day_number, parse_day
+from tossup._days import day_number
+from tossup.planning import Ramp
+from tossup.planning.traffic import arm_names
 from tossup.tables.aggregate.keys import Keys, combined, members, positions_by_code
 from tossup.tables.moments import least_by_code
 
@@ -22,57 +22,6 @@ if TYPE_CHECKING:
 Split: TypeAlias = "Mapping[Any, Any] | Ramp"
 
 UNCHECKED = -1  # the shares of a day during which the split changed
-
-
-class Ramp:
-    """A split of traffic that changes by plan, for the ``split=`` of `analyze`.
-
-    Parameters
-    ----------
-    steps : mapping
-        For the day on which each step begins, the split from then on: each variant's share, or such shares for each
-        stratum. A variant that a step leaves out has no share in it. Days are values of the time column. If that holds
-        dates, they may also be numbers that count each experiment's first day as 1. For a step that began during a
-        day, give its local time too, with no zone, and the sample-ratio check passes over that day.
-
-    Examples
-    --------
-    >>> ts.Ramp({1: {"A": 9, "B": 1}, 4: {"A": 1, "B": 1}})
-    Ramp({1: {'A': 9, 'B': 1}, 4: {'A': 1, 'B': 1}})
-    """
-
-    def __init__(self, steps: Mapping[Any, Mapping[Any, Any]]) -> None:
-        if not (isinstance(steps, Mapping) and steps and all(isinstance(step, Mapping) for step in steps.values())):
-            example = "{1: {'A': 9, 'B': 1}, 4: {'A': 1, 'B': 1}}"
-            raise TypeError(f"a Ramp maps the first day of each step to its split, such as {example}, not {steps!r}")
-        days = [_read_day(day) for day in steps]
-        if len({isinstance(day, datetime.date) for day in days}) > 1 or len(set(map(day_number, days))) < len(days):
-            raise ValueError(f"a Ramp's steps must begin on different days, all dates or all numbers: {listing(steps)}")
-        self._given = dict(steps)
-        self._steps = sorted(zip(days, steps.values(), strict=True), key=lambda step: day_number(step[0]))
-
-    @property
-    def steps(self) -> list[tuple[Any, Mapping[Any, Any]]]:
-        """Each step's first day and its split, in order."""
-        return list(self._steps)
-
-    def __repr__(self) -> str:
-        return f"Ramp({self._given!r})"
-
-
-def _read_day(day: Any) -> Any:
-    if isinstance(day, np.datetime64):
-        day = str(day.astype("datetime64[s]"))
-    if isinstance(day, str):
-        day = parse_day(day, "a Ramp's step begins on")
-    if isinstance(day, datetime.datetime) and day.tzinfo is not None:
-        raise ValueError(
-            f"a Ramp's step begins at {day}, in a time zone; give it with none, as the clocks read in the zone where "
-            "the days are cut, such as by .tz_convert(zone).tz_localize(None)"
-        )
-    if isinstance(day, datetime.date) or (isinstance(day, numbers.Real) and math.isfinite(day)):
-        return day
-    raise TypeError(f"a Ramp's step begins on a date or a day's number, not on {day!r}")
 
 
 class Plan(NamedTuple):
@@ -86,8 +35,11 @@ class Plan(NamedTuple):
     is_ramp: bool
 
 
-def read_split(split: Split, keys: Keys, columns: Columns, chosen: Sequence[Any] | None) -> Plan:
-    reader = _Reader(keys, columns, chosen)
+def read_split(
+    split: Split, keys: Keys, columns: Columns, chosen: Sequence[Any] | None, *, from_first_day: bool
+) -> Plan:
+    """With `from_first_day`, a ramp counts each experiment's first day as 1, even if the time column holds numbers."""
+    reader = _Reader(keys, columns, chosen, from_first_day)
     reader.read(split, np.arange(len(keys.cohort)), is_step=False, unread=tuple(keys.groups))
     shares, strata = np.array(reader.shares), tuple(key for key in columns.segment_keys if key in reader.read_keys)
     usual = np.ones(len(reader.regime))
@@ -101,8 +53,8 @@ def read_split(split: Split, keys: Keys, columns: Columns, chosen: Sequence[Any]
 class _Reader:
     """Walks down a split, which may be nested by experiment, by stratum and by day in any order."""
 
-    def __init__(self, keys: Keys, columns: Columns, chosen: Sequence[Any] | None) -> None:
-        self._keys, self._columns, self._chosen = keys, columns, chosen
+    def __init__(self, keys: Keys, columns: Columns, chosen: Sequence[Any] | None, from_first_day: bool) -> None:
+        self._keys, self._columns, self._chosen, self._from_first_day = keys, columns, chosen, from_first_day
         self.shares: list[Floats] = []
         self.arms: list[int] = []
         self.regime, self.is_checked = np.zeros(len(keys.cohort), np.intp), np.ones(len(keys.cohort), bool)
@@ -167,7 +119,7 @@ class _Reader:
         has_dates, names_dates = isinstance(dates[0], datetime.date), isinstance(ramp.steps[0][0], datetime.date)
         if names_dates and not has_dates:
             raise ValueError("the Ramp's steps begin on dates, but the time column holds numbers")
-        if has_dates and not names_dates:
+        if self._from_first_day or (has_dates and not names_dates):
             experiment = keys.group_codes(self._columns.by_keys)
             days = days - least_by_code(experiment, np.floor(days))[experiment] + 1
         days, starts = np.floor(days[cells]), np.array([day_number(day) for day, _ in ramp.steps])
@@ -180,8 +132,16 @@ class _Reader:
             yield ramp.steps[position][1], cells[step == position]
 
 
-def split_of_design(weights: Sequence[float], variants: Sequence[Any], control: Any) -> Split | None:
+def split_of_design(weights: Sequence[float] | Ramp, variants: Sequence[Any], control: Any) -> Split | None:
     """A design's weights have no names, but its first arm is the control."""
+    if isinstance(weights, Ramp):
+        names = arm_names(weights)
+        if not set(variants) <= set(names) or control not in (None, names[0]):
+            raise ValueError(
+                f"the design's Ramp has the control {names[0]!r} and then {listing(names[1:])}, but the data have "
+                f"{listing(variants)} with the control {control!r}; give the ramp by the data's names as split"
+            )
+        return weights
     if len(set(weights)) == 1:
         return None
     if control is None or len(set(weights[1:])) > 1:

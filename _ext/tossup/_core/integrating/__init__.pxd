@@ -30,5 +30,6 @@
 #   mixture        such a mixture's CDF and quantiles
 #   expectation    the loops behind the expectation of a user's function
 #   evidence       Bayes factors for the gaps between arms, which need no quadrature
+#   crossing       the boundaries of a group-sequential test
 #   tasks          what is done for each experiment
 #   comparison     Python's entries, which check sizes

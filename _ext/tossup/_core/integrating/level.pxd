@@ -21,8 +21,8 @@ cdef struct Group:
     Py_ssize_t stride
     double shared[2]  # the part of those that is a prior common to all rates, and so is the level's
     double origin
-    # Each arm's variance about the level, in multiples of `variance_unit`, and its offset. A step may be 0.
-    double variance_unit
+    # Each arm's variance about the level, and its offset, in multiples of these units. A step may be 0.
+    double variance_unit, offset_unit
     const double* variances
     const double* offsets
     Py_ssize_t variance_step, offset_step
@@ -40,7 +40,7 @@ cdef struct Moments:
 cdef inline Member member(const Group* group, Py_ssize_t i) noexcept nogil:
     cdef const double* own = group.parameters + i
     cdef double variance = group.variance_unit * group.variances[i * group.variance_step]
-    cdef double offset = group.offsets[i * group.offset_step], df = 0
+    cdef double offset = group.offset_unit * group.offsets[i * group.offset_step], df = 0
     if group.family <= GAMMA:
         return Member(own[0] - group.shared[0], own[group.stride] - group.shared[1], 0, variance, offset)
     if group.family == STUDENT_T:

@@ -243,6 +243,7 @@ cdef inline void load_group(Group* group, const double* parameters, const double
         group.shared[0] = smaller(group.shared[0], parameters[i])
         group.shared[1] = smaller(group.shared[1], parameters[i + group.stride])
     group.variance_unit = squared_lift_unit(group) if of_lifts else 1
+    group.offset_unit = sqrt(group.variance_unit)
 
 
 cdef tuple open_sink(Sink* sink, Form form, Family family, Py_ssize_t rows, Py_ssize_t most, Py_ssize_t arms):
@@ -267,7 +268,7 @@ def mix(
     """The components of each experiment, from its arms' separate posteriors, with axes (parameter, experiment, arm).
 
     `shared` has axes (experiment, 2), `weights` (experiment, spread), and the other two (experiment, spread, arm).
-    Any axis of experiments or arms may have size 1. Variances are on the level's axis, unless they are `of_lifts`.
+    Any axis of experiments or arms may have size 1. Those two are on the level's axis, unless they are `of_lifts`.
 
     For each of one or two forms, it returns the components' parameters, with axes (parameter, component, arm); their
     weights; where each experiment's start, and the last one's end; and the posterior chance of each experiment's

@@ -12,6 +12,7 @@ def bayes_factors(
     parameters: _Floats,
     lifts: _Floats,
     are_lifts: bool,
+    null_lift: float,
     minimize: bool,
     pivots: NDArray[np.intp],
     out: _Floats,

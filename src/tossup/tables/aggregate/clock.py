@@ -16,7 +16,7 @@ from zoneinfo import ZoneInfo
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from tossup.tables.aggregate.days import parse_day
+from tossup._days import parse_day
 from tossup.tables.aggregate.engines import TEXT, Engine, as_list
 from tossup.tables.aggregate.keys import Coded
 from tossup.tables.needs import DAY

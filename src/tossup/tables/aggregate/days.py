@@ -8,6 +8,7 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 
+from tossup._days import parse_day
 from tossup.tables.aggregate.engines import TEXT, Engine
 
 
@@ -25,20 +26,6 @@ def with_day_keys(engine: Engine, frame: Any, column: str, dtype: nw.dtypes.DTyp
     if isinstance(dtype, nw.Datetime):
         return engine.with_days(frame, dtype)
     return frame.with_columns(nw.col("day").floor()) if dtype.is_float() else frame
-
-
-def parse_day(text: str, subject: str) -> datetime.datetime | float:
-    try:
-        return float(text) if text.replace(".", "", 1).isdecimal() else datetime.datetime.fromisoformat(text)
-    except ValueError:
-        raise ValueError(f"{subject} {text!r}; as text, dates must be written as 2025-01-31") from None
-
-
-def day_number(day: Any) -> float:
-    """Of what `read_days` gives. Whole numbers apart are calendar days apart."""
-    if isinstance(day, datetime.datetime):
-        return day.toordinal() + (3600 * day.hour + 60 * day.minute + day.second) / 86400
-    return day.toordinal() if isinstance(day, datetime.date) else float(day)
 
 
 def read_days(keys: list[Any], *, exact: bool) -> list[Any]:

@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from tossup.comparison import compare, difference
 from tossup.comparison.arms import COLUMNS
-from tossup.distributions import Beta, Pooled, StudentT
-from tossup.distributions.lift_prior import with_lift_prior
+from tossup.distributions import LiftPrior, Pooled, StudentT
+from tossup.distributions.lift_prior import centred_on_zero, with_lift_prior
 from tossup.distributions.pooled import Spreads
-from tossup.distributions.prior import is_auto
 from tossup.tables.estimate import segments
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from tossup._checks import Floats
-    from tossup.distributions import Integrable, LiftPrior
-    from tossup.planning import Design
+    from tossup.distributions import Integrable
     from tossup.tables.estimate.fits import Fit
     from tossup.tables.estimate.layout import Layout
     from tossup.tables.moments import Indices, Mask
@@ -28,7 +25,8 @@ if TYPE_CHECKING:
 DIFFERENCES = ("difference", "difference_low", "difference_high")
 LIFTS = ("lift_low", "lift", "lift_high")
 VERDICTS = ("stop", "winner")
-OWN_LIFTS = ("own_lift_low", "own_lift", "own_lift_high")  # without the lift prior. They are not in the table
+# These are also kept as they would be without the lift prior, as "own_lift" and so on, which are not in the table.
+WITHOUT_PRIOR = (*LIFTS, "prob_beats_control")
 
 Columns = dict[str, "NDArray[Any]"]  # with an entry for each of the layout's rows
 
@@ -82,6 +80,8 @@ def batches(
             if isinstance(own, Spreads):
                 variances, offsets = (np.ascontiguousarray(part[rows].swapaxes(1, 2)) for part in own[1:3])
                 own = Spreads(own.weights[rows[:, 0]], variances, offsets)
+            elif isinstance(own, LiftPrior) and not has_control:
+                own = centred_on_zero(own)
             posterior = fit.posterior(family, rows)
             found.append(Batch(rows, bool(has_control), posterior, own, fit.estimates.own_df[rows], worth[rows]))
     return found
@@ -120,20 +120,3 @@ def _add_shared_error(columns: Columns, rows: Indices, variance: Floats, level: 
         for end, side in {f"{name}_low": -1, f"{name}_high": 1}.items():
             widened = centre + side * np.hypot(columns[end][rows] - centre, extra)
             columns[end][rows] = np.where(np.isfinite(widened), widened, columns[end][rows])
-
-
-def judged(
-    found: list[Batch], fit: Fit, layout: Layout, days_run: Floats, design: Design, *, minimize: bool
-) -> Columns:
-    """What the design says at the end of each day. While an arm has no estimate, nobody wins."""
-    design, winner = replace(design, minimize=minimize), np.zeros(layout.size, bool)
-    for batch in found:
-        rows, posterior = batch.rows, batch.for_evidence().unpooled
-        if rows.shape[1] == 1:
-            continue
-        if isinstance(posterior, Beta) and fit.counts is not None and not is_auto(design.prior):
-            posterior = Beta.from_counts(*fit.counts.take(rows)[:2], design.prior)
-        chosen = np.array(design.judge(posterior, day=days_run[rows[:, 0]]).winner)
-        chosen[layout.arms[rows[:, 0]] > rows.shape[1]] = -1
-        winner[rows] = np.arange(rows.shape[1]) == chosen[:, np.newaxis]
-    return {"stop": (days_run >= design.max_days) | layout.any_arm(winner), "winner": winner, "days_run": days_run}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tossup.tables.aggregate.days import day_number
+from tossup._days import day_number
 from tossup.tables.aggregate.keys import combined
 from tossup.tables.aggregate.passes import Aggregates
 from tossup.tables.estimate.layout import Layout
@@ -159,7 +159,6 @@ class Estimator:
             level=settings.level,
             workers=settings.workers,
             lift_prior=settings.lift_priors.get(name),
-            design=settings.design,
             days_run=days_run,
             main_effects=[self.keys.groups[key].codes[layout.cell] for key in self.segments if len(self.segments) > 1],
         )

@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tossup.tables.estimate.batches import DIFFERENCES, LIFTS, OWN_LIFTS, Batch, Columns, batches, compared, judged
+from tossup.tables.estimate.batches import DIFFERENCES, LIFTS, WITHOUT_PRIOR, Batch, Columns, batches, compared
 from tossup.tables.estimate.segments import segment_spreads
 from tossup.tables.notes import Code, Note, Severity, note
 
 if TYPE_CHECKING:
     from tossup._checks import Floats
-    from tossup.distributions import LiftPrior
-    from tossup.planning import Design
+    from tossup.distributions import LiftPrior, Statistics
     from tossup.tables.estimate.fits import Fit
     from tossup.tables.estimate.observed import Observed
     from tossup.tables.metrics import Metric
@@ -31,7 +30,6 @@ class Options(NamedTuple):
     level: float
     workers: int
     lift_prior: LiftPrior | None
-    design: Design | None
     days_run: Floats | None  # for each row, if there is a design
     main_effects: list[Indices]  # where the groups are crossed segments, each row's code in each of their columns
 
@@ -41,6 +39,8 @@ class Result(NamedTuple):
     notes: list[Note]
     is_valid: Mask
     latest: list[Batch]  # of each group's last look
+    judged: list[Batch]  # those that a rule may be asked about: of every look if there is a design
+    counts: Statistics | None  # the fit's, from which a design's own prior makes other posteriors
 
 
 class _Comparison(NamedTuple):
@@ -59,7 +59,7 @@ def _compare(metric: Metric, observed: Observed, options: Options) -> _Compariso
     is_valid, notes = _first_faults(notes, layout.size)
     pooling: Any = options.lift_prior
     if grouping.parent is not None:
-        pooling = segment_spreads(fit, is_valid, layout, grouping.parent, options.main_effects, options.lift_prior)
+        pooling = segment_spreads(fit, is_valid, grouping, options.main_effects, options.lift_prior)
     found = batches(fit, is_valid, layout, grouping.control, pooling)
     columns = compared(found, fit, options.level, options.workers, minimize=metric.minimize)
     return _Comparison(fit, is_valid, notes, found, columns)
@@ -94,10 +94,11 @@ def estimate(metric: Metric, observed: Observed, options: Options) -> Result:
     if options.lift_prior is not None and grouping.parent is None:
         unpooled = [batch._replace(pooling=None) for batch in found]
         own = compared(unpooled, fit, options.level, options.workers, minimize=metric.minimize)
-        columns |= {name: own[lift] for name, lift in zip(OWN_LIFTS, LIFTS, strict=True)}
+        columns |= {f"own_{name}": own[name] for name in WITHOUT_PRIOR}
         notes.append(note(Code.OVERRULED, np.abs(columns["mean"] - own["mean"]) > own["mean_high"] - own["mean_low"]))
-    if options.design is not None and options.days_run is not None and grouping.parent is None:
-        columns |= judged(found, fit, layout, options.days_run, options.design, minimize=metric.minimize)
+    is_judged_daily = options.days_run is not None and grouping.parent is None
+    if options.days_run is not None and is_judged_daily:
+        columns["days_run"] = options.days_run
 
     notes += _settle_known_levels(columns, fit, observed) + _settle_rankings(columns, is_valid, observed)
     if options.names_a_control:
@@ -106,9 +107,11 @@ def estimate(metric: Metric, observed: Observed, options: Options) -> Result:
         notes.append(note(Code.CONTROL_HAS_NO_ESTIMATE, is_valid & layout.any_arm(is_control & ~is_valid)))
     else:
         columns = {name: values for name, values in columns.items() if name not in CONTRASTS}
+    latest = found
     if layout.has_history:
-        found = [batch.take(np.flatnonzero(layout.is_latest[batch.rows[:, 0]])) for batch in found]
-    return Result(columns, notes, is_valid, [batch for batch in found if len(batch.rows)])
+        latest = [batch.take(np.flatnonzero(layout.is_latest[batch.rows[:, 0]])) for batch in found]
+        latest = [batch for batch in latest if len(batch.rows)]
+    return Result(columns, notes, is_valid, latest, found if is_judged_daily else latest, fit.counts)
 
 
 def _first_faults(notes: list[Note], size: int) -> tuple[Mask, list[Note]]:

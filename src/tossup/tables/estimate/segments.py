@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tossup.distributions import Beta
+from tossup.distributions.lift_prior import prior_offsets
 from tossup.distributions.pooled import Spreads
 from tossup.tables.aggregate.keys import members, positions_by_code
 
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from tossup._checks import Floats
     from tossup.distributions import LiftPrior
     from tossup.tables.estimate.fits import Fit
-    from tossup.tables.estimate.layout import Layout
+    from tossup.tables.estimate.observed import Grouping
     from tossup.tables.moments import Indices, Mask
 
 DESCRIPTION = "each segment's lifts are pooled with the others'"
@@ -56,9 +57,11 @@ class Linear(NamedTuple):
 
 
 def segment_spreads(
-    fit: Fit, is_valid: Mask, layout: Layout, parent: Indices, main_effects: Sequence[Indices], prior: LiftPrior | None
+    fit: Fit, is_valid: Mask, grouping: Grouping, main_effects: Sequence[Indices], prior: LiftPrior | None
 ) -> Spreads:
     """With an entry for each of the layout's rows, and then for each spread. Each day uses the data up to it."""
+    layout, parent = grouping.layout, grouping.parent
+    assert parent is not None
     if (count := layout.look[-1] + 1) > _MOST_LOOKS:
         raise ValueError(f"segments times days come to {count:,}, but at most {_MOST_LOOKS:,} can be pooled")
     found = np.zeros((3, layout.size, len(_SPREADS) + len(_EXCEPTIONS)))
@@ -66,6 +69,8 @@ def segment_spreads(
         day, segment, arm = (
             np.unique(codes[rows], return_inverse=True)[1] for codes in (layout.day, layout.group, layout.variant)
         )
+        is_control = layout.variant[rows[members(arm)]] == grouping.control
+        expected = 0.0 if prior is None else prior_offsets(prior.mean, is_control)
         known = np.full((day.max() + 1, segment.max() + 1, arm.max() + 1), -1)
         known[day, segment, arm] = rows
         known = np.maximum.accumulate(known)  # a segment's last row stands until its next
@@ -73,7 +78,7 @@ def segment_spreads(
         due, step = np.where(layout.is_latest[rows], day.max(), day), max(_CHUNK // known[0].size, 1)
         for start in range(0, len(known), step):
             part, own = known[start : start + step], (start <= due) & (due < start + step)
-            priors = _from_the_others(_measurements(fit, part, (part >= 0) & is_valid[part]), factors, prior)
+            priors = _from_the_others(_measurements(fit, part, (part >= 0) & is_valid[part]), factors, prior, expected)
             found[:, rows[own]] = priors[:, :, due[own] - start, segment[own], arm[own]].swapaxes(1, 2)
     return Spreads(*found)
 
@@ -210,8 +215,8 @@ def _others(terms: Floats) -> Floats:
     return found
 
 
-def _from_the_others(linear: Linear, factors: Sequence[Indices], prior: LiftPrior | None) -> Floats:
-    """Weights, variances and offsets, each with axes (spread, day, segment, arm)."""
+def _from_the_others(linear: Linear, factors: Sequence[Indices], prior: LiftPrior | None, expected: Any) -> Floats:
+    """Weights, variances and offsets, each with axes (spread, day, segment, arm). The prior has `expected` effects."""
     values, all_precisions, unit, unit_variance, lift = linear
     precisions, typical = _telling(all_precisions)
     main = _main_effects(values, precisions, factors) if factors else _MainEffects(*np.zeros((3, 1)))
@@ -224,9 +229,12 @@ def _from_the_others(linear: Linear, factors: Sequence[Indices], prior: LiftPrio
     log_chance = _others(_log_density(gaps, weights)) - _log_density(shift, precision)
     chances, deviations = (np.ones(1), np.sqrt([2 * _VAGUE])) if prior is None else prior.components()
     variances = _by_spread(deviations**2 / 2)[..., np.newaxis] * (1 if prior is None else lift**2)
-    evidence, mean, variance = _shrink(effect + shift, precision, _by_spread(chances)[..., np.newaxis], variances)
+    centre = expected * lift
+    evidence, mean, variance = _shrink(
+        effect + shift - centre, precision, _by_spread(chances)[..., np.newaxis], variances
+    )
     chance = _normalised(log_chance + evidence + np.log(_by_spread(_CHANCES)))
-    mean, variance = mean + main.predicted, variance + spreads + main.variance
+    mean, variance = mean + centre + main.predicted, variance + spreads + main.variance
 
     wide = typical * _by_spread(_EXCEPTIONS**2) + (chance * variance).sum(axis=0)
     wide[-1] += 100 / np.maximum(all_precisions, 1e-9)

@@ -2,6 +2,8 @@
 
 texts          the words for each note
 assembly       every grouping and metric in one table
-report         its rows, and how they read; `chance` counts the winners that luck would give
-page, charts   the same for a browser
+rows           that table's rows, as plain values
+remarks        the sentences that go with them; `joins` has those on events, and `chance` counts lucky winners
+report         all of that in print
+page           the same for a browser, with its `details` and their `charts`
 """

@@ -11,9 +11,10 @@ import numpy as np
 from tossup._display import json_number
 from tossup.comparison.arms import COLUMNS
 from tossup.tables.aggregate.engines import gathered, new_table, texts
-from tossup.tables.aggregate.keys import Coded, day_text, members
+from tossup.tables.aggregate.keys import Coded, combined, day_text, members
 from tossup.tables.estimate.batches import DIFFERENCES, VERDICTS
-from tossup.tables.notes import Code
+from tossup.tables.estimate.discoveries import FINDINGS, finding_codes
+from tossup.tables.notes import Code, Note
 from tossup.tables.render.texts import by_row
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from tossup.tables.estimate.groupings import Findings
     from tossup.tables.moments import Indices
 
-OWN_COLUMNS = ("metric", "variant", "n", *COLUMNS, *DIFFERENCES, *VERDICTS, "srm_p_value", "note")
+OWN_COLUMNS = ("metric", "variant", "n", *COLUMNS, *DIFFERENCES, "finding", *VERDICTS, "srm_p_value", "note")
 ALL = -1  # the code of a segment column in a row that is about all of its values
 
 
@@ -43,13 +44,14 @@ class Assembled(NamedTuple):
 
     keys: dict[str, Coded]  # the columns of `by`, `segments` and `time` by the user's names
     variant: Coded
-    # The table's other columns, and these: "overall", "look", "is_latest", "severity", "fades",
-    # "metric_code" and "has_unplanned_change".
+    # The table's other columns, and these: "overall", "look", "is_latest", "fades", "metric_code",
+    # "finding_code" and "has_unplanned_change".
     columns: dict[str, NDArray[Any]]
     latest: dict[str, list[Latest]]  # by metric
+    notes: list[Note]  # whose rows are the table's
 
 
-def assemble(parts: Sequence[Findings], metrics: Sequence[str], names: Columns) -> Assembled:
+def assemble(parts: Sequence[Findings], metrics: Sequence[str], names: Columns, level: float) -> Assembled:
     """The first part is of whole experiments, and the last is of all the segment columns."""
     finest, pieces = parts[-1].keys, []
     coded = {key: finest.groups[key] for key in (*names.by_keys, *names.segment_keys)} | {"variant": finest.variant}
@@ -57,6 +59,7 @@ def assemble(parts: Sequence[Findings], metrics: Sequence[str], names: Columns) 
         coded["day"] = finest.day
     codes: dict[str, list[Indices]] = {key: [] for key in coded}
     latest: dict[str, list[Latest]] = {metric: [] for metric in metrics}
+    notes: list[Note] = []
     start = looks = 0
     for part in parts:
         layout, order = part.layout, np.argsort(np.tile(part.layout.look, len(metrics)), kind="stable")
@@ -81,6 +84,7 @@ def assemble(parts: Sequence[Findings], metrics: Sequence[str], names: Columns) 
             codes[key].append(own[key].codes_among(column) if key in own else np.full(len(row), ALL))
         for name, result, places in zip(metrics, part.results, members(order).reshape(len(metrics), -1), strict=True):
             latest[name].append(Latest(result.latest, start + places))
+            notes += [note._replace(rows=start + places[note.rows]) for note in result.notes]
         start, looks = start + len(row), looks + layout.look[-1] + 1
 
     columns = pieces[0]
@@ -91,7 +95,16 @@ def assemble(parts: Sequence[Findings], metrics: Sequence[str], names: Columns) 
         }
     keys = {key: column._replace(codes=np.concatenate(codes[key])) for key, column in coded.items()}
     variant = keys.pop("variant")
-    return Assembled({names.keys()[key]: column for key, column in keys.items()}, variant, columns, latest)
+    columns["note"] = by_row(notes, start)
+    if "prob_beats_control" in columns:
+        family = columns["look"]
+        if len(parts) > 1:
+            family = combined(0 * family, *(keys[key].codes for key in keys if key not in names.segment_keys))
+        chance, is_overall = columns["prob_beats_control"], columns["overall"]
+        own_chance = np.where(is_overall, columns.get("own_prob_beats_control", chance), chance)
+        columns["finding_code"] = finding_codes(chance, own_chance, family, is_overall, 1 - level)
+        columns["finding"] = np.array(FINDINGS, object)[columns["finding_code"]]
+    return Assembled({names.keys()[key]: column for key, column in keys.items()}, variant, columns, latest, notes)
 
 
 def _metric_columns(part: Findings) -> dict[str, list[NDArray[Any]]]:
@@ -99,13 +112,12 @@ def _metric_columns(part: Findings) -> dict[str, list[NDArray[Any]]]:
     names = dict.fromkeys(name for result in part.results for name in result.columns)
     blank = np.full(size, np.nan)
     columns = {name: [result.columns.get(name, blank) for result in part.results] for name in names}
-    notes = [by_row(result.notes, size) for result in part.results]
     for result in part.results:
         fades = np.zeros(size, bool)
         for note in result.notes:
             fades[note.rows] |= note.code in (Code.LIFT_FADES, Code.LIFT_RISES)  # a gain on a metric to minimise rises
         columns.setdefault("fades", []).append(fades)
-    return columns | {"note": [words for words, _ in notes], "severity": [severity for _, severity in notes]}
+    return columns
 
 
 def shown_columns(found: Assembled, *, has_segments: bool) -> list[str]:
@@ -122,6 +134,8 @@ def native_table(engine: Engine, found: Assembled, metrics: Sequence[str], *, ha
             data[name] = gathered(found.variant.column, found.variant.codes)
         elif name == "metric":
             data[name] = gathered(texts(list(metrics), backend), found.columns["metric_code"])
+        elif name == "finding":
+            data[name] = gathered(texts(list(FINDINGS), backend), found.columns["finding_code"])
         elif found.columns[name].dtype == object:
             written = np.flatnonzero(found.columns[name] != "")
             codes = np.zeros(len(found.columns[name]), np.intp)

@@ -1,245 +1,197 @@
-"""An analysis as one page, for a reader who has not seen the data. Whatever comes from the data is escaped."""
+"""An analysis as one page, for a reader who has not seen the data. Whatever comes from the data is escaped.
+
+Its colours, and its words "better" and "worse", come only from the table's findings and from the decision.
+"""
 
 from __future__ import annotations
 
 import math
 from html import escape
 from importlib import resources
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from tossup._display import chance, legible_range, number
-from tossup.tables.aggregate.days import day_number, read_days
+from tossup._display import chance, joined
 from tossup.tables.notes import Severity
-from tossup.tables.render import charts
+from tossup.tables.render import details, remarks
 from tossup.tables.render.assembly import plain
-from tossup.tables.render.report import LISTED
+from tossup.tables.render.details import MOST_LINES, TONES, paragraphs
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Sequence
+    from collections.abc import Iterable, Mapping, Sequence
 
     from numpy.typing import NDArray
 
-    from tossup.tables.render.report import Caution, Row, Tabulation
-    from tossup.tables.shipping import Recommendation
+    from tossup.tables.recommendation import Check, Recommendation
+    from tossup.tables.render.rows import Row, Tabulation
 
-_MOST_LINES, _MOST_CHARTS = 200, 12
-_ENDS = ("lift_low", "lift", "lift_high")
+_MOST_VARIANTS = 24  # in the banner and the grid
+_MOST_OPEN = 3  # metrics, of which all have their details open
+_VERDICT_TONES = {"ship": "good", "keep": "plain", "continue": "wait"}
+_CHECKS = {"passes": ("good", "passes"), "fails": ("bad", "fails"), "unclear": ("wait", "not passed")}
+_STATUS_TONES = {
+    "ships": "good",
+    "runner-up": "plain",
+    "ruled out": "bad",
+    "given up": "plain",
+    "undecided": "wait",
+    "not shown": "plain",
+}
 
 
-def document(body: str) -> str:
+class Page(NamedTuple):
+    title: str
+    body: str
+
+
+def document(page: Page) -> str:
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f'<title>Experiment report</title></head><body style="margin:0">{body}</body></html>\n'
+        f'<title>{escape(page.title)}</title></head><body style="margin:0">{page.body}</body></html>\n'
     )
 
 
-def experiment(analysis: Tabulation, chosen: NDArray[np.bool_], decision: Recommendation | None) -> str:
+def experiment(
+    analysis: Tabulation, chosen: NDArray[np.bool_], decision: Recommendation | None, title: str | None
+) -> Page:
     """The page for the one experiment that has these rows."""
-    columns = analysis._columns
-    whole, parts = (
-        analysis._rows(np.flatnonzero(chosen & columns["is_latest"] & (columns["overall"] == o))) for o in (1, 0)
-    )
-    metrics = sorted(analysis.metrics, key=lambda name: decision is not None and name != decision.metric)
-    sections = [_banner(analysis, whole, decision), "<h2>Metrics</h2>", _key(analysis)]
-    sections += [_metric(analysis, [row for row in whole if row["metric"] == name], decision) for name in metrics]
+    is_latest, is_overall = chosen & analysis._columns["is_latest"], analysis._columns["overall"]
+    whole = analysis._rows(analysis._control_first(np.flatnonzero(is_latest & is_overall)))
+    decisive = [] if decision is None else [decision.metric, *decision.guardrails]
+    by_metric: dict[str, list[Row]] = {name: [] for name in (*decisive, *analysis.metrics)}
+    for row in whole:
+        by_metric[row["metric"]].append(row)
+    metrics, cautions = list(by_metric), remarks.cautions(analysis, chosen)
+
+    sections = [paragraphs([_extent(analysis, by_metric[metrics[0]])], "soft"), _banner(decision, cautions)]
+    sections += ["<h2>Results</h2>", _grid(analysis, by_metric, decision), _key(analysis, whole), "<h2>Details</h2>"]
+    for name, rows in by_metric.items():
+        is_open = name == metrics[0] or len(metrics) <= _MOST_OPEN
+        sections.append(details.metric_section(analysis, rows, decision, is_open=is_open))
     if analysis.time is not None and analysis.control is not None:
-        sections.append(_days(analysis, analysis._rows(np.flatnonzero(chosen & columns["overall"])), metrics))
-    if parts:
-        sections += ["<h2>Segments</h2>", *_groups(analysis, parts, metrics, analysis.segments)]
-    return _framed([*sections, _health(analysis, whole, analysis._cautions(chosen))], analysis)
+        sections.append(details.days_section(analysis, analysis._rows(np.flatnonzero(chosen & is_overall)), metrics))
+    if parts := analysis._rows(np.flatnonzero(is_latest & ~is_overall)):
+        sections += ["<h2>Segments</h2>", *details.group_sections(analysis, parts, metrics, analysis.segments)]
+    sections.append(_health([row["srm_p_value"] for row in whole], cautions))
+    return _framed(_title(analysis, by_metric[metrics[0]]) if title is None else str(title), sections, analysis)
 
 
-def listing(analysis: Tabulation) -> str:
+def listing(analysis: Tabulation, title: str | None) -> Page:
     """The page for many experiments."""
     ends = np.flatnonzero(analysis._ends())
-    rows = analysis._rows(ends[: _MOST_LINES * len(analysis.metrics) + 1])
-    count = len(np.unique(analysis._columns["look"][ends]))
-    sections = [f'<div class="banner plain"><h1>{count:,} separate groups</h1>{_paragraphs(analysis._summary())}</div>']
-    sections += ["<h2>Metrics</h2>", _key(analysis), *_groups(analysis, rows, list(analysis.metrics), analysis.by)]
-    sections.append(_paragraphs(["Only the first groups are shown."] * (len(rows) < len(ends)), "soft"))
-    p = analysis._columns["srm_p_value"][ends]
-    return _framed(
-        [*sections, _health(analysis, [{"srm_p_value": value} for value in p], analysis._cautions())], analysis
+    rows = analysis._rows(ends[: MOST_LINES * len(analysis.metrics) + 1])
+    sections = [f'<div class="banner plain">{paragraphs(remarks.summary(analysis))}</div>', "<h2>Results</h2>"]
+    sections += [_key(analysis, ()), *details.group_sections(analysis, rows, list(analysis.metrics), analysis.by)]
+    if len(rows) < len(ends):
+        sections.append(paragraphs(["Only the first groups are shown."], "soft"))
+    sections.append(_health(analysis._columns["srm_p_value"][ends], remarks.cautions(analysis)))
+    usual = f"Experiment report: {analysis._count_experiments():,} separate groups"
+    return _framed(usual if title is None else str(title), sections, analysis)
+
+
+def _framed(title: str, sections: Iterable[str], analysis: Tabulation) -> Page:
+    style = (resources.files(__package__) / "page.css").read_text(encoding="utf-8")
+    basis = f"<h2>What this rests on</h2>{paragraphs(remarks.basis(analysis), 'soft')}"
+    content = f"<style>{style}</style><h1>{escape(title)}</h1>{''.join(sections)}{basis}"
+    # The further classes stop Jupyter from reading a name such as "$5 or $10" as mathematics.
+    return Page(title, f'<div class="tossup tex2jax_ignore mathjax_ignore">{content}</div>')
+
+
+def _title(analysis: Tabulation, rows: Sequence[Row]) -> str:
+    """From one metric's rows."""
+    variants = joined([row["variant"] for row in rows if row["variant"] != analysis.control], 4) or "no variant"
+    name = ", ".join(f"{key} {plain(rows[0][key])}" for key in analysis.by) or "Experiment report"
+    return f"{name}: {variants}" if analysis.control is None else f"{name}: {variants} against {analysis.control}"
+
+
+def _extent(analysis: Tabulation, rows: Sequence[Row]) -> str:
+    size = f"{np.nansum([row['n'] for row in rows]):,.0f} {details.counted(analysis, rows[0])}"
+    if analysis.time is None:
+        return f"The data are of {size}."
+    return f"The data are of {size}, up to {remarks.day_name(rows[0][analysis.time])}."
+
+
+def _banner(decision: Recommendation | None, cautions: Sequence[remarks.Caution]) -> str:
+    if decision is None:
+        text = "No control was named, so there are no lifts, and no decision."
+        return f'<div class="banner plain">{paragraphs([text])}</div>'
+    why = paragraphs([f"Why: {decision.reason.removeprefix(f'{decision.headline}: ')}"])
+    shown = sorted(decision.variants, key=lambda each: each.status != "ships")[:_MOST_VARIANTS]
+    statuses = "".join(
+        f'<li class="{_STATUS_TONES[status]}"><span><b>{escape(str(variant))}</b> <strong>{status}</strong></span> '
+        f"<span>{escape(reason)}</span></li>"
+        for variant, status, reason in shown
+    )
+    notes = []
+    if len(shown) < len(decision.variants):
+        notes.append(f"{len(decision.variants) - len(shown):,} more variants are in the details below.")
+    if any(caution.severity >= Severity.WARNING for caution in cautions):
+        notes.append("Read the health checks at the foot of the page too.")
+    tone = "bad" if decision.has_mismatch else _VERDICT_TONES[decision.verdict]
+    return (
+        f'<div class="banner {tone}"><h2>{escape(decision.headline)}</h2>{why}<ul class="statuses">{statuses}</ul>'
+        f"{paragraphs(notes, 'soft')}</div>"
     )
 
 
-def _framed(sections: Iterable[str], analysis: Tabulation) -> str:
-    style = (resources.files(__package__) / "page.css").read_text(encoding="utf-8")
-    basis = f"<h2>What this rests on</h2>{_paragraphs(analysis._basis(), 'soft')}"
-    # The further classes stop Jupyter from reading a name such as "$5 or $10" as mathematics.
-    return f'<div class="tossup tex2jax_ignore mathjax_ignore"><style>{style}</style>{"".join(sections)}{basis}</div>'
+def _grid(analysis: Tabulation, by_metric: Mapping[str, Sequence[Row]], decision: Recommendation | None) -> str:
+    """Every metric has a row for each variant, with the control first."""
+    checks = (
+        {} if decision is None else {(c.metric, c.variant): c for c in decision.checks if c.metric != decision.metric}
+    )
+    lines, head = [], ""
+    for name, rows in by_metric.items():
+        shown = rows[: _MOST_VARIANTS + 1]
+        head = "".join(
+            f'<th scope="col">{escape(str(row["variant"]))}'
+            f"{'<small>the control</small>' if row['variant'] == analysis.control else ''}</th>"
+            for row in shown
+        )
+        cells = "".join(_cell(analysis, row, checks.get((name, row["variant"]))) for row in shown)
+        role = details.role(analysis, name, decision)
+        lines.append(f'<tr><th scope="row">{escape(name)}<small>{role}</small></th>{cells}</tr>')
+    table = f"<table><thead><tr><th>Metric</th>{head}</tr></thead><tbody>{''.join(lines)}</tbody></table>"
+    return f'<div class="grid">{table}</div>'
 
 
-def _paragraphs(texts: Iterable[str], kind: str = "") -> str:
-    return "".join(f'<p class="{kind}">{escape(text)}</p>' for text in texts)
+def _cell(analysis: Tabulation, row: Row, guardrail: Check | None) -> str:
+    if math.isnan(row.get("lift", math.nan)):
+        is_ranked = analysis.control is None and not math.isnan(row["prob_best"])
+        best = f"<small>{escape(chance(row['prob_best']))} to be best</small>" if is_ranked else ""
+        return f'<td class="soft">{details.estimate(analysis, row)}{best}</td>'
+    lift, span = details.lift_and_range(row)
+    tone, word = TONES[row["finding"]], "" if row["finding"] == "unclear" else row["finding"]
+    if guardrail is not None:
+        tone, word = _CHECKS[guardrail.status]
+    verdict = f" <em>{word}</em>" if word else ""
+    return f'<td class="{tone}"><strong>{lift}</strong>{verdict}<small class="range">{span}</small></td>'
 
 
-def _banner(analysis: Tabulation, rows: Sequence[Row], decision: Recommendation | None) -> str:
-    context = [f"{name}: {plain(rows[0][name])}" for name in analysis.by]
-    context += [] if analysis.time is None else [f"Data up to {_day(rows[0][analysis.time])}"]
-    tone, title, texts = "plain", "Results", ["No control was named, so there are no lifts, and no decision."]
-    if decision is not None:
-        title, texts = decision.headline, [f"Why: {decision.reason.removeprefix(f'{decision.headline}: ')}"]
-        tone = {"ship": "good", "keep": "plain", "continue": "bad" if "not ship" in title else "wait"}[decision.verdict]
-    notes = _paragraphs([". ".join(context)], "soft")
-    return f'<div class="banner {tone}"><h1>{escape(title)}</h1>{_paragraphs(texts)}{notes}</div>'
-
-
-def _key(analysis: Tabulation) -> str:
+def _key(analysis: Tabulation, rows: Sequence[Row]) -> str:
     if analysis.control is None:
         return ""
     text = (
-        f"Lifts are against {analysis.control}. Each range has a {100 * analysis.level:g}% chance of holding the true "
-        "lift, and the upright line is no change. A risk is what a choice gives up against the best, on average."
+        f"A lift is a variant's change from {analysis.control}, and its range has a {100 * analysis.level:g}% chance "
+        "of holding the true one."
     )
-    return _paragraphs([text], "soft")
+    if (count := sum(row["finding"] is not None for row in rows)) != 1:
+        among = f"{count:,} comparisons" if count else "many comparisons"
+        text += f" Among {among}, a range may miss 0 by luck, so a lift is marked only if it stands out from that."
+    return paragraphs([text], "soft")
 
 
-def _metric(analysis: Tabulation, rows: Sequence[Row], decision: Recommendation | None) -> str:
-    name, roles = rows[0]["metric"], []
-    if decision is not None:
-        margin = decision.guardrails.get(name)
-        roles = ["to improve"] * (name == decision.metric)
-        roles += [] if margin is None else [f"a guardrail, which may worsen by {100 * margin:g}%"]
-    roles += ["lower is better"] * analysis.metrics[name].minimize
-    rows = sorted(rows, key=lambda row: row["variant"] != analysis.control)
-    chosen = None if decision is None or decision.action is None else decision.action
-    risks = [
-        row for row in rows if len(rows) <= 3 or row["variant"] in (analysis.control, chosen) or row["prob_best"] > 0.25
-    ]
-    return (
-        f"<h3>{escape(name)} <small>{'; '.join(roles)}</small></h3>"
-        + _lines(analysis, rows, lambda row: str(row["variant"]))
-        + _paragraphs(_risks(analysis, risks), "soft")
-    )
-
-
-def _groups(analysis: Tabulation, rows: Sequence[Row], metrics: Sequence[str], keys: Sequence[str]) -> list[str]:
-    variants, sections = {row["variant"] for row in rows} - {analysis.control}, []
-
-    def label(row: Row) -> str:
-        shown = (key for key in keys if analysis._is_about(row, key))
-        names = ", ".join("(missing)" if row[key] is None else str(plain(row[key])) for key in shown)
-        if row.get("split_by") in keys:
-            names += " (all)"
-        return names + f": {row['variant']}" * (len(variants) > 1)
-
-    for name in metrics:
-        own = [row for row in rows if row["metric"] == name and row["variant"] != analysis.control]
-        state = " open" * (name == metrics[0])
-        sections.append(f"<details{state}><summary>{escape(name)}</summary>{_lines(analysis, own, label)}</details>")
-    return sections
-
-
-def _lines(analysis: Tabulation, rows: Sequence[Row], label: Callable[[Row], str]) -> str:
-    shown = rows[:_MOST_LINES]
-    ends = [[row.get(end, math.nan) for end in _ENDS] for row in shown]
-    limits, lines = legible_range(ends, of_lifts=True), []
-    for row, (low, centre, high) in zip(shown, ends, strict=True):
-        metric = analysis.metrics[row["metric"]]
-        style, tone = {"percent": metric.is_percentage}, "plain"
-        estimate = (
-            "no estimate"
-            if math.isnan(row["mean"])
-            else _figure(row["mean"], row["mean_high"] - row["mean_low"], **style)
-        )
-        if not math.isnan(centre):
-            tone = "plain" if low <= 0 <= high else "bad" if (low > 0) == metric.minimize else "good"
-            word = {"plain": "unclear", "bad": "worse", "good": "better"}[tone]
-            span, odds = " to ".join(_lift(end, high - low) for end in (low, high)), chance(row["prob_beats_control"])
-            finding = f"<strong>{_lift(centre, high - low)}</strong>, {word}"
-            finding += f"<small>{span}; {escape(odds)} chance to be better</small>"
-        elif row["variant"] == analysis.control:
-            finding = '<span class="soft">the control</span>'
-        else:
-            best = "" if math.isnan(row["prob_best"]) else f"{chance(row['prob_best'])} chance to be best"
-            finding = f'<span class="soft">{escape(row["note"] or best)}</span>'
-        lines.append(
-            f'<div class="line {tone}"><div>{escape(label(row))}<small>{estimate}, from {row["n"]:,.0f} '
-            f"{escape(_counted(analysis, row))}</small></div>"
-            f"<div>{finding}</div>{charts.track(low, centre, high, limits) if centre == centre else ''}</div>"
-        )
-    return "".join(lines) + _paragraphs([f"And {len(rows) - len(shown):,} more."] * (len(rows) > len(shown)), "soft")
-
-
-def _figure(value: float, spread: float | None = None, **style: bool) -> str:
-    """Never in powers of ten."""
-    text = number(value, spread, **style)
-    if "e" not in text:
-        return text
-    digits = np.format_float_positional(value * (100 if style.get("percent") else 1), 3, fractional=False, trim="-")
-    return digits + "%" * style.get("percent", False)
-
-
-def _lift(value: float, spread: float) -> str:
-    if abs(value) > 100:
-        return f"beyond {math.copysign(10_000, value):+,.0f}%"
-    decimals = min(max(1 - math.floor(math.log10(100 * min(spread, 1) + 1e-9)), 1), 6)
-    return f"{100 * value:+,.{decimals if abs(value) < 1 else 0}f}%"
-
-
-def _risks(analysis: Tabulation, rows: Sequence[Row]) -> list[str]:
-    """Expected losses, in things that can be counted, and all out of the same number."""
-    rows = [row for row in rows if not math.isnan(row["expected_loss"])]
-    if not rows:
-        return []
-    name, largest = rows[0]["metric"], max(row["expected_loss"] for row in rows)
-    metric, among, unit = analysis.metrics[name], 1, ""
-    if largest == math.inf:
-        return ["There are too few data to put a bound on the risk."]
-    if metric.adds_up:
-        among = 1000 ** max(math.ceil(-math.log10(largest + 1e-30) / 3), metric.is_percentage)
-        is_per_event = metric.needs.per_event and analysis.unit is not None
-        noun = metric.needs.denominator or ("events" if is_per_event else _counted(analysis, rows[0]))
-        unit = f" per {among:,} {noun}" if among > 1 else " per user" if noun == "users" else f" for each of the {noun}"
-    way = "more" if metric.minimize else "fewer" if metric.needs.is_count else "less"
-
-    def amount(loss: float) -> str:
-        digits = np.format_float_positional(loss * among, 2, fractional=False, trim="-")
-        return "next to nothing" if loss <= 1e-3 * largest else f"{digits} {way} “{name}”{unit}"
-
-    return [f"Choosing {row['variant']} risks {amount(row['expected_loss'])}." for row in rows]
-
-
-def _counted(analysis: Tabulation, row: Row) -> str:
-    """What `n` is a count of."""
-    return str(analysis.metrics[row["metric"]].needs.size or "users") if analysis.unit is None else "units"
-
-
-def _day(value: Any) -> str:
-    return f"day {value:g}" if isinstance(value, int | float) else str(plain(value))
-
-
-def _days(analysis: Tabulation, rows: Sequence[Row], metrics: Sequence[str]) -> str:
-    series: dict[tuple[str, Any], list[Row]] = {}
-    for row in sorted(rows, key=lambda row: metrics.index(row["metric"])):
-        if row["variant"] != analysis.control:
-            series.setdefault((row["metric"], row["variant"]), []).append(row)
-    figures = []
-    for (metric, variant), own in list(series.items())[:_MOST_CHARTS]:
-        days, title = read_days([row[analysis.time or ""] for row in own], exact=True), f"{metric}: {variant}"
-        ends, labels = [[row[end] for end in _ENDS] for row in own], (_day(days[0]), _day(days[-1]))
-        chart = charts.timeline([day_number(day) for day in days], labels, ends, f"Lift by day in {title}")
-        figures.append(f"<div><h3>{escape(title)}</h3>{chart}</div>")
-    notes = ["Each day uses all the data up to it, so the range narrows."]
-    notes += [f"The first {_MOST_CHARTS} of {len(series):,} are shown."] * (len(series) > _MOST_CHARTS)
-    return f'<h2>Lift by day</h2>{_paragraphs(notes, "soft")}<div class="charts">{"".join(figures)}</div>'
-
-
-def _health(analysis: Tabulation, rows: Sequence[Row], cautions: Sequence[Caution]) -> str:
+def _health(p_values: Iterable[float], cautions: Sequence[remarks.Caution]) -> str:
     checks = [
         ("bad", "Problem", text) if severity == Severity.BIAS else ("wait", "Note", text) for severity, text in cautions
     ]
     if all(caution.severity < Severity.BIAS for caution in cautions):
-        tested = not all(math.isnan(row["srm_p_value"]) for row in rows)
-        passed = ("good", "Passed", "The variants' sizes fit the intended split.")
-        checks.insert(0, passed if tested else ("wait", "Not checked", "Whether the variants' sizes fit the split."))
+        if all(map(math.isnan, p_values)):
+            checks.insert(0, ("wait", "Not checked", "The data do not show whether the variants' sizes fit the split."))
+        else:
+            checks.insert(0, ("good", "Passed", "The variants' sizes fit the intended split."))
     if all(caution.severity < Severity.WARNING for caution in cautions):
         checks.append(("good", "Passed", "No values are missing, impossible or extreme."))
-    items = (
-        f'<li class="check {tone}"><strong>{word}.</strong> {escape(text)}</li>' for tone, word, text in checks[:LISTED]
-    )
+    items = (f'<li class="check {tone}"><strong>{word}.</strong> {escape(text)}</li>' for tone, word, text in checks)
     return f"<h2>Health checks</h2><ul>{''.join(items)}</ul>"

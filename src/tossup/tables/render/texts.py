@@ -8,7 +8,7 @@ import numpy as np
 
 from tossup._display import number
 from tossup.comparison import cells
-from tossup.tables.notes import Code, Note, Severity
+from tossup.tables.notes import Code, Note
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
@@ -109,12 +109,12 @@ def text_of(note: Note) -> str:
     return text if isinstance(text, str) else text(*note.details)
 
 
-def by_row(notes: Sequence[Note], size: int) -> tuple[NDArray[Any], NDArray[np.int8]]:
-    """Each row's notes as one text, which may be empty; and the severity of its gravest."""
-    texts, severity = np.full(size, "", dtype=object), np.full(size, Severity.NONE, np.int8)
+def by_row(notes: Sequence[Note], size: int) -> NDArray[Any]:
+    """Each row's notes as one text, which may be empty."""
+    texts, has_note = np.full(size, "", dtype=object), np.zeros(size, bool)
     for note in notes:
-        text, has_others = text_of(note), severity[note.rows] > Severity.NONE
+        text, has_others = text_of(note), has_note[note.rows]
         texts[note.rows[has_others]] += f"; {text}"
         texts[note.rows[~has_others]] = text
-        severity[note.rows] = np.maximum(severity[note.rows], note.code.severity)
-    return texts, severity
+        has_note[note.rows] = True
+    return texts

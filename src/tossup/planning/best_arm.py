@@ -1,0 +1,139 @@
+"""Rules that look for the best of several arms, none of which is a control.
+
+Each measures some doubt about the champion, and stops once that is small enough. `Evidence` holds its error rate
+however often it is checked. The others name false winners far more often than their thresholds suggest, unless
+`Design.calibrate` has set them.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from tossup._checks import Floats, fraction, real_number, whole_number
+from tossup.comparison.arms import check_level
+from tossup.comparison.sequential import evidence
+from tossup.planning.rule import BayesFactorRule, Rule, round_numbers
+
+if TYPE_CHECKING:
+    from tossup.planning.look import Look
+
+
+@dataclass(frozen=True)
+class Evidence(BayesFactorRule):
+    """Stop when the leader beats every other arm, each with a Bayes factor of `threshold` against their being equal.
+
+    False winners are held to ``1 / threshold`` however often it is checked, for any split and number of arms.
+
+    Parameters
+    ----------
+    threshold : float
+        Positive. The default holds them to 5%.
+    """
+
+    def _doubt(self, look: Look) -> tuple[Any, Any]:
+        leader, _, weakest = evidence(look.posterior, None, minimize=look.minimize)
+        return 1 / np.maximum(weakest, 1e-300), leader
+
+
+@dataclass(frozen=True)
+class ProbBest(Rule):
+    """Stop when an arm's chance to be best reaches `threshold`.
+
+    Parameters
+    ----------
+    threshold : float
+        A probability, strictly between 0 and 1.
+    """
+
+    threshold: float = 0.95
+
+    def __post_init__(self) -> None:
+        vars(self)["threshold"] = check_level(fraction(self.threshold, "threshold"))
+
+    def _doubt(self, look: Look) -> tuple[Any, Any]:
+        return 1 - look.prob_best().max(axis=-1), look.champion()
+
+
+@dataclass(frozen=True)
+class ExpectedLoss(Rule):
+    """Stop when the champion's expected loss is at most `threshold`.
+
+    Parameters
+    ----------
+    threshold : float
+        Positive, and in the metric's own unit: for a conversion rate, 0.001 is a tenth of a point.
+    """
+
+    threshold: float
+    _most_doubt: ClassVar[float] = np.inf
+
+    def __post_init__(self) -> None:
+        vars(self)["threshold"] = real_number(self.threshold, "threshold")
+        if self.threshold <= 0:
+            raise ValueError(f"threshold must be positive, not {self.threshold!r}")
+
+    def _doubt(self, look: Look) -> tuple[Any, Any]:
+        losses, champion = look.expected_loss(), look.champion()
+        return np.take_along_axis(losses, np.asarray(champion)[..., np.newaxis], -1)[..., 0][()], champion
+
+    def _setting(self, limit: Any) -> Any:
+        return limit
+
+    def _limits(self, unit: float) -> Floats:
+        return round_numbers(0.5 * unit, 1e-13 * unit)
+
+
+@dataclass(frozen=True)
+class ValueRemaining(Rule):
+    """Stop when, with probability `level`, no arm beats the champion by more than the fraction `threshold`.
+
+    Calibration sets `level`. The threshold says what gain you care about, and even at 0 it would stop as
+    often as ``ProbBest(level)`` does.
+
+    Parameters
+    ----------
+    threshold : float
+        The gain that is too small to matter, as a fraction of the champion.
+    level : float
+        How sure to be that no more than that remains.
+    """
+
+    threshold: float = 0.01
+    level: float = 0.95
+    tuned: ClassVar[str] = "level"
+
+    def __post_init__(self) -> None:
+        vars(self).update(threshold=real_number(self.threshold, "threshold"), level=check_level(self.level))
+        if self.threshold < 0:
+            raise ValueError(f"threshold must not be negative, but is {self.threshold!r}")
+
+    def _doubt(self, look: Look) -> tuple[Any, Any]:
+        champion = look.champion()
+        if look.arms.shape[-1] == 1:
+            return 0.0 * champion, champion
+        return look.arms.chance_beaten(np.asarray(champion), self.threshold, look.minimize), champion
+
+
+@dataclass(frozen=True)
+class FixedHorizon(Rule):
+    """Look once, after `days`. The champion wins if its chance to be best reaches `threshold`.
+
+    Parameters
+    ----------
+    days : int
+        The experiment's length, from 1.
+    threshold : float
+        A probability. At the default, 0, the champion always wins.
+    """
+
+    days: int
+    threshold: float = 0.0
+
+    def __post_init__(self) -> None:
+        vars(self)["days"] = whole_number(self.days, "days", 1)
+        vars(self)["threshold"] = 0.0 if self.threshold == 0 else ProbBest(self.threshold).threshold
+
+    _doubt = ProbBest._doubt

@@ -1,0 +1,226 @@
+"""The rule for shipping, applied to the looks of a table. Its `stop` and `winner` columns and `decide` both come here.
+
+Arrays have an entry for each of the layout's rows, of whole experiments. Those that were not asked about are False.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+
+from tossup.distributions import Beta
+from tossup.distributions.lift_prior import with_lift_prior
+from tossup.distributions.prior import is_auto
+from tossup.planning.judging import best_arm, checkpoints, one_look
+from tossup.planning.look import Look
+from tossup.planning.sequential import Boundaries, ShippingRule, shipping_rule, standing
+from tossup.planning.stop import AlwaysValid, Evidence, GroupSequential
+from tossup.planning.traffic import information
+from tossup.planning.verdicts import CONTROL, Requirement, Standing, verdicts
+from tossup.tables.aggregate.keys import combined, positions_by_code
+from tossup.tables.moments import least_by_code
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Mapping, Sequence
+
+    from tossup._checks import Floats
+    from tossup.planning import Design
+    from tossup.tables.estimate.batches import Batch, Columns
+    from tossup.tables.estimate.groupings import Findings, Settings
+    from tossup.tables.estimate.layout import Layout
+    from tossup.tables.estimate.results import Result
+    from tossup.tables.moments import Indices, Mask
+
+
+class Planned(NamedTuple):
+    """How one metric stands under a design."""
+
+    standing: Standing
+    is_over: Mask  # whether its planned days or sample have run out by then
+
+
+class Ruling(NamedTuple):
+    is_winner: Mask  # the variant that ships, or the control if all of them have failed
+    stop: Mask  # whether the test ends at that look
+
+
+def requirements(metric: str, margins: Mapping[str, float], min_lift: float) -> dict[str, Requirement]:
+    """By metric, with the one to improve first."""
+    return {metric: Requirement(min_lift)} | {name: Requirement(-size, len(margins)) for name, size in margins.items()}
+
+
+@dataclass(frozen=True, eq=False)
+class Looks:
+    """Every metric's posteriors: at each look if there is a design, and otherwise at the latest."""
+
+    layout: Layout
+    is_control: Mask
+    results: dict[str, Result]
+    settings: Settings
+
+    @classmethod
+    def of(cls, whole: Findings, settings: Settings) -> Self:
+        variants = whole.keys.variant.values
+        has_control = settings.control is not None and settings.control in variants
+        is_control = whole.layout.variant == (variants.index(settings.control) if has_control else -1)
+        return cls(whole.layout, is_control, dict(zip(settings.metrics, whole.results, strict=True)), settings)
+
+    @cached_property
+    def _variants(self) -> Indices:
+        """How many each row's experiment has had. They share its error rate, whether or not they have an estimate."""
+        layout = self.layout
+        counts = np.bincount(layout.group, layout.is_latest & ~self.is_control).astype(np.intp)
+        return np.maximum(counts, 1)[layout.group]
+
+    def by_rule(self, metric: str, requirement: Requirement, rule: ShippingRule, rows: Mask) -> Standing:
+        """At looks that have no plan behind them."""
+        lift_prior = None if requirement.guardrails else self.settings.lift_priors.get(metric)
+        boundaries = one_look(rule, requirement, int(self._variants[rows].max()))
+        return self._standing(metric, requirement, rule, boundaries, rows, lift_prior, "auto")
+
+    def by_design(
+        self, metric: str, requirement: Requirement, design: Design, rows: Mask, *, is_final: bool = False
+    ) -> Planned:
+        """At all of the looks of the experiments that have these rows. The design's rule is a shipping rule."""
+        rule, priors = shipping_rule(design.stop), (design.lift_prior, design.prior)
+        assert rule is not None
+        if requirement.guardrails:  # a prior that large lifts are rare must not excuse a harm
+            priors = None, "auto"
+        boundaries, is_over = self._checkpoints(metric, requirement, design, rows, is_final=is_final)
+        found = self._standing(metric, requirement, rule, boundaries, rows, *priors)
+        is_past = is_over & is_over[self.layout.previous] & (self.layout.previous >= 0)
+        if not isinstance(rule, GroupSequential) or not is_past.any():
+            return Planned(found, is_over)
+
+        # Its error is all spent, so its last look stands, unless evidence that needs no plan has come in since.
+        later = AlwaysValid(1 / rule.alpha)
+        since = self._standing(
+            metric, requirement, later, one_look(later, requirement, self._variants), is_past, *priors
+        )
+        size = self.layout.size
+        last = least_by_code(self.layout.arm, np.where(is_over, np.arange(size), size - 1))[self.layout.arm]
+        ended = Standing(*(each[np.where(is_past, last, np.arange(size)).astype(np.intp)] for each in found))
+        passes, fails = since.passes | (ended.passes & ~since.fails), since.fails | (ended.fails & ~since.passes)
+        return Planned(Standing(passes, fails, ended.is_futile & ~passes), is_over)
+
+    def best_arms(self, metric: str, design: Design, rows: Mask) -> Ruling:
+        """By a rule that has no control. While an arm has no estimate, nobody wins."""
+        is_winner, days = np.zeros(self.layout.size, bool), self.results[metric].columns["days_run"]
+        for batch in self._batches(metric, rows):
+            look = self._look(metric, batch.for_evidence(), design.lift_prior, design.prior)
+            chosen = best_arm(design, look, days[batch.rows[:, 0]])
+            is_complete = self.layout.arms[batch.rows] == batch.rows.shape[1]
+            is_winner[batch.rows] = (np.arange(batch.rows.shape[1]) == chosen[:, np.newaxis]) & is_complete
+        return Ruling(is_winner, rows & ((days >= design.max_days) | self.layout.any_arm(is_winner)))
+
+    def ruling(self, metric: str, planned: Sequence[Planned], rows: Mask) -> Ruling:
+        """From the metric to improve, and then each guardrail. One with a longer window may be waited for."""
+        layout, (gain, *guardrails) = self.layout, planned
+        chosen = np.flatnonzero(rows & ~self.is_control & layout.any_arm(self.is_control))
+        is_winner, is_settled = np.zeros((2, layout.size), bool)
+        if len(chosen):
+            look = combined(np.zeros(len(chosen), np.intp), layout.look[chosen])
+            place = np.arange(len(chosen)) - np.searchsorted(look, look)
+
+            def by_look(values: Any, absent: Any) -> Any:
+                """With axes (look, variant). A variant that a look lacks is as one that has failed."""
+                table = np.full((look[-1] + 1, place.max() + 1), absent)
+                table[look, place] = values[chosen]
+                return table
+
+            first, *others = (Standing(*map(by_look, each.standing, (False, True, False))) for each in planned)
+            winner, settled = verdicts(first, others, lambda which: by_look(self.merits(metric), 0.0)[which])
+            is_winner[chosen], is_settled[chosen] = winner[look] == 1 + place, settled[look]
+            have_all_failed = np.zeros(layout.size, bool)
+            have_all_failed[chosen] = winner[look] == CONTROL
+            is_winner |= self.is_control & layout.any_arm(have_all_failed)
+        is_awaited = np.any([~each.is_over for each in guardrails], axis=0) & layout.any_arm(gain.standing.passes)
+        return Ruling(is_winner, layout.any_arm(is_settled) | (gain.is_over & ~is_awaited))
+
+    def merits(self, metric: str) -> Floats:
+        """Risk comes before lift, since two variants' lifts may be of different days. It needs all of the arms."""
+        columns = self.results[metric].columns
+        gains = -columns["lift"] if self.settings.metrics[metric].minimize else columns["lift"]
+        merits = np.where(np.isfinite(columns["expected_loss"]), -columns["expected_loss"], gains)
+        return np.where(np.isnan(merits), -np.inf, merits)
+
+    def design_columns(self, metric: str, design: Design) -> Columns:
+        """The table's. A guardrail has no verdict of its own."""
+        rows = np.ones(self.layout.size, bool)
+        if metric in design.guardrails:
+            return {"stop": ~rows, "winner": ~rows}
+        if self.settings.control is None and isinstance(design.stop, AlwaysValid):  # then the best arm is the question
+            design = replace(design, stop=Evidence(design.stop.threshold))
+        if shipping_rule(design.stop) is None:
+            is_winner, stop = self.best_arms(metric, design, rows)
+        else:
+            margins = {name: guardrail.margin for name, guardrail in design.guardrails.items()}
+            asked = requirements(metric, margins, design.min_lift).items()
+            is_winner, stop = self.ruling(metric, [self.by_design(*each, design, rows) for each in asked], rows)
+        return {"stop": stop, "winner": is_winner}
+
+    def _checkpoints(
+        self, metric: str, requirement: Requirement, design: Design, rows: Mask, *, is_final: bool
+    ) -> tuple[Boundaries, Mask]:
+        layout, starts = self.layout, self.layout.look_starts
+        days, variants = self.results[metric].columns["days_run"][starts].astype(np.intp), self._variants[starts]
+        asked = np.flatnonzero(rows[starts])
+        boundaries, is_over = np.zeros((3, len(starts))), np.zeros(len(starts), bool)
+        if isinstance(design.stop, GroupSequential):
+            seen = self._information(metric)
+            for positions in positions_by_code(combined(np.zeros(len(asked), np.intp), layout.group[starts[asked]])):
+                own = asked[positions]
+                found = checkpoints(
+                    design, requirement, variants[own[0]], days[own], seen[own].cumsum(), is_final=is_final
+                )
+                boundaries[:, own], is_over[own] = found
+        else:
+            boundaries[:, asked], is_over[asked] = checkpoints(
+                design, requirement, variants[asked], days[asked], is_final=is_final
+            )
+        return Boundaries(*boundaries[:, layout.look]), is_over[layout.look]
+
+    def _information(self, metric: str) -> Floats:
+        """What each look's own day added. Variants are compared within days, so an uneven day tells less."""
+        layout, users = self.layout, self.results[metric].columns["n"]
+        new = np.maximum(users - np.where(layout.previous >= 0, users[layout.previous], 0), 0)
+        pairs = np.column_stack([layout.across_arms(new * self.is_control), new * ~self.is_control])
+        return (layout.across_arms(information(pairs)) / self._variants)[layout.look_starts]
+
+    def _standing(
+        self,
+        metric: str,
+        requirement: Requirement,
+        rule: ShippingRule,
+        boundaries: Boundaries,
+        rows: Mask,
+        lift_prior: Any,
+        prior: Any,
+    ) -> Standing:
+        found = np.zeros((3, self.layout.size), bool)
+        for batch in self._batches(metric, rows):
+            if batch.has_control:
+                first = batch.rows[:, 0]
+                look = self._look(
+                    metric, batch.for_evidence() if isinstance(rule, AlwaysValid) else batch, lift_prior, prior
+                )
+                own = Boundaries(*(np.broadcast_to(each, self.layout.size)[first] for each in boundaries))
+                found[:, batch.rows[:, 1:]] = standing(rule, look, requirement, own, self._variants[first])
+        return Standing(*found)
+
+    def _batches(self, metric: str, rows: Mask) -> Iterator[Batch]:
+        """Those of these rows' looks in which two arms or more have an estimate."""
+        for batch in self.results[metric].judged:
+            is_asked = rows[batch.rows[:, 0]]
+            if batch.rows.shape[1] > 1 and is_asked.any():
+                yield batch if is_asked.all() else batch.take(np.flatnonzero(is_asked))
+
+    def _look(self, metric: str, batch: Batch, lift_prior: Any, prior: Any) -> Look:
+        """`prior` is a design's, on conversion rates. If it is "auto", the metric's own stands."""
+        posterior, counts = batch.unpooled, self.results[metric].counts
+        if isinstance(posterior, Beta) and counts is not None and not is_auto(prior):
+            posterior = Beta.from_counts(*counts.take(batch.rows)[:2], prior)
+        return Look(with_lift_prior(posterior, lift_prior), minimize=self.settings.metrics[metric].minimize)
