@@ -153,7 +153,7 @@ def test_the_detectable_lift_needs_that_many_days(design, baseline, metric):
 
 
 def test_a_plan_for_several_arms_holds_between_two_when_the_rest_are_worse():
-    design = ts.Design(3000).days_needed(0.04, 0.2, arms=3, runs=4000, rng=1).design
+    design = ts.Design(3000, stop=ts.stop.Evidence()).days_needed(0.04, 0.2, arms=3, runs=4000, rng=1).design
     assert 1 - design.simulate([0.04, 0.04, 0.001], rng=2).no_winner_rate < 0.065
 
 
@@ -172,9 +172,11 @@ def test_a_design_saves():
         '"stop": {"rule": "Evidence", "threshold": 20.0}, "min_days": 1, "max_days": 365, "prior": "auto", '
         '"minimize": false, "lift_prior": null}'
     )
-    assert ts.Design.from_json(stored) == ts.Design(9)
+    assert ts.Design.from_json(stored) == ts.Design(9, stop=ts.stop.Evidence())
+    counts = [[7000, 10_500, 10_500], [7000, 7000, 10_500], [10_500, 7000, 7000]]
+    assert ts.Design.from_json(stored).judge(counts, 140_000, 14) == ([False, True, True], [-1, 2, 0])
     with pytest.raises(ValueError, match="not the JSON of a Design"):
-        ts.Design.from_json('{"format": "tossup.Design", "version": 2}')
+        ts.Design.from_json('{"format": "tossup.Design", "version": 3}')
 
 
 def test_a_posterior_of_any_metric_can_be_judged():

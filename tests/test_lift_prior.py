@@ -2,6 +2,7 @@ import json
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
@@ -155,6 +156,58 @@ def test_a_fitted_prior_makes_winners_keep_their_promises(kind):
     assert overstatement(ts.LiftPrior.fit(past).pool(later)) == pytest.approx(1, abs=0.15)
 
 
+@pytest.mark.parametrize("posterior", [RATES, POSTERIORS["high"], POSTERIORS["counts"], POSTERIORS["means"]], ids=repr)
+def test_a_narrow_prior_gives_its_own_centre_over_whichever_arm_is_the_control(posterior):
+    prior = ts.LiftPrior(sd=1e-4, mean=-0.002)
+    for control in (0, 1):
+        lifts = np.delete(ts.compare(posterior, control=control, lift_prior=prior).lift, control)
+        assert_allclose(lifts, -0.002, rtol=0.03)
+
+
+def test_a_centre_shifts_two_normal_arms_as_the_textbook_says():
+    pooled, level = ts.LiftPrior(sd=0.05, mean=-0.03).pool(ts.Normal([99, 101], 3)), np.sqrt(100**2 + 1 + 4.5)
+    prior, noise = (0.05 * level) ** 2, 18
+    expected = (2 * prior + np.log1p(-0.03) * level * noise) / (prior + noise)
+    assert ts.difference(pooled[1], pooled[0]).median() == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("source", ["lifts", "posteriors", "analysis"])
+def test_a_fit_learns_a_centre_so_that_winners_keep_their_promises(source):
+    rng = np.random.default_rng(0)
+    lifts = rng.normal(-0.02, 0.03, (2, 3000))
+    past, later = rng.binomial(40_000, 0.05 * np.stack([0 * lifts + 1, 1 + lifts], axis=-1))
+    if source == "lifts":
+        prior = ts.LiftPrior.fit(past[:, 1] / past[:, 0] - 1, np.sqrt(0.95 * (1 / past).sum(axis=1)))
+    elif source == "posteriors":
+        prior = ts.LiftPrior.fit(ts.Beta.from_counts(past, 40_000))
+    else:
+        frame = pd.DataFrame(
+            {"test": np.arange(6000) // 2, "arm": ["old", "new"] * 3000, "n": 40_000, "x": past.ravel()}
+        )
+        prior = ts.LiftPrior.fit(ts.analyze(frame, "arm", ts.Conversion("x", "n"), by="test", control="old"))
+        assert ts.LiftPrior.fit(ts.analyze(frame, "arm", ts.Conversion("x", "n"), by="test")).mean == 0
+    claimed = ts.compare(ts.Beta.from_counts(later, 40_000), lift_prior=prior).lift[:, 1]
+    wins = later[:, 1] > later[:, 0]
+    print(f"{prior!r}: winners claim {claimed[wins].mean():.2%} for a true {lifts[1, wins].mean():.2%}")
+    assert prior.mean == pytest.approx(-0.02, abs=0.003)
+    assert claimed[wins].mean() == pytest.approx(lifts[1, wins].mean(), abs=0.003)
+
+
+def test_a_history_that_centres_on_zero_keeps_the_centre_there():
+    rng = np.random.default_rng(0)
+    centres = [ts.LiftPrior.fit(0.02 * rng.standard_t(3, 30) + rng.normal(0, 0.02, 30), 0.02).mean for _ in range(100)]
+    assert np.count_nonzero(centres) < 12
+
+
+def test_a_centre_reaches_the_segments_and_needs_a_control():
+    frame = pd.DataFrame({"arm": ["new", "old"] * 3, "part": np.arange(6) // 2, "n": 2000, "x": 100})
+    options = {"segments": "part", "lift_prior": ts.LiftPrior(sd=0.005, mean=-0.05)}
+    lifts = ts.analyze(frame, "arm", ts.Conversion("x", "n"), control="old", **options).table["lift"].dropna()
+    assert_allclose(lifts, -0.045, atol=0.012)
+    with pytest.raises(ValueError, match="centred on a lift over the control; pass control="):
+        ts.analyze(frame, "arm", ts.Conversion("x", "n"), **options)
+
+
 def test_a_short_history_of_nothing_still_lets_a_lift_be_found():
     prior = ts.LiftPrior.fit([0.001, -0.002, 0.0, 0.001], 0.02)
     assert ts.compare(ts.Beta.from_counts([4000, 4400], 100_000), lift_prior=prior).lift[1] > 0.07
@@ -177,7 +230,7 @@ def test_a_condensed_rule_keeps_its_moments():
 def test_it_prints_and_saves(tmp_path, capsys):
     assert str(ts.LiftPrior(sd=0.05)) == "half of true lifts are within ±3.37%, and 95% within ±9.80%"
     assert ts.LiftPrior(sd=0.05, df=4).sd == pytest.approx(0.05)
-    for prior in (ts.LiftPrior(sd=0.05), HEAVY):
+    for prior in (ts.LiftPrior(sd=0.05), HEAVY, ts.LiftPrior(sd=0.05, mean=-0.02)):
         assert ts.LiftPrior.from_json(prior.to_json()) == prior
     stored = '{"format": "tossup.LiftPrior", "version": 1, "scale": 0.03, "df": 1.5, "experiments": 0}'
     (tmp_path / "prior.json").write_text(stored)

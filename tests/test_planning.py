@@ -15,6 +15,7 @@ from tossup.cli import main
 from tossup.planning import classical_sample_size
 
 RULES = [
+    ts.stop.AlwaysValid(1.5),
     ts.stop.Evidence(1.5),
     ts.stop.ProbBest(0.9),
     ts.stop.ExpectedLoss(3e-4),
@@ -139,7 +140,7 @@ def test_days_needed_beside_the_classical_test():
     assert plan.classical_days == 12
     assert plan.with_lift.mean_days < 12 < plan.days < 20
     assert plan.with_lift.right_winner_rate == pytest.approx(0.955, abs=0.02)
-    assert plan.without_lift.wrong_winner_rate == pytest.approx(0.05, abs=0.015)
+    assert plan.without_lift.ship_rate == pytest.approx(0.025, abs=0.008)
     assert "11,166 visitors an arm" in str(plan)
 
 

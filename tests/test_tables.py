@@ -48,7 +48,8 @@ def test_each_engine_gives_a_table_of_its_own_kind(engine):
     result = ts.analyze(engine(frame), "arm", METRICS, control="C", by="country", time="when")
     assert type(result.table).__module__.partition(".")[0] == type(engine(frame)).__module__.partition(".")[0]
     table = in_pandas(result)
-    assert list(table) == ["country", "when", "metric", "variant", "n", *COLUMNS, *DIFFERENCES, "srm_p_value", "note"]
+    numbers = ["n", *COLUMNS, *DIFFERENCES]
+    assert list(table) == ["country", "when", "metric", "variant", *numbers, "finding", "srm_p_value", "note"]
     assert len(table) == 5 * 4 * len(METRICS)
     assert table["note"].isna().all()
     for (country, day, _), rows in table.groupby(["country", "when", "metric"]):

@@ -8,7 +8,7 @@ import numpy as np
 
 from tossup.comparison import lift
 from tossup.comparison.dispatch import as_arms
-from tossup.distributions import Conjugate, Integrable, Pooled
+from tossup.distributions import Beta, Conjugate, Gamma, Integrable, Pooled
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -61,7 +61,21 @@ class Look:
         return None if other is None else Look(other, minimize=self.minimize)
 
     def without_pooling(self) -> Look:
-        return Look(self.posterior.apart(), minimize=self.minimize) if isinstance(self.posterior, Pooled) else self
+        pooled = self.posterior
+        if not isinstance(pooled, Pooled):
+            return self
+        return Look(pooled.unpooled if pooled.is_whole else pooled.apart(), minimize=self.minimize)
+
+    def under_jeffreys(self) -> Look | None:
+        """The same counts under Jeffreys' prior, which does not draw the arms together. None if they are not counts."""
+        rates = self.without_pooling().posterior
+        if not isinstance(rates, Beta | Gamma) or rates.prior is None:
+            return None
+        first, second = rates.parameters
+        events, rest = np.maximum(first - rates.prior.parameters[0], 0), second - rates.prior.parameters[1]
+        if isinstance(rates, Beta):
+            return Look(Beta(events + 0.5, np.maximum(rest, 0) + 0.5), minimize=self.minimize)
+        return Look(Gamma(events + 0.5, np.where(rest > 0, rest, second)), minimize=self.minimize)
 
     def ask(self, question: Callable[[Look], Floats], which: NDArray[np.bool_]) -> Floats:
         """A costly question's answer for some of the experiments, along one new first axis."""

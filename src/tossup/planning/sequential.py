@@ -57,12 +57,17 @@ class ShippingRule(Rule):
         raise NotImplementedError
 
     def _agreed_statistic(self, look: Look, null_gain: float) -> Floats:
-        """Under a default flat prior, the weaker of its statistic and its second opinion's."""
-        own, other = self._statistic(look, null_gain), look.second_opinion()
-        if other is None:
-            return own
-        second = self._statistic(other, null_gain)
-        return np.clip(own, np.minimum(second, 0), np.maximum(second, 0))
+        """The weakest among the priors that must agree, since no verdict may rest on a prior.
+
+        A flat default favours an arm with little data. One that the arms share is evidence for a small lift, and so
+        for being within a margin.
+        """
+        agreed = self._statistic(look, null_gain)
+        for other in (look.second_opinion(), look.under_jeffreys() if null_gain else None):
+            if other is not None:
+                theirs = self._statistic(other, null_gain)
+                agreed = np.clip(agreed, np.minimum(theirs, 0), np.maximum(theirs, 0))
+        return agreed
 
 
 def shipping_rule(rule: Rule) -> ShippingRule | None:

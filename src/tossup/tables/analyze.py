@@ -153,7 +153,7 @@ def analyze(
             join, aggregator = None, Aggregator.of(source)
         estimators = _estimators(aggregator, settings, split, chosen, may_be_cumulative=cumulative is None)
         parts = [estimator.findings() for estimator in estimators]
-        looks = Looks.of(parts[0], settings)
+        looks = Looks(parts[0], settings)
         for name, result in looks.results.items():
             if design is not None:
                 result.columns.update(looks.design_columns(name, design))

@@ -5,9 +5,9 @@ Arrays have an entry for each of the layout's rows, of whole experiments. Those 
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -30,8 +30,6 @@ if TYPE_CHECKING:
     from tossup.planning import Design
     from tossup.tables.estimate.batches import Batch, Columns
     from tossup.tables.estimate.groupings import Findings, Settings
-    from tossup.tables.estimate.layout import Layout
-    from tossup.tables.estimate.results import Result
     from tossup.tables.moments import Indices, Mask
 
 
@@ -52,21 +50,15 @@ def requirements(metric: str, margins: Mapping[str, float], min_lift: float) -> 
     return {metric: Requirement(min_lift)} | {name: Requirement(-size, len(margins)) for name, size in margins.items()}
 
 
-@dataclass(frozen=True, eq=False)
 class Looks:
     """Every metric's posteriors: at each look if there is a design, and otherwise at the latest."""
 
-    layout: Layout
-    is_control: Mask
-    results: dict[str, Result]
-    settings: Settings
-
-    @classmethod
-    def of(cls, whole: Findings, settings: Settings) -> Self:
+    def __init__(self, whole: Findings, settings: Settings) -> None:
+        self.layout, self.settings = whole.layout, settings
+        self.results = dict(zip(settings.metrics, whole.results, strict=True))
         variants = whole.keys.variant.values
         has_control = settings.control is not None and settings.control in variants
-        is_control = whole.layout.variant == (variants.index(settings.control) if has_control else -1)
-        return cls(whole.layout, is_control, dict(zip(settings.metrics, whole.results, strict=True)), settings)
+        self.is_control: Mask = whole.layout.variant == (variants.index(settings.control) if has_control else -1)
 
     @cached_property
     def _variants(self) -> Indices:

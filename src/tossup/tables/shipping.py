@@ -182,7 +182,8 @@ class Case:
 
         merits = self.looks.merits(self.metric)
         leader = max(checks, key=lambda variant: (not self._setback(checks[variant]), merits[self._row_of[variant]]))
-        if is_settled.any():
+        is_ruled_out = is_winner.any()  # the winner is the control
+        if is_ruled_out or (is_settled.any() and not is_over):
             which = f"with {leader}," if len(checks) == 1 else f"no variant is left; with {leader}, which led,"
             return "keep", leader, f"{which} {self._setback(checks[leader])}{self._plan(control)}"
         gain, *guards = checks[leader]
@@ -296,7 +297,7 @@ class Case:
     def _setback(self, checks: list[Check]) -> str:
         """What has ended a variant's chance, if anything has."""
         failures = [check.finding for check in checks if check.status == "fails"]
-        if not failures and self._stands(self.metric, checks[0].variant).is_futile:
+        if not (failures or self._judgement.is_over) and self._stands(self.metric, checks[0].variant).is_futile:
             return checks[0].finding
         return "; and ".join(failures)
 
@@ -315,8 +316,7 @@ class Case:
         passed = f"it passes on {self.metric}, but " if gain.status == "passes" else ""
         if setback := self._setback(checks):
             has_failed = any(check.status == "fails" for check in checks)
-            if has_failed or not self._judgement.is_over:
-                return VariantStatus(variant, "ruled out" if has_failed else "given up", passed + setback)
+            return VariantStatus(variant, "ruled out" if has_failed else "given up", passed + setback)
         is_open = verdict == "continue" or not self._judgement.is_over
         return VariantStatus(variant, "undecided" if is_open else "not shown", passed + self._doubt(checks))
 
@@ -329,7 +329,9 @@ class Case:
             for name in self.margins:
                 gain = self._gains(self.latest[name, variant])[1]
                 lift = -gain if self.analysis.metrics[name].minimize else gain
-                changes.append(f"{name} {number(lift, percent=True, signed=True)}, where {self._direction(name)}")
+                changes.append(
+                    f"{name} changes by {number(lift, percent=True, signed=True)}, where {self._direction(name)}"
+                )
             why += f", and every guardrail is within its margin ({'; '.join(changes)})"
         return why + self._plan(variant) + self._cautions(variant)
 

@@ -32,6 +32,7 @@ _Z = 1.959963984540054  # the end of a normal's 95% interval
 _MANY_DF = 30  # from which a normal that is widened to a t's 95% interval is also near its 99.9% point
 _NORMAL_DF = 1e12  # from which a t's quantile is the normal's, to rounding
 _NOTABLE = 0.01  # the p-value under which overdispersion gets a note. The intervals do not depend on it
+_SHOWN = 0.05  # and that under which a planned test allows for it. This costs about a point of its power
 _DOMINANT = 0.7  # of an arm's variance. One value that holds this much has a cube to match
 _MANY_UNITS = 100  # among which such a value is an outlier
 
@@ -106,15 +107,15 @@ def _shared_spread(observed: Observed, own: Floats, weights: Floats, skewness: F
     return with_unseen_tail(np.where(np.isfinite(own), own, 0), pooled, skewness, units)
 
 
-def _dispersion(observed: Observed, estimates: Estimates, variation: Variation) -> tuple[Floats, Floats, Mask]:
-    """How many times more the events vary than the family allows; its degrees of freedom; and whether that is notable.
+def _dispersion(observed: Observed, estimates: Estimates, variation: Variation) -> tuple[Floats, Floats, Floats]:
+    """How many times more the events vary than the family allows; its degrees of freedom; and the p-value of that.
 
     The arms share one, of at least 1 (McCullagh and Nelder, 1989), but each stays within its own 95% interval. Rows
     that are not declared as units hold users who are independent, so only the excess over 1 is in doubt there.
     """
     layout, level = observed.layout, estimates.level
     if not (estimates.own_df > 0).any():
-        return np.ones(layout.size), np.full(layout.size, np.inf), np.zeros(layout.size, bool)
+        return np.ones(layout.size), np.full(layout.size, np.inf), np.ones(layout.size)
     own = estimates.variance * estimates.exposure / (level * (1 - level) if variation == Variation.BINOMIAL else level)
     own_df = np.where(np.isfinite(own), estimates.own_df, 0)
     chi_squared, df = layout.across_arms(own * own_df), layout.across_arms(own_df)
@@ -123,9 +124,9 @@ def _dispersion(observed: Observed, estimates: Estimates, variation: Variation) 
     dispersion = np.fmax(np.fmax(np.fmin(chi_squared / df, most), own / most_share), 1)
     has_no_events = ~layout.any_arm(level > 0)  # which show no spread, and are taken as the family has them
     df = np.maximum(df, 1)
-    is_notable = Gamma(df / 2, 0.5).sf(chi_squared) < _NOTABLE
+    p_value = Gamma(df / 2, 0.5).sf(chi_squared)
     df = np.where(has_no_events, np.maximum(layout.across_arms(estimates.own_df), 1), df)
-    return dispersion, df if observed.grouping.has_units else df * (dispersion / (dispersion - 1)) ** 2, is_notable
+    return dispersion, df if observed.grouping.has_units else df * (dispersion / (dispersion - 1)) ** 2, p_value
 
 
 def _too_few_units(observed: Observed, estimates: Estimates) -> Note:
@@ -150,10 +151,14 @@ def fit_rate(observed: Observed, family: type[Beta | Gamma], prior: Prior | None
         plain = estimates
         if observed.adjustment is not None or (by_segment and grouping.blocking_by_segment is not grouping.blocking):
             plain = observed.estimates(variation, adjusted=False, by_segment=by_segment)
-        dispersion, df, is_notable = _dispersion(observed, plain, variation)
+        dispersion, df, p_value = _dispersion(observed, plain, variation)
+        if observed.is_planned and family is Beta and not grouping.has_units:
+            # Allowing for an excess that is only noise would take the test's power below what was planned.
+            is_shown = p_value < _SHOWN
+            dispersion, df = np.where(is_shown, dispersion, 1), np.where(is_shown, df, np.inf)
         notes += [
             _too_few_units(observed, plain),
-            note(Code.OVERDISPERSED, is_notable, "binomial" if family is Beta else "Poisson"),
+            note(Code.OVERDISPERSED, p_value < _NOTABLE, "binomial" if family is Beta else "Poisson"),
         ]
     if (adjustment := observed.adjustment) is not None:
         dispersion = dispersion * np.clip(adjustment.share_left * adjustment.inflation, 1e-6, None)

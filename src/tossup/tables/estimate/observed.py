@@ -63,6 +63,7 @@ class Observed:
     sketch: Sketch | None
     drops_impossible: bool
     is_steady: Mask  # where the cells come from running totals, and the split has not changed
+    is_planned: bool = False  # whether the sample was planned, as so many independent visitors
     merit: Floats | None = None  # if given, the arm with the most is the reference, in place of the control
 
     @property

@@ -18,6 +18,7 @@ from tossup.tables.render.remarks import day_name
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Sequence
 
+    from tossup.tables.metrics import Metric
     from tossup.tables.recommendation import Recommendation
     from tossup.tables.render.rows import Row, Tabulation
 
@@ -103,7 +104,7 @@ def _lines(analysis: Tabulation, rows: Sequence[Row], label: Callable[[Row], str
         else:
             best = "" if math.isnan(row["prob_best"]) else f"{chance(row['prob_best'])} chance to be best"
             result = f'<span class="soft">{escape(row["note"] or best)}</span>'
-        source = f"{estimate(analysis, row)}, from {row['n']:,.0f} {escape(counted(analysis, row))}"
+        source = f"{estimate(analysis, row)}, in a sample of {row['n']:,.0f}"
         lines.append(
             f'<div class="line {TONES[row.get("finding")]}"><div>{escape(label(row))}<small>{source}</small></div>'
             f"<div>{result}</div>{track}</div>"
@@ -149,10 +150,8 @@ def _risks(analysis: Tabulation, rows: Sequence[Row], decision: Recommendation |
     among, unit = 1, ""
     if metric.adds_up:
         among = 1000 ** max(math.ceil(-math.log10(largest + 1e-30) / 3), metric.is_percentage)
-        is_per_event = metric.needs.per_event and analysis.unit is not None
-        noun = metric.needs.denominator or ("events" if is_per_event else counted(analysis, rows[0]))
-        for_one = " per user" if noun == "users" else f" for each of the {noun}"
-        unit = f" per {among:,} {noun}" if among > 1 else for_one
+        one, many = _counted_per(analysis, metric)
+        unit = f" per {among:,} {many}" if among > 1 else f" per {one}"
 
     sentences = []
     for row in rows:
@@ -166,9 +165,14 @@ def _risks(analysis: Tabulation, rows: Sequence[Row], decision: Recommendation |
     return sentences
 
 
-def counted(analysis: Tabulation, row: Row) -> str:
-    """What `n` is a count of."""
-    return str(analysis.metrics[row["metric"]].needs.size or "users") if analysis.unit is None else "units"
+def _counted_per(analysis: Tabulation, metric: Metric) -> tuple[str, str]:
+    """The words for one of the things that the metric is per, and for many."""
+    needs = metric.needs
+    if needs.denominator not in (None, needs.size):
+        return f"unit of “{needs.denominator}”", f"of “{needs.denominator}”"
+    if analysis.unit is None:
+        return "user", "users"
+    return ("event", "events") if needs.per_event else ("unit", "units")
 
 
 def days_section(analysis: Tabulation, rows: Sequence[Row], metrics: Sequence[str]) -> str:

@@ -67,6 +67,8 @@ def experiment(
 
     sections = [paragraphs([_extent(analysis, by_metric[metrics[0]])], "soft"), _banner(decision, cautions)]
     sections += ["<h2>Results</h2>", _grid(analysis, by_metric, decision), _key(analysis, whole), "<h2>Details</h2>"]
+    if analysis.control is not None:
+        sections.append(paragraphs(["Each bar is a lift's range, and the upright line is no change."], "soft"))
     for name, rows in by_metric.items():
         is_open = name == metrics[0] or len(metrics) <= _MOST_OPEN
         sections.append(details.metric_section(analysis, rows, decision, is_open=is_open))
@@ -107,10 +109,8 @@ def _title(analysis: Tabulation, rows: Sequence[Row]) -> str:
 
 
 def _extent(analysis: Tabulation, rows: Sequence[Row]) -> str:
-    size = f"{np.nansum([row['n'] for row in rows]):,.0f} {details.counted(analysis, rows[0])}"
-    if analysis.time is None:
-        return f"The data are of {size}."
-    return f"The data are of {size}, up to {remarks.day_name(rows[0][analysis.time])}."
+    size = f"The sample is {np.nansum([row['n'] for row in rows]):,.0f} in all"
+    return f"{size}." if analysis.time is None else f"{size}, up to {remarks.day_name(rows[0][analysis.time])}."
 
 
 def _banner(decision: Recommendation | None, cautions: Sequence[remarks.Caution]) -> str:
@@ -121,7 +121,7 @@ def _banner(decision: Recommendation | None, cautions: Sequence[remarks.Caution]
     shown = sorted(decision.variants, key=lambda each: each.status != "ships")[:_MOST_VARIANTS]
     statuses = "".join(
         f'<li class="{_STATUS_TONES[status]}"><span><b>{escape(str(variant))}</b> <strong>{status}</strong></span> '
-        f"<span>{escape(reason)}</span></li>"
+        f"<span>{escape(reason)}.</span></li>"
         for variant, status, reason in shown
     )
     notes = []
@@ -144,11 +144,7 @@ def _grid(analysis: Tabulation, by_metric: Mapping[str, Sequence[Row]], decision
     lines, head = [], ""
     for name, rows in by_metric.items():
         shown = rows[: _MOST_VARIANTS + 1]
-        head = "".join(
-            f'<th scope="col">{escape(str(row["variant"]))}'
-            f"{'<small>the control</small>' if row['variant'] == analysis.control else ''}</th>"
-            for row in shown
-        )
+        head = "".join(_heading(analysis, row["variant"]) for row in shown)
         cells = "".join(_cell(analysis, row, checks.get((name, row["variant"]))) for row in shown)
         role = details.role(analysis, name, decision)
         lines.append(f'<tr><th scope="row">{escape(name)}<small>{role}</small></th>{cells}</tr>')
@@ -156,7 +152,15 @@ def _grid(analysis: Tabulation, by_metric: Mapping[str, Sequence[Row]], decision
     return f'<div class="grid">{table}</div>'
 
 
+def _heading(analysis: Tabulation, variant: object) -> str:
+    if variant == analysis.control:
+        return f'<th scope="col" class="control">{escape(str(variant))}<small>the control</small></th>'
+    return f'<th scope="col">{escape(str(variant))}</th>'
+
+
 def _cell(analysis: Tabulation, row: Row, guardrail: Check | None) -> str:
+    if row["variant"] == analysis.control:
+        return f'<td class="soft control">{details.estimate(analysis, row)}</td>'
     if math.isnan(row.get("lift", math.nan)):
         is_ranked = analysis.control is None and not math.isnan(row["prob_best"])
         best = f"<small>{escape(chance(row['prob_best']))} to be best</small>" if is_ranked else ""

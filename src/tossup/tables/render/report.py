@@ -45,9 +45,10 @@ def printed(analysis: Tabulation) -> Report:
     notes.append(cells.risk_note("variant", [metric.is_percentage for metric in analysis.metrics.values()]))
     if analysis.control is not None:
         header.append("Finding")
+        rate = f"{100 * (1 - analysis.level):.3g}%"
         table = [[*line, row["finding"] or ""] for line, row in zip(table, rows, strict=True)]
         notes.append(
-            f"Findings allow for the number of comparisons, so at most {100 * (1 - analysis.level):.3g}% are chance."
+            f"Findings allow for the number of comparisons, so that at most {rate} of them are luck, on average."
         )
     return Report(header, table, notes, labels=len(keys) + 2)
 
