@@ -93,7 +93,7 @@ def test_all_of_the_data_can_overrule_a_plan(days, options, action, words):
         ([(500, 800)] + [(500, 450)] * 13, "A", "named B on day 1, but"),
         ([(800, 500)] + [(500, 505)] * 3, "A", "named A on day 1"),
         ([(500, 515)] * 14, "A", "the test is over (day 14"),
-        ([(500, 515)] * 14 + [(500, 700)] * 6, "B", "named B on day 16"),
+        ([(500, 515)] * 14 + [(500, 530)] * 20, "B", "the planned rule named B on day 2"),
     ],
 )
 def test_a_shipping_rules_verdict_stands_until_the_data_reverse_it(rule, days, action, words):

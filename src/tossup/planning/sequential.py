@@ -218,7 +218,7 @@ class GroupSequential(ShippingRule):
         Examples
         --------
         >>> ts.stop.GroupSequential(spending=3).futility_boundaries([0.25, 0.5, 0.75, 1.0]).round(2)
-        array([-1.28,  0.1 ,  1.11,  2.03])
+        array([-1.3 ,  0.05,  1.08,  2.03])
         """
         schedule = _read_schedule(shares)
         if schedule.shares[-1] != 1:

@@ -5,8 +5,8 @@ estimate    those become posteriors, comparisons and `notes`
 render      and those a table, a report and a page
 
 `metrics` has the kinds of metric, `events` the tables that they may come from, and `splits` the intended split.
-`analysis` has the result. `looks` applies the rule for shipping to each of its days, `shipping` gives the verdict on
-one experiment with its reasons, and `recommendation` holds that.
+`analysis` has the result. `looks` applies the rule for shipping to each of its days, and `case` joins one
+experiment's days. `shipping` gives the verdict on that with its reasons, and `recommendation` holds it.
 """
 
 from tossup.tables.analysis import Analysis

@@ -11,6 +11,7 @@ import numpy as np
 from tossup._checks import listing, whole_number
 from tossup.planning.guardrail import check_min_lift
 from tossup.tables.aggregate.engines import as_list
+from tossup.tables.case import Case
 from tossup.tables.estimate.batches import WITHOUT_PRIOR
 from tossup.tables.estimate.groupings import by_period
 from tossup.tables.estimate.sample_ratio import MISMATCH
@@ -18,7 +19,7 @@ from tossup.tables.recommendation import Recommendation, read_guardrails
 from tossup.tables.render import joins, page, remarks, report
 from tossup.tables.render.assembly import ALL, assemble, plain
 from tossup.tables.render.rows import Tabulation
-from tossup.tables.shipping import Case
+from tossup.tables.shipping import recommend
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -212,7 +213,7 @@ class Analysis(Tabulation):
             has_mismatch=self._has_mismatch(ends),
             where=dict(where or {}),
         )
-        return case.recommend()
+        return recommend(case)
 
     def to_dict(self) -> dict[str, Any]:
         """The result as plain JSON types. Numbers that are missing or infinite become None.
