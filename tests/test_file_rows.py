@@ -88,7 +88,7 @@ def test_in_one_column_a_blank_row_is_an_empty_cell(run):
 
 def test_rows_with_no_variant_are_reported(run):
     found = run(CLEAN + ",1,5,2025-03-13\n" * 2 + "A,0,1,2025-03-13\n")
-    assert "bought, A: rows with no variant or no time are left out." in found["warnings"]
+    assert "On every metric, for every variant: rows with no variant or no time are left out." in found["warnings"]
 
 
 def test_parquet_s_times_are_cut_in_their_own_zone(run):

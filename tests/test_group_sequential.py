@@ -190,7 +190,7 @@ def test_the_command_plans_for_guardrails_and_a_ramp(capsys):
         (lambda: ts.Design(9, stop=ts.stop.ProbBest(), guardrails={"e": ERRORS}), "need a control"),
         (lambda: ts.Design(9, guardrails={"e": 0.02}), "must be such as"),
         (lambda: ts.Design(9, ts.Ramp({"2025-01-01": {"A": 1, "B": 1}})), "counts whole days from 1"),
-        (lambda: ts.Design(9, ts.Ramp({1: {"A": 1, "B": 1}, 3: {"A": 1}})), "needs a share for each"),
+        (lambda: ts.Design(9, ts.Ramp({1: {"A": 1, "B": 1}, 3: {"A": 1}})), "needs a share above 0 for each"),
         (lambda: ts.Design(9).simulate([0.1, 0.1], guardrails={"e": [0.1, 0.1]}), "has no guardrail 'e'"),
         (lambda: ts.Design(999, min_lift=0.1).days_needed(0.1, 0.05), "should not ship"),
         (lambda: ts.Design(99, max_days=9, guardrails={"e": ERRORS}).detectable_lift(0.1), "whatever the lift"),

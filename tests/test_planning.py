@@ -155,7 +155,7 @@ def test_days_needed_beside_the_classical_test():
         (lambda: ts.stop.ProbBest(95), "between 0 and 1"),
         (lambda: PEEKING.simulate([4, 5]), "write 4% as 0.04"),
         (lambda: PEEKING.simulate([0.1]), "2 to 1,000 arms"),
-        (lambda: ts.Design(10, [1, 2]).simulate([0.1] * 3), "3 rates, but 2 weights"),
+        (lambda: ts.Design(10, [1, 2]).simulate([0.1] * 3), "3 arms, but the allocation has 2 weights"),
         (lambda: ts.Design(10**8, "thompson", refresh="visitor").simulate([0.1, 0.1]), "too long to simulate"),
         (lambda: PEEKING.calibrate([0.1, 0.1], 1e-5), "at least 1,000,000 runs"),
         (

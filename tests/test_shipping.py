@@ -93,7 +93,7 @@ def test_all_of_the_data_can_overrule_a_plan(days, options, action, words):
         ([(500, 800)] + [(500, 450)] * 13, "A", "named B on day 1, but"),
         ([(800, 500)] + [(500, 505)] * 3, "A", "named A on day 1"),
         ([(500, 515)] * 14, "A", "the test is over (day 14"),
-        ([(500, 515)] * 14 + [(500, 530)] * 20, "B", "the planned rule named B on day 2"),
+        ([(500, 515)] * 14 + [(500, 530)] * 20, "B", "the plan ended on day 14, but by day 2"),
     ],
 )
 def test_a_shipping_rules_verdict_stands_until_the_data_reverse_it(rule, days, action, words):
@@ -102,6 +102,76 @@ def test_a_shipping_rules_verdict_stands_until_the_data_reverse_it(rule, days, a
     decision = ts.analyze(frame, "arm", METRICS["sales"], control="A", time="day", design=design).decide()
     assert decision.action == action
     assert words in decision.reason
+
+
+def steady(sales, errors=0.1, n=2000):
+    """Daily totals with no noise, from B's rate on each day. A has 5% and 10%."""
+    rates = np.column_stack([np.full(len(sales), 0.05), sales]).ravel()
+    harms = np.column_stack([np.full(len(sales), 0.1), np.broadcast_to(errors, len(sales))]).ravel()
+    frame = pd.DataFrame({"day": np.arange(len(rates)) // 2 + 1, "arm": [*"AB"] * len(sales)})
+    frame["n"] = np.resize(n, len(rates))
+    return frame.assign(sales=(frame["n"] * rates).round(), errors=(frame["n"] * harms).round())
+
+
+def planned(frame, **options):
+    design = ts.Design(4000, **{"stop": ts.stop.GroupSequential(spending=3), "max_days": 18} | options)
+    return ts.analyze(frame, "arm", METRICS, control="A", time="day", cumulative=False, design=design)
+
+
+@pytest.mark.parametrize("rule", [ts.stop.AlwaysValid(), ts.stop.GroupSequential(spending=3)], ids=str)
+def test_each_row_of_the_table_is_that_days_decision(rule):
+    rng = np.random.default_rng(2)
+    for first, later in [(0.09, 0.0425), (0.02, 0.055), (0.06, 0.055), (0.05, 0.05), (0.05, 0.065)]:
+        frame = steady(rng.binomial(2000, [first] * 3 + [later] * 17) / 2000)
+        table = planned(frame, stop=rule).table.query("metric == 'sales'")
+        for day, rows in table.groupby("day"):
+            decision = planned(frame[frame["day"] <= day], stop=rule).decide("sales")
+            assert (decision.verdict != "continue") == rows["stop"].all()
+            assert (decision.verdict == "ship") == rows["winner"].iloc[1]
+
+
+def test_a_guardrail_must_pass_on_the_day_of_shipping():
+    guardrails = {"errors": ts.Guardrail(0.1, 0.1, minimize=True)}
+    frame = steady([0.07] * 18, [0.09] * 9 + [0.128] * 9)
+    assert planned(frame[:18], guardrails=guardrails).decide().action == "B"
+    assert planned(frame, guardrails=guardrails).decide().action == "A"
+    frame = steady([0.07] * 20)
+    frame.loc[39, "errors"] = np.nan
+    assert "errors has no estimate" in planned(frame, guardrails=guardrails).decide().reason
+
+
+def test_the_reason_credits_the_plan_only_with_its_own_verdicts():
+    assert "taken as the test's last look" in planned(steady([0.055] * 8)).decide("sales", final=True).reason
+    assert planned(steady([0.08] * 3), min_days=7).decide("sales", final=True).action == "B"
+    result = planned(steady([0.052] * 15, n=20_000))
+    assert "the plan ended on day 2, but by day" in result.decide("sales").reason
+    assert "with no winner, but all of the data give B as the winner" in str(result)
+
+
+def test_a_plan_names_no_winner_on_a_mismatch():
+    result = planned(steady([0.07] * 10, n=[2000, 1500]))
+    assert not result.table["winner"].any()
+    assert "winner" not in str(result)
+
+
+def test_a_stricter_rule_gives_a_stricter_plan():
+    assert ts.Design(4000, stop=ts.stop.AlwaysValid(100)).days_needed(0.05, 0.3, rng=1).design.stop.alpha == 0.005
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("errors=+10%", "add --minimize errors"),
+        ("errors=-10% --minimize errors", "a rise is worse"),
+        ("errors=+10% --minimize errors", "Keep A"),
+        ("errors=-10%", "Ship B"),
+    ],
+)
+def test_the_command_heeds_a_guardrails_sign(tmp_path, capsys, options, words):
+    steady([0.07] * 10, 0.15).to_csv(tmp_path / "test.csv", index=False)
+    metrics = "--variant arm --control A --conversion sales --conversion errors --trials n --decide sales"
+    main(["analyze", str(tmp_path / "test.csv"), *f"{metrics} --guardrail {options}".split()])
+    assert words in "".join(capsys.readouterr())
 
 
 def test_two_good_variants_do_not_stall_a_plan():
@@ -164,9 +234,10 @@ def test_each_days_verdict_is_the_designs(design):
     result = ts.analyze(users, "arm", ts.Conversion("sold"), by="test", time="day", control=0, design=design)
     sums = frame.groupby(["test", "arm"])[["sales", "n"]].cumsum().to_numpy().T.reshape(2, -1, 2)
     stop, winner = design.judge(*sums, frame["day"].to_numpy()[::2])
-    table = result.table
-    assert table["stop"][::2].tolist() == stop
-    assert table["winner"][1::2].tolist() == [arm == 1 for arm in winner]
+    stops = np.reshape(stop, (12, 20))
+    table, is_running = result.table, (stops.cumsum(axis=1) <= stops).ravel()  # which judge takes for granted
+    assert (table["stop"][::2] == stop)[is_running].all()
+    assert (table["winner"][1::2] == np.equal(winner, 1))[is_running].all()
     for test, winners in enumerate(np.reshape(winner, (12, 20))[:, : design.max_days].tolist()):
         if next((arm for arm in winners if arm >= 0), None) == 1:
             assert result.decide(where={"test": test}).action == 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tossup.cli._events import add_events, event_files
 from tossup.cli._metrics import chosen_metrics
@@ -14,7 +14,9 @@ from tossup.cli._tables import analysis_of
 from tossup.distributions import LiftPrior
 
 if TYPE_CHECKING:
-    from tossup.tables import Analysis, Recommendation
+    from collections.abc import Mapping
+
+    from tossup.tables import Analysis, Metric, Recommendation
 
 _APPLIES_TO = {
     "trials": ["conversion"],
@@ -112,11 +114,29 @@ def _design(name: str) -> Any:
     return saved(Design.from_json, name)
 
 
-def _guardrail(text: str) -> tuple[str, float]:
+class _Guardrail(NamedTuple):
+    name: str
+    margin: float
+    sign: str  # of the change that it may suffer, as `plan` takes it; or empty
+
+
+def _guardrail(text: str) -> _Guardrail:
     name, _, margin = text.rpartition("=")
     if not name:
         raise ArgumentTypeError(f"write METRIC=MARGIN, such as errors=2%, not {text!r}")
-    return name, lift(margin)
+    return _Guardrail(name, abs(lift(margin)), margin[0] if margin[0] in "+-" else "")
+
+
+def _margins(guardrails: list[_Guardrail], metrics: Mapping[str, Metric]) -> dict[str, float]:
+    margins = {name: margin for name, margin, _ in guardrails}
+    if len(margins) < len(guardrails):
+        raise ValueError("--guardrail names a metric twice")
+    for name, _, sign in guardrails:
+        if sign == "+" and name in metrics and not metrics[name].minimize:
+            raise ValueError(f"--guardrail limits a rise in {name}, so add --minimize {name}, or leave the + out")
+        if sign == "-" and name in metrics and metrics[name].minimize:
+            raise ValueError(f"--guardrail limits a fall in {name}, but --minimize says that a rise is worse")
+    return margins
 
 
 @dataclass(frozen=True)
@@ -146,16 +166,13 @@ def run(options: Namespace) -> Analysis | Decided:
     for output in (options.html, options.save_lift_prior):
         if output is not None and output.exists() and any(map(output.samefile, files)):
             raise ValueError(f"{str(output)!r} holds the data, and would be overwritten")
-    if len(dict(options.guardrail)) < len(options.guardrail):
-        raise ValueError("--guardrail names a metric twice")
+    margins = _margins(options.guardrail, {name: chosen.metric for name, chosen in metrics.items()})
     analysis = analysis_of(options, tables, metrics)
     decision = None
     if options.decide or options.guardrail or options.final or options.min_lift is not None:
         if options.by:
             raise ValueError("a decision is about one experiment; use --segments for its parts, in place of --by")
-        decision = analysis.decide(
-            options.decide, dict(options.guardrail) or None, min_lift=options.min_lift, final=options.final
-        )
+        decision = analysis.decide(options.decide, margins or None, min_lift=options.min_lift, final=options.final)
     if options.save_lift_prior is not None:
         save(options.save_lift_prior, LiftPrior.fit(analysis).to_json())
     if options.html is not None:

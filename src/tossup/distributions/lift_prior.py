@@ -11,7 +11,7 @@ import numpy as np
 
 from tossup._checks import Floats, broadcast, real_number, whole_number
 from tossup._core.integrating.pooling import Form
-from tossup._display import json_number, number
+from tossup._display import interval, json_number, number
 from tossup.distributions.density import Integrable
 from tossup.distributions.history import (
     NARROWEST,
@@ -260,10 +260,12 @@ class LiftPrior:
         weights, deviations = self.components()
         sizes = self.scale * np.geomspace(0.5, 1e3, 200)
         within = np.vectorize(math.erf)(sizes[:, np.newaxis] / deviations / math.sqrt(2)) @ weights
-        half, most = (number(size, percent=True) for size in np.interp([0.5, 0.95], within, sizes))
+        reaches = np.interp([0.5, 0.95], within, sizes)
+        half, most = (f"within ±{number(reach, percent=True)}" for reach in reaches)
+        if self.mean:
+            half, most = (f"from {interval(self.mean - r, self.mean + r, percent=True, signed=True)}" for r in reaches)
         source = f", from {self.experiments:,} experiments" * bool(self.experiments)
-        centre = f" of {number(self.mean, percent=True, signed=True)}" if self.mean else ""
-        return f"half of true lifts are within ±{half}{centre}, and 95% within ±{most}{source}"
+        return f"half of true lifts are {half}, and 95% {most}{source}"
 
 
 def with_lift_prior(posterior: Any, lift_prior: LiftPrior | None, control: int = 0) -> Any:

@@ -211,7 +211,7 @@ class Design(Setup):
             chance of naming the control. By default 0.8, or that of the design's `GroupSequential` rule.
         false_winner_rate : float, optional
             The chance of naming a winner between equal arms, as in a two-sided test: half of it is the chance of
-            shipping. By default 0.05, or twice that rule's `alpha`.
+            shipping. By default 0.05, twice that rule's `alpha`, or one over the threshold of an `AlwaysValid`.
         runs, rng, workers : various
             As for `calibrate`.
 
@@ -267,7 +267,8 @@ class Design(Setup):
         """Apply this design to a live experiment, which has not stopped before.
 
         A `GroupSequential` rule takes the earlier looks to have been daily, and the visitors to have come at a steady
-        pace; or for a posterior, as planned. ``analyze(time=..., design=...)`` uses the days as they really were.
+        pace; or for a posterior, as planned. ``analyze(time=..., design=...)`` uses the days as they really were, and
+        also checks the variants' sizes against the split.
 
         Parameters
         ----------

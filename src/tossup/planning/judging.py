@@ -66,7 +66,8 @@ def checkpoints(
     With `is_final`, the last of them ends the test if none has before.
     """
     rule, is_open, is_over = design.stop, days >= design.min_days, days >= design.max_days
-    is_over[-1] |= is_final
+    if is_final:
+        is_open[-1] = is_over[-1] = True
     if isinstance(rule, GroupSequential):
         planned = planned_information(design, variants + 1)
         shares = (planned[days - 1] if seen is None else seen) / planned[-1]

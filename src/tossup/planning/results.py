@@ -259,15 +259,16 @@ class Plan(Result, Generic[Design]):
 
     def _report(self) -> Report:
         found, false, classical_false = self.with_lift.right_winner_rate, self.without_lift.wrong_winner_rate, 1.0
-        labels = "Finds the lift", "False winner, without it"
+        without = "at the margin" if self.design.min_lift < 0 else "without it"
+        labels = "Finds the lift", f"False winner, {without}"
         if shipping_rule(self.design.stop) is not None and self.with_lift.ship_rate >= found:
             false, classical_false = self.without_lift.ship_rate, 0.5  # the other half of its errors keep the control
-            labels = "Ships, with the lift", "Ships, without it"
+            labels = "Ships, with the lift", f"Ships, {without}"
         classical_days = f"{self.classical_days:,}"
         rows = [
             ["Days at most", f"{self.days:,}", classical_days],
             ["Days on average, with the lift", f"{self.with_lift.mean_days:,.1f}", classical_days],
-            ["Days on average, without it", f"{self.without_lift.mean_days:,.1f}", classical_days],
+            [f"Days on average, {without}", f"{self.without_lift.mean_days:,.1f}", classical_days],
             [labels[0], f"{found:.1%} ± {found.std_error:.1%}", f"{self.classical_power:.1%}"],
             [labels[1], f"{false:.1%} ± {false.std_error:.1%}", f"{classical_false * self.false_winner_rate:.1%}"],
         ]
@@ -279,9 +280,8 @@ class Plan(Result, Generic[Design]):
         control, treatment = (number(mean, abs(means[1] - means[0]), percent=is_rate) for mean in means)
         allow = f"allow {self.days:,} day{'s' if self.days > 1 else ''}"
         if self.design.min_lift < 0:
-            return (
-                f"To show that {treatment} is at most {-100 * self.design.min_lift:g}% worse than {control}, {allow}."
-            )
+            margin = f"{-100 * self.design.min_lift:g}%"
+            return f"To show that a variant is at most {margin} worse than {control}, if it is {treatment}, {allow}."
         way = "gain" if (self.lift < 0) == self.design.minimize else "worsening"
         return f"To tell {treatment} from {control}, a {way} of {number(abs(self.lift), percent=True)}, {allow}."
 

@@ -57,10 +57,12 @@ def _with_limit(design: Design, limits: Floats, index: int, target: float) -> De
 
 
 def read_targets(design: Design, power: float | None, error_rate: float | None, runs: int) -> tuple[float, float]:
-    """Those that are left out are a group-sequential rule's own, or else the customary ones."""
+    """Those that are left out are a shipping rule's own, or else the customary ones."""
     usual_power, usual_rate = _POWER, _FALSE_WINNER_RATE
     if isinstance(design.stop, GroupSequential):
         usual_power, usual_rate = design.stop.power, 2 * design.stop.alpha
+    elif isinstance(design.stop, AlwaysValid):
+        usual_rate = 1 / design.stop.threshold
     power = fraction(usual_power if power is None else power, "power")
     return power, check_error_rate(usual_rate if error_rate is None else error_rate, runs)
 

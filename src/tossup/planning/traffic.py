@@ -50,8 +50,11 @@ def read_allocation(allocation: Any) -> Any:
     if days[0] != 1 or not all(isinstance(day, numbers.Real) and day % 1 == 0 for day in days):
         raise ValueError(f"a design's Ramp counts whole days from 1, but its steps begin on {listing(days)}")
     for day, split in allocation.steps:
-        if set(split) != set(names):
-            raise ValueError(f"a design's Ramp needs a share for each of {listing(names)} on day {day}, not {split!r}")
+        if set(split) != set(names) or 0 in split.values():
+            raise ValueError(
+                f"a design's Ramp needs a share above 0 for each of {listing(names)}, and no others, but on day {day} "
+                f"it has {split!r}. Plan a variant that starts late as a test of its own"
+            )
         _weights([*split.values()])
     return allocation
 
@@ -78,7 +81,7 @@ def fixed_arms(allocation: Any) -> int | None:
 def steps_of(allocation: Any, arms: int) -> Steps:
     """Thompson sampling begins with an even split."""
     if fixed_arms(allocation) not in (None, arms):
-        raise ValueError(f"there are {arms} rates, but {fixed_arms(allocation)} weights")
+        raise ValueError(f"there are {arms} arms, but the allocation has {fixed_arms(allocation)} weights")
     days, weights = [1], np.ones((1, arms))
     if isinstance(allocation, Ramp):
         days = [int(day) for day, _ in allocation.steps]

@@ -11,12 +11,11 @@ import numpy as np
 from tossup.comparison.cells import without_rounding
 from tossup.planning.sequential import shipping_rule
 from tossup.planning.stop import AlwaysValid, GroupSequential
-from tossup.planning.verdicts import Standing
+from tossup.planning.verdicts import Requirement, Standing
 from tossup.tables.looks import Ruling, requirements
 
 if TYPE_CHECKING:
     from tossup.planning import Design
-    from tossup.planning.verdicts import Requirement
     from tossup.tables.looks import Looks
     from tossup.tables.moments import Mask
     from tossup.tables.render.rows import Row, Tabulation
@@ -27,7 +26,8 @@ class Judgement(NamedTuple):
 
     standings: dict[str, Standing]  # by metric. Only the latest look's rows count
     is_over: bool
-    history: Ruling | None  # of the design's rule, at each look
+    history: Ruling | None  # of the design's rule, from each look's own evidence
+    last_day: int | None = None  # of the plan, if that has come
 
 
 class Lift(NamedTuple):
@@ -96,24 +96,10 @@ class Case:
         return Judgement(standings, self.final, None) if design is None else self._by_best_arm(design, standings)
 
     def _by_shipping_design(self, design: Design) -> Judgement:
-        """The rule's latest winner stands on later looks that name none."""
-        layout = self.looks.layout
-        planned = {
-            name: self.looks.by_design(name, each, design, self.rows, is_final=self.final)
-            for name, each in self.requirements.items()
-        }
-        history = self.looks.ruling(self.metric, list(planned.values()), self.rows)
-        standings = {name: each.standing for name, each in planned.items()}
-        if history.is_winner.any():
-            then = layout.look == layout.look[history.is_winner].max()
-            shipped = self._carried(then & np.all([each.passes for each in standings.values()], axis=0))
-            was_kept = (history.is_winner & then & self.looks.is_control).any()
-            for name, (passes, fails, is_futile) in standings.items():
-                failed = self._carried(then & fails & was_kept)
-                standings[name] = Standing(
-                    (passes | shipped) & ~fails, (fails | failed) & ~passes, is_futile & ~shipped
-                )
-        return Judgement(self._unless_reversed(standings), bool(planned[self.metric].is_over[self.now].any()), history)
+        standings, is_over, _, afresh = self.looks.history(self.requirements, design, self.rows, is_final=self.final)
+        if is_over[self.now].any():
+            return Judgement(standings, True, afresh, self.days_run(is_over))
+        return Judgement(standings, False, afresh)
 
     def _by_best_arm(self, design: Design, unplanned: dict[str, Standing]) -> Judgement:
         """Nothing ships until the rule stops. Then its winner does, or a variant that would with no design."""
@@ -124,23 +110,14 @@ class Case:
             passes, fails = passes | self._carried(is_named), fails | (is_named & self.looks.is_control).any()
         elif not self.final:
             passes = np.zeros(layout.size, bool)
-        standings = self._unless_reversed(unplanned | {self.metric: Standing(passes, fails, is_futile)})
+        gain = Standing(passes, fails, is_futile)
+        standings = unplanned | {self.metric: self.looks.unless_reversed(self.metric, Requirement(self.min_lift), gain)}
         return Judgement(standings, self.final or self.days_run(self.now) >= design.max_days, history)
 
     def _carried(self, rows: Mask) -> Mask:
         """All of the rows of the arms that have one of these."""
         arm = self.looks.layout.arm
         return np.isin(arm, arm[rows])
-
-    def _unless_reversed(self, standings: dict[str, Standing]) -> dict[str, Standing]:
-        """A pass or a failure from an earlier day lapses if the estimate from all the data is on the other side."""
-        found = {}
-        for name, (passes, fails, is_futile) in standings.items():
-            excess = np.full(len(passes), np.nan)
-            for variant, row in self.row_of.items():
-                excess[row] = self.lift(name, variant).gains[1] - self.requirements[name].least_gain
-            found[name] = Standing(passes & ~(excess < 0), fails & ~(excess > 0), is_futile)
-        return found
 
     def stands(self, metric: str, variant: Any) -> Standing:
         return Standing(*(each[self.row_of[variant]] for each in self.judgement.standings[metric]))

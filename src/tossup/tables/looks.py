@@ -21,6 +21,7 @@ from tossup.planning.stop import AlwaysValid, Evidence, GroupSequential
 from tossup.planning.traffic import information
 from tossup.planning.verdicts import CONTROL, Requirement, Standing, verdicts
 from tossup.tables.aggregate.keys import combined, positions_by_code
+from tossup.tables.estimate.sample_ratio import MISMATCH
 from tossup.tables.moments import least_by_code
 
 if TYPE_CHECKING:
@@ -43,6 +44,15 @@ class Planned(NamedTuple):
 class Ruling(NamedTuple):
     is_winner: Mask  # the variant that ships, or the control if all of them have failed
     stop: Mask  # whether the test ends at that look
+
+
+class History(NamedTuple):
+    """A design's verdicts at each look."""
+
+    standings: dict[str, Standing]  # by metric, with the verdicts of earlier looks that still stand
+    is_over: Mask
+    ruling: Ruling  # from those standings
+    afresh: Ruling  # from each look's own evidence, as if there had been no verdict before
 
 
 def requirements(metric: str, margins: Mapping[str, float], min_lift: float) -> dict[str, Requirement]:
@@ -73,10 +83,44 @@ class Looks:
         boundaries = one_look(rule, requirement, int(self._variants[rows].max()))
         return self._standing(metric, requirement, rule, boundaries, rows, lift_prior, "auto")
 
-    def by_design(
+    def history(
+        self, asked: Mapping[str, Requirement], design: Design, rows: Mask, *, is_final: bool = False
+    ) -> History:
+        """Under a shipping rule, at all of the looks of the experiments that have these rows.
+
+        The latest winner stands on later looks that name none. But a guardrail must pass on each look's own evidence.
+        """
+        metric, layout = next(iter(asked)), self.layout
+        planned = {name: self._by_design(name, each, design, rows, is_final=is_final) for name, each in asked.items()}
+        afresh = self.ruling(metric, list(planned.values()), rows)
+        then = self._latest_marked(layout.any_arm(afresh.is_winner))
+        could_ship = np.all([each.standing.passes for each in planned.values()], axis=0)[then] & (then >= 0)
+        was_kept = layout.any_arm(afresh.is_winner & self.is_control)[then] & (then >= 0)
+        for name, ((passes, fails, is_futile), is_over) in planned.items():
+            passed, failed = could_ship & (name == metric), was_kept & fails[then]
+            carried = Standing((passes | passed) & ~fails, (fails | failed) & ~passes, is_futile & ~passed)
+            planned[name] = Planned(self.unless_reversed(name, asked[name], carried), is_over)
+        standings = {name: each.standing for name, each in planned.items()}
+        return History(standings, planned[metric].is_over, self.ruling(metric, list(planned.values()), rows), afresh)
+
+    def unless_reversed(self, metric: str, requirement: Requirement, found: Standing) -> Standing:
+        """A pass or a failure from an earlier day lapses if the estimate is now on the other side, or is missing."""
+        columns = self.results[metric].columns
+        lift = columns.get("own_lift", columns["lift"]) if requirement.guardrails else columns["lift"]
+        excess = (-lift if self.settings.metrics[metric].minimize else lift) - requirement.least_gain
+        return Standing(found.passes & (excess >= 0), found.fails & (excess <= 0), found.is_futile)
+
+    def _latest_marked(self, is_marked: Mask) -> Indices:
+        """For each row, the latest of its arm's marked rows up to then, or -1."""
+        arm = self.layout.arm
+        by_arm, found = np.argsort(arm, kind="stable"), np.empty(len(arm), np.intp)
+        place = np.maximum.accumulate(np.where(is_marked[by_arm], np.arange(len(arm)), -1))
+        found[by_arm] = np.where((place >= 0) & (arm[by_arm[place]] == arm[by_arm]), by_arm[place], -1)
+        return found
+
+    def _by_design(
         self, metric: str, requirement: Requirement, design: Design, rows: Mask, *, is_final: bool = False
     ) -> Planned:
-        """At all of the looks of the experiments that have these rows. The design's rule is a shipping rule."""
         rule, priors = shipping_rule(design.stop), (design.lift_prior, design.prior)
         assert rule is not None
         if requirement.guardrails:  # a prior that large lifts are rare must not excuse a harm
@@ -150,8 +194,9 @@ class Looks:
             is_winner, stop = self.best_arms(metric, design, rows)
         else:
             margins = {name: guardrail.margin for name, guardrail in design.guardrails.items()}
-            asked = requirements(metric, margins, design.min_lift).items()
-            is_winner, stop = self.ruling(metric, [self.by_design(*each, design, rows) for each in asked], rows)
+            is_winner, stop = self.history(requirements(metric, margins, design.min_lift), design, rows).ruling
+            is_sound = ~self.layout.any_arm(self.results[metric].columns["srm_p_value"] < MISMATCH)
+            is_winner, stop = is_winner & is_sound, stop & is_sound
         return {"stop": stop, "winner": is_winner}
 
     def _checkpoints(

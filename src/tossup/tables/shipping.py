@@ -73,7 +73,7 @@ def _choose(case: Case, checks: dict[Any, list[Check]]) -> tuple[Verdict, Any, s
         return "continue", leader, f"{doubt}; {count:,} units are still waiting for the window of {waiting} to pass"
     if is_over:
         return "keep", leader, f"the test is over{_extent(case)}; {doubt}{_plan(case, control)}"
-    return "continue", leader, f"{doubt}{_plan(case, leader)}"
+    return "continue", leader, f"{doubt}{_plan(case, None)}"
 
 
 def _obstacle(case: Case, checks: dict[Any, list[Check]]) -> str:
@@ -135,16 +135,21 @@ def _gain(case: Case, variant: Any) -> Check:
     elif case.min_lift < 0:
         why = f", and showing that it loses at most {size} takes more evidence"
     else:
-        why = f", and its {chance(row['prob_beats_control'])} chance to beat {case.analysis.control} {_lack(case)}"
+        chance_to_beat = row["prob_beats_control"]
+        why = f", and its {chance(chance_to_beat)} chance to beat {case.analysis.control} {_lack(case, chance_to_beat)}"
     return Check(variant, case.metric, "unclear", words + why)
 
 
-def _lack(case: Case) -> str:
+def _lack(case: Case, chance_to_beat: float) -> str:
     """Why a chance to beat the control is not yet enough."""
-    design, (_, is_over, history) = case.design, case.judgement
+    design, history = case.design, case.judgement.history
+    if chance_to_beat < case.analysis.level:
+        return "is not enough"
+    if case.final and case.metric in case.analysis.lift_priors:
+        return "is not enough, since the data must also show it without the lift prior"
     if design is None or history is None:
-        return "is not enough" if is_over else "is not enough yet for a test that may be checked any day"
-    if case.days_run(case.now) < design.min_days:
+        return "is not enough" if case.final else "is not enough yet for a test that may be checked any day"
+    if case.days_run(case.now) < design.min_days and not case.final:
         return f"must wait for the plan's first look, on day {design.min_days}"
     if shipping_rule(design.stop) is None and len(case.row_of) > 2 and not history.stop.any():
         return "does not yet set it apart from the other variants, as the planned rule asks"
@@ -205,12 +210,11 @@ def _why_ship(case: Case, checks: list[Check]) -> str:
     if case.min_lift >= 0:
         why = f"{checks[0].finding} against {case.analysis.control}"
     if case.margins:
-        changes = []
+        by_direction: dict[str, list[str]] = {}
         for name in case.margins:
-            lift = case.lift(name, variant).median
-            changes.append(
-                f"{name} changes by {number(lift, percent=True, signed=True)}, where {_direction(case, name)}"
-            )
+            change = number(case.lift(name, variant).median, percent=True, signed=True)
+            by_direction.setdefault(_direction(case, name), []).append(f"{name} {change}")
+        changes = (f"{joined(own, _MOST_NAMED)}, where {direction}" for direction, own in by_direction.items())
         why += f", and every guardrail is within its margin ({'; '.join(changes)})"
     return why + _plan(case, variant) + _cautions(case, variant)
 
@@ -220,22 +224,27 @@ def _extent(case: Case) -> str:
         return ""
     seen = sum(row["n"] for (metric, _), row in case.latest.items() if metric == case.metric)
     return (
-        f" (day {case.days_run(case.now)} from its first row, with {seen:,.0f} visitors where "
-        f"{design.visitors_per_day * design.max_days:,} were planned)"
+        f" (day {case.days_run(case.now)} from its first row, with an n of {seen:,.0f} where "
+        f"{design.visitors_per_day * design.max_days:,} visitors were planned)"
     )
 
 
 def _plan(case: Case, choice: Any) -> str:
     """When the design's rule first named this choice; or else what it named."""
-    history, arm = case.judgement.history, case.looks.layout.arm
+    history, arm, last_day = case.judgement.history, case.looks.layout.arm, case.judgement.last_day
     if history is None or not history.is_winner.any():
         return ""
-    named = history.is_winner & (arm == arm[case.row_of.get(choice, 0)]) & (choice in case.row_of)
-    if named.any() and case.days_run(named) == case.days_run(history.is_winner):
-        return f"; the planned rule named {choice} on day {case.days_run(named)}"
-    first = next(variant for variant, row in case.row_of.items() if arm[row] == arm[history.is_winner][0])
     day = case.days_run(history.is_winner)
-    return f"; the planned rule named {first} on day {day}, but all the data and checks overrule that"
+    first = next(variant for variant, row in case.row_of.items() if arm[row] == arm[history.is_winner][0])
+    if first != choice:
+        return f"; the planned rule named {first} on day {day}, but all the data and checks overrule that"
+    if case.final and day == case.days_run(case.now):
+        return "; this was taken as the test's last look"
+    if last_day is not None and last_day < day:
+        return f"; the plan ended on day {last_day}, but by day {day} the data were enough without it"
+    if history.is_winner[case.row_of[choice]]:
+        return f"; the planned rule named {choice} on day {day}"
+    return f"; the planned rule named {choice} on day {day}, and later data have weakened that but not reversed it"
 
 
 def _cautions(case: Case, variant: Any) -> str:

@@ -75,6 +75,21 @@ cdef inline double squared_lift_unit(const Group* group) noexcept nogil:
     return (total + least) / size  # with the error's square, so that means either side of 0 still have a size
 
 
+cdef inline double offset_unit_near_one(const Group* group) noexcept nogil:
+    """The same for the offsets of Beta arms, unsquared. It is taken at the rate that they lie either side of.
+
+    Near 1 that differs from the overall rate if the arms' sizes do. It is kept from more than doubling the unit.
+    """
+    cdef double total = 2, failures = 1, excess = 0
+    cdef Member arm
+    cdef Py_ssize_t i
+    for i in range(group.arms):
+        arm = member(group, i)
+        total, failures = total + arm.first + arm.second, failures + arm.second
+        excess += (arm.first + arm.second) * group.offsets[i * group.offset_step]
+    return (total + excess) / larger(failures + excess, failures / 2)
+
+
 cdef inline void beta_given(Member arm, double level, double* out) noexcept nogil:
     cdef double odds = vexp(level + arm.offset)
     cdef double weight = concentration(odds, arm.variance) / (1 + odds)

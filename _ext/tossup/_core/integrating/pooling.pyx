@@ -13,8 +13,8 @@ from libc.stdlib cimport free, malloc
 from tossup._core.family cimport BETA, GAMMA, STUDENT_T, Family, parameter_count
 from tossup._core.integrating.gauss cimport MOST_ORDER, gauss_rule
 from tossup._core.integrating.level cimport (
-    GRID, Group, Moments, conditional, conditional_moments, log_posterior, match, member, moments, rough_level,
-    squared_lift_unit,
+    GRID, Group, Moments, conditional, conditional_moments, log_posterior, match, member, moments, offset_unit_near_one,
+    rough_level, squared_lift_unit,
 )
 from tossup._core.lanes cimport dot
 from tossup._core.vecmath cimport larger, smaller, vexp
@@ -244,6 +244,8 @@ cdef inline void load_group(Group* group, const double* parameters, const double
         group.shared[1] = smaller(group.shared[1], parameters[i + group.stride])
     group.variance_unit = squared_lift_unit(group) if of_lifts else 1
     group.offset_unit = sqrt(group.variance_unit)
+    if of_lifts and group.family == BETA:
+        group.offset_unit = offset_unit_near_one(group)
 
 
 cdef tuple open_sink(Sink* sink, Form form, Family family, Py_ssize_t rows, Py_ssize_t most, Py_ssize_t arms):

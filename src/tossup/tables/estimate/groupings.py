@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tossup._days import day_number
-from tossup.planning.stop import GroupSequential
 from tossup.tables.aggregate.keys import combined
 from tossup.tables.aggregate.passes import Aggregates
 from tossup.tables.estimate.layout import Layout
@@ -149,7 +148,7 @@ class Estimator:
             sketch=self.aggregates.sketches[metric],
             drops_impossible=settings.drops_impossible,
             is_steady=(settings.is_cumulative and is_plain) & ~sizes.has_changed,
-            is_planned=settings.design is not None and isinstance(settings.design.stop, GroupSequential),
+            is_planned=settings.design is not None,
         )
         days_run = None
         if settings.design is not None and self._is_daily:

@@ -126,7 +126,8 @@ def _lift(value: float, spread: float) -> str:
     if abs(value) > 100:
         return f"beyond {math.copysign(10_000, value):+,.0f}%"
     decimals = min(max(1 - math.floor(math.log10(100 * min(spread, 1) + 1e-9)), 1), 6)
-    return f"{100 * value:+z,.{decimals if abs(value) < 1 else 0}f}%"
+    text = f"{100 * value:+,.{decimals if abs(value) < 1 else 0}f}%"
+    return text if text.strip("+-0.%") else text[1:]  # what rounds to 0 has no sign
 
 
 def _risks(analysis: Tabulation, rows: Sequence[Row], decision: Recommendation | None) -> list[str]:
@@ -155,13 +156,13 @@ def _risks(analysis: Tabulation, rows: Sequence[Row], decision: Recommendation |
 
     sentences = []
     for row in rows:
-        choice = f"keeping {row['variant']}" if row["variant"] == analysis.control else f"choosing {row['variant']}"
+        choice = f"Keeping {row['variant']}" if row["variant"] == analysis.control else f"Choosing {row['variant']}"
         amount = np.format_float_positional(row["expected_loss"] * among, 2, fractional=False, trim="-") + unit
-        effect = f"add {amount} to" if metric.minimize else f"take {amount} from"
+        effect = f"{'raise' if metric.minimize else 'lower'} {name} by {amount}"
         if row["expected_loss"] <= _NEGLIGIBLE * largest:
             sentences.append(f"On {name} alone, {row['variant']} is the best choice, or as good as that.")
         else:
-            sentences.append(f"Compared with the best choice for {name}, {choice} is expected to {effect} it.")
+            sentences.append(f"{choice} is expected to {effect}, compared with the best choice.")
     return sentences
 
 

@@ -138,9 +138,10 @@ def _banner(decision: Recommendation | None, cautions: Sequence[remarks.Caution]
 
 def _grid(analysis: Tabulation, by_metric: Mapping[str, Sequence[Row]], decision: Recommendation | None) -> str:
     """Every metric has a row for each variant, with the control first."""
-    checks = (
-        {} if decision is None else {(c.metric, c.variant): c for c in decision.checks if c.metric != decision.metric}
-    )
+    checks = {}
+    for check in () if decision is None or decision.has_mismatch else decision.checks:
+        if check.status != "unclear" or check.metric in decision.guardrails:  # type: ignore[union-attr]
+            checks[check.metric, check.variant] = check
     lines, head = [], ""
     for name, rows in by_metric.items():
         shown = rows[: _MOST_VARIANTS + 1]
@@ -158,7 +159,7 @@ def _heading(analysis: Tabulation, variant: object) -> str:
     return f'<th scope="col">{escape(str(variant))}</th>'
 
 
-def _cell(analysis: Tabulation, row: Row, guardrail: Check | None) -> str:
+def _cell(analysis: Tabulation, row: Row, check: Check | None) -> str:
     if row["variant"] == analysis.control:
         return f'<td class="soft control">{details.estimate(analysis, row)}</td>'
     if math.isnan(row.get("lift", math.nan)):
@@ -167,8 +168,8 @@ def _cell(analysis: Tabulation, row: Row, guardrail: Check | None) -> str:
         return f'<td class="soft">{details.estimate(analysis, row)}{best}</td>'
     lift, span = details.lift_and_range(row)
     tone, word = TONES[row["finding"]], "" if row["finding"] == "unclear" else row["finding"]
-    if guardrail is not None:
-        tone, word = _CHECKS[guardrail.status]
+    if check is not None:
+        tone, word = _CHECKS[check.status]
     verdict = f" <em>{word}</em>" if word else ""
     return f'<td class="{tone}"><strong>{lift}</strong>{verdict}<small class="range">{span}</small></td>'
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from tossup._checks import listing
 from tossup._display import joined, number
+from tossup.planning.sequential import shipping_rule
 from tossup.tables.aggregate.engines import as_list
 from tossup.tables.estimate.sample_ratio import MISMATCH
 from tossup.tables.needs import EACH_EVENT
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 _MOST_NOTES = 40
 _MOST_NAMED = 40  # metrics that share a remark
+_FEW = 5  # metrics, which a reader can take in at a glance
 
 _UNEVEN = "If the split was meant to be uneven, say so with split."
 _BY_STRATUM = "If the split was meant to differ between segments, give split the shares for each (--stratum)."
@@ -46,7 +48,8 @@ class Caution(NamedTuple):
 
 
 def day_name(value: Any) -> str:
-    return f"day {value:g}" if isinstance(value, int | float) else str(plain(value))
+    text = f"{value:g}" if isinstance(value, float) else str(plain(value))
+    return f"day {text}" if isinstance(value, int | float) or text.isdigit() else text
 
 
 def _shared(analysis: Tabulation, by_metric: Mapping[str, Any]) -> list[tuple[str, Any]]:
@@ -54,7 +57,12 @@ def _shared(analysis: Tabulation, by_metric: Mapping[str, Any]) -> list[tuple[st
     metrics: dict[Any, list[str]] = {}
     for name, value in by_metric.items():
         metrics.setdefault(value, []).append(name)
-    return [(_metrics(analysis, names), value) for value, names in metrics.items()]
+    words = {value: _metrics(analysis, names) for value, names in metrics.items()}
+    commonest = max(metrics, key=lambda value: len(metrics[value]), default=None)
+    if len(metrics) > 1 and len(by_metric) == len(analysis.metrics) and len(metrics[commonest]) > _FEW:
+        del words[commonest]  # so that it comes last
+        words[commonest] = "every other metric"
+    return [(names, value) for value, names in words.items()]
 
 
 def _metrics(analysis: Tabulation, names: Sequence[str]) -> str:
@@ -143,10 +151,13 @@ def summary(analysis: Tabulation) -> list[str]:
     """For many experiments, how many have a winner; for one with a design, its verdict."""
     columns, count, design = analysis._columns, analysis._count_experiments(), analysis.design
     if count == 1:
-        if design is None:
+        if analysis._has_mismatch(columns["is_latest"]):
             return []
+        if design is None:
+            return _findings(analysis)
         verdicts = {name: _verdict(analysis, name) for name in analysis.metrics if name not in design.guardrails}
-        return [f"On {metrics}, the planned rule {verdict}." for metrics, verdict in _shared(analysis, verdicts)]
+        planned = [f"On {metrics}, the planned rule {verdict}." for metrics, verdict in _shared(analysis, verdicts)]
+        return _findings(analysis) + planned
     sentences, is_clear = [], analysis._ends() & (columns["prob_best"] >= analysis.level)
     for name in analysis.metrics:
         clear = len(np.unique(columns["look"][is_clear & (columns["metric"] == name)]))
@@ -164,9 +175,30 @@ def _verdict(analysis: Tabulation, metric: str) -> str:
     days, stops = columns["days_run"], rows & columns["stop"]
     if not stops.any():
         return f"says to go on after day {days[rows].max():.0f}"
-    first = analysis._rows(np.flatnonzero(stops & (days == days[stops].min())))
-    winner = next((f"{row['variant']} as the winner" for row in first if row["winner"]), "no winner")
-    return f"stopped on day {days[stops].min():.0f}, with {winner}"
+    day = days[stops].min()
+    then, now = (_winner(analysis, rows & when) for when in (days == day, columns["is_latest"]))
+    if then == now or shipping_rule(analysis.design.stop) is None:  # type: ignore[union-attr]
+        return f"stopped on day {day:.0f}, with {then}"
+    return f"stopped on day {day:.0f}, with {then}, but all of the data give {now}"
+
+
+def _winner(analysis: Tabulation, rows: NDArray[np.bool_]) -> str:
+    winners = analysis._rows(np.flatnonzero(rows & analysis._columns["winner"]))
+    return f"{winners[0]['variant']} as the winner" if winners else "no winner"
+
+
+def _findings(analysis: Tabulation) -> list[str]:
+    """Each variant's, where there are too many metrics to see them at a glance."""
+    if analysis.control is None or len(analysis.metrics) <= _FEW:
+        return []
+    columns, by_variant = analysis._columns, dict[Any, dict[str, list[str]]]()
+    for row in analysis._rows(np.flatnonzero(analysis._ends() & np.isin(columns["finding"], ["better", "worse"]))):
+        by_variant.setdefault(row["variant"], {}).setdefault(row["finding"], []).append(row["metric"])
+    sentences = []
+    for variant, found in by_variant.items():
+        parts = [f"{word} on {joined(found[word], 2 * _FEW)}" for word in ("better", "worse") if word in found]
+        sentences.append(f"{variant} is {', and '.join(parts)}.")
+    return sentences or ["No lift stands out from chance."]
 
 
 def basis(analysis: Tabulation) -> list[str]:
