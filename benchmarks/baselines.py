@@ -5,9 +5,11 @@ vectorised across the batch, in chunks that stay in cache, with constants hoiste
 right for the benchmarks' inputs. As in tossup, the last axis is the arms.
 """
 
+import math
+
 import numpy as np
 from numpy.polynomial import hermite_e, legendre
-from scipy import special, stats
+from scipy import optimize, special, stats
 
 RNG = np.random.Generator(np.random.SFC64(0))  # NumPy's fastest bit generator
 DRAWS = 20_000
@@ -264,6 +266,40 @@ def per_visitor_thompson(rates, runs, visitors):
         a.ravel()[starts + chosen] += converted
         b.ravel()[starts + chosen] += ~converted
     return a + b - 2
+
+
+HUNDRED_NODES, HUNDRED_WEIGHTS = legendre.leggauss(100)
+
+
+def spending_boundaries(shares, alpha=0.025):
+    """O'Brien and Fleming's type, by recursive integration on 100 Gauss-Legendre nodes."""
+    spent = np.diff(2 * special.ndtr(special.ndtri(alpha / 2) / np.sqrt(shares)), prepend=0)
+    points, masses, heights = np.zeros(1), np.ones(1), []
+    for share, step, chance in zip(shares, np.sqrt(np.diff(shares, prepend=0)), spent, strict=True):
+
+        def excess(height, points=points, masses=masses, step=step, chance=chance):
+            return math.log(masses @ special.ndtr((points - height) / step) / chance + 1e-300)
+
+        heights.append(optimize.brentq(excess, 0, 12 * math.sqrt(share), xtol=1e-7))
+        half = (heights[-1] + 6 * math.sqrt(share)) / 2
+        nodes = heights[-1] - half + half * HUNDRED_NODES
+        density = np.exp(-0.5 * ((nodes[:, None] - points) / step) ** 2) @ masses / (step * math.sqrt(2 * math.pi))
+        points, masses = nodes, density * half * HUNDRED_WEIGHTS
+    return np.array(heights) / np.sqrt(shares)
+
+
+def group_sequential_days(rates, runs, visitors, passing, futile):
+    """By z tests, which are near the exact chances at these counts. Runs that have stopped draw no more."""
+    rng, days = np.random.default_rng(1), np.zeros(runs)
+    running, first, second = np.arange(runs), 0, 0
+    for day, (high, low) in enumerate(zip(passing, futile, strict=True), 1):
+        first = first + rng.binomial(visitors, rates[0], len(running))
+        second = second + rng.binomial(visitors, rates[1], len(running))
+        total = first + second
+        z = (second - first) / np.sqrt(total * (1 - total / (2 * day * visitors)))
+        days[running], goes_on = day, (z < high) & (z > low)
+        running, first, second = running[goes_on], first[goes_on], second[goes_on]
+    return days
 
 
 def pooled_components(prior, a, b):

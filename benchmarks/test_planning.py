@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tossup as ts
 
 import baselines
-from contenders import best, contenders, today, yardstick
+from contenders import best, contenders, fresh, today, yardstick
 
 RATES = [0.04, 0.05]
 DAILY = ts.Design(100, "thompson", ts.stop.ValueRemaining(0.01), min_days=14, max_days=1000)
@@ -45,6 +45,33 @@ def test_per_visitor(measure, size, contender, rates):
     work = f"Thompson sampling, {len(rates)} arms, per visitor"
     trials = measure(work, contender.run, rates, runs, visitors, per=runs * visitors)
     assert_same_mean(trials[:, 1], per_visitor_thompson(rates, runs, visitors)[:, 1])
+
+
+@contenders(ts.stop.GroupSequential().boundaries, best("recursive integration", baselines.spending_boundaries))
+def test_boundaries(measure, contender):
+    schedules = np.cumsum(np.random.default_rng(0).uniform(0.8, 1.2, (1000, 20)), axis=1)
+    schedules /= schedules[:, -1:]
+    measure("Group-sequential boundaries, 20 uneven looks", fresh(contender.run, schedules))
+    assert_allclose(contender.run(schedules[0])[3:], ts.stop.GroupSequential().boundaries(schedules[0])[3:], atol=1e-3)
+
+
+PLANNED = ts.Design(4000, stop=ts.stop.GroupSequential(spending=3), max_days=18)
+
+
+def group_sequential_days(rates, runs):
+    return PLANNED.simulate(rates, runs, rng=1).days
+
+
+def by_z_tests(rates, runs):
+    shares = np.arange(1, 19) / 18
+    boundaries = PLANNED.stop.boundaries(shares), PLANNED.stop.futility_boundaries(shares)
+    return baselines.group_sequential_days(rates, runs, 2000, *boundaries)
+
+
+@contenders(group_sequential_days, best("z tests, given the boundaries", by_z_tests))
+def test_group_sequential(measure, contender):
+    days = measure("A group-sequential test, per day of a run", contender.run, [0.05, 0.055], 10_000, per=np.sum)
+    assert_same_mean(days, group_sequential_days([0.05, 0.055], 10_000))
 
 
 @pytest.mark.any_build
