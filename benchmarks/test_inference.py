@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import tossup as ts
-from tossup.inference.results import diagnose
+from tossup.inference.summary import diagnose
 
 import baselines
 import samplers

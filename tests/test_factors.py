@@ -10,6 +10,8 @@ from scipy import special, stats
 import tossup as ts
 from tossup.inference import catalogue
 
+pytestmark = pytest.mark.filterwarnings("ignore::tossup.UncompiledModelWarning")
+
 # Each takes a positive number, which the tests make a latent.
 OURS = {
     "Normal": (lambda s: ts.Normal(s, 2 * s), lambda s: stats.norm(s, 2 * s)),
@@ -27,6 +29,11 @@ OURS = {
     "Bernoulli, by logits": (lambda s: ts.Bernoulli(logits=s), lambda s: stats.bernoulli(special.expit(s))),
     "BetaBinomial": (lambda s: ts.BetaBinomial(9, s, 2), lambda s: stats.betabinom(9, s, 2)),
     "Poisson": (lambda s: ts.Poisson(4 * s), lambda s: stats.poisson(4 * s)),
+    "NegativeBinomial": (lambda s: ts.NegativeBinomial(3 * s, s), lambda s: stats.nbinom(s, 1 / 4)),
+    "Truncated": (lambda s: ts.Truncated(ts.Normal(s, 2), 0, 3), lambda s: stats.truncnorm(-s / 2, (3 - s) / 2, s, 2)),
+    "Truncated, far out": (lambda s: ts.Truncated(ts.Normal(-s, 0.1), 0), lambda s: stats.truncnorm(10 * s, np.inf, -s, 0.1)),
+    "Truncated above": (lambda s: ts.Truncated(ts.Normal(s, 1), high=0), lambda s: stats.truncnorm(-np.inf, -s, s)),
+    "Truncated Exponential": (lambda s: ts.Truncated(ts.Exponential(s), high=2), lambda s: stats.truncexpon(2 * s, 0, 1 / s)),
 }
 
 
@@ -41,7 +48,7 @@ def scipys(name):
     return make, make
 
 
-TRACED = OURS | {name: scipys(name) for name in [*catalogue._CONTINUOUS, *catalogue._DISCRETE]}
+TRACED = OURS | {name: scipys(name) for name in [*catalogue.CONTINUOUS, *catalogue.DISCRETE]}
 EVERY = TRACED | {name: scipys(name) for name in ["gumbel_r", "rayleigh", "cosine", "weibull_max", "planck"]}
 
 
@@ -59,12 +66,18 @@ def test_data_weigh_a_particle_by_their_density(name):
     assert_allclose(particles.log_weights, want, rtol=1e-11)
 
 
-@pytest.mark.parametrize("method", ["importance", "smc"])
+@pytest.mark.parametrize(("method", "is_sampled"), [("importance", False), ("smc", False), ("smc", True)])
 @pytest.mark.parametrize("name", EVERY)
-def test_a_latent_with_no_data_follows_its_prior(name, method):
+def test_a_latent_with_no_data_follows_its_prior(name, method, is_sampled):
     make, reference = EVERY[name]
     size = 20_000 if name in TRACED else 2000
-    particles = ts.infer(lambda m: m.simulate("x", make(m.simulate("s", ts.Uniform(1, 2)))), size, method, rng=1)
+
+    def model(m):
+        x = m.simulate("x", make(m.simulate("s", ts.Uniform(1, 2))))
+        if is_sampled:
+            m.factor(1e-300 * np.tanh(x))
+
+    particles = ts.infer(model, size, method, rng=1)
     points = reference(1.5).ppf([0.1, 0.4, 0.8])
     want = reference(np.linspace(1, 2, 2001)[:, None]).cdf(points).mean(axis=0)
 
@@ -73,6 +86,28 @@ def test_a_latent_with_no_data_follows_its_prior(name, method):
 
     assert (np.abs(particles.mean(below) - want) <= 4 * particles.std_error(below) + 1e-12).all()
     assert abs(particles.log_evidence) <= 4 * particles.log_evidence_std_error + 1e-12
+
+
+@pytest.mark.parametrize("method", ["logpdf", "cdf", "sf", "logcdf", "logsf"])
+@pytest.mark.parametrize("name", TRACED)
+def test_densities_and_tails_compile(name, method):
+    make, reference = TRACED[name]
+    x = np.r_[reference(1.2).ppf([0.02, 0.3, 0.6, 0.98]), -50, 1e3]
+    method = "logpmf" if method == "logpdf" and hasattr(reference(1), "pmf") else method
+
+    def model(m):
+        s = m.simulate("s", ts.Uniform(1, 2))
+        found = getattr(make(s) if name in OURS else getattr(stats, name)(*(d := make(s)).args, **d.kwds), method)(x)
+        m.factor(np.tanh(found))
+        return found
+
+    particles = ts.infer(model, 200, "importance", rng=1)
+    assert particles.compiled
+    with np.errstate(divide="ignore"):
+        want = getattr(reference(particles.values["s"][:, None]), method)(x)
+    is_in_floats = want > -600
+    assert_allclose(particles.values["value"][is_in_floats], want[is_in_floats], rtol=1e-8, atol=1e-12)
+    assert (particles.values["value"][~is_in_floats] < -600).all()
 
 
 @pytest.mark.parametrize(("ours", "theirs"), [(ts.HalfNormal, stats.halfnorm), (ts.HalfCauchy, stats.halfcauchy)])
@@ -114,14 +149,19 @@ def test_columns_of_a_frame_act_as_arrays(frames):
     rng = np.random.default_rng(0)
     arrays = {"x": rng.normal(size=11), "n": rng.integers(5, 9, 11), "k": np.arange(11) % 5, "g": np.arange(11) % 2}
 
-    def infer(data):
-        def model(m):
-            a, b = m.simulate("a", ts.Normal(0, 1), 2), m.simulate("b", ts.Normal(0, 1))
-            logits = data["x"] * b + a[:, data["g"]] - b / data["n"] + (data["x"] > b) + np.multiply(b, data["x"])
-            m.observe(data["k"], ts.Binomial(data["n"], logits=logits))
+    def model(m, x, n, k, g):
+        a, b = m.simulate("a", ts.Normal(0, 1), 2), m.simulate("b", ts.Normal(0, 1))
+        m.observe(k, ts.Binomial(n, logits=x * b + a[:, g] - b / n + (x > b) + np.multiply(b, x)))
 
-        return ts.infer(model, 500, rng=1)
-
-    found = infer(frames.DataFrame(arrays))
+    frame = frames.DataFrame(arrays)
+    found = ts.infer(model, 500, data={name: frame[name] for name in arrays}, rng=1)
     assert found.compiled
-    assert_array_equal(found.values["a"], infer(arrays).values["a"])
+    assert_array_equal(found.values["a"], ts.infer(model, 500, data=arrays, rng=1).values["a"])
+
+
+def test_polars_is_left_as_it_was():
+    x, before = pl.Series([1.0, 2, 3, 4]), dict(vars(pl.Series))
+    assert ts.infer(lambda m: m.observe(x, ts.Normal(m.simulate("b", ts.Normal(0, 1)) * x, 1)), 500).compiled
+    with pytest.raises(TypeError, match="Put the latent first"):
+        ts.infer(lambda m: m.observe(x, ts.Normal(x * m.simulate("b", ts.Normal(0, 1)), 1)))
+    assert dict(vars(pl.Series)) == before

@@ -8,9 +8,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal, special, stats
 
 import tossup as ts
-from tossup.inference.results import diagnose
+from tossup.inference.summary import diagnose
 
 METHODS = ["importance", "smc", "mcmc"]
+UNCOMPILED = pytest.mark.filterwarnings("ignore::tossup.UncompiledModelWarning")
 
 
 def assert_near(particles, quantity, want):
@@ -47,7 +48,7 @@ def test_two_rockets(method):
 @pytest.mark.parametrize(("method", "size"), [("importance", 100_000), ("smc", 2000), ("mcmc", 4000)])
 @pytest.mark.filterwarnings("ignore::tossup.UnreliableEstimateWarning")
 def test_two_standard_errors_cover_95_percent_of_seeds(method, size):
-    options = {"chains": 64, "warmup": 20} if method == "mcmc" else {}
+    options = {"chains": 64} if method == "mcmc" else {}
     runs = (ts.infer(posters, size, method, rng=seed, **options) for seed in range(200))
     covered = np.mean([abs(run.mean("b_wins") - 0.8327336) < 2 * run.std_error("b_wins") for run in runs])
     print(f"{method} covers in {covered:.1%} of seeds")
@@ -101,7 +102,7 @@ def test_supports_that_depend_on_other_latents(method):
         m.simulate("part", ts.Uniform(0, top))
         m.simulate("below", stats.weibull_max(1, loc=-top))
 
-    particles = ts.infer(model, 5000, method, rng=1, **({"chains": 32, "warmup": 20} if method == "mcmc" else {}))
+    particles = ts.infer(model, 5000, method, rng=1, **({"chains": 32} if method == "mcmc" else {}))
     assert (particles.values["part"] < particles.values["top"]).all()
     for name, want in {"top": 2.5, "part": 1.25, "below": -3.5}.items():
         assert_near(particles, name, want)
@@ -116,11 +117,12 @@ def test_discrete_latents(method):
         switches = m.simulate("switches", ts.Bernoulli(0.5), size=3)
         m.observe([0.2, 1.0, -1.0], ts.Normal(switches, 1))
 
-    particles = ts.infer(model, 10_000, method, rng=1, **({"chains": 25, "warmup": 20} if method == "mcmc" else {}))
+    particles = ts.infer(model, 10_000, method, rng=1, **({"chains": 25} if method == "mcmc" else {}))
     assert_near(particles, "n", 2 + 4.5)
     assert_near(particles, "switches", special.expit(np.array([0.2, 1.0, -1.0]) - 0.5))
 
 
+@UNCOMPILED
 def test_a_discrete_latent_can_index():
     particles = ts.infer(
         lambda m: m.observe(1, ts.Bernoulli(np.array([0.1, 0.3])[m.simulate("k", ts.Bernoulli(0.5))])), rng=1
@@ -159,7 +161,7 @@ def test_a_particle_with_impossible_parameters_has_no_weight(method):
     particles = ts.infer(model, 50_000, method, rng=1)
     assert_near(particles, "lift", np.average(q / p - 1, weights=density))
     if method != "mcmc":
-        assert_evidence(particles, np.log(density.mean()))
+        assert_evidence(particles, np.log(density.mean() / np.mean(stats.norm.pdf(q / p - 1, 0, 0.3) / p)))
 
 
 SEPARATED = np.r_[-np.linspace(1, 30, 15), np.linspace(1, 30, 15)]
@@ -214,6 +216,7 @@ def test_no_data_add_nothing_and_a_masked_ufunc_runs_in_numpy():
     assert_near(ts.infer(model, rng=1), "value", stats.norm.expect(np.sqrt, lb=0))
 
 
+@UNCOMPILED
 def test_two_ways_to_truncate_agree():
     def model(m, by_hand):
         mu, sigma = m.simulate("mu", ts.Normal(0, 2)), m.simulate("sigma", ts.HalfNormal(3))
@@ -334,24 +337,24 @@ def latent(m, size=None):
             r"observe number 2 \(line",
         ),
         (lambda m: m.observe([1, 0, 1], ts.Bernoulli(latent(m, 2))), "do not fit"),
-        (lambda m: m.observe([[1], [0]], ts.Bernoulli(latent(m))), "flat array"),
+        (lambda m: m.observe([[1], [0]], ts.Bernoulli(latent(m) * [1, 1])), "flatten them"),
         (lambda m: m.observe(1, ts.Bernoulli(latent(m, 2)[:, 0])), "shapes change with the number of particles"),
         (lambda m: m.observe(np.ones(1000), ts.Bernoulli(latent(m)[:, 0])), "do not fit"),
         (lambda m: m.observe(1, ts.Bernoulli(latent(m, 2)[0])), "depends on the other particles"),
-        (lambda m: m.observe(1, ts.Bernoulli(latent(m, 2).mean())), "depends on the other particles"),
-        (lambda m: {"best": (p := latent(m, 2)) == p.max()}, "'best' depends on the other particles"),
-        (lambda m: {"total": latent(m, 2).sum()}, "'total' has shape"),
+        (lambda m: m.observe(1, ts.Bernoulli(latent(m, 2).mean())), "mixes the particles"),
+        (lambda m: {"best": (p := latent(m, 2)) == p.max()}, "mixes the particles"),
+        (lambda m: {"total": latent(m, 2).sum()}, "mixes the particles"),
         (lambda m: {"odd": (p := latent(m)) > p[:, 0]}, "shapes change"),
         (lambda m: m.observe([1, np.nan], ts.Bernoulli(latent(m))), "NaN at position 1"),
         (lambda m: m.observe(1, ts.Normal(latent(m), -1)), r"after simulate\('p'\) has scale = -"),
         (lambda m: m.observe(1, ts.Normal(0, latent(m) - 1)), "its parameters are in range"),
         (lambda m: (latent(m), latent(m))[2], "simulated twice"),
         (lambda m: m.observe([1, 2], ts.Normal(latent(m) * [1, np.nan], 1)), "is NaN at position 1; leave out"),
-        (lambda m: m.simulate("p", ts.Dirichlet([1, 1, 1]), size=10), "takes no size"),
         (lambda m: m.simulate("k", ts.Categorical([0.2, 0.8], categories=[10, 20])), "leave categories out"),
         (lambda m: None, "never calls simulate"),
     ],
 )
+@UNCOMPILED
 def test_mistakes_are_errors(model, message, method):
     with pytest.raises(ValueError, match=message):
         ts.infer(model, 1000, method, rng=1)

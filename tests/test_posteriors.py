@@ -75,10 +75,11 @@ def test_rockets(data):
 @pytest.mark.parametrize("name", ["eight groups under vague priors", "eight schools, centred", "modes twice as wide"])
 def test_a_model_that_cannot_be_traced_is_as_right(name):
     def model(m):
-        np.linalg.norm(m.simulate("spare", ts.Normal(0, 1)), axis=1)
+        np.asarray(m.simulate("spare", ts.Normal(0, 1)))
         return case(name).model(m)
 
-    particles = ts.infer(model, rng=1)
+    with pytest.warns(ts.UncompiledModelWarning):
+        particles = ts.infer(model, rng=1)
     assert not particles.compiled
     assert_right(particles, case(name).moments)
     assert abs(particles.log_evidence - case(name).log_evidence) < 4 * particles.log_evidence_std_error

@@ -10,14 +10,18 @@ from scipy import special
 import tossup as ts
 from tossup._core.models.operations import Op
 from tossup._core.models.tape import Tape
-from tossup.inference.compiled import prepare
-from tossup.inference.moves import BLOCK, Mover
+from tossup.inference.compiled import CompiledModel, Fitting
+from tossup.inference.kernel import BLOCK, Kernel
 from tossup.inference.tracing import Traced
 from tossup.inference.tracing.ufuncs import evaluate
 
 pytestmark = pytest.mark.kernels
 
 RNG = np.random.default_rng(0)
+
+
+def prepare(model):
+    return Fitting(CompiledModel(model), None).program(places=True)
 
 
 def check(function, size, low=0.1, high=0.9):
@@ -28,26 +32,27 @@ def check(function, size, low=0.1, high=0.9):
         found = function(x, y, s)
         flat = found.reshape(len(x), -1)
         m.factor(flat * np.cos(np.arange(flat.shape[1])))
+        m.factor(1e-300 * (x + y + s))  # so that none is a forward latent
         return {"found": found}
 
     program, rng = prepare(model), np.random.default_rng(1)
     assert program.stopped_by is None
-    mover, position = Mover(program, ts.random.default_rng(0), 1), rng.normal(size=(2 * size + 1, BLOCK))
+    kernel, position = Kernel(program, ts.random.default_rng(0)), rng.normal(size=(2 * size + 1, BLOCK))
     x, y, s = np.split(low + (high - low) * special.expit(position.T), [size, 2 * size], axis=1)
-    found, want = program.values(position)["found"], function(x, y, s)
+    found, want = program.values(position, kernel.rng, 1)["found"], function(x, y, s)
     assert found.dtype.kind == want.dtype.kind
     assert_allclose(found.reshape(want.shape) * 1.0, want * 1.0, rtol=1e-9, atol=1e-11)
 
     direction = 1e-7 * rng.normal(size=position.shape)
-    rise = mover.log_density(position + direction) - mover.log_density(position - direction)
-    slope = np.sum(2 * direction * mover.evaluate(position).gradient, axis=0)
-    noise = 1e-13 * (np.abs(mover.log_density(position)) + np.abs(want * 1.0).max())
+    rise = kernel.log_density(position + direction) - kernel.log_density(position - direction)
+    slope = np.sum(2 * direction * kernel.evaluate(position).gradient, axis=0)
+    noise = 1e-13 * (np.abs(kernel.log_density(position)) + np.abs(want * 1.0).max())
     assert np.mean(np.abs(slope - rise) <= 1e-5 * np.abs(rise) + noise) > 0.95  # a step may cross a kink
 
 
 BITWISE = {"invert", "bitwise_and", "bitwise_or", "bitwise_xor"}
-WITHIN_ONE = {"arcsin", "arccos", "arctanh", "logit", "log1p", "xlog1py", "tan"}
-POSITIVE = {"sqrt", "log", "log2", "log10", "power", "float_power", "xlogy", "beta", "betaln"}
+WITHIN_ONE = {"arcsin", "arccos", "arctanh", "logit", "log1p", "xlog1py", "tan", "betainc"}
+POSITIVE = {"sqrt", "log", "log2", "log10", "power", "float_power", "xlogy", "beta", "betaln", "gammainc", "gammaincc"}
 
 
 @pytest.mark.parametrize("size", [1, 70])
@@ -55,7 +60,7 @@ POSITIVE = {"sqrt", "log", "log2", "log10", "power", "float_power", "xlogy", "be
 def test_every_ufunc(name, size):
     ufunc = getattr(np, name, None) or getattr(special, name)
     bounds = (0.1, 0.9) if name in WITHIN_ONE else (0.05, 14) if name in POSITIVE else (-4, 14)
-    for operands in [slice(2), slice(1, 3), slice(2, None, -2)][: 2 * ufunc.nin - 1]:
+    for operands in [slice(3), slice(1, 3), slice(2, None, -2)][: 3 if ufunc.nin == 2 else 1]:
 
         def function(*latents, operands=operands):
             return ufunc(*[x > 3 if name in BITWISE else x for x in latents[operands][: ufunc.nin]])
@@ -85,6 +90,10 @@ def through_views(x, y, s):
 
 def cube(x):
     return x.reshape(len(x), -1, 3)
+
+
+def square(x):
+    return np.tile(x[:, :6], 2)[:, 2:11].reshape(len(x), 3, 3)
 
 
 def matrix(rows, columns):
@@ -142,6 +151,28 @@ FUNCTIONS = {
     "small powers": lambda x, y, s: x**2 + y**3 + x**-2 + s**0.5 + y**-0.5 + x**1 + 2**y,
     "logs of exponentials": lambda x, y, s: np.log(np.exp(x)) + np.log(1 - special.expit(y)) + np.logaddexp(0, s),
     "slices and masks": lambda x, y, s: x[:, ::-2] * y[:, np.arange(x.shape[1]) % 2 == 0] + x[..., -1:],
+    "flatten around": lambda x, y, s: s.flatten()[:, None] * np.around(x, 2),
+    "interp": lambda x, y, s: np.interp(x, [0.2, 0.3, 0.7], [1, -2, 5]) * np.interp(s, [0.4, 0.6], [1, 2], 0, 9),
+    "a table that a latent indexes": lambda x, y, s: np.take_along_axis(matrix(1, 3), (3 * x).astype(int), 1) * y,
+    "diagonal tril triu trace": lambda x, y, s: (
+        np.diagonal(np.tril(square(x), -1) @ np.triu(square(y)), 0, 1, 2) * np.trace(square(x), 1, 1, 2)[:, None]
+    ),
+    "einsum": lambda x, y, s: (
+        np.einsum("pij,pj,j->pi", square(x), y[:, :3], [1, 2, 3]) + np.einsum("...ii->...", square(y))[:, None]
+    ),
+    "einsum with data": lambda x, y, s: np.exp(np.einsum("tlc,plc->ptc", matrix(40, 6).reshape(40, 2, 3), cube(x)[:, :2])),
+    "lags": lambda x, y, s: np.exp(sum(matrix(9, 50)[lag] * x[:, [0]] ** lag for lag in range(6))) * s,
+    "linalg.cholesky": lambda x, y, s: np.linalg.cholesky(square(x) @ square(x).mT + np.eye(3) * s[:, :, None]),
+    "linalg.solve": lambda x, y, s: np.linalg.solve(square(x) + 3 * np.eye(3)[::-1], square(y)[:, :, :2]),
+    "triangular": lambda x, y, s: np.linalg.solve(np.linalg.cholesky(square(x) + 3 * np.eye(3)), [1.0, 2, 3]),
+    "linalg.inv": lambda x, y, s: np.linalg.inv(square(x) - 3 * np.eye(3)),
+    "linalg.slogdet linalg.det": lambda x, y, s: (
+        np.multiply(*np.linalg.slogdet(square(x) - 3 * np.eye(3))) + np.linalg.det(square(y)[:, :2, :2])
+    ),
+    "linalg.norm": lambda x, y, s: np.linalg.norm(x, axis=1),
+    "logsumexp": lambda x, y, s: special.logsumexp(cube(x), axis=2) + special.logsumexp(y, 1, x, keepdims=True),
+    "softmax": lambda x, y, s: special.softmax(x, axis=1) * special.log_softmax(y * s, axis=-1),
+    "a sum of softpluses": lambda x, y, s: np.logaddexp(0, 90 * (x - s)).sum(axis=1),
     "counts": lambda x, y, s: (x > y).sum(axis=1) // 2,
 }
 
@@ -178,7 +209,7 @@ def test_a_linear_models_cost_does_not_grow_with_its_rows(mean, scale):
         m.observe(Y, ts.Normal(mean(b, s), scale(s)))
 
     program, position = prepare(model), RNG.uniform(0.5, 2, size=(4, BLOCK))
-    found = Mover(program, ts.random.default_rng(0), 1).evaluate(position)
+    found = Kernel(program, ts.random.default_rng(0)).evaluate(position)
     b, s = position[:3].T, position[3:].T
     assert_allclose(found.log_likelihood, ts.Normal(mean(b, s), scale(s)).logpdf(Y).sum(axis=1), rtol=1e-12)
     assert program.stopped_by is None
@@ -238,16 +269,16 @@ def test_a_tape_that_would_reach_outside_its_memory_is_refused(instruction, tabl
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
-        (
-            lambda x: np.linalg.norm(x, axis=1, keepdims=True),
-            r"numpy.linalg.norm cannot be traced \(line \d+ of <lambda>",
-        ),
+        (lambda x: np.median(x, axis=1, keepdims=True), r"numpy.median cannot be traced \(line \d+ of <lambda>"),
         (lambda x: special.i0(x)[:, [0]], "i0 cannot be traced"),
         (lambda x: np.asarray(x)[:, [0]], "made into a plain array"),
+        (lambda x: x.sum(axis=1, where=[True, False]), "cannot be traced with those arguments"),
+        (lambda x: (x > 0) * np.array([100, 100], np.int8) * np.int8(2) * 1.0, "int8"),
     ],
 )
 def test_a_model_that_cannot_be_traced_says_why(function, cause):
-    particles = ts.infer(lambda m: m.factor(-function(m.simulate("x", ts.Normal(0, 1), 2))), 1000, "importance", rng=1)
+    with pytest.warns(ts.UncompiledModelWarning, match=cause):
+        particles = ts.infer(lambda m: m.factor(-function(m.simulate("x", ts.Normal(0, 1), 2))), 1000, "importance", rng=1)
     assert not particles.compiled
     assert particles.trace_error in str(particles)
     assert re.search(cause, particles.trace_error)

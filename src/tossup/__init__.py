@@ -27,10 +27,15 @@ from tossup.distributions import (
     HalfNormal,
     Hurdle,
     LiftPrior,
+    LKJCholesky,
     LogNormal,
+    Multinomial,
+    MultivariateNormal,
+    NegativeBinomial,
     Normal,
     Poisson,
     StudentT,
+    Truncated,
     Uniform,
 )
 from tossup.particles import Particles, UnreliableEstimateWarning
@@ -51,7 +56,9 @@ _LAZY = {
     "Ramp": "planning",
     "Ratio": "tables",
     "Regret": "decision",
+    "UncompiledModelWarning": "inference",
     "analyze": "tables",
+    "compile_model": "inference",
     "decide": "decision",
     "evaluate_policy": "bandit",
     "infer": "inference",
@@ -65,7 +72,7 @@ if TYPE_CHECKING:
     from tossup import random
     from tossup.bandit import Bandit, Bandits, LinearBandit, evaluate_policy
     from tossup.decision import Decision, Regret, decide, value_of_information
-    from tossup.inference import infer
+    from tossup.inference import UncompiledModelWarning, compile_model, infer
     from tossup.planning import Design, Guardrail, Ramp, stop
     from tossup.tables import Conversion, Count, Events, Mean, Quantile, Ratio, analyze
 else:
@@ -103,10 +110,14 @@ __all__ = [
     "HalfCauchy",
     "HalfNormal",
     "Hurdle",
+    "LKJCholesky",
     "LiftPrior",
     "LinearBandit",
     "LogNormal",
     "Mean",
+    "Multinomial",
+    "MultivariateNormal",
+    "NegativeBinomial",
     "Normal",
     "Particles",
     "Poisson",
@@ -115,11 +126,14 @@ __all__ = [
     "Ratio",
     "Regret",
     "StudentT",
+    "Truncated",
+    "UncompiledModelWarning",
     "Uniform",
     "UnreliableEstimateWarning",
     "__version__",
     "analyze",
     "compare",
+    "compile_model",
     "decide",
     "difference",
     "evaluate_policy",

@@ -12,6 +12,7 @@ from tossup._checks import Floats, real_array, require, whole_number
 from tossup.comparison.arms import count_arms
 from tossup.distributions import Composite, Parametric, Pooled
 from tossup.particles import Particles, Weights
+from tossup.particles.values import draws_first
 
 if TYPE_CHECKING:
     from tossup.random import Seed
@@ -90,14 +91,12 @@ def _plain_draws(posterior: Any, *, arms: bool) -> Floats:
             f"arms, as in Beta([1, 2], [3, 4]); or Particles; or an array of draws. It is {posterior!r}"
         )
     values = real_array(posterior, "the posterior's draws")
-    dims = list(getattr(posterior, "dims", ()))  # ArviZ's arrays name their axes, in any order
-    if of_draws := [dims.index(name) for name in ("chain", "draw", "sample") if name in dims]:
-        values = np.moveaxis(values, of_draws, range(len(of_draws)))
-        values = values.reshape(-1, *values.shape[len(of_draws) :])
+    by_name = draws_first(posterior, values)
+    values = values if by_name is None else by_name
     if (
         values.ndim < 1 + arms
         or len(values) < 2
-        or (not of_draws and len(values) < 100 and max(values.shape) >= max(4 * len(values), 50))
+        or (by_name is None and len(values) < 100 and max(values.shape) >= max(4 * len(values), 50))
     ):
         raise ValueError(
             f"draws must have shape (draws{', ..., arms' if arms else ', ...'}), not {values.shape}; "

@@ -9,7 +9,9 @@ rates, means          the conjugate families that are integrated: Beta and Gamma
 skew                  the variance of a small arm of skewed values, and the InverseGamma posterior of their mean
 hurdle, dirichlet     those that are sampled
 lift_prior, pooled    `LiftPrior`, which `history` fits, and the joint posterior that it gives
-continuous, discrete  the rest, for models and predictions, with `categorical`
+continuous, discrete  the rest, for models and predictions, with `categorical` and `negative_binomial`
+multivariate          vectors and matrices
+truncated             any of the others, between bounds
 """
 
 from tossup.distributions.base import Conjugate, Parametric
@@ -21,12 +23,15 @@ from tossup.distributions.discrete import Bernoulli, BetaBinomial, Binomial, Dis
 from tossup.distributions.hurdle import Hurdle
 from tossup.distributions.lift_prior import LiftPrior
 from tossup.distributions.means import Normal, StudentT
+from tossup.distributions.multivariate import LKJCholesky, Multinomial, Multivariate, MultivariateNormal
+from tossup.distributions.negative_binomial import NegativeBinomial
 from tossup.distributions.pooled import Pooled
 from tossup.distributions.prior import Prior
 from tossup.distributions.rates import Beta, Gamma
 from tossup.distributions.simulator import Composite
 from tossup.distributions.skew import InverseGamma
 from tossup.distributions.statistics import Statistics
+from tossup.distributions.truncated import Truncated
 
 __all__ = [
     "Bernoulli",
@@ -46,8 +51,13 @@ __all__ = [
     "Hurdle",
     "Integrable",
     "InverseGamma",
+    "LKJCholesky",
     "LiftPrior",
     "LogNormal",
+    "Multinomial",
+    "Multivariate",
+    "MultivariateNormal",
+    "NegativeBinomial",
     "Normal",
     "Parametric",
     "Poisson",
@@ -55,5 +65,6 @@ __all__ = [
     "Prior",
     "Statistics",
     "StudentT",
+    "Truncated",
     "Uniform",
 ]

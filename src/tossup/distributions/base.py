@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from tossup._checks import ArmError, Floats, broadcast, common_shape, require, whole_number
+from tossup._checks import ArmError, Floats, broadcast, common_shape, real_array, require, whole_number
 from tossup._core.family import Family
 from tossup._core.models import arrays
 from tossup.distributions.labels import UNNAMED, Labels, Names, align
 from tossup.distributions.prior import Prior, auto_prior
-from tossup.distributions.ranges import Symbol, enforce, in_model, model_density
+from tossup.distributions.ranges import ByParticle, as_parameter, enforce
 from tossup.distributions.statistics import Statistics
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class Parametric:
     _ranges: ClassVar[tuple[arrays.Range, ...]]
 
     # Read-only, with axes (parameter, *batch). Where stacking would repeat values many times, as with
-    # particles against observations, it is a tuple of broadcast views instead.
+    # one array against another axis, it is a tuple of broadcast views instead. In a model it is a tuple as given.
     _parameters: Floats | tuple[Floats, ...]
     _prior: Prior | None
     _labels: Labels
@@ -67,11 +67,14 @@ class Parametric:
     def _hold(self, columns: tuple[ArrayLike, ...], prior: Prior | None = None) -> Self:
         """Check and keep a copy of the parameters."""
         self._prior, self._labels = prior, UNNAMED
-        stacked = arrays.stack(columns) if model_density.get() is None else None
+        stacked = arrays.stack(columns)
         if stacked is not None and arrays.seal(stacked, self._ranges):
             self._parameters = stacked
             return self
-        plain, labels = align(columns) if model_density.get() is None else (columns, UNNAMED)
+        plain, labels = align(columns)
+        if any(isinstance(column, ByParticle) for column in plain):
+            self._parameters, self._labels = self._checked_where_fixed(plain), labels
+            return self
         try:
             self._parameters = self._checked(plain)
         except ArmError as error:
@@ -105,17 +108,22 @@ class Parametric:
             raise ValueError(f"a batch of shape {self.batch_shape} needs a list with a distinct name for each arm")
         return self._like(list(self._parameters), self._prior)._named(Labels(texts))
 
+    def _checked_where_fixed(self, columns: Sequence[Any]) -> tuple[Any, ...]:
+        given, family = map(as_parameter, columns, self.parameter_names), type(self).__name__
+        return tuple(
+            column if isinstance(column, ByParticle) else enforce(allowed, name, family, column)
+            for allowed, name, column in zip(self._ranges, self.parameter_names, given, strict=True)
+        )
+
     def _checked(self, columns: Sequence[ArrayLike]) -> Floats | tuple[Floats, ...]:
-        given, varies = zip(*map(in_model, columns, self.parameter_names), strict=True)
+        given = list(map(real_array, columns, self.parameter_names))
         shape = common_shape(self.parameter_names, given)
         owned = [
-            column if by_particle else enforce(allowed, name, type(self).__name__, _aligned(column, shape))
-            for allowed, name, column, by_particle in zip(
-                self._ranges, self.parameter_names, given, varies, strict=True
-            )
+            enforce(allowed, name, type(self).__name__, _aligned(column, shape))
+            for allowed, name, column in zip(self._ranges, self.parameter_names, given, strict=True)
         ]
         views = tuple(np.broadcast_to(column, shape) for column in owned)
-        if model_density.get() or (math.prod(shape) > _SMALL and any(column.shape != shape for column in owned)):
+        if math.prod(shape) > _SMALL and any(column.shape != shape for column in owned):
             return views
         stacked = np.array(views, order="C")
         stacked.flags.writeable = False
@@ -129,6 +137,12 @@ class Parametric:
     def parameters(self) -> Floats | tuple[Floats, ...]:
         """A read-only array for each of `parameter_names`, with the batch's shape."""
         return self._parameters
+
+    @property
+    def depends_on_latents(self) -> bool:
+        """Whether it was made in a model, from parameters that differ by particle."""
+        parameters = self._parameters if type(self._parameters) is tuple else [self._parameters]
+        return any(isinstance(values, ByParticle) for values in parameters)
 
     @property
     def prior(self) -> Prior | None:
@@ -162,13 +176,25 @@ class Parametric:
         names, shape = self.names, self.batch_shape
         if isinstance(key, str) or (type(key) is list and key and isinstance(key[0], str)):
             key = ..., (self._position(key) if isinstance(key, str) else list(map(self._position, key)))
-        picked = self._like([values[key] for values in self._parameters], self._prior and self._prior.take(shape, key))
+        picked = self._picked(key)
         if names is None or not picked.batch_shape or 0 in picked.batch_shape:
             return picked
         arms = np.broadcast_to(np.arange(len(names)), shape)[key].reshape(-1, picked.batch_shape[-1])
         still_arms = (arms == arms[0]).all() and len(set(arms[0])) == arms.shape[1]
         rows = self._labels.rows if isinstance(key, tuple) and len(key) == 2 and key[0] is ... else None
         return picked._named(Labels(tuple(names[arm] for arm in arms[0]), rows=rows) if still_arms else UNNAMED)
+
+    def _picked(self, key: Any) -> Self:
+        columns = [values[key] for values in self._parameters]
+        if type(self._parameters) is np.ndarray:  # contiguous ones are much quicker to check
+            columns = [values.copy() for values in columns]
+        return self._like(columns, self._prior and self._prior.take(self.batch_shape, key))
+
+    def _is_in_model(self, x: Any) -> bool:
+        return isinstance(x, ByParticle) or self.depends_on_latents
+
+    def _formula(self, method: str, x: Any) -> Floats:
+        return ByParticle.formula(self, method, x)  # type: ignore[no-any-return]
 
     def _position(self, name: str) -> int:
         if name not in (self.names or ()):
@@ -267,7 +293,7 @@ class Parametric:
         list of ndarray
             Each broadcasts to the batch.
         """
-        return [v if isinstance(v, Symbol) else unbroadcast(np.asarray(v)) for v in self._parameters]
+        return [v if isinstance(v, ByParticle) else unbroadcast(np.asarray(v)) for v in self._parameters]
 
 
 class Conjugate(Parametric):

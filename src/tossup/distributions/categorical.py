@@ -11,7 +11,8 @@ from tossup._core.family import Family
 from tossup.distributions.base import show_array
 from tossup.distributions.continuous import Uniform
 from tossup.distributions.discrete import Discrete
-from tossup.distributions.ranges import in_model
+from tossup.distributions.labels import UNNAMED
+from tossup.distributions.ranges import ByParticle, as_parameter
 
 if TYPE_CHECKING:
     from collections.abc import Hashable, Iterable, Sequence
@@ -21,8 +22,19 @@ if TYPE_CHECKING:
     from tossup.distributions.prior import Prior
     from tossup.random import Generator
 
+SHARES_TOLERANCE = 1e-6  # in their sum: enough for shares that were stored in single precision
+
 _UNIFORM = Uniform()
 _FEW = 16  # categories, for which a pass over many draws for each is quicker than a search
+
+
+def checked_shares(table: Floats) -> Floats:
+    """A read-only copy of probabilities, which lie along the last axis."""
+    table, total = table.copy(), table.sum(axis=-1)
+    valid = (table >= 0).all(axis=-1) & (np.abs(total - 1) <= SHARES_TOLERANCE)
+    require(valid, "has probabilities that sum to {}; none can be negative, and they must sum to 1", total)
+    table.setflags(write=False)
+    return table
 
 
 class Categorical(Discrete):
@@ -56,18 +68,16 @@ class Categorical(Discrete):
     ) -> None:
         if (p is None) == (logits is None):
             raise TypeError("Categorical takes either p or logits")
-        table, by_particle = in_model(logits if p is None else p, "logits" if p is None else "p")
+        table = as_parameter(logits, "logits") if p is None else as_parameter(p, "p")
+        by_particle = isinstance(table, ByParticle)
         if not table.ndim or not table.shape[-1]:
             raise ValueError("Categorical needs a last axis with a number for each category")
         self._logits = None if p is not None else table if by_particle else table.copy()
         if p is None:
             table = np.exp(table - np.logaddexp.reduce(table, axis=-1, keepdims=True))
         if not by_particle:
-            table, total = table.copy(), table.sum(axis=-1)
-            valid = (table >= 0).all(axis=-1) & (np.abs(total - 1) <= 1e-6)
-            require(valid, "has probabilities that sum to {}; none can be negative, and they must sum to 1", total)
-            table.setflags(write=False)
-        self._parameters, self._prior = np.moveaxis(table, -1, 0), None
+            table = checked_shares(table)
+        self._parameters, self._prior, self._labels = np.moveaxis(table, -1, 0), None, UNNAMED
         self._categories = None if categories is None else tuple(categories)
         if self._categories is not None and not len(set(self._categories)) == len(self._categories) == table.shape[-1]:
             raise ValueError(f"categories must be {table.shape[-1]} different labels, not {self._categories}")

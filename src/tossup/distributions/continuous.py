@@ -11,7 +11,7 @@ from tossup._checks import Floats, require
 from tossup._core.family import Family
 from tossup.distributions.base import Parameter
 from tossup.distributions.density import Distribution
-from tossup.distributions.ranges import POSITIVE, REAL, model_density
+from tossup.distributions.ranges import POSITIVE, REAL
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -35,7 +35,7 @@ class Uniform(Distribution):
 
     def __init__(self, low: ArrayLike = 0.0, high: ArrayLike = 1.0) -> None:
         low, high = self._hold((low, high)).compact()
-        if model_density.get() is None or np.ndim(low) < 2:  # in a model, such a particle just has no weight
+        if not self.depends_on_latents:
             require(low < high, "has low = {} and high = {}; Uniform's low must be less than its high", low, high)
 
     def mean(self) -> Floats:

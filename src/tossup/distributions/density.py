@@ -14,7 +14,6 @@ from tossup._core.models.pointwise import Method, evaluate
 from tossup._core.sampling import generator
 from tossup.distributions._extremes import extreme_quantile, extreme_tail
 from tossup.distributions.base import Conjugate, Parametric
-from tossup.distributions.ranges import model_density
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -38,6 +37,11 @@ def by_kernel(family: Family, method: Method, *operands: Floats | float) -> Floa
 
 def _flat(values: Floats | float, shape: tuple[int, ...]) -> Floats:
     return np.require(np.broadcast_to(values, shape).reshape(-1), float, "A")
+
+
+def _log_of(chance: Floats, complement: Floats) -> Floats:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(chance < 0.5, np.log(chance), np.log1p(-complement))[()]
 
 
 class Distribution(Parametric):
@@ -85,7 +89,7 @@ class Distribution(Parametric):
         ndarray
             With the shape of `x` broadcast against the batch.
         """
-        found = evaluate(self._formulas, _PDF, self._parameters, x) if model_density.get() is None else None
+        found = evaluate(self._formulas, _PDF, self._parameters, x)
         if found is not None:
             return found
         with np.errstate(over="ignore"):
@@ -104,10 +108,10 @@ class Distribution(Parametric):
         ndarray
             With the shape of `x` broadcast against the batch.
         """
-        if (in_model := model_density.get()) is not None:
-            return in_model(self, x)  # type: ignore[no-any-return]
         found = evaluate(self._formulas, _LOGPDF, self._parameters, x)
-        return self._log_density(points(x)) if found is None else found
+        if found is not None:
+            return found
+        return self._formula("logpdf", x) if self._is_in_model(x) else self._log_density(points(x))
 
     def _log_density(self, x: Floats) -> Floats:
         return self._by_kernel(_LOGPDF, x)
@@ -126,7 +130,9 @@ class Distribution(Parametric):
             With the shape of `x` broadcast against the batch.
         """
         found = evaluate(self._formulas, _CDF, self._parameters, x)
-        return self._tail(points(x), upper=False) if found is None else found
+        if found is not None:
+            return found
+        return self._formula("cdf", x) if self._is_in_model(x) else self._tail(points(x), upper=False)
 
     def sf(self, x: ArrayLike) -> Floats:
         """P(X > x), accurate where `1 - cdf(x)` would round to 0.
@@ -142,7 +148,39 @@ class Distribution(Parametric):
             With the shape of `x` broadcast against the batch.
         """
         found = evaluate(self._formulas, _SF, self._parameters, x)
-        return self._tail(points(x), upper=True) if found is None else found
+        if found is not None:
+            return found
+        return self._formula("sf", x) if self._is_in_model(x) else self._tail(points(x), upper=True)
+
+    def logcdf(self, x: ArrayLike) -> Floats:
+        """The log of `cdf`: in a model, the term for a value that is censored from the left.
+
+        Parameters
+        ----------
+        x : array_like
+            Values of the variable.
+
+        Returns
+        -------
+        ndarray
+            With the shape of `x` broadcast against the batch. It may be -inf for a chance under 1e-300.
+        """
+        return self._formula("logcdf", x) if self._is_in_model(x) else _log_of(self.cdf(x), self.sf(x))
+
+    def logsf(self, x: ArrayLike) -> Floats:
+        """The log of `sf`: in a model, the term for a value that is censored from the right.
+
+        Parameters
+        ----------
+        x : array_like
+            Values of the variable.
+
+        Returns
+        -------
+        ndarray
+            With the shape of `x` broadcast against the batch. It may be -inf for a chance under 1e-300.
+        """
+        return self._formula("logsf", x) if self._is_in_model(x) else _log_of(self.sf(x), self.cdf(x))
 
     def ppf(self, q: ArrayLike) -> Floats:
         """The quantile function: the inverse of `cdf`.

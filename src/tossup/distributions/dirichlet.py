@@ -11,7 +11,7 @@ from tossup._core.family import Family
 from tossup.distributions.base import sample_shape, show_array
 from tossup.distributions.labels import UNNAMED, Names, align, by_label
 from tossup.distributions.prior import Prior
-from tossup.distributions.ranges import POSITIVE, in_model
+from tossup.distributions.ranges import POSITIVE, ByParticle, as_parameter
 from tossup.distributions.simulator import Composite
 from tossup.distributions.statistics import Samples, reduce_samples
 
@@ -49,8 +49,8 @@ class Dirichlet(Composite):
     def __init__(self, concentration: ArrayLike, scores: ArrayLike | None = None) -> None:
         self._categories, self._labels = _categories_of(concentration), UNNAMED
         (plain,), labels = align([_rows_as_arms(concentration, None)], arms_first=True)
-        (alpha, by_particle), scores = in_model(plain, "concentration"), _in_order(scores, self._categories)
-        if by_particle:
+        alpha, scores = as_parameter(plain, "concentration"), _in_order(scores, self._categories)
+        if isinstance(alpha, ByParticle):
             self._parameters, self._prior = np.moveaxis(alpha, -1, 0), None
         else:
             self._hold_categories(alpha, np.arange(np.atleast_1d(alpha).shape[-1]) if scores is None else scores, None)

@@ -12,7 +12,7 @@ from tossup._core.family import Family
 from tossup._core.models.pointwise import Method
 from tossup.distributions.base import Parameter
 from tossup.distributions.density import Distribution, by_kernel
-from tossup.distributions.ranges import COUNT, POSITIVE, PROBABILITY, RATE, REAL, enforce, in_model, model_density
+from tossup.distributions.ranges import COUNT, POSITIVE, PROBABILITY, RATE, REAL, ByParticle, as_parameter, enforce
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -77,8 +77,9 @@ class _Trials(Discrete):
         if p is not None:
             self._hold((*others, p))
             return
-        odds, by_particle = in_model(logits, "logits")
-        odds = odds if by_particle else enforce(REAL, "logits", type(self).__name__, odds)
+        odds = as_parameter(logits, "logits")
+        if not isinstance(odds, ByParticle):
+            odds = enforce(REAL, "logits", type(self).__name__, odds)
         with np.errstate(over="ignore"):
             self._hold((*others, 1 / (1 + np.exp(-odds))))
         self._logits = odds
@@ -92,7 +93,7 @@ class _Trials(Discrete):
         return super().pdf(x) if self._logits is None else np.exp(self.logpdf(x))
 
     def logpdf(self, x: ArrayLike) -> Floats:
-        if self._logits is None or model_density.get() is not None:
+        if self._logits is None or self._is_in_model(x):
             return super().logpdf(x)
         k, n = points(x), self.kernel_parameters()[0]
         rarer = np.exp(-np.logaddexp(0, np.abs(self._logits)))  # p may round to 1

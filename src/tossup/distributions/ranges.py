@@ -1,11 +1,10 @@
-"""The ranges that parameters must lie in."""
+"""The ranges that parameters must lie in, unless they depend on a model's latents."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from contextvars import ContextVar
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -21,20 +20,24 @@ RATE = Range(0.0, _MOST, False, "finite and not negative")
 PROBABILITY = Range(0.0, 1.0, False, "from 0 to 1")
 COUNT = Range(0.0, 2.0**53, True, "a whole number that is not negative")
 
-# Set while a model function runs, to what gives a distribution's log density there.
-model_density: ContextVar[Callable[[Any, Any], Any] | None] = ContextVar("model_density", default=None)
+
+class ByParticle:
+    """Marks an array in a model that depends on a latent, and so has a row for each particle.
+
+    As a parameter it is not checked, since a particle that is out of range costs only its own weight. A distribution's
+    densities and tails are then the model's own formulas, which work on a trace as well as on numbers.
+    """
+
+    __slots__ = ()
+
+    formula: ClassVar[Callable[[Any, str, Any], Any]]  # of a distribution, a method's name and its argument
 
 
-class Symbol:
-    """A stand-in for an array that has no values yet, as a model's latents are while it is traced."""
-
-
-def in_model(values: Any, name: str) -> tuple[Any, bool]:
-    """The values as floats, and whether they differ by particle. If so, one out of range costs only its own weight."""
-    if isinstance(values, Symbol):
-        return np.multiply(values, 1.0), True  # type: ignore[call-overload]
-    array = real_array(values, name)
-    return array, array.ndim >= 2 and model_density.get() is not None
+def as_parameter(values: Any, name: str) -> Any:
+    """The values as floats. If they differ by particle, they stay marked."""
+    if not isinstance(values, ByParticle):
+        return real_array(values, name)
+    return values if values.dtype == float else values.astype(float)  # type: ignore[attr-defined]
 
 
 def enforce(allowed: Range, name: str, family: str, values: Floats) -> Floats:

@@ -2,20 +2,42 @@
 
 From a function to a log density:
 
-factors, counts    distributions as formulas; `catalogue` finds the one for what a model is given
-model              `Model`, which the function calls; `backends` run it on `arrays`, or under `tracing`
-program, compiled  its log density, gradient and values, from the function itself or from tapes
+factors, counts        distributions as formulas, with `vectors` and `bounded`; `catalogue` finds the one to use
+model, runs            `Model`, which the function calls, and what one call of it records
+backends               runs it on `arrays`, or under `tracing`, with `stand_ins` for parts of SciPy
+labels                 follows the data's labels through a trace
+interpreter, program   the function itself, run in NumPy, as a log density
+tapes, compiled        the same from tapes, which are checked against it; and `compile_model`
+plain                  models that run one particle at a time
 
 From a log density to draws:
 
-moves              the kernel's Markov moves, tuned by `geometry` and `centring`
-smc                tempering, which finds the posterior; `modes` looks for what it missed
-mcmc               warm-up, and the draws that are kept; `evidence` bridges from those
-infer, results     the one entry, and what it gives
+kernel                 the Markov steps, whose settings `adaptation` tunes, by `geometry` and `centring`
+modes, tempering       the two ways to find the posterior
+mcmc                   warm-up, and the draws that are kept; `evidence` bridges from those, and `diagnostics` warns
+infer                  the one entry
+
+From draws to answers:
+
+results                what `infer` gives, with its `summary`
+replay                 runs the model again, to predict and for `leave_one_out` and `to_arviz`
 """
 
+from tossup.inference.compiled import CompiledModel, UncompiledModelWarning, compile_model
 from tossup.inference.infer import infer
+from tossup.inference.leave_one_out import LeaveOneOut
 from tossup.inference.model import Model
 from tossup.inference.results import Chains, Inferred
+from tossup.inference.summary import Summary
 
-__all__ = ["Chains", "Inferred", "Model", "infer"]
+__all__ = [
+    "Chains",
+    "CompiledModel",
+    "Inferred",
+    "LeaveOneOut",
+    "Model",
+    "Summary",
+    "UncompiledModelWarning",
+    "compile_model",
+    "infer",
+]

@@ -1,20 +1,34 @@
-"""The factor for a distribution that a model is given: one of ours, or a frozen one from `scipy.stats`."""
+"""The factor for a distribution that a model is given: one of ours, or a frozen one from `scipy.stats`.
+
+A statement's `rank` is the number of axes that one particle's entries have: 1 for a vector, and 2 for a table. A
+parameter that differs by particle has its other axes lined up with the last of those, as they would be for one particle.
+"""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from tossup import distributions as ours
-from tossup._checks import real_array
 from tossup._core.models.operations import Op
-from tossup.inference import counts, factors
-from tossup.inference.factors import Factor, Moved, Point, Random, Terms
-from tossup.inference.tracing import Traced, UntraceableError
+from tossup.distributions.ranges import ByParticle, as_parameter
+from tossup.inference import bounded, counts, factors, vectors
+from tossup.inference.arrays import Latent
+from tossup.inference.factors import Factor, Moved, common_shape, impossible, summed
+from tossup.inference.tracing import Traced
+from tossup.inference.tracing.symbolic import refuse_masked
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
+
+
+def _binomial(n: Any, p: Any) -> Factor:
+    """The logistic function that a model writes out is taken back to its logits."""
+    if isinstance(p, Traced) and p.node.op == Op.EXPIT:
+        return counts.LogitBinomial(n, p.like(p.node.args[0]))
+    return counts.Binomial(n, p)
+
 
 _OURS: dict[type, Callable[..., Factor]] = {
     ours.Normal: factors.Normal,
@@ -23,17 +37,19 @@ _OURS: dict[type, Callable[..., Factor]] = {
     ours.HalfCauchy: lambda scale: factors.Half(factors.StudentT(1.0, 0.0, scale)),
     ours.LogNormal: factors.LogNormal,
     ours.Gamma: factors.Gamma,
+    ours.InverseGamma: lambda shape, scale, _: factors.InverseGamma(shape, scale),
     ours.Exponential: lambda rate: factors.Gamma(1.0, rate),
     ours.Beta: factors.Beta,
     ours.Uniform: lambda low, high: Moved(factors.Uniform(), low, high - low),
-    ours.Binomial: counts.Binomial,
-    ours.Bernoulli: lambda p: counts.Binomial(1.0, p),
+    ours.Binomial: _binomial,
+    ours.Bernoulli: lambda p: _binomial(1.0, p),
     ours.BetaBinomial: counts.BetaBinomial,
     ours.Poisson: counts.Poisson,
+    ours.NegativeBinomial: counts.NegativeBinomial,
 }
 
 # Each takes SciPy's shapes, and then its loc and scale.
-_CONTINUOUS: dict[str, Callable[..., Factor]] = {
+CONTINUOUS: dict[str, Callable[..., Factor]] = {
     "norm": factors.Normal,
     "t": factors.StudentT,
     "cauchy": lambda loc, scale: factors.StudentT(1.0, loc, scale),
@@ -52,132 +68,130 @@ _CONTINUOUS: dict[str, Callable[..., Factor]] = {
     "uniform": lambda loc, scale: Moved(factors.Uniform(), loc, scale),
     "beta": lambda a, b, loc, scale: Moved(factors.Beta(a, b), loc, scale),
 }
-_DISCRETE: dict[str, Callable[..., Factor]] = {
+DISCRETE: dict[str, Callable[..., Factor]] = {
     "bernoulli": _OURS[ours.Bernoulli],
-    "binom": counts.Binomial,
+    "binom": _binomial,
     "betabinom": counts.BetaBinomial,
     "poisson": counts.Poisson,
-    "nbinom": counts.NegativeBinomial,
+    "nbinom": counts.FailuresBefore,
 }
 
 
-def as_factor(distribution: Any) -> Factor:
-    if isinstance(distribution, ours.Dirichlet):
-        return factors.Dirichlet(distribution.concentration)
-    if isinstance(distribution, ours.Categorical):
-        table = distribution.p if distribution.logits is None else distribution.logits
-        table = table[np.newaxis, np.newaxis] if table.ndim == 1 else table[:, np.newaxis] if table.ndim == 2 else table
-        return counts.Categorical(table, in_logits=distribution.logits is not None)
+class Recipe(NamedTuple):
+    """How to make a distribution's factor, once the rank is known."""
+
+    make: Callable[..., Factor]
+    parameters: Sequence[Any]
+    event_axes: Sequence[int]  # for each parameter, how many of its last axes belong to one distribution
+    value_axes: int = 0  # the same for a value
+
+    def rank(self, least: int) -> int:
+        """Parameters that differ by particle may call for more."""
+        for values, axes in zip(self.parameters, self.event_axes, strict=True):
+            if isinstance(values, ByParticle):
+                least = max(least, values.ndim - 1 - axes)  # type: ignore[attr-defined]
+        return least
+
+    def factor(self, rank: int) -> Factor:
+        return self.make(*(lined_up(x, rank + axes) for x, axes in zip(self.parameters, self.event_axes, strict=True)))
+
+
+def lined_up(values: Any, axes: int) -> Any:
+    """With that many axes after any of particles. It is a copy, which later writes by the model do not reach."""
+    if not isinstance(values, ByParticle):
+        return values
+    shape = values.shape  # type: ignore[attr-defined]
+    if len(shape) > 1:
+        shape = (shape[0], *[1] * (axes + 1 - len(shape)), *shape[1:])
+    if isinstance(values, Traced):
+        return values.like(values.node, shape if values.axis == 0 else None)
+    return np.array(values, float).reshape(shape)
+
+
+def _as_shares(table: Any) -> Any:
+    """A table of shares that has two axes has a row for each particle, even if SciPy has made it a plain array."""
+    return table.view(Latent) if type(table) is np.ndarray and table.ndim == 2 else table
+
+
+def recipe_for(distribution: Any) -> Recipe:
     if isinstance(distribution, ours.Binomial | ours.Bernoulli) and distribution.logits is not None:
-        return counts.LogitBinomial(*[1.0, *distribution.compact()[:-1]][-1:], distribution.logits)
-    for kind, factor in _OURS.items():
-        if isinstance(distribution, kind):
-            return factor(*distribution.compact())  # type: ignore[attr-defined]
+        trials = distribution.compact()[0] if isinstance(distribution, ours.Binomial) else 1.0
+        return Recipe(counts.LogitBinomial, (trials, distribution.logits), (0, 0))
+    for kind in type(distribution).__mro__:
+        if kind in _OURS:
+            parameters = distribution.compact()
+            return Recipe(_OURS[kind], parameters, (0,) * len(parameters))
+    if isinstance(distribution, ours.Dirichlet):
+        return Recipe(vectors.Dirichlet, (_as_shares(distribution.concentration),), (1,), 1)
+    if isinstance(distribution, ours.Categorical):
+        in_logits = distribution.logits is not None
+        table = _as_shares(distribution.logits if in_logits else distribution.p)
+        return Recipe(lambda table: counts.Categorical(table, in_logits=in_logits), (table,), (1,))
+    if isinstance(distribution, ours.Multivariate):
+        return _of_vectors(distribution)
+    if isinstance(distribution, ours.Truncated):
+        base = recipe_for(distribution.distribution)
+        return Recipe(
+            lambda low, high, *others: bounded.truncated(base.make(*others), low, high),
+            (*distribution.compact(), *base.parameters),
+            (0, 0, *base.event_axes),
+        )
     if all(hasattr(distribution, name) for name in ("dist", "args", "kwds", "rvs")):
         return _from_scipy(distribution)
     if type(distribution).__name__ == "dirichlet_frozen":
-        return factors.Dirichlet(distribution.alpha)
+        return Recipe(vectors.Dirichlet, (distribution.alpha,), (1,), 1)
     raise TypeError(
         "expected a distribution with a density, such as tossup.Beta(1, 1) or scipy.stats.beta(1, 1), "
         f"not {distribution!r}"
     )
 
 
-def _from_scipy(frozen: Any) -> Factor:
+def _of_vectors(distribution: ours.Multivariate) -> Recipe:
+    parameters, event = distribution.compact(), distribution.event_shape
+    make: Callable[..., Factor] = vectors.MultivariateNormal
+    if isinstance(distribution, ours.LKJCholesky):
+        make = lambda concentration: vectors.LKJCholesky(event[0], concentration)  # noqa: E731
+    elif isinstance(distribution, ours.Multinomial):
+        make, parameters[1] = vectors.Multinomial, _as_shares(parameters[1])
+    return Recipe(make, parameters, distribution.event_axes, len(event))
+
+
+def _from_scipy(frozen: Any) -> Recipe:
     from scipy import stats
 
     family, is_discrete = frozen.dist, isinstance(frozen.dist, stats.rv_discrete)
-    names = [*(family.shapes or "").replace(",", " ").split(), "loc", *["scale"] * (not is_discrete)]
+    names = [*(family.shapes or "").replace(",", " ").split(), "loc"]
+    if not is_discrete:
+        names.append("scale")
     given = {"loc": 0.0, "scale": 1.0} | dict(zip(names, frozen.args, strict=False)) | frozen.kwds
-    values = [given[n] if isinstance(given[n], Traced) else real_array(given[n], n) for n in names]
+    if missing := [name for name in names if name not in given]:
+        raise TypeError(f"scipy.stats.{family.name} needs {missing[0]}")
+    values = [as_parameter(given[name], name) for name in names]
     if isinstance(getattr(stats, family.name, None), type(family)):
-        if family.name in _CONTINUOUS:
-            return _CONTINUOUS[family.name](*values)
-        if family.name in _DISCRETE and not isinstance(values[-1], Traced) and not values[-1].any():
-            return _DISCRETE[family.name](*values[:-1])
-    if any(isinstance(value, Traced) for value in values):
-        raise UntraceableError(f"scipy.stats.{family.name} cannot be traced")
-    return (_OtherDiscrete if is_discrete else _OtherContinuous)(family, *values)
+        if family.name in CONTINUOUS:
+            return Recipe(CONTINUOUS[family.name], values, (0,) * len(values))
+        if family.name in DISCRETE and factors.is_number(values[-1], 0):
+            return Recipe(DISCRETE[family.name], values[:-1], (0,) * (len(values) - 1))
+    kind = bounded.OtherDiscrete if is_discrete else bounded.OtherContinuous
+    return Recipe(lambda *parameters: kind(family, *parameters), values, (0,) * len(values))
 
 
-class _Other(Factor):
-    """Any other family of SciPy's, through its own methods."""
-
-    def __init__(self, family: Any, *parameters: Any) -> None:
-        self.family, self.parameters = family, parameters
-        self.low, self.high = family.support(*parameters)
-
-    def faults(self) -> list[Any]:
-        return [np.isnan(self.low)]
-
-    def observed(self, x: Any) -> Terms:
-        if isinstance(x, Traced):
-            raise UntraceableError(f"scipy.stats.{self.family.name} cannot be traced")
-        return [(1, (self.family.logpmf if self.is_discrete else self.family.logpdf)(x, *self.parameters))]
-
-    def terms(self, point: Point) -> Terms:
-        return self.observed(self.value(point))
-
-    def _rvs(self, random: Random) -> Any:
-        u = random(Op.UNIFORM)
-        if isinstance(u, Traced):
-            raise UntraceableError(f"scipy.stats.{self.family.name} cannot be traced")
-        valid = np.broadcast_to(~np.isnan(self.low), u.shape)
-        parameters = [np.broadcast_to(values, u.shape)[valid] for values in self.parameters]
-        draws, seed = np.full(u.shape, np.nan), int(u.flat[0] * 2**52)
-        if valid.any():
-            draws[valid] = self.family.rvs(*parameters, size=valid.sum(), random_state=np.random.default_rng(seed))
-        return draws
+def formula(distribution: Any, method: str, x: Any) -> Any:
+    """A distribution's density or tail, or its log, where the point or a parameter differs by particle."""
+    refuse_masked(x)
+    recipe, x = recipe_for(distribution), as_parameter(x, "x")
+    if isinstance(x, ByParticle):
+        rank = recipe.rank(x.ndim - 1 - recipe.value_axes)  # type: ignore[attr-defined]
+    else:  # a plain array with two axes may be of particles, as a latent that has been through SciPy is
+        rank = recipe.rank(min(x.ndim - recipe.value_axes, 1))
+    rank = max(rank, 1) if recipe.value_axes else rank
+    factor, point, name = recipe.factor(rank), lined_up(x, rank + recipe.value_axes), method.removeprefix("log")
+    terms = factor.observed(point) if name in ("pdf", "pmf") else [(1, factor.log_tail(point, upper=name == "sf"))]
+    shape = common_shape([factor.shape, point.shape[: point.ndim - recipe.value_axes]])
+    log_found = np.zeros(shape) + summed([*impossible(*factor.faults()), *terms])
+    if not isinstance(log_found, Traced):
+        log_found = log_found.view(next(type(each) for each in (x, *recipe.parameters) if isinstance(each, Latent)))
+    return log_found if method != name else np.exp(log_found)
 
 
-class _OtherContinuous(_Other):
-    def __init__(self, family: Any, *parameters: Any) -> None:
-        super().__init__(family, *parameters)
-        below, above = (not np.isinf(end).any() for end in (self.low, self.high))
-        self.base = factors.Uniform() if below and above else factors.Positive() if below or above else Factor()
-        self.origin = self.low if below else self.high if above else 0.0
-        self.unit = self.high - self.low if below and above else -1.0 if above else 1.0
-
-    def at(self, z: Any) -> Point:
-        return self.base.at(z)
-
-    def jacobian(self, point: Point) -> Terms:
-        return [*self.base.jacobian(point), (1, np.log(np.abs(self.unit)))]
-
-    def value(self, point: Point) -> Any:
-        x = self.origin + self.unit * point.x
-        return np.clip(x, np.nextafter(self.low, np.inf), np.nextafter(self.high, -np.inf))
-
-    def draw(self, random: Random) -> Point:
-        if any(np.isinf(end).any() and np.isfinite(end).any() for end in (self.low, self.high)):
-            raise ValueError(f"a latent {self.family.name} is bounded for some of its entries but not for others")
-        x = (self._rvs(random) - self.origin) / self.unit
-        if type(self.base) is Factor:
-            return self.at(x)
-        is_interval = isinstance(self.base, factors.Uniform)
-        x = np.clip(x, factors.LEAST, factors.BELOW_ONE if is_interval else factors.MOST)
-        return self.at(np.log(x) - (np.log1p(-x) if is_interval else 0))
-
-
-class _OtherDiscrete(_Other, counts.Count):
-    """The whole number counts from `loc`; or for a family made from a list of values, along that list."""
-
-    def __init__(self, family: Any, *parameters: Any) -> None:
-        super().__init__(family, *parameters)
-        self.loc, self.listed = parameters[-1], getattr(family, "xk", None)
-        self.dtype = int if self.listed is None and not (self.loc % 1).any() else float
-
-    @property
-    def least(self) -> Any:
-        return np.maximum(np.nan_to_num(self.low - self.loc), -super().most) if self.listed is None else 0.0
-
-    @property
-    def most(self) -> Any:
-        return np.fmin(self.high - self.loc, super().most) if self.listed is None else len(self.listed) - 1.0
-
-    def value(self, point: Point) -> Any:
-        return self.loc + (point.x if self.listed is None else self.listed[np.nan_to_num(point.x).astype(np.intp)])
-
-    def _draw(self, random: Random) -> Any:
-        draws = np.nan_to_num(self._rvs(random) - self.loc)
-        return np.rint(draws) if self.listed is None else np.abs(draws[..., np.newaxis] - self.listed).argmin(-1) * 1.0
+ByParticle.formula = formula

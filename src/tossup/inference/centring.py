@@ -20,7 +20,7 @@ def recentre(program: Program, points: Floats, gradients: Floats, *others: Float
     The slope of the log density, less the prior's, would be linear in the latent if the data were one normal
     observation of it. So a weighted regression of one on the other gives that observation.
     """
-    rows = program.is_rescaled
+    rows = program.layout.is_rescaled
     frames = [program.frames(position) for position in (points, *others)]
     (deviation, centre, precision), old = frames[0], program.pseudo_data[:, rows]
     with np.errstate(all="ignore"):
@@ -34,12 +34,9 @@ def recentre(program: Program, points: Floats, gradients: Floats, *others: Float
         weights *= z
         slope = np.maximum(-_means(weights, pull) / _means(weights, z), 0)
         new = np.array([slope, mean_pull + slope * mean_z])
-        program.pseudo_data[:, rows] = new = np.where(np.isfinite(new).all(axis=0), new, old)
-
-        data_precision, data_pull = new[:, :, np.newaxis]
-        for position, (deviation, centre, precision) in zip((points, *others), frames, strict=True):
-            root = np.sqrt(precision + data_precision)
-            position[rows] = deviation * root - (data_pull - data_precision * centre) / root
+        program.pseudo_data[:, rows] = np.where(np.isfinite(new).all(axis=0), new, old)
+    for position, own in zip((points, *others), frames, strict=True):
+        program.move_to_pseudo_data(position, own)
 
 
 def _means(weights: Floats, values: Floats) -> Floats:

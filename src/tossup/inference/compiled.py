@@ -1,157 +1,261 @@
-"""Compile a model function to tapes, and check them against the function itself."""
+"""`compile_model`: trace a model function, compile what can be, and fall back to NumPy, aloud, for what cannot."""
 
 from __future__ import annotations
 
+import sys
+import threading
 import traceback
-from functools import cached_property
+from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tossup._core.models import target as targets
-from tossup._core.models.target import Row
-from tossup._parallel import in_chunks
-from tossup.inference.arrays import make_polars_yield
-from tossup.inference.backends import Trace
-from tossup.inference.model import Function, Model
-from tossup.inference.program import POSITION, Program, agree, checked_run, results_of
-from tossup.inference.tracing import Node, Traced, UntraceableError
-from tossup.inference.tracing.gradient import gradient
-from tossup.inference.tracing.schedule import compile_tape, work
-from tossup.random import default_rng, stream_key
+from tossup._checks import listing, whole_number
+from tossup.inference.arrays import ONE_AT_A_TIME, ManyParticlesError
+from tossup.inference.backends import SHAPES, Trace
+from tossup.inference.interpreter import Interpreter, probe
+from tossup.inference.kernel import BLOCK, Kernel
+from tossup.inference.model import Function, ShapeError, play
+from tossup.inference.program import Program, uncompiled
+from tossup.inference.replay import Replay, pick
+from tossup.inference.runs import Run
+from tossup.inference.stand_ins import with_stand_ins
+from tossup.inference.tapes import Compiled, Recording, Tapes
+from tossup.inference.tracing import MixingError, UntraceableError
+from tossup.inference.tracing.symbolic import users_line
+from tossup.particles.weights import warn_at_user
+from tossup.random import default_rng
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping
-
     from numpy.typing import NDArray
 
     from tossup._checks import Floats
-    from tossup.random import Generator
+    from tossup.random import Generator, Seed
+
+_MOST_STRUCTURES = 32  # whose tapes a model keeps
+_CHECKED_ENTRIES, _FEWEST_CHECKED = 200_000, 8  # in one check against the function; and its particles
 
 
-class _Outputs:
-    """A tape that gives some of a trace's arrays."""
-
-    def __init__(self, trace: Model, arrays: Mapping[Any, Any], inputs: int) -> None:
-        zero = trace._backend.total([], 1)
-        self._arrays: dict[Any, Traced] = {
-            name: v if isinstance(v, Traced) else (zero.reshape(-1, *[1] * (v.ndim - 1)) + v).astype(v.dtype)
-            for name, v in arrays.items()
-        }
-        outputs, self._rows = [], 0
-        for array in self._arrays.values():
-            outputs.append((POSITION + inputs + self._rows, array.graph.spread(array.node, array.entries)))
-            self._rows += array.entries
-        self._is_cheap = work([node for _, node in outputs]) < 1000
-        self._tape = compile_tape(outputs, POSITION + inputs + self._rows, 256 if self._is_cheap else 16)
-
-    def __call__(self, inputs: Floats, workers: int = 1, key: Any = None) -> dict[Any, NDArray[Any]]:
-        size = inputs.shape[1]
-        found = {name: np.empty((*array.shape[1:], size), array.dtype) for name, array in self._arrays.items()}
-
-        def run(part: slice) -> None:
-            given, row = inputs[:, part], 0
-            out = np.empty((self._rows, given.shape[1]))
-            self._tape.run(POSITION, given, out, key, part.start)
-            with np.errstate(invalid="ignore"):  # a particle of no weight may hold anything
-                for values in found.values():
-                    entries = values.reshape(-1, size)
-                    entries[:, part], row = out[row : row + len(entries)], row + len(entries)
-
-        in_chunks(run, size, 256 * max(256 // self._rows if self._is_cheap else 1, 1), workers)
-        return {name: np.moveaxis(values, -1, 0) for name, values in found.items()}
+class UncompiledModelWarning(RuntimeWarning):
+    """A model cannot be compiled, and so runs far more slowly, in NumPy."""
 
 
-class Compiled(Program):
-    """Runs tapes. The few draws that start the tempering still go through the function."""
+class CompiledModel:
+    """A model with its tapes, from `compile_model`. `infer` takes it in place of the function, on any thread.
 
-    def __init__(self, function: Function, first: Model) -> None:
-        super().__init__(function, first)
-        self._backend = Trace(POSITION, self.pseudo_data)
-        self._trace = Model(self._backend)._run(function)
-        densities = {Row.LOG_PRIOR: self._trace._log_prior, Row.LOG_LIKELIHOOD: self._trace._log_likelihood}
-        self._totals = [(int(row), total.node) for row, total in densities.items()]
+    Parameters
+    ----------
+    function : callable
+        The model.
+    data : mapping, optional
+        Its other arguments, by name.
+    """
 
-    def results(self, position: Floats) -> dict[str, NDArray[Any]]:
-        """As `results_of` a run on arrays."""
-        trace = self._trace
-        arrays = {"prior": trace._log_prior[:, 0], "likelihood": trace._log_likelihood[:, 0]}
-        arrays |= {repr(name): values for name, values in trace._values().items()}
-        return _Outputs(trace, arrays, self.dimensions)(position)
+    def __init__(self, function: Function, data: Mapping[str, Any] | None = None) -> None:
+        if not callable(function):
+            raise TypeError(f"the model must be a function, not {function!r}")
+        self._function, self._data = function, read_arguments(data)
+        self._tapes: dict[Any, Tapes] = {}
+        self._recordings: dict[bool, tuple[Recording, Tapes]] = {}  # of its own data, by whether latents are placed
+        self._stopped_by: str | None = None
+        self._lock = threading.Lock()
 
-    @cached_property
-    def _gradient(self) -> list[tuple[int, Node]]:
-        graph, ((_, prior), (_, likelihood)) = self._backend.graph, self._totals
-        slopes = gradient(graph, [(graph.one, prior), (graph.input(Row.POWER, 1), likelihood)], self._backend.inputs)
-        return [
-            (POSITION + self.dimensions + site.start, graph.spread(slope, site.entries))
-            for site, slope in zip(self.sites, slopes, strict=True)
-        ]
+    def __reduce__(self) -> tuple[Any, ...]:
+        return compile_model, (self._function, self._data)
 
-    @cached_property
-    def density_cost(self) -> int:
-        return work([node for _, node in self._totals])
+    @property
+    def compiled(self) -> bool:
+        """Whether the model could be compiled, for the data that it was made with."""
+        return self._stopped_by is None
 
-    @cached_property
-    def cost(self) -> int:
-        return work([node for _, node in self._gradient])
+    @property
+    def trace_error(self) -> str | None:
+        """What stopped the trace, and on which line; or None if the model was compiled."""
+        return self._stopped_by
 
-    @cached_property
-    def target(self) -> targets.Target:
-        # Wide blocks spread the cost of reading an instruction, but long vectors need the cache more.
-        width = 64 if self.dimensions <= 32 and self._entries <= 2000 else 16
-        density = compile_tape(self._totals, POSITION + 2 * self.dimensions, width)
-        return targets.Compiled(self.dimensions, density, compile_tape(self._gradient, density.rows, width))
+    def prior_predictive(self, name: str | None = None, size: int = 1000, *, rng: Seed = None) -> NDArray[Any]:
+        """Draw the data that the model expects, before it has seen any.
 
-    def importance(self, size: int, rng: Generator, workers: int) -> tuple[dict[str, NDArray[Any]], Floats]:
-        trace = Model(Trace(POSITION, None))._run(self.function)
-        log_likelihood = trace._log_likelihood[:, 0]
-        arrays: dict[Any, Any] = {None: np.where(log_likelihood < np.inf, log_likelihood, -np.inf), **trace._values()}
-        values = _Outputs(trace, arrays, 0)(np.empty((0, size)), workers, stream_key(rng))
-        return values, values.pop(None)
+        Parameters
+        ----------
+        name : str, optional
+            That of an `observe`, if there are several.
+        size : int
+            How many draws.
+        rng : seed or Generator, optional
+            Makes them repeatable.
 
-    def values(self, position: Floats, workers: int = 1) -> dict[str, NDArray[Any]]:
-        return _Outputs(self._trace, self._trace._values(), self.dimensions)(position, workers)
-
-    @cached_property
-    def _frames(self) -> _Outputs:
-        frames = self._trace._frames
-        arrays = {(k, i): np.broadcast_to(frame[k], frame[0].shape) for k in range(3) for i, frame in enumerate(frames)}
-        return _Outputs(self._trace, arrays, self.dimensions)
-
-    def frames(self, position: Floats) -> Floats:
-        parts = self._frames(np.ascontiguousarray(position)).values()
-        return np.vstack([part.T for part in parts]).reshape(3, -1, position.shape[1])
+        Returns
+        -------
+        ndarray
+            With the draws on its first axis, and then the shape of those data.
+        """
+        replay = Replay(self._function, self._data)
+        return pick(replay.prior_replicates(whole_number(size, "size", 1), default_rng(rng)), name)
 
 
-def prepare(function: Function) -> Program:
-    """The function as a compiled program if it can be traced, and otherwise as one that runs it."""
-    make_polars_yield()
-    position, run = checked_run(function, default_rng(0))
+class Fitting:
+    """A model with the data for one fit."""
+
+    def __init__(self, model: CompiledModel, data: Mapping[str, Any] | None) -> None:
+        self._model, self._has_own_data = model, data is None
+        self.function, self.data = model._function, same_arguments(model._data, data) or model._data
+
+    def program(self, *, places: bool) -> Program:
+        """With `places` it is for samplers that move, and otherwise for importance sampling."""
+        model, function = self._model, partial(self.function, **self.data)
+        known = model._recordings.get(places) if self._has_own_data else None
+        try:
+            recording = known[0] if known else _record(function, places=places)
+        except UntraceableError as error:
+            return self._fall_back(function, str(error), places=places)
+        interpreter = Interpreter(function, recording.entries)
+        with model._lock:
+            tapes = known[1] if known else model._tapes.get(recording.structure)
+            if tapes is None:
+                with np.errstate(all="ignore"):
+                    tapes = Tapes(recording)
+                if places:
+                    tapes.refusal = _check_prior(Compiled(interpreter, recording, tapes))
+                if len(model._tapes) == _MOST_STRUCTURES:
+                    del model._tapes[next(iter(model._tapes))]
+                model._tapes[recording.structure] = tapes
+            if self._has_own_data:
+                model._recordings[places] = recording, tapes
+        if tapes.refusal:
+            return self._fall_back(function, tapes.refusal, places=places)
+        return Compiled(interpreter, recording, tapes)
+
+    def _fall_back(self, function: Function, cause: str, *, places: bool) -> Program:
+        rng = default_rng(0)
+        program = uncompiled(*probe(function, rng), cause, rng)
+        if self._has_own_data and places:
+            self._model._stopped_by = cause
+        cost = "which is a few times slower"
+        if places:
+            runs = 1 + np.count_nonzero(~program.layout.is_discrete)
+            cost = f"where each gradient takes {runs:,} runs of the function. Expect it to be about 100 times slower"
+        warn_at_user(f"the model is not compiled: {cause}. It runs in NumPy, {cost}.", UncompiledModelWarning)
+        return program
+
+
+def compile_model(model: Function, data: Mapping[str, Any] | None = None) -> CompiledModel:
+    """Compile a model once, to fit it many times.
+
+    Parameters
+    ----------
+    model : callable
+        As for `infer`. After the `Model`, it takes the data by name.
+    data : mapping, optional
+        Data like those that it will be fitted to. They are copied.
+
+    Returns
+    -------
+    CompiledModel
+        To pass to `infer`, with new ``data=`` or none. Data of the same shapes need no more compiling, unless they
+        change what the function does, as the indices of groups do.
+
+    Warns
+    -----
+    UncompiledModelWarning
+        If the likelihood depends on something that cannot be traced.
+
+    Examples
+    --------
+    >>> def model(m, buyers, users):
+    ...     m.observe(buyers, ts.Binomial(users, m.simulate("rate", ts.Beta(1, 1))))
+    >>> compiled = ts.compile_model(model, data={"buyers": 3, "users": 50})
+    >>> round(ts.infer(compiled, data={"buyers": 19, "users": 98}, rng=1).mean("rate"), 2)
+    0.2
+    """
+    compiled = CompiledModel(model, data)
+    Fitting(compiled, None).program(places=True)
+    return compiled
+
+
+def read_arguments(data: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Copies of a model's data. A Polars column becomes an array, since its operators do not yield to a latent's."""
+    if not isinstance(data, Mapping | None):
+        raise TypeError(f"data must map the names of the model's arguments to their values, not {type(data).__name__}")
+    polars, arguments = sys.modules.get("polars"), {}
+    for name, values in (data or {}).items():
+        if polars and isinstance(values, polars.Series):
+            values = values.to_numpy()
+        arguments[name] = values.copy() if hasattr(values, "copy") else values
+    return arguments
+
+
+def same_arguments(old: Mapping[str, Any], data: Mapping[str, Any] | None) -> dict[str, Any] | None:
+    """All are given again or none is, so that old data cannot be mixed with new by a slip."""
+    if data is None:
+        return None
+    arguments = read_arguments(data)
+    if arguments.keys() != old.keys():
+        raise ValueError(f"the model's data are {listing(old) or 'none'}, but these are {listing(arguments)}")
+    return arguments
+
+
+def _record(function: Function, *, places: bool) -> Recording:
+    """Raises UntraceableError if the likelihood cannot be traced, and any other error for a mistake in the model."""
+    trace = Trace(places=places)
+    run, whole = Run(trace), None
     try:
-        program = Compiled(function, run)
-        found = program.results(position)
-        for name, values in results_of(run).items():
-            # Far out in a vague prior the tape keeps digits that NumPy loses, so some particles may differ.
-            lost = ~np.isfinite(values).reshape(len(values), -1).all(axis=1)
-            if found[name].shape != values.shape or (agree(values, found[name]) | lost).mean() < 0.5:
-                raise UntraceableError(f"the trace gives another {name} than NumPy does")
-    except Exception as error:  # the same call has just worked on arrays, so the trace is at fault
-        return Program(function, run, _describe(error))
-    return program
+        play(with_stand_ins(function), run)
+    except Exception as error:
+        cause, (_, whole) = _cause(error, function), probe(function, default_rng(0))
+        if len(run.observations) < len(whole.observations) or not run.sites:
+            raise UntraceableError(cause) from error
+    with np.errstate(all="ignore"):
+        return Recording(run, trace.graph, places=places, whole=whole)
 
 
-def _describe(error: Exception) -> str:
-    """The error, and the innermost line of the user's that led to it."""
-    place = ""
-    for frame, line in traceback.walk_tb(error.__traceback__):
-        if frame.f_globals.get("__name__", "").partition(".")[0] not in (
-            "tossup",
-            "numpy",
-            "scipy",
-            "pandas",
-            "polars",
-        ):
-            place = f" (line {line} of {frame.f_code.co_name})"
-    cause = error.__cause__ if isinstance(error.__cause__, UntraceableError) else error
-    return f"{cause}{place}"
+def _cause(error: Exception, function: Function) -> str:
+    """What stopped a trace, in words. An error that is the model's own, or the tracer's, is raised."""
+    frames = list(traceback.walk_tb(error.__traceback__))[::-1]
+    line = users_line(frames)
+    inner = [frame.f_globals.get("__name__", "") for frame, _ in frames]
+    inner = inner[: next((i for i, frame in enumerate(frames) if users_line([frame])), len(frames))]
+    if isinstance(error, MixingError) and all(name.startswith(("tossup", "numpy")) for name in inner):
+        raise ManyParticlesError(
+            f"{error}{line}, so that one would depend on the others. {SHAPES}. {ONE_AT_A_TIME}"
+        ) from None
+    if inner and inner[-1].startswith("polars.series"):
+        raise TypeError(
+            f"a Polars column cannot come before a latent in arithmetic{line}. Put the latent first, call the column's "
+            "to_numpy, or pass it in data="
+        ) from error
+    if isinstance(error.__cause__, UntraceableError):
+        return f"{error.__cause__}{line}"
+    is_in_tracer = any(
+        frame.f_globals.get("__name__", "").startswith("tossup.") for frame, _ in frames[:-_OUTER_FRAMES]
+    )
+    if is_in_tracer and not isinstance(error, UntraceableError | ShapeError):
+        probe(function, default_rng(0))
+        error.add_note("The model runs in NumPy, so this is a fault in tossup's tracer. np.asarray(latent) avoids it.")
+        raise error
+    return f"{error}{line}"
+
+
+_OUTER_FRAMES = 2  # `_record` and `play`, through which every error passes
+
+
+def checked_count(program: Program) -> int:
+    """How many particles to check against the function."""
+    return min(max(_CHECKED_ENTRIES // program.interpreter.entries, _FEWEST_CHECKED), BLOCK)
+
+
+def mismatch(name: str | None) -> str | None:
+    return name and f"its trace gives another {name} than NumPy does"
+
+
+def check_at(program: Compiled, position: Floats, rng: Generator) -> str | None:
+    """Why the tapes cannot stand for the function, going by a BLOCK of positions; or None."""
+    found, count = Kernel(program, rng).evaluate(position, gradient=False), checked_count(program)
+    densities = np.array([found.log_prior, found.log_likelihood])
+    return mismatch(program.check_positions(position[:, :count], densities[:, :count], rng))
+
+
+def _check_prior(program: Compiled) -> str | None:
+    rng = default_rng(0)
+    return check_at(program, program.prior_draws(BLOCK, rng).position, rng)

@@ -8,8 +8,21 @@ from typing import Any
 import numpy as np
 
 from tossup._core.models.operations import Op
-from tossup.inference.factors import Beta, Factor, Point, Random, Terms, impossible, log_gamma, log_rising, log_softmax
-from tossup.inference.tracing import Traced
+from tossup.distributions.categorical import SHARES_TOLERANCE
+from tossup.inference.factors import (
+    Beta,
+    Factor,
+    Point,
+    Random,
+    Shape,
+    Terms,
+    impossible,
+    log_gamma,
+    log_rising,
+    log_softmax,
+    summed,
+)
+from tossup.inference.tracing import Traced, UntraceableError
 from tossup.inference.tracing.ufuncs import record
 
 _MOST_COUNT = 2.0**53
@@ -29,13 +42,27 @@ class Count(Factor):
     def most(self) -> Any:
         return _MOST_COUNT
 
+    @property
+    def support(self) -> tuple[Any, Any]:  # type: ignore[override]
+        return self.least, self.most
+
     def at(self, z: Any) -> Point:
         """A value past the support is impossible, but the model must still run, so it is given the nearest."""
-        whole = np.rint(z)
-        return Point(np.clip(whole, self.least, self.most), z=z, whole=whole)
+        return Point(np.clip(np.rint(z), self.least, self.most), z)
 
     def jacobian(self, point: Point) -> Terms:
-        return impossible(vars(point)["whole"] != point.x)
+        return impossible(np.rint(point.z) != point.x)
+
+    def log_tail(self, x: Any, *, upper: bool) -> Any:
+        inside = self._tail(np.clip(np.floor(x), 0, np.maximum(self.most - 1, 0)), upper=upper)
+        return np.log(np.where(x < 0, float(upper), np.where(x >= self.most, float(not upper), inside)))
+
+    def _tail(self, k: Any, *, upper: bool) -> Any:
+        """For a whole k from 0 and under the most. With no closed form, it adds up the probabilities."""
+        if isinstance(self.most, Traced):
+            raise UntraceableError("that distribution's tails cannot be traced where its range depends on a latent")
+        counts = (np.full((), float(count)) for count in range(int(np.max(self.most)) + 1))
+        return sum(np.where(j > k if upper else j <= k, np.exp(summed(self.observed(j))), 0) for j in counts)
 
     def observed(self, x: Any) -> Terms:
         whole = np.clip(np.rint(x), self.least, self.most)
@@ -43,7 +70,7 @@ class Count(Factor):
 
     def draw(self, random: Random) -> Point:
         count = self._draw(random)
-        return Point(count, z=count + (random(Op.UNIFORM) - 0.5), whole=count)
+        return Point(count, count + (random(Op.UNIFORM) - 0.5))
 
     def _draw(self, random: Random) -> Any:
         raise NotImplementedError
@@ -73,6 +100,11 @@ class Binomial(_OutOfTrials):
         n, p = self.parameters
         return [(point.x, np.log(p)), (n - point.x, np.log1p(-p)), *self._log_choose(point.x)]
 
+    def _tail(self, k: Any, *, upper: bool) -> Any:
+        n, p = self.parameters
+        rest = np.maximum(n - k, 1)
+        return record(Op.BETA_CDF, k + 1, rest, p) if upper else record(Op.BETA_CDF, rest, k + 1, 1 - p)
+
     def _draw(self, random: Random) -> Any:
         return random(Op.BINOMIAL, *self.parameters)
 
@@ -82,13 +114,19 @@ class LogitBinomial(_OutOfTrials):
         n, logits = self.parameters
         return [(point.x, logits), (-n, record(Op.SOFTPLUS, logits)), *self._log_choose(point.x)]
 
+    def _by_chance(self) -> Binomial:
+        return Binomial(self.parameters[0], record(Op.EXPIT, self.parameters[1]))
+
+    def _tail(self, k: Any, *, upper: bool) -> Any:
+        return self._by_chance()._tail(k, upper=upper)
+
     def _draw(self, random: Random) -> Any:
-        return random(Op.BINOMIAL, self.parameters[0], record(Op.EXPIT, self.parameters[1]))
+        return self._by_chance()._draw(random)
 
 
 class BetaBinomial(_OutOfTrials):
     def faults(self) -> list[Any]:
-        return [*super().faults(), *(shape <= 0 for shape in self.parameters[1:])]
+        return [*super().faults(), *(shape < 0 for shape in self.parameters[1:])]
 
     def terms(self, point: Point) -> Terms:
         n, a, b = self.parameters
@@ -107,36 +145,56 @@ class Poisson(Count):
         (rate,) = self.parameters
         return [(point.x, np.log(rate)), (-1, rate), (-1, log_gamma(point.x + 1))]
 
+    def _tail(self, k: Any, *, upper: bool) -> Any:
+        return record(Op.GAMMA_TAIL, k + 1, self.parameters[0], not upper)
+
     def _draw(self, random: Random) -> Any:
         """With this many trials, a Binomial is a Poisson to the last digit for any rate that matters."""
         return random(Op.BINOMIAL, _MOST_COUNT, self.parameters[0] / _MOST_COUNT)
 
 
 class NegativeBinomial(Count):
-    """The failures before success number n, as in SciPy."""
+    """By its mean and its dispersion."""
 
     def faults(self) -> list[Any]:
-        n, p = self.parameters
-        return [n <= 0, p <= 0, p > 1]
+        return [parameter < 0 for parameter in self.parameters]
 
     def terms(self, point: Point) -> Terms:
-        n, p = self.parameters
-        return [(n, np.log(p)), (point.x, np.log1p(-p)), (1, log_rising(n, point.x)), (-1, log_gamma(point.x + 1))]
+        mean, size = self.parameters
+        ways = [(1, log_rising(size, point.x)), (-point.x, np.log(size)), (-1, log_gamma(point.x + 1))]
+        return [(point.x, np.log(mean)), (-(size + point.x), np.log1p(mean / size)), *ways]
+
+    def _tail(self, k: Any, *, upper: bool) -> Any:
+        mean, size = self.parameters
+        if upper:
+            return record(Op.BETA_CDF, k + 1, size, mean / (mean + size))
+        return record(Op.BETA_CDF, size, k + 1, size / (mean + size))
 
     def _draw(self, random: Random) -> Any:
-        n, p = self.parameters
-        return Poisson(np.exp(random(Op.LOG_GAMMA, n)) * (1 - p) / p)._draw(random)
+        mean, size = self.parameters
+        return Poisson(np.exp(random(Op.LOG_GAMMA, size)) * (mean / size))._draw(random)
+
+
+class FailuresBefore(NegativeBinomial):
+    """Success number n, as in SciPy. A trace keeps the digits of log(1 - p) where p is a share that is near 1."""
+
+    def __init__(self, n: Any, p: Any) -> None:
+        self.chance, self.parameters = p, (n * (1 - p) / p, n)
+
+    def terms(self, point: Point) -> Terms:
+        n, p = self.parameters[1], self.chance
+        return [(n, np.log(p)), (point.x, np.log1p(-p)), (1, log_rising(n, point.x)), (-1, log_gamma(point.x + 1))]
 
 
 class Categorical(Count):
-    """Its one parameter has axes (particle, entry, category), and is probabilities or logits."""
+    """Its one parameter is probabilities or logits, with the categories on its last axis."""
 
     def __init__(self, table: Any, *, in_logits: bool) -> None:
-        self.table, self.in_logits = table, in_logits
+        self.table, self.in_logits, self.parameters = table, in_logits, (table,)
         self.log_p = log_softmax(table) if in_logits else np.log(table)
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def shape(self) -> Shape:
         return tuple(self.table.shape[:-1])
 
     @property
@@ -144,12 +202,10 @@ class Categorical(Count):
         return self.table.shape[-1] - 1.0  # type: ignore[no-any-return]
 
     def faults(self) -> list[Any]:
-        if self.in_logits:
-            return []
-        return [np.any(self.table < 0, axis=-1), np.abs(np.sum(self.table, axis=-1) - 1) > 1e-6]
+        return [] if self.in_logits else faults_of_shares(self.table)
 
     def terms(self, point: Point) -> Terms:
-        if isinstance(point.x, Traced) or np.ndim(point.x) == 2:
+        if isinstance(point.x, Traced) or np.ndim(point.x) > 1 or self.table.ndim != 3:
             return [(point.x == k, self.log_p[..., k]) for k in range(self.table.shape[-1])]
         codes = np.atleast_1d(point.x).astype(np.intp)
         return [(1, self.log_p[:, np.arange(self.table.shape[1]), codes])]
@@ -159,10 +215,14 @@ class Categorical(Count):
         return sum(((u > below[..., k]) * 1.0 for k in range(self.table.shape[-1] - 1)), 0 * u)
 
 
-def hop_range(factor: Count, entries: int) -> Any:
+def faults_of_shares(table: Any) -> list[Any]:
+    return [np.any(table < 0, axis=-1), np.abs(np.sum(table, axis=-1) - 1) > SHARES_TOLERANCE]
+
+
+def walk_range(factor: Count, shape: Shape) -> Any:
     """For each entry, where the coordinates' range begins and how long it is; or 0 if it is open, or can change."""
     least, most = factor.least, factor.most
-    if any(isinstance(end, Traced) or (np.ndim(end) == 2 and len(end) > 1) for end in (least, most)):
+    if any(np.ndim(end) > len(shape) and len(end) > 1 for end in (least, most)):
         least, most = 0.0, math.inf
     length = np.where(most - least < _MOST_COUNT, most - least + 1, 0)
-    return np.broadcast_to(np.where(length, least - 0.5, 0), (1, entries))[0], np.broadcast_to(length, (1, entries))[0]
+    return np.array([np.broadcast_to(part, (1, *shape)).ravel() for part in (np.where(length, least - 0.5, 0), length)])

@@ -1,4 +1,4 @@
-"""Fit ellipsoids to particles: a metric for Hamiltonian moves, and a mixture to jump by.
+"""Fit Gaussians to particles: one for HMC's inverse mass matrix, and a mixture for independence proposals.
 
 Points have a row for each coordinate and a column for each particle.
 """
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from tossup._core.sampling.ellipsoids import Ellipsoids
+from tossup._core.sampling.student_mixture import StudentMixture
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -23,11 +23,13 @@ if TYPE_CHECKING:
 MOST_DENSE = 64  # dimensions in which a whole covariance is fitted, and modes are told apart
 MOST_CLUSTERS = 32
 
-_WIDEST = 3  # a metric is at most this many times as wide as the particles, however flat the density between them
+_WIDEST = (
+    3  # an inverse mass is at most this many times as wide as the particles, however flat the density between them
+)
 _ROUND = 1.3  # an axis that would be stretched by less than this is not worth its cost
 
 
-class Ellipsoid(NamedTuple):
+class Gaussian(NamedTuple):
     """The image of a standard normal: stretched along orthonormal axes, then scaled and moved."""
 
     centre: Floats
@@ -36,7 +38,17 @@ class Ellipsoid(NamedTuple):
     stretches: Floats
 
 
-def combine(parts: Sequence[Ellipsoid], shares: Floats | None = None) -> Ellipsoids:
+def standard(dimensions: int) -> Gaussian:
+    return Gaussian(np.zeros(dimensions), np.ones(dimensions), np.empty((0, dimensions)), np.empty(0))
+
+
+def squared_distances(part: Gaussian, points: Floats) -> Floats:
+    """From its centre, in its deviations. It has an axis for each dimension."""
+    white = part.axes @ ((points - part.centre[:, np.newaxis]) / part.scales[:, np.newaxis])
+    return np.sum((white / part.stretches[:, np.newaxis]) ** 2, axis=0)  # type: ignore[no-any-return]
+
+
+def combine(parts: Sequence[Gaussian], shares: Floats | None = None) -> StudentMixture:
     """The kernel's mixture. Its t's have tails heavy enough to cover a skewed posterior, at little cost."""
     dimensions, rank = len(parts[0].centre), max(len(part.axes) for part in parts)
     axes, stretches = np.zeros((len(parts), rank, dimensions)), np.ones((len(parts), rank))
@@ -44,7 +56,7 @@ def combine(parts: Sequence[Ellipsoid], shares: Floats | None = None) -> Ellipso
         axes[k, : len(part.axes)], stretches[k, : len(part.axes)] = part.axes, part.stretches
     centres, scales = np.array([part.centre for part in parts]), np.array([part.scales for part in parts])
     shares = np.ones(len(parts)) if shares is None else shares
-    return Ellipsoids(shares / shares.sum(), centres, scales, axes, stretches, 5.0 + 2 * dimensions)
+    return StudentMixture(shares / shares.sum(), centres, scales, axes, stretches, 5.0 + 2 * dimensions)
 
 
 def _spread(deviations: Floats) -> Floats:
@@ -64,7 +76,7 @@ def _power(matrix: Floats, exponent: float) -> Floats:
 
 
 def _tamed(gradients: Floats) -> Floats:
-    """Gradients less their mean, with the few steepest scaled down, which would otherwise set the metric alone."""
+    """Gradients less their mean, with the few steepest scaled down, which would otherwise set the mass matrix alone."""
     gradients = np.where(np.abs(gradients) < 1e100, gradients, 0)
     sizes = _spread((gradients / (np.abs(gradients).mean(axis=1, keepdims=True) + 1e-300)).T)
     most = 4 * np.partition(sizes, 3 * len(sizes) // 4)[3 * len(sizes) // 4] + 1e-300
@@ -92,8 +104,8 @@ def _stretches(x: Floats, g: Floats) -> tuple[Floats, Floats]:
     return axes.T[kept], stretches[kept]
 
 
-def fit_by_gradients(points: Floats, gradients: Floats, rng: Generator) -> Ellipsoid:
-    """The ellipsoid that best makes the points, and their gradients, look like a standard normal's.
+def fit_by_gradients(points: Floats, gradients: Floats, rng: Generator) -> Gaussian:
+    """The Gaussian that best makes the points, and their gradients, look like a standard normal's.
 
     It is the geometric mean of the points' covariance and the inverse of the gradients', as in nutpie (Seyboldt,
     Carlson and Carpenter). For a normal posterior that is exact, even if the points are few or have not settled.
@@ -106,31 +118,37 @@ def fit_by_gradients(points: Floats, gradients: Floats, rng: Generator) -> Ellip
     g *= scales[:, np.newaxis]
     (dimensions, size), count = x.shape, 4
     if dimensions <= min(MOST_DENSE, size // 3):
-        return Ellipsoid(centre, scales, *_stretches(x, g))
+        return Gaussian(centre, scales, *_stretches(x, g))
     while True:  # look in more directions for as long as a good part of them need stretching
         whole = dimensions <= min(4 * count, size // 3)
         directions = [np.eye(dimensions)] if whole else [_main_directions(part, count, rng) for part in (x, g)]
         basis = np.linalg.qr(np.hstack(directions))[0]
         axes, stretches = _stretches(basis.T @ x, basis.T @ g)
         if whole or len(axes) < 0.75 * count or 16 * count > size:
-            return Ellipsoid(centre, scales, axes @ basis.T, stretches)
+            return Gaussian(centre, scales, axes @ basis.T, stretches)
         count *= 2
 
 
-def fit_by_moments(points: Floats) -> Ellipsoid:
+def from_covariance(centre: Floats, covariance: Floats) -> Gaussian:
+    scales = np.maximum(np.sqrt(np.abs(covariance.diagonal())), _floor(centre))
+    variances, axes = np.linalg.eigh(covariance / scales / scales[:, np.newaxis])
+    return Gaussian(centre, scales, axes.T, np.sqrt(np.maximum(variances, 1e-14)))
+
+
+def fit_by_moments(points: Floats) -> Gaussian:
     centre = points.mean(axis=1)
     x = points - centre[:, np.newaxis]
     scales = np.maximum(_spread(x), _floor(centre))
     x /= scales[:, np.newaxis]
     variances, axes = np.linalg.eigh(x @ x.T / x.shape[1])
-    return Ellipsoid(centre, scales, axes.T, np.sqrt(np.maximum(variances, 1e-14)))
+    return Gaussian(centre, scales, axes.T, np.sqrt(np.maximum(variances, 1e-14)))
 
 
-def _log_volume(part: Ellipsoid) -> float:
+def _log_volume(part: Gaussian) -> float:
     return float(np.log(part.scales).sum() + np.log(part.stretches).sum())
 
 
-def _best_cut(points: Floats, part: Ellipsoid, least: int) -> NDArray[np.bool_]:
+def _best_cut(points: Floats, part: Gaussian, least: int) -> NDArray[np.bool_]:
     """The threshold, on any coordinate, main axis or the radius, whose two sides are best fitted by two normals."""
     x = (points - part.centre[:, np.newaxis]) / part.scales[:, np.newaxis]
     white = part.axes @ x / part.stretches[:, np.newaxis]
@@ -152,12 +170,12 @@ def _best_cut(points: Floats, part: Ellipsoid, least: int) -> NDArray[np.bool_]:
     return side
 
 
-def cluster(points: Floats) -> list[tuple[NDArray[np.intp], Ellipsoid]]:
+def cluster(points: Floats) -> list[tuple[NDArray[np.intp], Gaussian]]:
     """Divide the points for as long as two normals fit a part far better than one, by the Bayesian criterion."""
     dimensions, size = points.shape
     least, penalty = 3 * dimensions + 8, (dimensions + 1) * (dimensions + 2) / 4 * math.log(size)
     pending = [(np.arange(size), fit_by_moments(points))]
-    done: list[tuple[NDArray[np.intp], Ellipsoid]] = []
+    done: list[tuple[NDArray[np.intp], Gaussian]] = []
     while pending:
         members, whole = found = pending.pop(0)
         if len(members) > 2 * least and len(pending) + len(done) + 2 <= MOST_CLUSTERS:

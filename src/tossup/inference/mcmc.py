@@ -1,35 +1,47 @@
-"""Run tempered particles on as Markov chains: until they have settled, and then for the draws that are kept."""
+"""Run Markov chains: from their start until they have settled, and then for the draws that are kept."""
 
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from tossup._core.sampling.mixing import diagnose
 from tossup.inference import geometry
-from tossup.inference.modes import missed_modes
-from tossup.inference.moves import Mover, Population, Rates
+from tossup.inference.adaptation import Adaptation
+from tossup.inference.kernel import BLOCK, Kernel, Population, Rates
+from tossup.inference.modes import find_summits, missed_modes
+from tossup.inference.tempering import temper
+from tossup.random import stream_key
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
     from tossup._checks import Floats
+    from tossup.inference.interpreter import Outputs
 
-DIVERGENT = 0.002  # the share of glides that may diverge
+DIVERGENT = 0.002  # the share of trajectories that may diverge
+DRIFTING = 5  # standard errors by which the mean log density may move
 
 _ROUND = 16  # draws from each chain, between refits
 _MOST_POINTS = 2048  # that a fit uses
 _MIXED = 3.0  # the autocorrelation time, in kept draws, that is short enough
+_WELL_MIXED = 2.0  # and that at which more tuning has little to gain
 _MOST_ROUNDS, _MOST_ITERATIONS = 12, 64
+_ROUNDS_FROM_A_MODE = 4  # after which chains that started from a mode give way to tempering
 _MOST_WORK = 3e7  # operations for one kept draw: about half a minute for 10,000
 _FREE_WORK = 2500  # operations for one kept draw that cost less than the set-up does
-_USELESS = 0.02  # a rate of acceptance at which jumps do not repay their cost
+_TUNING_WORK = 1e7  # operations that take as long as a round of tuning
+_USELESS = 0.02  # a rate of acceptance at which independence steps do not repay their cost
+_COSTLY, _MANY_DIMENSIONS = 20_000, 500  # operations in a gradient, and latents, past which fewer are tempered
+
+
+class Request(NamedTuple):
+    chains: int  # that are kept
+    draws: int  # from each
 
 
 class Sample(NamedTuple):
-    trace: Floats  # as from `Mover.run`
+    trace: Floats  # as from `Kernel.run`
     autocorrelation_time: float  # the worst coordinate's, in draws
     drift: float  # of the mean log density between the trace's halves, in standard errors
     rates: Rates
@@ -37,12 +49,13 @@ class Sample(NamedTuple):
 
     @property
     def is_sound(self) -> bool:
-        return self.autocorrelation_time < _MIXED and self.drift < 4
+        return self.autocorrelation_time < _MIXED and self.drift < DRIFTING - 1
 
 
 class Draws(NamedTuple):
+    adaptation: Adaptation
     sample: Sample
-    values: dict[str, NDArray[Any]]  # with the chains laid end to end
+    values: Outputs  # with the chains laid end to end
     worst: str  # the value that has mixed least, whose measures follow
     r_hat: float
     autocorrelation_time: float
@@ -53,95 +66,176 @@ class Draws(NamedTuple):
         return self.autocorrelation_time < max(self.sample.trace.shape[2] / 20, 4)
 
 
-def _sample(mover: Mover, chains: Population, draws: int, iterations: int, wanted: int | None = None) -> Sample:
-    trace, rates = mover.run(chains, wanted or len(chains), draws, iterations)
-    time = trace[0].size / diagnose(trace[:-1])[1].min()
-    parts = min(-(-32 // trace.shape[1]), draws // 2)  # of each half: a few chains alone could not give an error
-    early, late = trace[-1, :, : draws - draws % (2 * parts)].reshape(-1, 2, parts, draws // (2 * parts)).swapaxes(0, 1)
-    change = (late - early).mean(axis=2).ravel()
-    drift = abs(change.mean()) * math.sqrt(len(change)) / (change.std() + 1e-9)
-    # The least of many noisy estimates is too small, by about the noise times that of the largest normal.
-    noise = math.sqrt(2 * math.log(len(trace)) * 2 * min(4 * time, draws) / trace[0].size)
-    return Sample(trace, time * math.exp(-noise), drift, rates, iterations)
+def is_costly(kernel: Kernel) -> bool:
+    return kernel.program.stopped_by is None and kernel.program.gradient_cost > _COSTLY
+
+
+def tempered_count(kernel: Kernel) -> int:
+    """More particles are for weighing modes, which tempering cannot do among hundreds of latents."""
+    if not is_costly(kernel):
+        return 4 * BLOCK
+    return BLOCK if kernel.program.dimensions > _MANY_DIMENSIONS else 2 * BLOCK
+
+
+def sample(kernel: Kernel, request: Request) -> Draws:
+    """Draws that are thinned to be nearly independent, within a limit on work."""
+    count = BLOCK * -(-request.chains // BLOCK)
+    if found := _from_a_mode(kernel, request, count):
+        return found
+    kernel.program.pseudo_data[...] = 0
+    adaptation = Adaptation(kernel)
+    particles = temper(adaptation, max(count, tempered_count(kernel))).population
+    chains = Population(particles.position[:, :: len(particles) // count][:, :count])
+    adaptation.fit(chains.position, 1.0)
+    warmup = _Warmup(adaptation, chains, request, has_searched=kernel.program.dimensions > geometry.MOST_DENSE)
+    return warmup.run(warmup.sample(_ROUND // 2), _MOST_ROUNDS)[0]
+
+
+def _from_a_mode(kernel: Kernel, request: Request, count: int) -> Draws | None:
+    """None unless the posterior seems to have one mode, and chains from there soon settle."""
+    if kernel.program.dimensions > geometry.MOST_DENSE or kernel.program.layout.is_discrete.any():
+        return None
+    mode = find_summits(kernel, request.chains * request.draws).only_mode()
+    if mode is None:
+        return None
+    adaptation, start = Adaptation(kernel), geometry.combine([mode]).sample(count, stream_key(kernel.rng))
+    is_possible = kernel.log_density(start) > -np.inf
+    if not is_possible.any():
+        return None
+    chains = Population(start[:, np.resize(np.flatnonzero(is_possible), count)])
+    warmup = _Warmup(adaptation, chains, request, has_searched=True)
+    adaptation.fit(chains.position, 1.0)
+    warmup.move_untuned(3)
+    found = warmup.move_untuned(4)
+    points = warmup.points(found)
+    adaptation.fit(points, 1.0, chains.position)
+    adaptation.mixture = geometry.combine([adaptation.shape._replace(centre=points.mean(axis=1))])
+    warmup.move_untuned(2)
+
+    adaptation.use_quarter_period()
+    if request.chains * request.draws * adaptation.cost < _TUNING_WORK:  # so it is cheaper to try than to tune
+        kept = warmup.keep()
+        found = kept.sample
+        if max(found.autocorrelation_time, kept.autocorrelation_time) < _WELL_MIXED and _is_final(kept):
+            return kept
+        found_draws = found
+    else:
+        found_draws = warmup.sample(_ROUND // 2)
+    kept, has_settled = warmup.run(found_draws, _ROUNDS_FROM_A_MODE, may_give_up=True)
+    return kept if has_settled else None
+
+
+def _is_final(kept: Draws) -> bool:
+    can_improve = kept.sample.rates.divergences > DIVERGENT and kept.adaptation.can_be_more_cautious
+    time = max(kept.sample.autocorrelation_time, kept.autocorrelation_time)
+    return kept.has_mixed and time < 2 * _MIXED and kept.sample.drift < DRIFTING and not can_improve
 
 
 class _Warmup:
     """Refits everything to each round's draws."""
 
-    def __init__(self, mover: Mover, chains: Population) -> None:
-        self.mover, self.chains = mover, chains
-        self.modes: list[geometry.Ellipsoid] = []
-        self.has_searched = mover.program.dimensions > geometry.MOST_DENSE
+    def __init__(self, adaptation: Adaptation, chains: Population, request: Request, *, has_searched: bool) -> None:
+        self.adaptation, self.kernel, self.chains, self.request = adaptation, adaptation.kernel, chains, request
+        self.modes: list[geometry.Gaussian] = []
+        self.has_searched = has_searched  # for those modes
+        self.iterations = 1  # between draws
+
+    def move_untuned(self, draws: int) -> Floats:
+        """A few iterations, at the trajectory's usual length, which correct the step size. Gives their trace."""
+        self.adaptation.use_quarter_period()
+        trace, rates = self.kernel.run(self.chains, self.adaptation.settings, len(self.chains), draws, 1)
+        self.adaptation.correct_step_size(rates)
+        return trace
+
+    def sample(self, draws: int, chains: int | None = None) -> Sample:
+        settings = self.adaptation.settings
+        trace, rates = self.kernel.run(self.chains, settings, chains or len(self.chains), draws, self.iterations)
+        time = trace[0].size / diagnose(trace[:-1])[1].min()
+        parts = min(-(-32 // trace.shape[1]), draws // 2)  # of each half: a few chains alone could not give an error
+        halves = trace[-1, :, : draws - draws % (2 * parts)].reshape(-1, 2, parts, draws // (2 * parts))
+        change = (halves[:, 1] - halves[:, 0]).mean(axis=2).ravel()
+        drift = abs(change.mean()) * math.sqrt(len(change)) / (change.std() + 1e-9)
+        # The least of many noisy estimates is too small, by about the noise times that of the largest normal.
+        noise = math.sqrt(2 * math.log(len(trace)) * 2 * min(4 * time, draws) / trace[0].size)
+        return Sample(trace, time * math.exp(-noise), drift, rates, self.iterations)
+
+    def points(self, trace: Floats) -> Floats:
+        """A multiple of BLOCK, from the last three quarters of a trace."""
+        _, chains, draws = trace.shape
+        kept = min(max(_MOST_POINTS // chains, 1), draws * 3 // 4)
+        columns = np.linspace(draws // 4, draws - 1, kept).astype(int)
+        points = trace[:-1, :, columns].reshape(len(trace) - 1, -1)
+        return np.ascontiguousarray(
+            points[:, np.resize(np.arange(points.shape[1]), BLOCK * -(-points.shape[1] // BLOCK))]
+        )
 
     def refit(self, sample: Sample, *, search: bool) -> bool:
         """Returns whether it found modes that the chains have yet to visit."""
-        mover, trace = self.mover, sample.trace
-        kept = min(max(_MOST_POINTS // len(self.chains), 1), trace.shape[2] * 3 // 4)
-        columns = np.linspace(trace.shape[2] // 4, trace.shape[2] - 1, kept).astype(int)
-        points = np.ascontiguousarray(trace[:-1, :, columns]).reshape(len(trace) - 1, -1)
-        if not self.modes:  # their ellipsoids are in the present coordinates
-            mover.recentre(points, 1.0, self.chains.position)
+        adaptation, settings, points = self.adaptation, self.adaptation.settings, self.points(sample.trace)
+        if not self.modes:  # their Gaussians are in the present coordinates
+            adaptation.recentre(points, 1.0, self.chains.position)
         if len(points) > geometry.MOST_DENSE:
-            mover.fit(points, 1.0)
-            mover.tune(self.chains, 0)
+            adaptation.fit_mass(points, 1.0)
+            adaptation.tune_trajectory(self.chains, 0)
             return False
 
         members, parts = map(list, zip(*geometry.cluster(points), strict=True))
         shares = np.array([len(group) / points.shape[1] for group in members])
-        mover.fit(points, 1.0, members)
-        new = missed_modes(mover, parts, shares, points, mover.log_density(points)) if search else []
+        adaptation.fit_mass(points, 1.0, members)
+        new = missed_modes(self.kernel, parts, shares, points, math.prod(self.request)) if search else []
         self.modes, self.has_searched = self.modes + new, self.has_searched or search
+        # Small clusters get more than their shares, and modes that have yet to be weighed get a third in all.
         shares = np.append(shares + 0.1 / len(shares), np.full(len(self.modes), 0.5 / max(len(self.modes), 1)))
-        mover.mixture = mover.reference = geometry.combine(parts + self.modes, shares)
-        jump_rate = mover.try_jumps(self.chains)
-        if jump_rate < _USELESS and len(shares) == 1:
-            mover.mixture = None
-        mover.tune(self.chains, jump_rate)
+        adaptation.mixture = settings.proposal = geometry.combine(parts + self.modes, shares)
+        acceptance = adaptation.try_proposal(self.chains)
+        if acceptance < _USELESS and len(shares) == 1:
+            settings.proposal = None
+        adaptation.tune_trajectory(self.chains, acceptance)
         return bool(new)
 
+    def keep(self) -> Draws:
+        """A value can mix worse than any coordinate, as when its tail is heavy. So the values are judged too."""
+        program, (chains, draws) = self.kernel.program, self.request
+        found = self.sample(draws, chains)
+        values = program.values(found.trace[:-1].reshape(-1, chains * draws), self.kernel.rng, self.kernel.workers)
+        judged = [name for name in values if name in program.layout.rows]
+        traces = [(name, values[name].reshape(chains * draws, -1).T) for name in judged]
+        if self.adaptation.caution:  # trajectories diverge where the scale varies, and chains agree on means first
+            squares = (found.trace[:-1] - found.trace[:-1].mean(axis=(1, 2), keepdims=True)) ** 2
+            rows = program.layout.rows.items()
+            traces += [(name, squares[own]) for name, own in rows if not program.layout.is_discrete[own].any()]
+        mixing = []
+        for name, trace in traces:
+            r_hats, sizes = diagnose(np.asarray(trace, dtype=float).reshape(-1, chains, draws))
+            mixing.append((name, float(r_hats[sizes.argmin()]), chains * draws / float(sizes.min())))
+        return Draws(self.adaptation, found, values, *max(mixing, key=lambda measures: measures[2]))
 
-def _keep(mover: Mover, chains: Population, wanted: int, draws: int, iterations: int) -> Draws:
-    """A value can mix worse than any coordinate, as when its tail is heavy. So the values are judged too."""
-    found = _sample(mover, chains, draws, iterations, wanted)
-    values = mover.program.values(found.trace[:-1].reshape(-1, wanted * draws), mover.workers)
-    traces = [(name, np.moveaxis(column, 0, -1)) for name, column in values.items()]
-    if mover.care:  # glides diverge where the scale varies, and chains in a funnel agree on means before spreads
-        squares = (found.trace[:-1] - found.trace[:-1].mean(axis=(1, 2), keepdims=True)) ** 2
-        traces += [(site.name, squares[site.rows]) for site in mover.program.sites if not site.is_discrete]
-    mixing = []
-    for name, trace in traces:
-        r_hats, sizes = diagnose(np.asarray(trace, dtype=float).reshape(-1, wanted, draws))
-        mixing.append((name, float(r_hats[sizes.argmin()]), wanted * draws / float(sizes.min())))
-    return Draws(found, values, *max(mixing, key=lambda measures: measures[2]))
+    def run(self, found: Sample, rounds: int, *, may_give_up: bool = False) -> tuple[Draws, bool]:
+        """The draws, and whether the chains settled. If they did not and it `may_give_up`, there are none."""
+        adaptation = self.adaptation
+        for number in range(rounds):
+            self.kernel.progress.show(f"warm-up round {number + 1}")
+            diverges = number > 0 and found.rates.divergences > DIVERGENT / 2 and adaptation.can_be_more_cautious
+            if diverges:
+                adaptation.be_more_cautious()
+            settled = number > 0 and found.is_sound and not diverges
+            most = max(min(_MOST_ITERATIONS, int(_MOST_WORK / adaptation.cost)), 1)
+            spent = number + 1 == rounds or (number > 3 and self.iterations >= most and not diverges)
+            if spent and may_give_up and not settled:
+                break
+            if number > 0 and not found.is_sound and not diverges:
+                growth = min(max(found.autocorrelation_time / 2, 1.5), 4)
+                self.iterations = min(math.ceil(self.iterations * growth), most)
+            if self.refit(found, search=not self.has_searched and (settled or spent or number > 2)):
+                settled = spent = False
+            self.iterations = max(self.iterations, min(_FREE_WORK // adaptation.cost, 4))
+            if not (settled or spent):
+                found = self.sample(_ROUND)
+                continue
 
-
-def sample(mover: Mover, chains: Population, wanted: int, draws: int, warmup: int) -> Draws:
-    """`draws` from each of the first `wanted` chains, thinned to be nearly independent, within a limit on work."""
-    refitter, iterations = _Warmup(mover, chains), 1
-    mover.recentre(chains.position, 1.0)
-    mover.fit(chains.position, 1.0)
-    found = _sample(mover, chains, _ROUND // 2, 1)
-    for number in range(_MOST_ROUNDS):
-        mover.progress.show(f"warm-up round {number + 1}")
-        more_careful = number > 0 and found.rates.divergences > DIVERGENT / 2 and mover.take_care()
-        settled = number > 0 and found.is_sound and not more_careful
-        most = max(min(_MOST_ITERATIONS, int(_MOST_WORK / mover.cost)), 1)
-        spent = number + 1 == _MOST_ROUNDS or (number > 3 and iterations >= most and not more_careful)
-        if number > 0 and not found.is_sound and not more_careful:
-            iterations = min(math.ceil(iterations * min(max(found.autocorrelation_time / 2, 1.5), 4)), most)
-        if refitter.refit(found, search=not refitter.has_searched and (settled or spent or number > 2)):
-            settled = spent = False
-        iterations = max(iterations, min(_FREE_WORK // mover.cost, 4))
-        if not (settled or spent):
-            found = _sample(mover, chains, _ROUND, iterations)
-            continue
-
-        if warmup:
-            mover.run(chains, 0, warmup, 1)
-        kept = _keep(mover, chains, wanted, draws, iterations)
-        time = max(kept.sample.autocorrelation_time, kept.autocorrelation_time)
-        found = kept.sample._replace(autocorrelation_time=time)
-        can_improve = found.rates.divergences > DIVERGENT and mover.can_take_care
-        if spent or (kept.has_mixed and time < 2 * _MIXED and found.drift < 5 and not can_improve):
-            return kept
-    return _keep(mover, chains, wanted, draws, iterations)
+            kept = self.keep()
+            if _is_final(kept) or spent:
+                return kept, _is_final(kept)
+            time = max(kept.sample.autocorrelation_time, kept.autocorrelation_time)
+            found = kept.sample._replace(autocorrelation_time=time)
+        return (None, False) if may_give_up else (self.keep(), False)  # type: ignore[return-value]

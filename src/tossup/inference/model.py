@@ -2,30 +2,39 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from tossup._checks import ArmError, real_array, whole_number
-from tossup._core.models.operations import Op
+from tossup._checks import ArmError, listing, whole_number
 from tossup.distributions import Categorical
-from tossup.distributions.ranges import model_density
-from tossup.inference import counts, factors
-from tossup.inference.arrays import Latent, plain
-from tossup.inference.backends import SHAPES, Backend, Site
-from tossup.inference.catalogue import as_factor
-from tossup.inference.factors import Factor, Point, Terms, impossible
+from tossup.distributions.labels import align
+from tossup.distributions.ranges import ByParticle, as_parameter
+from tossup.inference import counts, vectors
+from tossup.inference.backends import SHAPES, Trace
+from tossup.inference.catalogue import lined_up, recipe_for
+from tossup.inference.factors import Factor, Point, Shape, common_shape, impossible
+from tossup.inference.labels import check_order, labels_of_data
+from tossup.inference.runs import Block, Observation, Run, Site
 from tossup.inference.tracing import Traced
-from tossup.inference.tracing.ufuncs import record
+from tossup.inference.tracing.symbolic import refuse_masked
 from tossup.particles.values import UNNAMED
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     from numpy.typing import ArrayLike, NDArray
 
 
-Function: TypeAlias = Callable[["Model"], Any]
+Function: TypeAlias = Callable[..., Any]
+
+
+class ShapeError(ValueError):
+    """The arrays in one of a model's statements do not fit each other."""
 
 
 class Model:
@@ -36,24 +45,22 @@ class Model:
 
     Parameters
     ----------
-    backend : Backend
-        Where the latents come from, and how sums are taken. `infer` makes models; you do not.
+    run : Run
+        Where the latents come from, and where its statements are recorded. `infer` makes models; you do not.
     """
 
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-        self._sites: list[Site] = []
-        self._coordinates: list[Any] = []
-        self._frames: list[tuple[Any, Any, Any]] = []  # each rescaled site's deviation, centre and precision
-        self._hop_ranges: list[Any] = []
-        self._latents: dict[str, Any] = {}
-        self._derived: dict[str, Any] = {}
-        self._observed: list[int] = []  # the number of data in each observe
-        self._impossible: str | None = None  # the call that left no particle with any weight
-        self._undefined: str | None = None  # a parameter that is NaN for most particles
-        self._log_prior = self._log_likelihood = backend.total([], 1)
+    def __init__(self, run: Run) -> None:
+        self._run, self._backend = run, run.backend
 
-    def simulate(self, name: str, distribution: Any, size: int | None = None) -> NDArray[Any]:
+    def simulate(
+        self,
+        name: str,
+        distribution: Any,
+        size: int | tuple[int, ...] | None = None,
+        *,
+        ordered: bool = False,
+        labels: Iterable[object] | None = None,
+    ) -> NDArray[Any]:
         """Declare a latent variable.
 
         Parameters
@@ -62,198 +69,266 @@ class Model:
             Its name in the result.
         distribution : distribution
             Its prior: one of tossup's, or a frozen one from `scipy.stats`. Its parameters may depend on other latents.
-        size : int, optional
-            The length of a vector of independent entries. By default, that of the distribution's parameters.
+        size : int or tuple of int, optional
+            How many independent values, along one axis or several. By default, as many as the parameters have. Each
+            value of a `Dirichlet` or a `MultivariateNormal` is a whole vector.
+        ordered : bool
+            Whether the values rise along their last axis, as the cut points of ratings do.
+        labels : list, optional
+            A name for each value along the first axis, whose length they also give.
 
         Returns
         -------
         ndarray
-            With shape ``(particles, entries)``. Counts are integers, and a `Dirichlet` gives its shares.
+            With shape ``(particles, *size)``, and then the axes of one value if it has any. Counts are integers.
         """
-        if not isinstance(name, str):
-            raise TypeError(f"simulate takes a name and then a distribution, but the name is {name!r}")
-        if name in self._latents:
+        where, names = f"simulate({name!r})", read_labels(name, labels)
+        if name in self._run.sites:
             raise ValueError(f"{name!r} is simulated twice; give each latent its own name, or use size=")
-        factor, where = as_factor(distribution), f"simulate({name!r})"
-        if isinstance(factor, factors.Dirichlet) and size not in (None, factor.shape[-1]):
-            raise ValueError(f"in {where}, a Dirichlet is one row of shares and takes no size; simulate each in a loop")
         if isinstance(distribution, Categorical) and distribution.categories is not None:
             raise ValueError(f"in {where}, a Categorical latent is a code from 0, so leave categories out")
-        entries = self._entries(where, factor.shape, () if size is None else (whole_number(size, "size", 1),), "size")
-        centre = factor.centre() if len(factor.shape) == 2 and factor.shape[0] > 1 else None
-        start = self._sites[-1].rows.stop if self._sites else 0
-        site = Site(name, start, entries, factor.is_discrete, centre is not None)
+        recipe, wanted = recipe_for(distribution), read_size(size, names)
+        rank = recipe.rank(max(len(wanted), 1))
+        factor = recipe.factor(rank)
+        shape = self._shape(where, rank, factor.shape, wanted, "size")
+        if ordered and (factor.is_discrete or factor.event_shape):
+            raise ValueError(f"in {where}, only single continuous values can be ordered")
+        if ordered and shape[-1] > 1:
+            factor = vectors.Ordered(factor, shape[-1])
 
-        point, terms = self._place(site, factor, centre)
-        self._add(where, impossible(*factor.faults()), entries, to_prior=not self._backend.draws)
-        self._log_prior = self._log_prior + self._backend.total(
-            [*terms, *factor.terms(point), *factor.jacobian(point)], entries
-        )
-        if isinstance(factor, counts.Count):
-            self._hop_ranges.append(counts.hop_range(factor, entries))
-        self._sites.append(site)
-        values = self._latents[name] = _handed_out(factor.value(point), factor.dtype)
-        return values  # type: ignore[no-any-return]
+        site = Site(factor, shape, (names or getattr(distribution, "names", None),), len(self._run.observations))
+        seen = factor.event_shape if factor.event_shape and shape == (1,) and not wanted else shape + factor.event_shape
+        if name in self._backend.given:
+            value = self._given(name, seen)
+        else:
+            earlier = len(self._backend.sources)
+            value = factor.build(partial(self._place, site, self._backend.is_placed(name)), shape)
+            site.sources = self._backend.sources[earlier:]
+        faults = factor.faults()
+        if isinstance(factor, vectors.Ordered) and not factor.are_alike:
+            faults, site.must_be_sampled = [*faults, factor.disorder(value)], True
+        site.cut_off = self._backend.total(impossible(*faults), shape)
+        site.value = self._backend.hand_out(value if value.shape[1:] == seen else value[:, 0], factor.dtype)
+        self._run.sites[name] = site
+        return site.value  # type: ignore[no-any-return]
 
-    def _place(self, site: Site, factor: Factor, centre: tuple[Any, Any] | None) -> tuple[Point, Terms]:
-        """The latent's value, and the log Jacobian of rescaling it.
+    def _given(self, name: str, shape: Shape) -> Any:
+        values = self._backend.given[name]
+        if (values.shape[1:] or (1,)) != shape:
+            raise ValueError(
+                f"{name!r} had shape {values.shape[1:]} in the fit, and now has {shape}. To predict for new groups, "
+                "simulate theirs under another name"
+            )
+        return values.reshape(len(values), *shape)
+
+    def _place(self, site: Site, is_placed: bool, factor: Factor, shape: Shape) -> Point:
+        """Give a factor its coordinates, or draw it.
 
         A latent whose prior moves with others makes a funnel with them. So its coordinate measures it from its mean
         given them, in its deviations given them, where the data count as one normal observation (Kleppe, 2019).
         """
-        backend = self._backend
-        drawn = factor.draw(lambda op, *args: backend.random(op, site.entries, *args)) if backend.draws else None
-        coordinate = backend.coordinates(site) if drawn is None else drawn.z
-        if centre is None:
-            self._coordinates.append(coordinate)
-            return drawn or factor.at(coordinate), []
+        backend, entries = self._backend, math.prod(shape)
+        centre = factor.centre() if len(factor.shape) > len(shape) and factor.shape[0] > 1 else None
+        walk_range = counts.walk_range(factor, shape) if isinstance(factor, counts.Count) else None
+        drawn = factor.draw(partial(backend.random, shape)) if not is_placed or isinstance(backend, Trace) else None
+        if drawn is not None and not is_placed:
+            site.blocks.append(Block(partial(_standardised, drawn, centre), entries, walk_range, centre is not None))
+            return drawn
 
-        (loc, precision), (data_precision, data_pull) = centre, backend.pseudo_data(site)
-        combined = precision + data_precision
-        width, pull = np.sqrt(1 / combined), data_pull - data_precision * loc
-        if drawn is None:
-            deviation = width * (width * pull + coordinate)
-            point = factor.at(loc + deviation)
-            vars(point)["deviation"] = deviation
+        coordinates, frame, pseudo_data = backend.coordinates(shape), None, None
+        if centre is not None:
+            (loc, precision), pseudo_data = centre, backend.pseudo_data(shape)
+            combined = precision + pseudo_data[0]
+            width = 1 / np.sqrt(combined)
+            shift = width * (pseudo_data[1] - pseudo_data[0] * loc)
+            draw = drawn and (drawn.z - loc) / width - shift  # before any use of the coordinates, which it may replace
+            deviation = width * (shift + coordinates)
+            point, frame, terms = factor.at(loc + deviation), (deviation, loc, precision), [(-0.5, np.log(combined))]
+            point.deviation = deviation
         else:
-            point, deviation = drawn, drawn.z - loc
-            coordinate = deviation / width - width * pull
-        self._coordinates.append(coordinate)
-        self._frames.append((deviation, loc, precision))
-        return point, [(-0.5, np.log(combined))]
+            draw = drawn and drawn.z
+            point, terms = factor.at(coordinates), []
+        site.log_prior = site.log_prior + backend.total([*terms, *factor.terms(point), *factor.jacobian(point)], shape)
+        site.blocks.append(Block(coordinates, entries, walk_range, centre is not None, draw, frame, pseudo_data))
+        return point
 
-    def observe(self, data: ArrayLike, distribution: Any) -> None:
+    def observe(self, data: ArrayLike, distribution: Any, name: str | None = None) -> None:
         """Condition on data.
 
         Parameters
         ----------
         data : array_like
-            One number, or a flat array or a column of independent observations. For a `Categorical`, they are its
-            categories; for a `Dirichlet`, one set of shares or a row for each.
+            One number, or an array or a column of independent observations. For a `Categorical`, they are its
+            categories. For a distribution of vectors, the last axis is one observation.
         distribution : distribution
             As for `simulate`. Its parameters broadcast against the data.
+        name : str, optional
+            What the result's `predictive` and `loo` call these data.
         """
-        where, factor = self._caller("observe"), as_factor(distribution)
-        values = _data(data, distribution, where)
-        for row in values if isinstance(factor, factors.Dirichlet) and values.ndim == 2 else [values]:
-            entries = self._entries(where, factor.shape, row.shape, "data")
-            if self._backend.audits:
-                self._audit(where, factor)
-            if self._backend.observes and entries:
-                self._add(where, [*impossible(*factor.faults()), *factor.observed(row)], entries)
-        self._observed.append(entries)
+        where, recipe, labels = self._caller("observe", name), recipe_for(distribution), labels_of_data(data)
+        values = read_data(data, distribution, where, may_be_missing=not self._backend.observes)
+        is_by_particle = isinstance(values, ByParticle)
+        rank = recipe.rank(max(values.ndim - recipe.value_axes - is_by_particle, 1))
+        factor, values = recipe.factor(rank), lined_up(values, rank + recipe.value_axes)
+        axes = values.ndim - recipe.value_axes
+        if values.shape[max(axes, 0) :] != factor.event_shape:
+            raise ShapeError(f"in {where}, the data have shape {values.shape}, but each must be {factor.event_shape}")
+        shape = self._shape(where, rank, factor.shape, values.shape[:axes], "data")
+        if rank > 1 and not is_by_particle and 1 in values.shape[:axes] and values.shape[:axes] != shape:
+            raise ShapeError(
+                f"in {where}, data of shape {values.shape} would each be counted several times; flatten them"
+            )
+        labels = check_order(where, labels, getattr(distribution, "names", None))
 
-    def _audit(self, where: str, factor: Factor) -> None:
-        for parameter in getattr(factor, "parameters", ()):
-            undefined = np.atleast_2d(np.isnan(parameter))
-            if self._undefined is None and undefined.any(axis=1).mean() > 0.5:
-                self._undefined = f"a parameter in {where} is NaN at position {undefined.sum(axis=0).argmax()}"
+        log_likelihood = cut_off = 0.0
+        if math.prod(shape):
+            cut_off = self._backend.total(impossible(*factor.faults()), shape)
+            if self._backend.observes:
+                log_likelihood = self._backend.total(factor.observed(values), shape)
+        self._run.observations.append(Observation(name, where, shape, log_likelihood, cut_off, factor, values, labels))
 
-    def factor(self, log_density: ArrayLike) -> None:
+    def factor(self, log_density: ArrayLike, name: str | None = None) -> None:
         """Add a term to the log likelihood, for a density that no distribution gives.
 
         Parameters
         ----------
         log_density : array_like
             With a row for each particle, which is summed. A particle whose sum is not finite has no weight.
+        name : str, optional
+            If it has one, `loo` takes each entry of a row to be the log likelihood of one observation.
         """
-        where = self._caller("factor")
-        term = log_density if isinstance(log_density, Traced) else real_array(log_density, f"the term in {where}")
-        if term.ndim and len(term) != self._backend.size:
-            raise ValueError(f"the term in {where} has shape {term.shape}, but needs a row for each particle")
-        term = term.reshape(len(term), -1) if term.ndim else term
-        self._observed.append(term.shape[1] if term.ndim else 1)
-        self._add(where, [(1, term)], self._observed[-1])
+        where = self._caller("factor", name)
+        check_log_density(log_density, where)
+        term = self._rows(where, log_density)
+        total = self._backend.total([(1, term)], term.shape[1:] or (1,)) if term.size else 0.0
+        self._run.observations.append(Observation(name, where, term.shape[1:] or (1,), total, data=term))
 
-    def _caller(self, method: str) -> str:
+    def condition(self, holds: ArrayLike) -> None:
+        """Keep only the particles for which something is true, as if it had been observed.
+
+        Parameters
+        ----------
+        holds : array_like of bool
+            With a row for each particle, all of which must be true.
+        """
+        where = self._caller("condition", None)
+        check_truths(holds, where)
+        fails = 1 - self._rows(where, holds)
+        total = self._backend.total(impossible(fails), fails.shape[1:] or (1,)) if fails.size else 0.0
+        self._run.observations.append(Observation(None, where, fails.shape[1:] or (1,), total))
+
+    def _rows(self, where: str, values: Any) -> Any:
+        """As floats, with an axis after that of the particles, unless they are one number."""
+        refuse_masked(values)
+        values = as_parameter(values, f"the term in {where}")
+        if values.ndim and (len(values) != self._backend.size or getattr(values, "axis", 0)):
+            raise ShapeError(f"the term in {where} has shape {values.shape}, but needs a row for each particle")
+        values = values.like(values.node) if isinstance(values, Traced) else np.array(values)
+        return values[:, np.newaxis] if values.ndim == 1 else values
+
+    def _caller(self, method: str, name: str | None) -> str:
+        check_data_name(name, [each.name for each in self._run.observations] if name else ())
         caller = sys._getframe(2)
-        return f"{method} number {len(self._observed) + 1} (line {caller.f_lineno} of {caller.f_code.co_name})"
+        return f"{method} number {len(self._run.observations) + 1} (line {caller.f_lineno} of {caller.f_code.co_name})"
 
-    def _add(self, where: str, terms: Terms, entries: int, *, to_prior: bool = False) -> None:
-        total = self._backend.total(terms, entries)
-        if to_prior:
-            self._log_prior = self._log_prior + total
-            return
-        self._log_likelihood = self._log_likelihood + total
-        if self._backend.draws and not isinstance(total, Traced):
-            if (total == np.inf).any() and not where.startswith("factor"):
-                raise ValueError(f"the density in {where} is infinite; is a datum on its very bound?")
-            if self._impossible is None and not (self._log_likelihood > -np.inf).any():
-                self._impossible = where
-
-    def _entries(self, where: str, shape: tuple[int, ...], other: tuple[int, ...], label: str) -> int:
+    def _shape(self, where: str, rank: int, shape: Shape, other: Shape, label: str) -> Shape:
+        """Of one particle's entries."""
         try:
-            both = np.broadcast_shapes((self._backend.size, 1), shape, other)
+            both = common_shape([(self._backend.size, *[1] * rank), shape, other])
         except ValueError:
             both = ()
-        if len(both) != 2:
-            raise ValueError(
+        if len(both) != rank + 1:
+            raise ShapeError(
                 f"in {where}, with {self._backend.size:,} particles, the distribution has shape {shape} and "
-                f"the {label} {other}, which do not fit. Data must be a flat array. {SHAPES}"
+                f"the {label} {other}, which do not fit. {SHAPES}"
             )
-        return int(both[1])
-
-    def _run(self, function: Function) -> Model:
-        token = model_density.set(_log_density)
-        try:
-            with np.errstate(all="ignore"):
-                returned = function(self)
-        except ArmError as error:
-            after = f" after simulate({self._sites[-1].name!r})" if self._sites else ""
-            raise ValueError(f"a distribution in the model{after} {error.problem}") from error
-        finally:
-            model_density.reset(token)
-        if not self._sites:
-            raise ValueError("the model never calls simulate, so there is nothing to infer")
-        if isinstance(returned, np.ndarray | Traced):
-            returned = {UNNAMED: returned[...]}
-        if not isinstance(returned, Mapping | None):
-            raise TypeError(f"a model returns an array, a dict of them, or None, not {type(returned).__name__}")
-        for name, value in (returned or {}).items():
-            if value is not self._latents.get(name, self):
-                self._derive(name, value)
-        return self
-
-    def _derive(self, name: str, value: Any) -> None:
-        if name in self._latents:
-            raise ValueError(f"the model returns {name!r}, which is already the name of a latent")
-        if np.shape(value)[:1] != (self._backend.size,):
-            shape, size = np.shape(value), self._backend.size
-            raise ValueError(f"{name!r} has shape {shape}, but needs a row for each of {size:,} particles")
-        self._derived[name] = value
-
-    def _values(self) -> dict[str, Any]:
-        """Every latent and derived quantity, with scalars as flat arrays."""
-        values = {
-            name: v if isinstance(v, Traced) else np.asarray(v) for name, v in (self._latents | self._derived).items()
-        }
-        return {name: v[:, 0] if v.shape[1:] == (1,) else v for name, v in values.items()}
+        return both[1:]
 
 
-def _handed_out(values: Any, dtype: type) -> Any:
-    if isinstance(values, Traced):
-        return values.like(values.node, dtype=dtype)
-    array = np.asarray(np.nan_to_num(values) if dtype is int else values, dtype).view(Latent)
-    array.setflags(write=False)
-    return array
+def _standardised(drawn: Point, centre: tuple[Any, Any] | None) -> Any:
+    """A draw's coordinates, where there are no pseudo-data."""
+    return drawn.z if centre is None else (drawn.z - centre[0]) * np.sqrt(centre[1])
 
 
-def _data(data: Any, distribution: Any, where: str) -> Any:
-    if isinstance(data, Traced):
-        return data * 1.0
+def read_labels(name: Any, labels: Iterable[object] | None) -> tuple[str, ...] | None:
+    if not isinstance(name, str):
+        raise TypeError(f"simulate takes a name and then a distribution, but the name is {name!r}")
+    if labels is None:
+        return None
+    names = tuple(map(str, labels))
+    if isinstance(labels, str | set) or not names or len(set(names)) < len(names):
+        raise ValueError(f"the labels of {name!r} must be a list of distinct names, not {listing(names, 10)}")
+    return names
+
+
+def read_size(size: Any, labels: tuple[str, ...] | None) -> Shape:
+    lengths = () if size is None else size if isinstance(size, tuple | list) else (size,)
+    shape = tuple(whole_number(length, "size", 1) for length in lengths)
+    if labels and shape[:1] not in ((), (len(labels),)):
+        raise ValueError(f"there are {len(labels)} labels, but the size is {size}")
+    return shape or ((len(labels),) if labels else ())
+
+
+def read_data(data: Any, distribution: Any, where: str, *, may_be_missing: bool = False) -> Any:
+    if isinstance(data, ByParticle):
+        return as_parameter(data, "data")
     if isinstance(distribution, Categorical):
         data = distribution.codes(data)
-    values = real_array(data, f"the data in {where}")
-    if not isinstance(data, Latent) and np.isnan(values).any():
-        position = np.argwhere(np.isnan(np.atleast_1d(values)))[0, -1]
+    values = as_parameter(align([data])[0][0] if isinstance(data, Mapping) else data, f"the data in {where}")
+    if not may_be_missing and np.isnan(values).any():
+        position = np.argwhere(np.isnan(np.atleast_1d(values)))[0, 0]
         raise ValueError(f"the data in {where} have NaN at position {position}; leave missing values out")
     return values
 
 
-def _log_density(distribution: Any, x: Any) -> Any:
-    """A distribution's `logpdf`, when it is called inside a model."""
-    factor, x = as_factor(distribution), x if isinstance(x, Traced) else real_array(plain(x), "x")
-    total: Any = np.zeros(np.broadcast_shapes(factor.shape, x.shape))
-    for weight, value in [*impossible(*factor.faults()), *factor.observed(x)]:
-        total = total + record(Op.CHAIN, weight, value)
-    return total if isinstance(total, Traced) else total.view(Latent)
+def check_data_name(name: Any, taken: Iterable[str | None]) -> None:
+    if not isinstance(name, str | None):
+        raise TypeError(f"the name of some data must be text, not {name!r}")
+    if name is not None and name in taken:
+        raise ValueError(f"{name!r} names two sets of data; give each its own name, or observe them in one array")
+
+
+def _kind(values: Any) -> str:
+    return str((values if isinstance(values, Traced) else np.asarray(values)).dtype.kind)
+
+
+def check_log_density(term: Any, where: str) -> None:
+    if _kind(term) == "b":
+        raise TypeError(f"{where} is given true or false, not a log density. To require something, use m.condition")
+
+
+def check_truths(holds: Any, where: str) -> None:
+    if _kind(holds) != "b":
+        raise TypeError(f"{where} takes true or false, such as a > b. For a log density, use m.factor")
+
+
+def as_returned(returned: Any, is_value: bool) -> Mapping[str, Any]:
+    """What a model returned, by name."""
+    if is_value:
+        return {UNNAMED: returned}
+    if not isinstance(returned, Mapping | None):
+        raise TypeError(f"a model returns an array, a dict of them, or None, not {type(returned).__name__}")
+    return returned or {}
+
+
+def play(function: Function, run: Run) -> Run:
+    """Call the function, which records itself in the run."""
+    try:
+        with np.errstate(all="ignore"):
+            returned = function(Model(run))
+    except ArmError as error:
+        if len(error.index) > 1:  # that may be one particle's fault
+            raise
+        after = f" after simulate({next(reversed(run.sites))!r})" if run.sites else ""
+        raise ValueError(f"a distribution in the model{after} {error.problem}") from error
+    if not run.sites:
+        raise ValueError("the model never calls simulate, so there is nothing to infer")
+    is_array, size = isinstance(returned, np.ndarray | Traced), run.backend.size
+    for name, value in as_returned(returned, is_array).items():
+        if name in run.sites and value is not run.sites[name].value:
+            raise ValueError(f"the model returns {name!r}, which is already the name of a latent")
+        if np.shape(value)[:1] != (size,) or getattr(value, "axis", 0):
+            raise ShapeError(f"{name!r} has shape {np.shape(value)}, but needs a row for each of {size:,} particles")
+        if name not in run.sites:
+            run.derived[name] = value
+    return run

@@ -1,75 +1,93 @@
-"""Look for modes that the particles have missed.
+"""Find the posterior's modes, by climbing from the prior.
 
-Tempering favours wide modes, and can lose a narrow one that holds most of the mass. Climbing from the prior has no such
-bias. A summit that the particles do not cover gets an ellipsoid, and is kept if importance sampling finds mass in it.
+If every climb ends at one mode, the Gaussian there starts the chains, and tempering is not needed. Otherwise the climbs
+make up for it: tempering favours wide modes, and can lose a narrow one that holds most of the mass. A summit that the
+particles do not cover gets a Gaussian of its own, and is kept if importance sampling finds mass in it.
+
+A narrow mode may draw in only a thousandth of the prior. So many draws are screened, by one gradient each, and half of
+the climbs start from those whose gradients point most directly away from the best draw.
 """
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from tossup._core.sampling.ascent import climb
 from tossup.inference import geometry
-from tossup.inference.moves import BLOCK, Mover
+from tossup.inference.kernel import BLOCK, Kernel
 from tossup.random import stream_key
 
 if TYPE_CHECKING:
-    from tossup._checks import Floats
-    from tossup._core.sampling.ellipsoids import Ellipsoids
+    from numpy.typing import NDArray
 
-_MOST_STEPS = 50
+    from tossup._checks import Floats
+
+_MOST_STEPS = 60  # of a climb
 _MOST_MODES = 8
 _NEGLIGIBLE = 1e-4  # of the mass
+_SCREENING_WORK = 1e7  # operations, which are a few milliseconds
+_SAME_MODE = 1.0  # the squared distance, in deviations, within which two summits are one
+_MOST_LOST = 0.25  # of the climbs: more that have not arrived anywhere may be on their way to another mode
 
 
-def _climb(mover: Mover, x: Floats, known: Ellipsoids, covered: float) -> tuple[Floats, Floats, Floats]:
-    """BFGS from each start at once, until it stops rising or enters the known region.
+class Summits(NamedTuple):
+    """Where each climb ended. The last axis is the climbs."""
 
-    Gives the points, their log densities, and each coordinate's scale there.
-    """
-    scales = (mover.shape.scales * ~mover.program.is_discrete)[:, np.newaxis]
-    reach = (np.abs(x - np.median(x, axis=1, keepdims=True)).mean(axis=1) / mover.shape.scales)[:, np.newaxis]
-    (dimensions, size), identity = x.shape, np.eye(len(x))
+    points: Floats
+    heights: Floats
+    covariances: Floats
+    has_arrived: NDArray[np.bool_]
 
-    def evaluate(points: Floats) -> tuple[Floats, Floats]:
-        found = mover.evaluate(points)
-        height = found.log_prior + found.log_likelihood
-        return np.where(np.isfinite(found.gradient.sum(axis=0) + height), height, -np.inf), found.gradient * scales
-
-    (height, slope), inverse = evaluate(x), np.tile(identity, (size, 1, 1))
-    length, active = np.ones(size), height > -np.inf
-    for _ in range(_MOST_STEPS):
-        direction = np.einsum("pij,jp->ip", inverse, slope)
-        step = direction * (length / np.maximum(np.abs(direction / reach).max(axis=0), 1))
-        active &= (np.sum(step * slope, axis=0) > 1e-3) & ~(known.log_density(x) > covered)
-        if not active.any():
-            break
-        trial = x + np.where(active, step * scales, 0)
-        new_height, new_slope = evaluate(trial)
-        better = active & (new_height > height)
-        fall = slope - new_slope
-        curvature = np.sum(step * fall, axis=0)
-        bends = better & (curvature > 0)
-        turn = identity - np.einsum("ip,jp->pij", step[:, bends], fall[:, bends] / curvature[bends])
-        rank_one = np.einsum("ip,jp->pij", step[:, bends], step[:, bends] / curvature[bends])
-        inverse[bends] = turn @ inverse[bends] @ turn.transpose(0, 2, 1) + rank_one
-        inverse[better & ~bends] *= 3
-        x, height, slope = (
-            np.where(better, new, old) for new, old in [(trial, x), (new_height, height), (new_slope, slope)]
+    def only_mode(self) -> geometry.Gaussian | None:
+        """The Gaussian at the one mode that there seems to be."""
+        best = self.heights.argmax()
+        if not self.has_arrived[best] or np.mean(~self.has_arrived & (self.heights > -np.inf)) > _MOST_LOST:
+            return None
+        mode = geometry.from_covariance(
+            self.points[:, best], np.median(self.covariances[..., self.has_arrived], axis=2)
         )
-        length = np.where(better, 1, length / 5)
-    return x, height, np.sqrt(np.abs(inverse[:, range(dimensions), range(dimensions)].T)) * scales
+        distances = geometry.squared_distances(mode, self.points[:, self.has_arrived])
+        return mode if distances.max() < _SAME_MODE * len(self.points) else None
 
 
-def _surround(mover: Mover, summit: Floats, scales: Floats) -> geometry.Ellipsoid:
-    """The ellipsoid that the gradients about a summit give."""
-    rows, discrete = mover.continuous, mover.program.is_discrete
-    centre = np.where(discrete, np.rint(summit), summit)
-    part = geometry.Ellipsoid(centre, np.where(discrete, 1e-3, scales), np.empty((0, len(summit))), np.empty(0))
+def find_summits(kernel: Kernel, draws: int) -> Summits:
+    """More are screened for a fit of more `draws`."""
+    program = kernel.program
+    blocks = int(min(2 * draws, _SCREENING_WORK / program.gradient_cost) // BLOCK)
+    screened = kernel.evaluate(program.prior_draws(BLOCK * max(blocks, 1), kernel.rng).position)
+    is_discrete, position, climbs = program.layout.is_discrete, screened.position, program.target.width or BLOCK
+    with np.errstate(all="ignore"):
+        heights = screened.log_prior + screened.log_likelihood
+        is_usable = np.isfinite(heights + screened.gradient.sum(axis=0))
+        best = np.where(is_usable, heights, -np.inf).argmax()
+        offsets = np.nan_to_num(position[:, [best]] - position)
+        scales = np.median(np.abs(offsets[:, :BLOCK]), axis=1) * ~is_discrete
+        slopes, offsets = (
+            screened.gradient * scales[:, np.newaxis],
+            offsets / np.where(scales, scales, np.inf)[:, np.newaxis],
+        )
+        cosines = _dots(slopes, offsets) / np.sqrt(_dots(slopes, slopes) * _dots(offsets, offsets))
+    by_direction = np.argpartition(np.where(is_usable & (cosines <= 1), cosines, np.inf), climbs // 2)[: climbs // 2]
+    others = np.argsort(~is_usable[: 4 * BLOCK], kind="stable")[: climbs // 2 - 1]
+    starts = np.ascontiguousarray(position[:, np.concatenate([[best], others, by_direction])])
+    starts[is_discrete] = np.rint(starts[is_discrete])
+    return Summits(starts, *climb(program.target, starts, scales, _MOST_STEPS))
+
+
+def _dots(first: Floats, second: Floats) -> Floats:
+    return np.einsum("ij,ij->j", first, second)  # type: ignore[no-any-return]
+
+
+def _surround(kernel: Kernel, summit: Floats, scales: Floats) -> geometry.Gaussian:
+    """The Gaussian that the gradients about a summit give."""
+    discrete = kernel.program.layout.is_discrete
+    rows = np.flatnonzero(~discrete)
+    part = geometry.Gaussian(summit, np.where(discrete, 1e-3, scales), np.empty((0, len(summit))), np.empty(0))
     for _ in range(3):
-        points = geometry.combine([part]).sample(4 * BLOCK, stream_key(mover.rng))
-        fit = geometry.fit_by_gradients(points[rows], mover.evaluate(points).gradient[rows], mover.rng)
+        points = geometry.combine([part]).sample(4 * BLOCK, stream_key(kernel.rng))
+        fit = geometry.fit_by_gradients(points[rows], kernel.evaluate(points).gradient[rows], kernel.rng)
         part = part._replace(axes=np.zeros((len(fit.axes), len(summit))), stretches=fit.stretches)
         part.scales[rows], part.axes[:, rows] = fit.scales, fit.axes
     part.scales[discrete] = 12**-0.5  # that of a whole number's own interval
@@ -77,31 +95,29 @@ def _surround(mover: Mover, summit: Floats, scales: Floats) -> geometry.Ellipsoi
 
 
 def missed_modes(
-    mover: Mover, known: list[geometry.Ellipsoid], shares: Floats, points: Floats, log_density: Floats
-) -> list[geometry.Ellipsoid]:
-    """Ellipsoids for the modes that a mixture, fitted to these points, leaves out."""
-    if not len(mover.continuous):
+    kernel: Kernel, known: list[geometry.Gaussian], shares: Floats, points: Floats, draws: int
+) -> list[geometry.Gaussian]:
+    """Gaussians for the modes that a mixture, fitted to these points, leaves out."""
+    if kernel.program.layout.is_discrete.all():
         return []
-    mixture = geometry.combine(known, shares)
+    mixture, log_density = geometry.combine(known, shares), kernel.log_density(points)
     fitted = mixture.log_density(points)
     covered, log_mass = np.quantile(fitted, 0.1), np.median(log_density - fitted)
-    starts = mover.program.prior_draws(BLOCK, mover.rng)
-    starts[mover.program.is_discrete] = np.rint(starts[mover.program.is_discrete])
+    summits, heights, covariances, _ = find_summits(kernel, draws)
     with np.errstate(all="ignore"):
-        summits, heights, scales = _climb(mover, starts, mixture, covered)
         # A mode that is a hundred times as wide in each dimension can matter though it is that much lower.
         hopeful = (heights > np.median(log_density) - 10 - 5 * len(points)) & ~(mixture.log_density(summits) > covered)
-        found: list[geometry.Ellipsoid] = []
+        found: list[geometry.Gaussian] = []
         for _ in range(_MOST_MODES):
             if not hopeful.any():
                 break
             best = np.where(hopeful, heights, -np.inf).argmax()
-            part = _surround(mover, summits[:, best], scales[:, best])
+            part = _surround(kernel, summits[:, best].copy(), np.sqrt(np.abs(covariances[..., best].diagonal())))
             own = geometry.combine([part])
-            sample = own.sample(4 * BLOCK, stream_key(mover.rng))
+            sample = own.sample(4 * BLOCK, stream_key(kernel.rng))
             proposed, others = own.log_density(sample), geometry.combine(known + found).log_density(sample)
             # The mass that it would be the one to propose, as a share of all that is known.
-            log_weights = (mover.log_density(sample) - proposed - log_mass)[proposed > others + 3]
+            log_weights = (kernel.log_density(sample) - proposed - log_mass)[proposed > others + 3]
             if np.exp(log_weights).sum() / len(proposed) > _NEGLIGIBLE:
                 found.append(part)
             hopeful &= own.log_density(summits) < np.quantile(proposed, 0.1)

@@ -1,36 +1,68 @@
-"""A model function, checked and made ready for the samplers. `compiled` has the faster kind.
+"""A model, made ready for the samplers. This kind runs the function itself; `tapes` has the faster kind.
 
-Positions have a row for each coordinate and a column for each particle.
+A latent on which the likelihood depends is sampled, and has coordinates. Any other is a forward latent, which is drawn
+from its prior afterwards. Positions have a row for each coordinate and a column for each particle.
 """
 
 from __future__ import annotations
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tossup._checks import Floats, real_array
 from tossup._core.models import target as targets
 from tossup._core.models.target import Row
-from tossup.inference.backends import SHAPES, Arrays
-from tossup.inference.model import Function, Model
+from tossup.inference.interpreter import Interpreter, Outputs, results_given_values, undefined_parameter
+from tossup.inference.labels import declared_labels
+from tossup.inference.runs import Output, Run, is_nothing
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Callable, Mapping
 
     from numpy.typing import NDArray
 
+    from tossup._checks import Floats
+    from tossup.particles.values import Labels
     from tossup.random import Generator
 
 POSITION = int(Row.POSITION)
 
-_BATCH = 1 << 18  # numbers in the widest array of one run in NumPy
 _DIFFERENCE = 1e-5  # the step of a finite difference, in the posterior's deviations
+_RUN_COST, _ENTRY_COST = 3000, 100  # of NumPy, for each particle and each of its entries, in a tape's operations
+
+
+class Layout(NamedTuple):
+    """Where a model's latents lie among the coordinates."""
+
+    rows: dict[str, slice]  # of each sampled latent
+    is_discrete: NDArray[np.bool_]
+    is_rescaled: NDArray[np.bool_]
+    walk_ranges: Floats  # with axes (start or length, discrete coordinate)
+    derived: frozenset[str]
+    labels: Mapping[str, Labels]
+
+    @classmethod
+    def of(cls, run: Run, sampled: list[str], labels: Mapping[str, Labels]) -> Layout:
+        rows, blocks, start = {}, [], 0
+        for name in sampled:
+            own = run.sites[name].blocks
+            rows[name] = slice(start, start := start + sum(block.entries for block in own))
+            blocks += own
+        kinds = np.array([(block.walk_range is not None, block.is_rescaled) for block in blocks], bool)
+        is_discrete, is_rescaled = kinds.repeat([block.entries for block in blocks], axis=0).T
+        walks = [block.walk_range for block in blocks if block.walk_range is not None]
+        walk_ranges = np.concatenate(walks, axis=1) if walks else np.empty((2, 0))
+        return cls(rows, is_discrete, is_rescaled, walk_ranges, frozenset(run.derived), labels)
+
+
+class PriorDraws(NamedTuple):
+    position: Floats
+    is_in_range: NDArray[np.bool_]  # whether the model's parameters are, which is where its prior is not cut off
 
 
 class Program:
-    """Runs the function itself, on arrays, with gradients from finite differences.
+    """One fit's model. Gradients come from finite differences.
 
     Attributes
     ----------
@@ -42,156 +74,140 @@ class Program:
         Each coordinate's rough deviation, which the samplers keep up to date.
     """
 
-    def __init__(self, function: Function, first: Model, stopped_by: str | None = None) -> None:
-        self.stopped_by = stopped_by
-        self.function, self.sites, self.derived = function, first._sites, frozenset(first._derived)
-        self.dimensions, self.hop_ranges = self.sites[-1].rows.stop, first._hop_ranges
-        lengths = [site.entries for site in self.sites]
-        self.is_discrete = np.repeat([site.is_discrete for site in self.sites], lengths)
-        self.is_rescaled = np.repeat([site.is_rescaled for site in self.sites], lengths)
-        self.pseudo_data, self.scales = np.zeros((2, self.dimensions)), np.ones(self.dimensions)
-        self._entries: int = self.dimensions + sum(first._observed)
+    may_be_cut_off = True
 
-    @cached_property
+    def __init__(self, interpreter: Interpreter, layout: Layout, stopped_by: str | None) -> None:
+        self.interpreter, self.layout, self.stopped_by = interpreter, layout, stopped_by
+        self.dimensions = len(layout.is_discrete)
+        self.pseudo_data, self.scales = np.zeros((2, self.dimensions)), np.ones(self.dimensions)
+
+    @property
     def density_cost(self) -> int:
         """Roughly the arithmetic operations, or their worth in time, in one particle's log density."""
-        return 3000 + 100 * self._entries
+        return _RUN_COST + _ENTRY_COST * self.interpreter.entries
 
-    @cached_property
-    def cost(self) -> int:
-        """The same for its gradient."""
-        return self.density_cost * (1 + int(np.count_nonzero(~self.is_discrete)))
+    @property
+    def gradient_cost(self) -> int:
+        return self.density_cost * (1 + int(np.count_nonzero(~self.layout.is_discrete)))
 
     @cached_property
     def target(self) -> targets.Target:
         return targets.Interpreted(self.dimensions, self._evaluate)
 
-    def _batches(self, size: int) -> Iterator[slice]:
-        """None has a single particle, whose row would broadcast."""
-        edges = np.linspace(0, size, -(-size // max(_BATCH // self._entries, 4)) + 1).astype(int)
-        return map(slice, edges, edges[1:])
+    @cached_property
+    def _rng(self) -> Generator:
+        """For forward latents, where their values are not wanted."""
+        from tossup.random import default_rng
 
-    def _replay(self, position: Floats) -> Model:
-        run = Model(Arrays(position.shape[1], position, self.pseudo_data))._run(self.function)
-        if run._sites != self.sites:
-            raise ValueError("the model must simulate the same latents, in the same order, on every run")
-        return run
+        return default_rng(0)
 
-    def _draw(self, size: int, rng: Generator, *, observe: bool) -> Iterator[Model]:
-        for batch in self._batches(size):
-            backend = Arrays(batch.stop - batch.start, None, self.pseudo_data, rng)
-            backend.observes = observe
-            yield Model(backend)._run(self.function)
+    def at(self, position: Floats, read: Callable[[Run], Any], rng: Generator, **options: Any) -> Outputs:
+        """What `read` takes from the function's runs at these positions."""
+        sources = {"placed": self.layout.rows, "position": position, "pseudo_data": self.pseudo_data}
+        return self.interpreter.outputs(read, position.shape[1], rng, **sources, **options)
 
-    def prior_draws(self, size: int, rng: Generator) -> Floats:
-        return np.hstack([position_of(run) for run in self._draw(size, rng, observe=False)])
+    def importance(self, size: int, rng: Generator, workers: int) -> Outputs:
+        """Draws from the prior, and all that depends on them."""
+        return self.interpreter.outputs(lambda run: results_given_values(run, self.layout.rows), size, rng)
 
-    def explain_impossible(self, size: int, rng: Generator) -> ValueError:
-        if undefined := self._audit(Arrays(11, None, self.pseudo_data, rng)):
-            return ValueError(f"{undefined}; leave out or fill the rows whose predictors are missing")
-        where = next(self._draw(100, rng, observe=True))._impossible or "the model"
-        return ValueError(
-            f"none of {size:,} particles from the prior can explain the data in {where}. Check that those data are "
-            "possible under their distribution and that its parameters are in range, or widen the prior"
-        )
+    def prior_draws(self, size: int, rng: Generator) -> PriorDraws:
+        sampled = self.layout.rows
 
-    def find_undefined(self, position: Floats) -> str | None:
-        """The parameter, if any, that is NaN at most of these points."""
-        return self._audit(Arrays(position.shape[1], position, self.pseudo_data))
+        def read(run: Run) -> dict[Any, Any]:
+            blocks = [block.coordinates() for name in sampled for block in run.sites[name].blocks]
+            position = np.concatenate([z.reshape(len(z), -1) for z in blocks], axis=1)
+            return {"position": position, Output.CUT_OFF: run.cut_off(sampled)}
 
-    def _audit(self, backend: Arrays) -> str | None:
-        backend.audits = True
-        return Model(backend)._run(self.function)._undefined
+        found = self.interpreter.outputs(read, size, rng, observes=False)
+        position = np.ascontiguousarray(found["position"].T)
+        if self.pseudo_data.any():  # those coordinates are for none
+            self._rescale(position)
+        return PriorDraws(position, found[Output.CUT_OFF] == 0)
 
-    def importance(self, size: int, rng: Generator, workers: int) -> tuple[dict[str, NDArray[Any]], Floats]:
-        """Values drawn from the prior, and their log likelihoods."""
-        runs = ({"": run._log_likelihood, **run._values()} for run in self._draw(size, rng, observe=True))
-        values = _joined(runs)
-        log_likelihood = values.pop("")
-        return values, np.where(log_likelihood < np.inf, log_likelihood, -np.inf)
+    def _rescale(self, position: Floats) -> None:
+        kept = self.pseudo_data.copy()
+        self.pseudo_data[...] = 0
+        frames = self.frames(position)
+        self.pseudo_data[...] = kept
+        self.move_to_pseudo_data(position, frames)
 
-    def values(self, position: Floats, workers: int = 1) -> dict[str, NDArray[Any]]:
-        return _joined(self._replay(position[:, batch])._values() for batch in self._batches(position.shape[1]))
+    def move_to_pseudo_data(self, position: Floats, frames: Floats) -> None:
+        """Give the rescaled coordinates, in place, the values at which the present pseudo-data have these frames."""
+        rows, (deviation, centre, precision) = self.layout.is_rescaled, frames
+        data_precision, data_pull = self.pseudo_data[:, rows, np.newaxis]
+        with np.errstate(all="ignore"):
+            root = np.sqrt(precision + data_precision)
+            position[rows] = deviation * root - (data_pull - data_precision * centre) / root
+
+    def values(self, position: Floats, rng: Generator, workers: int) -> Outputs:
+        return self.at(position, lambda run: run.values(self.layout.rows), rng, observes=False)
 
     def frames(self, position: Floats) -> Floats:
         """The deviation, centre and precision of each rescaled coordinate, with axes (3, coordinate, particle)."""
-        runs = (self._replay(position[:, batch]) for batch in self._batches(position.shape[1]))
-        return np.concatenate(
-            [np.concatenate([np.broadcast_arrays(*frame) for frame in run._frames], axis=2) for run in runs], axis=1
-        ).transpose(0, 2, 1)
 
-    def _densities(self, position: Floats) -> Floats:
-        """A particle that makes the linear algebra fail has no weight, and must not take the others with it."""
-        size = position.shape[1]
-        try:
-            run = self._replay(position if size > 1 else position[:, [0, 0]])
-        except np.linalg.LinAlgError:
-            if size == 1:
-                return np.full((2, 1), -np.inf)
-            return np.hstack([self._densities(half) for half in np.array_split(position, 2, axis=1)])
-        return np.array([run._log_prior, run._log_likelihood])[:, :size]
+        def read(run: Run) -> dict[str, Any]:
+            frames = [block.frame for name in self.layout.rows for block in run.sites[name].blocks if block.frame]
+            each = [np.stack(np.broadcast_arrays(*frame), axis=1).reshape(len(frame[0]), 3, -1) for frame in frames]
+            return {"frames": np.concatenate(each, axis=2)}
+
+        return np.moveaxis(self.at(position, read, self._rng, observes=False)["frames"], 0, -1)
+
+    def find_undefined(self, position: Floats) -> str | None:
+        """The parameter, if any, that is NaN at most of these points."""
+        found: list[str | None] = []
+        self.at(position, lambda run: found.append(undefined_parameter(run)) or {}, self._rng)  # type: ignore[func-returns-value]
+        return next(filter(None, found), None)
+
+    def _densities(self, run: Run) -> dict[Any, Any]:
+        return {Output.LOG_PRIOR: run.log_prior(self.layout.rows), Output.LOG_LIKELIHOOD: run.log_likelihood()}
 
     def _evaluate(self, work: Floats, with_gradient: bool) -> None:
         position, slopes = work[POSITION:].reshape(2, self.dimensions, -1)
-        moved = np.flatnonzero(~self.is_discrete & with_gradient)
+        moved = np.flatnonzero(~self.layout.is_discrete & with_gradient)
         sane = (np.abs(position) < 1e100).all(axis=0)
         points = np.repeat(position[:, np.newaxis, sane], 1 + len(moved), axis=1)
         steps = np.maximum(_DIFFERENCE * self.scales[moved, np.newaxis], 1e-10 * np.abs(points[moved, 0]))
         points[moved, 1 + np.arange(len(moved))] += steps
         work[Row.LOG_PRIOR : POSITION], slopes[...] = -np.inf, 0
-        if sane.any():
-            flat = points.reshape(self.dimensions, -1)
-            found = np.hstack([self._densities(flat[:, batch]) for batch in self._batches(flat.shape[1])])
-            found = found.reshape(2, 1 + len(moved), -1)
+        if sane.any() and (totals := self.at(points.reshape(self.dimensions, -1), self._densities, self._rng)):
+            found = np.reshape(list(totals.values()), (2, 1 + len(moved), -1))
             work[Row.LOG_PRIOR : POSITION, sane] = found[:, 0]
             with np.errstate(all="ignore"):
                 prior, likelihood = (found[:, 1:] - found[:, :1]) / steps
                 slopes[np.ix_(moved, sane)] = prior + work[Row.POWER, 0] * likelihood
 
 
-def position_of(run: Model) -> Floats:
-    return np.ascontiguousarray(np.hstack(run._coordinates).T)
+def uncompiled(interpreter: Interpreter, first: Run, stopped_by: str, rng: Generator) -> Program:
+    """With no graph to tell, a latent is taken to be forward if it follows the last of the data."""
+    statements = len(first.observations)
+    sampled = [
+        name for name, site in first.sites.items() if site.observations_before < statements or site.must_be_sampled
+    ]
+    sampled = _without_forecasts(interpreter, sampled, rng) or list(first.sites)[:1]
+    return Program(interpreter, Layout.of(first, sampled, declared_labels(first)), stopped_by)
 
 
-def _joined(parts: Iterable[dict[str, NDArray[Any]]]) -> dict[str, NDArray[Any]]:
-    batches = list(parts)
-    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+def _without_forecasts(interpreter: Interpreter, sampled: list[str], rng: Generator) -> list[str]:
+    """An earlier latent changes the fit if its parameters can be out of range. So those are tried: is one forward?"""
+    size = int(np.clip(1e6 / interpreter.entries, 16, 256))
+    drawn = interpreter.outputs(lambda run: run.values(()), size, rng, observes=False)
+    is_cut = [any(key.name == name for key in drawn if not isinstance(key, str)) for name in sampled]
+    if not any(is_cut):
+        return sampled
 
+    def inputs(run: Run) -> dict[Any, Any]:
+        """Of every statement that is known to matter."""
+        found = [each.data if each.factor is None else each.log_likelihood for each in run.observations]
+        found += [each.log_likelihood for each in run.observations]
+        found += [run.log_prior_of_values(kept), run.cut_off(kept)]
+        return {i: values for i, values in enumerate(found) if values is not None and not is_nothing(values)}
 
-def results_of(run: Model) -> dict[str, Floats]:
-    """All that a run gives, by a name for messages."""
-    values = {repr(name): real_array(values, repr(name)) for name, values in run._values().items()}
-    return {"prior": run._log_prior, "likelihood": run._log_likelihood, **values}
-
-
-def checked_run(function: Function, rng: Generator) -> tuple[Floats, Model]:
-    """Run the model on a few particles, then again on some of them, and demand the same answers.
-
-    That catches what broadcasting would let through: an axis of particles taken for one of data, or an
-    operation that mixes the particles. It does so before either can allocate a huge array.
-    """
-    if not callable(function):
-        raise TypeError(f"the model must be a function that takes one argument, not {function!r}")
-    position = position_of(Model(Arrays(11, None, None, rng))._run(function))
-    whole = Model(Arrays(11, position, None))._run(function)
-    for rows in ([9, 5, 8, 2, 6, 1, 3], [10, 7, 4, 0]):
-        part = Model(Arrays(len(rows), position[:, rows], None))._run(function)
-        wanted, found = results_of(whole), results_of(part)
-        shapes = [{name: v.shape[1:] for name, v in results.items()} for results in (wanted, found)]
-        if (whole._sites, whole._observed, shapes[0]) != (part._sites, part._observed, shapes[1]):
-            raise ValueError(f"the model's shapes change with the number of particles. {SHAPES}")
-        for name, values in wanted.items():
-            if not agree(values[rows], found[name]).all():
-                raise ValueError(
-                    f"a particle's {name} depends on the other particles, or on randomness that does not come "
-                    f"from simulate. {SHAPES}"
-                )
-    return position, whole
-
-
-def agree(first: Floats, second: Floats) -> NDArray[np.bool_]:
-    """Whether two runs gave each particle the same values, but for rounding."""
-    with np.errstate(all="ignore"):
-        close = np.abs(first - second) <= 1e-8 + 1e-6 * np.abs(second)
-    same = close | (first == second) | ~(np.isfinite(first) | np.isfinite(second))
-    return np.asarray(same.reshape(len(same), -1).all(axis=1))
+    given, kept = {name: drawn[name] for name in sampled}, list(sampled)
+    for name in reversed(sampled[is_cut.index(True) :]):
+        kept.remove(name)
+        before = interpreter.outputs(inputs, size, rng, given=given)
+        after = interpreter.outputs(inputs, size, rng, given=given | {name: np.roll(given[name], 1, axis=0)})
+        is_same = before.keys() == after.keys() and all(np.array_equal(before[i], after[i], True) for i in before)
+        if not (is_same and all(np.isfinite(values).any() for values in before.values())):
+            kept = [each for each in sampled if each in kept or each == name]
+    return kept

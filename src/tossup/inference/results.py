@@ -1,26 +1,42 @@
-"""What `infer` gives: particles that also say how they were made."""
+"""What `infer` gives: particles that also say how they were made, and that predict and score their data."""
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tossup._core.sampling import mixing
+from tossup._checks import fraction, listing, whole_number
 from tossup._display import Report, frozen
+from tossup.inference.compiled import same_arguments
+from tossup.inference.leave_one_out import LeaveOneOut, leave_one_out
+from tossup.inference.replay import Replay, pick
+from tossup.inference.summary import Summary, diagnose, summarise
 from tossup.particles import Particles, Weights
+from tossup.random import default_rng
 
 if TYPE_CHECKING:
     from collections.abc import Collection, Mapping
 
     from numpy.typing import NDArray
 
-    from tossup._checks import Floats
+    from tossup.particles.values import Labels
+    from tossup.random import Generator, Seed
+
+_MOST_NUMBERS = 50_000_000  # draws times data, in one result of a replay: 400 MB
+_FEWEST_SCORED = 1000  # draws that `loo` uses, however many data there are
 
 
-class Run(NamedTuple):
+class Provenance(NamedTuple):
+    """How a fit was made."""
+
     derived: Collection[str]
+    labels: Mapping[str, Labels]
     stopped_by: str | None
+    replay: Replay | None  # None after pickling, since a function may not survive that
+    chains: int = 0  # that are whole, among the first particles
+    draws: int = 0  # in each
     divergences: int = 0
 
 
@@ -33,32 +49,165 @@ class Inferred(Particles):
         The latents, and what the model returned.
     weights : Weights
         Theirs.
-    run : Run
+    provenance : Provenance
         How the model ran.
     """
 
-    def __init__(self, values: Mapping[str, NDArray[Any]], weights: Weights, run: Run) -> None:
-        super().__init__(values, weights, derived=run.derived)
-        self._run = run
+    def __init__(self, values: Mapping[str, NDArray[Any]], weights: Weights, provenance: Provenance) -> None:
+        super().__init__(values, weights, derived=provenance.derived, labels=provenance.labels)
+        self._provenance = provenance
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_provenance": self._provenance._replace(replay=None)}
 
     @property
     def compiled(self) -> bool:
         """Whether the model was traced and ran as a tape. If not, the function itself was called at every step."""
-        return self._run.stopped_by is None
+        return self._provenance.stopped_by is None
 
     @property
     def trace_error(self) -> str | None:
         """What stopped the trace, and on which line; or None if the model was compiled."""
-        return self._run.stopped_by
+        return self._provenance.stopped_by
 
     @property
     def divergences(self) -> int:
-        """How many Hamiltonian moves broke down while these draws were made."""
-        return self._run.divergences
+        """How many Hamiltonian trajectories broke down while these draws were made."""
+        return self._provenance.divergences
+
+    @property
+    def _replay(self) -> Replay:
+        if self._provenance.replay is None:
+            raise ValueError("a fit that has been pickled or copied has its draws, but not its model; run infer again")
+        return self._provenance.replay
+
+    def summary(self, level: float = 0.95) -> Summary:
+        """Tabulate every latent and derived quantity.
+
+        Parameters
+        ----------
+        level : float
+            The probability that each interval holds.
+
+        Returns
+        -------
+        Summary
+            Means, deviations, intervals, effective sizes and R-hat.
+        """
+        return summarise(self, fraction(level, "level"), self._provenance.chains, self._provenance.draws)
+
+    def _equal_rows(self, size: int | None, rng: Generator) -> NDArray[np.intp]:
+        """Of draws that have equal weights. By default all, and in their own order if they have already."""
+        size = len(self) if size is None else whole_number(size, "size", 1)
+        if self._weights.is_equal:
+            return np.arange(size) * len(self) // size
+        return rng.permutation(self.resample_indices(size, rng=rng))
+
+    def predictive(
+        self,
+        name: str | None = None,
+        size: int | None = None,
+        *,
+        data: Mapping[str, Any] | None = None,
+        rng: Seed = None,
+    ) -> NDArray[Any]:
+        """Draw new data from the posterior predictive distribution.
+
+        Parameters
+        ----------
+        name : str, optional
+            That of an `observe`, if there are several.
+        size : int, optional
+            How many draws. By default, one for each particle.
+        data : mapping, optional
+            New values for the model's arguments, to predict at. Of those that it observes, only the shape is used.
+        rng : seed or Generator, optional
+            Makes them repeatable.
+
+        Returns
+        -------
+        ndarray
+            Equally weighted draws on the first axis, and then the shape of the data. They are NaN where a parameter
+            is out of range.
+        """
+        generator, arguments = default_rng(rng), same_arguments(self._replay.data, data)
+        return pick(self._replay.replicates(self._equal_rows(size, generator), generator, arguments), name)
+
+    def prior_predictive(self, name: str | None = None, size: int = 1000, *, rng: Seed = None) -> NDArray[Any]:
+        """Draw the data that the model expected, before it had seen any.
+
+        Parameters
+        ----------
+        name, size, rng : various
+            As for `predictive`.
+
+        Returns
+        -------
+        ndarray
+            As for `predictive`.
+        """
+        return pick(self._replay.prior_replicates(whole_number(size, "size", 1), default_rng(rng)), name)
+
+    def loo(self, name: str | None = None) -> LeaveOneOut:
+        """Score the model by leave-one-out cross-validation, with Pareto-smoothed importance sampling.
+
+        Parameters
+        ----------
+        name : str, optional
+            That of an `observe` or a `factor`. By default, every `observe` and every named `factor`, end to end.
+
+        Returns
+        -------
+        LeaveOneOut
+            With `elpd`, `std_error` and `pareto_k`.
+
+        Warns
+        -----
+        UnreliableEstimateWarning
+            If any datum's Pareto k is over 0.7.
+        """
+        rows = np.flatnonzero(self.log_weights > -np.inf)
+        first = self._replay.log_likelihoods(rows[:1])
+        if not first:
+            raise ValueError("loo needs each datum's likelihood: use observe, or give a factor a name")
+        if name is not None and name not in first:
+            raise ValueError(f"there are no data named {name!r}; the names are {listing(first)}")
+        most = max(_MOST_NUMBERS // sum(each.size for each in first.values()), _FEWEST_SCORED)
+        rows = rows[:: -(-len(rows) // most)]
+        found = self._replay.log_likelihoods(rows)
+        if name is None and len(found) > 1:
+            return leave_one_out(np.hstack([x.reshape(len(rows), -1) for x in found.values()]), self.log_weights[rows])
+        return leave_one_out(pick(found, name), self.log_weights[rows])
+
+    def to_arviz(self, *, data_groups: bool = True, rng: Seed = None) -> Any:
+        """Hand the fit to ArviZ, which must be installed. Weighted particles are resampled, and make one chain.
+
+        Parameters
+        ----------
+        data_groups : bool
+            Whether to add the data, their log likelihoods, and draws from the posterior and prior predictive. Those
+            have a number for each draw and each datum.
+        rng : seed or Generator, optional
+            Makes those draws repeatable.
+
+        Returns
+        -------
+        InferenceData or DataTree
+            Whichever that version of ArviZ uses.
+        """
+        from tossup.inference.to_arviz import to_arviz
+
+        generator, (chains, draws) = default_rng(rng), self._provenance[-3:-1]
+        rows = (
+            np.arange(chains * draws).reshape(chains, draws)
+            if chains
+            else self._equal_rows(None, generator)[np.newaxis]
+        )
+        return to_arviz(self, rows, self._provenance.replay if data_groups else None, generator)
 
     def _report(self) -> Report:
         report, way = super()._report(), "compiled" if self.compiled else f"in Python: {self.trace_error}"
-        diverged = f" {self.divergences:,} moves diverged." if self.divergences else ""
+        diverged = f" {self.divergences:,} trajectories diverged." if self.divergences else ""
         return report._replace(notes=[*report.notes, f"The model ran {way}.{diverged}"])
 
 
@@ -71,76 +220,40 @@ class Chains(Inferred):
         The latents, and what the model returned.
     weights : Weights
         Theirs.
-    run : Run
+    provenance : Provenance
         How the model ran.
-    chains : int
-        How many chains there are.
     """
 
-    def __init__(self, values: Mapping[str, NDArray[Any]], weights: Weights, run: Run, chains: int) -> None:
-        super().__init__(values, weights, run)
-        self._chains = chains
-        self._r_hat: dict[str, Floats] = {}
-        self._ess_bulk: dict[str, Floats] = {}
+    @cached_property
+    def _mixing(self) -> dict[str, NDArray[Any]]:
+        """R-hat and the effective size, on each one's first axis."""
+        found = {}
         for name, trace in self.traces.items():
             entries = np.moveaxis(trace.reshape(*trace.shape[:2], -1), -1, 0)
-            found = np.transpose([diagnose(entry) for entry in entries]).reshape(2, *trace.shape[2:])
-            self._r_hat[name], self._ess_bulk[name] = found
+            found[name] = np.transpose([diagnose(entry) for entry in entries]).reshape(2, *trace.shape[2:])
+        return found
 
     @property
     def r_hat(self) -> Mapping[str, Any]:
         """For each value, the rank-normalised split R-hat: near 1 when the chains agree."""
-        return frozen(self._r_hat)
+        return frozen({name: found[0] for name, found in self._mixing.items()})
 
     @property
     def ess_bulk(self) -> Mapping[str, Any]:
         """For each value, the number of independent draws that the chains are worth."""
-        return frozen(self._ess_bulk)
+        return frozen({name: found[1] for name, found in self._mixing.items()})
 
     @property
     def chains(self) -> int:
         """How many chains there are."""
-        return self._chains
+        return self._provenance.chains
 
     @property
     def traces(self) -> dict[str, NDArray[Any]]:
         """The values, with axes (chain, draw, ...)."""
-        return {name: v.reshape(self._chains, -1, *v.shape[1:]) for name, v in self.values.items()}
-
-    def to_arviz(self) -> Any:
-        """Hand the chains to ArviZ, which must be installed.
-
-        Returns
-        -------
-        InferenceData or DataTree
-            Whichever that version of ArviZ uses, with the traces as its posterior.
-        """
-        import arviz
-
-        if arviz.__version__.startswith("0."):
-            return arviz.from_dict(posterior=self.traces)
-        return arviz.from_dict({"posterior": self.traces})
+        return {name: v.reshape(self.chains, -1, *v.shape[1:]) for name, v in self.values.items()}
 
     def _diagnostics(self) -> str:
         r_hat = max(np.max(r_hat) for r_hat in self.r_hat.values())
-        draws = len(self) // self._chains
-        return f"{self._chains} chains of {draws:,} draws: effective size {self.ess:,.0f}, R-hat up to {r_hat:.3f}."
-
-
-def diagnose(trace: NDArray[Any]) -> tuple[float, float]:
-    """Rank-normalised R-hat and bulk effective size of one scalar's trace, with axes (chain, draw)."""
-    half = trace.shape[1] // 2
-    halves = np.hstack([trace[:, :half], trace[:, -half:]]).astype(float)
-    with np.errstate(invalid="ignore"):
-        folded = np.nan_to_num(np.abs(halves - np.median(halves)))
-    r_hats, sizes = mixing.diagnose(np.array([_normal_scores(halves), _normal_scores(folded)]))
-    return float(r_hats.max()), float(sizes[0])
-
-
-def _normal_scores(values: Floats) -> Floats:
-    from scipy import special
-
-    _, inverse, ties = np.unique(values.ravel(), return_inverse=True, return_counts=True)
-    ranks = np.cumsum(ties) - (ties - 1) / 2
-    scores: Floats = special.ndtri((ranks - 3 / 8) / (values.size + 1 / 4))[inverse].reshape(values.shape)
-    return scores
+        draws = self._provenance.draws
+        return f"{self.chains} chains of {draws:,} draws: effective size {self.ess:,.0f}, R-hat up to {r_hat:.3f}."

@@ -30,9 +30,9 @@ def fit_tail(log_weights: Floats, top: float) -> Tail:
     return Tail(*kernels.fit(weights - weights[0]), float(logs[0]))
 
 
-def smooth(log_weights: Floats, top: float) -> Floats:
+def smooth(log_weights: Floats, top: float, fitted: Tail | None = None) -> Floats:
     """Replace the largest weights with the quantiles of their fit, none above the largest."""
-    k, scale, cutoff = fit_tail(log_weights, top)
+    k, scale, cutoff = fitted or fit_tail(log_weights, top)
     smoothed = log_weights.copy()
     if k > -math.inf:
         tail = np.flatnonzero(np.exp(log_weights - top) - np.exp(cutoff - top) > 1e-300)

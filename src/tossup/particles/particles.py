@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import islice
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -12,8 +13,8 @@ from tossup._checks import Floats, probabilities, real_array, whole_number
 from tossup._display import Printable, Report, frozen, interval, number
 from tossup.particles import pareto
 from tossup.particles.resampling import Method, ancestors
-from tossup.particles.values import UNNAMED, Quantity, Values, as_column
-from tossup.particles.weights import Weights, warn_unreliable
+from tossup.particles.values import UNNAMED, Quantity, Values, as_column, read_labels
+from tossup.particles.weights import Evidence, Weights, warn_unreliable
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
@@ -30,11 +31,13 @@ class Particles(Values, Printable):
     ----------
     values : array_like or mapping of str to array_like
         The first axis of each array is the particles. Float arrays are read in place, not copied, so do
-        not change them afterwards.
+        not change them afterwards. ArviZ's arrays and data sets are read by the names of their axes.
     log_weights : array_like, optional
         Unnormalised, and -inf for a weight of 0. By default the weights are equal.
     derived : collection of str, optional
         The values that are computed from the others. They are never taken as arms together with those.
+    labels : mapping, optional
+        For any of the values, a list of names, or None, for each of its axes after the particles'.
 
     Notes
     -----
@@ -55,10 +58,12 @@ class Particles(Values, Printable):
         log_weights: ArrayLike | Weights | None = None,
         *,
         derived: Collection[str] = (),
+        labels: Mapping[str, Sequence[Sequence[object] | None]] | None = None,
     ) -> None:
         self._named = isinstance(values, Mapping)
         given = values if isinstance(values, Mapping) else {UNNAMED: values}
         self._values = {name: as_column(column, name) for name, column in given.items()}
+        self._labels = read_labels(given, self._values, labels or {})
         sizes = {name: len(column) for name, column in self._values.items()}
         if log_weights is None:
             log_weights = np.zeros(max(sizes.values(), default=0))
@@ -70,7 +75,7 @@ class Particles(Values, Printable):
         self._moments: dict[str, Floats] = {}
 
     def _with(self, values: Mapping[str, Any], weights: Weights, *, named: bool) -> Particles:
-        particles = Particles(values, weights, derived=self._derived)
+        particles = Particles(values, weights, derived=self._derived, labels=self._labels)
         particles._named = named
         return particles
 
@@ -80,9 +85,10 @@ class Particles(Values, Printable):
     def __getitem__(self, key: str | list[str] | int) -> Particles:
         """Some of the values, under the same weights: one name, a list of names, or an arm's index."""
         if isinstance(key, list):
-            return Particles({name: self._lookup(name) for name in key}, self._weights)
-        values = {key: self._lookup(key)} if isinstance(key, str) else {UNNAMED: self.arms()[1][..., key]}
-        return self._with(values, self._weights, named=False)
+            return Particles({name: self._lookup(name) for name in key}, self._weights, labels=self._labels)
+        if not isinstance(key, str):
+            return Particles(self.arms()[1][..., key], self._weights)
+        return self._with({key: self._lookup(key)}, self._weights, named=False)
 
     __iter__ = None  # indexing picks values, not rows
 
@@ -118,22 +124,21 @@ class Particles(Values, Printable):
 
     @property
     def log_evidence(self) -> float:
-        """The log of the mean weight, which estimates the log of the marginal likelihood."""
-        self._evidence_variance()
-        return self._weights.log_mean
+        """An estimate of the log of the marginal likelihood: for weights of your own, the log of their mean."""
+        return self._evidence().log
 
     @property
     def log_evidence_std_error(self) -> float:
         """The standard error of `log_evidence`."""
-        return math.sqrt(self._evidence_variance())
+        return math.sqrt(self._evidence().variance or 0)
 
-    def _evidence_variance(self) -> float:
-        variance = self._weights.log_mean_variance
-        if variance is None:
+    def _evidence(self) -> Evidence:
+        evidence = self._weights.evidence
+        if evidence.variance is None:
             raise ValueError('MCMC does not estimate the evidence; use method="smc"')
-        if self._weights.history.evidence_doubt:
-            warn_unreliable(self._weights.history.evidence_doubt)
-        return variance
+        if evidence.doubt:
+            warn_unreliable(evidence.doubt)
+        return evidence
 
     @property
     def pareto_k(self) -> float:
@@ -357,26 +362,23 @@ class Particles(Values, Printable):
         return moments[which].copy() if moments.ndim > 1 else float(moments[which])
 
     def _diagnostics(self) -> str:
-        if self._weights.history.evidence_variance is None:
+        if self._weights.evidence.variance is None:
             return f"{len(self):,} draws from Markov chains."
         k = f", Pareto k {self.pareto_k:.2f}" if self._weights.groups == 1 and self.pareto_k > -math.inf else ""
-        doubtful = self._weights.history.evidence_doubt
+        doubtful = self._weights.evidence.doubt
         evidence = "uncertain" if doubtful else number(self.log_evidence, self.log_evidence_std_error)
         return f"{len(self):,} particles: effective size {self.ess:,.0f}{k}, log evidence {evidence}."
 
     def _report(self) -> Report:
-        entries = [(name, index) for name, v in self._values.items() for index in np.ndindex(v.shape[1:])]
-        rows = []
-        for name, index in entries[:_LISTED]:
-            label = f"{name}{list(index)}" if index else name
-            values = self._values[name][(slice(None), *index)]
+        entries, rows = sum(math.prod(values.shape[1:]) for values in self._values.values()), []
+        for label, values in islice(self.entries(), _LISTED):
             if not np.isfinite(values[self.log_weights > -np.inf]).all():
                 rows.append([label, "not finite", "", ""])
                 continue
             mean, error, _ = self._weights.moments(values)
             low, high = self._weights.quantiles(values, np.array([0.025, 0.975]))
             rows.append([label, number(mean, high - low), f"{error:.2g}", interval(low, high)])
-        more = [f"The first {_LISTED} of {len(entries):,} values are shown."] * (len(entries) > _LISTED)
+        more = [f"The first {_LISTED} of {entries:,} values are shown."] if entries > _LISTED else []
         return Report(["Value", "Mean", "Std. error", "95% interval"], rows, [self._diagnostics(), *more])
 
 

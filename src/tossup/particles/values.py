@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 
 Quantity: TypeAlias = str | Callable[[Any], "ArrayLike"] | None
 
+Labels: TypeAlias = tuple[tuple[str, ...] | None, ...]  # for each axis of one particle's value
+
+DRAW_AXES = ("chain", "draw", "sample")  # as ArviZ names them
 UNNAMED = "value"  # the name of a lone array, or of the one that a model returns
 _KEPT = frozenset(map(np.dtype, [bool, np.int64]))
 
@@ -26,6 +29,7 @@ class Values:
     _values: dict[str, NDArray[Any]]
     _named: bool  # whether they came as a mapping
     _derived: frozenset[str]
+    _labels: dict[str, Labels]
 
     def __len__(self) -> int:
         raise NotImplementedError
@@ -35,6 +39,27 @@ class Values:
         """The raw values by name, without their weights. A lone array is named "value"."""
         values: Mapping[str, NDArray[Any]] = frozen(self._values)
         return values
+
+    @property
+    def labels(self) -> Mapping[str, Labels]:
+        """For each value that has any, the names along each of its axes after the particles', or None."""
+        return frozen(self._labels)
+
+    def entries(self) -> Iterator[tuple[str, NDArray[Any]]]:
+        """Go through every single number that a particle has.
+
+        Yields
+        ------
+        label : str
+            Such as "mu", "rates[2]" or "rates[France]".
+        values : ndarray
+            One for each particle.
+        """
+        for name, values in self._values.items():
+            labels = self._labels.get(name) or (None,) * (values.ndim - 1)
+            for index in np.ndindex(values.shape[1:]):
+                places = (axis[i] if axis else str(i) for axis, i in zip(labels, index, strict=True))
+                yield f"{name}[{', '.join(places)}]" if index else name, values[(slice(None), *index)]
 
     def _lookup(self, name: str) -> NDArray[Any]:
         if name not in self._values:
@@ -84,12 +109,13 @@ class Values:
         Returns
         -------
         names : list of str or None
-            None if the arms are the last axis of a single value.
+            None if the arms are the last axis of a single value, and it has no labels.
         draws : ndarray
             With shape ``(particles, ..., arms)``.
         """
         if (len(self._values) == 1 or self._derived == {UNNAMED}) and (only := self.evaluate()).ndim > 1:
-            return None, np.asarray(only, dtype=float)
+            labels = self._labels.get(self._name(None), (None,))[-1]
+            return list(labels) if labels else None, np.asarray(only, dtype=float)
         names = [name for name, v in self._values.items() if not (name in self._derived and v.dtype == bool)]
         if len({name in self._derived for name in names}) != 1 or any(self._values[n].ndim > 1 for n in names):
             raise ValueError(
@@ -98,10 +124,41 @@ class Values:
         return names, np.array([self._values[name] for name in names], dtype=float).T
 
 
+def draws_first(values: Any, array: NDArray[Any]) -> NDArray[Any] | None:
+    """ArviZ's arrays name their axes, in any order. Gives their numbers with one first axis of draws, or None."""
+    dims = list(getattr(values, "dims", ()))
+    of_draws = [dims.index(name) for name in DRAW_AXES if name in dims]
+    if not of_draws:
+        return None
+    array = np.moveaxis(array, of_draws, range(len(of_draws)))
+    return array.reshape(-1, *array.shape[len(of_draws) :])
+
+
+def read_labels(
+    given: Mapping[str, Any], columns: Mapping[str, NDArray[Any]], labels: Mapping[str, Any]
+) -> dict[str, Labels]:
+    """Those that are passed, or else the coordinates of ArviZ's arrays that are not numbers."""
+    found = {}
+    for name, column in columns.items():
+        axes = labels.get(name)
+        if axes is None and not set(getattr(given[name], "dims", ())).isdisjoint(DRAW_AXES):
+            coordinates = [given[name][dim].values for dim in given[name].dims if dim not in DRAW_AXES]
+            axes = [None if each.dtype.kind in "iu" else each for each in coordinates]
+        if axes is None or all(axis is None for axis in axes):
+            continue
+        texts = [None if axis is None else tuple(map(str, axis)) for axis in axes]
+        texts += [None] * (column.ndim - 1 - len(texts))
+        if len(texts) >= column.ndim or any(a and len(a) != n for a, n in zip(texts, column.shape[1:], strict=True)):
+            raise ValueError(f"the labels of {name!r} need a list for each axis of the shape {column.shape[1:]}")
+        found[name] = tuple(texts)
+    return found
+
+
 def as_column(values: ArrayLike, name: str) -> NDArray[Any]:
     """A read-only view with a first axis of particles. Booleans and int64 stay so, for indexing."""
     array: NDArray[Any] = values if type(values) is np.ndarray and values.dtype in _KEPT else real_array(values, name)
-    array = array.view()
+    by_name = None if values is array else draws_first(values, array)
+    array = (array if by_name is None else by_name).view()
     if array.ndim == 0:
         raise ValueError(f"{name} must have a value for each particle, not just {array}")
     array.flags.writeable = False

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+import threading
 import warnings
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -16,6 +17,8 @@ from tossup._core.sampling.selection import Histogram
 from tossup.particles.pareto import fit_tail
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from numpy.typing import ArrayLike, NDArray
 
 
@@ -23,19 +26,47 @@ class UnreliableEstimateWarning(RuntimeWarning):
     """The draws behind an estimate are too few, too uneven or too poorly mixed to trust."""
 
 
-def warn_unreliable(message: str) -> None:
+def warn_at_user(message: str, category: type[Warning]) -> None:
     """Warn at the first line outside this package, so that each of the user's calls is reported."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(("tossup.", "functools")):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, UnreliableEstimateWarning, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)
+
+
+def warn_unreliable(message: str) -> None:
+    warn_at_user(message, UnreliableEstimateWarning)
+
+
+class Evidence(NamedTuple):
+    """A factor of the evidence that the weights leave out."""
+
+    log: float = 0.0
+    variance: float | None = 0.0  # of that log; None for draws that say nothing of the evidence
+    doubt: str | None = None  # why even that may be too small
+
+
+class DeferredEvidence:
+    """One that takes work, and so is found when it is first read, or pickled."""
+
+    def __init__(self, find: Callable[[], Evidence]) -> None:
+        self._state: Evidence | Callable[[], Evidence] = find
+        self._lock = threading.Lock()
+
+    def get(self) -> Evidence:
+        with self._lock:
+            if not isinstance(self._state, Evidence):
+                self._state = self._state()
+            return self._state
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Evidence, tuple(self.get())
 
 
 class History(NamedTuple):
     """What weights alone cannot show about the draws that they are on."""
 
-    evidence_variance: float | None = 0.0  # of the log; None for draws that say nothing of the evidence
-    evidence_doubt: str | None = None  # why even that may be too small
+    evidence: Evidence | DeferredEvidence = Evidence()
     efficiency: float = 1.0  # the share of their number that autocorrelated draws are worth
     families: NDArray[np.intp] | None = None  # after resampling, the edges of each original particle's run of copies
 
@@ -152,14 +183,20 @@ class Weights:
         return self.top + math.log(self.total / self.size)
 
     @property
-    def log_mean_variance(self) -> float | None:
-        """The variance of `log_mean`, or None for draws that say nothing of the evidence."""
+    def evidence(self) -> Evidence:
+        """The estimate of the evidence, from the mean weight and the history."""
+        before = self.history.evidence
+        log, inherited, doubt = before if isinstance(before, Evidence) else before.get()
+        return Evidence(
+            log + self.log_mean, None if inherited is None else max(inherited + self._log_mean_variance(), 0), doubt
+        )
+
+    def _log_mean_variance(self) -> float:
         variance = 1 / self.kernel.kish - 1 / self.size
         if self.groups > 1:
             surplus = self.sums[0] / self.total - np.diff(self.edges) / self.size
             variance = float(surplus @ surplus) * self.groups / (self.groups - 1)
-        inherited = self.history.evidence_variance
-        return None if inherited is None else inherited + max(variance, 0)
+        return max(variance, 0)
 
     def replaced(self, log_weights: Floats) -> Weights:
         """Other weights for the same draws.
@@ -194,7 +231,9 @@ class Weights:
         edges = np.unique(np.searchsorted(indices, self.edges))
         if self.groups == 1:
             edges = np.unique(families[np.searchsorted(families, np.linspace(0, len(indices), 257))])
-        history = self.history._replace(evidence_variance=self.log_mean_variance, families=families)
+        history = self.history._replace(
+            evidence=self.evidence._replace(log=self.evidence.log - self.log_mean), families=families
+        )
         return Weights(np.full(len(indices), self.log_mean), edges, history, checked=self._warned)
 
     @property

@@ -79,7 +79,7 @@ def traces(chains: Chains, quantity: Quantity = None, *, most: int = 4, ax: Axes
     """
     if not hasattr(chains, "traces"):
         raise TypeError('traces takes the result of infer with method="mcmc"')
-    from tossup.inference.results import diagnose
+    from tossup.inference.summary import diagnose
 
     paths = _scalar(chains, quantity).reshape(chains.chains, -1)
     ax = style.axes(ax, "Draw", _label(quantity))

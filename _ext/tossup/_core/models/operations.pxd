@@ -19,6 +19,7 @@ cpdef enum Op:
     ARCTAN
     ERFC
     LOG_NDTR
+    NDTRI_EXP  # its inverse, for a tail of at most one half
     GAMMALN
     DIGAMMA
     TRIGAMMA
@@ -28,7 +29,8 @@ cpdef enum Op:
     MULTIPLY
     DIVIDE
     CHAIN  # a * b, but 0 where a is, whatever b holds
-    POWER
+    FLOOR_DIVIDE
+    REMAINDER
     MAXIMUM
     LOGADDEXP
     LOG_RISING
@@ -39,6 +41,9 @@ cpdef enum Op:
     WHERE
     CLIP
     MULTIPLY_ADD
+    POWER  # a ** b, where c is log |a|, which the gradient needs too
+    BETA_CDF  # of Beta(a, b), at c
+    GAMMA_TAIL  # of shape a, below b; or if c is not 0, above it
     # Random draws.
     UNIFORM
     NORMAL
@@ -52,6 +57,7 @@ cpdef enum Op:
     MATVEC  # by a table that is a matrix
     VECMAT  # its transpose
     DOT  # the sum of CHAIN
+    SUM_SOFTPLUS
     CUMSUM
     LOOP
 

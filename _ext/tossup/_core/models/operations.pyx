@@ -1,14 +1,17 @@
 """The tape's elementwise operations. Each is one flat loop, over entries and particles alike."""
 
-from libc.math cimport atan, cos, erfc, fabs, floor, rint, sin, sqrt
+from libc.math cimport M_SQRT2, atan, cos, fabs, floor, rint, sin, sqrt
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
-from tossup._core.models cimport special
+from tossup._core.family cimport BETA, GAMMA, Family
+from tossup._core.lanes cimport LANES, pad, whole_vectors
+from tossup._core.models cimport incomplete, special
+from tossup._core.models.tails cimport clip, normal_cdf
 from tossup._core.sampling.sampler cimport (
     BLOCK, Shapes, binomial, boosted_gammas, log_boosts, normals, prepare, seed_words, uniforms,
 )
-from tossup._core.vecmath cimport vlog
+from tossup._core.vecmath cimport refined_score, rough_score, vlog
 
 
 cdef int operand_count(Op op) noexcept nogil:
@@ -80,10 +83,13 @@ cdef void unary(Op op, const double* a, double* out, Py_ssize_t n) noexcept nogi
             out[i] = atan(a[i])
     elif op == ERFC:
         for i in range(n):
-            out[i] = erfc(a[i])
+            out[i] = 2 * normal_cdf(-M_SQRT2 * a[i])
     elif op == LOG_NDTR:
         for i in range(n):
             out[i] = special.log_normal_cdf(a[i])
+    elif op == NDTRI_EXP:
+        for i in range(n):
+            out[i] = -refined_score(rough_score(a[i]), a[i])
     else:
         gamma_function(op, a, out, n)
 
@@ -107,9 +113,12 @@ cdef void binary(Op op, const double* a, const double* b, double* out, Py_ssize_
         for i in range(n):
             product = a[i] * b[i]
             out[i] = product if a[i] != 0 else 0
-    elif op == POWER:
+    elif op == FLOOR_DIVIDE:
         for i in range(n):
-            out[i] = special.power(a[i], b[i])
+            out[i] = special.floor_divide(a[i], b[i])
+    elif op == REMAINDER:
+        for i in range(n):
+            out[i] = special.remainder(a[i], b[i])
     elif op == MAXIMUM:
         for i in range(n):
             out[i] = special.maximum(a[i], b[i])
@@ -130,6 +139,32 @@ cdef void binary(Op op, const double* a, const double* b, double* out, Py_ssize_
             out[i] = 1.0 if a[i] == b[i] else 0.0
 
 
+cdef void tails(
+    Family family, const double* a, const double* b, const double* c, double* out, Py_ssize_t n
+) noexcept nogil:
+    """The operands are those of BETA_CDF, or of GAMMA_TAIL."""
+    cdef incomplete.Shapes shapes
+    cdef incomplete.Tails found
+    cdef double[LANES] first, second
+    cdef Py_ssize_t start = 0
+    cdef int count, i
+    while start < n:
+        count = min(LANES, n - start)
+        for i in range(count):
+            first[i], second[i] = a[start + i], b[start + i] if family == BETA else 1
+            found.x[i] = clip(c[start + i], 0, 1) if family == BETA else clip(b[start + i], 0, 1e300)
+            found.y[i] = 1 - found.x[i] if family == BETA else 1
+        pad(first, count)
+        pad(second, count)
+        pad(found.x, count)
+        pad(found.y, count)
+        incomplete.describe_shapes(&shapes, family, first, second, whole_vectors(count))
+        incomplete.find_tails(&shapes, &found)
+        for i in range(count):
+            out[start + i] = found.above[i] if family == GAMMA and c[start + i] != 0 else found.below[i]
+        start += count
+
+
 cdef void ternary(Op op, const double* a, const double* b, const double* c, double* out, Py_ssize_t n) noexcept nogil:
     cdef double x, y, z
     cdef Py_ssize_t i
@@ -141,9 +176,14 @@ cdef void ternary(Op op, const double* a, const double* b, const double* c, doub
         for i in range(n):
             x, y, z = a[i], b[i], c[i]
             out[i] = y if x < y else z if x > z else x
-    else:
+    elif op == MULTIPLY_ADD:
         for i in range(n):
             out[i] = a[i] * b[i] + c[i]
+    elif op == POWER:
+        for i in range(n):
+            out[i] = special.power(a[i], b[i], c[i])
+    else:
+        tails(BETA if op == BETA_CDF else GAMMA, a, b, c, out, n)
 
 
 cdef void log_gammas(Stream* stream, const double* shape, double* out, int n) noexcept nogil:

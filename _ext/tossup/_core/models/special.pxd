@@ -1,9 +1,11 @@
 # Functions of any float, NaN and the infinities included, for models that users write. Those built on
 # `vecmath` vectorise. The Gamma functions are for x > 0; `reflected` extends them.
 
-from libc.math cimport INFINITY, M_PI, M_SQRT1_2, NAN, erfc, exp, fabs, floor, log, log1p, sin, tan
+from libc.math cimport INFINITY, M_PI, NAN, exp, fabs, floor, fmod, log, rint, sin, tan
 
-from tossup._core.vecmath cimport HALF_LOG_2PI, any_log, larger, stirling_series, vexp, vexpm1, vlog, vlog1p
+from tossup._core.vecmath cimport (
+    HALF_LOG_2PI, NORMAL_PEAK, any_log, larger, mills_ratio, smaller, stirling_series, vexp, vexpm1, vlog, vlog1p,
+)
 
 
 cdef inline double exponential(double x) noexcept nogil:
@@ -46,8 +48,20 @@ cdef inline double log_add_exp(double x, double y) noexcept nogil:
     return maximum(x, y) + vlog1p(vexp(-fabs(x - y)))
 
 
-cdef inline double power(double x, double y) noexcept nogil:
-    cdef double size = exponential(y * logarithm(fabs(x)))
+cdef inline double remainder(double x, double y) noexcept nogil:
+    """With the sign of y, as in Python."""
+    cdef double rest = fmod(x, y)
+    return rest + y if rest != 0 and (rest < 0) != (y < 0) else rest
+
+
+cdef inline double floor_divide(double x, double y) noexcept nogil:
+    """By the exact remainder, as in Python: 1 // 0.1 is 9, though 1 / 0.1 rounds to 10."""
+    cdef double rest = fmod(x, y)
+    return rint((x - rest) / y) - (rest != 0 and (rest < 0) != (y < 0)) if y != 0 else x / y
+
+
+cdef inline double power(double x, double y, double log_size) noexcept nogil:
+    cdef double size = exponential(y * log_size)
     cdef double signed_size = NAN if y != floor(y) else size if y == 2 * floor(y / 2) else -size
     return 1 if (y == 0) | (x == 1) else signed_size if x < 0 else size
 
@@ -134,9 +148,8 @@ cdef inline double reflected(int derivative, double x) noexcept nogil:
 
 
 cdef inline double log_normal_cdf(double x) noexcept nogil:
-    if x > 0:
-        return log1p(-erfc(x * M_SQRT1_2) / 2)
-    if not x < -35:  # where erfc is about to underflow, and the asymptotic series is good to the last digit
-        return log(erfc(-x * M_SQRT1_2) / 2)
-    cdef double z = 1 / (x * x)
-    return -x * x / 2 - log(-x) - HALF_LOG_2PI + log1p(-z * (1 - 3 * z * (1 - 5 * z * (1 - 7 * z))))
+    """From 40 deviations out, where `mills_ratio` ends, its asymptotic series is good to the last digit."""
+    cdef double size = fabs(x), z = 1 / (x * x)
+    cdef double series = NORMAL_PEAK * (1 - z * (1 - 3 * z * (1 - 5 * z * (1 - 7 * z * (1 - 9 * z))))) / size
+    cdef double ratio = mills_ratio(smaller(size, 40)) if size < 40 else series
+    return vlog1p(-ratio * vexp(-x * x / 2)) if x > 0 else logarithm(ratio) - x * x / 2

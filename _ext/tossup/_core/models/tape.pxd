@@ -22,6 +22,7 @@ cdef class Tape:
     cdef const void** tables
     cdef object owners
 
+    cdef int hold(self, object code, tuple tables) except -1
     cdef int check(self, Py_ssize_t position, object table) except -1
     cdef void execute(
         self, const Instruction* instruction, Py_ssize_t start, Py_ssize_t n, double* work, Stream* stream

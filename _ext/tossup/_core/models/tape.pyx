@@ -4,18 +4,27 @@ The workspace has a row for each entry of each live value, and a column for each
 are never held whole: a LOOP takes them a chunk of entries at a time, so that they stay in the cache.
 """
 
+cimport numpy as cnp
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cython cimport final
+from libc.math cimport fabs
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy, memset
 
 import numpy as np
 
 from tossup._core.models.operations cimport (
-    BINOMIAL, CUMSUM, DOT, GATHER, LOAD, LOOP, MATVEC, SCATTER, SPREAD, UNIFORM, VECMAT, Op, apply, operand_count,
+    BINOMIAL, CUMSUM, DOT, GATHER, LOAD, LOOP, MATVEC, SCATTER, SPREAD, SUM_SOFTPLUS, UNIFORM, VECMAT, Op, apply,
+    operand_count,
 )
 from tossup._core.sampling.sampler cimport LANES, seed_words
+from tossup._core.vecmath cimport larger, vexp, vlog
 from tossup._core.workspace cimport aligned, allocate
+
+cnp.import_array()
+
+cdef enum:
+    MOST_CHUNK = 1000  # entries: so many factors of 2 still fit in a float
 
 
 cdef inline void combine(
@@ -48,6 +57,22 @@ cdef inline void add_products(
         for lane in range(LANES):
             product = a[j * width + lane] * b[j * width + lane]
             total[lane] += product if a[j * width + lane] != 0 else 0
+    memcpy(out, total, sizeof(total))
+
+
+cdef inline void add_softpluses(const double* a, Py_ssize_t width, Py_ssize_t n, double* out) noexcept nogil:
+    """log(1 + exp(x)) is max(x, 0) + log(1 + exp(-|x|)). Those last factors are at most 2, so one log serves them all."""
+    cdef double[LANES] total, product
+    cdef Py_ssize_t j
+    cdef int lane
+    for lane in range(LANES):
+        total[lane], product[lane] = out[lane], 1
+    for j in range(n):
+        for lane in range(LANES):
+            total[lane] += larger(0, a[j * width + lane])
+            product[lane] *= 1 + vexp(-fabs(a[j * width + lane]))
+    for lane in range(LANES):
+        total[lane] += vlog(product[lane])
     memcpy(out, total, sizeof(total))
 
 
@@ -91,6 +116,8 @@ cdef inline void rearrange(
             combine(a, width, numbers + start * size + i, size, n, out + i * width, True)
     elif op == DOT:
         add_products(a, b, width, n, out)
+    elif op == SUM_SOFTPLUS:
+        add_softpluses(a, width, n, out)
     else:
         memcpy(out, a, LANES * sizeof(double))
         for i in range(1, n):
@@ -98,7 +125,7 @@ cdef inline void rearrange(
 
 
 cdef inline bint accumulates(int64_t op) noexcept nogil:
-    return op == SCATTER or op == VECMAT or op == DOT
+    return op == SCATTER or op == VECMAT or op == DOT or op == SUM_SOFTPLUS
 
 
 @final
@@ -109,24 +136,20 @@ cdef class Tape:
     Everything that they will read or write is checked here.
     """
 
-    def __cinit__(self, code, tables, Py_ssize_t constants, Py_ssize_t rows, Py_ssize_t width, Py_ssize_t chunk):
+    def __init__(self, code, tables, Py_ssize_t constants, Py_ssize_t rows, Py_ssize_t width, Py_ssize_t chunk):
+        if self.owners is not None:
+            raise TypeError("a tape is made only once")
         cdef const int64_t[:, ::1] own_code = np.array(code, dtype=np.int64)
-        cdef const unsigned char[::1] raw
         cdef Py_ssize_t i, j
         self.length, self.constants = own_code.shape[0], constants
         self.rows, self.width, self.chunk = rows, width, chunk
         if not (
             own_code.shape[1] * sizeof(int64_t) == sizeof(Instruction) and 0 <= constants <= self.length
-            and rows > 0 and chunk > 0 and width > 0 and width % LANES == 0
+            and rows > 0 and 0 < chunk <= MOST_CHUNK and width > 0 and width % LANES == 0
         ):
             raise ValueError("the tape's sizes are not valid")
-        self.code, self.owners = <const Instruction*>&own_code[0, 0], (own_code, tuple(tables))
-        self.tables = <const void**>PyMem_Calloc(len(tables) + 1, sizeof(void*))
-        if self.tables == NULL:
-            raise MemoryError
-        for i, table in enumerate(tables):
-            raw = table.view(np.uint8)
-            self.tables[i + 1] = &raw[0]
+        self.code = <const Instruction*>&own_code[0, 0]
+        self.hold(own_code, tuple(tables))
         for i in range(self.length):
             if not -1 <= self.code[i].table < len(tables):
                 raise ValueError(f"instruction {i} has no table")
@@ -134,6 +157,35 @@ cdef class Tape:
             for j in range(i + 1, i + 1 + self.code[i].size * (self.code[i].op == LOOP)):
                 if self.code[j].entries != self.code[i].entries or self.code[j].op >= CUMSUM:
                     raise ValueError(f"instruction {j} does not fit its loop")
+
+    cdef int hold(self, object code, tuple tables) except -1:
+        cdef Py_ssize_t i
+        self.owners = code, tables
+        self.tables = <const void**>PyMem_Calloc(len(tables) + 1, sizeof(void*))
+        if self.tables == NULL:
+            raise MemoryError
+        for i in range(len(tables)):
+            if not cnp.PyArray_ISCARRAY_RO(<cnp.ndarray?>tables[i]):
+                raise ValueError(f"table {i} is not contiguous")
+            self.tables[i + 1] = cnp.PyArray_DATA(tables[i])
+        return 0
+
+    def with_numbers(self, dict numbers not None):
+        """The same instructions, with other numbers in the tables at these positions. Indices cannot be replaced."""
+        cdef Tape other = Tape.__new__(Tape)
+        cdef cnp.ndarray old, new
+        tables = list(self.owners[1])
+        for position, new in numbers.items():
+            old, tables[position] = tables[position], new
+            if not (
+                new is not None and cnp.PyArray_TYPE(old) == cnp.PyArray_TYPE(new) == cnp.NPY_DOUBLE
+                and cnp.PyArray_SIZE(old) == cnp.PyArray_SIZE(new)
+            ):
+                raise ValueError(f"table {position} cannot take those numbers")
+        other.hold(self.owners[0], tuple(tables))
+        other.code, other.length, other.constants = self.code, self.length, self.constants
+        other.rows, other.width, other.chunk, other.is_random = self.rows, self.width, self.chunk, self.is_random
+        return other
 
     def __dealloc__(self):
         PyMem_Free(self.tables)
@@ -153,10 +205,10 @@ cdef class Tape:
                 valid &= op != CUMSUM or extent == entries
             valid &= 0 <= instruction.rows[k] <= self.rows - extent
         if op == GATHER or op == SCATTER:
-            valid = valid and table.dtype == np.intp and len(table) == entries
+            valid = valid and table.dtype == np.intp and table.size == entries
             valid = valid and 0 <= table.min() <= table.max() < size
         elif op == LOAD or op == MATVEC or op == VECMAT:
-            valid = valid and table.dtype == np.float64 and len(table) == entries * size
+            valid = valid and table.dtype == np.float64 and table.size == entries * size
         if not valid:
             raise ValueError(f"instruction {position} reaches outside the workspace or its table")
         self.is_random |= UNIFORM <= op <= BINOMIAL

@@ -13,6 +13,7 @@
 #   pareto      the shape of their tail
 #   off_policy  sums over a bandit's log, weighted towards another policy
 #   resampling  the scan that turns those weights into repeats
-#   ellipsoids  a mixture of t's, as a metric and as a proposal
-#   moves       Markov moves for blocks of particles
+#   student_mixture  a mixture of t's, as a mass matrix and as a proposal
+#   moves       Markov kernels for blocks of particles
+#   ascent      the climb from a block of particles to their modes
 #   mixing      R-hat and effective sizes

@@ -1,10 +1,10 @@
-"""Markov moves that leave prior * likelihood ** power unchanged, for a block of particles in step.
+"""Markov kernels that leave prior * likelihood ** power unchanged, for a block of particles in step.
 
-An iteration makes up to three, each accepted by Metropolis' rule:
+An iteration makes up to three kinds of step, each accepted by Metropolis' rule:
 
-    jump      to an independent draw from a fitted mixture, which can cross between modes
-    hop       one discrete coordinate at a time, by a random walk
-    glide     all continuous coordinates together, by Hamiltonian Monte Carlo (Neal, 2011)
+    independence  to a draw from a fitted mixture, which can cross between modes
+    random walk   of one discrete coordinate at a time
+    HMC           of all continuous coordinates together, by Hamiltonian Monte Carlo (Neal, 2011)
 
 Each block has its own random stream, so results do not depend on how blocks are shared among threads.
 """
@@ -15,31 +15,31 @@ from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
 from tossup._core.models.target cimport LOG_LIKELIHOOD, LOG_PRIOR, POSITION, POWER, Target
-from tossup._core.sampling.ellipsoids cimport Ellipsoids
+from tossup._core.sampling.student_mixture cimport StudentMixture
 from tossup._core.sampling.sampler cimport LANES, Stream, fill_normals, fill_uniforms, seed_words
 from tossup._core.vecmath cimport larger, smaller, vexp, vlog
 from tossup._core.workspace cimport aligned, allocate
 
 cdef double DIVERGENT = 1000  # an error in energy this large means that the integration has broken down
 cdef double STEEPEST = 1e150  # a gradient past this is taken as 0: any fixed field keeps the move exact
-cdef double SHORTEST_HOP = 0.8  # so that a hop usually reaches another whole number
+cdef double SHORTEST_WALK = 0.8  # so that a random walk usually reaches another whole number
 
 
 cpdef enum Count:  # the rows of the totals that each particle keeps
-    JUMPS  # their chances of acceptance, added up
-    GLIDES  # the same
-    WALLS  # glides that ended where the density is as good as 0, with no error in integration to blame
+    INDEPENDENCE_ACCEPTED  # their chances of acceptance, added up
+    HMC_ACCEPTED  # the same
+    OUT_OF_SUPPORT  # HMC steps that ended where the density is as good as 0, with no error in integration to blame
     DIVERGENCES
     COUNTS
 
 
-cdef struct Plan:
+cdef struct Settings:
     double power
-    double step  # the longest leapfrog step. Each glide shortens it by U ** jitter, which also varies its length
+    double step_size  # the longest. Each trajectory shortens it by U ** jitter, which also varies its length
     double jitter
-    Py_ssize_t leaps  # leapfrog steps in a glide
+    Py_ssize_t leapfrog_steps  # in a trajectory
     Py_ssize_t iterations  # between kept draws
-    Py_ssize_t period  # iterations from one glide to the next
+    Py_ssize_t hmc_period  # iterations from one HMC step to the next
 
 
 cdef enum:
@@ -51,7 +51,7 @@ cdef class Block:
     """Some particles, the target's workspace, which holds their proposals, and scratch space."""
 
     cdef Target target
-    cdef Plan plan
+    cdef Settings settings
     cdef Stream stream
     cdef object memory
     cdef Py_ssize_t width, size  # the particles, and those times the dimensions
@@ -72,10 +72,10 @@ cdef class Block:
     cdef double *totals
     cdef bint has_gradient
 
-    def __cinit__(self, Target target, Plan plan, Py_ssize_t width):
+    def __cinit__(self, Target target, Settings settings, Py_ssize_t width):
         cdef Py_ssize_t size = target.dimensions * width, j
         cdef double[::1] memory = allocate((target.rows + VECTORS + COUNTS) * width + 4 * size)
-        self.target, self.plan, self.width, self.size, self.memory = target, plan, width, size, memory
+        self.target, self.settings, self.width, self.size, self.memory = target, settings, width, size, memory
         self.work = aligned(memory)
         self.proposal = self.work + POSITION * width
         self.proposed_gradient, self.position = self.proposal + size, self.work + target.rows * width
@@ -87,7 +87,7 @@ cdef class Block:
         self.steps, self.energy = self.log_prior + 5 * width, self.log_prior + 6 * width
         self.totals = self.log_prior + 7 * width
         for j in range(width):
-            self.work[POWER * width + j] = plan.power
+            self.work[POWER * width + j] = settings.power
         target.prepare(self.work)
 
     cdef int evaluate_here(self, bint density, bint gradient) except -1 nogil:
@@ -113,7 +113,7 @@ cdef class Block:
         """Metropolis' rule. `log_ratio` becomes the whole log ratio, which is -inf for an impossible proposal."""
         cdef const double* log_prior = self.work + LOG_PRIOR * self.width
         cdef const double* log_likelihood = self.work + LOG_LIKELIHOOD * self.width
-        cdef double gain, power = self.plan.power
+        cdef double gain, power = self.settings.power
         cdef Py_ssize_t j
         fill_uniforms(&self.stream, self.accepted, self.width)
         for j in range(self.width):
@@ -130,35 +130,35 @@ cdef class Block:
         for j in range(self.width):
             self.totals[row * self.width + j] += values[j]
 
-    cdef int jump(self, Ellipsoids mixture) except -1 nogil:
+    cdef int independence_step(self, StudentMixture proposer) except -1 nogil:
         cdef Py_ssize_t j
-        mixture.draw(&self.stream, self.width, self.scratch, self.proposal)
-        mixture.evaluate(self.position, self.width, self.scratch, self.log_ratio)
-        mixture.evaluate(self.proposal, self.width, self.scratch, self.energy)
+        proposer.draw(&self.stream, self.width, self.scratch, self.proposal)
+        proposer.evaluate(self.position, self.width, self.scratch, self.log_ratio)
+        proposer.evaluate(self.proposal, self.width, self.scratch, self.energy)
         for j in range(self.width):
             self.log_ratio[j] -= self.energy[j]
         self.target.evaluate(self.work, self.width, True, False)
         self.judge()
         self.keep_accepted(self.position, self.proposal, self.target.dimensions)
-        self.count(JUMPS, self.chance)
+        self.count(INDEPENDENCE_ACCEPTED, self.chance)
         self.has_gradient = False
         return 0
 
-    cdef int hop(self, const double[:, ::1] hops) except -1 nogil:
+    cdef int random_walk_steps(self, const double[:, ::1] walks) except -1 nogil:
         cdef double* current
         cdef double* proposed
         cdef double low, period, reach
         cdef Py_ssize_t k, j
         memcpy(self.proposal, self.position, self.size * sizeof(double))
-        for k in range(hops.shape[0]):
-            current = self.position + <Py_ssize_t>hops[k, 0] * self.width
+        for k in range(walks.shape[0]):
+            current = self.position + <Py_ssize_t>walks[k, 0] * self.width
             proposed = self.proposal + (current - self.position)
-            low, period = hops[k, 2], hops[k, 3]
+            low, period = walks[k, 2], walks[k, 3]
             fill_normals(&self.stream, proposed, self.width)
             fill_uniforms(&self.stream, self.steps, self.width)
             for j in range(self.width):
-                reach = hops[k, 1] * self.steps[j] / sqrt(1 - self.steps[j])  # at times far, for a distant tail
-                proposed[j] = current[j] + proposed[j] * larger(reach, SHORTEST_HOP)
+                reach = walks[k, 1] * self.steps[j] / sqrt(1 - self.steps[j])  # at times far, for a distant tail
+                proposed[j] = current[j] + proposed[j] * larger(reach, SHORTEST_WALK)
                 proposed[j] -= period * floor((proposed[j] - low) / period) if period else 0
                 self.log_ratio[j] = 0
             self.target.evaluate(self.work, self.width, True, False)
@@ -168,34 +168,34 @@ cdef class Block:
         self.has_gradient = False
         return 0
 
-    # The momentum is kept times the metric's scales, so that only its stretch stands between it and the velocity.
+    # The momentum is kept times the inverse mass's scales, so that only its stretch stands between it and velocity.
 
-    cdef void kick(self, Ellipsoids metric, const double* gradient, double fraction) noexcept nogil:
+    cdef void kick(self, StudentMixture inverse_mass, const double* gradient, double fraction) noexcept nogil:
         cdef const double* steps = self.steps
         cdef double* momentum = self.momentum
         cdef Py_ssize_t width = self.width, i, j
         cdef double scale, slope
-        for i in range(metric.dimensions):
-            scale = fraction * metric.scales[0, i]
+        for i in range(inverse_mass.dimensions):
+            scale = fraction * inverse_mass.scales[0, i]
             for j in range(width):
                 slope = gradient[i * width + j]
                 momentum[i * width + j] += scale * steps[j] * (slope if fabs(slope) < STEEPEST else 0)
 
-    cdef const double* velocity(self, Ellipsoids metric) noexcept nogil:
-        if metric.axes.shape[1] == 0:
+    cdef const double* velocity(self, StudentMixture inverse_mass) noexcept nogil:
+        if inverse_mass.axes.shape[1] == 0:
             return self.momentum
         memcpy(self.scratch, self.momentum, self.size * sizeof(double))
-        metric.stretch(0, 2, self.scratch, self.width)
+        inverse_mass.stretch(0, 2, self.scratch, self.width)
         return self.scratch
 
-    cdef void drift(self, Ellipsoids metric) noexcept nogil:
-        cdef const double* velocity = self.velocity(metric)
+    cdef void drift(self, StudentMixture inverse_mass) noexcept nogil:
+        cdef const double* velocity = self.velocity(inverse_mass)
         cdef const double* steps = self.steps
         cdef double* proposal = self.proposal
         cdef Py_ssize_t width = self.width, i, j
         cdef double scale
-        for i in range(metric.dimensions):
-            scale = metric.scales[0, i]
+        for i in range(inverse_mass.dimensions):
+            scale = inverse_mass.scales[0, i]
             for j in range(width):
                 proposal[i * width + j] += scale * steps[j] * velocity[i * width + j]
 
@@ -207,8 +207,8 @@ cdef class Block:
             for j in range(width):
                 energy[j] += sign / 2 * momentum[i * width + j] * velocity[i * width + j]
 
-    cdef int glide(self, Ellipsoids metric) except -1 nogil:
-        cdef Py_ssize_t leap, j
+    cdef int hmc_step(self, StudentMixture inverse_mass) except -1 nogil:
+        cdef Py_ssize_t step, j
         cdef bint last, broken, blew_up
         if self.has_gradient:
             memcpy(self.proposal, self.position, self.size * sizeof(double))
@@ -216,26 +216,27 @@ cdef class Block:
             self.evaluate_here(False, True)
         fill_uniforms(&self.stream, self.steps, self.width)
         for j in range(self.width):
-            self.steps[j], self.energy[j] = self.plan.step * vexp(self.plan.jitter * vlog(self.steps[j])), 0
+            self.steps[j] = self.settings.step_size * vexp(self.settings.jitter * vlog(self.steps[j]))
+            self.energy[j] = 0
         fill_normals(&self.stream, self.momentum, self.size)
         self.add_kinetic_energy(self.momentum, 1)
-        metric.stretch(0, -1, self.momentum, self.width)
+        inverse_mass.stretch(0, -1, self.momentum, self.width)
 
-        self.kick(metric, self.gradient, 0.5)
-        for leap in range(self.plan.leaps):
-            last = leap + 1 == self.plan.leaps
-            self.drift(metric)
+        self.kick(inverse_mass, self.gradient, 0.5)
+        for step in range(self.settings.leapfrog_steps):
+            last = step + 1 == self.settings.leapfrog_steps
+            self.drift(inverse_mass)
             self.target.evaluate(self.work, self.width, last, True)
-            self.kick(metric, self.proposed_gradient, 0.5 if last else 1)
+            self.kick(inverse_mass, self.proposed_gradient, 0.5 if last else 1)
 
-        self.add_kinetic_energy(self.velocity(metric), -1)
+        self.add_kinetic_energy(self.velocity(inverse_mass), -1)
         memcpy(self.log_ratio, self.energy, self.width * sizeof(double))
         self.judge()
-        self.keep_accepted(self.position, self.proposal, 2 * metric.dimensions)  # and the gradients, which follow
-        self.count(GLIDES, self.chance)
+        self.keep_accepted(self.position, self.proposal, 2 * inverse_mass.dimensions)  # and the gradients, which follow
+        self.count(HMC_ACCEPTED, self.chance)
         for j in range(self.width):
             broken, blew_up = self.log_ratio[j] < -DIVERGENT, not self.energy[j] > -DIVERGENT
-            self.totals[WALLS * self.width + j] += broken and not blew_up
+            self.totals[OUT_OF_SUPPORT * self.width + j] += broken and not blew_up
             self.totals[DIVERGENCES * self.width + j] += broken and blew_up
         return 0
 
@@ -249,9 +250,9 @@ cdef inline void copy_rows(
 
 
 def advance(
-    Target target not None, Plan plan, Ellipsoids metric, Ellipsoids mixture, const double[:, ::1] hops not None,
-    double[:, ::1] state not None, double[:, ::1] totals not None, double[:, :, :] trace not None,
-    Py_ssize_t first, Py_ssize_t last, const uint64_t[::1] key not None,
+    Target target not None, Settings settings, StudentMixture inverse_mass, StudentMixture proposer,
+    const double[:, ::1] walks not None, double[:, ::1] state not None, double[:, ::1] totals not None,
+    double[:, :, :] trace not None, Py_ssize_t first, Py_ssize_t last, const uint64_t[::1] key not None,
 ):
     """Move the particles in blocks `first` to `last`, in place, once for each draw of `trace`.
 
@@ -259,42 +260,42 @@ def advance(
     the position is read. `trace` gets axes (dimension, particle, draw), for as many particles as it has room for,
     and may have a last row for the log density.
 
-    With no `metric` there are no glides, and with no `mixture` no jumps. A row of `hops` is a discrete coordinate,
-    the scale of its hops, and the start and length of the range that they wrap around, or 0 for none.
+    With no `inverse_mass` there are no HMC steps, and with no `proposer` no independence steps. A row of `walks` is a
+    discrete coordinate, the scale of its steps, and the start and length of the range that they wrap around, or 0.
     """
     cdef Py_ssize_t d = target.dimensions, n = state.shape[1], width = target.width or n
     cdef Py_ssize_t index, start, traced, draw, i, j
-    cdef bint gliding = metric is not None, jumping = mixture is not None
+    cdef bint has_hmc = inverse_mass is not None, has_proposal = proposer is not None
     if (
         state.shape[0] != POSITION + 2 * d or n == 0 or n % width or width % LANES
         or not 0 <= first <= last <= n // width
         or (totals.shape[0], totals.shape[1]) != (COUNTS, n) or trace.shape[1] > n or key.shape[0] != 4
-        or gliding and (metric.dimensions != d or plan.leaps < 1 or plan.period < 1)
-        or jumping and mixture.dimensions != d
-        or hops.shape[1] != 4 or not all([0 <= hops[i, 0] < d for i in range(hops.shape[0])])
+        or has_hmc and (inverse_mass.dimensions != d or settings.leapfrog_steps < 1 or settings.hmc_period < 1)
+        or has_proposal and proposer.dimensions != d
+        or walks.shape[1] != 4 or not all([0 <= walks[i, 0] < d for i in range(walks.shape[0])])
     ):
         raise ValueError("the arrays' shapes do not agree")
-    cdef Block block = Block(target, plan, width)
+    cdef Block block = Block(target, settings, width)
     with nogil:
         for index in range(first, last):
             start, traced = index * width, min(width, trace.shape[1] - index * width)
             seed_words(&block.stream, &key[0], index)
             copy_rows(&state[<int>POSITION, start], n, block.position, width, d, width)
             copy_rows(&totals[0, start], n, block.totals, width, COUNTS, width)
-            block.evaluate_here(True, gliding and not jumping and hops.shape[0] == 0)
+            block.evaluate_here(True, has_hmc and not has_proposal and walks.shape[0] == 0)
             for draw in range(trace.shape[2]):
-                for i in range(draw * plan.iterations, (draw + 1) * plan.iterations):
-                    if jumping:
-                        block.jump(mixture)
-                    if hops.shape[0]:
-                        block.hop(hops)
-                    if gliding and i % plan.period == 0:
-                        block.glide(metric)
+                for i in range(draw * settings.iterations, (draw + 1) * settings.iterations):
+                    if has_proposal:
+                        block.independence_step(proposer)
+                    if walks.shape[0]:
+                        block.random_walk_steps(walks)
+                    if has_hmc and i % settings.hmc_period == 0:
+                        block.hmc_step(inverse_mass)
                 for i in range(min(d, trace.shape[0])):
                     for j in range(traced):
                         trace[i, start + j, draw] = block.position[i * width + j]
                 for j in range(traced if trace.shape[0] > d else 0):
-                    trace[d, start + j, draw] = block.log_prior[j] + plan.power * block.log_likelihood[j]
+                    trace[d, start + j, draw] = block.log_prior[j] + settings.power * block.log_likelihood[j]
             copy_rows(block.log_prior, width, &state[<int>LOG_PRIOR, start], n, 2, width)
             copy_rows(block.position, width, &state[<int>POSITION, start], n, 2 * d, width)
             copy_rows(block.totals, width, &totals[0, start], n, COUNTS, width)

@@ -5,23 +5,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tossup._core.models.target import Target
-from tossup._core.sampling.ellipsoids import Ellipsoids
+from tossup._core.sampling.student_mixture import StudentMixture
 
 _Floats: TypeAlias = NDArray[np.float64]
 
 class Count(IntEnum):
-    JUMPS = ...
-    GLIDES = ...
-    WALLS = ...
+    INDEPENDENCE_ACCEPTED = ...
+    HMC_ACCEPTED = ...
+    OUT_OF_SUPPORT = ...
     DIVERGENCES = ...
     COUNTS = ...
 
 def advance(
     target: Target,
-    plan: dict[str, float],
-    metric: Ellipsoids | None,
-    mixture: Ellipsoids | None,
-    hops: _Floats,
+    settings: dict[str, float],
+    inverse_mass: StudentMixture | None,
+    proposer: StudentMixture | None,
+    walks: _Floats,
     state: _Floats,
     totals: _Floats,
     trace: _Floats,

@@ -9,34 +9,51 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tossup._core.models.operations import Op
-from tossup.inference.tracing.graph import LONG
-from tossup.inference.tracing.symbolic import Traced, UntraceableError, aligned, rearrange
+from tossup.inference.tracing.graph import LONG, Node
+from tossup.inference.tracing.symbolic import MixingError, Traced, UntraceableError, aligned, rearrange
 from tossup.inference.tracing.ufuncs import record
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Sequence
+    from collections.abc import Callable, Iterator, Mapping, Sequence
 
 _FEW = 32  # entries along an axis that are worth taking one by one
 
 
+_ASSOCIATIVE = (np.add, np.multiply, np.maximum, np.minimum, np.logaddexp, np.logical_and, np.logical_or)
+_LONGEST_TABLE = 1000  # entries that a latent may choose among, each of which costs a comparison
+
+
+def _only_moves(options: Mapping[str, Any]) -> None:
+    if unknown := [name for name in ("out", "dtype", "order", "copy") if options.get(name) is not None]:
+        raise UntraceableError(f"{unknown[0]}= cannot be traced")
+
+
 def _moving_one(function: Callable[..., Any], x: Traced, *args: Any, **options: Any) -> Traced:
+    _only_moves(options)
     return rearrange(lambda labels: function(labels, *args, **options), x)
 
 
 def _joining(function: Callable[..., Any], arrays: Sequence[Any], *args: Any, **options: Any) -> Traced:
+    _only_moves(options)
     return rearrange(lambda *labels: function(labels, *args, **options), *arrays)
 
 
-def _broadcast_to(x: Traced, shape: tuple[int, ...]) -> Traced:
-    result, (node,) = aligned([x], tuple(shape))
-    return result.like(node, dtype=x.dtype)
+def _choose(indices: Traced, choices: Sequence[Any]) -> Traced:
+    picked = _where(indices == indices, choices[0], choices[0])
+    for i, choice in enumerate(choices[1:], 1):
+        picked = _where((indices == i) | (indices == i - len(choices)), choice, picked)
+    return picked
+
+
+def _broadcast_to(array: Traced, shape: tuple[int, ...], subok: bool = False) -> Traced:
+    return rearrange(lambda labels: np.broadcast_to(labels, shape), array)
 
 
 def _kind(x: Any) -> Any:
     return x.dtype if isinstance(x, Traced) else x if np.isscalar(x) else np.asarray(x).dtype
 
 
-def _where(condition: Any, a: Any, b: Any) -> Traced:
+def _where(condition: Any, a: Any, b: Any, /) -> Traced:
     result: Traced = record(Op.WHERE, condition, a, b)
     return result.like(result.node, dtype=np.result_type(_kind(a), _kind(b)))
 
@@ -46,16 +63,13 @@ def _full_like(x: Traced, fill_value: Any, dtype: Any = None) -> Traced:
     return _astype(result.like(node), x.dtype if dtype is None else dtype)
 
 
-def _astype(x: Any, dtype: Any, copy: bool = True) -> Traced:
-    kind = np.dtype(dtype).kind
-    if kind != "f" and x.dtype.kind not in (kind, "b"):
-        x = x != 0 if kind == "b" else np.trunc(x)
-    return Traced.like(x, x.node, dtype={"b": bool, "f": float}.get(kind, np.int64))
+def _astype(x: Traced, dtype: Any, copy: bool = True) -> Traced:
+    return x if not copy and x.dtype == dtype else x.cast(dtype)
 
 
 def _along(x: Traced, axis: int | None) -> int:
     if axis is None or axis % x.ndim == x.axis:
-        raise UntraceableError("an operation mixes the particles")
+        raise MixingError("an operation mixes the particles")
     return axis % x.ndim
 
 
@@ -63,10 +77,15 @@ def _part(x: Traced, axis: int, key: Any) -> Traced:
     return x[(slice(None),) * axis + (key,)]
 
 
-def _reduce(ufunc: np.ufunc, x: Traced, axis: Any = 0, keepdims: bool = False, dtype: None = None) -> Traced:
-    axes = [_along(x, one) for one in (axis if isinstance(axis, tuple) else [axis])]
-    if x.dtype == bool and ufunc in (np.add, np.multiply):
-        x = _astype(x, int)
+def _to_combine(ufunc: np.ufunc, x: Traced, dtype: Any) -> Traced:
+    """A copy, of the type that a reduction gives."""
+    if ufunc not in _ASSOCIATIVE or dtype is not None:
+        raise UntraceableError(f"that reduction by {ufunc.__name__} cannot be traced")
+    return x.cast(ufunc.reduce(np.ones(1, x.dtype)).dtype)
+
+
+def _reduce(ufunc: np.ufunc, x: Traced, axis: Any = 0, keepdims: bool = False, dtype: Any = None) -> Traced:
+    axes, x = [_along(x, one) for one in (axis if isinstance(axis, tuple) else [axis])], _to_combine(ufunc, x, dtype)
     for one in axes:
         x = _reduce_one(ufunc, x, one)
     return x if keepdims else _moving_one(np.squeeze, x, tuple(axes))
@@ -76,12 +95,14 @@ def _reduce_one(ufunc: np.ufunc, x: Traced, axis: int) -> Traced:
     length, shape = x.shape[axis], (*x.shape[:axis], 1, *x.shape[axis + 1 :])
     if ufunc is np.add and length == x.entries:
         return x.like(x.graph.total(x.node, length), shape, x.dtype)
-    if length <= _FEW and (ufunc is not np.add or x.entries > LONG):  # so that each slice can stream
-        return functools.reduce(ufunc, (_part(x, axis, [i]) for i in range(length)))
     if ufunc is np.add:
         groups = x.entries // length
-        index = np.arange(groups).reshape([1 if i == x.axis else n for i, n in enumerate(shape)])
-        return x.like(x.graph.scatter(x.node, index.repeat(length, axis).ravel(), groups), shape, x.dtype)
+        index = np.arange(groups).reshape([1 if i == x.axis else n for i, n in enumerate(shape)]).repeat(length, axis)
+        total: Node | None = x.graph.scatter_by_matrix(x.node, index.ravel(), groups)
+        if total or length > _FEW or x.entries <= LONG:
+            return x.like(total or x.graph.scatter(x.node, index.ravel(), groups), shape, x.dtype)
+    if length <= _FEW:  # so that each slice can stream
+        return functools.reduce(ufunc, (_part(x, axis, [i]) for i in range(length)))
     half = length // 2
     pairs = ufunc(_part(x, axis, slice(half)), _part(x, axis, slice(half, 2 * half)))
     if length % 2:
@@ -89,8 +110,8 @@ def _reduce_one(ufunc: np.ufunc, x: Traced, axis: int) -> Traced:
     return _reduce_one(ufunc, pairs, axis)
 
 
-def _accumulate(ufunc: np.ufunc, x: Traced, axis: int | None = 0, dtype: None = None) -> Traced:
-    axis, x = _along(x, axis), _astype(x, int) if x.dtype == bool else x
+def _accumulate(ufunc: np.ufunc, x: Traced, axis: int | None = 0, dtype: Any = None) -> Traced:
+    axis, x = _along(x, axis), _to_combine(ufunc, x, dtype)
     if ufunc is np.add and x.shape[axis] == x.entries:
         return x.like(x.graph.cumsum(x.node, x.entries), dtype=x.dtype)
     reach = 1
@@ -100,12 +121,12 @@ def _accumulate(ufunc: np.ufunc, x: Traced, axis: int | None = 0, dtype: None = 
     return x
 
 
-def _mean(x: Traced, axis: Any = None, keepdims: bool = False) -> Any:
+def _mean(x: Traced, axis: Any = None, *, keepdims: bool = False) -> Any:
     total = _reduce(np.add, x, axis, keepdims)
     return total / (x.size // total.size)
 
 
-def _var(x: Traced, axis: Any = None, ddof: float = 0, keepdims: bool = False) -> Any:
+def _var(x: Traced, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
     total = _reduce(np.add, np.square(x - _mean(x, axis, keepdims=True)), axis, keepdims)
     return total / (x.size // total.size - ddof)
 
@@ -120,7 +141,7 @@ def _comparators(length: int) -> Iterator[Any]:
 
 
 def _sort(a: Traced, axis: int = -1) -> Traced:
-    axis = _along(a, axis)
+    axis, a = _along(a, axis), a.cast(a.dtype)
     entries = np.arange(a.shape[axis]).reshape(-1, *[1] * (a.ndim - 1 - axis))
     for partners in _comparators(a.shape[axis]):
         other = _part(a, axis, partners)
@@ -131,11 +152,10 @@ def _sort(a: Traced, axis: int = -1) -> Traced:
 def _take_along_axis(arr: Traced, indices: Any, axis: int = -1) -> Any:
     if not isinstance(indices, Traced):
         return _moving_one(np.take_along_axis, arr, indices, axis)
-    axis = _along(arr, axis)
-    picked = _part(arr, axis, [0]) + 0 * indices
-    for i in range(1, arr.shape[axis]):
-        picked = _where((indices == i) | (indices == i - arr.shape[axis]), _part(arr, axis, [i]), picked)
-    return picked
+    axis = _along(indices, axis)
+    if arr.shape[axis] > _LONGEST_TABLE:
+        raise UntraceableError(f"a latent can be traced as an index of up to {_LONGEST_TABLE:,} entries")
+    return _choose(indices, [_part(arr, axis, [i]) for i in range(arr.shape[axis])])
 
 
 def _index_by_latent(x: Traced, key: tuple[Any, ...]) -> Any:
@@ -145,7 +165,7 @@ def _index_by_latent(x: Traced, key: tuple[Any, ...]) -> Any:
     return _take_along_axis(x, key[1], 1)
 
 
-def _arg_extreme(better: np.ufunc, x: Traced, axis: int | None = None, keepdims: bool = False) -> Traced:
+def _arg_extreme(better: np.ufunc, x: Traced, axis: int | None = None, *, keepdims: bool = False) -> Traced:
     axis = _along(x, axis)
     best = _part(x, axis, [0])
     index = _full_like(best, 0, int)
@@ -157,12 +177,13 @@ def _arg_extreme(better: np.ufunc, x: Traced, axis: int | None = None, keepdims:
 
 def _diff(a: Traced, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Traced:
     ends = [
-        end if end is None or np.ndim(end) else _full_like(_part(a, _along(a, axis), [0]), end)
+        end if end is None or np.ndim(end) else _full_like(_part(a, _along(a, axis), [0]), end, np.asarray(end).dtype)
         for end in (prepend, append)
     ]
     a = _joining(np.concatenate, [part for part in (ends[0], a, ends[1]) if part is not None], axis)
     for _ in range(n):
-        a = _part(a, _along(a, axis), slice(1, None)) - _part(a, _along(a, axis), slice(-1))
+        later, earlier = _part(a, _along(a, axis), slice(1, None)), _part(a, _along(a, axis), slice(-1))
+        a = later != earlier if a.dtype == bool else later - earlier
     return a
 
 
@@ -172,11 +193,34 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
     return a if high is None else np.minimum(a, high)
 
 
-def _nan_to_num(x: Traced, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None) -> Any:
+def _nan_to_num(x: Traced, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None) -> Any:
+    if x.dtype.kind != "f":
+        return x.cast(x.dtype)
     most = np.finfo(float).max
     x = _where(x == np.inf, most if posinf is None else posinf, x)
     x = _where(x == -np.inf, -most if neginf is None else neginf, x)
     return _where(x != x, nan, x)
+
+
+def _round(a: Traced, decimals: int = 0) -> Any:
+    scale = 10.0 ** abs(decimals)
+    return (np.rint(a * scale) / scale if decimals >= 0 else np.rint(a / scale) * scale).cast(a.dtype)
+
+
+def _interp(x: Any, xp: Any, fp: Any, left: float | None = None, right: float | None = None) -> Any:
+    """Each piece gives its value to the points that have reached its start."""
+    if isinstance(xp, Traced) or isinstance(fp, Traced) or len(xp) > _LONGEST_TABLE or (np.diff(xp) <= 0).any():
+        raise UntraceableError(f"np.interp can be traced on up to {_LONGEST_TABLE:,} fixed and rising points")
+    xp, fp = np.asarray(xp, float), np.asarray(fp, float)
+    found = _where(x == x, fp[0] if left is None else left, np.nan)
+    for start, value, slope in zip(xp, fp, np.diff(fp) / np.diff(xp), strict=False):
+        found = _where(x >= start, slope * (x - start) + value, found)
+    return _where(x > xp[-1], fp[-1] if right is None else right, _where(x == xp[-1], fp[-1], found))
+
+
+def _triangle(function: Callable[..., Any], m: Traced, k: int = 0) -> Traced:
+    _along(m, -2)
+    return _where(function(np.ones(m.shape[-2:], bool), k), m, m.dtype.type(0))
 
 
 def _reduction(ufunc: np.ufunc, a: Traced, axis: Any = None, *, keepdims: bool = False) -> Traced:
@@ -184,7 +228,7 @@ def _reduction(ufunc: np.ufunc, a: Traced, axis: Any = None, *, keepdims: bool =
 
 
 _MOVING = "reshape transpose swapaxes moveaxis squeeze expand_dims atleast_2d ravel copy"
-_MOVING += " flip roll repeat tile take delete"
+_MOVING += " flip roll repeat tile take delete diagonal"
 _JOINING = "concatenate stack hstack vstack dstack column_stack"
 _REDUCING: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "any": np.logical_or, "all": np.logical_and}
 _REDUCING |= {"max": np.maximum, "amax": np.maximum, "min": np.minimum, "amin": np.minimum}
@@ -198,7 +242,7 @@ Traced.functions |= {
     "index by latent": _index_by_latent,
     "shape": lambda a: a.shape,
     "ndim": lambda a: a.ndim,
-    "size": lambda a: a.size,
+    "size": lambda a, axis=None: a.size if axis is None else a.shape[axis],
     "astype": _astype,
     "broadcast_to": _broadcast_to,
     "where": _where,
@@ -211,14 +255,18 @@ Traced.functions |= {
     "cumprod": lambda a, axis=None: _accumulate(np.multiply, a, axis),
     "mean": _mean,
     "var": _var,
-    "std": lambda a, *args, **options: np.sqrt(_var(a, *args, **options)),
+    "std": lambda a, axis=None, *, ddof=0, keepdims=False: np.sqrt(_var(a, axis, ddof=ddof, keepdims=keepdims)),
     "argmax": partial(_arg_extreme, np.greater),
     "argmin": partial(_arg_extreme, np.less),
     "sort": _sort,
     "take_along_axis": _take_along_axis,
     "diff": _diff,
     "clip": _clip,
-    "round": lambda a, decimals=0: np.rint(a * 10.0**decimals) / 10.0**decimals,
+    "round": _round,
+    "around": _round,
+    "interp": _interp,
+    "tril": partial(_triangle, np.tril),
+    "triu": partial(_triangle, np.triu),
+    "flatten": lambda a: _moving_one(np.ravel, a).cast(a.dtype),
     "nan_to_num": _nan_to_num,
-    "dot": np.matmul,
 }

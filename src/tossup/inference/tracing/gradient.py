@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
     from numpy.typing import NDArray
 
-_FLAT = {Op.FLOOR, Op.RINT, Op.LESS, Op.LESS_EQUAL, Op.EQUAL}
+_RELATIVE_STEP = 1e-5  # of a central difference
+_FLAT = {Op.FLOOR_DIVIDE, Op.FLOOR, Op.RINT, Op.LESS, Op.LESS_EQUAL, Op.EQUAL}
 
 
 class Adjoint(NamedTuple):
@@ -30,8 +31,8 @@ class Adjoint(NamedTuple):
 
 def _partial(graph: Graph, node: Node, position: int) -> list[Node]:
     """The factors of an elementwise node's derivative with respect to one argument."""
-    f, one, number = graph.apply, graph.one, graph.constant
-    x, other = node.args[position], node.args[1 - position if len(node.args) > 1 else 0]
+    f, one, number = graph.apply, graph.one, graph.number
+    x, other = node.args[position], node.args[1 - position if len(node.args) > 1 and position < 2 else 0]
     match node.op:
         case Op.ADD:
             return []
@@ -77,10 +78,14 @@ def _partial(graph: Graph, node: Node, position: int) -> list[Node]:
             return [f(Op.DIGAMMA, x)]
         case Op.DIGAMMA:
             return [f(Op.TRIGAMMA, x)]
-        case Op.POWER if position:
-            return [f(Op.CHAIN, node, f(Op.LOG, other))]
-        case Op.POWER:
-            return [other, f(Op.POWER, x, f(Op.SUBTRACT, other, one))]
+        case Op.POWER if position == 0:
+            return [other, f(Op.CHAIN, node, f(Op.DIVIDE, one, x))]
+        case Op.POWER:  # its last argument is only a copy of what the first gives
+            return [f(Op.CHAIN, node, node.args[2])] if position == 1 else [graph.zero]
+        case Op.REMAINDER:
+            return [graph.minus_one, f(Op.FLOOR_DIVIDE, *node.args)] if position else []
+        case Op.BETA_CDF | Op.GAMMA_TAIL:
+            return _tail_partial(graph, node, position)
         case Op.MAXIMUM:
             return [f(Op.LESS if position else Op.LESS_EQUAL, other, x)]
         case Op.LOGADDEXP:
@@ -89,6 +94,30 @@ def _partial(graph: Graph, node: Node, position: int) -> list[Node]:
             top = f(Op.DIGAMMA, f(Op.ADD, *node.args))
             return [top if position else f(Op.SUBTRACT, top, f(Op.DIGAMMA, x))]
     raise NotImplementedError(f"the derivative of {Op(node.op).name}")
+
+
+def _tail_partial(graph: Graph, node: Node, position: int) -> list[Node]:
+    """The density, for the point. A shape has no closed form, and takes a central difference.
+
+    That changes no posterior: Metropolis' rule needs only the log density to be exact.
+    """
+    f, op, (a, b, c) = graph.apply, Op(node.op), node.args
+
+    def log_power(shape: Node, log: Node) -> Node:
+        return f(Op.CHAIN, f(Op.SUBTRACT, shape, graph.one), log)
+
+    if op == Op.GAMMA_TAIL and position == 1:
+        sign = f(Op.WHERE, c, graph.minus_one, graph.one)
+        return [sign, f(Op.EXP, f(Op.SUBTRACT, log_power(a, f(Op.LOG, b)), f(Op.ADD, b, f(Op.GAMMALN, a))))]
+    if position == 2:
+        kernel = f(Op.ADD, log_power(a, f(Op.LOG, c)), log_power(b, f(Op.LOG1P, graph.negative(c))))
+        return [f(Op.EXP, f(Op.ADD, kernel, f(Op.SUBTRACT, f(Op.LOG_RISING, a, b), f(Op.GAMMALN, b))))]
+    shape = node.args[position]
+    step = f(Op.MULTIPLY, graph.number(_RELATIVE_STEP), shape)
+    ends = (
+        f(op, *node.args[:position], f(way, shape, step), *node.args[position + 1 :]) for way in (Op.ADD, Op.SUBTRACT)
+    )
+    return [graph.number(0.5), f(Op.DIVIDE, f(Op.SUBTRACT, *ends), step)]
 
 
 class _Sweep:
@@ -137,10 +166,12 @@ class _Sweep:
         elif node.op == Op.SCATTER:
             self.add(arg, scale, graph.gather(vector, node.table))
         elif node.op in (Op.MATVEC, Op.VECMAT):
-            self.add(arg, scale, graph.matvec(node.table.T if node.op == Op.MATVEC else node.table, vector))
+            self.add(arg, scale, graph.transposed_product(node, vector))
         elif node.op == Op.CUMSUM:
             backwards = np.arange(node.length)[::-1]
             self.add(arg, scale, graph.gather(graph.cumsum(graph.gather(vector, backwards), node.length), backwards))
+        elif node.op == Op.SUM_SOFTPLUS:
+            self.add(arg, scale, graph.apply(Op.EXPIT, arg))
         elif node.op == Op.DOT:
             self.add(arg, scale, node.args[1 - position])
         else:
@@ -152,7 +183,10 @@ class _Sweep:
             branches = [self.product(adjoint), graph.zero][:: 1 if position == 1 else -1]
             adjoint = self.times(Adjoint(graph.one, graph.one), graph.apply(Op.WHERE, node.args[0], *branches))
         else:
-            for factor in _partial(graph, node, position):
+            factors = _partial(graph, node, position)
+            if graph.zero in factors:
+                return
+            for factor in factors:
                 adjoint, last = self.times(adjoint, last), factor
         if arg.length < node.length:
             self.add(arg, adjoint.scale, graph.dot(adjoint.vector, last, node.length))
@@ -166,11 +200,16 @@ class _Sweep:
             start += part.length
 
 
+def _first_slope(node: Node) -> int:
+    """A condition has none."""
+    return 1 if node.op == Op.WHERE else 0
+
+
 def gradient(graph: Graph, terms: Sequence[tuple[Node, Node]], inputs: Sequence[Node]) -> list[Node]:
     """The derivatives, with respect to each of the inputs, of the sum of weight * term. Weights are held constant."""
     nodes, varying = ancestry([term for _, term in terms]), set(inputs)
     for node in nodes:
-        if node.op not in _FLAT and not varying.isdisjoint(node.args[node.op == Op.WHERE :]):
+        if node.op not in _FLAT and not varying.isdisjoint(node.args[_first_slope(node) :]):
             varying.add(node)
     sweep = _Sweep(graph)
     for weight, term in terms:
@@ -184,7 +223,7 @@ def gradient(graph: Graph, terms: Sequence[tuple[Node, Node]], inputs: Sequence[
         if node.op == CONCATENATE:
             sweep.split(node, adjoint)
             continue
-        for position in range(node.op == Op.WHERE, len(node.args)):
+        for position in range(_first_slope(node), len(node.args)):
             if node.args[position] in varying:
                 sweep.pass_back(node, position, adjoint)
     return [sweep.product(sweep.collect(node)) for node in inputs]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from typing import TYPE_CHECKING, Any
 
@@ -10,23 +11,27 @@ import numpy as np
 from tossup._core.models.operations import Op
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Container, Mapping, Sequence
 
     from numpy.typing import ArrayLike, NDArray
 
     from tossup._checks import Floats
 
-# Two kinds of node that are not instructions: rows that the caller fills, and several vectors end to end.
-INPUT, CONCATENATE = -1, -2
+# Nodes that are not instructions: rows that the caller fills; several vectors end to end; and the result of something
+# that cannot be traced, which matters only if the tape needs it.
+INPUT, CONCATENATE, OPAQUE = -1, -2, -3
 
 LONG = 4096  # entries: a longer value is computed again wherever it is needed, and never stored if that can be helped
 
+DENSE_ADVANTAGE = 8  # a matrix's multiply-add is about this many times as quick as an entry of any other instruction
+
+_FEW = 32  # entries, for which a fused sum saves nothing
 _FOLDS = {Op.ADD: operator.add, Op.SUBTRACT: operator.sub, Op.MULTIPLY: operator.mul}
 _OPPOSITES = {Op.LESS: operator.ge, Op.LESS_EQUAL: operator.gt}
 
 
 class Node:
-    """One value. `table` is the row of an input, or the numbers or indices that its instruction reads."""
+    """One value. `table` is an input's row, an opaque node's cause, or what its instruction reads."""
 
     __slots__ = ("args", "is_known", "length", "op", "order", "table")
 
@@ -48,16 +53,21 @@ def _bounds(node: Node) -> tuple[float, float]:
     return (0, 1) if node.op in (Op.UNIFORM, Op.EXPIT) else (0 if node.op == Op.EXP else -np.inf, np.inf)
 
 
+def opaque_cause(roots: Sequence[Node]) -> str | None:
+    """Why these cannot be computed on a tape, if they cannot."""
+    return next((node.table for node in ancestry(roots) if node.op == OPAQUE), None)
+
+
 def is_elementwise(op: int) -> bool:
     return 0 <= op < Op.UNIFORM
 
 
-def ancestry(roots: Sequence[Node]) -> list[Node]:
-    """The roots and all that they depend on, each after its arguments."""
+def ancestry(roots: Sequence[Node], known: Container[Node] = ()) -> list[Node]:
+    """The roots and all that they depend on, each after its arguments. The search stops at those that are `known`."""
     found, pending = set(roots), list(roots)
     while pending:
         for arg in pending.pop().args:
-            if arg not in found:
+            if arg not in found and arg not in known:
                 found.add(arg)
                 pending.append(arg)
     return sorted(found, key=operator.attrgetter("order"))
@@ -68,32 +78,67 @@ class Graph:
 
     def __init__(self) -> None:
         self._nodes: dict[Any, Node] = {}
-        self.zero, self.one, self.minus_one = map(self.constant, (0.0, 1.0, -1.0))
+        self._numbers: dict[float, Node] = {}
+        self._order = itertools.count()
+        self.has_opaque = False
+        self.sources: list[Node] = []  # the inputs and the random draws, in order
+        self.labelled: list[tuple[Node, Any]] = []  # values that have met labelled data, and those labels
+        self.collapsed: dict[Node, Node] = {}  # what `linear.collapse` has found
+        self.zero, self.one, self.minus_one = map(self.number, (0.0, 1.0, -1.0))
 
     def node(self, op: int, args: tuple[Node, ...], length: int, table: Any = None, key: Any = None) -> Node:
         """The node as given. `key` stands for its table, or is unique if the node must not be shared."""
         found = self._nodes.get((op, args, length, key))
         if found is None:
-            found = self._nodes[op, args, length, key] = Node(len(self._nodes), op, args, length, table)
+            found = self._nodes[op, args, length, key] = Node(next(self._order), op, args, length, table)
         return found
 
-    def input(self, row: int, length: int) -> Node:
-        return self.node(INPUT, (), length, row, row)
+    def input(self, row: int | None, length: int) -> Node:
+        """Its row may be set later."""
+        self.sources.append(self.node(INPUT, (), length, row, object()))
+        return self.sources[-1]
+
+    def opaque(self, cause: str, args: tuple[Node, ...], length: int) -> Node:
+        self.has_opaque = True
+        return self.node(OPAQUE, args, length, cause, object())
+
+    def number(self, value: float) -> Node:
+        node = self._numbers.get(value)
+        if node is None:
+            node = self._numbers[value] = Node(next(self._order), Op.LOAD, (), 1, np.array([value], dtype=float))
+            node.is_known = True
+        return node
 
     def constant(self, values: ArrayLike) -> Node:
         table = np.array(values, dtype=float, order="C").reshape(-1)
-        if len(table) > 1 and (table == table[0]).all():
-            table = table[:1].copy()
+        if len(table) == 1 or (table[0] == table[-1] and (table == table[0]).all()):
+            return self.number(table.item(0))
         node = self.node(Op.LOAD, (), len(table), table, table.tobytes() if len(table) <= LONG else object())
         node.is_known = True
         return node
+
+    def forget_numbers(self) -> None:
+        """Stop folding the constants that there are so far, but for 0, 1 and -1, so that they may later be replaced."""
+        for node in [*self._numbers.values(), *self._nodes.values()]:
+            node.is_known = node in (self.zero, self.one, self.minus_one)
+        self._numbers = {value: node for value, node in self._numbers.items() if node.is_known}
+        self._nodes = {key: node for key, node in self._nodes.items() if node.op != Op.LOAD}
+
+    def substituted(self, roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list[Node]:
+        """The roots, with some inputs replaced. A replacement may depend on those that were made before its input."""
+        found: dict[Node, Node] = {}
+        for node in ancestry([*roots, *replacements.values()]):
+            args = tuple(found[replacements.get(arg, arg)] for arg in node.args)
+            found[node] = node if args == node.args else self.node(node.op, args, node.length, node.table, node)
+        return [found[replacements.get(root, root)] for root in roots]
 
     def setting(self, values: Floats) -> Node:
         """Numbers that may be changed in place between runs of the tape."""
         return self.node(Op.LOAD, (), len(values), values, object())
 
     def random(self, op: Op, length: int, *args: Node) -> Node:
-        return self.node(op, args, length, key=object())
+        self.sources.append(self.node(op, args, length, key=object()))
+        return self.sources[-1]
 
     def apply(self, op: Op, *args: Node) -> Node:
         """An elementwise operation."""
@@ -101,6 +146,9 @@ class Graph:
             self._arithmetic(op, *args) if len(args) == 2 else self._unary(op, *args) if len(args) == 1 else None
         )
         return rewritten or self.node(op, args, max([arg.length for arg in args]))
+
+    def power(self, x: Node, y: Node) -> Node:
+        return self.apply(Op.POWER, x, y, self.apply(Op.LOG, self.apply(Op.ABSOLUTE, x)))
 
     def negative(self, x: Node) -> Node:
         return self.apply(Op.MULTIPLY, self.minus_one, x)
@@ -160,6 +208,8 @@ class Graph:
     def _unary(self, op: Op, x: Node) -> Node | None:
         if op == Op.LOG:
             return self._log(x)
+        if op == Op.ABSOLUTE and (x.is_known or _bounds(x)[0] >= 0):
+            return self.constant(np.abs(x.table)) if x.is_known else x
         if op == Op.LOG1P and x.op == Op.MULTIPLY and x.args[0].equals(-1):
             return self._log_complement(x.args[1]) or self._before_repeating(op, x)
         return self._before_repeating(op, x)
@@ -205,6 +255,8 @@ class Graph:
             return self.constant(x.table[indices])
         if x.op == Op.GATHER:
             return self.gather(x.args[0], x.table[indices])
+        if x.op == CONCATENATE and (found := self._from_one_part(x, indices)):
+            return found
         if x.length > LONG and x.op == Op.MATVEC:
             return self.matvec(x.table[indices], x.args[0])
         if x.length > max(LONG, len(indices) - 1) and is_elementwise(x.op):
@@ -212,11 +264,34 @@ class Graph:
         indices = np.array(indices, dtype=np.intp)
         return self.node(Op.GATHER, (x,), len(indices), indices, indices.tobytes())
 
+    def _from_one_part(self, whole: Node, indices: NDArray[np.intp]) -> Node | None:
+        start, least, most = 0, indices.min(), indices.max()
+        for part in whole.args:
+            if least < start + part.length:
+                return self.gather(part, indices - start) if most < start + part.length else None
+            start += part.length
+        return None
+
     def scatter(self, x: Node, indices: NDArray[np.intp], length: int) -> Node:
         """Entry i of the result is the sum of the entries of `x` whose index is i."""
         if x.is_known:
             return self.constant(np.bincount(indices, np.broadcast_to(x.table, len(indices)), length))
-        indices = np.array(indices, dtype=np.intp)
+        return self.scatter_by_matrix(x, indices, length) or self._scatter(x, np.array(indices, dtype=np.intp), length)
+
+    def scatter_by_matrix(self, x: Node, indices: NDArray[np.intp], length: int) -> Node | None:
+        """Sums of known numbers times a few repeated values are a product with a matrix, if that is dense enough."""
+        if x.op != Op.MULTIPLY or not x.args[0].is_known or x.args[1].op != Op.GATHER or x.args[1].length < x.length:
+            return None
+        known, repeated = x.args
+        columns = repeated.args[0].length
+        if x.length < len(indices) or length * columns > DENSE_ADVANTAGE * x.length:
+            return None
+        matrix = np.bincount(
+            indices * columns + repeated.table, np.broadcast_to(known.table, x.length), length * columns
+        )
+        return self.matvec(matrix.reshape(length, columns), repeated.args[0])  # type: ignore[arg-type]
+
+    def _scatter(self, x: Node, indices: NDArray[np.intp], length: int) -> Node:
         return self.node(Op.SCATTER, (self.spread(x, len(indices)),), length, indices, indices.tobytes())
 
     def concatenate(self, parts: Sequence[Node]) -> Node:
@@ -226,7 +301,12 @@ class Graph:
         """matrix @ x. The instruction streams along whichever side of the matrix is the longer."""
         rows, columns = matrix.shape
         op, table = (Op.MATVEC, matrix) if rows >= columns else (Op.VECMAT, matrix.T)
-        return self.node(op, (self.spread(x, columns),), rows, np.ascontiguousarray(table, dtype=float), object())
+        return self.node(op, (self.spread(x, columns),), rows, np.array(table, dtype=float, order="C"), object())
+
+    def transposed_product(self, product: Node, x: Node) -> Node:
+        """The transpose of a product's matrix, times x. The two share their table."""
+        op = Op.VECMAT if product.op == Op.MATVEC else Op.MATVEC
+        return self.node(op, (self.spread(x, product.length),), product.args[0].length, product.table, product)
 
     def cumsum(self, x: Node, length: int) -> Node:
         return self.node(Op.CUMSUM, (self.spread(x, length),), length)
@@ -243,9 +323,11 @@ class Graph:
 
     def total(self, x: Node, length: int) -> Node:
         if x.length == 1:
-            return self.apply(Op.MULTIPLY, self.constant(length), x)
+            return self.apply(Op.MULTIPLY, self.number(length), x)
         if x.is_known:
             return self.constant(x.table.sum())
         if x.op == Op.GATHER and x.args[0].length < length:
             return self.dot(self.scatter(self.one, x.table, x.args[0].length), x.args[0], x.args[0].length)
+        if x.op == Op.SOFTPLUS and length > _FEW:
+            return self.node(Op.SUM_SOFTPLUS, x.args, 1)
         return self.node(Op.DOT, (self.one, x), 1)

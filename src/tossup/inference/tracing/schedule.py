@@ -19,10 +19,10 @@ if TYPE_CHECKING:
 
 _CHUNK = 512  # numbers, over entries and particles: eight live chunks fit the first-level cache
 
-_SUMS = {Op.SCATTER, Op.VECMAT, Op.DOT}  # these loop over their argument, and hold their result whole
+_SUMS = {Op.SCATTER, Op.VECMAT, Op.DOT, Op.SUM_SOFTPLUS}  # these loop over their argument, and hold their result whole
 _READ_WHOLE = {Op.GATHER, Op.MATVEC, Op.CUMSUM, CONCATENATE}
 _NEVER_LOOPED = {INPUT, Op.CUMSUM, CONCATENATE}
-_RANDOM = {Op.UNIFORM, Op.NORMAL, Op.LOG_GAMMA, Op.BINOMIAL}
+RANDOM = {Op.UNIFORM, Op.NORMAL, Op.LOG_GAMMA, Op.BINOMIAL}
 
 
 class _Register:
@@ -68,7 +68,7 @@ class _Planner:
         self._fixed: set[Node] = set()  # short values that are the same for every particle
         self._looped = {node for node in self.nodes if node.op not in _NEVER_LOOPED and _entries(node) > chunk}
         self._streamed = {node for node in self._looped if node.op not in _SUMS}
-        self._rows = {node: row for row, node in outputs}
+        self._rows = {node: row for row, node in outputs if node.op != INPUT}
 
         levels = self._levels()
         stages: defaultdict[tuple[int, int], list[Node]] = defaultdict(list)
@@ -88,7 +88,7 @@ class _Planner:
     def _levels(self) -> dict[Node, int]:
         """Each node's level. Along the way, long values that must be stored leave `_streamed`."""
         levels: dict[Node, int] = {}
-        stored = {node for node in self._streamed if node.op in _RANDOM or node in self._rows}
+        stored = {node for node in self._streamed if node.op in RANDOM or node in self._rows}
         for node in self.nodes:
             in_step = node in self._looped and node.op not in _READ_WHOLE
             level = levels[node] = max(
@@ -109,7 +109,7 @@ class _Planner:
         if node.op == INPUT:
             self.registers[node] = _Register(node.length, node.table)
             return
-        if node.op not in _RANDOM and self._fixed.issuperset(node.args) and node not in self._rows:
+        if node.op not in RANDOM and self._fixed.issuperset(node.args) and node not in self._rows:
             self._fixed.add(node)
         blocks, out, offset = self.constants if node in self._fixed else self.blocks, self._store(node), 0
         if node.op != CONCATENATE:
@@ -204,8 +204,11 @@ def _allocate(planner: _Planner, first_row: int) -> int:
     return workspace.rows
 
 
-def compile_tape(outputs: Sequence[tuple[int, Node]], first_row: int, width: int) -> Tape:
-    """A tape that writes each output at its row, for `width` particles. Its own rows begin at `first_row`."""
+def compile_tape(outputs: Sequence[tuple[int, Node]], first_row: int, width: int) -> tuple[Tape, list[Any]]:
+    """A tape that writes each output at its row, for `width` particles; and the nodes' tables that it reads, in order.
+
+    Its own rows begin at `first_row`.
+    """
     chunk = max(_CHUNK // width, 1)
     planner = _Planner(outputs, chunk)
     rows = _allocate(planner, first_row)
@@ -222,6 +225,6 @@ def compile_tape(outputs: Sequence[tuple[int, Node]], first_row: int, width: int
                 moving |= (register.rows > chunk and not is_whole) << k
             places[0] += offset
             if table is not None:
-                tables.append(table.reshape(-1))
+                tables.append(table)
             code.append([op, entries, *places, moving, -1 if table is None else len(tables) - 1, size])
-    return Tape(code, tables, len(planner.constants), rows, width, chunk)
+    return Tape(code, tables, len(planner.constants), rows, width, chunk), tables

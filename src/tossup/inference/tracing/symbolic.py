@@ -1,34 +1,63 @@
-"""`Traced`: an array with an axis of particles, whose values are a node of a graph."""
+"""`Traced`: an array with an axis of particles, whose values are a node of a graph.
+
+It follows NumPy exactly, or raises `UntraceableError`. A function that it does not know gives an opaque node, which
+stops a model from compiling only if the likelihood depends on it.
+"""
 
 from __future__ import annotations
 
+import inspect
 import math
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
+import sys
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from tossup._checks import real_array
-from tossup.distributions.ranges import Symbol
+from tossup.distributions.labels import Names, align
+from tossup.distributions.ranges import ByParticle
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Sequence
+    from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+    from types import FrameType
 
     from numpy.typing import DTypeLike, NDArray
 
     from tossup.inference.tracing.graph import Graph, Node
 
 PARTICLES = 3  # the length that the axis of particles seems to have
+LIBRARIES = frozenset({"tossup", "numpy", "scipy", "pandas", "polars"})  # whose lines are not the user's
 
 _ROW = 1 << 40  # what a label gains from one particle to the next
+_FLOAT = np.dtype(float)
+_NUMBERS = frozenset({float, int, bool, np.float64})
+# A tape has only doubles. Single precision is within its rounding, but narrow integers would wrap around.
+_FOLLOWED = frozenset(map(np.dtype, [float, np.float32, np.int64, bool]))
 
 
 class UntraceableError(TypeError):
     """The model did something that a tape cannot."""
 
 
-class Traced(NDArrayOperatorsMixin, Symbol):
+class MixingError(UntraceableError):
+    """It reduced along the axis of particles."""
+
+
+class _MissingAttributeError(UntraceableError, AttributeError):
+    pass
+
+
+class _View(NamedTuple):
+    base: Traced
+    entries: NDArray[np.intp]  # of the base's
+    # After a reshape that merges axes, NumPy has a view or a copy, by its layout in memory. That matters only once
+    # either is written to, which is told by the base's node.
+    base_node: Node | None
+
+
+class Traced(NDArrayOperatorsMixin, ByParticle):
     """The node holds one particle's entries in C order; or just one, if they are all the same.
 
     Where NumPy would give a view, so does this: it reads and writes the node of the array that it came from.
@@ -38,22 +67,32 @@ class Traced(NDArrayOperatorsMixin, Symbol):
 
     ufuncs: ClassVar[dict[str, Callable[..., Any]]] = {}
     functions: ClassVar[dict[str, Callable[..., Any]]] = {}
+    _view: _View | None = None
 
-    def __init__(self, graph: Graph, node: Node, shape: tuple[int, ...], axis: int = 0, dtype: DTypeLike = float):
-        self.graph, self.shape, self.axis, self.dtype = graph, shape, axis, np.dtype(dtype)
-        self._node = node
-        self._base: tuple[Traced, NDArray[np.intp]] | None = None  # and which of that one's entries it has
+    def __init__(self, graph: Graph, node: Node, shape: tuple[int, ...], axis: int = 0, dtype: np.dtype[Any] = _FLOAT):
+        self.graph, self.shape, self.axis, self.dtype, self._node = graph, shape, axis, dtype, node
+        self.ndim = len(shape)
 
     @property
     def node(self) -> Node:
-        return self._node if self._base is None else self.graph.gather(self._base[0].node, self._base[1])
+        if self._view is None:
+            return self._node
+        base, entries, base_node = self._view
+        if base_node not in (None, base._node):
+            raise UntraceableError("an array was written to after a reshape that may or may not have copied it")
+        return self.graph.gather(base._node, entries)
 
-    def like(self, node: Node, shape: tuple[int, ...] | None = None, dtype: DTypeLike = float) -> Traced:
+    def like(self, node: Node, shape: tuple[int, ...] | None = None, dtype: np.dtype[Any] = _FLOAT) -> Traced:
         return Traced(self.graph, node, self.shape if shape is None else shape, self.axis, dtype)
 
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
+    def cast(self, dtype: DTypeLike) -> Traced:
+        """A copy, as `astype` gives."""
+        dtype, values = _followed(np.dtype(dtype)), self
+        if dtype.kind == "b" and self.dtype.kind != "b":
+            values = self.ufuncs["not_equal"](self, 0)
+        elif dtype.kind == "i" and self.dtype.kind == "f":
+            values = self.ufuncs["trunc"](self)
+        return self.like(values.node, dtype=dtype)
 
     @property
     def size(self) -> int:
@@ -68,6 +107,10 @@ class Traced(NDArrayOperatorsMixin, Symbol):
     def T(self) -> Any:
         return np.transpose(self)
 
+    @property
+    def mT(self) -> Any:
+        return np.swapaxes(self, -1, -2)
+
     def __len__(self) -> int:
         return self.shape[0]
 
@@ -76,7 +119,7 @@ class Traced(NDArrayOperatorsMixin, Symbol):
 
     def __getitem__(self, key: Any) -> Traced:
         parts = key if isinstance(key, tuple) else (key,)
-        if any(isinstance(part, Traced) for part in parts):
+        if Traced in map(type, parts):
             return self.functions["index by latent"](self, parts)  # type: ignore[no-any-return]
         return rearrange(lambda labels: labels[key], self)
 
@@ -86,13 +129,21 @@ class Traced(NDArrayOperatorsMixin, Symbol):
             labels[key] = new
             return labels
 
-        self._become(rearrange(assign, self, self[key] * 0 + value if np.isscalar(value) else value))
+        if not isinstance(value, Traced):
+            part = self[key]
+            value = part.like(aligned([part, value])[1][1])
+        self._write(rearrange(assign, self, value.cast(self.dtype)))
 
-    def _become(self, other: Traced) -> Traced:
-        if self._base is None:
+    def _write(self, other: Traced) -> Traced:
+        """The other has the same shape and type."""
+        if (other.shape, other.axis) != (self.shape, self.axis):
+            raise UntraceableError("an operation mixes the particles")
+        if self._view is None:
             self._node = other.node
             return self
-        (base, entries), graph = self._base, self.graph
+        (base, entries, base_node), graph = self._view, self.graph
+        if base_node is not None:
+            raise UntraceableError("an array was written to after a reshape that may or may not have copied it")
         sources = np.arange(base.entries)
         sources[entries] = base.entries + np.arange(self.entries)
         both = graph.concatenate([graph.spread(base.node, base.entries), graph.spread(other.node, self.entries)])
@@ -100,7 +151,7 @@ class Traced(NDArrayOperatorsMixin, Symbol):
         return self
 
     def sort(self, axis: int = -1) -> None:
-        self._become(self.functions["sort"](self, axis))
+        self._write(self.functions["sort"](self, axis))
 
     @cached_property
     def labels(self) -> NDArray[np.intp]:
@@ -110,31 +161,36 @@ class Traced(NDArrayOperatorsMixin, Symbol):
         return entries + _particles(self.ndim, self.axis)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **options: Any) -> Any:
-        if method == "__call__" and ufunc.__name__ in self.ufuncs and not options:
-            result = self.ufuncs[ufunc.__name__](*inputs)
-            if not ufunc.signature and any(x.dtype != np.float64 for x in inputs if hasattr(x, "dtype")):
-                result = _retyped(result, ufunc, inputs)
-        elif method in ("reduce", "accumulate") and ufunc.__name__ in self.ufuncs:
-            result = self.functions[method](ufunc, *inputs, **options)
+        name = ufunc.__name__
+        if method == "__call__" and name in self.ufuncs and not options:
+            result = _typed(ufunc, inputs)
+        elif method in ("reduce", "accumulate") and name in self.ufuncs:
+            result = _call(f"{name}.{method}", self.functions[method], (ufunc, *inputs), options)
+        elif method == "at" or "where" in options:
+            raise UntraceableError(f"{name} with {'.at' if method == 'at' else 'where='} cannot be traced")
         else:
-            raise UntraceableError(f"{ufunc.__name__}{'' if method == '__call__' else '.' + method} cannot be traced")
-        # After `data += latent`, Python binds the name to the result, though the data's own array cannot hold it.
-        return out[0]._become(result) if out and isinstance(out[0], Traced) else result
+            result = _opaque_call(name, getattr(ufunc, method), inputs, options)
+        if out is None:
+            return result
+        if not isinstance(out[0], Traced):  # other names for that array would go on seeing its old values
+            raise UntraceableError("a latent was written into a plain array; start it from np.zeros_like(latent)")
+        whole, (_, node) = aligned([out[0], result])
+        return out[0]._write(whole.like(node, dtype=result.dtype).cast(out[0].dtype))
 
     def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, options: Any) -> Any:
         name = f"{function.__module__}.{function.__name__}"
-        if name.removeprefix("numpy.") not in self.functions:
-            raise UntraceableError(f"{name} cannot be traced")
-        return self.functions[name.removeprefix("numpy.")](*args, **options)
+        if implementation := self.functions.get(name.removeprefix("numpy.")):
+            return _call(name, implementation, args, options)
+        return _opaque_call(name, function, args, options)
 
     def __getattr__(self, name: str) -> Any:
         """A method such as ``x.sum(axis=1)`` is the function of that name."""
         if name not in self.functions:
-            raise AttributeError(f"an array's {name} cannot be traced")
-        return lambda *args, **options: self.functions[name](self, *args, **options)
+            raise _MissingAttributeError(f"an array's {name} cannot be traced")
+        return lambda *args, **options: _call(name, self.functions[name], (self, *args), options)
 
-    def reshape(self, *shape: Any) -> Traced:
-        return rearrange(lambda labels: labels.reshape(*shape), self)
+    def reshape(self, *shape: Any, **options: Any) -> Traced:
+        return self.functions["reshape"](self, shape[0] if len(shape) == 1 else shape, **options)  # type: ignore[no-any-return]
 
     def transpose(self, *axes: Any) -> Traced:
         return rearrange(lambda labels: labels.transpose(*axes), self)
@@ -143,37 +199,128 @@ class Traced(NDArrayOperatorsMixin, Symbol):
         raise UntraceableError("a latent was made into a plain array, as indexing one or most of SciPy does")
 
     def __bool__(self) -> NoReturn:
-        raise UntraceableError("the model branches on a latent; np.where can be traced")
+        raise UntraceableError("the model branches on a latent")
 
     __float__ = __int__ = __index__ = __array__
+
+
+def _followed(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    if dtype not in _FOLLOWED:
+        raise UntraceableError(f"arithmetic in {dtype} cannot be traced; make the data float or int64")
+    return dtype
+
+
+def _call(name: str, implementation: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]) -> Any:
+    try:
+        return implementation(*args, **options)
+    except TypeError:
+        try:
+            inspect.signature(implementation).bind(*args, **options)
+        except TypeError:
+            raise UntraceableError(f"{name} cannot be traced with those arguments") from None
+        raise
+
+
+@cache
+def _result_type(ufunc: np.ufunc, kinds: tuple[Any, ...]) -> np.dtype[Any]:
+    return _followed(ufunc.resolve_dtypes((*kinds, None))[-1])
+
+
+def _typed(ufunc: np.ufunc, inputs: Sequence[Any]) -> Traced:
+    """The tape has only floats, but booleans and integers must still act as NumPy's do."""
+    kinds = [type(x) if type(x) in (float, int) else x.dtype if type(x) is Traced else _dtype_of(x) for x in inputs]
+    result: Traced = Traced.ufuncs[ufunc.__name__](*inputs)
+    dtype = _result_type(ufunc, tuple(kinds))
+    if dtype != result.dtype:
+        if dtype.kind == "i":  # a power may be inexact, and a division by 0 gives 0
+            result = np.where(np.isfinite(result), np.rint(result), 0.0) if ufunc in _INEXACT else result  # type: ignore[assignment]
+            result = result.like(result.node)
+            result.dtype = dtype
+        else:
+            result = result.cast(dtype)
+    for x in inputs:
+        if hasattr(type(x), "index") and not ufunc.signature and (labels := labels_of(x)):
+            result.graph.labelled.append((result.node, labels))
+    return result
+
+
+_INEXACT = (np.power, np.floor_divide, np.remainder)
+
+
+def _dtype_of(values: Any) -> np.dtype[Any]:
+    dtype = np.asarray(values).dtype
+    return dtype if dtype.kind in "biuf" else _FLOAT
+
+
+def labels_of(values: Any) -> tuple[Names | None, ...] | None:
+    """Those of each axis of a pandas Series or frame. Row numbers are not labels."""
+    if not hasattr(getattr(values, "index", None), "equals"):
+        return None
+    _, labels = align([values])
+    found = (labels.names,) if values.ndim == 1 else (labels.rows, labels.names)
+    return found if any(found) else None
+
+
+def refuse_masked(values: Any) -> None:
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        position = np.argwhere(np.ma.getmaskarray(np.atleast_1d(values)))[0, 0]
+        raise ValueError(f"an array in the model is masked at position {position}; leave those rows out, or fill them")
+
+
+def users_line(frames: Iterable[tuple[FrameType, int]]) -> str:
+    """The first of these that is not in a library, in words."""
+    for frame, line in frames:
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in LIBRARIES:
+            return f" (line {line} of {frame.f_code.co_name})"
+    return ""
+
+
+def opaque(cause: str, operands: Sequence[Any], shape: tuple[int, ...], dtype: DTypeLike = float) -> Traced:
+    """An array that depends on these operands in some way that cannot be traced."""
+    import traceback
+
+    traced = [x for x in operands if isinstance(x, Traced)]
+    graph, cause = traced[0].graph, cause + users_line(traceback.walk_stack(sys._getframe()))
+    node = graph.opaque(cause, tuple(x.node for x in traced), math.prod(shape) // PARTICLES)
+    return Traced(graph, node, shape, 0, np.dtype(dtype))
+
+
+def _opaque_call(name: str, function: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]) -> Traced:
+    """The function is run on numbers to find its result's shape. It must give a new array, with a row a particle."""
+    cause, stand_ins = f"{name} cannot be traced", []
+
+    def numbers(x: Any) -> Any:
+        if isinstance(x, Traced):
+            stand_ins.append((x, np.ones(x.shape, x.dtype)))
+            return stand_ins[-1][1]
+        return type(x)(map(numbers, x)) if type(x) in (list, tuple) else x
+
+    if "out" in options or name in ("numpy.copyto", "numpy.put", "numpy.place", "numpy.putmask"):
+        raise UntraceableError(cause)
+    try:
+        found = function(*numbers(tuple(args)), **{key: numbers(value) for key, value in options.items()})
+    except (ValueError, TypeError, IndexError) as error:
+        raise UntraceableError(cause) from error
+    is_new = type(found) is np.ndarray and not any(np.may_share_memory(found, given) for _, given in stand_ins)
+    if not (is_new and stand_ins and found.size and found.shape[:1] == (PARTICLES,) and found.dtype in _FOLLOWED):
+        raise UntraceableError(cause)
+    return opaque(cause, [x for x, _ in stand_ins], found.shape, found.dtype)
 
 
 def _with_length(shape: tuple[int, ...], axis: int, length: int) -> tuple[int, ...]:
     return (*shape[:axis], length, *shape[axis + 1 :])
 
 
+@cache
 def _particles(ndim: int, axis: int) -> NDArray[np.intp]:
     return (np.arange(PARTICLES) * _ROW).reshape(_with_length((1,) * ndim, axis, PARTICLES))
-
-
-def _retyped(result: Traced, ufunc: np.ufunc, inputs: Sequence[Any]) -> Traced:
-    """The tape has only floats, but booleans and integers must still act as NumPy's do."""
-    dtype = ufunc(*[np.ones(1, x.dtype if isinstance(x, Traced) else np.asarray(x).dtype) for x in inputs]).dtype
-    if dtype.kind == "b" and result.dtype.kind != "b":
-        return result != 0  # type: ignore[no-any-return]
-    if dtype.kind in "iu":
-        whole: Any = np.rint(result) if ufunc is np.power else result
-        return result.like(whole.node, dtype=np.int64)
-    return result
-
-
-def first_traced(operands: Sequence[Any]) -> Traced:
-    return next(x for x in operands if isinstance(x, Traced))
 
 
 def _constant(graph: Graph, values: NDArray[Any], shape: tuple[int, ...], axis: int) -> Node:
     """Data, broadcast to one particle's part of `shape`."""
     if values.size == 1:
+        return graph.number(float(values.item()))
+    if axis == 0 and values.shape == shape[1:]:
         return graph.constant(values)
     values = values.reshape((1,) * (len(shape) - values.ndim) + values.shape)
     first = values.take([0], axis)
@@ -182,49 +329,84 @@ def _constant(graph: Graph, values: NDArray[Any], shape: tuple[int, ...], axis: 
     return graph.constant(np.broadcast_to(first, _with_length(shape, axis, 1)))
 
 
-def aligned(operands: Sequence[Any], shape: tuple[int, ...] = ()) -> tuple[Traced, list[Node]]:
+def aligned(operands: Sequence[Any]) -> tuple[Traced, list[Node]]:
     """Broadcast the operands. Gives an array with the result's shape, and a node for each of them."""
-    lead = first_traced(operands)
-    arrays = [x if isinstance(x, Traced) else real_array(x, "an operand") for x in operands]
-    shapes = {x.shape for x in arrays if x.shape} | ({shape} if shape else set())
-    shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+    arrays, shapes, lead = list(operands), set(), None
+    for position, x in enumerate(operands):
+        if type(x) is Traced:
+            lead = x if lead is None else lead
+        elif type(x) in _NUMBERS:
+            continue
+        else:
+            refuse_masked(x)
+            arrays[position] = x = real_array(x, "an operand")
+        shapes.add(x.shape)
+    assert lead is not None
+    shape = lead.shape if len(shapes) == 1 else _broadcast(*shapes)
     axis, graph, nodes = lead.axis + len(shape) - lead.ndim, lead.graph, []
     for x in arrays:
-        if not isinstance(x, Traced):
-            nodes.append(_constant(graph, x, shape, axis))
+        if type(x) is not Traced:
+            nodes.append(graph.number(x) if type(x) in _NUMBERS else _constant(graph, x, shape, axis))
         elif x.axis + len(shape) - x.ndim != axis:
             raise UntraceableError("an operation mixes the particles")
-        elif x.node.length == 1 or x.size == math.prod(shape):
-            nodes.append(x.node)
+        elif (node := x.node).length == 1 or x.shape == shape:
+            nodes.append(node)
         else:
-            nodes.append(graph.gather(x.node, np.broadcast_to(x.labels, shape).take(0, axis).ravel()))
+            nodes.append(graph.gather(node, np.broadcast_to(x.labels, shape).take(0, axis).ravel()))
+    return lead if shape is lead.shape else Traced(graph, nodes[0], shape, axis), nodes
+
+
+@cache
+def _broadcast(*shapes: tuple[int, ...]) -> tuple[int, ...]:
+    try:
+        shape = np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise UntraceableError(f"the shapes {shapes} do not broadcast") from None
     if 0 in shape:
         raise UntraceableError("an array is empty")
-    return Traced(graph, nodes[0], shape, axis), nodes
+    return shape
 
 
 def rearrange(function: Callable[..., NDArray[np.intp]], *operands: Any) -> Traced:
     """Apply any function that only moves elements about, by seeing where it moves their labels."""
-    lead = first_traced(operands)
+    lead = next((x for x in operands if isinstance(x, Traced)), None)
+    if lead is None:
+        raise UntraceableError("a latent says how to rearrange an array")
     graph, nodes, labels, offset, dtypes = lead.graph, [], [], 0, []
     for x in operands:
         if not isinstance(x, Traced):
+            refuse_masked(x)
             values = np.asarray(x)
-            shape = _with_length((1,) * (lead.ndim - values.ndim) + values.shape, lead.axis, PARTICLES)
-            x = lead.like(_constant(graph, values, shape, lead.axis), shape, values.dtype)
+            axis = lead.axis if values.ndim == lead.ndim else 0
+            if values.shape[axis : axis + 1] != (PARTICLES,) or not values.size:
+                raise UntraceableError("an array that has no row for each particle was joined to a latent")
+            node = _constant(graph, real_array(values, "an operand"), values.shape, axis)
+            x = Traced(graph, node, values.shape, axis, values.dtype)
         nodes.append(x.node if len(operands) == 1 else graph.spread(x.node, x.entries))
         labels.append(x.labels + offset if offset else x.labels)
         dtypes.append(x.dtype)
         offset += x.entries
-    moved = np.asarray(function(*labels))
+    try:
+        moved = np.asarray(function(*labels))
+    except (IndexError, ValueError) as error:  # as when it picks particles by number
+        raise UntraceableError(str(error)) from error
     for axis in range(moved.ndim if moved.size else 0):
         if moved.shape[axis] == PARTICLES:
             first = moved.take([0], axis)
             if first.max() < _ROW and (moved == first + _particles(moved.ndim, axis)).all():
                 node = graph.gather(graph.concatenate(nodes), first.ravel())
-                result = Traced(graph, node, moved.shape, axis, np.result_type(*set(dtypes)))
+                dtype = dtypes[0] if len(operands) == 1 else _followed(np.result_type(*set(dtypes)))
+                result = Traced(graph, node, moved.shape, axis, dtype)
                 if len(operands) == 1 and np.may_share_memory(moved, labels[0]):
-                    base, entries = lead._base or (lead, None)
-                    result._base = base, first.ravel() if entries is None else entries[first.ravel()]
+                    result._view = _view_of(lead, first.ravel(), moved.shape)
                 return result
     raise UntraceableError("an operation mixes the particles, or leaves no entries")
+
+
+def _view_of(source: Traced, entries: NDArray[np.intp], shape: tuple[int, ...]) -> _View:
+    base, own, base_node = source._view or (source, None, None)
+    if math.prod(shape) == source.size and sorted(n for n in shape if n > 1) != sorted(
+        n for n in source.shape if n > 1
+    ):
+        base_node = base._node
+    return _View(base, entries if own is None else own[entries], base_node)

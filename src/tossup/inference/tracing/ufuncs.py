@@ -11,17 +11,22 @@ import numpy as np
 from tossup._checks import real_array
 from tossup._core.models import operations
 from tossup._core.models.operations import Op
-from tossup.inference.tracing.symbolic import PARTICLES, Traced, aligned
+from tossup.inference.tracing.linear import collapse
+from tossup.inference.tracing.symbolic import PARTICLES, Traced, UntraceableError, aligned, labels_of
 
-_TESTS = (Op.LESS, Op.LESS_EQUAL, Op.EQUAL)
+_TESTS = {Op.LESS, Op.LESS_EQUAL, Op.EQUAL}
+_NONLINEAR = {Op.SQRT, Op.EXP, Op.EXPM1, Op.LOG, Op.LOG1P, Op.EXPIT, Op.SOFTPLUS, Op.DIVIDE}  # where a sum is complete
+_FLOAT, _BOOL = np.dtype(float), np.dtype(bool)
 
 
 def record(op: Op, *operands: Any) -> Any:
     """One elementwise operation. If no operand is traced, the kernel computes it now."""
-    if not any(isinstance(x, Traced) for x in operands):
+    if Traced not in map(type, operands):
         return evaluate(op, operands)
     result, nodes = aligned(operands)
-    return result.like(result.graph.apply(op, *nodes), dtype=bool if op in _TESTS else float)
+    if op in _NONLINEAR:
+        nodes = [collapse(result.graph, node) for node in nodes]
+    return result.like(result.graph.apply(op, *nodes), dtype=_BOOL if op in _TESTS else _FLOAT)
 
 
 def evaluate(op: Op, operands: Any, shape: tuple[int, ...] = (), key: Any = None) -> Any:
@@ -36,32 +41,46 @@ def evaluate(op: Op, operands: Any, shape: tuple[int, ...] = (), key: Any = None
 
 
 def _power(x: Any, y: Any) -> Any:
-    exponent = np.nan if isinstance(y, Traced) or np.size(y) > 1 else float(np.ravel(y)[0])
+    exponent = np.nan if isinstance(y, Traced) or np.size(y) > 1 or np.ndim(y) > np.ndim(x) else float(np.ravel(y)[0])
     if exponent == 0.5:
-        return np.sqrt(x)
+        return record(Op.SQRT, x)
     if exponent in (-0.5, -1, -2, -3):
-        return 1 / _power(x, -exponent)
+        return record(Op.DIVIDE, 1, _power(x, -exponent))
     if exponent in (1, 2, 3, 4):
         return record(Op.MULTIPLY, 1, x) if exponent == 1 else record(Op.MULTIPLY, _power(x, exponent - 1), x)
-    return record(Op.POWER, x, y)
+    result, (base, power) = aligned([x, y])
+    return result.like(result.graph.power(collapse(result.graph, base), power))
 
 
 def _matmul(a: Any, b: Any) -> Any:
+    if isinstance(a, Traced) and (a.ndim, a.axis) == (2, 0) and not isinstance(b, Traced) and np.ndim(b) <= 2:
+        return _times_matrix(a, b)
+    if isinstance(b, Traced) and (b.ndim, b.axis) == (2, 1) and not isinstance(a, Traced) and np.ndim(a) <= 2:
+        return _times_matrix(b.T, np.transpose(a)).T
     a, b = (x if isinstance(x, Traced) else real_array(x, "a matrix") for x in (a, b))
-    if isinstance(a, Traced) and (a.ndim, a.axis) == (2, 0) and not isinstance(b, Traced) and b.ndim <= 2:
-        node = a.graph.matvec(np.array(b.reshape(a.shape[1], -1).T, order="C"), a.node)
-        return a.like(node, (PARTICLES, *b.shape[1:]))
-    if isinstance(b, Traced) and (b.ndim, b.axis) == (2, 1) and not isinstance(a, Traced) and a.ndim <= 2:
-        return _matmul(b.T, a.T).T
+    if a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
+        raise UntraceableError("the shapes in a matrix product do not fit")
     if b.ndim == 1:
         return np.sum(a * b, axis=-1)
     return np.sum(a[..., np.newaxis] * b if a.ndim == 1 else a[..., np.newaxis] * b[..., np.newaxis, :, :], axis=-2)
 
 
-def _floor_divide(a: Any, b: Any) -> Any:
-    """By a true division: a product with the reciprocal could fall just short of a whole number."""
-    result, nodes = aligned([a, b])
-    return np.floor(result.like(result.graph.node(Op.DIVIDE, tuple(nodes), max(node.length for node in nodes))))
+def _times_matrix(x: Traced, matrix: Any) -> Traced:
+    table = real_array(matrix, "a matrix")
+    if table.shape[:1] != x.shape[1:] or not table.size:
+        raise UntraceableError("the shapes in a matrix product do not fit")
+    product = x.graph.matvec(table.reshape(len(table), -1).T, x.node)
+    if labels := labels_of(matrix):
+        x.graph.labelled += [(x.node, labels[:1]), (product, labels[1:])]
+    return x.like(product, (PARTICLES, *table.shape[1:]))
+
+
+def _divide(a: Any, b: Any) -> Any:
+    """Whole numbers take a true division, since a product with the reciprocal could miss a whole quotient."""
+    if isinstance(b, Traced) and b.dtype.kind != "f":
+        result, nodes = aligned([a, b])
+        return result.like(result.graph.node(Op.DIVIDE, tuple(nodes), max(node.length for node in nodes)))
+    return record(Op.DIVIDE, a, b)
 
 
 def _truth(x: Any) -> Any:
@@ -73,12 +92,12 @@ def _not(x: Any) -> Any:
 
 
 def _boolean(x: Traced) -> Traced:
-    return x.like(x.node, dtype=bool)
+    return x.like(x.node, dtype=_BOOL)
 
 
 def _bitwise(logical: Any, *operands: Any) -> Any:
     if any(getattr(x, "dtype", type(x)) != np.dtype(bool) for x in operands):
-        raise TypeError("bitwise operations can be traced only on booleans")
+        raise UntraceableError("bitwise operations can be traced only on booleans")
     return logical(*operands)
 
 
@@ -125,7 +144,9 @@ Traced.ufuncs |= {
         "add": Op.ADD,
         "subtract": Op.SUBTRACT,
         "multiply": Op.MULTIPLY,
-        "divide": Op.DIVIDE,
+        "floor_divide": Op.FLOOR_DIVIDE,
+        "remainder": Op.REMAINDER,
+        "betainc": Op.BETA_CDF,
         "maximum": Op.MAXIMUM,
         "logaddexp": Op.LOGADDEXP,
         "less": Op.LESS,
@@ -144,16 +165,15 @@ Traced.ufuncs |= {
     "square": lambda x: record(Op.MULTIPLY, x, x),
     "reciprocal": lambda x: record(Op.DIVIDE, 1, x),
     "minimum": _minimum,
-    "sign": lambda x: record(Op.SUBTRACT, x > 0, x < 0),
-    "heaviside": lambda x, at_zero: np.where(np.equal(x, 0), at_zero, np.greater(x, 0) * 1.0),
+    "sign": lambda x: np.where(x != x, np.nan, record(Op.SUBTRACT, x > 0, x < 0)),
+    "heaviside": lambda x, at_zero: np.where(np.equal(x, 0), at_zero, np.maximum(np.sign(x), 0)),
     "ceil": lambda x: -record(Op.FLOOR, -x),
-    "trunc": lambda x: np.sign(x) * np.floor(np.abs(x)),
-    "floor_divide": _floor_divide,
-    "remainder": lambda a, b: np.subtract(a, _floor_divide(a, b) * b),
+    "trunc": lambda x: np.where(x < 0, np.ceil(x), np.floor(x)),
+    "divide": _divide,
     "hypot": lambda a, b: np.sqrt(np.square(a) + np.square(b)),
     "cbrt": lambda x: np.sign(x) * np.abs(x) ** (1 / 3),
-    "exp2": lambda x: record(Op.POWER, 2, x),
-    "exp10": lambda x: record(Op.POWER, 10, x),
+    "exp2": lambda x: _power(2, x),
+    "exp10": lambda x: _power(10, x),
     "log2": lambda x: np.log(x) / math.log(2),
     "log10": lambda x: np.log(x) / math.log(10),
     "tan": lambda x: np.sin(x) / np.cos(x),
@@ -184,6 +204,8 @@ Traced.ufuncs |= {
     "erf": lambda x: 1 - record(Op.ERFC, x),
     "ndtr": lambda x: record(Op.ERFC, x * -math.sqrt(0.5)) / 2,
     "gamma": lambda x: np.exp(record(Op.GAMMALN, x)) * np.where((x < 0) & (np.floor(x) % 2 == 1), -1, 1),
+    "gammainc": lambda a, x: record(Op.GAMMA_TAIL, a, x, 0),
+    "gammaincc": lambda a, x: record(Op.GAMMA_TAIL, a, x, 1),
     "betaln": _log_beta,
     "beta": lambda a, b: np.exp(_log_beta(a, b)),
     "xlogy": lambda x, y: record(Op.CHAIN, x, np.log(y)),

@@ -5,8 +5,8 @@ from tossup._core.sampling.sampler cimport Stream
 
 # Points are in blocks, with a row for each dimension and `width` columns, a multiple of LANES.
 @final
-cdef class Ellipsoids:
-    cdef readonly Py_ssize_t dimensions, count
+cdef class StudentMixture:
+    cdef readonly Py_ssize_t dimensions, count, rank
     cdef readonly double df
     cdef const double[::1] shares, log_heights
     cdef const double[:, ::1] centres, scales, stretches

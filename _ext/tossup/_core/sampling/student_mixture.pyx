@@ -1,7 +1,7 @@
 """A mixture of multivariate t's, each the image of a sphere: stretched along a few axes, then scaled and moved.
 
 With as many axes as dimensions that is any covariance, and with few it costs little more than a diagonal one.
-One serves as the metric of Hamiltonian moves, and several as a proposal that jumps between modes.
+One serves as the inverse mass matrix of HMC, and several as an independence proposal that crosses between modes.
 """
 
 from cython cimport final
@@ -20,8 +20,8 @@ from tossup._core.sampling.sampler cimport (
 
 
 @final
-cdef class Ellipsoids:
-    """Ellipsoids(shares, centres, scales, axes, stretches, df)
+cdef class StudentMixture:
+    """StudentMixture(shares, centres, scales, axes, stretches, df)
 
     `axes` has shape (component, axis, dimension), and each component's are orthonormal.
     """
@@ -35,9 +35,9 @@ cdef class Ellipsoids:
             and axes.shape == (*stretches.shape, self.dimensions)
         ):
             raise ValueError("the arrays' shapes do not agree")
-        half = self.dimensions / 2.0
+        self.rank, half = self.axes.shape[1], self.dimensions / 2.0
         peak = math.lgamma(df / 2 + half) - math.lgamma(df / 2) - half * math.log(df * math.pi)
-        with np.errstate(divide="ignore"):  # a metric has no scale along a discrete coordinate
+        with np.errstate(divide="ignore"):  # a mass matrix has no scale along a discrete coordinate
             self.log_heights = peak + np.log(shares) - np.log(scales).sum(axis=1) - np.log(stretches).sum(axis=1)
 
     cdef void stretch(self, Py_ssize_t k, double exponent, double* block, Py_ssize_t width) noexcept nogil:

@@ -5,7 +5,8 @@ from numpy.typing import NDArray
 
 _Floats: TypeAlias = NDArray[np.float64]
 
-class Ellipsoids:
+class StudentMixture:
+    rank: int
     def __init__(
         self, shares: _Floats, centres: _Floats, scales: _Floats, axes: _Floats, stretches: _Floats, df: float
     ) -> None: ...

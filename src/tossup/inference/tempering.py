@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from tossup._core.sampling.weights import weight_sums
-from tossup.inference.moves import BLOCK, Mover, Population
+from tossup.inference.kernel import BLOCK, Kernel, Population
 from tossup.particles import Weights
 from tossup.particles.resampling import ancestors
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from tossup._checks import Floats
+    from tossup.inference.adaptation import Adaptation
     from tossup.random import Generator
 
 ISLANDS = 8
@@ -27,7 +28,7 @@ ISLANDS = 8
 _KEPT = 0.5  # the share of the effective sample size that a stage keeps
 _SLOWEST = 1.3  # the power grows by at least this factor, or thousands of latents would take thousands of stages
 _MIXED = 0.5  # a stage moves its particles until they correlate this little with where they were
-_MOST_MOVES, _MOST_LEAPS = 4, 16
+_MOST_MOVES = 4  # in a stage
 _HOPELESS = -1e250  # a log likelihood that users write for -inf
 _MOST_TRIES = 20_000
 
@@ -37,39 +38,39 @@ class Tempered(NamedTuple):
     log_evidence: Floats  # as each island estimates it
 
 
-def _start(mover: Mover, size: int) -> tuple[Population, float]:
+def _start(kernel: Kernel, size: int) -> tuple[Population, float]:
     """Particles from the prior that the data allow, and the log of the share that they do."""
     found: list[Floats] = []
     tries = count = 0
     while count < size and tries < _MOST_TRIES + size:
-        position = mover.program.prior_draws(max(size, tries // BLOCK * BLOCK), mover.rng)
-        found.append(position[:, mover.log_density(position) > _HOPELESS])
+        position = kernel.program.prior_draws(max(size, tries // BLOCK * BLOCK), kernel.rng).position
+        found.append(position[:, kernel.log_density(position) > _HOPELESS])
         tries, count = tries + position.shape[1], count + found[-1].shape[1]
     if not count:
-        raise mover.program.explain_impossible(tries, mover.rng)
+        raise kernel.program.interpreter.explain_impossible(tries, kernel.rng)
     position = np.hstack(found)[:, np.arange(size) % count]
-    return mover.evaluate(position, gradient=False), math.log(count / tries)
+    return kernel.evaluate(position, gradient=False), math.log(count / tries)
 
 
-def temper(mover: Mover, size: int) -> Tempered:
+def temper(adaptation: Adaptation, size: int) -> Tempered:
     """Carry particles from the prior to the posterior."""
-    population, log_share = _start(mover, size)
+    kernel = adaptation.kernel
+    population, log_share = _start(kernel, size)
     log_evidence, power, fitted_at = np.full(ISLANDS, log_share), 0.0, 0.0
     while power < 1:
-        mover.progress.show(f"likelihood at power {power:.2g} of 1")
+        kernel.progress.show(f"likelihood at power {power:.2g} of 1")
         if power >= 2 * fitted_at:
-            mover.recentre(population.position, power)
-            mover.fit(population.position, power)
+            adaptation.fit(population.position, power)
             fitted_at = power
         rise = min(max(_next_rise(population.log_likelihood, 1 - power), (_SLOWEST - 1) * power), 1 - power)
-        rows, log_means = _resample(rise * population.log_likelihood, mover.rng)
+        rows, log_means = _resample(rise * population.log_likelihood, kernel.rng)
         population, power = Population(population.position[:, rows]), 1.0 if rise == 1 - power else power + rise
         log_evidence += log_means
-        memory = 1.0
+        autocorrelation = 1.0
         for _ in range(_MOST_MOVES):
-            mover.leaps = min(math.ceil(1.7 / mover.step), _MOST_LEAPS)  # a quarter of a standard normal's period
-            memory *= mover.move(population, power)
-            if memory < _MIXED:
+            adaptation.use_quarter_period()
+            autocorrelation *= adaptation.move(population, power)
+            if autocorrelation < _MIXED:
                 break
     return Tempered(population, log_evidence)
 

@@ -1,0 +1,12 @@
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tossup._core.models.target import Target
+
+_Floats: TypeAlias = NDArray[np.float64]
+
+def climb(
+    target: Target, position: _Floats, scales: _Floats, most_steps: int
+) -> tuple[_Floats, _Floats, NDArray[np.bool_]]: ...

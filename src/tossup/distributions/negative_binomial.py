@@ -1,0 +1,84 @@
+"""`NegativeBinomial`, whose probabilities and tails are a Beta's."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tossup._core.family import Family
+from tossup.distributions.base import Parameter
+from tossup.distributions.discrete import Discrete
+from tossup.distributions.ranges import POSITIVE, RATE
+from tossup.distributions.rates import Beta
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from numpy.typing import ArrayLike, NDArray
+
+    from tossup._checks import Floats
+    from tossup.random import Generator
+
+
+class NegativeBinomial(Discrete):
+    """A count that varies more than a Poisson's: its variance is ``mean + mean**2 / dispersion``.
+
+    Parameters
+    ----------
+    mean : array_like
+        The mean count, which may be 0.
+    dispersion : array_like
+        Positive: Stan's phi, and R's size. The larger it is, the nearer the count is to a Poisson's.
+
+    Examples
+    --------
+    >>> ts.NegativeBinomial(mean=4, dispersion=2).var()
+    np.float64(12.0)
+    """
+
+    __slots__ = ()
+    family, parameter_names, _ranges = Family.NEGATIVE_BINOMIAL, ("mean", "dispersion"), (RATE, POSITIVE)
+
+    dispersion = Parameter(1)
+
+    def __init__(self, mean: ArrayLike, dispersion: ArrayLike) -> None:
+        self._hold((mean, dispersion))
+
+    def mean(self) -> Floats:
+        return self._parameters[0]
+
+    def var(self) -> Floats:
+        return self.mean() * (1 + self.mean() / self.dispersion)
+
+    def bounds(self) -> tuple[float, float]:
+        return 0.0, math.inf
+
+    def kernel_parameters(self) -> Sequence[Floats | float]:
+        return self.dispersion, self.dispersion / (self.dispersion + self.mean())
+
+    def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
+        return np.asarray(rng.negative_binomial(*self.kernel_parameters(), shape), float)
+
+    def _as_beta(self, counts: Floats) -> tuple[Beta, Floats, NDArray[np.bool_]]:
+        """P(X <= k) is the CDF of Beta(dispersion, k + 1) at the chance of success. Near 1 that is mirrored."""
+        mean, dispersion = self._parameters
+        is_mirrored, others = mean < dispersion, np.minimum(np.maximum(counts, 0), POSITIVE.most) + 1
+        beta = Beta(np.where(is_mirrored, others, dispersion), np.where(is_mirrored, dispersion, others))
+        return beta, np.minimum(mean, dispersion) / (mean + dispersion), is_mirrored
+
+    def _log_density(self, x: Floats) -> Floats:
+        (beta, chance, _), (mean, dispersion) = self._as_beta(x), self._parameters
+        found = beta.logpdf(chance) - np.log1p(mean / dispersion) - np.log(dispersion + np.abs(x))
+        return np.where((x >= 0) & (x == np.floor(x)), found, -np.inf)[()]
+
+    def _tail(self, x: Floats, *, upper: bool) -> Floats:
+        beta, chance, is_mirrored = self._as_beta(np.floor(x))
+        found = np.where(is_mirrored != upper, beta.sf(chance), beta.cdf(chance))
+        return np.where(x < 0, float(upper), np.where(x == np.inf, float(not upper), found))[()]
+
+    def _quantile(self, q: Floats, *, upper: bool) -> Floats:
+        from scipy.stats import nbinom
+
+        return np.maximum((nbinom.isf if upper else nbinom.ppf)(q, *self.kernel_parameters()), 0)

@@ -1,0 +1,176 @@
+"""`Truncated`: a distribution, given that its value lies between two bounds."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from tossup._checks import Floats, require
+from tossup._core.family import Family
+from tossup.distributions.base import Parameter, show_array
+from tossup.distributions.continuous import Uniform
+from tossup.distributions.density import Distribution
+from tossup.distributions.discrete import Discrete
+from tossup.distributions.labels import UNNAMED
+from tossup.distributions.ranges import ByParticle, as_parameter
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
+    from numpy.typing import ArrayLike
+
+    from tossup.distributions.prior import Prior
+    from tossup.random import Generator
+
+# Moments are integrals of the quantile function, by the tanh-sinh rule (Takahasi and Mori, 1974) on each half.
+_STEP, _REACH = 1 / 16, 5.0  # which goes out to a tail of 1e-100
+_NEGLIGIBLE = 1e-17  # the tail that the sum for a count leaves out
+_MOST_TERMS = 10_000_000
+
+
+class Truncated(Distribution):
+    """A distribution, given that its value lies from `low` to `high`, inclusive.
+
+    Parameters
+    ----------
+    distribution : distribution
+        One of tossup's for a single number, or a frozen one from `scipy.stats`.
+    low, high : array_like, optional
+        The bounds. By default there is none on that side.
+
+    Examples
+    --------
+    >>> ts.Truncated(ts.Poisson(1), low=1).mean().round(4)
+    np.float64(1.582)
+    """
+
+    __slots__ = ("_distribution",)
+    parameter_names = ("low", "high")
+    _formulas = Family.CATEGORICAL  # one that has no kernel
+
+    low, high = Parameter(0), Parameter(1)
+
+    def __init__(self, distribution: Any, low: ArrayLike | None = None, high: ArrayLike | None = None) -> None:
+        if not (isinstance(distribution, Distribution) or hasattr(distribution, "dist")):
+            raise TypeError(f"Truncated takes a distribution of single numbers, not {distribution!r}")
+        bounds = (
+            as_parameter(-math.inf if low is None else low, "low"),
+            as_parameter(math.inf if high is None else high, "high"),
+        )
+        self._distribution, self._parameters, self._prior, self._labels = distribution, bounds, None, UNNAMED
+        if self.depends_on_latents:
+            return
+        *whole, mass = np.broadcast_arrays(*(np.array(bound) for bound in bounds), self._mass())
+        self._parameters = tuple(np.broadcast_to(bound, mass.shape) for bound in whole)
+        require(mass > 0, "has no probability from {} to {}, or less than a float can hold", *whole)
+        if getattr(distribution, "names", None):
+            self._named(distribution._labels)
+
+    @property
+    def distribution(self) -> Any:
+        """The one that is truncated."""
+        return self._distribution
+
+    @property
+    def depends_on_latents(self) -> bool:
+        base = self._distribution
+        if isinstance(base, Distribution):
+            return base.depends_on_latents or super().depends_on_latents
+        return any(isinstance(values, ByParticle) for values in (*base.args, *base.kwds.values(), *self._parameters))
+
+    @property
+    def is_discrete(self) -> bool:
+        """Whether its values are whole numbers."""
+        base = self._distribution
+        return base.is_discrete if isinstance(base, Truncated) else hasattr(base, "pmf")
+
+    pmf, logpmf = Discrete.pmf, Discrete.logpmf
+
+    def _like(self, columns: Sequence[ArrayLike], prior: Prior | None) -> Self:
+        return type(self)(self._distribution, *columns)
+
+    def _picked(self, key: Any) -> Self:
+        base = self._distribution
+        if shape := np.shape(base.support()[0]):
+            if not isinstance(base, Distribution):
+                raise TypeError("a batch of SciPy's distributions cannot be indexed")
+            base = base[tuple(np.broadcast_to(axis, self.batch_shape)[key] for axis in np.indices(shape))]
+        return type(self)(base, self.low[key], self.high[key])
+
+    def __eq__(self, other: object) -> bool:
+        return super().__eq__(other) and self._distribution == other._distribution  # type: ignore[attr-defined]
+
+    def __hash__(self) -> int:
+        return hash((super().__hash__(), self._distribution))
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._distribution, self._parameters, self._labels
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        Truncated.__init__(self, state[0], *state[1])
+        self._named(state[2])
+
+    def __repr__(self) -> str:
+        return f"Truncated({self._distribution!r}, low={show_array(self.low)}, high={show_array(self.high)})"
+
+    def bounds(self) -> tuple[Floats, Floats]:
+        (least, most), low, high = self._distribution.support(), self.low, self.high
+        if self.is_discrete:
+            low, high = np.ceil(low), np.floor(high)
+        return np.maximum(low, least), np.minimum(high, most)
+
+    def _last_left_out(self) -> Floats:
+        return np.ceil(self.low) - 1 if self.is_discrete else self.low
+
+    def _between(self, start: Floats, end: Floats) -> Floats:
+        """P(start < X <= end) before truncation, from the side on which the tails are small."""
+        below, above = self._distribution.cdf, self._distribution.sf
+        return np.maximum(np.where(below(start) < 0.5, below(end) - below(start), above(start) - above(end)), 0)
+
+    def _mass(self) -> Floats:
+        return self._between(self._last_left_out(), self.high)
+
+    def _log_density(self, x: Floats) -> Floats:
+        log_density = self._distribution.logpmf(x) if self.is_discrete else self._distribution.logpdf(x)
+        return np.where((x >= self.low) & (x <= self.high), log_density - np.log(self._mass()), -np.inf)[()]
+
+    def _tail(self, x: Floats, *, upper: bool) -> Floats:
+        start = self._last_left_out()
+        x = np.clip(x, start, self.high)
+        return np.minimum((self._between(x, self.high) if upper else self._between(start, x)) / self._mass(), 1)
+
+    def _quantile(self, q: Floats, *, upper: bool) -> Floats:
+        base, mass = self._distribution, self._mass()
+        below = base.cdf(self._last_left_out()) + mass * (1 - q if upper else q)
+        above = base.sf(self.high) + mass * (q if upper else 1 - q)
+        found = np.where(below < above, base.ppf(np.minimum(below, 1)), base.isf(np.minimum(above, 1)))
+        return np.clip(found, *self.bounds())[()]
+
+    def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
+        return np.asarray(self._quantile(Uniform().draw(rng, shape), upper=False))
+
+    def mean(self) -> Floats:
+        return self._expect(lambda x: x, self._distribution.mean)
+
+    def var(self) -> Floats:
+        mean = self.mean()
+        return self._expect(lambda x: (x - mean) ** 2, self._distribution.var)
+
+    def _expect(self, function: Callable[[Floats], Floats], untruncated: Callable[[], Floats]) -> Floats:
+        (low, high), to_first_axis = self.support(), (-1, *[1] * len(self.batch_shape))
+        if not (np.isfinite(low) & np.isfinite(high)).all() and not np.isfinite(untruncated()).all():
+            raise ValueError(f"{self!r} keeps a tail that is too heavy to have this moment")
+        if self.is_discrete:
+            first = self.ppf(_NEGLIGIBLE)
+            terms = np.max(self.isf(_NEGLIGIBLE) - first) + 1
+            if terms * math.prod(self.batch_shape) > _MOST_TERMS:
+                raise ValueError(f"the moments of truncated counts take up to {_MOST_TERMS:,} terms")
+            counts = first + np.arange(terms).reshape(to_first_axis)
+            return np.sum(function(counts) * self.pdf(counts), axis=0)  # type: ignore[no-any-return]
+        steps = np.arange(-_REACH, _REACH, _STEP).reshape(to_first_axis)
+        shares, rests = (1 / (1 + np.exp(sign * np.pi * np.sinh(steps))) for sign in (-1, 1))
+        weights = _STEP * np.pi * np.cosh(steps) * shares * rests / 2
+        both = function(self.ppf(shares / 2)) + function(self.isf(shares / 2))
+        return np.sum(weights * both, axis=0)  # type: ignore[no-any-return]
