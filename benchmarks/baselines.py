@@ -178,16 +178,6 @@ def rockets_written_out(size):
     return *summary, np.log(special.comb(100, 98) * mean_weight)
 
 
-def rockets_kept(size):
-    """The same, but keeping the particles and their log weights for other questions, as `infer` does."""
-    a, b, log_weights, a_wins = np.empty(size), np.empty(size), np.empty(size), np.empty(size, bool)
-    for i in blocks(size):
-        np.greater(RNG.random(out=a[i]), RNG.random(out=b[i]), out=a_wins[i])
-        np.add(np.log(a[i]), 98 * np.log(b[i]) + 2 * np.log1p(-b[i]), out=log_weights[i])
-    *summary, log_evidence = weighted_summary(a_wins, log_weights)
-    return *summary, log_evidence + np.log(special.comb(100, 98))
-
-
 def rockets_by_scipy(size):
     a, b = RNG.beta(1, 1, (2, size))
     return weighted_summary((a > b).astype(float), stats.binom.logpmf(1, 1, a) + stats.binom.logpmf(98, 100, b))

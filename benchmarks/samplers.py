@@ -1,4 +1,4 @@
-"""Five models, each written for tossup, for nutpie and for NumPyro.
+"""Models, each written for tossup, for nutpie and for NumPyro.
 
 Given a model's name and its data, each sampler compiles what it must, and gives a function that warms up and makes
 10,000 draws, with axes (chain, draw, ...). As a script, this makes one answer: ``samplers.py SAMPLER MODEL DATA.npz``.
@@ -31,10 +31,19 @@ def by_tossup(name, data):
     def logistic(m, x, y):
         m.observe(y, ts.Bernoulli(logits=m.simulate("beta", ts.Normal(0, 5), size=x.shape[1]) @ x.T))
 
+    def media(m, lagged, y):
+        decay, half = m.simulate("decay", ts.Beta(2, 2), size=4), m.simulate("half", ts.Beta(2, 2), size=4)
+        slope, effect = m.simulate("slope", ts.Gamma(8, 5), size=4), m.simulate("effect", ts.HalfNormal(1), size=4)
+        weights = decay[:, :, None] ** np.arange(8)
+        stock = np.einsum("tcl,pcl->ptc", lagged, weights / weights.sum(axis=2, keepdims=True))
+        response = 1 / (1 + (stock / half[:, None]) ** -slope[:, None])
+        mean = m.simulate("base", ts.Normal(0, 2)) + (response * effect[:, None]).sum(axis=2)
+        m.observe(y, ts.Normal(mean, m.simulate("sigma", ts.HalfNormal(1))))
+
     model = locals()[name]
 
     def sample(seed):
-        values = ts.infer(lambda m: model(m, **data), rng=seed).values
+        values = ts.infer(model, data=data, rng=seed).values
         return {name: draws.reshape(CHAINS, DRAWS, *draws.shape[1:]) for name, draws in values.items()}
 
     return sample
@@ -58,6 +67,14 @@ def by_nutpie(name, data):
 
     def logistic(x, y):
         pm.Bernoulli("y", logit_p=x @ pm.Normal("beta", 0, 5, shape=x.shape[1]), observed=y)
+
+    def media(lagged, y):
+        decay, half = pm.Beta("decay", 2, 2, shape=4), pm.Beta("half", 2, 2, shape=4)
+        slope, effect = pm.Gamma("slope", 8, 5, shape=4), pm.HalfNormal("effect", 1, shape=4)
+        weights = decay[:, None] ** np.arange(8)
+        stock = (lagged * (weights / weights.sum(axis=1, keepdims=True))).sum(axis=2)
+        mean = pm.Normal("base", 0, 2) + (effect / (1 + (stock / half) ** -slope)).sum(axis=1)
+        pm.Normal("y", mean, pm.HalfNormal("sigma", 1), observed=y)
 
     with pm.Model() as model:
         locals()[name](**data)
@@ -93,7 +110,15 @@ def by_numpyro(name, data):
     def logistic(x, y):
         sample("y", dist.Bernoulli(logits=x @ sample("beta", dist.Normal(0, 5).expand([x.shape[1]]))), obs=y)
 
-    kernel = infer.NUTS(locals()[name], dense_mass="x" in data)
+    def media(lagged, y):
+        decay, half = (sample(name, dist.Beta(2, 2).expand([4])) for name in ("decay", "half"))
+        slope, effect = sample("slope", dist.Gamma(8, 5).expand([4])), sample("effect", dist.HalfNormal(1).expand([4]))
+        weights = decay[:, None] ** np.arange(8)
+        stock = (lagged * (weights / weights.sum(axis=1, keepdims=True))).sum(axis=2)
+        mean = sample("base", dist.Normal(0, 2)) + (effect / (1 + (stock / half) ** -slope)).sum(axis=1)
+        sample("y", dist.Normal(mean, sample("sigma", dist.HalfNormal(1))), obs=y)
+
+    kernel = infer.NUTS(locals()[name], dense_mass=name in ("linear", "logistic", "media"))
 
     def chain(key):
         mcmc = infer.MCMC(kernel, num_warmup=WARMUP, num_samples=DRAWS, progress_bar=False)

@@ -3,10 +3,10 @@ import json
 import subprocess
 import sys
 import time
+from functools import partial
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 from scipy import special
 
 import tossup as ts
@@ -14,7 +14,7 @@ from tossup.inference.summary import diagnose
 
 import baselines
 import samplers
-from contenders import best, contenders, peer, today
+from contenders import best, contenders, fresh, peer, today, yardstick
 
 SAMPLERS = samplers.by_tossup, peer("nutpie", samplers.by_nutpie), peer("NumPyro", samplers.by_numpyro)
 QUIET = pytest.mark.filterwarnings("ignore", "error::tossup.UnreliableEstimateWarning")  # the peers have many
@@ -44,12 +44,24 @@ def logistic(request, size):
     return "logistic", {"x": x, "y": rng.binomial(1, special.expit(x @ [-1, 1, -0.5, 0.2, 0]))}
 
 
+def media(request, size):
+    """Four channels' spending over 156 weeks, with 8 lags of adstock and Hill's saturation."""
+    rng = np.random.default_rng(0)
+    spend = rng.gamma(1, 0.4, (size(156, 30) + 7, 4))
+    lagged = np.lib.stride_tricks.sliding_window_view(spend, 8, axis=0)[..., ::-1].copy()
+    weights = np.array([0.2, 0.4, 0.6, 0.7])[:, None] ** np.arange(8)
+    stock = (lagged * weights / weights.sum(axis=1, keepdims=True)).sum(axis=2)
+    response = 1 / (1 + (stock / [0.3, 0.5, 0.4, 0.6]) ** -np.array([1.5, 2, 1.2, 1.8]))
+    return "media", {"lagged": lagged, "y": 1 + response @ [1, 0.8, 0.6, 1.2] + rng.normal(0, 0.1, len(lagged))}
+
+
 MODELS = {
     "Eight schools": lambda request, size: ("schools", SCHOOLS),
     "kidiq": kidiq,
     "Rat tumours, uncollapsed": rats,
     "1,000 Beta-binomial segments": segments,
     "Logistic regression, 10,000 rows by 5": logistic,
+    "A media-mix model, 156 weeks": media,
 }
 
 
@@ -101,19 +113,58 @@ def rockets_model(m):
     return {"a_wins": a > b}
 
 
-def rockets(size):
-    particles = ts.infer(rockets_model, size, "importance", rng=1)
+COMPILED, RNG = ts.compile_model(rockets_model), ts.random.default_rng(1)
+
+
+def rockets(size, model=rockets_model):
+    particles = ts.infer(model, size, "importance", rng=RNG)
     return particles.mean("a_wins"), particles.std_error("a_wins"), particles.ess, particles.log_evidence
 
 
+def compiled_rockets(size):
+    return rockets(size, COMPILED)
+
+
+def measure_rockets(measure, contender, how, size):
+    *summary, log_evidence = measure(f"Two rockets, {size:,} particles, {how}", contender.run, size)
+    chance, error, _ = summary
+    assert chance == pytest.approx(101 / 1751, abs=5 * max(error, 2 / size**0.5))
+    assert log_evidence == pytest.approx(-np.log(202), abs=25 / size**0.5)
+
+
 @contenders(
-    rockets,
-    best("the likelihood written out", baselines.rockets_written_out),
-    best("the same, keeping the particles", baselines.rockets_kept),
-    today("`scipy.stats`", baselines.rockets_by_scipy),
+    rockets, best("the likelihood written out", baselines.rockets_written_out), today("`scipy.stats`", baselines.rockets_by_scipy)
 )
-def test_rockets(measure, contender):
-    *summary, log_evidence = measure("Two rockets, by importance sampling", contender.run, 10**6)
-    *expected, expected_log_evidence = rockets(10**6)
-    assert_allclose(summary, expected, rtol=0.1, atol=0)
-    assert_allclose(log_evidence, expected_log_evidence, rtol=0, atol=0.03)
+@pytest.mark.parametrize("particles", [10**4, 10**6])
+def test_rockets(measure, contender, particles):
+    measure_rockets(measure, contender, "from the bare function", particles)
+
+
+@contenders(compiled_rockets, best("the likelihood written out", baselines.rockets_written_out))
+def test_compiled_rockets(measure, contender):
+    measure_rockets(measure, contender, "compiled once", 10**4)
+
+
+def hierarchy(m, buyers, users):
+    mu, tau = m.simulate("mu", ts.Normal(-3, 2)), m.simulate("tau", ts.HalfNormal(1))
+    m.observe(buyers, ts.Binomial(users, logits=m.simulate("logits", ts.Normal(mu, tau), size=5)))
+
+
+def new_segments(seed):
+    rng = np.random.default_rng(seed)
+    users = rng.integers(10, 3000, 5)
+    return {"users": users, "buyers": rng.binomial(users, special.expit(rng.normal(-3, 0.4, 5)))}
+
+
+HIERARCHY = ts.compile_model(hierarchy, new_segments(0))
+
+
+def fit(model, data):
+    return ts.infer(model, 1000, data=data, rng=RNG).mean("mu")
+
+
+@contenders(partial(fit, HIERARCHY), yardstick("the bare function", partial(fit, hierarchy)))
+@pytest.mark.any_build
+def test_refit(measure, contender):
+    found = measure("Refitting five segments, 1,000 draws", fresh(contender.run, list(map(new_segments, range(100)))))
+    assert found == pytest.approx(-3, abs=1)

@@ -207,6 +207,7 @@ def test_a_linear_models_cost_does_not_grow_with_its_rows(mean, scale):
     def model(m):
         b, s = m.simulate("b", ts.Normal(0, 1), 3), m.simulate("s", ts.Normal(9, 1))
         m.observe(Y, ts.Normal(mean(b, s), scale(s)))
+        m.factor(1e-300 * (b + s))
 
     program, position = prepare(model), RNG.uniform(0.5, 2, size=(4, BLOCK))
     found = Kernel(program, ts.random.default_rng(0)).evaluate(position)

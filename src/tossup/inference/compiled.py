@@ -23,7 +23,7 @@ from tossup.inference.runs import Run
 from tossup.inference.stand_ins import with_stand_ins
 from tossup.inference.tapes import Compiled, Recording, Tapes
 from tossup.inference.tracing import MixingError, UntraceableError
-from tossup.inference.tracing.symbolic import users_line
+from tossup.inference.tracing.symbolic import refuse_masked, users_line
 from tossup.particles.weights import warn_at_user
 from tossup.random import default_rng
 
@@ -220,6 +220,9 @@ def _cause(error: Exception, function: Function) -> str:
         raise ManyParticlesError(
             f"{error}{line}, so that one would depend on the others. {SHAPES}. {ONE_AT_A_TIME}"
         ) from None
+    for frame, _ in frames:
+        if frame.f_globals.get("__name__", "").startswith("numpy.ma"):  # whose operators do not yield to a latent's
+            refuse_masked(frame.f_locals.get("self"))
     if inner and inner[-1].startswith("polars.series"):
         raise TypeError(
             f"a Polars column cannot come before a latent in arithmetic{line}. Put the latent first, call the column's "

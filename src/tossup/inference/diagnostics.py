@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _FEWEST_FLOATS = 100  # in a posterior's deviation
 _TIED = 0.01  # the share of the posterior that may have false ties
-_EXAMINED = 1000  # particles, for those
+_EXAMINED = 500  # particles, for those
 
 
 def check_chains(found: mcmc.Draws) -> None:

@@ -42,12 +42,6 @@ def standard(dimensions: int) -> Gaussian:
     return Gaussian(np.zeros(dimensions), np.ones(dimensions), np.empty((0, dimensions)), np.empty(0))
 
 
-def squared_distances(part: Gaussian, points: Floats) -> Floats:
-    """From its centre, in its deviations. It has an axis for each dimension."""
-    white = part.axes @ ((points - part.centre[:, np.newaxis]) / part.scales[:, np.newaxis])
-    return np.sum((white / part.stretches[:, np.newaxis]) ** 2, axis=0)  # type: ignore[no-any-return]
-
-
 def combine(parts: Sequence[Gaussian], shares: Floats | None = None) -> StudentMixture:
     """The kernel's mixture. Its t's have tails heavy enough to cover a skewed posterior, at little cost."""
     dimensions, rank = len(parts[0].centre), max(len(part.axes) for part in parts)
@@ -127,12 +121,6 @@ def fit_by_gradients(points: Floats, gradients: Floats, rng: Generator) -> Gauss
         if whole or len(axes) < 0.75 * count or 16 * count > size:
             return Gaussian(centre, scales, axes @ basis.T, stretches)
         count *= 2
-
-
-def from_covariance(centre: Floats, covariance: Floats) -> Gaussian:
-    scales = np.maximum(np.sqrt(np.abs(covariance.diagonal())), _floor(centre))
-    variances, axes = np.linalg.eigh(covariance / scales / scales[:, np.newaxis])
-    return Gaussian(centre, scales, axes.T, np.sqrt(np.maximum(variances, 1e-14)))
 
 
 def fit_by_moments(points: Floats) -> Gaussian:

@@ -118,9 +118,7 @@ class Kernel:
             total = found.log_prior + found.log_likelihood
         return np.where(total < np.inf, total, -np.inf)
 
-    def run(
-        self, population: Population, settings: Settings, chains: int, draws: int, iterations: int
-    ) -> tuple[Floats, Rates]:
-        """Trace the first `chains`, with axes (coordinate, chain, draw) and a last row for the log density."""
-        trace = np.empty((self.program.dimensions + 1, chains, draws))
+    def run(self, population: Population, settings: Settings, draws: int, iterations: int) -> tuple[Floats, Rates]:
+        """Gives a trace, with axes (coordinate, chain, draw) and a last row for the log density."""
+        trace = np.empty((self.program.dimensions + 1, len(population), draws))
         return trace, self.advance(population, settings, trace, iterations)

@@ -13,7 +13,6 @@ from tossup.inference.adaptation import Adaptation
 from tossup.inference.kernel import BLOCK, Kernel, Population, Rates
 from tossup.inference.modes import find_summits, missed_modes
 from tossup.inference.tempering import temper
-from tossup.random import stream_key
 
 if TYPE_CHECKING:
     from tossup._checks import Floats
@@ -25,8 +24,7 @@ DRIFTING = 5  # standard errors by which the mean log density may move
 _ROUND = 16  # draws from each chain, between refits
 _MOST_POINTS = 2048  # that a fit uses
 _MIXED = 3.0  # the autocorrelation time, in kept draws, that is short enough
-_WELL_MIXED = 2.0  # and that at which more tuning has little to gain
-_MOST_ROUNDS, _MOST_ITERATIONS = 12, 64
+_MOST_ROUNDS, _MOST_ITERATIONS, _MOST_UNTUNED_ITERATIONS = 12, 64, 2
 _ROUNDS_FROM_A_MODE = 4  # after which chains that started from a mode give way to tempering
 _MOST_WORK = 3e7  # operations for one kept draw: about half a minute for 10,000
 _FREE_WORK = 2500  # operations for one kept draw that cost less than the set-up does
@@ -88,41 +86,37 @@ def sample(kernel: Kernel, request: Request) -> Draws:
     chains = Population(particles.position[:, :: len(particles) // count][:, :count])
     adaptation.fit(chains.position, 1.0)
     warmup = _Warmup(adaptation, chains, request, has_searched=kernel.program.dimensions > geometry.MOST_DENSE)
-    return warmup.run(warmup.sample(_ROUND // 2), _MOST_ROUNDS)[0]
+    return warmup.run(warmup.sample(_ROUND // 2), _MOST_ROUNDS) or warmup.keep()
 
 
 def _from_a_mode(kernel: Kernel, request: Request, count: int) -> Draws | None:
-    """None unless the posterior seems to have one mode, and chains from there soon settle."""
+    """None unless chains that start from the summits soon mix, as they do where there is one mode."""
     if kernel.program.dimensions > geometry.MOST_DENSE or kernel.program.layout.is_discrete.any():
         return None
-    mode = find_summits(kernel, request.chains * request.draws).only_mode()
-    if mode is None:
+    start = find_summits(kernel, math.prod(request)).scattered(count, kernel.rng)
+    if start is None or not (is_possible := kernel.log_density(start) > -np.inf).any():
         return None
-    adaptation, start = Adaptation(kernel), geometry.combine([mode]).sample(count, stream_key(kernel.rng))
-    is_possible = kernel.log_density(start) > -np.inf
-    if not is_possible.any():
-        return None
-    chains = Population(start[:, np.resize(np.flatnonzero(is_possible), count)])
+    adaptation, chains = Adaptation(kernel), Population(start[:, np.resize(np.flatnonzero(is_possible), count)])
     warmup = _Warmup(adaptation, chains, request, has_searched=True)
     adaptation.fit(chains.position, 1.0)
-    warmup.move_untuned(3)
-    found = warmup.move_untuned(4)
-    points = warmup.points(found)
-    adaptation.fit(points, 1.0, chains.position)
-    adaptation.mixture = geometry.combine([adaptation.shape._replace(centre=points.mean(axis=1))])
+    adaptation.use_quarter_period()
+    # A small fit is quicker to run with short steps and several iterations a draw, than to tune.
+    iterations = min(int(_TUNING_WORK / math.prod(request) / adaptation.cost), _MOST_UNTUNED_ITERATIONS)
+    if iterations > 1:
+        adaptation.be_more_cautious()
     warmup.move_untuned(2)
+    points = warmup.points(warmup.move_untuned(8 if iterations > 1 else 4))
+    adaptation.fit(points, 1.0, chains.position)
+    warmup.move_untuned(4)
 
     adaptation.use_quarter_period()
-    if request.chains * request.draws * adaptation.cost < _TUNING_WORK:  # so it is cheaper to try than to tune
-        kept = warmup.keep()
-        found = kept.sample
-        if max(found.autocorrelation_time, kept.autocorrelation_time) < _WELL_MIXED and _is_final(kept):
-            return kept
-        found_draws = found
-    else:
-        found_draws = warmup.sample(_ROUND // 2)
-    kept, has_settled = warmup.run(found_draws, _ROUNDS_FROM_A_MODE, may_give_up=True)
-    return kept if has_settled else None
+    if iterations > 1:
+        return warmup.run_untuned(iterations)
+    found = warmup.sample(_ROUND // 2)
+    if found.autocorrelation_time > 2 * _MIXED:
+        return None
+    warmup.has_searched = found.autocorrelation_time < _MIXED
+    return warmup.run(found, _ROUNDS_FROM_A_MODE)
 
 
 def _is_final(kept: Draws) -> bool:
@@ -143,14 +137,14 @@ class _Warmup:
     def move_untuned(self, draws: int) -> Floats:
         """A few iterations, at the trajectory's usual length, which correct the step size. Gives their trace."""
         self.adaptation.use_quarter_period()
-        trace, rates = self.kernel.run(self.chains, self.adaptation.settings, len(self.chains), draws, 1)
+        trace, rates = self.kernel.run(self.chains, self.adaptation.settings, draws, 1)
         self.adaptation.correct_step_size(rates)
         return trace
 
     def sample(self, draws: int, chains: int | None = None) -> Sample:
         settings = self.adaptation.settings
-        trace, rates = self.kernel.run(self.chains, settings, chains or len(self.chains), draws, self.iterations)
-        time = trace[0].size / diagnose(trace[:-1])[1].min()
+        trace, rates = self.kernel.run(self.chains, settings, draws, self.iterations)
+        time, trace = trace[0].size / diagnose(trace[:-1])[1].min(), trace[:, :chains]
         parts = min(-(-32 // trace.shape[1]), draws // 2)  # of each half: a few chains alone could not give an error
         halves = trace[-1, :, : draws - draws % (2 * parts)].reshape(-1, 2, parts, draws // (2 * parts))
         change = (halves[:, 1] - halves[:, 0]).mean(axis=2).ravel()
@@ -210,8 +204,23 @@ class _Warmup:
             mixing.append((name, float(r_hats[sizes.argmin()]), chains * draws / float(sizes.min())))
         return Draws(self.adaptation, found, values, *max(mixing, key=lambda measures: measures[2]))
 
-    def run(self, found: Sample, rounds: int, *, may_give_up: bool = False) -> tuple[Draws, bool]:
-        """The draws, and whether the chains settled. If they did not and it `may_give_up`, there are none."""
+    def run_untuned(self, iterations: int) -> Draws | None:
+        """Each try that is not good enough serves to fit the next. None if the chains have not settled in a few."""
+        for self.iterations in range(iterations, iterations + _ROUNDS_FROM_A_MODE):  # noqa: B020
+            kept = self.keep()
+            if max(kept.sample.autocorrelation_time, kept.autocorrelation_time) < _MIXED and _is_final(kept):
+                return kept
+            if kept.sample.rates.divergences > DIVERGENT:
+                if not self.adaptation.can_be_more_cautious:
+                    break
+                self.adaptation.be_more_cautious()
+            self.adaptation.fit(self.points(kept.sample.trace), 1.0, self.chains.position)
+            self.move_untuned(4)
+            self.adaptation.use_quarter_period()
+        return None
+
+    def run(self, found: Sample, rounds: int) -> Draws | None:
+        """None if the chains have not settled in so many rounds."""
         adaptation = self.adaptation
         for number in range(rounds):
             self.kernel.progress.show(f"warm-up round {number + 1}")
@@ -220,9 +229,7 @@ class _Warmup:
                 adaptation.be_more_cautious()
             settled = number > 0 and found.is_sound and not diverges
             most = max(min(_MOST_ITERATIONS, int(_MOST_WORK / adaptation.cost)), 1)
-            spent = number + 1 == rounds or (number > 3 and self.iterations >= most and not diverges)
-            if spent and may_give_up and not settled:
-                break
+            spent = number >= _ROUNDS_FROM_A_MODE and self.iterations >= most and not diverges
             if number > 0 and not found.is_sound and not diverges:
                 growth = min(max(found.autocorrelation_time / 2, 1.5), 4)
                 self.iterations = min(math.ceil(self.iterations * growth), most)
@@ -235,7 +242,7 @@ class _Warmup:
 
             kept = self.keep()
             if _is_final(kept) or spent:
-                return kept, _is_final(kept)
+                return kept
             time = max(kept.sample.autocorrelation_time, kept.autocorrelation_time)
             found = kept.sample._replace(autocorrelation_time=time)
-        return (None, False) if may_give_up else (self.keep(), False)  # type: ignore[return-value]
+        return None

@@ -1,8 +1,8 @@
 """Find the posterior's modes, by climbing from the prior.
 
-If every climb ends at one mode, the Gaussian there starts the chains, and tempering is not needed. Otherwise the climbs
-make up for it: tempering favours wide modes, and can lose a narrow one that holds most of the mass. A summit that the
-particles do not cover gets a Gaussian of its own, and is kept if importance sampling finds mass in it.
+Chains first start from where the climbs end. If they then mix, there is one mode, and tempering is not needed.
+Otherwise the climbs make up for tempering, which favours wide modes and can lose a narrow one that holds most of the
+mass. A summit that its particles do not cover gets a Gaussian, and is kept if importance sampling finds mass in it.
 
 A narrow mode may draw in only a thousandth of the prior. So many draws are screened, by one gradient each, and half of
 the climbs start from those whose gradients point most directly away from the best draw.
@@ -23,13 +23,12 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from tossup._checks import Floats
+    from tossup.random import Generator
 
 _MOST_STEPS = 60  # of a climb
 _MOST_MODES = 8
 _NEGLIGIBLE = 1e-4  # of the mass
 _SCREENING_WORK = 1e7  # operations, which are a few milliseconds
-_SAME_MODE = 1.0  # the squared distance, in deviations, within which two summits are one
-_MOST_LOST = 0.25  # of the climbs: more that have not arrived anywhere may be on their way to another mode
 
 
 class Summits(NamedTuple):
@@ -38,32 +37,34 @@ class Summits(NamedTuple):
     points: Floats
     heights: Floats
     covariances: Floats
-    has_arrived: NDArray[np.bool_]
 
-    def only_mode(self) -> geometry.Gaussian | None:
-        """The Gaussian at the one mode that there seems to be."""
-        best = self.heights.argmax()
-        if not self.has_arrived[best] or np.mean(~self.has_arrived & (self.heights > -np.inf)) > _MOST_LOST:
+    def is_hopeful(self, height: float) -> NDArray[np.bool_]:
+        """A mode that is a hundred times as wide in each dimension can matter though it is that much lower."""
+        return self.heights > height - 10 - 5 * len(self.points)
+
+    def scattered(self, count: int, rng: Generator) -> Floats | None:
+        """Points about each summit that may matter, or None if no climb had any density."""
+        chosen = np.flatnonzero(self.is_hopeful(self.heights.max()))
+        if not len(chosen):
             return None
-        mode = geometry.from_covariance(
-            self.points[:, best], np.median(self.covariances[..., self.has_arrived], axis=2)
-        )
-        distances = geometry.squared_distances(mode, self.points[:, self.has_arrived])
-        return mode if distances.max() < _SAME_MODE * len(self.points) else None
+        chosen = np.resize(chosen, count)
+        deviations = np.sqrt(np.abs(self.covariances.diagonal().T[:, chosen]))
+        return self.points[:, chosen] + deviations * rng.standard_normal(deviations.shape)  # type: ignore[no-any-return]
 
 
 def find_summits(kernel: Kernel, draws: int) -> Summits:
     """More are screened for a fit of more `draws`."""
     program = kernel.program
-    blocks = int(min(2 * draws, _SCREENING_WORK / program.gradient_cost) // BLOCK)
+    blocks = int(min(1.5 * draws, _SCREENING_WORK / program.gradient_cost) // BLOCK)
     screened = kernel.evaluate(program.prior_draws(BLOCK * max(blocks, 1), kernel.rng).position)
     is_discrete, position, climbs = program.layout.is_discrete, screened.position, program.target.width or BLOCK
     with np.errstate(all="ignore"):
         heights = screened.log_prior + screened.log_likelihood
         is_usable = np.isfinite(heights + screened.gradient.sum(axis=0))
         best = np.where(is_usable, heights, -np.inf).argmax()
-        offsets = np.nan_to_num(position[:, [best]] - position)
-        scales = np.median(np.abs(offsets[:, :BLOCK]), axis=1) * ~is_discrete
+        offsets = position[:, [best]] - position
+        scales = np.sort(np.abs(offsets[:, :BLOCK]), axis=1)[:, BLOCK // 2] * ~is_discrete
+        scales[~np.isfinite(scales)] = 1
         slopes, offsets = (
             screened.gradient * scales[:, np.newaxis],
             offsets / np.where(scales, scales, np.inf)[:, np.newaxis],
@@ -103,10 +104,9 @@ def missed_modes(
     mixture, log_density = geometry.combine(known, shares), kernel.log_density(points)
     fitted = mixture.log_density(points)
     covered, log_mass = np.quantile(fitted, 0.1), np.median(log_density - fitted)
-    summits, heights, covariances, _ = find_summits(kernel, draws)
+    summits, heights, covariances = climbs = find_summits(kernel, draws)
     with np.errstate(all="ignore"):
-        # A mode that is a hundred times as wide in each dimension can matter though it is that much lower.
-        hopeful = (heights > np.median(log_density) - 10 - 5 * len(points)) & ~(mixture.log_density(summits) > covered)
+        hopeful = climbs.is_hopeful(np.median(log_density)) & ~(mixture.log_density(summits) > covered)
         found: list[geometry.Gaussian] = []
         for _ in range(_MOST_MODES):
             if not hopeful.any():

@@ -141,6 +141,8 @@ def read_labels(
     found = {}
     for name, column in columns.items():
         axes = labels.get(name)
+        if column.ndim == 1 and axes is None:
+            continue
         if axes is None and not set(getattr(given[name], "dims", ())).isdisjoint(DRAW_AXES):
             coordinates = [given[name][dim].values for dim in given[name].dims if dim not in DRAW_AXES]
             axes = [None if each.dtype.kind in "iu" else each for each in coordinates]

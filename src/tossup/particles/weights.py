@@ -72,6 +72,8 @@ class History(NamedTuple):
 
 
 _FRESH = History()
+_HEAVY_SHARE = 1e-3  # of the weight
+_HEAVY_SHARE_OF_SQUARES = 0.05  # under a tail with k over 0.7, the heaviest usually has over half of them
 
 
 class Weights:
@@ -274,12 +276,16 @@ class Weights:
             warn_unreliable(
                 f"the weights have collapsed: {self.size:,} particles are worth only {self.ess:.1f}. {advice}"
             )
-        # A heavy tail does no harm while even the heaviest particle carries little of the total.
-        elif 1 / self.total > max(1e-3, 10 / self.size) and self.pareto_k > 0.7:
+        elif self._has_heavy_particle() and self.pareto_k > 0.7:
             warn_unreliable(
                 f"the weights' Pareto k is {self.pareto_k:.2f}, above 0.7, so estimates and their standard "
                 f"errors are unreliable. {advice}"
             )
+
+    def _has_heavy_particle(self) -> bool:
+        """Without one, a heavy tail does no harm. The heaviest has a relative weight of 1."""
+        squares = self.total**2 / self.kernel.kish
+        return 1 / self.total > max(_HEAVY_SHARE, 10 / self.size) and 1 / squares > _HEAVY_SHARE_OF_SQUARES
 
     def moments(self, values: Floats) -> tuple[float, float, float]:
         """Estimate the moments of a value.

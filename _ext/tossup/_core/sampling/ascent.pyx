@@ -15,7 +15,7 @@ from tossup._core.sampling.sampler cimport LANES
 from tossup._core.vecmath cimport larger, smaller
 from tossup._core.workspace cimport aligned, allocate
 
-cdef double FLAT = 0.01  # a particle has arrived once its next step promises less rise than this, in log density
+cdef double FLAT = 0.1  # a particle has arrived once its next step promises less rise than this, in log density
 cdef double SHORTEST = 1e-12  # and is stuck once it has shortened a step to this share
 cdef double LEAST_CUT = 0.1, MOST_CUT = 0.5  # the shares of a failed step that the next may have
 cdef double WIDENING = 4  # of H, after a step along which the density is not concave
@@ -30,7 +30,7 @@ cdef class Climbers:
     cdef const double[::1] scales
     cdef double[:, ::1] position, gradient, step, fall, predicted
     cdef double[:, :, ::1] covariance
-    cdef double[::1] height, length, promise, curvature, bend, has_risen, is_new
+    cdef double[::1] height, length, promise, curvature, bend, has_risen
 
     def __cinit__(self, Target target, double[:, ::1] position, const double[::1] scales):
         cdef Py_ssize_t d = target.dimensions, width = position.shape[1], j
@@ -40,7 +40,7 @@ cdef class Climbers:
         self.gradient, self.step, self.fall, self.predicted = np.zeros((4, d, width))
         self.covariance = np.diag(np.square(scales))[:, :, np.newaxis].repeat(width, axis=2)
         self.promise, self.curvature, self.bend, self.has_risen = np.zeros((4, width))
-        self.length, self.is_new = np.ones((2, width))
+        self.length = np.ones(width)
         self.height = np.full(width, -INFINITY)
         for j in range(width):
             self.work[POWER * width + j] = 1
@@ -61,9 +61,6 @@ cdef class Climbers:
             for j in range(self.width):
                 out[j] += first[i, j] * second[i, j]
 
-    cdef inline bint has_arrived(self, Py_ssize_t j) noexcept nogil:
-        return self.promise[j] < FLAT and not self.is_new[j]
-
     cdef bint propose(self) noexcept nogil:
         """No step goes further than a coordinate's scale. False if no particle has one left to take."""
         cdef Py_ssize_t i, j, moving = 0
@@ -74,7 +71,7 @@ cdef class Climbers:
             reach = 1
             for i in range(self.dimensions):
                 reach = larger(fabs(self.step[i, j]) / self.scales[i], reach)
-            self.bend[j] = 0 if self.has_arrived(j) or self.length[j] < SHORTEST else self.length[j] / reach
+            self.bend[j] = 0 if self.promise[j] < FLAT or self.length[j] < SHORTEST else self.length[j] / reach
             moving += self.bend[j] > 0 and self.height[j] > -INFINITY
         for i in range(self.dimensions):
             for j in range(self.width):
@@ -110,19 +107,15 @@ cdef class Climbers:
         return 0
 
     cdef void learn(self) noexcept nogil:
-        """The BFGS update. Before a particle's first, its H is scaled to suit the step that it has taken."""
+        """The BFGS update. H starts as wide as the prior, so a direction that is not yet explored cannot seem flat."""
         cdef Py_ssize_t i, k, j
-        cdef double factor
         self.times_covariance(self.fall, self.predicted)
         self.dot(self.step, self.fall, self.curvature)
         self.dot(self.predicted, self.fall, self.bend)
-        for j in range(self.width):
-            factor = WIDENING if self.has_risen[j] else 1
-            if self.curvature[j] > 0:
-                factor, self.is_new[j] = self.curvature[j] / self.bend[j] if self.is_new[j] else 1, 0
-            self.promise[j] = factor  # these three now hold the update's coefficients
+        for j in range(self.width):  # these three then hold the update's coefficients
+            self.promise[j] = WIDENING if self.has_risen[j] and self.curvature[j] <= 0 else 1
             self.curvature[j] = 1 / self.curvature[j] if self.curvature[j] > 0 else 0
-            self.bend[j] = self.curvature[j] * (1 + factor * self.bend[j] * self.curvature[j])
+            self.bend[j] = self.curvature[j] * (1 + self.bend[j] * self.curvature[j])
         for i in range(self.dimensions):
             for k in range(self.dimensions):
                 for j in range(self.width):
@@ -134,7 +127,7 @@ cdef class Climbers:
 def climb(Target target not None, double[:, ::1] position not None, const double[::1] scales not None, int most_steps):
     """Move each column of `position` uphill, in place. A coordinate whose scale is 0 stays where it is.
 
-    Returns each one's log density, its covariance with axes (coordinate, coordinate, particle), and whether it arrived.
+    Returns each one's log density, and its covariance, with axes (coordinate, coordinate, particle).
     """
     cdef Py_ssize_t width = position.shape[1]
     if (
@@ -149,5 +142,4 @@ def climb(Target target not None, double[:, ::1] position not None, const double
             climbers.try_step()
             climbers.learn()
             most_steps -= 1
-    has_arrived = np.less(climbers.promise, FLAT) & np.equal(climbers.is_new, 0)
-    return np.asarray(climbers.height), np.asarray(climbers.covariance), has_arrived
+    return np.asarray(climbers.height), np.asarray(climbers.covariance)

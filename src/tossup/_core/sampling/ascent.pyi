@@ -7,6 +7,4 @@ from tossup._core.models.target import Target
 
 _Floats: TypeAlias = NDArray[np.float64]
 
-def climb(
-    target: Target, position: _Floats, scales: _Floats, most_steps: int
-) -> tuple[_Floats, _Floats, NDArray[np.bool_]]: ...
+def climb(target: Target, position: _Floats, scales: _Floats, most_steps: int) -> tuple[_Floats, _Floats]: ...

@@ -203,6 +203,8 @@ def _nan_to_num(x: Traced, *, nan: float = 0.0, posinf: float | None = None, neg
 
 
 def _round(a: Traced, decimals: int = 0) -> Any:
+    if a.dtype == bool:
+        raise UntraceableError("rounding true and false cannot be traced")
     scale = 10.0 ** abs(decimals)
     return (np.rint(a * scale) / scale if decimals >= 0 else np.rint(a / scale) * scale).cast(a.dtype)
 

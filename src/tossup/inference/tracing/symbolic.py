@@ -31,7 +31,7 @@ PARTICLES = 3  # the length that the axis of particles seems to have
 LIBRARIES = frozenset({"tossup", "numpy", "scipy", "pandas", "polars"})  # whose lines are not the user's
 
 _ROW = 1 << 40  # what a label gains from one particle to the next
-_FLOAT = np.dtype(float)
+_FLOAT, _BOOL = np.dtype(float), np.dtype(bool)
 _NUMBERS = frozenset({float, int, bool, np.float64})
 # A tape has only doubles. Single precision is within its rounding, but narrow integers would wrap around.
 _FOLLOWED = frozenset(map(np.dtype, [float, np.float32, np.int64, bool]))
@@ -223,14 +223,22 @@ def _call(name: str, implementation: Callable[..., Any], args: Sequence[Any], op
 
 @cache
 def _result_type(ufunc: np.ufunc, kinds: tuple[Any, ...]) -> np.dtype[Any]:
-    return _followed(ufunc.resolve_dtypes((*kinds, None))[-1])
+    try:
+        dtype = ufunc.resolve_dtypes((*kinds, None))[-1]
+    except TypeError as error:
+        raise UntraceableError(str(error)) from error
+    return _followed(dtype)
 
 
 def _typed(ufunc: np.ufunc, inputs: Sequence[Any]) -> Traced:
     """The tape has only floats, but booleans and integers must still act as NumPy's do."""
     kinds = [type(x) if type(x) in (float, int) else x.dtype if type(x) is Traced else _dtype_of(x) for x in inputs]
-    result: Traced = Traced.ufuncs[ufunc.__name__](*inputs)
     dtype = _result_type(ufunc, tuple(kinds))
+    operands = inputs
+    if dtype.kind != "b" and any(kind is _BOOL for kind in kinds):  # the formulas are for numbers
+        operands = [x.cast(np.int64) if type(x) is Traced and x.dtype == _BOOL else x for x in inputs]
+        operands = [x if type(x) is Traced or kind is not _BOOL else np.multiply(x, 1) for x, kind in zip(operands, kinds, strict=True)]
+    result: Traced = Traced.ufuncs[ufunc.__name__](*operands)
     if dtype != result.dtype:
         if dtype.kind == "i":  # a power may be inexact, and a division by 0 gives 0
             result = np.where(np.isfinite(result), np.rint(result), 0.0) if ufunc in _INEXACT else result  # type: ignore[assignment]
