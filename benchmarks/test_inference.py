@@ -133,7 +133,9 @@ def measure_rockets(measure, contender, how, size):
 
 
 @contenders(
-    rockets, best("the likelihood written out", baselines.rockets_written_out), today("`scipy.stats`", baselines.rockets_by_scipy)
+    rockets,
+    best("the likelihood written out", baselines.rockets_written_out),
+    today("`scipy.stats`", baselines.rockets_by_scipy),
 )
 @pytest.mark.parametrize("particles", [10**4, 10**6])
 def test_rockets(measure, contender, particles):

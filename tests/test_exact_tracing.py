@@ -14,12 +14,41 @@ from tossup.inference.tracing import Graph, Traced
 
 pytestmark = pytest.mark.kernels
 
-UNARY = "abs sign floor ceil rint trunc square negative tanh sin exp isfinite logical_not".split()
-BINARY = (
-    "add subtract multiply divide floor_divide remainder maximum minimum logaddexp less equal greater_equal "
-    "logical_and logical_or logical_xor heaviside hypot"
-).split()
-REDUCTIONS = "sum prod max min any all mean std argmax argmin".split()
+UNARY = [
+    "abs",
+    "sign",
+    "floor",
+    "ceil",
+    "rint",
+    "trunc",
+    "square",
+    "negative",
+    "tanh",
+    "sin",
+    "exp",
+    "isfinite",
+    "logical_not",
+]
+BINARY = [
+    "add",
+    "subtract",
+    "multiply",
+    "divide",
+    "floor_divide",
+    "remainder",
+    "maximum",
+    "minimum",
+    "logaddexp",
+    "less",
+    "equal",
+    "greater_equal",
+    "logical_and",
+    "logical_or",
+    "logical_xor",
+    "heaviside",
+    "hypot",
+]
+REDUCTIONS = ["sum", "prod", "max", "min", "any", "all", "mean", "std", "argmax", "argmin"]
 KEYS = [np.s_[:, 1:], np.s_[:, :1], np.s_[:, ::-1], np.s_[:, ::2], np.s_[:, [0]], np.s_[:, [2, 0, 2]], np.s_[...]]
 
 
@@ -186,7 +215,9 @@ def test_a_forecast_does_not_change_the_fit(method, when, through):
         fit = ts.infer(lambda m: trend(m, through=through, **{when: forecast}), size, method, rng=1)
     assert fit.mean("b") == pytest.approx(-0.93, abs=0.04)
     has_weight = fit.log_weights > -np.inf
-    assert_array_equal(np.isnan(fit.values["day_30"])[has_weight], (fit.values["a"] + 30 * fit.values["b"] < 0)[has_weight])
+    assert_array_equal(
+        np.isnan(fit.values["day_30"])[has_weight], (fit.values["a"] + 30 * fit.values["b"] < 0)[has_weight]
+    )
 
 
 @pytest.mark.parametrize("method", ["smc", "importance"])
@@ -206,7 +237,9 @@ def test_what_no_likelihood_needs_does_not_stop_the_rest_from_compiling(method, 
 
 @pytest.mark.parametrize("options", [{}, {"method": "importance"}, {"vectorized": False}], ids=str)
 def test_a_prior_that_is_cut_off_is_normalised(options):
-    fit = ts.infer(lambda m: m.observe([0.3, -1.2, 0.8], ts.Normal(0, m.simulate("s", ts.Normal(0, 1)))), rng=1, **options)
+    fit = ts.infer(
+        lambda m: m.observe([0.3, -1.2, 0.8], ts.Normal(0, m.simulate("s", ts.Normal(0, 1)))), rng=1, **options
+    )
     assert abs(fit.log_evidence + 4.612) < 4 * fit.log_evidence_std_error < 0.05
 
 

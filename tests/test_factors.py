@@ -31,9 +31,15 @@ OURS = {
     "Poisson": (lambda s: ts.Poisson(4 * s), lambda s: stats.poisson(4 * s)),
     "NegativeBinomial": (lambda s: ts.NegativeBinomial(3 * s, s), lambda s: stats.nbinom(s, 1 / 4)),
     "Truncated": (lambda s: ts.Truncated(ts.Normal(s, 2), 0, 3), lambda s: stats.truncnorm(-s / 2, (3 - s) / 2, s, 2)),
-    "Truncated, far out": (lambda s: ts.Truncated(ts.Normal(-s, 0.1), 0), lambda s: stats.truncnorm(10 * s, np.inf, -s, 0.1)),
+    "Truncated, far out": (
+        lambda s: ts.Truncated(ts.Normal(-s, 0.1), 0),
+        lambda s: stats.truncnorm(10 * s, np.inf, -s, 0.1),
+    ),
     "Truncated above": (lambda s: ts.Truncated(ts.Normal(s, 1), high=0), lambda s: stats.truncnorm(-np.inf, -s, s)),
-    "Truncated Exponential": (lambda s: ts.Truncated(ts.Exponential(s), high=2), lambda s: stats.truncexpon(2 * s, 0, 1 / s)),
+    "Truncated Exponential": (
+        lambda s: ts.Truncated(ts.Exponential(s), high=2),
+        lambda s: stats.truncexpon(2 * s, 0, 1 / s),
+    ),
 }
 
 

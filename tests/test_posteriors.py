@@ -162,3 +162,24 @@ def test_a_funnel_that_is_hidden_in_a_factor_is_right_or_says_that_it_is_not(dim
         warnings.simplefilter("always", ts.UnreliableEstimateWarning)
         particles = ts.infer(model, 4000, rng=seed)
     assert warned or abs(particles.mean("v")) < 4 * particles.std_error("v")
+
+
+@pytest.mark.parametrize(
+    ("groups", "spread", "warns"), [(30, 1, True), (30, 1.2, True), (100, 0.9, True), (30, 4, False), (100, 2, False)]
+)
+def test_a_hierarchy_in_a_factor_has_the_grids_spread_or_a_warning(groups, spread, warns):
+    y = np.random.default_rng(groups).normal(0, np.hypot(1, spread), groups)
+
+    def model(m):
+        tau, theta = m.simulate("tau", ts.HalfNormal(2)), m.simulate("theta", ts.Uniform(-50, 50), groups)
+        m.factor(ts.Normal(0, tau).logpdf(theta))
+        m.observe(y, ts.Normal(theta, 1))
+        return np.log(tau)
+
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always", ts.UnreliableEstimateWarning)
+        particles = ts.infer(model, 4000, rng=1)
+    logs = np.linspace(-14, 3, 3000)
+    density = stats.norm.logpdf(y[:, None], 0, np.hypot(1, np.exp(logs))).sum(axis=0) + logs - np.exp(2 * logs) / 8
+    is_right = particles.var() == pytest.approx(np.cov(logs, aweights=np.exp(density), ddof=0), rel=0.1)
+    assert (warned or is_right) if warns else (is_right and not warned)

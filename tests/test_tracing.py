@@ -160,7 +160,9 @@ FUNCTIONS = {
     "einsum": lambda x, y, s: (
         np.einsum("pij,pj,j->pi", square(x), y[:, :3], [1, 2, 3]) + np.einsum("...ii->...", square(y))[:, None]
     ),
-    "einsum with data": lambda x, y, s: np.exp(np.einsum("tlc,plc->ptc", matrix(40, 6).reshape(40, 2, 3), cube(x)[:, :2])),
+    "einsum with data": lambda x, y, s: np.exp(
+        np.einsum("tlc,plc->ptc", matrix(40, 6).reshape(40, 2, 3), cube(x)[:, :2])
+    ),
     "lags": lambda x, y, s: np.exp(sum(matrix(9, 50)[lag] * x[:, [0]] ** lag for lag in range(6))) * s,
     "linalg.cholesky": lambda x, y, s: np.linalg.cholesky(square(x) @ square(x).mT + np.eye(3) * s[:, :, None]),
     "linalg.solve": lambda x, y, s: np.linalg.solve(square(x) + 3 * np.eye(3)[::-1], square(y)[:, :, :2]),
@@ -279,7 +281,9 @@ def test_a_tape_that_would_reach_outside_its_memory_is_refused(instruction, tabl
 )
 def test_a_model_that_cannot_be_traced_says_why(function, cause):
     with pytest.warns(ts.UncompiledModelWarning, match=cause):
-        particles = ts.infer(lambda m: m.factor(-function(m.simulate("x", ts.Normal(0, 1), 2))), 1000, "importance", rng=1)
+        particles = ts.infer(
+            lambda m: m.factor(-function(m.simulate("x", ts.Normal(0, 1), 2))), 1000, "importance", rng=1
+        )
     assert not particles.compiled
     assert particles.trace_error in str(particles)
     assert re.search(cause, particles.trace_error)

@@ -42,7 +42,10 @@ def test_densities_and_tails_are_scipys():
     counts, p = [[1, 2, 2], [0, 0, 5], [1, 1, 1]], [0.2, 0.3, 0.5]
     assert_allclose(ts.Multinomial(5, p).logpmf(counts), stats.multinomial(5, p).logpmf(counts))
     pairs = [(ts.NegativeBinomial(mean, r), stats.nbinom(r, r / (r + mean))) for mean, r in [(3, 20), (50, 0.5)]]
-    pairs += [(ts.Truncated(ts.Normal(0, 2), *ends), stats.truncnorm(*np.divide(ends, 2), 0, 2)) for ends in [(-1, 4), (30, 50)]]
+    pairs += [
+        (ts.Truncated(ts.Normal(0, 2), *ends), stats.truncnorm(*np.divide(ends, 2), 0, 2))
+        for ends in [(-1, 4), (30, 50)]
+    ]
     for ours, theirs in pairs:
         assert_allclose(ours.logpdf(k), (theirs.logpmf if hasattr(theirs, "pmf") else theirs.logpdf)(k), rtol=1e-9)
         for method, points in {"cdf": k, "sf": k, "logsf": k, "ppf": [0.01, 0.6], "isf": [1e-6]}.items():
@@ -66,7 +69,9 @@ def test_lkj_has_beta_correlations_and_a_density_that_integrates_to_one():
 
 
 @pytest.mark.parametrize("method", ["smc", "importance"])
-@pytest.mark.parametrize("batch", [*BATCHES, ts.Truncated(ts.Beta([2, 2], 3), 0.1, 0.4)], ids=lambda b: type(b).__name__)
+@pytest.mark.parametrize(
+    "batch", [*BATCHES, ts.Truncated(ts.Beta([2, 2], 3), 0.1, 0.4)], ids=lambda b: type(b).__name__
+)
 @pytest.mark.filterwarnings("ignore::tossup.UncompiledModelWarning")
 def test_a_latent_with_no_data_follows_its_prior(batch, method):
     fit = ts.infer(lambda m: m.factor(1e-300 * m.simulate("x", batch[1], size=2)), 8000, method, rng=1)
@@ -118,7 +123,11 @@ def test_a_gaussian_process_matches_a_grid():
         m.observe(y, ts.MultivariateNormal(0, cov(m.simulate("length", ts.Uniform(0.2, 4))[:, :, None])))
 
     grid = np.linspace(0.2, 4, 400)
-    assert_near(ts.infer(model, rng=1), "length", np.average(grid, weights=[stats.multivariate_normal(cov=cov(g)).pdf(y) for g in grid]))
+    assert_near(
+        ts.infer(model, rng=1),
+        "length",
+        np.average(grid, weights=[stats.multivariate_normal(cov=cov(g)).pdf(y) for g in grid]),
+    )
 
 
 @pytest.mark.parametrize("options", [{}, {"method": "importance"}, {"vectorized": False}], ids=str)

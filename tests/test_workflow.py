@@ -61,7 +61,9 @@ def test_a_compiled_model_keeps_its_own_data_and_wants_all_of_the_new():
     compiled = ts.compile_model(line, {"x": X, "y": y})
     y += 100
     for model in (compiled, pickle.loads(pickle.dumps(compiled))):
-        assert ts.infer(model, method="importance", rng=1).mean("slope") == pytest.approx(slope_given(X, Y).mean(), abs=0.02)
+        assert ts.infer(model, method="importance", rng=1).mean("slope") == pytest.approx(
+            slope_given(X, Y).mean(), abs=0.02
+        )
     with pytest.raises(ValueError, match="are 'x', 'y', but these are 'y'"):
         ts.infer(compiled, data={"y": Y})
     assert_allclose(compiled.prior_predictive(size=20_000, rng=1).var(axis=0), 1 + X**2, rtol=0.05)
@@ -105,7 +107,9 @@ def test_predictions_and_leave_one_out_match_the_conjugate_answers(options):
     assert_allclose(fit.prior_predictive(size=4000, rng=1).var(axis=0), 1 + X**2, rtol=0.1)
 
     without = [slope_given(np.delete(X, i), np.delete(Y, i)) for i in range(12)]
-    exact = [stats.norm.logpdf(y, s.mean() * x, np.hypot(1, s.std() * x)) for s, x, y in zip(without, X, Y, strict=True)]
+    exact = [
+        stats.norm.logpdf(y, s.mean() * x, np.hypot(1, s.std() * x)) for s, x, y in zip(without, X, Y, strict=True)
+    ]
     assert_allclose(fit.loo().pointwise, exact, atol=0.03)
 
 
@@ -116,16 +120,24 @@ def test_arviz_gets_every_group_and_agrees(options):
     fit = ts.infer(line, 6400, data={"x": X, "y": Y}, rng=1, **options)
     data = fit.to_arviz(rng=1)
     assert data.posterior["slope"].size == 6400
-    assert data.posterior_predictive["y"].shape == data.log_likelihood["y"].shape == (*data.posterior["slope"].shape, 12)
+    assert (
+        data.posterior_predictive["y"].shape == data.log_likelihood["y"].shape == (*data.posterior["slope"].shape, 12)
+    )
     assert data.prior_predictive["y"].shape[-1] == 12
     assert_array_equal(data.observed_data["y"], Y)
     if fit.weighting.is_equal:
         ours, theirs, row = fit.loo(), arviz.loo(data, pointwise=True, reff=1.0), fit.summary()["slope"]
-        assert_allclose([ours.elpd, ours.std_error], np.array(theirs[:2] if isinstance(theirs, pd.Series) else [theirs.elpd, theirs.se], float), rtol=1e-5)
+        assert_allclose(
+            [ours.elpd, ours.std_error],
+            np.array(theirs[:2] if isinstance(theirs, pd.Series) else [theirs.elpd, theirs.se], float),
+            rtol=1e-5,
+        )
         assert_allclose(ours.pareto_k, theirs.pareto_k, atol=1e-3)
         assert row["r_hat"] == pytest.approx(float(arviz.rhat(data.posterior)["slope"]), rel=1e-6)
         for method in ("bulk", "tail"):
-            assert row[f"ess_{method}"] == pytest.approx(float(arviz.ess(data.posterior, method=method)["slope"]), rel=0.1)
+            assert row[f"ess_{method}"] == pytest.approx(
+                float(arviz.ess(data.posterior, method=method)["slope"]), rel=0.1
+            )
 
 
 def test_leave_one_out_prefers_the_true_model_and_warns_of_a_datum_that_the_fit_rests_on():
@@ -181,7 +193,12 @@ def test_a_frames_columns_label_its_coefficients_and_labels_can_be_given():
         m.observe(Y, ts.Normal(m.simulate("beta", ts.Normal(0, 1), 2) @ x.T, 1))
         m.simulate("shifts", ts.Normal(0, 1), labels=["early", "late"])
 
-    assert ts.infer(model, 500, rng=1).summary().name == ("beta[price]", "beta[advert]", "shifts[early]", "shifts[late]")
+    assert ts.infer(model, 500, rng=1).summary().name == (
+        "beta[price]",
+        "beta[advert]",
+        "shifts[early]",
+        "shifts[late]",
+    )
 
 
 def test_labels_in_another_order_are_refused():

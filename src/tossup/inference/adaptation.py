@@ -33,6 +33,7 @@ _MOST_UNTUNED_STEPS, _LEAST_CAUTIOUS_STEPS = 16, 32
 _QUARTER_PERIOD = 1.7  # of a standard normal, with a little over for the jitter: the length that forgets its start
 _AMPLE = 0.75  # a rate of acceptance at which independence steps leave HMC little to do
 _RARE_HMC = 4  # iterations between HMC steps, then
+_LEEWAY = 1.5  # the factor by which a search may depart from that slowest direction's length
 _SETTLED = 0.2  # a change in the log of the step size that ends its search
 _NEARLY_AS_GOOD = 0.85  # as a share of the best efficiency
 _WALK_DEVIATIONS, _BINARY_WALK = 3, 4  # a random walk's scale, in the particles' deviations; and between two values
@@ -45,6 +46,7 @@ class Adaptation:
     def __init__(self, kernel: Kernel) -> None:
         layout, dimensions = kernel.program.layout, kernel.program.dimensions
         self.kernel, self.continuous = kernel, np.flatnonzero(~layout.is_discrete)
+        self._points = np.empty((dimensions, 0))  # to which the shape was fitted
         self.shape, self.caution = geometry.standard(dimensions), 0
         self.mixture: StudentMixture | None = None  # fitted to the posterior, even if it is not worth proposing from
         walks = np.zeros((dimensions - len(self.continuous), 4))
@@ -121,7 +123,7 @@ class Adaptation:
                 axes[:, rows] = own_axes
             self.shape = geometry.Gaussian(points.mean(axis=1), scales, axes, stretches)
             mass = self.shape._replace(scales=scales * ~program.layout.is_discrete)
-        program.scales = self.shape.scales
+        program.scales, self._points = self.shape.scales, within
         self.settings.inverse_mass = geometry.combine([mass]) if len(rows) else None
 
     def settle_step_size(self, population: Population) -> None:
@@ -137,7 +139,10 @@ class Adaptation:
         """Settle the step size. Then find the number of steps that gives the most effective draws for its cost."""
         if not len(self.continuous):
             return
-        settings, length = self.settings, self.settings.leapfrog_steps * self.settings.step_size
+        settings, length, most = self.settings, self.settings.leapfrog_steps * self.settings.step_size, _MOST_STEPS
+        is_dense = len(self._points) <= geometry.MOST_DENSE and not len(settings.walks)
+        if is_dense:  # the slowest direction sets the length, which is far less noisy than a search
+            length = math.pi / 2 * (1 + settings.jitter) * geometry.widest_deviation(self.shape, self._points)
         settings.hmc_period = _RARE_HMC if independence_acceptance > _AMPLE and not self.caution else 1
         self.settle_step_size(population)
         step_sizes = [settings.step_size]
@@ -152,12 +157,12 @@ class Adaptation:
         # Cautious steps are short. Only many of them reach the narrow places, or show by diverging that they cannot.
         least = min(math.ceil(1 / settings.step_size), _LEAST_CAUTIOUS_STEPS) if self.caution else 1
         steps = min(max(round(length / settings.step_size), least), _MOST_STEPS)
+        if is_dense:
+            least, most = max(least, round(steps / _LEEWAY)), min(math.ceil(_LEEWAY * steps), _MOST_STEPS)
         found = {steps: efficiency(steps)}
         # Each trajectory has costs of its own, so a longer one is worth trying unless it is clearly worse.
-        while (
-            steps < _MOST_STEPS and _NEARLY_AS_GOOD * max(found.values()) < found[steps] < _NEARLY_AS_GOOD / self.cost
-        ):
-            steps = min(math.ceil(1.5 * steps), _MOST_STEPS)
+        while steps < most and _NEARLY_AS_GOOD * max(found.values()) < found[steps] < _NEARLY_AS_GOOD / self.cost:
+            steps = min(math.ceil(1.5 * steps), most)
             found[steps] = efficiency(steps)
         while 2 * (steps := min(found)) // 3 >= least and found[steps] == max(found.values()):
             found[2 * steps // 3] = efficiency(2 * steps // 3)

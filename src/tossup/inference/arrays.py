@@ -72,7 +72,9 @@ class Jittered(Latent):
     def of(cls, result: Any) -> Any:
         if type(result) is np.ndarray and result.dtype.kind == "f" and result.flags.owndata:
             size, signs = np.abs(result), np.random.default_rng().choice([-1, 1], result.shape)
-            moved = np.where((result == np.rint(result)) & (size < _MOST_COUNT), result, result + _JITTER * signs * np.spacing(size))
+            moved = np.where(
+                (result == np.rint(result)) & (size < _MOST_COUNT), result, result + _JITTER * signs * np.spacing(size)
+            )
             is_extreme = ((size > 0) & (size <= _SMALLEST)) | ((size >= _LARGEST) & (size < np.inf))
             result = np.where(is_extreme, np.nan, moved).astype(result.dtype)
         return super().of(result)

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 
 _FEWEST_FLOATS = 100  # in a posterior's deviation
 _TIED = 0.01  # the share of the posterior that may have false ties
+# The rise in the log of the gradients' size over one deviation, and the skewness, from which a neck held enough of a
+# normal hierarchy's posterior to change the deviation of its log scale by 5%. Those had 30 and 100 groups.
+_FEWEST_IN_A_FUNNEL, _NARROWING, _SKEWED = 8, 0.08, 0.1
 _EXAMINED = 500  # particles, for those
 
 
@@ -62,6 +65,35 @@ def _check_mixing(found: mcmc.Draws) -> None:
             f"{sample.rates.divergences:.1%} of the trajectories diverged, so the chains may have missed a narrow part of "
             "the posterior. Look for a scale that can come near 0, or a vague prior that ends at a cliff, and tighten it."
         )
+    elif name := _neck(found):
+        warn_unreliable(
+            f"the posterior narrows as {name!r} goes out into its longer tail, so the chains may have cut that tail "
+            "short. If it is the scale of other latents, give their prior to simulate, and not to factor."
+        )
+
+
+def _neck(found: mcmc.Draws) -> str | None:
+    """The latent along which the posterior is a funnel, if one is. Chains can miss its neck and never diverge.
+
+    Gradients are steep where a posterior is narrow. In a funnel their size follows one coordinate, which is skewed towards
+    the steep side. The scale of a regression's errors is skewed the other way.
+    """
+    kernel, layout, trace = found.adaptation.kernel, found.adaptation.kernel.program.layout, found.sample.trace[:-1]
+    rows = np.flatnonzero(~layout.is_discrete)
+    if not layout.has_free_terms or len(rows) < _FEWEST_IN_A_FUNNEL:
+        return None
+    draws = trace.reshape(len(trace), -1)
+    points = draws[:, np.linspace(0, draws.shape[1] - 1, 8 * BLOCK).astype(int)]
+    with np.errstate(all="ignore"):
+        slopes = kernel.evaluate(points).gradient[rows] * found.adaptation.shape.scales[rows, np.newaxis]
+        steepness = np.nan_to_num(np.log(np.median(np.abs(slopes), axis=0)), neginf=0, posinf=0)
+        centre, spread = draws[rows].mean(axis=1, keepdims=True), draws[rows].std(axis=1, keepdims=True)
+        rises = np.nan_to_num((points[rows] - centre) / spread) @ (steepness - steepness.mean()) / len(steepness)
+        steepest = np.abs(rises).argmax()
+        skewness = np.mean(((draws[rows[steepest]] - centre[steepest]) / spread[steepest]) ** 3)
+    if abs(rises[steepest]) < _NARROWING or not skewness * np.sign(rises[steepest]) > _SKEWED:
+        return None
+    return next(name for name, own in layout.rows.items() if own.start <= rows[steepest] < own.stop)
 
 
 def check_ties(layout: Layout, values: Outputs, weights: Weights) -> None:

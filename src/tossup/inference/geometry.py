@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 MOST_DENSE = 64  # dimensions in which a whole covariance is fitted, and modes are told apart
 MOST_CLUSTERS = 32
 
+_TYPICAL_OF = 32  # particles, whose upper quartile is a gradient's usual size
 _WIDEST = (
     3  # an inverse mass is at most this many times as wide as the particles, however flat the density between them
 )
@@ -72,7 +73,8 @@ def _power(matrix: Floats, exponent: float) -> Floats:
 def _tamed(gradients: Floats) -> Floats:
     """Gradients less their mean, with the few steepest scaled down, which would otherwise set the mass matrix alone."""
     gradients = np.where(np.abs(gradients) < 1e100, gradients, 0)
-    sizes = _spread((gradients / (np.abs(gradients).mean(axis=1, keepdims=True) + 1e-300)).T)
+    some = np.sort(np.abs(gradients[:, :: max(gradients.shape[1] // _TYPICAL_OF, 1)]), axis=1)
+    sizes = _spread((gradients / (some[:, [3 * some.shape[1] // 4]] + 1e-50)).T)
     most = 4 * np.partition(sizes, 3 * len(sizes) // 4)[3 * len(sizes) // 4] + 1e-300
     gradients *= most / np.maximum(sizes, most)
     gradients -= gradients.mean(axis=1, keepdims=True)
@@ -121,6 +123,13 @@ def fit_by_gradients(points: Floats, gradients: Floats, rng: Generator) -> Gauss
         if whole or len(axes) < 0.75 * count or 16 * count > size:
             return Gaussian(centre, scales, axes @ basis.T, stretches)
         count *= 2
+
+
+def widest_deviation(part: Gaussian, deviations: Floats) -> float:
+    """That of these points about their mean, in the direction in which it is the most times the Gaussian's own."""
+    x = deviations / part.scales[:, np.newaxis]
+    x += part.axes.T @ ((1 / part.stretches - 1)[:, np.newaxis] * (part.axes @ x))
+    return math.sqrt(np.linalg.eigvalsh(np.atleast_2d(np.cov(x)))[-1])
 
 
 def fit_by_moments(points: Floats) -> Gaussian:

@@ -152,7 +152,7 @@ def _cut_off(in_range: int, size: int) -> History:
 def _by_importance(fitting: Fitting, program: Program, size: int, rng: Generator, workers: int) -> Inferred | None:
     outputs = program.importance(size, rng, workers)
     log_weights, history = outputs[Output.LOG_LIKELIHOOD], History()
-    if Output.CUT_OFF in outputs and 0 < (in_range := int(np.count_nonzero(outputs[Output.CUT_OFF] == 0))):
+    if Output.CUT_OFF in outputs and (in_range := int(np.count_nonzero(outputs[Output.CUT_OFF] == 0))) > 0:
         history = _cut_off(in_range, size)
     if Output.CUT_OFF in outputs:
         log_weights = log_weights + outputs[Output.CUT_OFF]

@@ -25,6 +25,7 @@ _ROUND = 16  # draws from each chain, between refits
 _MOST_POINTS = 2048  # that a fit uses
 _MIXED = 3.0  # the autocorrelation time, in kept draws, that is short enough
 _MOST_ROUNDS, _MOST_ITERATIONS, _MOST_UNTUNED_ITERATIONS = 12, 64, 2
+_MOST_DOUBLINGS = 2  # of the chains that are kept, before they are tuned again
 _ROUNDS_FROM_A_MODE = 4  # after which chains that started from a mode give way to tempering
 _MOST_WORK = 3e7  # operations for one kept draw: about half a minute for 10,000
 _FREE_WORK = 2500  # operations for one kept draw that cost less than the set-up does
@@ -57,6 +58,11 @@ class Draws(NamedTuple):
     worst: str  # the value that has mixed least, whose measures follow
     r_hat: float
     autocorrelation_time: float
+
+    @property
+    def slowest(self) -> float:
+        """The longest autocorrelation time, of a coordinate or a value."""
+        return max(self.sample.autocorrelation_time, self.autocorrelation_time)
 
     @property
     def has_mixed(self) -> bool:
@@ -119,10 +125,13 @@ def _from_a_mode(kernel: Kernel, request: Request, count: int) -> Draws | None:
     return warmup.run(found, _ROUNDS_FROM_A_MODE)
 
 
-def _is_final(kept: Draws) -> bool:
+def _is_steady(kept: Draws) -> bool:
     can_improve = kept.sample.rates.divergences > DIVERGENT and kept.adaptation.can_be_more_cautious
-    time = max(kept.sample.autocorrelation_time, kept.autocorrelation_time)
-    return kept.has_mixed and time < 2 * _MIXED and kept.sample.drift < DRIFTING and not can_improve
+    return kept.sample.drift < DRIFTING and not can_improve
+
+
+def _is_final(kept: Draws) -> bool:
+    return kept.has_mixed and kept.slowest < 2 * _MIXED and _is_steady(kept)
 
 
 class _Warmup:
@@ -141,9 +150,13 @@ class _Warmup:
         self.adaptation.correct_step_size(rates)
         return trace
 
-    def sample(self, draws: int, chains: int | None = None) -> Sample:
-        settings = self.adaptation.settings
-        trace, rates = self.kernel.run(self.chains, settings, draws, self.iterations)
+    def sample(self, draws: int, chains: int | None = None, earlier: Sample | None = None) -> Sample:
+        """An `earlier` sample with the same settings is continued, and the two are thinned by half."""
+        iterations = self.iterations if earlier is None else earlier.iterations
+        trace, rates = self.kernel.run(self.chains, self.adaptation.settings, draws, iterations)
+        if earlier is not None:
+            trace = np.ascontiguousarray(np.concatenate([earlier.trace, trace[:, :chains]], axis=2)[:, :, 1::2])
+            rates, iterations = Rates(*np.mean([earlier.rates, rates], axis=0).tolist()), 2 * iterations
         time, trace = trace[0].size / diagnose(trace[:-1])[1].min(), trace[:, :chains]
         parts = min(-(-32 // trace.shape[1]), draws // 2)  # of each half: a few chains alone could not give an error
         halves = trace[-1, :, : draws - draws % (2 * parts)].reshape(-1, 2, parts, draws // (2 * parts))
@@ -151,7 +164,7 @@ class _Warmup:
         drift = abs(change.mean()) * math.sqrt(len(change)) / (change.std() + 1e-9)
         # The least of many noisy estimates is too small, by about the noise times that of the largest normal.
         noise = math.sqrt(2 * math.log(len(trace)) * 2 * min(4 * time, draws) / trace[0].size)
-        return Sample(trace, time * math.exp(-noise), drift, rates, self.iterations)
+        return Sample(trace, time * math.exp(-noise), drift, rates, iterations)
 
     def points(self, trace: Floats) -> Floats:
         """A multiple of BLOCK, from the last three quarters of a trace."""
@@ -187,10 +200,10 @@ class _Warmup:
         adaptation.tune_trajectory(self.chains, acceptance)
         return bool(new)
 
-    def keep(self) -> Draws:
+    def keep(self, earlier: Sample | None = None) -> Draws:
         """A value can mix worse than any coordinate, as when its tail is heavy. So the values are judged too."""
         program, (chains, draws) = self.kernel.program, self.request
-        found = self.sample(draws, chains)
+        found = self.sample(draws, chains, earlier)
         values = program.values(found.trace[:-1].reshape(-1, chains * draws), self.kernel.rng, self.kernel.workers)
         judged = [name for name in values if name in program.layout.rows]
         traces = [(name, values[name].reshape(chains * draws, -1).T) for name in judged]
@@ -206,9 +219,9 @@ class _Warmup:
 
     def run_untuned(self, iterations: int) -> Draws | None:
         """Each try that is not good enough serves to fit the next. None if the chains have not settled in a few."""
-        for self.iterations in range(iterations, iterations + _ROUNDS_FROM_A_MODE):  # noqa: B020
+        for self.iterations in range(iterations, iterations + _ROUNDS_FROM_A_MODE):
             kept = self.keep()
-            if max(kept.sample.autocorrelation_time, kept.autocorrelation_time) < _MIXED and _is_final(kept):
+            if kept.slowest < _MIXED and _is_final(kept):
                 return kept
             if kept.sample.rates.divergences > DIVERGENT:
                 if not self.adaptation.can_be_more_cautious:
@@ -219,20 +232,24 @@ class _Warmup:
             self.adaptation.use_quarter_period()
         return None
 
-    def run(self, found: Sample, rounds: int) -> Draws | None:
-        """None if the chains have not settled in so many rounds."""
-        adaptation = self.adaptation
-        for number in range(rounds):
+    def run(self, found: Sample, patience: int) -> Draws | None:
+        """None if the chains have not once settled in `patience` rounds, or are still not final after the most."""
+        adaptation, has_kept = self.adaptation, False
+        for number in range(_MOST_ROUNDS):
             self.kernel.progress.show(f"warm-up round {number + 1}")
             diverges = number > 0 and found.rates.divergences > DIVERGENT / 2 and adaptation.can_be_more_cautious
             if diverges:
                 adaptation.be_more_cautious()
             settled = number > 0 and found.is_sound and not diverges
+            if number >= patience and not (settled or has_kept):
+                return None
             most = max(min(_MOST_ITERATIONS, int(_MOST_WORK / adaptation.cost)), 1)
             spent = number >= _ROUNDS_FROM_A_MODE and self.iterations >= most and not diverges
             if number > 0 and not found.is_sound and not diverges:
                 growth = min(max(found.autocorrelation_time / 2, 1.5), 4)
-                self.iterations = min(math.ceil(self.iterations * growth), most)
+                self.iterations = min(math.ceil(found.iterations * growth), most)
+            elif settled and not has_kept:  # thinning past that adds little
+                self.iterations = math.ceil(self.iterations * min(found.autocorrelation_time / 2, 1))
             if self.refit(found, search=not self.has_searched and (settled or spent or number > 2)):
                 settled = spent = False
             self.iterations = max(self.iterations, min(_FREE_WORK // adaptation.cost, 4))
@@ -240,9 +257,12 @@ class _Warmup:
                 found = self.sample(_ROUND)
                 continue
 
-            kept = self.keep()
+            kept, has_kept = self.keep(), True
+            for _ in range(_MOST_DOUBLINGS):  # chains that are only a little too short need not be thrown away
+                is_short = _is_steady(kept) and not _is_final(kept) and kept.slowest < _MIXED * 2**_MOST_DOUBLINGS * 2
+                if is_short and 2 * kept.sample.iterations <= most:
+                    kept = self.keep(kept.sample)
             if _is_final(kept) or spent:
                 return kept
-            time = max(kept.sample.autocorrelation_time, kept.autocorrelation_time)
-            found = kept.sample._replace(autocorrelation_time=time)
+            found = kept.sample._replace(autocorrelation_time=kept.slowest)
         return None

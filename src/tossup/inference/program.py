@@ -41,6 +41,7 @@ class Layout(NamedTuple):
     walk_ranges: Floats  # with axes (start or length, discrete coordinate)
     derived: frozenset[str]
     labels: Mapping[str, Labels]
+    has_free_terms: bool  # which could hide a hierarchy: a `factor`, or data that depend on latents
 
     @classmethod
     def of(cls, run: Run, sampled: list[str], labels: Mapping[str, Labels]) -> Layout:
@@ -53,7 +54,8 @@ class Layout(NamedTuple):
         is_discrete, is_rescaled = kinds.repeat([block.entries for block in blocks], axis=0).T
         walks = [block.walk_range for block in blocks if block.walk_range is not None]
         walk_ranges = np.concatenate(walks, axis=1) if walks else np.empty((2, 0))
-        return cls(rows, is_discrete, is_rescaled, walk_ranges, frozenset(run.derived), labels)
+        has_free_terms = any(np.ndim(each.data) > len(each.shape) for each in run.observations)
+        return cls(rows, is_discrete, is_rescaled, walk_ranges, frozenset(run.derived), labels, has_free_terms)
 
 
 class PriorDraws(NamedTuple):

@@ -237,7 +237,10 @@ def _typed(ufunc: np.ufunc, inputs: Sequence[Any]) -> Traced:
     operands = inputs
     if dtype.kind != "b" and any(kind is _BOOL for kind in kinds):  # the formulas are for numbers
         operands = [x.cast(np.int64) if type(x) is Traced and x.dtype == _BOOL else x for x in inputs]
-        operands = [x if type(x) is Traced or kind is not _BOOL else np.multiply(x, 1) for x, kind in zip(operands, kinds, strict=True)]
+        operands = [
+            x if type(x) is Traced or kind is not _BOOL else np.multiply(x, 1)
+            for x, kind in zip(operands, kinds, strict=True)
+        ]
     result: Traced = Traced.ufuncs[ufunc.__name__](*operands)
     if dtype != result.dtype:
         if dtype.kind == "i":  # a power may be inexact, and a division by 0 gives 0
