@@ -32,11 +32,13 @@ RESULTS = {
     "Comparison",
     "Contrast",
     "Decision",
+    "LeaveOneOut",
     "Plan",
     "PolicyValue",
     "Pooled",
     "Recommendation",
     "Simulation",
+    "Summary",
     "Tradeoff",
 }
 

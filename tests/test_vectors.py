@@ -188,3 +188,11 @@ def test_latents_and_data_with_two_axes(rows):
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_many_cut_points_with_their_own_priors():
+    def model(m):
+        cuts = m.simulate("cuts", ts.Normal(np.linspace(-1, 1, 9), 3), ordered=True)
+        m.observe(np.full(10, 500), ts.Multinomial(5000, np.diff(special.expit(cuts), prepend=0, append=1)))
+
+    assert_allclose(ts.infer(model, 2000, rng=1).mean("cuts"), special.logit(np.arange(1, 10) / 10), atol=0.02)

@@ -204,3 +204,36 @@ def test_a_frames_columns_label_its_coefficients_and_labels_can_be_given():
 def test_labels_in_another_order_are_refused():
     with pytest.raises(ValueError, match="put them in one order"):
         ts.infer(countries, data={"frame": {"buyers": COUNTRIES["buyers"], "users": COUNTRIES["users"].sort_index()}})
+
+
+def test_new_data_must_have_the_fits_labels():
+    def model(m, x, y):
+        m.observe(y, ts.Normal(m.simulate("beta", ts.Normal(0, 5), 2) @ x.T, 0.1))
+
+    fit = ts.infer(model, 500, data={"x": pd.DataFrame({"u": [1, 0], "v": [0, 1]}), "y": [1, 0]}, rng=1)
+    new = pd.DataFrame({"u": [10], "v": [0]})
+    assert fit.predictive(data={"x": new, "y": [np.nan]}, rng=1).mean() == pytest.approx(10, abs=0.3)
+    with pytest.raises(ValueError, match="same labels, in the same order"):
+        fit.predictive(data={"x": new[["v", "u"]], "y": [np.nan]})
+
+
+def test_a_tables_columns_label_what_its_rows_share():
+    frame = pd.DataFrame({"u": X, "v": Y})
+    fit = ts.infer(lambda m: m.observe(frame, ts.Normal(m.simulate("mu", ts.Normal(0, 1), 2), 1)), 500, rng=1)
+    assert fit.summary().name == ("mu[u]", "mu[v]")
+
+
+@pytest.mark.parametrize("vectorized", [True, False])
+def test_the_prior_predictive_meets_the_conditions(vectorized):
+    def model(m):
+        m.condition((a := m.simulate("a", ts.Normal(0, 1))) > 0)
+        m.observe(1, ts.Normal(a, 0.1))
+
+    fit = ts.infer(model, 2000, vectorized=vectorized, rng=1)
+    assert fit.prior_predictive(size=4000, rng=1).mean() == pytest.approx(math.sqrt(2 / math.pi), abs=0.04)
+
+
+def test_scores_of_different_data_cannot_be_compared():
+    first, second = (ts.infer(line, 1000, data={"x": X, "y": y}, rng=1).loo() for y in (Y, 2 * Y))
+    with pytest.raises(ValueError, match="different data"):
+        first.difference(second)

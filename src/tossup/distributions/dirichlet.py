@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
@@ -51,7 +51,7 @@ class Dirichlet(Composite):
         (plain,), labels = align([_rows_as_arms(concentration, None)], arms_first=True)
         alpha, scores = as_parameter(plain, "concentration"), _in_order(scores, self._categories)
         if isinstance(alpha, ByParticle):
-            self._parameters, self._prior = np.moveaxis(alpha, -1, 0), None
+            self._parameters, self._prior = np.moveaxis(cast(Any, alpha), -1, 0), None
         else:
             self._hold_categories(alpha, np.arange(np.atleast_1d(alpha).shape[-1]) if scores is None else scores, None)
             self._named(labels)

@@ -236,7 +236,7 @@ class LKJCholesky(Multivariate):
         return super().__repr__().replace("(", f"(k={self.event_shape[0]}, ", 1)
 
     def _moment(self, power: int) -> Floats:
-        """Of each entry's size. Its square is a product of the independent 1 - r**2, each Beta(shape, 1/2), and r**2."""
+        """Of each entry's size. Its square is r**2 times the earlier 1 - r**2, which are each Beta(shape, 1/2)."""
         from scipy.special import betaln
 
         k = self.event_shape[0]
@@ -244,7 +244,7 @@ class LKJCholesky(Multivariate):
         rests = np.exp(betaln(shapes + power / 2, 0.5) - betaln(shapes, 0.5))
         before = np.cumprod(np.concatenate([np.ones_like(rests[..., :1]), rests], axis=-1), axis=-1)
         own = np.concatenate([1 - rests, np.zeros_like(rests[..., :1])], axis=-1) * (power == 2)
-        return before[..., np.newaxis, :] * (np.eye(k) + np.tri(k, k, -1) * own[..., np.newaxis, :])
+        return np.asarray(before[..., np.newaxis, :] * (np.eye(k) + np.tri(k, k, -1) * own[..., np.newaxis, :]))
 
     def mean(self) -> Floats:
         return self._moment(1)
@@ -288,8 +288,8 @@ class Multinomial(Multivariate):
         table = as_parameter(p, "p")
         if not table.ndim or table.shape[-1] < 2:
             raise ValueError("Multinomial needs a last axis with a probability for each of two categories or more")
-        table = table if isinstance(table, ByParticle) else checked_shares(table)
-        self._keep(table.shape[-1:], self._read(n, "n", COUNT), table)
+        event_shape, table = table.shape[-1:], table if isinstance(table, ByParticle) else checked_shares(table)
+        self._keep(event_shape, self._read(n, "n", COUNT), table)
 
     def mean(self) -> Floats:
         return self.n[..., np.newaxis] * self.p

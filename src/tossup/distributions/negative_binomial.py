@@ -59,7 +59,8 @@ class NegativeBinomial(Discrete):
         return self.dispersion, self.dispersion / (self.dispersion + self.mean())
 
     def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
-        return np.asarray(rng.negative_binomial(*self.kernel_parameters(), shape), float)
+        successes, chance = self.kernel_parameters()
+        return np.asarray(rng.negative_binomial(successes, chance, shape), np.float64)
 
     def _as_beta(self, counts: Floats) -> tuple[Beta, Floats, NDArray[np.bool_]]:
         """P(X <= k) is the CDF of Beta(dispersion, k + 1) at the chance of success. Near 1 that is mirrored."""

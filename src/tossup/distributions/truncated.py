@@ -127,7 +127,8 @@ class Truncated(Distribution):
     def _between(self, start: Floats, end: Floats) -> Floats:
         """P(start < X <= end) before truncation, from the side on which the tails are small."""
         below, above = self._distribution.cdf, self._distribution.sf
-        return np.maximum(np.where(below(start) < 0.5, below(end) - below(start), above(start) - above(end)), 0)
+        mass: Floats = np.where(below(start) < 0.5, below(end) - below(start), above(start) - above(end))
+        return np.maximum(mass, 0)
 
     def _mass(self) -> Floats:
         return self._between(self._last_left_out(), self.high)
@@ -139,14 +140,15 @@ class Truncated(Distribution):
     def _tail(self, x: Floats, *, upper: bool) -> Floats:
         start = self._last_left_out()
         x = np.clip(x, start, self.high)
-        return np.minimum((self._between(x, self.high) if upper else self._between(start, x)) / self._mass(), 1)
+        part = self._between(x, self.high) if upper else self._between(start, x)
+        return np.asarray(np.minimum(part / self._mass(), 1))[()]
 
     def _quantile(self, q: Floats, *, upper: bool) -> Floats:
         base, mass = self._distribution, self._mass()
         below = base.cdf(self._last_left_out()) + mass * (1 - q if upper else q)
         above = base.sf(self.high) + mass * (q if upper else 1 - q)
         found = np.where(below < above, base.ppf(np.minimum(below, 1)), base.isf(np.minimum(above, 1)))
-        return np.clip(found, *self.bounds())[()]
+        return np.asarray(np.clip(found, *self.bounds()))[()]
 
     def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
         return np.asarray(self._quantile(Uniform().draw(rng, shape), upper=False))

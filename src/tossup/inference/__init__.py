@@ -15,7 +15,7 @@ From a log density to draws:
 kernel                 the Markov steps, whose settings `adaptation` tunes, by `geometry` and `centring`
 modes, tempering       the two ways to find the posterior
 mcmc                   warm-up, and the draws that are kept; `evidence` bridges from those, and `diagnostics` warns
-infer                  the one entry
+entry                  `infer` itself
 
 From draws to answers:
 
@@ -24,7 +24,7 @@ replay                 runs the model again, to predict and for `leave_one_out` 
 """
 
 from tossup.inference.compiled import CompiledModel, UncompiledModelWarning, compile_model
-from tossup.inference.infer import infer
+from tossup.inference.entry import infer
 from tossup.inference.leave_one_out import LeaveOneOut
 from tossup.inference.model import Model
 from tossup.inference.results import Chains, Inferred

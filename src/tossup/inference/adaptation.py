@@ -34,6 +34,7 @@ _QUARTER_PERIOD = 1.7  # of a standard normal, with a little over for the jitter
 _AMPLE = 0.75  # a rate of acceptance at which independence steps leave HMC little to do
 _RARE_HMC = 4  # iterations between HMC steps, then
 _LEEWAY = 1.5  # the factor by which a search may depart from that slowest direction's length
+_MOST_GROWTH = 3  # of the length in one round, since chains that have yet to settle make a direction seem wide
 _SETTLED = 0.2  # a change in the log of the step size that ends its search
 _NEARLY_AS_GOOD = 0.85  # as a share of the best efficiency
 _WALK_DEVIATIONS, _BINARY_WALK = 3, 4  # a random walk's scale, in the particles' deviations; and between two values
@@ -142,7 +143,8 @@ class Adaptation:
         settings, length, most = self.settings, self.settings.leapfrog_steps * self.settings.step_size, _MOST_STEPS
         is_dense = len(self._points) <= geometry.MOST_DENSE and not len(settings.walks)
         if is_dense:  # the slowest direction sets the length, which is far less noisy than a search
-            length = math.pi / 2 * (1 + settings.jitter) * geometry.widest_deviation(self.shape, self._points)
+            slowest = math.pi / 2 * (1 + settings.jitter) * geometry.widest_deviation(self.shape, self._points)
+            length = min(slowest, _MOST_GROWTH * max(length, _QUARTER_PERIOD))
         settings.hmc_period = _RARE_HMC if independence_acceptance > _AMPLE and not self.caution else 1
         self.settle_step_size(population)
         step_sizes = [settings.step_size]
@@ -170,7 +172,7 @@ class Adaptation:
 
 
 def _step_ratio(rates: Rates, goal: float) -> float:
-    """Acceptance is about 2 Phi(-c step**2) (Beskos and others, 2013). Near 0 it says only that the step is too long."""
+    """Acceptance is about 2 Phi(-c step**2) (Beskos and others, 2013). Near 0 it says only to shorten the step."""
     if rates.out_of_support > 0.9:  # a few are not the step's fault
         return 0.3
     acceptance = min(max(rates.hmc_acceptance / (1 - rates.out_of_support), 1e-3), 0.999)

@@ -71,12 +71,12 @@ class Jittered(Latent):
     @classmethod
     def of(cls, result: Any) -> Any:
         if type(result) is np.ndarray and result.dtype.kind == "f" and result.flags.owndata:
-            size, signs = np.abs(result), np.random.default_rng().choice([-1, 1], result.shape)
-            moved = np.where(
-                (result == np.rint(result)) & (size < _MOST_COUNT), result, result + _JITTER * signs * np.spacing(size)
-            )
+            size, gap = np.abs(result), np.abs(result - np.rint(result))
+            jitter = _JITTER * np.spacing(size) * np.random.default_rng().choice([-1, 1], result.shape)
+            moved = np.where((gap == 0) & (size < _MOST_COUNT), result, result + jitter)
             is_extreme = ((size > 0) & (size <= _SMALLEST)) | ((size >= _LARGEST) & (size < np.inf))
-            result = np.where(is_extreme, np.nan, moved).astype(result.dtype)
+            is_nearly_one = (size < 1) & (1 - size < np.abs(jitter))  # a chance whose complement has no digits left
+            result = np.where(is_extreme | is_nearly_one, np.nan, moved).astype(result.dtype)
         return super().of(result)
 
 

@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 
 SHAPES = (
     "Each particle is a row, so keep anything that depends on a latent two-dimensional: "
-    "write x[:, [0]] for an entry, and x.sum(axis=1, keepdims=True) for a total"
+    "write x[:, [0]] for an entry, x.sum(axis=1, keepdims=True) for a total, beta @ X.T for a linear predictor, and "
+    "np.take_along_axis to index by a latent. For a vector's distribution, use tossup's and not SciPy's"
 )
 
 
@@ -148,8 +149,8 @@ class Trace(Backend):
             if isinstance(weight, Traced) or np.count_nonzero(weight):
                 merged[id(value)] = weight + merged[id(value)][0] if id(value) in merged else weight, value
         for weight, value in merged.values():
-            part = weighted_total(graph, *self._nodes(shape, weight, value), math.prod(shape))
-            total = graph.apply(Op.ADD, total, part)
+            weights, values = self._nodes(shape, weight, value)
+            total = graph.apply(Op.ADD, total, weighted_total(graph, weights, values, math.prod(shape)))
         return 0.0 if total is graph.zero else self._array(total, ())
 
     def hand_out(self, values: Any, dtype: type) -> Any:

@@ -1,4 +1,4 @@
-"""Factors whose bounds are not their family's own: truncated variables, and SciPy's families that have no formula here."""
+"""Factors that find their own bounds: truncated variables, and SciPy's families that have no formula here."""
 
 from __future__ import annotations
 

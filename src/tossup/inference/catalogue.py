@@ -1,7 +1,7 @@
 """The factor for a distribution that a model is given: one of ours, or a frozen one from `scipy.stats`.
 
 A statement's `rank` is the number of axes that one particle's entries have: 1 for a vector, and 2 for a table. A
-parameter that differs by particle has its other axes lined up with the last of those, as they would be for one particle.
+parameter that differs by particle has its other axes lined up with the last of those, as for one particle.
 """
 
 from __future__ import annotations

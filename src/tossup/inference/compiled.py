@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 import threading
 import traceback
@@ -182,7 +183,7 @@ def read_arguments(data: Mapping[str, Any] | None) -> dict[str, Any]:
     for name, values in (data or {}).items():
         if polars and isinstance(values, polars.Series):
             values = values.to_numpy()
-        arguments[name] = values.copy() if hasattr(values, "copy") else values
+        arguments[name] = copy.deepcopy(values) if hasattr(values, "copy") or isinstance(values, tuple) else values
     return arguments
 
 
@@ -249,7 +250,7 @@ def checked_count(program: Program) -> int:
 
 
 def mismatch(name: str | None) -> str | None:
-    return name and f"its trace gives another {name} than NumPy does"
+    return name and f"its trace gives another {name} than NumPy does, or a variable that it reads has changed"
 
 
 def check_at(program: Compiled, position: Floats, rng: Generator) -> str | None:

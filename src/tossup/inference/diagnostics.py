@@ -62,8 +62,9 @@ def _check_mixing(found: mcmc.Draws) -> None:
         )
     elif sample.rates.divergences > mcmc.DIVERGENT:
         warn_unreliable(
-            f"{sample.rates.divergences:.1%} of the trajectories diverged, so the chains may have missed a narrow part of "
-            "the posterior. Look for a scale that can come near 0, or a vague prior that ends at a cliff, and tighten it."
+            f"{sample.rates.divergences:.1%} of the trajectories diverged, so the chains may have missed a narrow "
+            "part of the posterior. Look for a scale that can come near 0, or a vague prior that ends at a cliff, and "
+            "tighten it."
         )
     elif name := _neck(found):
         warn_unreliable(
@@ -75,8 +76,8 @@ def _check_mixing(found: mcmc.Draws) -> None:
 def _neck(found: mcmc.Draws) -> str | None:
     """The latent along which the posterior is a funnel, if one is. Chains can miss its neck and never diverge.
 
-    Gradients are steep where a posterior is narrow. In a funnel their size follows one coordinate, which is skewed towards
-    the steep side. The scale of a regression's errors is skewed the other way.
+    Gradients are steep where a posterior is narrow. In a funnel their size follows one coordinate, which is skewed
+    towards the steep side. The scale of a regression's errors is skewed the other way.
     """
     kernel, layout, trace = found.adaptation.kernel, found.adaptation.kernel.program.layout, found.sample.trace[:-1]
     rows = np.flatnonzero(~layout.is_discrete)
@@ -119,6 +120,7 @@ def named_values(outputs: Outputs, weights: Weights) -> Outputs:
             values[key.name] = np.where(is_undefined.reshape(-1, *[1] * (column.ndim - 1)), np.nan, column)
             warn_unreliable(
                 f"the parameters of {key.name!r} are out of range in {weights.moments(is_undefined)[0]:.2%} of the "
-                "posterior. Its draws there are NaN, and what is computed from them means nothing. The fit is not affected."
+                "posterior. Its draws there are NaN, and what is computed from them means nothing. The fit is not "
+                "affected."
             )
     return values

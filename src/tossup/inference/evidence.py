@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 _LEAST_OVERLAP = 20  # draws, on each side, that could as well have come from the other
 _FEWEST_POINTS, _MOST_NUMBERS = 1000, 2e6  # that are bridged
 _FEWEST_DRAWS, _MOST_DRAWS, _DRAWING_WORK = 1024, 1 << 17, 2e8  # from the prior, to see how much of it is cut off
+_FEWEST_KEPT = 10  # of those
 
 
 def _expit(x: Floats) -> Floats:
@@ -44,7 +45,9 @@ def estimate(adaptation: Adaptation, trace: Floats) -> Evidence:
     kernel = adaptation.kernel
     in_range = _share_in_range(kernel)
     found = _bridge(kernel, adaptation.mixture or geometry.combine([adaptation.shape]), trace) or _by_tempering(kernel)
-    return Evidence(found.log - in_range.log, (found.variance or 0) + (in_range.variance or 0), found.doubt)
+    return Evidence(
+        found.log - in_range.log, (found.variance or 0) + (in_range.variance or 0), found.doubt or in_range.doubt
+    )
 
 
 def share_in_range(kept: int, drawn: int) -> Evidence:
@@ -59,7 +62,8 @@ def _share_in_range(kernel: Kernel) -> Evidence:
     drawn, kept = _FEWEST_DRAWS, int(program.prior_draws(_FEWEST_DRAWS, kernel.rng).is_in_range.sum())
     while kept < drawn < most:
         drawn, kept = 2 * drawn, kept + int(program.prior_draws(drawn, kernel.rng).is_in_range.sum())
-    return share_in_range(max(kept, 1), drawn)
+    doubt = f"only {kept} of {drawn:,} draws from the prior were in range and in order, too few to normalise it."
+    return share_in_range(max(kept, 1), drawn)._replace(doubt=doubt if kept < _FEWEST_KEPT else None)
 
 
 def _bridge(kernel: Kernel, mixture: StudentMixture, trace: Floats) -> Evidence | None:

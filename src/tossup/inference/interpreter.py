@@ -153,7 +153,8 @@ class Interpreter:
                 where = each.where
         return ValueError(
             f"none of {size:,} particles from the prior can explain the data in {where}. Check that those data are "
-            "possible under their distribution and that its parameters are in range, or widen the prior"
+            "possible under their distribution and that its parameters are in range, or widen the prior. With "
+            "importance sampling, the prior of an ordered latent must also give draws that are often in order"
         )
 
 
@@ -164,6 +165,10 @@ def first_run(function: Function, rng: Generator, *, observes: bool = True) -> R
             return play(function, Run(Arrays(size, rng, observes=observes)))
         except _OF_ONE_PARTICLE as error:
             failure = error
+        except (ValueError, IndexError) as error:
+            if SHAPES not in str(error):
+                error.add_note(f"The model was running for {size} particles at once. {SHAPES}.")
+            raise
     raise failure
 
 

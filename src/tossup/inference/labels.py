@@ -50,7 +50,16 @@ def traced_labels(run: Run, graph: Graph) -> dict[str, Labels]:
     labelled = [(run.sites[name].value.node, labels) for name, labels in found.items()] + graph.labelled
     for each in run.observations:
         if each.labels and each.factor is not None:
-            labelled += [(x.node, each.labels) for x in each.factor.parameters if isinstance(x, Traced)]
+            for x in each.factor.parameters:
+                if isinstance(x, Traced):  # one that all rows of a table share has only the columns' labels
+                    labelled.append(
+                        (
+                            x.node,
+                            each.labels[1:]
+                            if x.ndim == 3 and x.shape[1] == 1 and len(each.labels) == 2
+                            else each.labels,
+                        )
+                    )
     labelled = [(node, labels) for node, labels in labelled if node.length > 1 and any(labels)]
     if not labelled:
         return found

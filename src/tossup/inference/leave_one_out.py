@@ -39,6 +39,8 @@ class LeaveOneOut(Result):
         The log density of each datum, as predicted from the others.
     pareto_k : ndarray
         For each datum. Above 0.7, the fit depends on it too much for its estimate to be trusted.
+    observed : ndarray
+        The data that were scored, end to end, but for those of a `factor`.
     """
 
     elpd: float
@@ -46,6 +48,7 @@ class LeaveOneOut(Result):
     effective_parameters: float
     pointwise: Floats
     pareto_k: Floats
+    observed: Floats
 
     def difference(self, other: LeaveOneOut) -> Any:
         """By how much this model predicts better than another, of the same data.
@@ -66,6 +69,8 @@ class LeaveOneOut(Result):
             raise ValueError(
                 f"the models are of {self.pointwise.size:,} and {other.pointwise.size:,} data, not the same"
             )
+        if self.observed.shape == other.observed.shape and not np.array_equal(self.observed, other.observed):
+            raise ValueError("the models are of different data, or of data in different orders or on different scales")
         return estimate(*map(np.asarray, _total(self.pointwise - other.pointwise)))
 
     def to_dict(self) -> dict[str, Any]:
@@ -96,7 +101,7 @@ def _log_mean(log_values: Floats, log_weights: Floats) -> float:
     return float(terms.max() + math.log(np.exp(terms - terms.max()).sum() / weights.sum()))
 
 
-def leave_one_out(log_likelihoods: Floats, log_weights: Floats) -> LeaveOneOut:
+def leave_one_out(log_likelihoods: Floats, log_weights: Floats, observed: Floats) -> LeaveOneOut:
     """`log_likelihoods` has the draws on its first axis, and the data on the others."""
     found = []
     for datum in log_likelihoods.reshape(len(log_weights), -1).T:
@@ -107,7 +112,8 @@ def leave_one_out(log_likelihoods: Floats, log_weights: Floats) -> LeaveOneOut:
     pointwise, fitted, shapes = np.transpose(found).reshape(3, *(log_likelihoods.shape[1:] or (1,)))
     if doubtful := np.count_nonzero(shapes > DOUBTFUL_K):
         warn_unreliable(
-            f"{doubtful:,} of {shapes.size:,} data have a Pareto k over {DOUBTFUL_K}, so the fit depends on each too much "
-            "for loo to stand in for leaving it out. Look at them, by pareto_k; or sum out latents that have one datum."
+            f"{doubtful:,} of {shapes.size:,} data have a Pareto k over {DOUBTFUL_K}, so the fit depends on each too "
+            "much for loo to stand in for leaving it out. Look at them, by pareto_k; or sum out latents that have one "
+            "datum."
         )
-    return LeaveOneOut(*_total(pointwise), float((fitted - pointwise).sum()), pointwise, shapes)
+    return LeaveOneOut(*_total(pointwise), float((fitted - pointwise).sum()), pointwise, shapes, observed)

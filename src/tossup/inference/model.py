@@ -104,10 +104,11 @@ class Model:
             earlier = len(self._backend.sources)
             value = factor.build(partial(self._place, site, self._backend.is_placed(name)), shape)
             site.sources = self._backend.sources[earlier:]
-        faults = factor.faults()
+        site.cut_off = self._backend.total(impossible(*factor.faults()), shape)
         if isinstance(factor, vectors.Ordered) and not factor.are_alike:
-            faults, site.must_be_sampled = [*faults, factor.disorder(value)], True
-        site.cut_off = self._backend.total(impossible(*faults), shape)
+            site.must_be_sampled, site.cut_off_of_draw = True, self._backend.total(impossible(*factor.disorder), shape)
+            if not self._backend.is_placed(name):
+                site.cut_off = site.cut_off + site.cut_off_of_draw
         site.value = self._backend.hand_out(value if value.shape[1:] == seen else value[:, 0], factor.dtype)
         self._run.sites[name] = site
         return site.value  # type: ignore[no-any-return]

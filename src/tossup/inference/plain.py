@@ -1,4 +1,4 @@
-"""Models that run one particle at a time, and so may use `if`, `while` and `math`. They are fitted by importance sampling."""
+"""Importance sampling for models that run one particle at a time, and so may use `if`, `while` and `math`."""
 
 from __future__ import annotations
 
@@ -25,7 +25,8 @@ from tossup.inference.model import (
     read_labels,
     read_size,
 )
-from tossup.inference.replay import Replay, data_name
+from tossup.inference.replay import RarePriorError, Replay, data_name
+from tossup.random import default_rng
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
@@ -60,7 +61,7 @@ class PlainModel(Model):
     """Its latents are numbers, or arrays with no axis of particles. `given` replays those of an earlier run."""
 
     def __init__(self, rng: Generator, given: Iterator[Any] | None = None, *, observes: bool = True) -> None:
-        self._rng, self._given, self._observes = rng, given, observes
+        self._rng, self._replayed, self._observes = rng, given, observes
         self.latents: list[tuple[str, Any]] = []
         self.labels: dict[str, Labels] = {}
         self.data: list[_Datum] = []
@@ -80,7 +81,7 @@ class PlainModel(Model):
             self.labels[name] = (names,)
         if len(self.latents) == _MOST_LATENTS:
             raise ValueError(f"one run of the model has simulated {_MOST_LATENTS:,} latents; does its loop ever end?")
-        value = None if self._given is None else next(self._given, None)
+        value = None if self._replayed is None else next(self._replayed, None)
         if value is None:
             value = _draw(distribution, read_size(size, names), self._rng)
             if ordered:
@@ -100,6 +101,8 @@ class PlainModel(Model):
 
     def condition(self, holds: ArrayLike) -> None:
         check_truths(holds, "condition")
+        if self._replayed is None and not np.all(holds):  # even in a draw from the prior
+            raise _Impossible
         self._add(None, None, None, 0.0 if np.all(holds) else -math.inf)
 
     def _add(self, name: str | None, data: Any, distribution: Any, log_likelihood: Any) -> None:
@@ -239,6 +242,9 @@ class PlainReplay(Replay):
         partial(self.function, **(self.data if data is None else data))(model)
         return model
 
+    def check_labels(self, labels: Mapping[str, Labels], data: Mapping[str, Any]) -> None:
+        """It is not traced, so the data give it none."""
+
     def _gathered(self, runs: list[dict[str, Any]]) -> Outputs:
         return _columns(dict(enumerate(runs)), len(runs), {name for run in runs for name in run}) if any(runs) else {}
 
@@ -250,23 +256,17 @@ class PlainReplay(Replay):
         for _ in range(_MOST_TRIES * size):
             try:
                 runs.append(_replicates(self._play(None, rng, observes=False), rng))
-            except (ArmError, _OutOfRange):
+            except (ArmError, _Impossible):
                 continue
             if len(runs) == size:
                 return self._gathered(runs)
-        raise ValueError(
-            f"the model's parameters are in range in only {len(runs) / size / _MOST_TRIES:.2%} of its prior"
-        )
+        raise RarePriorError(len(runs) / size / _MOST_TRIES)
 
     def log_likelihoods(self, rows: NDArray[np.intp]) -> Outputs:
-        from tossup.random import default_rng
-
         runs = (self._play(row, default_rng(0), observes=True) for row in rows)
         return self._gathered([{each.name: each.log_likelihood for each in run.data} for run in runs])
 
     def observed(self) -> dict[str, tuple[NDArray[Any], Labels | None]]:
-        from tossup.random import default_rng
-
         assert self._fingerprint is not None
         run = self._play(int(self._fingerprint[0][0]), default_rng(0), observes=True)
         return {each.name: (each.data, None) for each in run.data if each.distribution is not None}

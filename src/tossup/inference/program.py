@@ -105,7 +105,7 @@ class Program:
 
     def at(self, position: Floats, read: Callable[[Run], Any], rng: Generator, **options: Any) -> Outputs:
         """What `read` takes from the function's runs at these positions."""
-        sources = {"placed": self.layout.rows, "position": position, "pseudo_data": self.pseudo_data}
+        sources: dict[str, Any] = {"placed": self.layout.rows, "position": position, "pseudo_data": self.pseudo_data}
         return self.interpreter.outputs(read, position.shape[1], rng, **sources, **options)
 
     def importance(self, size: int, rng: Generator, workers: int) -> Outputs:

@@ -8,9 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tossup._checks import listing
+from tossup.inference.backends import Trace
 from tossup.inference.factors import Factor, Point, Shape, impossible, summed
 from tossup.inference.interpreter import Interpreter, Outputs, first_run
+from tossup.inference.labels import declared_labels, traced_labels
+from tossup.inference.model import ShapeError, play
 from tossup.inference.runs import Observation, Output, Run
+from tossup.inference.stand_ins import with_stand_ins
+from tossup.inference.tracing import UntraceableError
 from tossup.random import default_rng
 
 if TYPE_CHECKING:
@@ -26,6 +31,14 @@ _MOST_ROUNDS = 50  # of drawing from a prior, of which some is cut off
 _FINGERPRINTS = 4  # draws whose log likelihood is kept, to tell if the function's data are changed later
 
 
+class RarePriorError(ValueError):
+    def __init__(self, share: float) -> None:
+        super().__init__(
+            f"only {share:.2%} of the draws from the prior meet the model's conditions, and have its parameters in "
+            "range and its ordered latents in order"
+        )
+
+
 def data_name(name: str | None, number: int) -> str:
     """Data that were given no name go by their place among the model's statements."""
     return name or f"data_{number}"
@@ -36,7 +49,7 @@ def pick(found: Mapping[str, NDArray[Any]], name: str | None) -> NDArray[Any]:
         return next(iter(found.values()))
     if not found:
         raise ValueError("the model has no data to predict, since it never calls observe")
-    if name not in found:
+    if name is None or name not in found:
         raise ValueError(f"say which data to predict: those that the model observes are named {listing(found)}")
     return found[name]
 
@@ -75,6 +88,22 @@ class Replay:
         del found[Output.CUT_OFF]
         return found
 
+    def check_labels(self, labels: Mapping[str, Labels], data: Mapping[str, Any]) -> None:
+        """New data must give each latent the labels that it was fitted with, since they meet it by position."""
+        function, trace = partial(self.function, **data), Trace(places=True)
+        trace.observes = False
+        try:
+            now = traced_labels(play(with_stand_ins(function), Run(trace)), trace.graph)
+        except (UntraceableError, ShapeError):
+            now = declared_labels(first_run(function, default_rng(0), observes=False))
+        for name in self._latents.keys() & labels.keys() & now.keys():
+            for old, new in zip(labels[name], now[name], strict=False):
+                if old and new and old != new:
+                    raise ValueError(
+                        f"{name!r} was fitted for {listing(old, 8)}, but the new data are for {listing(new, 8)}. Give "
+                        "them the same labels, in the same order"
+                    )
+
     def prior_replicates(self, size: int, rng: Generator) -> Outputs:
         prior, parts, count = Replay(self.function, self.data), [], 0
         for _ in range(_MOST_ROUNDS):
@@ -84,7 +113,7 @@ class Replay:
             count += int(is_in_range.sum())
             if count >= size:
                 return {name: np.concatenate([part[name] for part in parts])[:size] for name in found}
-        raise ValueError(f"the model's parameters are in range in only {count / size / _MOST_ROUNDS:.2%} of its prior")
+        raise RarePriorError(count / size / _MOST_ROUNDS)
 
     def log_likelihoods(self, rows: NDArray[np.intp]) -> Outputs:
         """Of each datum in each `observe`, and in each `factor` that has a name."""
@@ -117,7 +146,8 @@ def _replicates(run: Run) -> dict[Any, Any]:
         return factor.draw(partial(run.backend.random, shape))
 
     sampled = [name for name, site in run.sites.items() if site.observations_before < len(run.observations)]
-    found: dict[Any, Any] = {Output.CUT_OFF: run.cut_off(sampled)}
+    conditions = (each.log_likelihood for each in run.observations if each.data is None)
+    found: dict[Any, Any] = {Output.CUT_OFF: sum(conditions, run.cut_off(sampled))}
     for name, each in _named(run):
         if each.factor is not None:
             values = np.asarray(each.factor.build(draw, each.shape), float)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -99,7 +100,7 @@ class Inferred(Particles):
     def _equal_rows(self, size: int | None, rng: Generator) -> NDArray[np.intp]:
         """Of draws that have equal weights. By default all, and in their own order if they have already."""
         size = len(self) if size is None else whole_number(size, "size", 1)
-        if self._weights.is_equal:
+        if self.weighting.is_equal:
             return np.arange(size) * len(self) // size
         return rng.permutation(self.resample_indices(size, rng=rng))
 
@@ -120,7 +121,7 @@ class Inferred(Particles):
         size : int, optional
             How many draws. By default, one for each particle.
         data : mapping, optional
-            New values for the model's arguments, to predict at. Of those that it observes, only the shape is used.
+            New values for the model's arguments, to predict at. Those that it only observes may be NaN.
         rng : seed or Generator, optional
             Makes them repeatable.
 
@@ -128,9 +129,11 @@ class Inferred(Particles):
         -------
         ndarray
             Equally weighted draws on the first axis, and then the shape of the data. They are NaN where a parameter
-            is out of range.
+            is out of range. A `Categorical`'s are its codes.
         """
         generator, arguments = default_rng(rng), same_arguments(self._replay.data, data)
+        if arguments is not None and self.labels:
+            self._replay.check_labels(self.labels, arguments)
         return pick(self._replay.replicates(self._equal_rows(size, generator), generator, arguments), name)
 
     def prior_predictive(self, name: str | None = None, size: int = 1000, *, rng: Seed = None) -> NDArray[Any]:
@@ -175,9 +178,10 @@ class Inferred(Particles):
         most = max(_MOST_NUMBERS // sum(each.size for each in first.values()), _FEWEST_SCORED)
         rows = rows[:: -(-len(rows) // most)]
         found = self._replay.log_likelihoods(rows)
+        observed = [x.ravel() for key, (x, _) in self._replay.observed().items() if name in (None, key)]
         if name is None and len(found) > 1:
-            return leave_one_out(np.hstack([x.reshape(len(rows), -1) for x in found.values()]), self.log_weights[rows])
-        return leave_one_out(pick(found, name), self.log_weights[rows])
+            found = {"all": np.hstack([x.reshape(len(rows), -1) for x in found.values()])}
+        return leave_one_out(pick(found, name), self.log_weights[rows], np.concatenate([[], *observed]))
 
     def to_arviz(self, *, data_groups: bool = True, rng: Seed = None) -> Any:
         """Hand the fit to ArviZ, which must be installed. Weighted particles are resampled, and make one chain.
@@ -236,12 +240,12 @@ class Chains(Inferred):
     @property
     def r_hat(self) -> Mapping[str, Any]:
         """For each value, the rank-normalised split R-hat: near 1 when the chains agree."""
-        return frozen({name: found[0] for name, found in self._mixing.items()})
+        return MappingProxyType({name: frozen(found[0]) for name, found in self._mixing.items()})
 
     @property
     def ess_bulk(self) -> Mapping[str, Any]:
         """For each value, the number of independent draws that the chains are worth."""
-        return frozen({name: found[1] for name, found in self._mixing.items()})
+        return MappingProxyType({name: frozen(found[1]) for name, found in self._mixing.items()})
 
     @property
     def chains(self) -> int:

@@ -58,6 +58,7 @@ class Site:
     value: Any = None  # with the shape that the function sees
     log_prior: Any = 0.0  # of its coordinates
     cut_off: Any = 0.0
+    cut_off_of_draw: Any = 0.0  # what is added to that where it is drawn
     must_be_sampled: bool = False
     sources: Sequence[Node] = ()  # in a trace, the inputs and the random draws that it is made from
 

@@ -30,14 +30,15 @@ def _logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, 
     if return_sign:
         raise UntraceableError("logsumexp cannot be traced with return_sign")
     a = np.stack(a) if isinstance(a, list | tuple) else a
-    return np.logaddexp.reduce(a * 1.0 if b is None else a + np.log(b), axis=axis, keepdims=keepdims)
+    terms: Any = a * 1.0 if b is None else a + np.log(b)
+    return np.logaddexp.reduce(terms, axis=axis, keepdims=keepdims)  # type: ignore[call-overload]
 
 
 def _log_softmax(x: Any, axis: Any = None) -> Any:
     return x - _logsumexp(x, axis, keepdims=True)
 
 
-_SPECIAL = {
+_SPECIAL: dict[str, Callable[..., Any]] = {
     "logsumexp": _logsumexp,
     "log_softmax": _log_softmax,
     "softmax": lambda x, axis=None: np.exp(_log_softmax(x, axis)),
@@ -82,7 +83,7 @@ class _Family:
         self._family = family
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         """So that `isinstance` takes it for SciPy's."""
         return type(self._family)
 

@@ -65,6 +65,7 @@ class Recording:
         self.graph, self.entries = graph, run.entries()
         blocks = {name: site.blocks for name, site in run.sites.items()}
         sampled = _sampled(run)
+        self.rejects_draws = any(not is_nothing(site.cut_off_of_draw) for site in run.sites.values())
         self.layout = Layout.of(run, sampled, traced_labels(run, graph))
         if whole is not None:
             labels = declared_labels(whole) | dict(self.layout.labels)
@@ -73,7 +74,8 @@ class Recording:
         self.forward_blocks = [block for name in blocks if name not in sampled for block in blocks[name] if places]
         self.roots, self.has_all_values = self._roots(run, sampled, places=places, is_whole=whole is None)
 
-        pseudo_rows, start = {}, 0
+        pseudo_rows: dict[Node, tuple[int, slice]] = {}
+        start = 0
         for block in self.blocks:
             block.coordinates.node.table, rows = POSITION + start, slice(start, start := start + block.entries)
             pseudo_rows |= {array.node: (k, rows) for k, array in enumerate(block.pseudo_data or ())}
@@ -96,9 +98,8 @@ class Recording:
             densities = self._arrays({Row.LOG_PRIOR: run.log_prior(sampled), Row.LOG_LIKELIHOOD: run.log_likelihood()})
             needed = self._arrays(run.values(sampled, of_all=False))
             draws = self._arrays({i: block.draw for i, block in enumerate(self.blocks)})
-            draws |= self._arrays(
-                {} if is_nothing(totals[Output.CUT_OFF]) else {Output.CUT_OFF: totals[Output.CUT_OFF]}
-            )
+            cut_off = sum((run.sites[name].cut_off_of_draw for name in sampled), totals[Output.CUT_OFF])
+            draws |= self._arrays({} if is_nothing(cut_off) else {Output.CUT_OFF: cut_off})
             for k in range(3):  # in the order that `Program.frames` has
                 for i, block in enumerate(self.blocks):
                     if block.frame:
@@ -243,6 +244,7 @@ class Compiled(Program):
         super().__init__(interpreter, recording.layout, None)
         self.tapes, self._has_all_values, self._numbers = tapes, recording.has_all_values, list(recording.numbers)
         self.may_be_cut_off = Output.CUT_OFF in recording.roots.draws or not recording.roots.draws
+        self._rejects_draws = recording.rejects_draws
         for slot, place in recording.pseudo_slots.items():
             self._numbers[slot] = self.pseudo_data[place]
 
@@ -300,6 +302,8 @@ class Compiled(Program):
             )
 
         self._check_rest(given, rng)
+        if self._rejects_draws:  # a latent's value does not show that it was drawn out of order, and then sorted
+            found = {key: values for key, values in found.items() if key is not Output.CUT_OFF}
         return self.interpreter.disagreement(found, expected)
 
     def check_positions(self, position: Floats, densities: Floats, rng: Generator) -> str | None:

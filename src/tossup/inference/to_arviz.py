@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from tossup.inference.replay import RarePriorError
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -31,17 +35,16 @@ def to_arviz(fit: Particles, rows: NDArray[np.intp], replay: Replay | None, rng:
         groups["observed_data"] = {name: np.atleast_1d(values) for name, (values, _) in observed.items()}
         groups["log_likelihood"] = by_chain(replay.log_likelihoods(rows.ravel()))
         groups["posterior_predictive"] = by_chain(replay.replicates(rows.ravel(), rng))
-        groups["prior_predictive"] = {
-            name: x[np.newaxis] for name, x in replay.prior_replicates(_PRIOR_DRAWS, rng).items()
-        }
+        with contextlib.suppress(RarePriorError):
+            groups["prior_predictive"] = {
+                k: x[np.newaxis] for k, x in replay.prior_replicates(_PRIOR_DRAWS, rng).items()
+            }
     groups = {name: arrays for name, arrays in groups.items() if arrays}
     for group, arrays in groups.items():  # ArviZ takes even one datum to have an axis
         if group not in ("posterior", "observed_data"):
             groups[group] = {name: np.atleast_3d(values) for name, values in arrays.items()}
     dims = {name: [f"{name}_dim_{axis}" for axis in range(len(axes))] for name, axes in labels.items()}
     coords = {dims[name][axis]: list(own) for name in labels for axis, own in enumerate(labels[name]) if own}
-
-    import warnings
 
     with warnings.catch_warnings():  # many short chains are no mistake
         warnings.filterwarnings("ignore", ".*(More chains|chain dimension to be longer)", UserWarning)

@@ -126,12 +126,14 @@ class Ordered(Factor):
     """Independent variables, given that they rise along the last axis.
 
     The coordinates are the first one's z, and the logs of the gaps from each z to the next. If the variables are
-    alike, sorting them is a draw. If not, a draw that is out of order is one at which the prior is cut off.
+    alike, sorting them is a draw. If not, the prior is cut off at a draw that was out of order, though once it is
+    sorted it can still start a chain.
     """
 
     def __init__(self, base: Factor, length: int) -> None:
         self.base, self.length, self.parameters = base, length, base.parameters
         self.are_alike = base.shape[-1:] in ((), (1,))
+        self.disorder: list[Any] = []  # of the latest draw
 
     def faults(self) -> list[Any]:
         return self.base.faults()
@@ -145,8 +147,9 @@ class Ordered(Factor):
 
     def draw(self, random: Random) -> Point:
         rising = self.base.draw(random).z
-        if self.are_alike:
-            rising = np.sort(rising, axis=-1)
+        if not self.are_alike:
+            self.disorder = [np.any(np.diff(rising, axis=-1) < 0, axis=-1, keepdims=True)]
+        rising = np.sort(rising, axis=-1)
         return self._point(rising, np.concatenate([rising[..., :1], np.log(np.diff(rising, axis=-1))], axis=-1))
 
     def terms(self, point: Point) -> Terms:
@@ -161,7 +164,3 @@ class Ordered(Factor):
 
     def observed(self, x: Any) -> Terms:
         return self.base.observed(x)
-
-    def disorder(self, value: Any) -> Any:
-        """Where a value is not as high as the one before it."""
-        return ~(np.diff(value, axis=-1, prepend=-math.inf) >= 0)

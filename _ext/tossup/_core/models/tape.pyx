@@ -30,15 +30,21 @@ cdef enum:
 cdef inline void combine(
     const double* rows, Py_ssize_t width, const double* weights, Py_ssize_t stride, Py_ssize_t n, double* out, bint add
 ) noexcept nogil:
-    """A weighted sum of n rows, for one tile of lanes."""
-    cdef double[LANES] total
+    """A weighted sum of n rows, for one tile of lanes. Even and odd rows are summed apart, so that neither waits."""
+    cdef double[LANES] total, odd
     cdef Py_ssize_t j
     cdef int lane
     for lane in range(LANES):
-        total[lane] = 0
-    for j in range(n):
+        total[lane], odd[lane] = 0, 0
+    for j in range(n // 2):
         for lane in range(LANES):
-            total[lane] += weights[j * stride] * rows[j * width + lane]
+            total[lane] += weights[2 * j * stride] * rows[2 * j * width + lane]
+            odd[lane] += weights[(2 * j + 1) * stride] * rows[(2 * j + 1) * width + lane]
+    if n % 2:
+        for lane in range(LANES):
+            total[lane] += weights[(n - 1) * stride] * rows[(n - 1) * width + lane]
+    for lane in range(LANES):
+        total[lane] += odd[lane]
     if add:
         for lane in range(LANES):
             total[lane] += out[lane]
@@ -61,7 +67,7 @@ cdef inline void add_products(
 
 
 cdef inline void add_softpluses(const double* a, Py_ssize_t width, Py_ssize_t n, double* out) noexcept nogil:
-    """log(1 + exp(x)) is max(x, 0) + log(1 + exp(-|x|)). Those last factors are at most 2, so one log serves them all."""
+    """log(1 + exp(x)) is max(x, 0) + log(1 + exp(-|x|)). Each last factor is at most 2, so one log serves all."""
     cdef double[LANES] total, product
     cdef Py_ssize_t j
     cdef int lane

@@ -176,6 +176,8 @@ class Graph:
             return None
         if op == Op.DIVIDE and b.length == 1 < a.length and not b.is_known:  # one division, and not one for each entry
             return self.apply(Op.MULTIPLY, self.apply(Op.DIVIDE, self.one, b), a)
+        if op == Op.DIVIDE and b.op == Op.GATHER and b.args[0].length < b.length:
+            return self.apply(Op.MULTIPLY, self.gather(self.apply(Op.DIVIDE, self.one, b.args[0]), b.table), a)
         if op == Op.DIVIDE and b.equals(1):
             return a
         if op == Op.LOGADDEXP and (a.equals(0) or b.equals(0)):

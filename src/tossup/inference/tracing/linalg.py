@@ -132,7 +132,7 @@ def _spelt_out(subscripts: str, operands: tuple[Any, ...]) -> tuple[list[str], s
 
 
 def _arranged(x: Any, letters: str, wanted: str) -> Any:
-    """With an axis for each wanted letter. A repeated letter takes the diagonal, and one that is not wanted is summed."""
+    """With an axis for each wanted letter. A repeated letter takes the diagonal, and any other is summed."""
     for letter in set(letters):
         while letters.count(letter) > 1:
             first, last = letters.index(letter), letters.rindex(letter)
@@ -146,9 +146,7 @@ def _arranged(x: Any, letters: str, wanted: str) -> Any:
 
 def _einsum(subscripts: Any, *operands: Any, optimize: Any = False) -> Any:
     """From the left, with each letter summed as soon as no later operand has it."""
-    if not isinstance(subscripts, str) or not any(
-        np.result_type(getattr(x, "dtype", float)) == float for x in operands
-    ):
+    if not isinstance(subscripts, str) or not any(np.dtype(getattr(x, "dtype", float)).kind == "f" for x in operands):
         raise UntraceableError("np.einsum can be traced on floats, with its subscripts as text")
     terms, result = _spelt_out(subscripts, operands)
     found, letters = _operand(operands[0]) * 1.0, terms[0]

@@ -1,8 +1,8 @@
 """Shortcuts for long values that are linear in a few short ones, as A v is.
 
 - Their sum under known weights w is (w A) v.
-- If A = Q R, their squares add up to those of R v. So a linear model costs the same however many rows it has. Unlike the
-  normal equations, this loses no digits.
+- If A = Q R, their squares add up to those of R v. So a linear model costs the same however many rows it has. Unlike
+  the normal equations, this loses no digits.
 - A sum of many terms, such as a series' lags, is quicker as one product with A.
 """
 

@@ -232,7 +232,9 @@ def _result_type(ufunc: np.ufunc, kinds: tuple[Any, ...]) -> np.dtype[Any]:
 
 def _typed(ufunc: np.ufunc, inputs: Sequence[Any]) -> Traced:
     """The tape has only floats, but booleans and integers must still act as NumPy's do."""
-    kinds = [type(x) if type(x) in (float, int) else x.dtype if type(x) is Traced else _dtype_of(x) for x in inputs]
+    kinds: list[Any] = [
+        type(x) if type(x) in (float, int) else x.dtype if type(x) is Traced else _dtype_of(x) for x in inputs
+    ]
     dtype = _result_type(ufunc, tuple(kinds))
     operands = inputs
     if dtype.kind != "b" and any(kind is _BOOL for kind in kinds):  # the formulas are for numbers

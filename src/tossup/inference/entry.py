@@ -159,10 +159,8 @@ def _by_importance(fitting: Fitting, program: Program, size: int, rng: Generator
     if not log_weights.max() < math.inf:
         log_weights = np.where(log_weights < math.inf, log_weights, -math.inf)
 
-    if not isinstance(program, Compiled) or not program.tapes.is_checked:
-        rows = _some_of_each(log_weights, checked_count(program))
-        if not _is_right(program, {key: values[rows] for key, values in outputs.items()}, None, rng):
-            return None
+    if _needs_checking(program) and not _is_right(program, outputs, _some_of_each(log_weights, checked_count(program))):
+        return None
     try:
         weights = Weights(log_weights, history=history)
     except ValueError:
@@ -181,8 +179,13 @@ def _some_of_each(log_weights: Floats, count: int) -> NDArray[np.intp]:
     return np.concatenate([[log_weights.argmax()], heaviest, np.arange(half)])
 
 
-def _is_right(program: Program, outputs: Outputs, position: Floats | None, rng: Generator) -> bool:
-    """Check a program on some of its draws. That must not use up the fit's random numbers, since it is done only once."""
+def _needs_checking(program: Program) -> bool:
+    return not isinstance(program, Compiled) or not program.tapes.is_checked
+
+
+def _is_right(program: Program, outputs: Outputs, rows: NDArray[np.intp], position: Floats | None = None) -> bool:
+    """Check a program on some of its draws. Tapes need that only once, so it must not use the fit's generator."""
+    outputs = {key: values[rows] for key, values in outputs.items()}
     if not isinstance(program, Compiled):
         latents = {key: x for key, x in outputs.items() if isinstance(key, str) and key not in program.layout.derived}
         program.interpreter.check_independence(latents, default_rng(0))
@@ -223,9 +226,8 @@ def _by_chains(fitting: Fitting, kernel: Kernel, size: int, wanted_chains: int |
     outputs = {key: column[::every][:size] for key, column in found.values.items()}
     rows = np.arange(BLOCK) * size // BLOCK
     position = np.ascontiguousarray(sample.trace[:-1].reshape(program.dimensions, -1)[:, rows * every])
-    if not isinstance(program, Compiled) or not program.tapes.is_checked:
-        if not _is_right(program, {key: column[rows] for key, column in outputs.items()}, position, kernel.rng):
-            return None
+    if _needs_checking(program) and not _is_right(program, outputs, rows, position):
+        return None
     log_likelihoods = kernel.evaluate(position, gradient=False).log_likelihood
     diagnostics.check_chains(found)
 
