@@ -85,3 +85,13 @@ def run(request, tmp_path, capsys, monkeypatch):
         return found
 
     return run
+
+
+@pytest.fixture
+def kills_workers():
+    """Stores that the test leaves open are abandoned, as if their workers had been killed."""
+    from tossup.bandit import lifecycle, syncing
+
+    yield
+    lifecycle._syncers.clear()
+    syncing._open_syncers.clear()

@@ -206,5 +206,6 @@ def test_a_reading_from_another_clock_is_an_error_that_changes_nothing():
 
 def test_a_fast_clock_is_reported():
     fast, right = (ts.Bandit(["a"], half_life=600, clock=lambda lead=lead: 1.8e9 + lead) for lead in (3600, 0))
+    fast.update("a", 1)
     with pytest.warns(RuntimeWarning, match="ahead of this clock"):
         right.rebase(fast.to_json())

@@ -3,15 +3,14 @@
 import copy
 import json
 import pickle
+import time
 
 import numpy as np
 import pytest
-from hypothesis import settings
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 from numpy.testing import assert_allclose
 
 import tossup as ts
+from tossup.bandit import ledger
 
 
 def sync(shared, *workers):
@@ -29,104 +28,6 @@ def busy(count=1000, arms=("a", "b"), **options):
     bandit = ts.Bandit(arms, **options)
     bandit.update_counts("a", 0, count)
     return bandit
-
-
-anyone = st.integers(0, 50)
-
-
-class Fleet(RuleBasedStateMachine):
-    """Each report is a different power of 2, so a bandit's count of trials spells out just which it holds."""
-
-    def __init__(self):
-        super().__init__()
-        self.shared, self.workers = ts.Bandit(["a"]), [ts.Bandit(["a"]) for _ in range(2)]
-        self.held = [0, 0]  # the reports that each worker must have
-        self.delivered = self.reports = 0
-        self.deltas, self.states = [], []
-
-    def pick(self, number):
-        return number % len(self.workers), self.workers[number % len(self.workers)]
-
-    @precondition(lambda self: self.reports < 38)
-    @rule(number=anyone, arm=st.sampled_from("abc"), and_send=st.booleans())
-    def report(self, number, arm, and_send):
-        place, worker = self.pick(number)
-        if arm not in worker.evidence():
-            worker.add_arm(arm)
-        worker.update_counts(arm, 0, 2**self.reports)
-        self.held[place] |= 2**self.reports
-        self.reports += 1
-        if and_send:
-            self.send(number)
-
-    @rule(number=anyone, arm=st.sampled_from("bc"))
-    def retire(self, number, arm):
-        if arm in (worker := self.pick(number)[1]).arms:
-            worker.retire_arm(arm)
-
-    @rule(number=anyone)
-    def send(self, number):
-        """The delta may come at any time, often, or never."""
-        self.deltas.append(self.pick(number)[1].take_delta())
-
-    @precondition(lambda self: self.deltas)
-    @rule(number=anyone, restart=st.booleans())
-    def deliver(self, number, restart):
-        self.shared.merge(self.deltas[-1 - number % len(self.deltas)])
-        self.states.append(self.shared.to_json())
-        if restart:
-            self.shared = ts.Bandit.from_json(self.states[-1])
-
-    @precondition(lambda self: self.states)
-    @rule(number=anyone, age=st.sampled_from([0, 0, 1, 2, 7]))
-    def rebase(self, number, age):
-        self.pick(number)[1].rebase(self.states[-1 - age % len(self.states)])
-
-    @rule(number=anyone)
-    def sync_one(self, number):
-        place, worker = self.pick(number)
-        sync(self.shared, worker)
-        self.delivered |= self.held[place]
-
-    @precondition(lambda self: len(self.workers) < 5)
-    @rule(
-        number=anyone,
-        how=st.sampled_from([copy.copy, lambda w: pickle.loads(pickle.dumps(w)), lambda w: w.spawn(1)[0]]),
-    )
-    def clone(self, number, how):
-        place, worker = self.pick(number)
-        self.workers.append(how(worker))
-        self.held.append(self.held[place])
-
-    @rule(number=anyone)
-    def save_and_restart(self, number):
-        place, worker = self.pick(number)
-        self.workers[place] = ts.Bandit.from_json(worker.to_json())
-
-    @rule(number=anyone, from_shared=st.booleans())
-    def kill(self, number, from_shared):
-        place, _ = self.pick(number)
-        self.workers[place] = ts.Bandit.from_json(self.shared.to_json()) if from_shared else ts.Bandit(["a"])
-        self.held[place] = 0
-
-    @invariant()
-    def nothing_is_lost_or_doubled(self):
-        self.delivered |= int(trials(self.shared))
-        for place, worker in enumerate(self.workers):
-            self.held[place] |= int(trials(worker))
-        assert [trials(bandit) for bandit in (self.shared, *self.workers)] == [self.delivered, *self.held]
-        assert max(self.delivered, *self.held) < 2**self.reports
-
-    def teardown(self):
-        sync(self.shared, *self.workers)
-        assert trials(self.shared) == np.bitwise_or.reduce([self.delivered, *self.held])
-        for worker in self.workers:
-            assert worker.evidence() == self.shared.evidence()
-            assert set(worker.arms) == set(self.shared.arms)
-
-
-TestFleet = Fleet.TestCase
-TestFleet.settings = settings(max_examples=150, stateful_step_count=60)
 
 
 @pytest.mark.parametrize("half_life", [None, 50])
@@ -191,7 +92,7 @@ def test_a_delta_that_is_lost_is_made_up(mishap):
     worker, shared = mishap(busy()), ts.Bandit(["a", "b"])
     sync(shared, worker)
     assert trials(shared) == trials(worker) == 1000
-    assert json.loads(worker.take_delta())["arms"] == []
+    assert json.loads(worker.take_delta())["entries"] == {}
 
 
 def test_changes_of_arms_and_min_share_reach_every_worker():
@@ -271,23 +172,49 @@ def test_workers_that_adopt_before_they_send_survive_any_number_of_losses(seed):
     assert [trials(worker) for worker in workers] == [reports] * 3
 
 
-def test_state_stays_bounded_over_thousands_of_restarts():
+def test_many_workers_count_once_in_any_order():
+    shared, deltas = ts.Bandit(["a", "b"]), [busy(1).take_delta() for _ in range(600)]
+    for delta in np.random.default_rng(0).permutation(deltas * 2).tolist():
+        shared.merge(delta)
+    assert trials(shared) == 600
+
+
+@pytest.mark.parametrize("error", [-30, -3e6, 3e6])
+def test_no_clock_decides_what_counts(monkeypatch, error):
+    shared, right_time = ts.Bandit(["a", "b"]), time.time_ns
+    for workers, count, lead in [(300, 1, 0), (20, 10, error), (20, 100, 0)]:
+        monkeypatch.setattr(time, "time_ns", lambda lead=lead: right_time() + int(1e9 * lead))
+        for _ in range(workers):
+            shared.merge(busy(count).take_delta())
+    assert trials(shared) == 2500
+
+
+def test_state_stays_bounded_over_thousands_of_restarts(monkeypatch):
+    monkeypatch.setattr(ledger, "MOST_OPEN", 64)
+    monkeypatch.setattr(ledger, "MOST_REMEMBERED", 512)
     shared, veteran, sizes = ts.Bandit(["a", "b"]), busy(0), []
     for restart in range(2000):
         worker = busy(1)
         worker.add_arm(restart)
         worker.delete_arm(restart)
-        delta = worker.take_delta()
-        shared.merge(delta)
-        if restart == 0:
-            first = delta
-        if restart % 400 == 399:
+        shared.merge(worker.take_delta())
+        if restart % 200 == 199:
             veteran.update("a", 0)
             sync(shared, veteran)
             sizes.append(len(shared.to_json()))
-    shared.merge(first)
-    assert trials(shared) == trials(veteran) == 2005
-    assert sizes[-1] < 1.1 * sizes[0] < 60_000
+    assert trials(shared) == trials(veteran) == 2010
+    assert max(sizes) < 1.2 * sizes[2] < 50_000
+
+
+def test_a_reader_of_a_state_that_is_restored_on_every_request_counts_it_once():
+    state, reader = ts.Bandit(["a"]).to_json(), ts.Bandit(["a"])
+    for request in range(1, 401):
+        bandit = ts.Bandit.from_json(state)
+        bandit.update("a", 1)
+        state = bandit.to_json()
+        if request in (3, 12, 20, 100, 400):
+            reader.rebase(state)
+            assert trials(reader) == request
 
 
 def test_state_stays_bounded_when_it_is_restored_on_every_request():

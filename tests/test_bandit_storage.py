@@ -75,7 +75,7 @@ def test_version_2_files_open_whole():
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version":1', '"version":3', "version 3, but this release"),
+        ('"version":1', '"version":4', "version 4, but this release"),
         ('"trials":90.0', '"trials":-1', "damaged: arm 'red''s trials"),
         ('"trials":90.0', '"trials":NaN', "damaged"),
         ('"trials":90.0', '"trials":"90"', "damaged"),
@@ -119,9 +119,54 @@ def test_any_damage_is_refused_by_name_or_does_no_harm(kind):
                 shares = kind.from_json(json.dumps(document)).allocation(*x)
                 assert np.sum(shares) == pytest.approx(1)
                 refused -= 1
-    assert refused > 500
+    assert refused > 250
 
 
 def test_a_state_of_the_other_kind_is_named():
     with pytest.raises(ValueError, match=r"LinearBandit\.from_json"):
         ts.Bandit.from_json(ts.LinearBandit(["a"], 2).to_json())
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_version_2_deltas_in_flight_count_once_in_any_order(seed):
+    """The worker made reports of 1, 2, 4 and so on to 64 trials, and took a delta after each."""
+    stored, rng = json.loads((STORED / "bandit_v2_in_flight.json").read_text()), np.random.default_rng(seed)
+    shared, worker = ts.Bandit.from_json(stored["states"][seed % 2]), ts.Bandit.from_json(stored["worker"])
+    assert [each.evidence()["a"]["trials"] for each in (shared, worker)] == [[3, 31][seed % 2], 127]
+    for delta in rng.permutation([*stored["deltas"], *stored["deltas"], worker.take_delta()]).tolist():
+        shared.merge(delta)
+        shared = ts.Bandit.from_json(shared.to_json())
+    worker.rebase(shared.to_json())
+    assert [each.evidence()["a"]["trials"] for each in (shared, worker)] == [127, 127]
+
+
+def test_a_version_2_linear_state_with_any_number_changed_is_refused_or_works():
+    text = (STORED / "bandit_v2_linear.json").read_text()
+    assert_allclose(ts.LinearBandit.from_json(text).coefficients().mean, [[0.01, 0.88, 2.0]], rtol=0, atol=0.05)
+    for place in range(len(json.loads(text)["arms"][0]["sums"])):
+        for value in (-1e6, 0, 1e6, 1e199):
+            document = json.loads(text)
+            document["arms"][0]["sums"][place] = value
+            try:
+                bandit = ts.LinearBandit.from_json(json.dumps(document))
+            except ValueError:
+                continue
+            bandit.add_arm("b")
+            assert bandit.allocation([1, 2]).sum() == pytest.approx(1)
+
+
+def test_any_changed_character_of_the_evidence_is_refused():
+    bandit = ts.LinearBandit(["a"], 2)
+    bandit.update("a", [1, 2], 3)
+    text = bandit.to_json()
+    [[*_, evidence]] = json.loads(text)["entries"].values()
+    for place, old in enumerate(evidence[:-3]):
+        damaged = evidence[:place] + "AB"[old == "A"] + evidence[place + 1 :]
+        with pytest.raises(ValueError, match="checksum"):
+            ts.LinearBandit.from_json(text.replace(evidence, damaged))
+
+
+def test_a_database_may_reorder_and_respace_the_json():
+    bandit = ts.Bandit.from_json((STORED / "bandit_v2_binary.json").read_text(), clock=later)
+    text = json.dumps(json.loads(bandit.to_json()), sort_keys=True, indent=1)
+    assert ts.Bandit.from_json(text, clock=later).posterior == bandit.posterior

@@ -2,23 +2,47 @@
 
 Values that never change:
 
-evidence, roster   what has been seen of each arm, and which arms there are
-ledger             whose evidence that is, so that it is counted once
-state              all three, and how two states come together
-storage            a state as JSON, with `fields` for its checks and `version_1` for its migration
+arms               which arms there are
+ledger             whose evidence a bandit holds, so that each piece counts once
+state              both, with the settings; and how two states come together
+storage            a state as JSON, with `fields` for its checks, and `version_1` and `version_2` for its migrations
 
-And the objects that hold them:
+The objects that hold them:
 
-base               what any bandit does off the request path
+replica            passes evidence between the kernel and the ledger
+base               what users call on any bandit, off the request path
 bandit, linear     the two policies
-collection, store  many bandits by key, and their syncing through Redis
+collection         many bandits by key
+
+Sharing a collection among workers:
+
+stores             where the states are kept
+syncing            the rounds that keep a worker in step, with its `feed` of changes and its `health`
+lifecycle          forks and exits
+listing            what a store holds, for the command
+
+And apart from those:
+
 evaluation, log    what another policy would have earned, from a log of choices
 """
 
 from tossup.bandit.bandit import Bandit
 from tossup.bandit.collection import Bandits
 from tossup.bandit.evaluation import PolicyValue, evaluate_policy
+from tossup.bandit.health import Health
 from tossup.bandit.linear import LinearBandit
-from tossup.bandit.store import RedisStore
+from tossup.bandit.stores.base import Store
+from tossup.bandit.stores.redis import RedisStore
+from tossup.bandit.stores.sql import SQLStore
 
-__all__ = ["Bandit", "Bandits", "LinearBandit", "PolicyValue", "RedisStore", "evaluate_policy"]
+__all__ = [
+    "Bandit",
+    "Bandits",
+    "Health",
+    "LinearBandit",
+    "PolicyValue",
+    "RedisStore",
+    "SQLStore",
+    "Store",
+    "evaluate_policy",
+]

@@ -21,8 +21,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from tossup._checks import Floats
-    from tossup.bandit.evidence import Name
-    from tossup.bandit.roster import Pair
+    from tossup.bandit.arms import Name, Pair
     from tossup.random import Seed
 
 ArmPrior: TypeAlias = Beta | tuple[float, float]
@@ -90,7 +89,7 @@ class Bandit(Shared, Plain):
         """The posterior of each live arm's mean reward, for `compare` and `value_remaining`."""
         self._warn()
         _, rows = self._posteriors()
-        given, (found, priors) = self._held.settings.prior, np.split(rows.T, 2)
+        given, (found, priors) = self._settings.prior, np.split(rows.T, 2)
         is_common, words = (priors == priors[:, :1]).all(), "worth about one reward, at the mean of the arms' estimates"
         parameters = tuple(priors[:, 0].tolist() if is_common else priors)
         if self._is_binary:
@@ -115,7 +114,15 @@ class Bandit(Shared, Plain):
         """
         return self._allocation(among)
 
-    def update_batch(self, arm: Name, rewards: ArrayLike, *, counted: bool = False, when: float | None = None) -> None:
+    def update_batch(
+        self,
+        arm: Name,
+        rewards: ArrayLike,
+        *,
+        counted: bool = False,
+        when: float | None = None,
+        position: int | None = None,
+    ) -> None:
         """`update` with each of `rewards`. If any is impossible, none is recorded.
 
         Parameters
@@ -124,10 +131,10 @@ class Bandit(Shared, Plain):
             The name of a live or retired arm.
         rewards : array_like
             One for each trial: 0 or 1, unless rewards are real.
-        counted, when : various
+        counted, when, position : various
             As for `update`.
         """
-        self._learn_many(arm, self._rewards(arm, rewards), counted, when)
+        self._learn_many(arm, self._rewards(arm, rewards), counted, when, position)
 
     def add_arm(self, arm: Name, prior: ArmPrior | None = None, *, exist_ok: bool = False) -> None:
         """Add a new arm, or bring back a retired one with its evidence.
@@ -141,7 +148,7 @@ class Bandit(Shared, Plain):
         exist_ok : bool
             Do nothing if it is live already, as it is once another worker has added it.
         """
-        self._add_arm(arm, _pair(prior, self._held.settings.reward), exist_ok=exist_ok)
+        self._add_arm(arm, _pair(prior, self._settings.reward), exist_ok=exist_ok)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, (type(self), self.to_json(), self._clock)

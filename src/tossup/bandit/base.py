@@ -5,26 +5,22 @@ from __future__ import annotations
 import math
 import numbers
 import os
-import threading
 import time
 import warnings
-import weakref
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
 
 from tossup._checks import real_array, whole_number
 from tossup._core.family import Family
-from tossup._core.serving.engine import Engine
+from tossup._core.serving.evidence import REWARD_LIMIT
 from tossup._core.serving.lineup import salt_of
-from tossup._core.serving.rows import REWARD_LIMIT, TRIALS_LIMIT, check_time
 from tossup.bandit import storage
-from tossup.bandit.evidence import EVENTS, TRIALS, Evidence, Name
+from tossup.bandit.arms import Arm, Name, Pair, Status, arm_table, check_live_arms, stamp_after
 from tossup.bandit.fields import check_floor, plain_name
-from tossup.bandit.ledger import Ledger
-from tossup.bandit.roster import Entry, Pair, Status, lined_up, stamp_after, with_status
-from tossup.bandit.state import Dial, Settings, State
+from tossup.bandit.ledger import Ledger, birth_of
+from tossup.bandit.replica import Process, Replica
+from tossup.bandit.state import Delivery, Register, Settings, State
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
@@ -34,60 +30,26 @@ if TYPE_CHECKING:
     from tossup._checks import Floats
     from tossup.random import Seed
 
-_NO_LEDGER, _NO_FLOOR = Ledger(), Dial(0.0, 0)
+_NO_LEDGER, _NO_FLOOR, _ALONE = Ledger(), Register(0.0, 0), Delivery(is_alone=True)
 _SALTS = 2**53  # so that any reader of JSON keeps one whole
 
 
-class _Process:
-    """One lock guards the slow paths of all bandits, so that a fork can wait for them. Requests never take it."""
+class Syncing(Protocol):
+    """What a bandit asks of the store that it is in."""
 
-    lock = threading.RLock()
-    bandits: ClassVar[weakref.WeakSet[Shared]] = weakref.WeakSet()
-
-    @classmethod
-    def before_fork(cls) -> None:
-        """Whatever is unsent gets a name, by which either process may deliver it."""
-        cls.lock.acquire()
-        for bandit in [bandit for bandit in cls.bandits if bandit._is_changed]:
-            bandit._state()
-
-    @classmethod
-    def in_parent(cls) -> None:
-        cls.lock.release()
-
-    @classmethod
-    def in_child(cls) -> None:
-        cls.lock = threading.RLock()
-        for bandit in cls.bandits:
-            bandit._is_alone = False
+    def start(self) -> None: ...
+    def refresh(self, bandit: Shared) -> None: ...
+    def hurry(self) -> None: ...
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_Process.before_fork, after_in_parent=_Process.in_parent, after_in_child=_Process.in_child
-    )
-
-
-class _Origin(NamedTuple):
-    """What one bandit has sealed in one process."""
-
-    process: int
-    name: str
-    first: int  # stamps
-    last: int
-    evidence: Evidence
-
-
-class Shared(Engine):
-    """The kernel holds the totals, and `_held` the rest of the state."""
-
+class Shared(Replica):
     __slots__ = ()
-    _held: State
-    _lineup: Any
     _rng: Any = None
-    _origin: _Origin | None = None
-    _follows = False  # whether it has adopted a shared state
-    _is_ahead = False  # whether that had lost some of its history
+    _syncer: Syncing | None = None
+    # For the syncer.
+    _key: Name
+    _is_stale = False  # whether the store may hold something newer than it has read
+    _is_released = False  # whether its collection has let go of it
 
     def _begin(
         self,
@@ -108,13 +70,13 @@ class Shared(Engine):
             raise ValueError(f"there is a prior for {strays.pop()!r}, which is not one of the arms")
         floor = check_floor(min_share, len(names))
         self._start(settings, clock, rng)
-        luck = int.from_bytes(os.urandom(8) if self._rng is None else self._rng.bytes(8))
-        dials = (
-            Dial(floor, 1) if floor else _NO_FLOOR,
-            Dial((luck if salt is None else salt_of(salt)) % _SALTS, int(salt is not None)),
-        )
-        roster = {name: Entry(prior=priors.get(name)) for name in names}
-        self._commit(State(settings, *dials, roster, _NO_LEDGER, None))
+        if salt is None:
+            salted = Register(int.from_bytes(os.urandom(8) if self._rng is None else self._rng.bytes(8)) % _SALTS, 0)
+        else:
+            salted = Register(salt_of(salt) % _SALTS, 1)
+        table = arm_table({name: Arm(prior=priors.get(name)) for name in names})
+        state = State(settings, Register(floor, 1) if floor else _NO_FLOOR, salted, table, _NO_LEDGER, _ALONE)
+        self._commit(state, has_new_evidence=False)
 
     def _start(self, settings: Settings, clock: Callable[[], float], rng: Seed) -> None:
         if rng is not None:
@@ -123,10 +85,8 @@ class Shared(Engine):
             self._rng = default_rng(rng)
         is_binary, key = settings.reward == "binary", None if rng is None else self._rng.bytes(32)
         family = Family.NORMAL if settings.features else Family.BETA if is_binary else Family.STUDENT_T
-        self._configure(family, settings.width, is_binary, settings.half_life or 0, settings.delay or 0, clock, key)
-        self._is_alone, self._lineup = True, None
-        with _Process.lock:
-            _Process.bandits.add(self)
+        self._configure(family, settings.layout, is_binary, settings.delay or 0, clock, key)
+        self._settings, self._is_alone = settings, True
 
     @classmethod
     def _restore(cls, state: State, clock: Callable[[], float], rng: Seed) -> Self:
@@ -135,54 +95,31 @@ class Shared(Engine):
             raise ValueError(f"this is the state of a {kind}; open it with {kind}.from_json")
         bandit = cls.__new__(cls)
         bandit._start(state.settings, clock, rng)
-        bandit._commit(state)
-        bandit._is_alone = not state.ledger.founders
+        bandit._check_times(state)
+        bandit._commit(state, has_new_evidence=True)
+        bandit._is_alone = state.delivery.is_alone
         return bandit
 
-    def _commit(self, state: State) -> None:
-        """Take up a state, on top of which goes whatever is unsent. Without its totals, the kernel keeps its own."""
-        roster, lineup = lined_up(state.roster, state.settings.prior)
-        before = {} if self._lineup is None else self._held.roster
-        kept = [
-            name if name in before and before[name].cleared == roster[name].cleared else None for name in lineup.names
-        ]
-        sources = Evidence(self._lineup.names if before else (), np.empty(0), math.nan).places(kept)  # type: ignore[arg-type]
-        totals = None if state.evidence is None else state.evidence.on(lineup.names)
-        if totals is not None and (over := totals.rows[1:, : EVENTS + 1].max(axis=1) > TRIALS_LIMIT).any():
-            raise ValueError(f"arm {lineup.names[over.argmax()]!r} would pass the limit of {TRIALS_LIMIT:g} trials")
-        rows, when = (None, math.nan) if totals is None else totals[1:]
-        self._install(lineup, sources, rows, when, state.min_share.value)
-        if own := self._origin:
-            self._origin = own._replace(evidence=own.evidence.without(set(own.evidence.names).difference(kept)))
-        self._held, self._lineup, self._salt = state._replace(roster=roster, evidence=None), lineup, state.salt.value
+    def _get_ready(self) -> None:
+        if self._syncer is not None:
+            self._syncer.start()
+        with Process.lock:
+            if self._added:
+                self._state()
+            Process.replicas.add(self)
+            self._is_ready = True
 
-    def _state(self) -> State:
-        """Seal whatever is unsent, and give the whole state. The lock must be held."""
-        held, names = self._held, self._lineup.names
-        known, now, unsent = self._snapshot(self._lineup, True)
-        if unsent is not None and unsent.any():
-            own, new = self._own_origin(), Evidence(names, unsent, now).trimmed()
-            name, last = (own.name, own.last) if own else (os.urandom(8).hex(), 0)
-            stamp = stamp_after(last, held.ledger.horizon, *(entry.cleared for entry in held.roster.values()))
-            self._held = held._replace(ledger=held.ledger.sealed(name, last, stamp, new, self._half_life))
-            first, total = (own.first, own.evidence.plus(new, self._half_life)) if own else (stamp, new)
-            self._origin = _Origin(os.getpid(), name, first, stamp, total)
-        return self._held._replace(evidence=Evidence(names, known, now))
-
-    def _own_origin(self) -> _Origin | None:
-        return self._origin if self._origin and self._origin.process == os.getpid() else None
-
-    def _read(self, kind: str, text: str | bytes) -> State:
-        state = storage.load(kind, text)
-        self._held.settings.require_like(state.settings)
-        for stored in (state.totals.time, *state.ledger.times()):
-            if not math.isnan(stored):
-                check_time(stored, self._clock(), self._half_life)
-        return state
+    def _look_for_arms(self) -> None:
+        self._get_ready()
+        if self._syncer is not None:
+            self._syncer.refresh(self)
 
     def _announce(self) -> None:
-        if self._changes is not None:
-            self._changes.add(self._key)
+        """Other workers should hear of this change without waiting for the next round."""
+        if self._syncer is not None:
+            self._syncer.start()
+            self._on_change(self)
+            self._syncer.hurry()
 
     @property
     def min_share(self) -> float:
@@ -191,10 +128,16 @@ class Shared(Engine):
 
     @min_share.setter
     def min_share(self, value: float) -> None:
-        with _Process.lock:
-            dial = Dial(check_floor(value, self._lineup.live), stamp_after(self._held.min_share.stamp))
-            self._commit(self._held._replace(min_share=dial))
+        with Process.lock:
+            state = self._state()
+            register = Register(check_floor(value, self._lineup_now().live), stamp_after(state.min_share.stamp))
+            self._commit(state._replace(min_share=register), has_new_evidence=False)
         self._announce()
+
+    @property
+    def visibility(self) -> Floats:
+        """How much each `position` is seen, relative to the first in use. It is empty until an update gives one."""
+        return np.array(self._visibility())
 
     def evidence(self) -> dict[Name, dict[str, float]]:
         """Each arm's `trials` and `total` reward, after any decay. Retired arms and pending trials are included.
@@ -204,13 +147,11 @@ class Shared(Engine):
         dict
             From each arm's name to a dict with those two keys.
         """
-        with _Process.lock:
-            found = Evidence(self._lineup.names, *self._snapshot(self._lineup, False)[:2])
-        counts = zip(found.names, found.rows[1:, TRIALS].tolist(), found.totals().tolist(), strict=True)
-        return {name: {"trials": trials, "total": total} for name, trials, total in counts}
+        self._get_ready()
+        return {name: {"trials": trials, "total": total} for name, (trials, total) in self._counts()[0].items()}
 
     def problems(self) -> list[str]:
-        """What is wrong with the evidence: far more successes than trials, or a time from a fast clock.
+        """What is wrong with the evidence: far more successes than trials, a fast clock, or some that was left out.
 
         `rebase` and `posterior` warn of the same.
 
@@ -219,15 +160,25 @@ class Shared(Engine):
         list of str
             A sentence for each.
         """
-        with _Process.lock:
-            lead = self._snapshot(self._lineup, False)[1] - self._clock() if self._half_life else 0
-        skew = f"the evidence is dated {lead:.3g} ahead of this clock, and will not fade until then; check every host's"
-        return [skew] * (lead > self._half_life / 2) + [
-            f"arm {name!r} has {arm['total']:,.0f} successes in {arm['trials']:,.0f} trials, so it will take all the "
-            "traffic. Impressions are being lost, or one can earn several rewards, which needs reward='real'"
-            for name, arm in (self.evidence() if self._is_binary else {}).items()
-            if arm["total"] > 1.2 * arm["trials"] + 20
-        ]
+        counts, lead = self._counts()
+        problems = list(self._unplaced)
+        if self._half_life and lead > self._half_life / 2:
+            problems.append(
+                f"the evidence is dated {lead:.3g} ahead of this clock, and will not fade until then; check every "
+                "host's"
+            )
+        if not math.isnan(self._other_time):
+            problems.append(
+                f"some evidence is dated {self._other_time:.12g}, which cannot be from this clock, so it is taken as "
+                "new; check every host's"
+            )
+        for name, (trials, successes) in counts.items() if self._is_binary else ():
+            if successes > 1.2 * trials + 20:  # some may only have come ahead of their trials
+                problems.append(
+                    f"arm {name!r} has {successes:,.0f} successes in {trials:,.0f} trials, so it will take all the "
+                    "traffic. Impressions are being lost, or one can earn several rewards, which needs reward='real'"
+                )
+        return problems
 
     def _warn(self) -> None:
         for problem in self.problems():
@@ -243,14 +194,22 @@ class Shared(Engine):
         return values
 
     def _add_arm(self, arm: Name, prior: Pair | None, *, exist_ok: bool) -> None:
+        """The kernel takes in new arms at the next request, so that adding many takes linear time."""
         name = plain_name(arm)
-        with _Process.lock:
-            if self._held.roster.get(name, Entry("deleted")).status == "live":
+        if self._syncer is not None:
+            self._syncer.start()
+        with Process.lock:
+            added, table = self._added or {}, self._arms
+            if name in added or table.arms.get(name, Arm("deleted")).status == "live":
                 if exist_ok:
                     return
                 raise ValueError(f"two arms are named {name!r}; pass exist_ok=True if it may have been added already")
-            check_floor(self._min_share, self._lineup.live + 1)
-            self._commit(self._held._replace(roster=with_status(self._held.roster, name, "live", prior)))
+            live = len(table.live) + len(added) + 1
+            check_live_arms(live)
+            check_floor(self._min_share, live)
+            self._check_arms(live + len(table.retired) - (table.arms.get(name, Arm()).status == "retired"))
+            added[name] = table.changed_arm(name, "live", prior)
+            self._added, self._is_ready = added, False
         self._announce()
 
     def retire_arm(self, arm: Name) -> None:
@@ -275,12 +234,17 @@ class Shared(Engine):
 
     def _remove(self, arm: Name, status: Status) -> None:
         name = plain_name(arm)
-        with _Process.lock:
-            if name not in self._lineup.names:
-                raise ValueError(f"there is no arm {arm!r}; the arms are {list(self.arms[:20])}")
-            if self.arms == (name,):
+        self._get_ready()
+        if name not in self._lineup_now().names:
+            self._look_for_arms()
+        with Process.lock:
+            state, lineup = self._state(), self._lineup_now()
+            lineup.require(name)
+            if lineup.names[: lineup.live] == (name,):
                 raise ValueError(f"a bandit needs arms to choose from, and {name!r} is the only one")
-            self._commit(self._held.with_roster(with_status(self._held.roster, name, status)))
+            newest = max(map(birth_of, state.ledger.entries), default=0)  # a deletion must void all that is known
+            arms = state.arms.with_changes({name: state.arms.changed_arm(name, status, after=newest)})
+            self._commit(state.with_arms(arms), has_new_evidence=False)
         self._announce()
 
     def to_json(self) -> str:
@@ -291,8 +255,8 @@ class Shared(Engine):
         str
             JSON for `from_json` or `rebase`.
         """
-        with _Process.lock:
-            state = self._state()
+        with Process.lock:
+            state = self._export()
         return storage.dump(storage.STATE, state)
 
     @classmethod
@@ -323,14 +287,9 @@ class Shared(Engine):
         str
             JSON for `merge`. If it is lost, the next one makes up for it.
         """
-        return storage.dump(storage.DELTA, self._delta())
-
-    def _delta(self) -> State:
-        with _Process.lock:
-            state = self._state()
-            sent = state.ledger.mapped(lambda p: replace(p, post="sent") if p.post == "unsent" else p)
-            self._held, self._is_alone = self._held._replace(ledger=sent), False
-            return state._replace(ledger=sent) if self._is_ahead else state._replace(ledger=sent).delta()
+        with Process.lock:
+            delta = self._delta()
+        return storage.dump(storage.DELTA, delta)
 
     def merge(self, delta: str | bytes) -> None:
         """Count whatever is new in another bandit's delta. Deltas may come in any order, and any number of times.
@@ -339,12 +298,19 @@ class Shared(Engine):
         ----------
         delta : str or bytes
             From `take_delta`, on a bandit with the same `reward` and `half_life`.
+
+        Raises
+        ------
+        ValueError
+            If the delta is damaged or from another clock, and then nothing changes. Also if some of it is so late that
+            it may have been counted and forgotten; the rest is then counted.
         """
         theirs = self._read(storage.DELTA, delta)
-        with _Process.lock:
-            self._commit(self._state().merged(theirs, follows=self._follows))
-            self._is_alone = False
+        with Process.lock:
+            unplaced = self._merge(theirs)
         self._announce()
+        if unplaced:
+            raise ValueError("; ".join(unplaced))
 
     def rebase(self, shared: str | bytes) -> None:
         """Adopt the state that all deltas are merged into. Nothing that it lacks is erased: the next delta carries it.
@@ -354,16 +320,12 @@ class Shared(Engine):
         shared : str or bytes
             From `to_json`, on a bandit with the same `reward` and `half_life`.
         """
-        self._adopt(self._read(storage.STATE, shared))
+        theirs = self._read(storage.STATE, shared)
+        with Process.lock:
+            self._rebase(theirs)
+        self._is_stale = True
+        self._announce()
         self._warn()
-
-    def _adopt(self, shared: State) -> None:
-        with _Process.lock:
-            state, is_ahead = self._state().rebased(shared)
-            self._commit(state)
-            if is_ahead and (own := self._own_origin()):
-                self._commit(self._state().regained(*own[1:]))
-            self._follows, self._is_ahead, self._is_alone = True, is_ahead, False
 
     def spawn(self, n: int) -> list[Self]:
         """Make copies that choose independently, and repeatably if this bandit was seeded.
@@ -380,13 +342,13 @@ class Shared(Engine):
         """
         if (n := whole_number(n, "n")) > 1_000_000:
             raise ValueError(f"n must be at most 1,000,000, not {n:,}")
-        with _Process.lock:
-            state = self._state()
+        with Process.lock:
+            state = self._export()
         return [
             self._restore(state, self._clock, seed)
             for seed in ([None] * n if self._rng is None else self._rng.spawn(n))
         ]
 
     def __repr__(self) -> str:
-        trials, reward = sum(arm["trials"] for arm in self.evidence().values()), self._held.settings.reward
+        trials, reward = sum(arm["trials"] for arm in self.evidence().values()), self._settings.reward
         return f"<{type(self).__name__} of {list(self.arms)}, with {reward} rewards from {trials:,.0f} trials>"

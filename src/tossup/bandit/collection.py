@@ -2,33 +2,40 @@
 
 from __future__ import annotations
 
+import os
 import time
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections import OrderedDict
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
+from tossup._checks import whole_number
+from tossup.bandit.arms import Name
 from tossup.bandit.bandit import Bandit
-from tossup.bandit.base import Shared
-from tossup.bandit.evidence import Name
 from tossup.bandit.fields import plain_name
 from tossup.bandit.linear import LinearBandit
+from tossup.bandit.stores.base import Store
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
-    from tossup.bandit.store import RedisStore
+    from tossup.bandit.syncing import Syncer
 
 
 class Bandits(dict[Name, Any]):
     """A bandit for each key, such as each article, which is made on first use.
 
-    It is a dict of those that this process holds. ``del`` lets go of one here, and the store keeps it.
+    It is a dict of those that this process holds. ``del`` lets go of one here, and the store keeps it. As a context
+    manager it starts syncing, and closes its store at the end, which suits an ASGI lifespan.
 
     Parameters
     ----------
     arms : list or callable, optional
         Each bandit's arms, or a function from its key to them. Without it, a bandit starts with none and takes
         `add_arm`; and all that are in the store are loaded.
-    store : RedisStore, optional
+    store : SQLStore or RedisStore, optional
         Shares them among workers, in the background.
+    max_keys : int, optional
+        With a store, the most to hold in this process. Those that have not been used lately are let go of.
     **options : various
         As for `Bandit`; or with ``features``, as for `LinearBandit`.
 
@@ -44,51 +51,99 @@ class Bandits(dict[Name, Any]):
         self,
         arms: Iterable[Name] | Callable[[Any], Iterable[Name]] | None = None,
         *,
-        store: RedisStore | None = None,
+        store: Store | None = None,
+        max_keys: int | None = None,
         **options: Any,
     ) -> None:
-        if store is not None and not hasattr(store, "_serve"):
-            raise TypeError(f"store must be a RedisStore, as in ts.bandit.RedisStore(client), not {store!r}")
+        if not isinstance(store, Store | None):
+            raise TypeError(f"store must be a ts.bandit.SQLStore or a ts.bandit.RedisStore, not {store!r}")
+        if max_keys is not None and store is None:
+            raise ValueError("max_keys needs a store, or the bandits that are let go of would be lost")
+        self._max_keys = None if max_keys is None else whole_number(max_keys, "max_keys", 1)
         self._arms: Any = arms if arms is None or callable(arms) or isinstance(arms, str) else list(arms)
         self._kind: Any = LinearBandit if "features" in options else Bandit
+        luck = os.urandom(8)
         if options.get("rng") is not None:
             from tossup.random import default_rng
 
             options["rng"] = default_rng(options["rng"])
+            luck = options["rng"].bytes(8)
+        options["salt"] = options.get("salt") or (luck.hex() if store is None else store.name)
         self._options, self._made, self.store = options, time.time_ns() // 10**6, store
-        self._changes: set[Name] = set()
+        self._by_age: OrderedDict[Name, None] = OrderedDict()
         self._kind(() if callable(self._arms) else self._arms or (), **options)  # so that a bad option fails now
+        self._syncer: Syncer | None = None
         if store is not None:
-            store._serve(self)
+            self._syncer = store.serve(self, holds_all=max_keys is None, loads_all=arms is None and max_keys is None)
+            if arms is None:
+                self._syncer.start()
+
+    def __enter__(self) -> Self:
+        if self._syncer is not None:
+            self._syncer.reopen()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Deliver all that is left, as the store's `close` does. With no store it does nothing."""
+        if self.store is not None:
+            self.store.close()
 
     def __missing__(self, key: Name) -> Any:
-        name, arms = plain_name(key), self._arms
-        salt = f"{self._options.get('salt') or getattr(self.store, 'prefix', '')}/{name!r}"
-        bandit = self._kind(arms(name) if callable(arms) else arms or (), **self._options | {"salt": salt})
+        name = plain_name(key)
+        bandit = None if self._syncer is None else self._syncer.take_back(name)
+        if bandit is None:
+            bandit = self._new_bandit(name)
+            if self._syncer is not None:
+                self._syncer.attach(name, bandit)
+        return self._keep(name, bandit)
+
+    def _new_bandit(self, key: Name) -> Any:
+        arms = self._arms(key) if callable(self._arms) else self._arms or ()
+        bandit = self._kind(arms, **self._options | {"salt": f"{self._options['salt']}/{key!r}"})
         if "min_share" in self._options:  # the latest deploy's stands, but in milliseconds is behind any that was set
             bandit._held = bandit._held._replace(min_share=bandit._held.min_share._replace(stamp=self._made))
-        self._watch(name, bandit)
-        bandit = super().setdefault(name, bandit)  # another thread may have made one first
-        bandit._announce()
         return bandit
 
-    def _watch(self, key: Name, bandit: Shared) -> None:
-        if self.store is not None:
-            bandit._changes, bandit._key, bandit._is_alone = self._changes, key, False
+    def _keep(self, key: Name, bandit: Any) -> Any:
+        kept = super().setdefault(key, bandit)  # another thread may have made one first
+        if self._syncer is not None:
+            if kept is bandit:
+                self._syncer.watch(bandit)
+            else:
+                self._syncer.release(bandit)
+        if self._max_keys is not None:
+            kept._is_used, self._by_age[key] = True, None
+            self._free_cold_keys(self._max_keys)
+        return kept
+
+    def _free_cold_keys(self, most: int) -> None:
+        """By second chance: the oldest goes, unless it has been used since it was last looked at."""
+        with suppress(KeyError):  # another thread is at it too
+            while len(self) > most:
+                key, _ = self._by_age.popitem(last=False)
+                bandit = self.get(key)
+                if bandit is not None and bandit._is_used:
+                    bandit._is_used, self._by_age[key] = False, None
+                else:
+                    del self[key]
 
     def __setitem__(self, key: Name, bandit: Any) -> None:
-        if not isinstance(bandit, self._kind) or bandit._changes is not None:
+        if not isinstance(bandit, self._kind) or bandit._syncer is not None:
             raise TypeError(f"Bandits holds a {self._kind.__name__} that is in no store, not {bandit!r}")
         if key in self:
             raise ValueError(f"there is already a bandit for {key!r}; to add another's evidence to it, use rebase")
-        self._watch(plain_name(key), bandit)
-        super().__setitem__(plain_name(key), bandit)
-        bandit._announce()
+        if self._syncer is not None:
+            self._syncer.attach(plain_name(key), bandit)
+        self._keep(plain_name(key), bandit)
 
     def __delitem__(self, key: Name) -> None:
         bandit = super().pop(key)
-        if self.store is not None:
-            self.store._let_go(key, bandit)
+        self._by_age.pop(key, None)
+        if self._syncer is not None:
+            self._syncer.release(bandit)
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         """Not supported, since each bandit must be known to the store.

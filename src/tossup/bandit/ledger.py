@@ -1,229 +1,263 @@
-"""Whose evidence a bandit's totals hold, so that none is counted twice and none is lost.
+"""Whose evidence a bandit holds: a counter CRDT with an entry for each replica (Shapiro and others, 2011).
 
-Each bandit, in each process, is an origin. It seals what it gathers into parcels, each of which covers a stretch of its
-own stamps, and it sends them in every delta until a shared state shows that they have come. An account lists the
-stretches of one origin that are counted.
+A *replica* is one bandit in one process. Its *entry* holds all that it has ever gathered, with a *sequence number* that
+it raises each time that grows. Two ledgers *join* by keeping each replica's later entry, so messages may be repeated,
+reordered or lost. The evidence is the sum of the entries.
 
-Parcels are never split, and stretches are either nested or apart. So that an origin which hears nothing need not hold
-ever more parcels, it joins all but its first and last into one. Those are called open, and whoever counts one keeps it,
-to take it away when a larger one comes.
+Entries would pile up as workers restart, so the shared state *compacts* old ones into one sum, the *base*. It keeps
+their sequence numbers for a while, and then forgets those too. A *horizon* is the greatest ID that has been forgotten,
+so a replica whose ID is past it has certainly not been. A replica that stops gracefully *closes* its entry. That one
+can never change or come late, so it is compacted and forgotten far sooner.
+
+docs/protocol.md states the invariants, and tests/test_bandit_protocol.py checks them.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Literal, NamedTuple
+import math
+import os
+from typing import TYPE_CHECKING, NamedTuple
+
+from tossup._core.serving.evidence import time_of, without_deleted
+from tossup.bandit.arms import stamp_after
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator, Mapping
+    from collections.abc import Collection, Mapping, Sequence
 
-    from tossup.bandit.evidence import Evidence
+    from tossup._core.serving.evidence import Layout
+    from tossup._core.serving.lineup import Lineup
 
-Stretch = tuple[int, int]  # the stamps after the first, up to the second
-# All but the first are due to the shared state. The last was kept before, and may be settled there, so is never joined.
-Post = Literal["kept", "sent", "unsent", "resent"]
+MOST_OPEN = 1024  # entries. Each may be a living worker's, which can be restored exactly only while it is kept whole
+MOST_OPEN_BYTES, FEWEST_OPEN = 1 << 20, 16  # since an entry with many features is large
+MOST_CLOSED = 8  # entries. They are kept so that two histories can still be joined after a short split
+MOST_REMEMBERED = 8192  # sequence numbers of open entries in the base. They take 30 bytes each
+MOST_REMEMBERED_CLOSED = 32
+MOST_FOUNDERS = 16
 
-ROOM, MOST_ROOM = 256, 8192  # accounts. Once one is dropped, all parcels as old as its last are taken as counted
-_HOUR = 3600 * 10**6
-_WARY = 64  # the parcels that are kept whole after a sign that history is missing, to go on top of it when it comes
-_MOST_INHERITED = 8  # the origins, other than its own, whose parcels a bandit carries
-_MOST_STRETCHES = 1024
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Parcel:
-    after: int  # the origin's last stamp before it, or 0
-    first: int  # the stamps at which its first and last parts were sealed
-    until: int
-    is_open: bool
-    post: Post
-    evidence: Evidence
+MIGRATED = "v2/"  # starts the ID of evidence from an earlier format. It sorts past any horizon, and is never compacted
+_STAMP_DIGITS = 14
 
 
-class Account(NamedTuple):
-    stretches: tuple[Stretch, ...] = ()  # those whose parcels are no longer kept
-    parcels: tuple[Parcel, ...] = ()
-
-    @property
-    def reach(self) -> tuple[Stretch, ...]:
-        return (
-            _united([*self.stretches, *((p.after, p.until) for p in self.parcels)]) if self.parcels else self.stretches
-        )
-
-    @property
-    def is_due(self) -> bool:
-        return any(parcel.post != "kept" for parcel in self.parcels)
-
-    def settled(self, which: Callable[[Parcel], bool]) -> Account:
-        done = [(parcel.after, parcel.until) for parcel in self.parcels if which(parcel)]
-        return Account(_united([*self.stretches, *done]), tuple(p for p in self.parcels if not which(p)))
+def new_replica(horizon: str) -> str:
+    """An ID past the horizon. IDs start with the time, so that those of workers yet to start will be past it too."""
+    return f"{stamp_after(birth_of(horizon)):0{_STAMP_DIGITS}x}{os.urandom(6).hex()}"
 
 
-class Change(NamedTuple):
-    added: Parcel
-    replaced: list[Parcel]
+def birth_of(replica: str) -> int:
+    return int(replica[:_STAMP_DIGITS], 16) if replica and not replica.startswith(MIGRATED) else 0
 
 
-Parcels = dict[str, tuple[Parcel, ...]]  # by origin
+class Entry(NamedTuple):
+    sequence: int
+    is_closed: bool
+    evidence: str  # packed
 
 
-@dataclass(frozen=True, slots=True)
-class Ledger:
-    accounts: Mapping[str, Account] = field(default_factory=dict)
-    horizon: int = 0  # the last stamp of any account that has been dropped
-    founders: frozenset[str] = frozenset()  # the first origin that was settled, which names this history
-    room: int = ROOM
-    wary: int = 0
+class Sums(NamedTuple):
+    """Arithmetic on one bandit's packed evidence."""
 
-    def parcels(self, *, due: bool = False) -> Parcels:
-        found = (
-            (o, tuple(p for p in a.parcels if p.post != "kept" or not due))
-            for o, a in self.accounts.items()
-            if a.parcels
-        )
-        return {origin: parcels for origin, parcels in found if parcels}
+    layout: Layout
+    lineup: Lineup
 
-    def mapped(self, change: Callable[[Parcel], Parcel]) -> Ledger:
-        changed = {o: a._replace(parcels=tuple(map(change, a.parcels))) for o, a in self.accounts.items() if a.parcels}
-        return replace(self, accounts={**self.accounts, **changed}) if changed else self
+    def add(self, added: Sequence[str | None], removed: Sequence[str] = ()) -> str:
+        return self.layout.combine(self.lineup, [part for part in added if part is not None], removed)
 
-    def due(self) -> Ledger:
-        """The parcels that are due; and the latest stretch, from which a shared state can tell if it has gone back."""
-        accounts = {origin: Account((), parcels) for origin, parcels in self.parcels(due=True).items()}
-        ends = [(account.stretches[-1][::-1], origin) for origin, account in self.accounts.items() if account.stretches]
-        if accounts and ends:
-            (until, after), origin = max(ends)
-            accounts[origin] = accounts.get(origin, Account())._replace(stretches=((after, until),))
-        return Ledger(accounts, founders=self.founders)
+    def trials(self, *parts: str) -> list[float]:
+        """In each part, as of one time."""
+        latest = max((time for time in map(time_of, parts) if not math.isnan(time)), default=math.nan)
+        return [self.layout.trials(self.lineup, part, latest) for part in parts]
 
-    def sealed(self, origin: str, after: int, stamp: int, evidence: Evidence, half_life: float) -> Ledger:
-        """With a further parcel of this bandit's own."""
-        accounts = dict(self.accounts)
-        inherited = sorted(
-            (o for o, a in accounts.items() if a.is_due and o != origin), key=lambda o: accounts[o].reach[-1]
-        )
-        for old in inherited[:-_MOST_INHERITED]:  # saved and restored so often that their origins must be gone
-            account = accounts[old]
-            if account.stretches or any(parcel.post != "unsent" for parcel in account.parcels):
-                accounts[old] = account.settled(lambda _: True)
-                continue
-            for parcel in accounts.pop(old).parcels:
-                evidence = evidence.plus(parcel.evidence, half_life)
-        account = accounts.get(origin, Account(((0, after),) * (after > 0)))
-        parcels = list(account.parcels)
-        if len(parcels) > 1 and all(parcel.is_open and parcel.post in ("sent", "unsent") for parcel in parcels[-2:]):
-            last, middle = parcels.pop(), parcels.pop()
-            parcels.append(replace(middle, until=last.until, evidence=middle.evidence.plus(last.evidence, half_life)))
-        parcels.append(Parcel(after, stamp, stamp, account.is_due, "unsent", evidence))
-        return replace(self, accounts=accounts | {origin: account._replace(parcels=tuple(parcels))})._bounded()
 
-    def absorb(self, incoming: Parcels, *, settle: bool, is_stranger: bool = False) -> tuple[Ledger, list[Change]]:
-        """Count what is new of these. A stranger has followed some history that this lacks."""
-        accounts, wary, room = dict(self.accounts), self.wary, self.room
-        changes: list[Change] = []
-        for origin, parcels in incoming.items():
-            account = accounts.get(origin, Account(((0, self.horizon),) * (self.horizon > 0)))
-            reach = account.reach
-            if all(_holds(reach, parcel.first - 1, parcel.until) for parcel in parcels):
-                continue
-            if origin not in accounts and parcels[0].after and parcels[-1].until - self.horizon < _HOUR:
-                room = min(room + 2, MOST_ROOM)  # it is alive, and was dropped only for want of room
-            is_missing = is_stranger or not _holds(reach, 0, parcels[0].after)
-            wary = wary or _WARY * (settle and is_missing)
-            is_new = origin not in accounts
-            for parcel in parcels:
-                account = _absorbed(account, parcel, changes, remember=is_new)
-            accounts[origin] = account
-        if not changes and accounts == self.accounts:
-            return self, changes
-        ledger = replace(self, accounts=accounts, room=room, wary=max(wary - settle, 0))
-        return (ledger._settled(incoming) if settle and not ledger.wary else ledger), changes
+class Ledger(NamedTuple):
+    """A value: no method changes it, or its mappings."""
 
-    def _settled(self, incoming: Parcels) -> Ledger:
-        """Keep only what is due, and the open parcels that their origins may yet enlarge."""
-        accounts = dict(self.accounts)
-        for origin in self.parcels():
-            past = incoming[origin][0].after if origin in incoming else 0
-            accounts[origin] = accounts[origin].settled(
-                lambda p, past=past: p.until <= past or (p.post == "kept" and not p.is_open)  # type: ignore[misc]
-            )
-        return replace(self, accounts=accounts)._bounded()
+    entries: Mapping[str, Entry] = {}  # by replica, with the one that was last written at the end
+    base: str | None = None
+    compacted: Mapping[str, int] = {}  # the sequence numbers of the open entries that are in the base
+    compacted_closed: Mapping[str, int] = {}
+    horizon: str = ""
+    open_horizon: str = ""  # the same, among entries that had not been closed
+    founders: frozenset[str] = frozenset()  # the first replica of this history, and of any that have joined it
+    counted_stamps: Mapping[str, list[int]] = {}  # what a state of version 2 had counted, as version_2.py explains
 
-    def _bounded(self) -> Ledger:
-        accounts, horizon, room = dict(self.accounts), self.horizon, self.room
-        founders = self.founders or frozenset([o for o, account in accounts.items() if account.stretches][:1])
-        if len(accounts) > room:
-            ends = sorted((account.reach[-1][1], origin) for origin, account in accounts.items() if not account.is_due)
-            for end, origin in ends[: len(accounts) - room]:
-                room -= room > ROOM and ends[-1][0] - end > 24 * _HOUR
-                horizon = max(horizon, end)
-                del accounts[origin]
-        return Ledger(accounts, horizon, founders, room, self.wary)
+    def parts(self) -> list[str]:
+        """The packed evidence that adds up to the whole."""
+        parts = [entry.evidence for entry in self.entries.values()]
+        return parts if self.base is None else [self.base, *parts]
+
+    def sequence_of(self, replica: str) -> int:
+        """The latest that is known to be counted, or 0."""
+        if replica in self.entries:
+            return self.entries[replica].sequence
+        return self.compacted.get(replica) or self.compacted_closed.get(replica, 0)
+
+    def lacks(self, replica: str, entry: Entry) -> bool:
+        if replica in self.entries:
+            return self.entries[replica][:2] < entry[:2]  # closing changes no evidence, so it keeps the number
+        return self.sequence_of(replica) < entry.sequence
+
+    def with_entry(self, replica: str, entry: Entry) -> Ledger:
+        entries = dict(self.entries)
+        entries.pop(replica, None)
+        entries[replica] = entry
+        return Ledger(entries, *self[1:])
+
+    def without_deleted(self, lineup: Lineup) -> Ledger:
+        entries = {
+            replica: entry._replace(evidence=without_deleted(lineup, entry.evidence))
+            for replica, entry in self.entries.items()
+        }
+        return self._replace(entries=entries, base=self.base and without_deleted(lineup, self.base))
 
     def is_related(self, other: Ledger) -> bool:
         return not self.founders.isdisjoint(other.founders)
 
-    def covers(self, other: Ledger) -> bool:
-        """Whether it holds all of the other's evidence, but for the parcels that the other keeps."""
-        forgotten = self.horizon * self.is_related(other)
-        return other.horizon <= forgotten and all(
-            _holds(own.reach if own else ((0, forgotten),), *stretch)
-            for origin, account in other.accounts.items()
-            if (own := self.accounts.get(origin)) != account
-            for stretch in account.stretches
-        )
+    def holds_base_of(self, other: Ledger) -> bool:
+        """Whether it has counted all that the other has compacted."""
+        if other.base is None:
+            return True
+        horizon = self.horizon if self.is_related(other) else ""
+        if other.horizon > horizon:
+            return False
+        for ours, theirs in (self.compacted, other.compacted), (self.compacted_closed, other.compacted_closed):
+            for replica, sequence in theirs.items() - ours.items():
+                known = self.sequence_of(replica)
+                if known < sequence and (known or replica > horizon):
+                    return False
+        return True
 
-    def is_apart(self, other: Ledger) -> bool:
-        """Whether they share nothing but parcels that they keep."""
-        both = self.accounts.keys() & other.accounts.keys()
+    def is_apart_from(self, other: Ledger) -> bool:
+        """Whether neither base holds anything that the other ledger has."""
         return not self.is_related(other) and not any(
-            max(ours[0], theirs[0]) < min(ours[1], theirs[1])
-            for origin in both
-            for ours in self.accounts[origin].stretches
-            for theirs in other.accounts[origin].stretches
+            second.sequence_of(replica)
+            for first, second in [(self, other), (other, self)]
+            for replica in [*first.compacted, *first.compacted_closed]
         )
 
-    def carries_on(self, other: Ledger) -> bool:
-        """Whether it has settled more of some origin that both know."""
-        shared = {origin: account for origin, account in self.accounts.items() if origin in other.accounts}
-        return not other.covers(Ledger(shared))
+    def compact(self, sums: Sums) -> Ledger:
+        """Within its bounds. Only the shared state may do this, since two different bases cannot be joined."""
+        ledger = self
+        if self.entries and not self.founders:
+            ledger = self._replace(founders=frozenset([min(self.entries)]))
+        old = self._surplus()
+        if not old:
+            return ledger
+        entries, compacted, closed = dict(self.entries), dict(self.compacted), dict(self.compacted_closed)
+        base = sums.add([self.base, *(entries[replica].evidence for replica in old)])
+        for replica in old:
+            entry = entries.pop(replica)
+            (closed if entry.is_closed else compacted)[replica] = entry.sequence
 
-    def united(self, other: Ledger) -> Ledger:
-        """Of two that are apart, less the parcels that they keep."""
-        stretches: dict[str, tuple[Stretch, ...]] = {}
-        for origin, account in (*self.accounts.items(), *other.accounts.items()):
-            stretches[origin] = _united(stretches.get(origin, ()) + account.stretches)
-        accounts = {origin: Account(found) for origin, found in stretches.items() if found}
-        return Ledger(accounts, max(self.horizon, other.horizon), self.founders | other.founders, self.room)
+        horizon, open_horizon = self.horizon, self.open_horizon
+        for replica in list(closed)[:-MOST_REMEMBERED_CLOSED]:
+            horizon = max(horizon, replica)
+            del closed[replica]
+        if len(compacted) > MOST_REMEMBERED:
+            # The lowest IDs of the older half go, so that one fast clock does not carry the horizon into the future.
+            older = sorted(list(compacted)[: len(compacted) - MOST_REMEMBERED // 2])
+            for replica in older[: len(compacted) - MOST_REMEMBERED * 7 // 8]:
+                open_horizon = max(open_horizon, replica)
+                del compacted[replica]
+        horizon = max(horizon, open_horizon)
+        return Ledger(entries, base, compacted, closed, horizon, open_horizon, ledger.founders, self.counted_stamps)
 
-    def made_wary(self) -> Ledger:
-        return replace(self, wary=_WARY)
-
-    def times(self) -> Iterator[float]:
-        return (parcel.evidence.time for account in self.accounts.values() for parcel in account.parcels)
-
-
-def _absorbed(account: Account, parcel: Parcel, changes: list[Change], *, remember: bool) -> Account:
-    """With `remember`, the origin's account had been dropped, so an open parcel is kept though it is counted."""
-    inside = [kept for kept in account.parcels if parcel.first <= kept.first and kept.until <= parcel.until]
-    enlarges = bool(inside) and inside[0].first == parcel.first and inside[0].until < parcel.until
-    if _holds(account.reach, parcel.first - 1, parcel.until) and not enlarges:
-        return account._replace(parcels=(*account.parcels, parcel)) if remember and parcel.is_open else account
-    is_fresh = not any(low < parcel.until and parcel.first <= high for low, high in account.stretches)
-    if is_fresh or enlarges:
-        changes.append(Change(parcel, inside))
-    outside = [kept for kept in account.parcels if kept not in inside]
-    return account._replace(parcels=tuple(sorted([*outside, parcel], key=lambda kept: kept.first)))
-
-
-def _holds(stretches: Iterable[Stretch], after: int, until: int) -> bool:
-    return after == until or any(low <= after and until <= high for low, high in stretches)
+    def _surplus(self) -> list[str]:
+        """The replicas to compact."""
+        if len(self.entries) <= min(MOST_CLOSED, FEWEST_OPEN):
+            return []
+        closed = [replica for replica, entry in self.entries.items() if entry.is_closed]
+        sizes = {
+            replica: len(entry.evidence)
+            for replica, entry in self.entries.items()
+            if not (entry.is_closed or replica.startswith(MIGRATED))
+        }
+        room = max(FEWEST_OPEN, min(MOST_OPEN, MOST_OPEN_BYTES * len(sizes) // max(sum(sizes.values()), 1)))
+        idle = list(sizes)[: len(sizes) - room + room // 8] if len(sizes) > room else []  # several, to do this seldom
+        return closed[:-MOST_CLOSED] + idle
 
 
-def _united(stretches: Iterable[Stretch]) -> tuple[Stretch, ...]:
-    found: list[Stretch] = []
-    for low, high in sorted(stretches):
-        if found and low <= found[-1][1]:
-            low, high = found[-1][0], max(found.pop()[1], high)
-        found.append((low, high))
-    return tuple(found if len(found) <= _MOST_STRETCHES else [(found[0][0], found[1][1]), *found[2:]])
+class Claims(NamedTuple):
+    """What a replica knows of the entries that it holds, which their ledger cannot show."""
+
+    undelivered: Collection[str]  # the replicas whose entries it has never seen in a shared state
+    own: str | None = None
+    earlier: Sequence[Entry] = ()  # of its own entry: the last that it has seen there, and the one before this
+
+
+class Joined(NamedTuple):
+    ledger: Ledger
+    has_new_base: bool  # whether the first ledger lacked something in the second's base
+    unplaced: list[str]  # a sentence on each piece of evidence that could not be counted safely
+
+
+def join(first: Ledger, second: Ledger, claims: Claims, sums: Sums) -> Joined:
+    """All the evidence of both. One ledger's base is built upon: the first's, if that loses nothing."""
+    unplaced: list[str] = []
+    if first.holds_base_of(second):
+        return Joined(_with_entries_of(first, second, claims, sums, unplaced), False, unplaced)
+    if first.is_apart_from(second):
+        both = _with_entries_of(first, second, claims, sums, unplaced)._replace(
+            base=sums.add([first.base, second.base]),
+            compacted={**second.compacted, **first.compacted},
+            compacted_closed={**second.compacted_closed, **first.compacted_closed},
+            horizon=max(first.horizon, second.horizon),
+            open_horizon=max(first.open_horizon, second.open_horizon),
+        )
+        return Joined(both, True, unplaced)
+    if not second.holds_base_of(first):
+        assert first.base is not None
+        assert second.base is not None
+        kept, other = sums.trials(first.base, second.base)
+        unplaced.append(
+            f"two histories of the shared state have each compacted what the other lacks, and only the larger can "
+            f"stand; up to {min(kept, other):,.0f} trials of stopped or idle workers are lost"
+        )
+        if kept >= other:
+            return Joined(_with_entries_of(first, second, claims, sums, unplaced), False, unplaced)
+    return Joined(_with_entries_of(second, first, claims, sums, unplaced), True, unplaced)
+
+
+def _with_entries_of(host: Ledger, guest: Ledger, claims: Claims, sums: Sums, unplaced: list[str]) -> Ledger:
+    entries, base, compacted = dict(host.entries), host.base, host.compacted
+    for replica, entry in guest.entries.items():
+        if not host.lacks(replica, entry):
+            continue
+        counted, is_undelivered = host.sequence_of(replica), replica in claims.undelivered and not entry.is_closed
+        if counted and replica not in entries:
+            # Its earlier entry is in the base. The replica itself can say what that held, so that it comes out again.
+            earlier = [old.evidence for old in claims.earlier if replica == claims.own and old.sequence == counted]
+            if not earlier:
+                unplaced.append(_too_late(entry, sums))
+                continue
+            base = sums.add([base], removed=earlier[:1])
+            compacted = {other: sequence for other, sequence in compacted.items() if other != replica}
+        elif not counted and _may_be_forgotten(host, guest, replica, is_undelivered or replica == claims.own):
+            if is_undelivered:
+                unplaced.append(_too_late(entry, sums))
+            continue
+        entries.pop(replica, None)
+        entries[replica] = entry
+
+    founders = host.founders
+    if not guest.founders <= founders:
+        founders = frozenset(sorted(founders | guest.founders)[:MOST_FOUNDERS])
+    stamps = host.counted_stamps
+    if guest.counted_stamps:
+        stamps = {**guest.counted_stamps, **stamps}
+        stamps |= {origin: ends for origin, ends in guest.counted_stamps.items() if ends[-1] > stamps[origin][-1]}
+    return Ledger(entries, base, compacted, host.compacted_closed, host.horizon, host.open_horizon, founders, stamps)
+
+
+def _may_be_forgotten(host: Ledger, guest: Ledger, replica: str, is_surely_open: bool) -> bool:
+    """Of a replica that the host does not know. One that a copy has yet to deliver is never closed."""
+    if is_surely_open:
+        return replica <= host.open_horizon
+    return replica <= host.horizon and host.is_related(guest)
+
+
+def _too_late(entry: Entry, sums: Sums) -> str:
+    return (
+        f"up to {sums.trials(entry.evidence)[0]:,.0f} trials are left out, since they come from a worker that the "
+        "shared state has forgotten, and may have been counted before. Rebase workers more often, and check "
+        "their clocks"
+    )

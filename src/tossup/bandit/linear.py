@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from tossup._checks import Floats
-    from tossup.bandit.evidence import Name
-    from tossup.bandit.state import Settings, State
+    from tossup.bandit.arms import Name
+    from tossup.bandit.state import Settings
     from tossup.random import Seed
 
 _MOST_SUMS = 5_000_000  # arms times the square of the features
@@ -86,16 +86,15 @@ class LinearBandit(Shared, Linear):
         super()._start(settings, clock, rng)
         self._set_features(settings.features or 0)
 
-    def _commit(self, state: State) -> None:
-        arms, features = sum(entry.status != "deleted" for entry in state.roster.values()), state.settings.features or 0
-        if arms * features**2 > _MOST_SUMS:
-            raise ValueError(f"{features} features allow at most {_MOST_SUMS // features**2:,} arms, not {arms:,}")
-        super()._commit(state)
+    def _check_arms(self, count: int) -> None:
+        if count * self.features**2 > _MOST_SUMS:
+            most = _MOST_SUMS // self.features**2
+            raise ValueError(f"{self.features} features allow at most {most:,} arms, not {count:,}")
 
     @property
     def features(self) -> int:
         """The length of each vector."""
-        return self._held.settings.features or 0
+        return self._settings.features or 0
 
     @staticmethod
     def _as_features(x: ArrayLike) -> Floats:
@@ -187,7 +186,14 @@ class LinearBandit(Shared, Linear):
         return Coefficients(means @ to_standard + typical * start, covariance, noise, typical * start, precision)
 
     def update_batch(
-        self, arm: Name, x: ArrayLike, rewards: ArrayLike, *, counted: bool = False, when: float | None = None
+        self,
+        arm: Name,
+        x: ArrayLike,
+        rewards: ArrayLike,
+        *,
+        counted: bool = False,
+        when: float | None = None,
+        position: int | None = None,
     ) -> None:
         """`update` with each row of `x` and its reward. If any is impossible, none is recorded.
 
@@ -199,13 +205,13 @@ class LinearBandit(Shared, Linear):
             With shape ``(trials, features)``.
         rewards : array_like
             One for each.
-        counted, when : various
+        counted, when, position : various
             As for `update`.
         """
         values, rows = self._rewards(arm, rewards), self._as_features(x)
         if rows.shape != (len(values), self.features):
             raise ValueError(f"{len(values):,} rewards need x of shape {len(values), self.features}, not {rows.shape}")
-        self._learn_many(arm, rows, values, counted, when)
+        self._learn_many(arm, rows, values, counted, when, position)
 
     def add_arm(self, arm: Name, *, exist_ok: bool = False) -> None:
         """Add a new arm, which starts from what the others have earned; or bring back a retired one.

@@ -1,37 +1,25 @@
-"""A `State` as JSON. docs/sharing.md gives the format."""
+"""A `State` as JSON. docs/protocol.md gives the format."""
 
 from __future__ import annotations
 
 import json
-import math
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
-
 from tossup._core.integrating.comparison import MIN_SHAPE
-from tossup._core.serving.linear import MOST_FEATURES, pitch_of
-from tossup._core.serving.rows import BINARY_WIDTH, REAL_WIDTH, REWARD_LIMIT, TRIALS_LIMIT
-from tossup.bandit.evidence import LARGEST, OPENED, Evidence, Name
+from tossup._core.serving.evidence import REWARD_LIMIT
+from tossup._core.serving.linear import MOST_FEATURES
+from tossup.bandit import version_1, version_2
+from tossup.bandit.arms import STATUSES, Arm, ArmTable, Name, Pair, arm_table
 from tossup.bandit.fields import bounded, pair, stamp
-from tossup.bandit.ledger import MOST_ROOM, ROOM, Account, Ledger, Parcel
-from tossup.bandit.roster import Entry, Pair, Roster
-from tossup.bandit.state import Dial, Settings, State
-from tossup.bandit.version_1 import upgraded
+from tossup.bandit.ledger import Entry, Ledger, birth_of
+from tossup.bandit.state import SHARED, Delivery, Register, Settings, State
 
 STATE, DELTA = "tossup.bandit", "tossup.bandit.delta"
-VERSION = 2
+VERSION = 3
 
-_COUNT, _REWARD, _SQUARES = (0.0, TRIALS_LIMIT), (-REWARD_LIMIT, REWARD_LIMIT), (0.0, 1e200)
-_BINARY = {"trials": (0, _COUNT), "successes": (1, _COUNT)}  # each field's column, and its range
-_REAL = {
-    "trials": (0, _COUNT),
-    "rewards": (1, _COUNT),
-    **dict(zip(["mean", "squares", "losses"], enumerate([_REWARD, _SQUARES, _SQUARES], BINARY_WIDTH), strict=True)),
-    "largest": (LARGEST, _REWARD),
-    "largest_weight": (LARGEST + 1, _COUNT),
-}
-_LONGEST_DELAY = 4.0**11
+_LONGEST_DELAY = 4.0**11  # the last of the kernel's scales of waiting time
+_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
 
 
 def read_prior(prior: Any, reward: str) -> Pair | None:
@@ -39,7 +27,7 @@ def read_prior(prior: Any, reward: str) -> Pair | None:
         return None
     if reward == "binary":
         return pair(prior, "the prior's shapes", MIN_SHAPE, 1e11)
-    low, high = pair(prior, "the prior's rewards", *_REWARD)
+    low, high = pair(prior, "the prior's rewards", -REWARD_LIMIT, REWARD_LIMIT)
     if low >= high:
         raise ValueError(f"for real rewards, the prior is a low and a high reward, not {(low, high)}")
     return low, high
@@ -48,83 +36,56 @@ def read_prior(prior: Any, reward: str) -> Pair | None:
 def read_settings(reward: Any, prior: Any, half_life: Any, delay: Any, features: Any) -> Settings:
     if reward not in ("binary", "real"):
         raise ValueError(f"reward must be 'binary' or 'real', not {reward!r}")
+    return _read_settings(reward, read_prior(prior, reward), half_life, delay, features)
+
+
+@lru_cache(typed=True)
+def _read_settings(reward: str, prior: Pair | None, half_life: Any, delay: Any, features: Any) -> Settings:
     if features is not None and (type(features) is not int or not 1 <= features <= MOST_FEATURES):
         raise ValueError(f"features must be a whole number from 1 to {MOST_FEATURES}, not {features!r}")
     half_life = None if half_life is None else bounded(half_life, "half_life", 1e-9, 1e18)
     delay = None if delay is None else bounded(delay, "delay, in the clock's unit,", 0.25, _LONGEST_DELAY)
-    return _one_copy(Settings(reward, read_prior(prior, reward), half_life, delay, features))
-
-
-@lru_cache
-def _one_copy(settings: Settings) -> Settings:
-    return settings
+    return Settings(reward, prior, half_life, delay, features)
 
 
 def dump(kind: str, state: State) -> str:
-    settings, ledger = state.settings, state.ledger
-    totals = _evidence_fields(state.totals, settings)
-    known = {arm["name"]: arm for arm in totals["arms"]}
-    totals["arms"] = [{"name": name, **_entry_fields(e), **known.get(name, {})} for name, e in state.roster.items()]
+    settings, ledger, delivery = state.settings, state.ledger, state.delivery
     document = {
         "format": kind,
         "version": VERSION,
-        **settings._asdict(),
-        "min_share": state.min_share.value,
-        "salt": state.salt.value,
-        "set": [state.min_share.stamp, state.salt.stamp],
-        "totals": state.evidence is not None,
-        **totals,
-        "ledger": {
-            "counted": {o: [end for s in a.stretches for end in s] for o, a in ledger.accounts.items() if a.stretches},
-            "parcels": {o: [_parcel_fields(p, settings) for p in kept] for o, kept in ledger.parcels().items()},
+        "reward": settings.reward,
+        "prior": settings.prior,
+        "half_life": settings.half_life,
+        "delay": settings.delay,
+        "features": settings.features,
+        "min_share": state.min_share,
+        "salt": state.salt,
+        "arms": state.arms.stored_rows,
+        "swings": state.swings,
+        "founders": sorted(ledger.founders),
+        "entries": ledger.entries,
+    }
+    if ledger.base is not None:
+        document["base"] = {
+            "evidence": ledger.base,
+            "open": ledger.compacted,
+            "closed": ledger.compacted_closed,
             "horizon": ledger.horizon,
-            "founders": sorted(ledger.founders),
-            "room": ledger.room,
-            "wary": ledger.wary,
-        },
-    }
-    return json.dumps(document, separators=(",", ":"), allow_nan=False)
+            "open_horizon": ledger.open_horizon,
+        }
+    if ledger.counted_stamps:
+        document["counted_stamps"] = ledger.counted_stamps
+    if delivery != SHARED:
+        document["delivery"] = delivery._asdict() | {
+            "undelivered": sorted(delivery.undelivered),
+            "missing": sorted(delivery.missing),
+            "shared_arms": [name for name in state.arms.arms if name in delivery.shared_arms],
+        }
+    return _encode(document)
 
 
-def _entry_fields(entry: Entry) -> dict[str, Any]:
-    optional = {"changed": entry.changed, "cleared": entry.cleared, "prior": entry.prior, "shared": entry.is_shared}
-    return {"status": entry.status, **{name: value for name, value in optional.items() if value}}
-
-
-def _parcel_fields(parcel: Parcel, settings: Settings) -> dict[str, Any]:
-    stamps = [parcel.after, parcel.first, parcel.until]
-    return {
-        "stamps": stamps,
-        "open": parcel.is_open,
-        "post": parcel.post,
-        **_evidence_fields(parcel.evidence, settings),
-    }
-
-
-def _evidence_fields(evidence: Evidence, settings: Settings) -> dict[str, Any]:
-    (delays, *rows), arms = evidence.rows[:, :REAL_WIDTH].tolist(), []
-    fields = _BINARY if settings.width == BINARY_WIDTH else _REAL
-    for name, row in zip(evidence.names, rows, strict=True):
-        arm = {"name": name, **{field: row[column] for field, (column, _) in fields.items()}}
-        arms.append(arm | {"pending": row[OPENED:BINARY_WIDTH]} if row[OPENED] else arm)
-    if settings.features is not None:
-        for arm, sums in zip(arms, evidence.rows[1:, _stored_sums(settings.features)].tolist(), strict=True):
-            arm["sums"] = sums
-    return {
-        "time": None if math.isnan(evidence.time) else evidence.time,
-        "delays": [delays[0], *delays[OPENED + 1 : BINARY_WIDTH]] if delays[0] else None,
-        "arms": arms,
-    }
-
-
-@lru_cache
-def _stored_sums(features: int) -> Any:
-    """The columns of reward * u, of the upper triangle of u u', and of the origin."""
-    pitch, (i, j) = pitch_of(features), np.triu_indices(features + 1)
-    return REAL_WIDTH + np.r_[: features + 1, pitch * (i + 1) + j, pitch * (features + 2) + np.arange(features + 1)]
-
-
-def load(kind: str, text: str | bytes) -> State:
+def load(kind: str, text: str | bytes, *, is_from_store: bool = False) -> State:
+    """The packed evidence is checked when the kernel reads it."""
     subject = "the bandit's state" if kind == STATE else "the delta"
     try:
         document = json.loads(text)
@@ -137,85 +98,109 @@ def load(kind: str, text: str | bytes) -> State:
     if type(version) is not int or not 1 <= version <= VERSION:
         raise ValueError(f"{subject} has version {version!r}, but this release of tossup reads up to version {VERSION}")
     try:
-        state = _read(upgraded(document, is_state=kind == STATE) if version == 1 else document)
+        if version == VERSION:
+            return _read(document)
+        if version == 1:
+            document = version_1.upgraded(document, is_state=kind == STATE)
+        if kind == STATE and not document["totals"]:
+            raise ValueError("it has no totals")
+        return _read_version_2(document, is_delta=kind == DELTA, is_from_store=is_from_store)
     except KeyError as error:
         raise ValueError(f"{subject} is damaged: {error} is missing") from None
-    except (ValueError, TypeError, AttributeError) as error:
+    except (ValueError, TypeError, AttributeError, OverflowError) as error:
         raise ValueError(f"{subject} is damaged: {error}") from None
-    if kind == STATE and state.evidence is None:
-        raise ValueError(f"{subject} is damaged: it has no totals")
-    return state
+
+
+def _read_head(document: dict[str, Any], min_share: Any, salt: Any, arms: Any) -> tuple[Any, ...]:
+    """The settings, the registers and the arms."""
+    settings = read_settings(
+        document["reward"], document["prior"], document["half_life"], document["delay"], document["features"]
+    )
+    (share, share_stamp), (salt, salt_stamp) = min_share, salt
+    return (
+        settings,
+        Register(bounded(share, "min_share", 0, 1), stamp(share_stamp)),
+        Register(stamp(salt), stamp(salt_stamp)),
+        _read_arms(tuple(map(tuple, arms)), settings.reward),
+    )
+
+
+@lru_cache(64)
+def _read_arms(rows: tuple[tuple[Any, ...], ...], reward: str) -> ArmTable:
+    arms: dict[Name, Arm] = {}
+    for name, status, changed, cleared, *prior in rows:
+        if type(name) not in (str, int):
+            raise ValueError(f"{name!r} is not the name of an arm")
+        if name in arms:
+            raise ValueError(f"two arms are named {name!r}")
+        if status not in STATUSES:
+            raise ValueError(f"arm {name!r} has the status {status!r}")
+        arms[name] = Arm(status, stamp(changed), stamp(cleared), read_prior(prior or None, reward))
+    return arm_table(arms)
 
 
 def _read(document: dict[str, Any]) -> State:
-    settings = read_settings(*(document[name] for name in Settings._fields))
-    min_share = bounded(document["min_share"], "min_share", 0, 1)
-    dials = zip([min_share, stamp(document["salt"])], map(stamp, document["set"]), strict=True)
-    roster: Roster = {}
-    for arm in document["arms"]:
-        if _name(arm) in roster:
-            raise ValueError(f"two arms are named {arm['name']!r}")
-        if arm["status"] not in ("live", "retired", "deleted"):
-            raise ValueError(f"arm {arm['name']!r} has the status {arm['status']!r}")
-        stamps, prior = (stamp(arm.get(name, 0)) for name in ("changed", "cleared")), arm.get("prior")
-        roster[arm["name"]] = Entry(arm["status"], *stamps, read_prior(prior, settings.reward), "shared" in arm)  # type: ignore[call-arg, arg-type]
-    arms = [arm for arm in document["arms"] if arm["status"] != "deleted"]
-    evidence = _read_evidence(document | {"arms": arms}, settings) if document["totals"] else None
-    return State(settings, *map(Dial._make, dials), roster, _read_ledger(document["ledger"], settings), evidence)  # type: ignore[call-arg, arg-type]
+    head = _read_head(document, document["min_share"], document["salt"], document["arms"])
+    entries = {_replica(replica): _entry(*fields) for replica, fields in document["entries"].items()}
+    ledger = Ledger(entries, founders=frozenset(map(_text, document["founders"])))
+    if "base" in document:
+        base = document["base"]
+        ledger = ledger._replace(
+            base=_text(base["evidence"]),
+            compacted=_sequences(base["open"]),
+            compacted_closed=_sequences(base["closed"]),
+            horizon=_replica(base["horizon"]),
+            open_horizon=_replica(base["open_horizon"]),
+        )
+    if "counted_stamps" in document:
+        stamps = {origin: list(map(stamp, ends)) for origin, ends in document["counted_stamps"].items() if ends}
+        ledger = ledger._replace(counted_stamps=stamps)
+    delivery, swings = SHARED, document["swings"]
+    if "delivery" in document:
+        fields = document["delivery"]
+        delivery = Delivery(
+            undelivered=frozenset(map(_text, fields["undelivered"])),
+            missing=frozenset(map(_text, fields["missing"])),
+            is_base_missing=bool(fields["is_base_missing"]),
+            shared_arms=frozenset(fields["shared_arms"]),
+            is_alone=bool(fields["is_alone"]),
+            sender=None if fields["sender"] is None else _text(fields["sender"]),
+            earlier=tuple(_entry(*entry) for entry in fields["earlier"]),
+        )
+    return State._make((*head, ledger, delivery, None if swings is None else _text(swings)))
 
 
-def _name(arm: Any) -> Name:
-    if not isinstance(arm, dict) or type(arm["name"]) not in (str, int):
-        raise ValueError(f"{arm!r} is not an arm")
-    return arm["name"]  # type: ignore[no-any-return]
-
-
-def _read_ledger(fields: dict[str, Any], settings: Settings) -> Ledger:
-    accounts = {}
-    for origin, ends in fields["counted"].items():
-        if not ends or ends != sorted(map(stamp, ends)):
-            raise ValueError(f"the stamps of {origin!r} are out of order")
-        accounts[origin] = Account(tuple(zip(ends[::2], ends[1::2], strict=True)))
-    for origin, stored in fields["parcels"].items():
-        parcels = []
-        for parcel in stored:
-            after, first, until = map(stamp, parcel["stamps"])
-            if not (after < first <= until and parcel["post"] in ("kept", "sent", "unsent", "resent")):
-                raise ValueError(f"a parcel of {origin!r} has the stamps {parcel['stamps']}, and is {parcel['post']!r}")
-            parcels.append(
-                Parcel(after, first, until, bool(parcel["open"]), parcel["post"], _read_evidence(parcel, settings))
-            )
-        if parcels:
-            accounts[origin] = accounts.get(origin, Account())._replace(parcels=tuple(parcels))
-    room, wary = (
-        int(bounded(fields["room"], "room", ROOM, MOST_ROOM)),
-        int(bounded(fields["wary"], "wary", 0, MOST_ROOM)),
+def _read_version_2(old: dict[str, Any], *, is_delta: bool, is_from_store: bool) -> State:
+    share_stamp, salt_stamp = old["set"]
+    head = _read_head(old, (old["min_share"], share_stamp), (old["salt"], salt_stamp), version_2.arm_rows(old))
+    state = State._make((*head, Ledger(), SHARED, None))
+    ledger, undelivered = version_2.read_ledger(old, state.sums, as_one=is_from_store)
+    delivery = Delivery(
+        undelivered=undelivered,
+        shared_arms=frozenset(arm["name"] for arm in old["arms"] if "shared" in arm),
+        is_alone=not (is_delta or is_from_store or old["ledger"]["founders"]),
     )
-    return Ledger(accounts, stamp(fields["horizon"]), frozenset(map(str, fields["founders"])), room, wary)
+    return state._replace(ledger=ledger, delivery=delivery)
 
 
-def _read_evidence(fields: dict[str, Any], settings: Settings) -> Evidence:
-    names, rows = tuple(map(_name, fields["arms"])), np.zeros((len(fields["arms"]) + 1, settings.width))
-    columns = _BINARY if settings.width == BINARY_WIDTH else _REAL
-    for row, name, arm in zip(rows[1:], names, fields["arms"], strict=True):
-        for field, (column, limits) in columns.items():
-            row[column] = bounded(arm[field], f"arm {name!r}'s {field}", *limits)
-        if "pending" in arm:
-            row[OPENED:BINARY_WIDTH] = _numbers(
-                arm["pending"], f"arm {name!r}'s pending", BINARY_WIDTH - OPENED, *_COUNT
-            )
-        if settings.features is not None:
-            places = _stored_sums(settings.features)
-            row[places] = _numbers(arm["sums"], f"arm {name!r}'s sums", len(places), -1e200, 1e200)
-    if fields["delays"] is not None:
-        delays = _numbers(fields["delays"], "delays", BINARY_WIDTH - OPENED, 0, 1e200)
-        rows[0, 0], rows[0, OPENED + 1 : BINARY_WIDTH] = delays[0], delays[1:]
-    is_timed = fields["time"] is not None or (names and (settings.half_life or rows[:, OPENED].any()))
-    return Evidence(names, rows, bounded(fields["time"], "time", -1e300, 1e300) if is_timed else math.nan)
+def _text(value: Any) -> str:
+    if type(value) is not str:
+        raise ValueError(f"{value!r:.80} is not text")
+    return value
 
 
-def _numbers(values: Any, name: str, size: int, least: float, most: float) -> Any:
-    array = np.array(values)
-    if array.shape != (size,) or array.dtype.kind not in "fi" or not least <= array.min() <= array.max() <= most:
-        raise ValueError(f"{name} must be {size} numbers from {least:g} to {most:g}")
-    return array
+def _replica(value: Any) -> str:
+    birth_of(_text(value))
+    return value  # type: ignore[no-any-return]
+
+
+def _entry(sequence: Any, is_closed: Any, evidence: Any) -> Entry:
+    if type(sequence) is not int or sequence < 1 or type(is_closed) is not bool or type(evidence) is not str:
+        raise ValueError(f"{[sequence, is_closed, evidence]!r:.80} is not an entry")
+    return Entry(sequence, is_closed, evidence)
+
+
+def _sequences(found: Any) -> dict[str, int]:
+    if not set(map(type, found.values())) <= {int} or min(found.values(), default=1) < 1:
+        raise ValueError("a sequence number must be a whole number from 1")
+    return found  # type: ignore[no-any-return]

@@ -1,4 +1,4 @@
-"""The migration of release 0.1.0's states and deltas. It must go on reading them just as they were written."""
+"""The migration of release 0.1.0's states and deltas, to version 2. It must read them just as they were written."""
 
 from __future__ import annotations
 
@@ -6,9 +6,8 @@ import math
 import os
 from typing import Any
 
+from tossup.bandit.arms import stamp_after
 from tossup.bandit.fields import bounded
-from tossup.bandit.ledger import ROOM
-from tossup.bandit.roster import stamp_after
 
 _MOST_TRIALS, _MOST_REWARD = 9e11, 1e90
 _ORIGIN = "version 1"
@@ -29,7 +28,7 @@ def upgraded(old: dict[str, Any], *, is_state: bool) -> dict[str, Any]:
         )
 
     evidence = {"time": time, "delays": None, "arms": arms}
-    ledger: dict[str, Any] = {"counted": {}, "parcels": {}, "horizon": 0, "founders": [], "room": ROOM, "wary": 0}
+    ledger: dict[str, Any] = {"counted": {}, "parcels": {}, "horizon": 0, "founders": []}
     size = sum(arm["trials"] + arm["rewards" if is_real else "successes"] for arm in arms)
     if is_state and size:
         ledger |= {

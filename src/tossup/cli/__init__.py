@@ -3,6 +3,7 @@
 compare  counts given as arguments
 analyze  a table for `tossup.analyze`, from files that `tossup.files` reads
 plan     the questions that a `Design` answers
+bandits  what a store holds
 
 `main` prints the result as a table or as JSON, and turns bad input into a message.
 """
@@ -17,13 +18,13 @@ from typing import TYPE_CHECKING
 
 from tossup._config import __version__
 from tossup._display import printable
-from tossup.cli import analyze, compare, plan
+from tossup.cli import analyze, bandits, compare, plan
 from tossup.cli._options import Once
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-_COMMANDS = {"compare": compare, "analyze": analyze, "plan": plan}
+_COMMANDS = {"compare": compare, "analyze": analyze, "plan": plan, "bandits": bandits}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

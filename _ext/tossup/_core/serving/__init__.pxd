@@ -3,6 +3,9 @@
 #   tally       what is known of one arm, as a row of numbers that add and age
 #   moments     what a linear arm's row has besides
 #   waits       how late rewards come, and so how many trials are still pending
+#   positions   how much each slot of a slate is seen
+#   swings      comparing arms within hours, when all their rates move together
+#   packing     rows as bytes
 #   priors      a prior that follows the arms
 #   thompson    one draw from every arm's posterior
 #   choice      from those, a choice or a slate, and its probability
@@ -10,7 +13,7 @@
 #
 # And what holds them together:
 #
-#   rows        a table of tallies, which Python also adds and ages
+#   evidence    a table of tallies, and its packed form, which Python stores and sends
 #   lineup      the arms by name
 #   process     forks, and a stream for each thread
 #   requests    the arguments of a call

@@ -3,16 +3,37 @@
 import operator
 
 from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport isnan
+from libc.math cimport floor, isnan
 
 from tossup._core.family cimport BETA
 from tossup._core.models.conjugate cimport MOST_PARAMETERS, update_beta, update_student_t
-from tossup._core.models.statistics cimport Statistics
+from tossup._core.models.statistics cimport Statistics, blanks, discounted, merge
 from tossup._core.serving.engine cimport Engine, tally_of
+from tossup._core.serving.positions cimport Slot, exposure, exposure_as_recorded, find_efficiencies
 from tossup._core.serving.priors cimport beta_prior, student_t_prior
 from tossup._core.serving.requests cimport Report, Request, count_of, slate_request
-from tossup._core.serving.tally cimport per_trial, with_largest
+from tossup._core.serving.swings cimport (
+    SECONDS_IN_HOUR, SWING_DOUBLES, Past, Periods, Totals, do_rates_swing, end_hour, find_shares_at, level_out,
+)
+from tossup._core.serving.tally cimport Tally, count_rewards, per_trial, total_reward, with_largest
 from tossup._core.serving.thompson cimport prepare_shapes, set_centre
+from tossup._core.vecmath cimport larger, smaller
+
+
+cdef enum:
+    SHRINKAGE = 5  # rewards, at the overall rate, that steady an arm's own rate where it only serves as a weight
+
+
+cdef inline double hour_of(double moment) noexcept:
+    """Its middle, since 0 stands for none."""
+    return floor(moment * (1.0 / SECONDS_IN_HOUR)) + 0.5
+
+
+cdef inline Statistics each_trial(const Tally* tally, double trials) noexcept:
+    """Of real rewards, with the zeros among them."""
+    cdef Statistics rewards = per_trial(with_largest(tally, tally.largest), trials)
+    merge(&rewards, Statistics(blanks(rewards), 0, 0, 0))
+    return rewards
 
 
 cdef class Plain(Engine):
@@ -33,23 +54,144 @@ cdef class Plain(Engine):
     cdef int derive(self, const double* context) except -1:
         if self.has_contenders:
             return 0
-        self.settle(self.contenders.scores)
+        cdef double* exposures = self.contenders.scores
+        cdef Totals fair = self.totals_in_workspace()
+        cdef bint is_adjusted = self.totals.positions or do_rates_swing(self.periods())
+        cdef Py_ssize_t arm
+        Engine.expose(self, exposures)
+        for arm in range(fair.arms):
+            fair.trials[arm], fair.totals[arm] = exposures[arm], total_reward(tally_of(self, arm), self.width)
+        if is_adjusted:
+            self.adjust(exposures, &fair)
         if self.contenders.family == BETA:
-            self.derive_betas(self.contenders.scores)
+            self.derive_betas(fair.trials, fair.totals)
         else:
-            self.derive_means(self.contenders.scores)
+            self.derive_means(exposures, &fair if is_adjusted else NULL)
         prepare_shapes(&self.contenders)
         self.has_contenders = True
         return 0
 
-    cdef inline void derive_betas(self, double* trials) noexcept:
+    cdef inline Periods* periods(self) noexcept:
+        return <Periods*>self.totals.swings
+
+    cdef inline Past* past(self) noexcept:
+        return <Past*>(self.totals.swings + SWING_DOUBLES)
+
+    cdef inline Totals totals_in_workspace(self) noexcept:
+        """Three more arrays follow these."""
+        cdef Py_ssize_t n = self.lineup.live
+        cdef double* at = self.workspace
+        return Totals(n, self._is_binary, 0, at, at + n, at + 2 * n, at + 3 * n, at + 4 * n, at + 5 * n)
+
+    cdef void find_rates(self, const double* trials, double* rates) noexcept:
+        cdef double rewards = 0.5, counted = 1
+        cdef Py_ssize_t arm
+        for arm in range(self.lineup.live):
+            rewards, counted = rewards + count_rewards(tally_of(self, arm), self.width), counted + trials[arm]
+        for arm in range(self.lineup.live):
+            rates[arm] = (count_rewards(tally_of(self, arm), self.width) + SHRINKAGE) / (
+                trials[arm] + SHRINKAGE * counted / rewards)
+
+    cdef void describe_for_swings(self, Totals* now) noexcept:
+        """Fill in the rest, given the exposures as its trials, and the totals."""
+        cdef Py_ssize_t positions = self.totals.positions, arm
+        cdef const Tally* tally
+        cdef double seen, complete
+        now.prompt = (<Tally*>self.known).matched
+        for arm in range(now.arms):
+            tally = tally_of(self, arm)
+            seen = tally.trials
+            if positions:
+                seen = exposure_as_recorded(seen, self.totals.slots + (arm + 1) * positions, positions)
+                now.trials[arm] /= self.in_hindsight(arm)
+            complete = smaller(larger(tally.trials - tally.opened, 0), seen)
+            now.matched[arm], now.opened[arm] = complete + tally.matched, seen - complete
+        self.find_rates(now.trials, now.rates)
+
+    cdef double in_hindsight(self, Py_ssize_t arm) noexcept:
+        """An arm's exposure, over what it was recorded as. Hours are compared by the latter, which stays put."""
+        cdef Py_ssize_t positions = self.totals.positions
+        cdef double trials = tally_of(self, arm).trials
+        if positions == 0 or not trials > 0:
+            return 1
+        cdef const Slot* row = self.totals.slots + (arm + 1) * positions
+        return (exposure(trials, row, positions, self.visibility) + 1e-100) / (
+            exposure_as_recorded(trials, row, positions) + 1e-100)
+
+    cdef void adjust(self, const double* exposures, Totals* fair) noexcept:
+        """Allow for swings, and for what it costs not to know the slots' visibility."""
+        cdef Py_ssize_t positions = self.totals.positions, arm
+        cdef double* room = fair.gained
+        if do_rates_swing(self.periods()):
+            self.describe_for_swings(fair)
+            level_out(self.periods(), self.past(), fair)
+            for arm in range(fair.arms if positions else 0):
+                fair.trials[arm] *= self.in_hindsight(arm)
+        if positions:
+            find_efficiencies(self.totals.slots + positions, fair.arms, positions, self.visibility, exposures, room)
+            for arm in range(fair.arms):
+                fair.trials[arm] *= room[arm]
+                fair.totals[arm] *= room[arm]
+
+    cdef int keep_hours(self, double moment, bint is_dated) except -1:
+        cdef Periods* periods = self.periods()
+        cdef double hour = hour_of(moment)
+        # Workers' clocks differ a little, and dated trials may be old. But a fast clock must not hold the hour up.
+        if periods.hour != 0 and hour <= periods.hour and (is_dated or hour >= periods.hour - 1):
+            return 0
+        cdef Totals now = self.totals_in_workspace()
+        cdef double* variances = now.gained + now.arms
+        cdef Py_ssize_t arm
+        if now.arms and periods.hour != 0:
+            Engine.expose(self, now.trials)
+            for arm in range(now.arms):
+                now.totals[arm] = total_reward(tally_of(self, arm), self.width)
+            self.describe_for_swings(&now)
+            for arm in range(now.arms):
+                if self._is_binary:
+                    variances[arm] = now.rates[arm] * larger(1 - now.rates[arm], 0)
+                else:
+                    variances[arm] = each_trial(tally_of(self, arm), now.trials[arm]).squares
+                    variances[arm] /= larger(now.trials[arm], 1)
+            end_hour(periods, self.past(), self.totals.count - 1, &now, hour, self.weights, variances)
+            self.has_contenders = self.has_shares = False
+        periods.hour = hour
+        return 0
+
+    cdef int match(self, double rewards, double moment) except -1:
+        cdef Totals now = self.totals_in_workspace()
+        cdef double expected = 0
+        cdef Py_ssize_t arm
+        cdef bint is_prompt = not self.is_waiting
+        if not isnan(moment):
+            is_prompt = not find_shares_at(self.periods(), self.past(), hour_of(moment), now.arms, now.opened)
+        if is_prompt:
+            self.add_matched(0, rewards)
+            return 0
+        Engine.expose(self, now.trials)
+        if isnan(moment):  # it may be of any trial that is still pending
+            Engine.settle(self, now.opened)
+            for arm in range(now.arms):
+                now.opened[arm] = larger(tally_of(self, arm).trials - now.opened[arm], 0) * (
+                    now.trials[arm] / now.opened[arm] if now.opened[arm] > 0 else 1)
+        self.find_rates(now.trials, now.rates)
+        for arm in range(now.arms):
+            expected += now.rates[arm] * now.opened[arm]
+        for arm in range(now.arms if expected > 0 else 0):
+            self.add_matched(arm + 1, rewards * now.opened[arm] / expected)
+        return 0
+
+    cdef inline void add_matched(self, Py_ssize_t row, double count) noexcept:
+        (<Tally*>(self.known + row * self.width)).matched += count
+        if self.unsent != NULL:
+            (<Tally*>(self.unsent + row * self.width)).matched += count
+
+    cdef inline void derive_betas(self, double* trials, const double* successes) noexcept:
         cdef Py_ssize_t count = self.contenders.count, arm
-        cdef double* successes = trials + count
         cdef double* shape = self.contenders.shape
         cdef double[2] prior, posterior
         cdef const double* own
         for arm in range(count):
-            successes[arm] = tally_of(self, arm).events
             trials[arm] = trials[arm] if trials[arm] > successes[arm] else successes[arm]
         beta_prior(successes, trials, count, prior)
         self.prior[0], self.prior[1] = prior[0], prior[1]
@@ -62,17 +204,25 @@ cdef class Plain(Engine):
                 update_beta(own, Statistics(successes[arm], trials[arm], 1, 0), posterior)
                 shape[arm], shape[count + arm] = posterior[0], posterior[1]
 
-    cdef void derive_means(self, const double* trials) noexcept:
+    cdef void derive_means(self, const double* trials, const Totals* fair) noexcept:
+        """With `fair` totals, the rewards keep their spread, but take that mean and count for that many trials."""
         cdef double[MOST_PARAMETERS] prior, posterior
         cdef Statistics rewards
         cdef Py_ssize_t arm
         student_t_prior(<double*>tally_of(self, 0), trials, self.contenders.count, self.width, self.prior)
         for arm in range(self.contenders.count):
             self.describe_prior(arm, prior)
-            rewards = with_largest(tally_of(self, arm), tally_of(self, arm).largest)
-            update_student_t(prior, per_trial(rewards, trials[arm]), posterior)
+            rewards = each_trial(tally_of(self, arm), trials[arm])
+            if fair != NULL and trials[arm] > 0:
+                rewards = discounted(rewards, fair.trials[arm] / trials[arm])
+                rewards.mean = fair.totals[arm] / fair.trials[arm] if fair.trials[arm] > 0 else 0
+            update_student_t(prior, rewards, posterior)
             self.contenders.shape[arm] = posterior[0] / 2
             set_centre(&self.contenders, arm, posterior[1], posterior[2])
+
+    @property
+    def _do_rates_swing(self):
+        return self.totals is not None and do_rates_swing(self.periods())
 
     def _posteriors(self):
         return self.posteriors(NULL)
@@ -80,14 +230,14 @@ cdef class Plain(Engine):
     def _allocation(self, among):
         return self.select(Request(NULL, 0, 0), among, None)[1]
 
-    def _learn_many(self, arm, const double[::1] rewards not None, bint counted, when):
+    def _learn_many(self, arm, const double[::1] rewards not None, bint counted, when, position):
         cdef Py_ssize_t count = rewards.shape[0]
         cdef Report report = Report(count * (not counted), 0, NULL, count, 0, counted, True, NULL)
         if count:
             report.rewards = &rewards[0]
-        self.learn(arm, &report, when)
+        self.learn(arm, &report, when, position)
 
-    def update(self, arm, reward, *, bint counted=False, when=None):
+    def update(self, arm, reward, *, bint counted=False, when=None, position=None):
         """Record one trial of an arm, and its reward.
 
         Parameters
@@ -102,12 +252,14 @@ cdef class Plain(Engine):
         when : float, optional
             The clock's reading at the trial, which by default is now. With `counted`, it teaches the bandit how late
             rewards come.
+        position : int, optional
+            The arm's slot in a slate, from 0. The bandit learns how much each slot is seen.
         """
         cdef double value = self.reward_of(arm, reward)
         cdef Report report = Report(not counted, 0, &value, 1, 0, counted, True, NULL)
-        self.learn(arm, &report, when)
+        self.learn(arm, &report, when, position)
 
-    def update_counts(self, arm, successes=None, trials=0, *, when=None):
+    def update_counts(self, arm, successes=None, trials=0, *, when=None, position=None):
         """Record `trials` of an arm, and `successes` among them or among its earlier trials.
 
         Parameters
@@ -122,12 +274,14 @@ cdef class Plain(Engine):
         when : float, optional
             The clock's reading at the trials, which by default is now. So report earlier trials' successes in a call
             of their own.
+        position : int, optional
+            As for `update`.
         """
         cdef double won = 0 if successes is None else count_of(arm, successes), count = count_of(arm, trials)
         if won and not self._is_binary:
             raise ValueError(f"arm {arm!r} has real rewards, not successes; pass them to update or update_batch")
         cdef Report report = Report(count, count * (successes is None), NULL, 0, won, won > count, False, NULL)
-        self.learn(arm, &report, when)
+        self.learn(arm, &report, when, position)
 
     def choose(self, n=None, *, among=None, key=None):
         """The arm to show now, by Thompson sampling.

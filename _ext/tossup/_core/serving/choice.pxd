@@ -84,20 +84,13 @@ cdef inline int find_shares(const Contenders* arms, double floor, double* out) n
     return 0 if answered else OUT_OF_RANGE
 
 
-cdef inline void estimate_places(
+cdef inline void count_places(
     Stream* stream, const Contenders* arms, double floor, Py_ssize_t places, const Py_ssize_t* slate,
-    Py_ssize_t draws, Py_ssize_t* other, double* out,
+    Py_ssize_t draws, Py_ssize_t* other, double* counts,
 ) noexcept nogil:
-    """The chance that each of a slate's arms has of its place, from further slates and this one.
-
-    Counting this one makes the reciprocal all but unbiased, and that is what weights are made of.
-    """
+    """Draw further slates, and add up how often each place after the first has the same arm as in `slate`."""
     cdef Py_ssize_t place
-    for place in range(places):
-        out[place] = 1
     for _ in range(draws):
         draw_slate(stream, arms, floor, places, other)
-        for place in range(places):
-            out[place] += other[place] == slate[place]
-    for place in range(places):
-        out[place] /= draws + 1
+        for place in range(1, places):
+            counts[place] += other[place] == slate[place]

@@ -1,35 +1,47 @@
 from libc.stdint cimport uint64_t
 
 from tossup._core.sampling.sampler cimport Stream
+from tossup._core.serving.evidence cimport Layout, Table
 from tossup._core.serving.lineup cimport Lineup
 from tossup._core.serving.requests cimport Report, Request, Selection
 from tossup._core.serving.tally cimport SCALES, Tally
 from tossup._core.serving.thompson cimport Contenders
 
 
+cdef enum:
+    WORK_DOUBLES = 9
+
+
 cdef class Engine:
     cdef Lineup lineup
+    cdef readonly Layout _layout
     cdef Py_ssize_t width
-    cdef double* known  # a row of delays, and then one for each arm
-    cdef double* unsent  # the part that this process has gathered since it was last taken; NULL for none, or for all
-    cdef bint is_all_unsent
-    cdef double* shares
+    cdef Table totals  # all the evidence that it knows
+    cdef Table news  # the part that has come since it was last sealed: None, or the totals themselves, or another
+    cdef double* known  # the rows of the totals
+    cdef double* unsent  # those of the news, if that is another table; or NULL
+    cdef double* shares  # for each live arm. The contenders and the workspace follow them
+    cdef double* workspace  # WORK_DOUBLES for each live arm, for the policy
+    cdef double* visibility  # of each position
+    cdef Py_ssize_t visibility_lasts  # the updates that may still use it
     cdef Contenders contenders
     cdef bint has_contenders, has_shares, has_weights
     cdef bint has_promised  # whether a probability has been given since the evidence changed
     cdef bint is_timed  # whether the rows depend on the time
     cdef bint is_waiting  # whether pending trials are discounted
-    cdef readonly bint _is_changed  # whether anything is unsent
-    cdef double now, tick
+    cdef readonly bint _is_changed  # whether there is any news
+    cdef double tick
     cdef Stream* own_stream
-    cdef unsigned long forks
+    cdef unsigned long forks  # the count of them in the process that gathered the news
+    cdef unsigned long ready_at  # that in the process for which `_get_ready` was last called; or 0 if it is due
     cdef readonly bint _is_binary
     cdef readonly double _half_life, _delay
     cdef readonly double _min_share
     cdef public uint64_t _salt
     cdef public bint _is_alone
     cdef readonly object _clock
-    cdef public object _changes, _key
+    cdef public bint _is_used  # set by every request, for whoever frees cold bandits
+    cdef public object _on_change  # None, or what to call with the bandit when it first has news
     cdef double weights[SCALES]  # of the waits
 
     # What a policy provides. All are called within the critical section.
@@ -39,16 +51,23 @@ cdef class Engine:
     cdef void note(self, Py_ssize_t arm, const Report* report, double weight, double settled) noexcept
     cdef void invalidate(self, bint is_replaced) noexcept
     cdef void be_exact(self, bint is_firm) noexcept
+    cdef double appeal(self, Py_ssize_t arm, const Report* report) noexcept
+    cdef int keep_hours(self, double moment, bint is_dated) except -1
+    cdef int match(self, double rewards, double moment) except -1
 
+    cdef int get_ready(self) except -1
     cdef double read_clock(self, bint is_needed) except? -1
     cdef int catch_up(self, double reading, bint exactly) except -1
     cdef int settle(self, double* trials) except -1
+    cdef int expose(self, double* trials) except -1
+    cdef void find_visibility(self) noexcept
     cdef double reward_of(self, arm, reward) except? -1
-    cdef int learn(self, arm, const Report* report, when) except -1
-    cdef void drop_unsent(self) noexcept
+    cdef int learn(self, arm, const Report* report, when, position) except -1
+    cdef void set_tables(self, Table totals, Table news) noexcept
     cdef object choose_one(self, const double* context)
     cdef object select(self, Request request, among, key)
     cdef int fill(self, Selection* found, Request request, bint is_some, bint is_keyed, uint64_t luck) except -1
+    cdef int estimate_later_places(self, Selection* found, Request request) except -1
     cdef object posteriors(self, const double* context)
 
 

@@ -111,7 +111,7 @@ cdef class Linear(Engine):
         cdef double total = 0
         cdef Py_ssize_t arm
         if self.has_aged or self.allowance <= 0:
-            self.settle(trials)
+            self.expose(trials)
             for arm in range(self.fit.arms):
                 total += trials[arm]
                 self.allowance *= fabs(trials[arm] - self.fit.trials[arm]) <= DRIFT * trials[arm] + 1
@@ -196,7 +196,7 @@ cdef class Linear(Engine):
                 memcpy(&out[0], fit.covariances, out.shape[0] * sizeof(double))
             return len(arms), out.base, fit.prior, fit.strength, fit.noises - fit.covariances
 
-    def _learn_many(self, arm, xs, const double[::1] rewards not None, bint counted, when):
+    def _learn_many(self, arm, xs, const double[::1] rewards not None, bint counted, when, position):
         cdef Py_ssize_t count = rewards.shape[0], i
         cdef double[:, ::1] vectors = np.zeros((count + 1, self.shape.pitch))
         for i in range(count):
@@ -204,9 +204,9 @@ cdef class Linear(Engine):
         cdef Report report = Report(count * (not counted), 0, NULL, count, 0, counted, True, &vectors[0, 0])
         if count:
             report.rewards = &rewards[0]
-        self.learn(arm, &report, when)
+        self.learn(arm, &report, when, position)
 
-    def update(self, arm, x, reward, *, bint counted=False, when=None):
+    def update(self, arm, x, reward, *, bint counted=False, when=None, position=None):
         """Record one trial of an arm, and its reward.
 
         Parameters
@@ -215,16 +215,16 @@ cdef class Linear(Engine):
             The arm that was shown.
         x : array_like
             The features that it was shown with.
-        reward, counted, when : various
+        reward, counted, when, position : various
             As for `Bandit.update`.
         """
         cdef double[MOST_PITCH] u
         cdef double value = self.reward_of(arm, reward)
         self.read(x, u)
         cdef Report report = Report(not counted, 0, &value, 1, 0, counted, True, &u[0])
-        self.learn(arm, &report, when)
+        self.learn(arm, &report, when, position)
 
-    def update_counts(self, arm, x, *, trials=1, when=None):
+    def update_counts(self, arm, x, *, trials=1, when=None, position=None):
         """Count impressions whose rewards are still to come, by `update` with `counted`.
 
         Parameters
@@ -235,12 +235,14 @@ cdef class Linear(Engine):
             How many had these features.
         when : float, optional
             The clock's reading at them, which by default is now.
+        position : int, optional
+            As for `Bandit.update`.
         """
         cdef double[MOST_PITCH] u
         cdef double count = count_of(arm, trials)
         self.read(x, u)
         cdef Report report = Report(count, count, NULL, 0, 0, False, False, &u[0])
-        self.learn(arm, &report, when)
+        self.learn(arm, &report, when, position)
 
     def choose(self, x, *, among=None, key=None):
         """The arm to show now, by Thompson sampling.

@@ -6,10 +6,11 @@ import numpy as np
 
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
 from cython cimport final
-from libc.stdint cimport uint64_t
+from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memset
 
 from tossup._core.sampling.sampler cimport mix
+from tossup._core.serving.packing cimport Header
 
 
 cdef uint64_t stable_hash(text, uint64_t salt) except? 0:
@@ -40,34 +41,66 @@ def salt_of(text):
 
 @final
 cdef class Lineup:
-    """The first `live` names can be chosen, and the rest are retired. `priors` has a pair for each, or NaNs."""
+    """The first `live` names can be chosen, and the rest are retired.
 
-    def __init__(self, tuple names not None, Py_ssize_t live, const double[:, ::1] priors not None, deleted):
+    For each, `priors` has a pair or NaNs, and `cleared` has the stamp of its last deletion or 0.
+    """
+
+    def __init__(
+        self, tuple names not None, Py_ssize_t live, const double[:, ::1] priors not None,
+        const int64_t[::1] cleared not None, deleted,
+    ):
         cdef Py_ssize_t place
         if self.names is not None:  # a bandit's arrays are sized by it
             raise ValueError("the lineup is set up already")
-        if not (0 <= live <= len(names) == priors.shape[0] and priors.shape[1] == 2):
+        if not (0 <= live <= len(names) == priors.shape[0] == cleared.shape[0] and priors.shape[1] == 2):
             raise ValueError("the arrays' shapes do not agree")
         self.names, self.live, self.priors, self.has_priors = names, live, priors, not np.isnan(priors).all()
         self.places = dict.fromkeys(deleted, -1) | {name: place for place, name in enumerate(names)}
-        self.hashes = np.array([stable_hash(name, isinstance(name, str)) for name in names], np.uint64)
+        hashes = [stable_hash(name, isinstance(name, str)) for name in names]
+        self.hashes, self.cleared = np.array(hashes, np.uint64), cleared
+        self.rows = {hashes[place]: place + 1 for place in range(len(names))}
 
     def copy(self):
         """Another object, which shares all that this one holds."""
         cdef Lineup other = Lineup.__new__(Lineup)
         other.names, other.live, other.places, other.hashes = self.names, self.live, self.places, self.hashes
         other.priors, other.has_priors = self.priors, self.has_priors
+        other.cleared, other.rows = self.cleared, self.rows
         return other
 
-    cdef Py_ssize_t find(self, arm) except -1:
+    cdef Py_ssize_t row_of(self, uint64_t arm, int64_t stamp, Py_ssize_t guess) except -2:
+        """Where a packed row belongs, or -1 if its arm is unknown or has been deleted since."""
+        cdef Py_ssize_t row = guess
+        if arm == 0:
+            return 0
+        if not (1 <= row <= len(self.names) and self.hashes[row - 1] == arm):
+            row = self.rows.get(arm, -1)
+        return row if row > 0 and stamp > self.cleared[row - 1] else -1
+
+    cdef Py_ssize_t row_from(self, Lineup other, Py_ssize_t row, bint ignores_deletions) except -2:
+        """The same for a row of another lineup's table."""
+        if other is self:
+            return row
+        cdef Header header = other.header_of(row, 0x7FFFFFFFFFFFFFFF if ignores_deletions else 0, 0)
+        return self.row_of(header.arm, header.stamp, row)
+
+    cdef Header header_of(self, Py_ssize_t row, int64_t stamp, Py_ssize_t values) noexcept:
+        if row == 0:
+            return Header(0, 0, values)
+        return Header(self.hashes[row - 1], max(stamp, self.cleared[row - 1] + 1), values)
+
+    cdef Py_ssize_t place_of(self, arm) except -2:
+        """Or -1, if it is unknown or deleted."""
         try:
-            place = self.places.get(arm)
+            return self.places.get(arm, -1)
         except TypeError:
             raise TypeError(f"an arm is one name, not {arm!r:.80}; give each arm a call of its own") from None
-        if place is None or <Py_ssize_t>place < 0:
-            fate = "" if place is None else ", which has been deleted"
+
+    def require(self, arm):
+        if self.place_of(arm) < 0:
+            fate = ", which has been deleted" if arm in self.places else ""
             raise ValueError(f"there is no arm {arm!r}{fate}; the arms are {list(self.names[:20])}")
-        return place
 
     cdef Py_ssize_t eligible(self, among, Py_ssize_t* places, char* seen) except -1:
         """List the live arms among these, once each. Both arrays have room for all that are live."""
@@ -87,7 +120,9 @@ cdef class Lineup:
                 place += 1
             if place >= stop:
                 found = None if type(arm) is list else self.places.get(arm)
-                place = self.find(arm) if found is None else found
+                if found is None:
+                    self.require(arm)
+                place = found
             if 0 <= place < self.live and not seen[place]:
                 seen[place], places[count] = True, place
                 count += 1

@@ -6,7 +6,8 @@ from libc.math cimport isfinite
 from libc.stdint cimport uint64_t
 
 from tossup._core.serving.choice cimport NO_MEMORY
-from tossup._core.serving.thompson cimport CONTENDER_DOUBLES
+from tossup._core.serving.positions cimport MOST_POSITIONS
+from tossup._core.serving.thompson cimport CONTENDER_DOUBLES, Contenders
 
 
 cdef struct Report:
@@ -36,6 +37,8 @@ cdef struct Selection:
     Py_ssize_t* slate
     Py_ssize_t* other_slate
     char* seen
+    Contenders arms  # the eligible, as the slate was drawn from them
+    double floor
 
 
 cdef inline int check_shares(int status) except -1:
@@ -55,9 +58,11 @@ cdef inline Selection open_selection(Py_ssize_t live) except *:
         raise MemoryError
     for i in range(live):
         places[i] = i
-    return Selection(
-        live, storage, shares, <uint64_t*>(shares + live), places, places + live, places + 2 * live,
-        <char*>(places + 3 * live))
+    cdef Selection found
+    found.count, found.storage, found.shares, found.names = live, storage, shares, <uint64_t*>(shares + live)
+    found.places, found.slate, found.other_slate = places, places + live, places + 2 * live
+    found.seen = <char*>(places + 3 * live)
+    return found
 
 
 cdef inline double count_of(arm, count) except? -1:
@@ -76,6 +81,16 @@ cdef inline double moment_of(when) except? -1:
         return when
     except TypeError:
         raise TypeError(f"when must be one reading of the clock, such as time.time(), not {when!r:.80}") from None
+
+
+cdef inline Py_ssize_t position_of(position) except -1:
+    try:
+        slot = PyNumber_Index(position)
+    except TypeError:
+        raise TypeError(f"position must be one whole number, counted from 0, not {position!r:.80}") from None
+    if not 0 <= slot < MOST_POSITIONS:
+        raise ValueError(f"position must be from 0 to {MOST_POSITIONS - 1}, not {position}")
+    return slot
 
 
 cdef inline Request slate_request(const double* context, places, draws) except *:

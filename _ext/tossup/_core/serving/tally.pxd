@@ -9,8 +9,8 @@ from tossup._core.vecmath cimport larger, smaller
 
 cdef enum:
     SCALES = 13  # of waiting time: a quarter of the clock's unit, and then each four times the last
-    BINARY_WIDTH = 3 + SCALES
-    REAL_WIDTH = 8 + SCALES
+    BINARY_WIDTH = 4 + SCALES
+    REAL_WIDTH = 9 + SCALES
 
 
 cdef struct Tally:
@@ -18,6 +18,7 @@ cdef struct Tally:
     double events  # successes; or real rewards, other than zeros and the largest
     double opened  # the trials that were counted before their rewards were known
     double waits[SCALES]  # the sum over those of exp(-age / scale)
+    double matched  # how many of those have been matched with late rewards, as `swings` explains
     double mean, squares, losses  # of the events: the last is the total size of those below 0
     double largest, largest_weight  # held apart, so that it cannot set the other arms' prior
 
@@ -30,6 +31,14 @@ cdef inline Statistics with_largest(const Tally* tally, double value) noexcept n
     cdef Statistics rewards = ordinary(tally)
     merge(&rewards, Statistics(tally.largest_weight, 0, value, 0))
     return rewards
+
+
+cdef inline double count_rewards(const Tally* tally, Py_ssize_t width) noexcept nogil:
+    return tally.events if width == BINARY_WIDTH else tally.events + tally.largest_weight
+
+
+cdef inline double total_reward(const Tally* tally, Py_ssize_t width) noexcept nogil:
+    return tally.events if width == BINARY_WIDTH else tally.events * tally.mean + tally.largest * tally.largest_weight
 
 
 cdef inline void add_ordinary(Tally* tally, Statistics more, double losses) noexcept nogil:
@@ -100,6 +109,7 @@ cdef inline void age_row(double* row, Py_ssize_t width, double kept, const doubl
     kept *= larger(tally.trials, tally.events) * kept > 1e-100 or (
         width > BINARY_WIDTH and fabs(tally.largest_weight) * kept > 1e-100)
     tally.trials, tally.events, tally.opened = kept * tally.trials, kept * tally.events, kept * tally.opened
+    tally.matched *= kept
     if width > BINARY_WIDTH:
         tally.squares, tally.losses = kept * tally.squares, kept * tally.losses
         tally.largest_weight *= kept

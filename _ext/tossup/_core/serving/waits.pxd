@@ -2,7 +2,7 @@
 # workers.
 #
 # A bandit's first row is not an arm's. Its `trials` are the rewards whose delays are known, and its `waits` share them
-# out among the scales. Whatever is left over came at once.
+# out among the scales. Whatever is left over came at once. Its `matched` is what `swings` calls prompt.
 
 from libc.math cimport M_LN2, floor, log
 
@@ -81,6 +81,17 @@ cdef inline void weigh_waits(
         out[j] *= trust / total
     if stated:
         add_exponential(stated, 1 - trust, out)
+
+
+cdef inline double share_waiting(const double* weights, double age) noexcept nogil:
+    """Of the rewards of a trial of this age."""
+    cdef double[SCALES] still_waiting
+    cdef double share = 0
+    cdef int j
+    find_still_waiting(age, still_waiting)
+    for j in range(SCALES):
+        share += weights[j] * still_waiting[j]
+    return larger(share, 0)
 
 
 cdef inline double settled_trials(const Tally* tally, const double* weights, double rewards) noexcept nogil:

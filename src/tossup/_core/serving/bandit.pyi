@@ -13,14 +13,29 @@ _Among: TypeAlias = Iterable[_Name] | None
 _Key: TypeAlias = str | bytes | int | None
 
 class Plain(Engine):
+    _do_rates_swing: bool
     def _posteriors(self) -> tuple[Lineup, _Floats]: ...
     def _allocation(self, among: _Among) -> _Floats: ...
-    def _learn_many(self, arm: _Name, rewards: _Floats, counted: bool, when: float | None) -> None: ...
+    def _learn_many(
+        self, arm: _Name, rewards: _Floats, counted: bool, when: float | None, position: int | None
+    ) -> None: ...
     def update(
-        self, arm: _Name, reward: SupportsFloat, *, counted: bool = False, when: float | None = None
+        self,
+        arm: _Name,
+        reward: SupportsFloat,
+        *,
+        counted: bool = False,
+        when: float | None = None,
+        position: int | None = None,
     ) -> None: ...
     def update_counts(
-        self, arm: _Name, successes: float | None = None, trials: float = 0, *, when: float | None = None
+        self,
+        arm: _Name,
+        successes: float | None = None,
+        trials: float = 0,
+        *,
+        when: float | None = None,
+        position: int | None = None,
     ) -> None: ...
     @overload
     def choose(self, n: None = None, *, among: _Among = None, key: _Key = None) -> _Name: ...

@@ -1,36 +1,43 @@
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
+from tossup._core.serving.evidence import Layout
 from tossup._core.serving.lineup import Lineup
 
+def fork_count() -> int: ...
+
 class Engine:
+    _layout: Layout
     _is_changed: bool
     _is_binary: bool
     _is_alone: bool
+    _is_ready: bool
+    _is_used: bool
     _half_life: float
     _delay: float
     _min_share: float
     _salt: int
     _clock: Callable[[], float]
-    _changes: set[str | int] | None
-    _key: str | int
+    _on_change: Callable[[Any], None]
     @property
     def arms(self) -> tuple[str | int, ...]: ...
     def _configure(
-        self,
-        family: int,
-        width: int,
-        is_binary: bool,
-        half_life: float,
-        delay: float,
-        clock: Callable[[], float],
-        key: bytes | None,
+        self, family: int, layout: Layout, is_binary: bool, delay: float, clock: Callable[[], float], key: bytes | None
     ) -> None: ...
-    def _snapshot(
-        self, lineup: Lineup, take: bool
-    ) -> tuple[NDArray[np.float64], float, NDArray[np.float64] | None]: ...
+    def _get_ready(self) -> None: ...
+    def _look_for_arms(self) -> None: ...
+    def _lineup_now(self) -> Lineup: ...
+    def _counts(self) -> tuple[dict[str | int, tuple[float, float]], float]: ...
+    def _visibility(self) -> list[float]: ...
+    def _seal(self, earlier: str | None, stamp: int) -> str | None: ...
+    def _packed_swings(self) -> str | None: ...
     def _install(
-        self, lineup: Lineup, sources: NDArray[np.intp], base: NDArray[np.float64] | None, when: float, min_share: float
-    ) -> None: ...
+        self,
+        lineup: Lineup,
+        parts: Iterable[str] | None,
+        swings: str | None,
+        min_share: float,
+        is_shared: bool,
+        is_first: bool,
+    ) -> float: ...
+    def _keep_hours(self) -> None: ...

@@ -9,6 +9,12 @@ class Lineup:
     names: tuple[str | int, ...]
     live: int
     def __init__(
-        self, names: tuple[str | int, ...], live: int, priors: NDArray[np.float64], deleted: Iterable[str | int]
+        self,
+        names: tuple[str | int, ...],
+        live: int,
+        priors: NDArray[np.float64],
+        cleared: NDArray[np.int64],
+        deleted: Iterable[str | int],
     ) -> None: ...
+    def require(self, arm: str | int) -> None: ...
     def copy(self) -> Lineup: ...

@@ -1,0 +1,24 @@
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tossup._core.serving.lineup import Lineup
+
+TRIALS_LIMIT: float
+REWARD_LIMIT: float
+BINARY_WIDTH: int
+REAL_WIDTH: int
+
+class Layout:
+    width: int
+    values: int
+    half_life: float
+    def __init__(self, is_binary: bool, features: int, half_life: float) -> None: ...
+    def pack(self, lineup: Lineup, values: NDArray[np.float64], time: float, stamp: int) -> str: ...
+    def combine(self, lineup: Lineup, added: Iterable[str], removed: Iterable[str] = ()) -> str: ...
+    def trials(self, lineup: Lineup, text: str, time: float) -> float: ...
+    def check_time(self, stored: float, now: float) -> None: ...
+
+def time_of(text: str) -> float: ...
+def without_deleted(lineup: Lineup, text: str) -> str: ...

@@ -1,0 +1,253 @@
+"""A live bandit as a replica: it seals the kernel's news into its ledger, and gives the kernel what others sent."""
+
+from __future__ import annotations
+
+import math
+import os
+import threading
+import time
+import weakref
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+from tossup._core.serving.engine import Engine, fork_count
+from tossup._core.serving.evidence import time_of
+from tossup.bandit import storage
+from tossup.bandit.arms import NO_ARMS
+from tossup.bandit.ledger import MOST_CLOSED, MOST_OPEN, Entry, Ledger, birth_of, new_replica
+from tossup.bandit.state import SHARED, Delivery, Settings, State
+
+if TYPE_CHECKING:
+    from tossup.bandit.arms import Arm, ArmTable, Name
+    from tossup.bandit.stores.interface import Record
+
+_DAY = 86_400  # the most, in seconds, by which a clock may be ahead of a store's
+_LARGEST_LEAD = 1.3  # a reading further ahead of Unix time than this factor is in some other unit
+
+
+class Process:
+    """One lock guards the slow paths of all bandits, so that a fork can wait for them. Requests never take it."""
+
+    lock = threading.RLock()
+    replicas: ClassVar[weakref.WeakSet[Replica]] = weakref.WeakSet()
+
+    @classmethod
+    def before_fork(cls) -> None:
+        """Any news goes into an entry, which either process may then deliver."""
+        cls.lock.acquire()
+        for replica in list(cls.replicas):
+            if replica._is_changed or replica._held is not None:
+                replica._export()
+
+    @classmethod
+    def in_parent(cls) -> None:
+        cls.lock.release()
+
+    @classmethod
+    def in_child(cls) -> None:
+        cls.lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=Process.before_fork, after_in_parent=Process.in_parent, after_in_child=Process.in_child)
+
+
+class Offer(NamedTuple):
+    """A state for a store, in the place of the one that was read."""
+
+    text: bytes
+    state: State
+    based_on: State  # what the replica held when it made the offer
+
+
+class Replica(Engine):
+    """Every method here needs `Process.lock`.
+
+    While a store has all that it holds, it keeps only the store's text. That is smaller than the objects, and gives
+    the garbage collector nothing to walk through.
+    """
+
+    __slots__ = ()
+    _settings: Settings
+    _arms: ArmTable
+    _held: State | None = None  # or None, if the text has it
+    _stored: bytes = b""  # the last text that it read from a store, or wrote there
+    _added: dict[Name, Arm] | None = None  # arms that the kernel is yet to be given
+    _follows = False  # whether it has adopted a shared state
+    _id: str | None = None  # under which it gathers evidence, once it has any
+    _id_process = 0  # the count of forks in the process that owns that ID
+    _earlier: tuple[Entry, ...] = ()  # its own entries, as for `Claims`
+    _is_copied = False  # whether some other bandit may yet deliver its entry, which must then stay open
+    _unplaced: tuple[str, ...] = ()
+    _other_time = math.nan  # that of some evidence from another clock
+
+    def _check_arms(self, count: int) -> None:
+        """Raise an error if the policy cannot hold so many, live or retired."""
+
+    def _commit(self, state: State, *, has_new_evidence: bool, is_shared: bool = False) -> None:
+        """Take up a state, on top of which goes the kernel's news. After an error nothing has changed."""
+        self._check_arms(len(state.arms.live) + len(state.arms.retired))
+        lineup, is_first = state.arms.lineup(state.settings.prior), is_shared and not self._follows
+        if has_new_evidence:
+            parts = state.ledger.parts()
+            self._other_time = self._install(lineup, parts, state.swings, state.min_share.value, is_shared, is_first)
+        else:
+            self._install(lineup, None, None, state.min_share.value, False, False)
+        self._held, self._arms, self._salt = state, state.arms, state.salt.value
+
+    def _state(self) -> State:
+        """Without the kernel's news."""
+        if self._held is None:
+            self._held = self._as_own(storage.load(storage.STATE, self._stored))
+        if self._added:
+            self._commit(self._held.with_arms(self._arms.with_changes(self._added)), has_new_evidence=False)
+            self._added = None
+        return self._held
+
+    def _as_own(self, stored: State) -> State:
+        """Its priors and the order of its arms are its own."""
+        delivery = Delivery(shared_arms=stored.arms.names)
+        return State(self._settings, stored.min_share, stored.salt, self._arms, stored.ledger, delivery)
+
+    def _own_id(self, ledger: Ledger) -> str | None:
+        """After a fork, or once its entry is closed or compacted, it needs a new one."""
+        if self._id is not None and (self._id_process != fork_count() or self._id not in ledger.entries):
+            self._id, self._earlier = None, ()
+        return self._id
+
+    def _sealed(self) -> State:
+        """With the kernel's news in its own entry."""
+        state = self._state()
+        if not self._is_changed:
+            return state
+        own = self._own_id(state.ledger)
+        old = None if own is None else state.ledger.entries[own]
+        replica = own or new_replica(state.ledger.horizon)
+        # Until it has seen the shared state, it knows only that it is newer than deletions from before its birth.
+        evidence = self._seal(old and old.evidence, 0 if self._follows else birth_of(replica))
+        if evidence is None:
+            return state
+        if old is None:
+            self._id, self._id_process, self._is_copied = replica, fork_count(), False
+        else:
+            self._earlier = (*self._earlier[:1], old)
+        state = state.with_own_entry(replica, Entry(old.sequence + 1 if old else 1, False, evidence))
+        if len(state.ledger.entries) > 2 * MOST_OPEN:  # it is restored again and again, and never hears back
+            state = state.compact()
+        self._held = state
+        return state
+
+    def _close_entry(self) -> bool:
+        """Promise that its entry is final, and say whether that is news. Further evidence gets a new ID."""
+        if self._id is None or self._is_copied:
+            return False
+        state = self._state()
+        if (own := self._own_id(state.ledger)) is None:
+            return False
+        self._held = state.with_own_entry(own, state.ledger.entries[own]._replace(is_closed=True))
+        self._id, self._earlier = None, ()
+        return True
+
+    def _export(self) -> State:
+        """The whole state, for another bandit to start from."""
+        state = self._sealed()
+        # A bandit that is restored and saved for each request would otherwise leave an open entry each time.
+        if state.delivery.is_alone and len(state.ledger.entries) > MOST_CLOSED and self._close_entry():
+            state = self._held = self._state().compact()
+        self._is_copied = self._is_copied or self._id in state.delivery.undelivered
+        return state._replace(swings=self._packed_swings())
+
+    def _delta(self) -> State:
+        state = self._sealed()
+        self._held = state._replace(delivery=state.delivery._replace(is_alone=False))
+        self._is_alone = False
+        return self._export().delta(self._own_id(state.ledger), self._earlier)
+
+    def _read(self, kind: str, text: str | bytes) -> State:
+        state = storage.load(kind, text)
+        self._settings.require_like(state.settings)
+        self._check_times(state)
+        return state
+
+    def _check_times(self, state: State) -> None:
+        times = [found for found in map(time_of, state.ledger.parts()) if not math.isnan(found)]
+        if times:
+            self._layout.check_time(max(times), self._clock())
+
+    def _merge(self, delta: State) -> list[str]:
+        """Returns what could not be placed."""
+        state, unplaced = self._state().merged(delta, follows=self._follows)
+        self._keep_hours()
+        self._commit(state, has_new_evidence=True)
+        self._is_alone = False
+        return unplaced
+
+    def _rebase(self, shared: State) -> bool:
+        """Returns whether the shared state has lost something that it once had."""
+        old = self._state()
+        own = self._own_id(old.ledger)
+        state, unplaced = old.rebased(shared, own, self._earlier)
+        self._commit(state, has_new_evidence=True, is_shared=True)
+        if own is not None:
+            counted = shared.ledger.sequence_of(own)
+            self._earlier = tuple(entry for entry in self._earlier if entry.sequence >= counted)
+        has_lost = self._follows and state.delivery.has_losses and not old.delivery.has_losses
+        self._follows, self._is_alone = True, False
+        if unplaced:
+            self._unplaced += tuple(unplaced)
+        return has_lost
+
+    def _receive(self, record: Record, *, must_share_arms: bool) -> tuple[State, bool]:
+        """Rebase on what a store holds. Returns that, and whether it has lost something."""
+        shared = storage.load(storage.STATE, record.text) if record.text else None
+        if shared is not None and self._held is None and record.text == self._stored and record.legacy is None:
+            self._held = self._as_own(shared)  # nothing has happened to it elsewhere
+            return shared, False
+        if record.legacy is not None:
+            legacy = storage.load(storage.STATE, record.legacy, is_from_store=True)
+            shared = legacy if shared is None else shared.merged(legacy, follows=True)[0]._replace(swings=shared.swings)
+        if shared is None:
+            shared = State(*self._state()[:3], NO_ARMS, Ledger(), SHARED)
+        ours, theirs = self._state().arms.names, shared.arms.names
+        if must_share_arms and not self._follows and ours and theirs and ours.isdisjoint(theirs):
+            raise ValueError(
+                f"the store has this key with other arms, {shared.arms.live[:5]}, so it seems to belong to other "
+                "bandits. Give each store its own prefix; or if these are its new arms, pass the prefix explicitly"
+            )
+        has_lost = self._rebase(shared)
+        self._stored = record.text
+        return shared, has_lost
+
+    def _offer(self, shared: State, store_time: float, *, is_due: bool = False) -> Offer | None:
+        """What to write in the place of the state that it has just received; or None, if that lacks nothing."""
+        state = self._sealed()
+        offered = state.offer(shared, self._packed_swings())
+        if offered is None and is_due:
+            offered = shared._replace(delivery=SHARED)
+        if offered is None:
+            self._held = None if self._stored else state
+            return None
+        if self._id in state.delivery.undelivered:
+            self._refuse_fast_clock(time_of(state.ledger.entries[self._id].evidence), shared, store_time)
+        return Offer(storage.dump(storage.STATE, offered).encode(), offered, state)
+
+    def _refuse_fast_clock(self, own_time: float, shared: State, store_time: float) -> None:
+        """Evidence from the future would age all the rest.
+
+        A clock of the user's own need only agree with the others.
+        """
+        if not store_time + _DAY < own_time < _LARGEST_LEAD * store_time:
+            return
+        times = [found for found in map(time_of, shared.ledger.parts()) if not math.isnan(found)]
+        if self._clock is time.time or (times and own_time > max(times) + _DAY):
+            raise ValueError(
+                f"this worker's clock is {(own_time - store_time) / 3600:,.0f} hours ahead of the store's, so its "
+                "evidence is held back"
+            )
+
+    def _confirm(self, offer: Offer) -> None:
+        """The store has taken it."""
+        if self._held is offer.based_on:
+            self._held, self._earlier = None, ()
+        else:  # some other thread has changed or saved it meanwhile
+            self._rebase(offer.state)
+        self._stored = offer.text
