@@ -75,3 +75,31 @@ def test_evaluate_policy(measure, contender):
     log = rewards, logged, logged * rng.uniform(0.5, 1.5, SIZE)
     answer = measure("`evaluate_policy`, a million rows", contender.run, *log)
     assert_allclose(answer, evaluate_by_numpy(*log), rtol=1e-6)
+
+
+def evaluate_units(rewards, logged, target, unit):
+    found = ts.evaluate_policy(rewards, logged, target, unit=unit)
+    return found.value, found.std_error, found.ess
+
+
+def evaluate_units_by_numpy(rewards, logged, target, unit):
+    """Small integers are counted as they are. Other IDs are numbered first."""
+    if unit.min() < 0 or unit.max() >= len(unit):
+        unit = np.unique(unit, return_inverse=True)[1]
+    weights = target / logged
+    totals, earned = np.bincount(unit, weights), np.bincount(unit, weights * rewards)
+    total = totals.sum()
+    value = earned.sum() / total
+    errors = (earned - value * totals) / np.sqrt(1 - totals / total)
+    return value, np.sqrt(errors @ errors) / total, total**2 / (totals @ totals)
+
+
+@contenders(evaluate_units, best("`unique` if needed and `bincount`, with no diagnostics", evaluate_units_by_numpy))
+@pytest.mark.parametrize("ids", ["small", "64-bit"])
+def test_evaluate_policy_by_unit(measure, contender, ids):
+    rng, pages = np.random.default_rng(0), SIZE // 5
+    rewards, logged = (rng.random(SIZE) < 0.1).astype(float), rng.uniform(0.2, 0.6, SIZE)
+    page_ids = np.arange(pages) if ids == "small" else rng.integers(2**63, size=pages)
+    log = rewards, logged, logged * rng.uniform(0.5, 1.5, SIZE), rng.permutation(np.repeat(page_ids, 5))
+    answer = measure(f"`evaluate_policy`, a million shuffled rows, five to a unit, {ids} IDs", contender.run, *log)
+    assert_allclose(answer, evaluate_units_by_numpy(*log), rtol=1e-6)

@@ -24,6 +24,7 @@ listing            what a store holds, for the command
 And apart from those:
 
 evaluation, log    what another policy would have earned, from a log of choices
+units              the rows of that log that share a page or a user
 """
 
 from tossup.bandit.bandit import Bandit

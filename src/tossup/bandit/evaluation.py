@@ -11,11 +11,23 @@ from tossup._checks import fraction
 from tossup._core.sampling import pareto
 from tossup._display import Printable, Report, interval, number
 from tossup.bandit.log import Column, Log, Sums, require_labels_alike
+from tossup.bandit.units import (
+    Units,
+    UnitSums,
+    effective_number,
+    norm,
+    reach_if_skewed,
+    read_units,
+    upper_tail,
+    with_correlation,
+)
+from tossup.distributions import StudentT
 from tossup.particles.weights import warn_unreliable
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+    from tossup._checks import Floats
     from tossup._core.sampling.off_policy import Policy
 
 Method = Literal["self_normalised", "inverse_propensity", "doubly_robust"]
@@ -25,7 +37,7 @@ _METHODS = {
     "inverse_propensity": "By inverse propensity",
     "doubly_robust": "Doubly robust",
 }
-_FEW = 25  # effective rows
+_FEW = 25  # effective rows, or units
 _FEW_REWARDS = 5
 _CANCELLED = 1e-3  # a sum of squares that falls to this share of itself on being centred is found again
 _NORMAL = NormalDist()
@@ -45,15 +57,18 @@ class PolicyValue(Printable):
     level : float
         The interval's.
     ess : float
-        How many rows of the policy's own traffic the log is worth. For a difference, the smaller of the two.
+        How many rows of the policy's own traffic the log is worth; with `unit`, how many units of equal weight.
+        For a difference, the smaller of the two.
     pareto_k : float
-        The shape of the weights' upper tail, or -inf if they have none. Over 0.7, a few rows matter too much.
+        The shape of the weights' upper tail, or -inf if they have none. Over 0.7, a few rows or units matter too much.
     rows : int
         In the log.
     method : str
         As given.
     policies : tuple of PolicyValue
         For a difference, the target's value and the baseline's. Otherwise it is empty.
+    units : int or None
+        In the log, if any of its rows share one.
     """
 
     value: float
@@ -65,6 +80,7 @@ class PolicyValue(Printable):
     rows: int
     method: Method
     policies: tuple[PolicyValue, ...] = ()
+    units: int | None = None
 
     def _report(self) -> Report:
         labels = ["target", "baseline", "difference"] if self.policies else ["target"]
@@ -72,10 +88,11 @@ class PolicyValue(Printable):
             [label, number(v.value, v.std_error), number(v.std_error), interval(*v.interval), f"{v.ess:,.0f}"]
             for label, v in zip(labels, (*self.policies, self), strict=True)
         ]
-        note = f"{_METHODS[self.method]}, from {self.rows:,} rows."
-        return Report(
-            ["policy", "value", "std error", f"{100 * self.level:g}% interval", "effective rows"], body, [note]
-        )
+        source, effective = f"{self.rows:,} rows", "effective rows"
+        if self.units is not None:
+            source, effective = f"{source} in {self.units:,} units", "effective units"
+        header = ["policy", "value", "std error", f"{100 * self.level:g}% interval", effective]
+        return Report(header, body, [f"{_METHODS[self.method]}, from {source}."])
 
 
 class _Estimate(NamedTuple):
@@ -84,9 +101,12 @@ class _Estimate(NamedTuple):
     policy: Policy  # which now gives each row's share of the value, and of its error
     sums: Sums  # of its ratios, as shares
     mean_ratio: float  # which is under 1 by the share of the policy's choices that the log lacks
-    ess: float
+    mean_ratio_error: float  # its standard error
+    ess: float  # this and the next three are of units, where rows share them
     pareto_k: float
     heaviest: float  # the largest row's share of the weight
+    paying: float  # the effective number of rows whose rewards carry the value
+    by_unit: UnitSums | None = None
 
     @property
     def unseen(self) -> float:
@@ -95,11 +115,12 @@ class _Estimate(NamedTuple):
 
 def evaluate_policy(
     rewards: ArrayLike,
-    *,
     logged: ArrayLike,
     target: ArrayLike,
+    *,
     chosen: ArrayLike | None = None,
     baseline: ArrayLike | None = None,
+    unit: ArrayLike | None = None,
     method: Method = "self_normalised",
     predicted: ArrayLike | None = None,
     level: float = 0.95,
@@ -122,6 +143,10 @@ def evaluate_policy(
         The position of each row's arm on that axis.
     baseline : array_like, optional
         A second policy, given as `target` is. The result is then the target's value less this one's.
+    unit : array_like, optional
+        The ID of each row's page or user, such as an integer or a string, in any order. Rows that share one may be
+        correlated. The value is still a mean over rows, but its error is cluster-robust, its interval uses Student's t,
+        and `ess` counts units. If no two rows share an ID, it changes nothing.
     method : {"self_normalised", "inverse_propensity", "doubly_robust"}
         The first divides by the sum of the weights, which steadies it. The second divides by the number of rows, and is
         unbiased. The third weights only the errors of `predicted`, and needs `chosen`.
@@ -138,12 +163,13 @@ def evaluate_policy(
     Warns
     -----
     UnreliableEstimateWarning
-        If the estimate rests on a few rows, or the weights show that the log does not cover the policy.
+        If the estimate rests on a few rows or units, or the weights show that the log does not cover the policy.
 
     References
     ----------
     Swaminathan and Joachims (2015), "The self-normalized estimator for counterfactual learning". Dudík, Langford and Li
-    (2011), "Doubly robust policy evaluation and learning".
+    (2011), "Doubly robust policy evaluation and learning". Bell and McCaffrey (2002), "Bias reduction in standard
+    errors for linear regression with multi-stage samples".
 
     Examples
     --------
@@ -153,28 +179,28 @@ def evaluate_policy(
     0.2
     """
     level = fraction(level, "level")
-    z = _NORMAL.inv_cdf((1 + level) / 2)
     if method not in _METHODS:
         raise ValueError(f"method must be one of {list(_METHODS)}, not {method!r}")
     if (method == "doubly_robust") != (predicted is not None) or (predicted is not None and chosen is None):
         raise ValueError("method='doubly_robust' and predicted= go together, and need chosen=")
-    require_labels_alike(rewards, logged=logged, target=target, chosen=chosen, baseline=baseline, predicted=predicted)
+    require_labels_alike(
+        rewards=rewards, logged=logged, target=target, chosen=chosen, baseline=baseline, predicted=predicted, unit=unit
+    )
     log = Log(rewards, logged, chosen, predicted)
+    units = None if unit is None else read_units(unit, log.rows)
     policies = {"target": target} if baseline is None else {"target": target, "baseline": baseline}
     estimates, found = [_estimate(log, name, policy, method) for name, policy in policies.items()], []
+    if units is not None:
+        estimates = [_allow_for_units(log, units, estimate, method) for estimate in estimates]
     for name, estimate in zip(policies, estimates, strict=True):
+        z = _critical_value(level, [estimate])
         reach = _reach_if_alike(log.residuals, estimate.sums, estimate.policy.scale, z)
-        found.append(_summary(log, [estimate], estimate.std_error, reach, z, method, level))
+        unit_errors = None if estimate.by_unit is None else estimate.by_unit.errors
+        found.append(_summary(log, [estimate], estimate.std_error, unit_errors, reach, z, method, level))
         _warn_if_unreliable(name, log.rows, estimate)
     if baseline is None:
         return found[0]
-    gains, losses = log.add_up(estimates[0].policy, estimates[1].policy)
-    error = math.sqrt(gains.squared_errors * (1 if method == "self_normalised" else log.rows / (log.rows - 1)))
-    (gains_down, gains_up), (losses_down, losses_up) = (
-        _reach_if_alike(log.residuals, s, 1, z) for s in (gains, losses)
-    )
-    reach = math.hypot(gains_down, losses_up), math.hypot(gains_up, losses_down)  # as in Newcombe's interval
-    return replace(_summary(log, estimates, error, reach, z, method, level), policies=tuple(found))
+    return replace(_difference(log, estimates, method, level), policies=tuple(found))
 
 
 def _estimate(log: Log, name: str, given: ArrayLike, method: Method) -> _Estimate:
@@ -200,15 +226,78 @@ def _estimate(log: Log, name: str, given: ArrayLike, method: Method) -> _Estimat
     policy.scale = 1 / sums.shares if is_normalised else 1 / rows
     error = policy.scale * math.sqrt(squares if is_normalised else squares * rows / (rows - 1))
     ess = sums.shares / sums.squared_shares * sums.shares if sums.squared_shares else 1.0
-    tail = largest.in_order()
-    k, _ = pareto.fit((tail - tail[0]) / tail[-1])
-    return _Estimate(value, error, policy, sums, sums.shares / rows, ess, k, float(tail[-1]) / sums.shares)
+    tail, mean_ratio = largest.in_order(), sums.shares / rows
+    return _Estimate(
+        value=value,
+        std_error=error,
+        policy=policy,
+        sums=sums,
+        mean_ratio=mean_ratio,
+        mean_ratio_error=mean_ratio * math.sqrt(max(1 / ess - 1 / rows, 0)),
+        ess=ess,
+        pareto_k=_pareto_k(tail),
+        heaviest=float(tail[-1]) / sums.shares,
+        paying=sums.parts**2 / sums.squared_parts if sums.squared_parts else 0,
+    )
+
+
+def _pareto_k(tail: Floats) -> float:
+    """From the largest weights, in ascending order."""
+    return pareto.fit((tail - tail[0]) / tail[-1])[0]
+
+
+def _allow_for_units(log: Log, units: Units, estimate: _Estimate, method: Method) -> _Estimate:
+    """The same value, with the error and the diagnostics found from each unit's sums."""
+    by_unit = units.add_up(log, estimate.policy, is_normalised=method == "self_normalised")
+    weights = by_unit.shares / by_unit.shares.sum()
+    ratios = by_unit.shares / estimate.policy.scale  # which is the scale of `estimate.sums`
+    return estimate._replace(
+        std_error=norm(by_unit.errors),
+        sums=with_correlation(estimate.sums, ratios, by_unit.correlation),
+        mean_ratio_error=estimate.mean_ratio * norm(weights - by_unit.rows / log.rows),
+        ess=effective_number(weights),
+        pareto_k=_pareto_k(upper_tail(weights)),
+        heaviest=float(weights.max()),
+        paying=effective_number(by_unit.parts),
+        by_unit=by_unit,
+    )
+
+
+def _critical_value(level: float, estimates: list[_Estimate]) -> float:
+    """How many standard errors an interval reaches: the normal's quantile for rows, and Student's for units."""
+    probability = (1 + level) / 2
+    if estimates[0].by_unit is None:
+        return _NORMAL.inv_cdf(probability)
+    degrees_of_freedom = max(min(estimate.ess for estimate in estimates) - 1, 1)
+    return float(StudentT(degrees_of_freedom).ppf(probability))
+
+
+def _difference(log: Log, estimates: list[_Estimate], method: Method, level: float) -> PolicyValue:
+    """The target's value less the baseline's. Gains are the rows that the target weights more, and losses the rest."""
+    target, baseline = estimates
+    gains, losses = log.add_up(target.policy, baseline.policy)
+    if target.by_unit is None or baseline.by_unit is None:
+        unit_errors = None
+        error = math.sqrt(gains.squared_errors * (1 if method == "self_normalised" else log.rows / (log.rows - 1)))
+    else:
+        unit_errors = target.by_unit.errors - baseline.by_unit.errors
+        error = norm(unit_errors)
+        # What a unit's rows have in common cancels between its gains and its losses, so only its net share counts.
+        net, correlation = target.by_unit.shares - baseline.by_unit.shares, target.by_unit.correlation
+        gains = with_correlation(gains, net.clip(min=0), correlation)
+        losses = with_correlation(losses, net.clip(max=0), correlation)
+    z = _critical_value(level, estimates)
+    gains_down, gains_up = _reach_if_alike(log.residuals, gains, 1, z)
+    losses_down, losses_up = _reach_if_alike(log.residuals, losses, 1, z)
+    reach = math.hypot(gains_down, losses_up), math.hypot(gains_up, losses_down)  # as in Newcombe's interval
+    return _summary(log, estimates, error, unit_errors, reach, z, method, level)
 
 
 def _summary(
     log: Log,
     estimates: list[_Estimate],
     error: float,
+    unit_errors: Floats | None,
     reach: tuple[float, float],
     z: float,
     method: Method,
@@ -219,6 +308,9 @@ def _summary(
     if len(estimates) == 2:
         value, unseen = value - estimates[1].value, unseen - estimates[1].unseen
     down, up = max(z * error, reach[0]), max(z * error, reach[1])
+    if unit_errors is not None:
+        skewed_down, skewed_up = reach_if_skewed(unit_errors, z)
+        down, up = max(down, skewed_down), max(up, skewed_up)
 
     # Choices that were too rare to be logged may have paid unlike the rest.
     gap = min(rewards.mean - rewards.least, rewards.most - rewards.mean, 2 * math.sqrt(rewards.variance))
@@ -231,7 +323,8 @@ def _summary(
     if len(estimates) == 1 and rewards.least >= 0:
         low, high = max(low, min(0.0, value)), min(high, max(1.0, value) if rewards.is_binary else math.inf)
     ess, k = min([each.ess for each in estimates]), max([each.pareto_k for each in estimates])
-    return PolicyValue(value, error, (low, high), level, ess, k, log.rows, method)
+    units = None if unit_errors is None else len(unit_errors)
+    return PolicyValue(value, error, (low, high), level, ess, k, log.rows, method, units=units)
 
 
 def _reach_if_alike(rewards: Column, sums: Sums, scale: float, z: float) -> tuple[float, float]:
@@ -257,21 +350,22 @@ def _reach_if_alike(rewards: Column, sums: Sums, scale: float, z: float) -> tupl
 
 
 def _warn_if_unreliable(name: str, rows: int, estimate: _Estimate) -> None:
-    advice, mean = "Log more rows, or explore more, as with min_share.", estimate.mean_ratio
-    paying_rows = estimate.sums.parts**2 / estimate.sums.squared_parts if estimate.sums.squared_parts else 0
+    mean = estimate.mean_ratio
+    noun, count = ("row", rows) if estimate.by_unit is None else ("unit", len(estimate.by_unit.rows))
+    advice = f"Log more {noun}s, or explore more, as with min_share."
     if estimate.ess < _FEW:
-        warn_unreliable(f"for the {name} policy, {rows:,} rows are worth only {estimate.ess:.1f}. {advice}")
-    elif abs(mean - 1) > max(0.1, 4 * mean * math.sqrt(max(1 / estimate.ess - 1 / rows, 0))):
+        warn_unreliable(f"for the {name} policy, {count:,} {noun}s are worth only {estimate.ess:.1f}. {advice}")
+    elif abs(mean - 1) > max(0.1, 4 * estimate.mean_ratio_error):
         warn_unreliable(
             f"the {name} policy's weights average {mean:.3g}, and should average 1. Either it makes choices that the "
             "log lacks, or the probabilities are not those of the logged choices."
         )
-    elif paying_rows < _FEW_REWARDS:
+    elif estimate.paying < _FEW_REWARDS:
         warn_unreliable(
-            f"the {name} policy's value rests on the rewards of only about {paying_rows:.0f} rows. {advice}"
+            f"the {name} policy's value rests on the rewards of only about {estimate.paying:.0f} {noun}s. {advice}"
         )
     elif estimate.heaviest > 0.05 and estimate.pareto_k > 0.7:
         warn_unreliable(
-            f"one row has {estimate.heaviest:.0%} of the {name} policy's weight, and the weights' Pareto k is "
+            f"one {noun} has {estimate.heaviest:.0%} of the {name} policy's weight, and the weights' Pareto k is "
             f"{estimate.pareto_k:.2f}, above 0.7. {advice}"
         )

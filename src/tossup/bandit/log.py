@@ -55,13 +55,15 @@ def _describe(values: Floats) -> Column:
     return Column(values, typical, *describe(values, typical))
 
 
-def require_labels_alike(rewards: object, **columns: object) -> None:
+def require_labels_alike(**columns: object) -> None:
     """Columns are read by position, which pandas' users would not expect of two that are in different orders."""
-    index: Any = getattr(rewards, "index", None)
-    for name, column in columns.items() if hasattr(index, "equals") else ():
-        other: Any = getattr(column, "index", None)
-        if hasattr(other, "equals") and len(other) == len(index) and not index.equals(other):
-            raise ValueError(f"rewards and {name} have different indexes; put them in one order, or pass arrays")
+    first_of_length: dict[int, tuple[str, Any]] = {}
+    for name, column in columns.items():
+        index: Any = getattr(column, "index", None)
+        if hasattr(index, "equals"):
+            first, first_index = first_of_length.setdefault(len(index), (name, index))
+            if not index.equals(first_index):
+                raise ValueError(f"{first} and {name} have different indexes; put them in one order, or pass arrays")
 
 
 def _require_rows(valid: ArrayLike, values: Floats, name: str, rule: str) -> None:

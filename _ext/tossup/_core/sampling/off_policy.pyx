@@ -1,7 +1,10 @@
 """The sums over a log's rows that off-policy evaluation needs. Columns are flat, and may be strided or broadcast."""
 
+import numpy as np
+
 cimport cython
 from libc.math cimport INFINITY, fabs
+from libc.stdint cimport int64_t, uint64_t
 
 from tossup._core.lanes cimport VECTOR, vector_total, whole_vectors
 from tossup._core.sampling.pareto cimport Largest
@@ -199,3 +202,83 @@ def add_up(
 
 cdef inline tuple as_tuple(Sums sums):
     return sums.e, sums.ee, sums.es, sums.s, sums.ss, sums.sd, sums.parts, sums.squared_parts
+
+
+cdef enum:  # the columns of `add_up_units`
+    UNIT_ROWS, UNIT_DEVIATIONS, UNIT_SHARES, UNIT_ERRORS, UNIT_PARTS, UNIT_COLUMNS
+
+
+def add_up_units(
+    Policy policy not None, const Py_ssize_t[::1] codes not None, Py_ssize_t units, const double[:] residuals,
+    double mean, const double[:] rewards, double typical,
+):
+    """The sums within each unit, with axes (unit, column). `codes` gives each row's unit, from 0.
+
+    The columns are the number of rows, the residuals less their `mean`, the shares, the errors, and the shares times
+    the rewards' distances from the `typical` one. `add_up` must have checked the chances.
+    """
+    cdef Py_ssize_t rows = policy.chances.shape[0], start = 0, code
+    cdef double[BLOCK] residual_room, reward_room, shares, errors
+    cdef const double* residual
+    cdef const double* reward
+    cdef double* unit
+    cdef int n, i
+    check_column(residuals, rows)
+    check_column(rewards, rows)
+    if codes.shape[0] != rows:
+        raise ValueError("the arrays' shapes do not agree")
+    table = np.zeros((units, UNIT_COLUMNS))
+    cdef double[:, ::1] sums = table
+    with nogil:
+        while start < rows:
+            n = min(BLOCK, rows - start)
+            residual, reward = block_of(residuals, start, n, residual_room), block_of(rewards, start, n, reward_room)
+            policy.find(residual, start, n, shares, errors)
+            for i in range(n):
+                code = codes[start + i]
+                if not 0 <= code < units:
+                    with gil:
+                        raise ValueError("a unit's code is out of range")
+                unit = &sums[code, 0]
+                unit[<int>UNIT_ROWS] += 1
+                unit[<int>UNIT_DEVIATIONS] += residual[i] - mean
+                unit[<int>UNIT_SHARES] += shares[i]
+                unit[<int>UNIT_ERRORS] += errors[i]
+                unit[<int>UNIT_PARTS] += shares[i] * fabs(reward[i] - typical)
+            start += n
+    return table
+
+
+cdef uint64_t GOLDEN = 0x9E3779B97F4A7C15  # 2**64 over the golden ratio, the multiplier of Fibonacci hashing
+
+
+def number_integers(const int64_t[::1] ids not None):
+    """A code for each ID, from 0 in order of first appearance; and the number of different IDs.
+
+    IDs that lie close together index a table directly. Others are hashed into it, with linear probing.
+    """
+    cdef Py_ssize_t rows = ids.shape[0], row, count = 0
+    cdef int64_t least = np.min(ids), most = np.max(ids)
+    cdef uint64_t span = <uint64_t>most - <uint64_t>least, slot
+    cdef int bits = int(rows + rows // 2).bit_length()  # so that the table is at most two thirds full
+    cdef uint64_t slots = (<uint64_t>1) << bits
+    cdef bint is_direct = span < slots
+    found = np.empty(rows, np.intp)
+    cdef Py_ssize_t[::1] codes = found
+    cdef Py_ssize_t[::1] table = np.zeros(span + 1 if is_direct else slots, np.intp)  # a code plus 1, or 0 if empty
+    cdef int64_t[::1] id_of_code = np.empty(rows, np.int64)
+    with nogil:
+        for row in range(rows):
+            if is_direct:
+                slot = <uint64_t>ids[row] - <uint64_t>least
+            else:
+                slot = <uint64_t>ids[row] * GOLDEN
+                slot = ((slot ^ (slot >> 32)) * GOLDEN) >> (64 - bits)  # twice, to scatter evenly spaced IDs too
+                while table[slot] and id_of_code[table[slot] - 1] != ids[row]:
+                    slot = (slot + 1) & (slots - 1)
+            if not table[slot]:
+                id_of_code[count] = ids[row]
+                count += 1
+                table[slot] = count
+            codes[row] = table[slot] - 1
+    return found, count

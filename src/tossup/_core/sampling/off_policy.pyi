@@ -28,3 +28,13 @@ def add_up(
     typical: float,
     largest: Largest | None = None,
 ) -> tuple[_Sums, _Sums] | None: ...
+def add_up_units(
+    policy: Policy,
+    codes: NDArray[np.intp],
+    units: int,
+    residuals: _Floats,
+    mean: float,
+    rewards: _Floats,
+    typical: float,
+) -> _Floats: ...
+def number_integers(ids: NDArray[np.int64]) -> tuple[NDArray[np.intp], int]: ...
