@@ -18,9 +18,8 @@ FEATURE_ARMS = 5
 FEATURE_VISITORS = 60  # an hour. They are few, since each needs a prediction of their own
 
 # Vowpal Wabbit's learning rate and greediness. Its defaults, -l 0.5 --gamma_scale 10, are too noisy for rates of a few
-# percent. These did best in a coarse grid search of a few runs each, on seeds from 1000, which the table does not use.
-VOWPAL_FIXED_ARMS = "-l 0.005 --gamma_scale 30"
-VOWPAL_ARRIVING_ARMS = "-l 0.005 --gamma_scale 10"
+# percent. These did best in a coarse grid search, on seeds from 1000, which the table does not use.
+VOWPAL_PLAIN = "-l 0.01 --gamma_scale 10"  # greedier settings often settle on a wrong arm
 VOWPAL_FORGETTING = "-l 0.003 --gamma_scale 3 --power_t 0"  # a learning rate that never decays is its discount
 VOWPAL_FEATURES = "-l 0.02 --gamma_scale 10"
 
@@ -116,27 +115,27 @@ def non_linear_features(rng):
 five_arms = partial(fixed_arms, arms=5, low=0.03, high=0.05, visitors=500)
 
 SCENARIOS = {
-    "steady": Scenario("Steady: 5 arms from 3% to 5%", five_arms, VOWPAL_FIXED_ARMS),
+    "steady": Scenario("Steady: 5 arms from 3% to 5%", five_arms, VOWPAL_PLAIN),
     "swinging": Scenario(
-        "The same, swinging 30% by weekday and by hour", partial(five_arms, swing=SWING), VOWPAL_FIXED_ARMS
+        "The same, swinging 30% by weekday and by hour", partial(five_arms, swing=SWING), VOWPAL_PLAIN
     ),
     "changing": Scenario(
         "A new winner every 3.5 days; half-life of a day", changing_winner, VOWPAL_FORGETTING, half_life=DAY
     ),
-    "arriving": Scenario("10 arms near 4% arrive, steady", partial(arriving_arms, swing=0), VOWPAL_ARRIVING_ARMS),
+    "arriving": Scenario("10 arms near 4% arrive, steady", partial(arriving_arms, swing=0), VOWPAL_PLAIN),
     "arriving-swinging": Scenario(
-        "10 arms near 4% arrive, swinging 30%", partial(arriving_arms, swing=SWING), VOWPAL_ARRIVING_ARMS
+        "10 arms near 4% arrive, swinging 30%", partial(arriving_arms, swing=SWING), VOWPAL_PLAIN
     ),
     "slates": Scenario(
         "Slates: 3 of 10 arms from 4% to 6%",
         partial(fixed_arms, arms=10, low=0.04, high=0.06, visitors=300),
-        VOWPAL_FIXED_ARMS,
+        VOWPAL_PLAIN,
         visibility=(1.0, 0.5, 0.25),
     ),
     "rare": Scenario(
         "Rare rewards: 5 arms from 0.1% to 0.2%",
         partial(fixed_arms, arms=5, low=0.001, high=0.002, visitors=1000),
-        VOWPAL_FIXED_ARMS,
+        VOWPAL_PLAIN,
     ),
     "one-hot": Scenario("One-hot features", one_hot_features, VOWPAL_FEATURES),
     "heavy-tailed": Scenario("Heavy-tailed features", heavy_tailed_features, VOWPAL_FEATURES),
