@@ -1,59 +1,79 @@
-"""A bandit for each page, behind gunicorn, whose workers share what they learn through Redis.
+"""A bandit for each page, whose workers share and keep what they learn in one SQLite file.
 
-    redis-server --appendonly yes
-    gunicorn --preload --workers 4 --chdir examples service:app
+    pip install 'tossup[sql]' fastapi uvicorn
+    uvicorn --workers 4 --app-dir examples service:app
 
-    GET  /choose?page=home                              count an impression, and return its arm and its time
-    POST /reward?page=home&arm=red&when=...&reward=1    record its reward, on any worker
-    GET  /status?page=home                              this worker's view
+    GET  /choose?page=home                                   count an impression, and return its ID, arm and time
+    POST /reward?page=home&id=...&arm=red&when=...           record its click, on any worker
+    GET  /status?page=home                                   this worker's view
 
-Requests touch only memory. A worker that is killed loses what it gathered since its last sync, and nothing else.
+Each worker also logs its choices and clicks, and `python examples/service.py` judges an even split from those logs.
 """
 
 import json
 import os
 import time
-from urllib.parse import parse_qsl
+import uuid
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Literal
 
-import redis
+from fastapi import FastAPI, HTTPException
 
 import tossup as ts
 
-client = redis.Redis.from_url(os.environ.get("REDIS_URL", "redis://127.0.0.1:6379"), socket_timeout=2)
-store = ts.bandit.RedisStore(client, interval=float(os.environ.get("SYNC_SECONDS", "1")))
-bandits = ts.Bandits(os.environ.get("ARMS", "red,green,blue").split(","), store=store)
-PAGES = ("home", "basket")
+ARMS = os.environ.get("ARMS", "red,green,blue").split(",")
+FOLDER = Path(os.environ.get("FOLDER", "."))
+Page = Literal["home", "basket"]  # any other key would make a new bandit
+
+store = ts.bandit.SQLStore(f"sqlite:///{FOLDER / 'bandits.db'}", name="buttons")
+bandits = ts.Bandits(ARMS, store=store, min_share=0.02)  # a log says nothing of arms that are never shown
 
 
-def choose(bandit, query):
-    arm, when = bandit.choose(), time.time()
-    bandit.update_counts(arm, trials=1, when=when)
-    return {"arm": arm, "when": when}
+@asynccontextmanager
+async def lifespan(app):
+    with bandits:
+        yield
 
 
-def reward(bandit, query):
-    when = float(query["when"]) if "when" in query else None
-    bandit.update(query.get("arm"), float(query.get("reward", "nan")), counted=True, when=when)
-    return {}
+app = FastAPI(lifespan=lifespan)
 
 
-def status(bandit, query):
-    return {"evidence": bandit.evidence(), "sync": store.health()._asdict()}
+def log(**event):
+    with open(FOLDER / f"choices-{os.getpid()}.jsonl", "a", encoding="utf-8") as file:
+        print(json.dumps(event), file=file)
 
 
-ROUTES = {("GET", "/choose"): choose, ("POST", "/reward"): reward, ("GET", "/status"): status}
+@app.get("/choose")
+async def choose(page: Page = "home"):
+    bandit = bandits[page]
+    arm, probability = bandit.choose_with_probability()
+    shown = {"id": uuid.uuid4().hex, "arm": arm, "when": time.time()}
+    bandit.update_counts(arm, trials=1, when=shown["when"])
+    log(**shown, page=page, probability=probability, arms=len(bandit.arms))
+    return shown
 
 
-def app(environ, start_response):
-    route, query = (
-        ROUTES.get((environ["REQUEST_METHOD"], environ["PATH_INFO"])),
-        dict(parse_qsl(environ["QUERY_STRING"])),
-    )
-    page, code, body = query.get("page", "home"), "404 Not Found", {}
-    if route and page in PAGES:  # any other key would make a new bandit
-        try:
-            code, body = "200 OK", route(bandits[page], query)
-        except ValueError as error:
-            code, body = "400 Bad Request", {"error": str(error)}
-    start_response(code, [("Content-Type", "application/json")])
-    return [json.dumps(body | {"worker": os.getpid()}).encode()]
+@app.post("/reward")
+async def reward(id: str, arm: str, when: float, page: Page = "home"):
+    try:
+        bandits[page].update(arm, 1, counted=True, when=when)
+    except ValueError as error:
+        raise HTTPException(400, str(error)) from None
+    log(clicked=id)
+
+
+@app.get("/status")
+async def status(page: Page = "home"):
+    return {"evidence": bandits[page].evidence(), "sync": store.health()._asdict()}
+
+
+if __name__ == "__main__":
+    lines = [line for path in FOLDER.glob("choices-*.jsonl") for line in path.read_text("utf-8").splitlines()]
+    events = list(map(json.loads, lines))
+    clicked = {event["clicked"] for event in events if "clicked" in event}
+    choices = [event for event in events if "id" in event]
+    logged = [choice["probability"] for choice in choices]
+    even = [1 / choice["arms"] for choice in choices]
+    print("Clicks for each visitor: the bandit, against an even split")
+    print(ts.evaluate_policy([choice["id"] in clicked for choice in choices], logged, logged, baseline=even))

@@ -1,17 +1,19 @@
 """Real servers on loopback, for the tests of syncing."""
 
+import os
 import shutil
 import socket
 import socketserver
 import subprocess
 import threading
+import tempfile
 import time
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import pytest
 
 redis = pytest.importorskip("redis")
-needs_redis = pytest.mark.skipif(not shutil.which("redis-server"), reason="redis-server is not installed")
 
 
 def free_port():
@@ -42,6 +44,8 @@ def running(*command, **options):
 
 @contextmanager
 def running_redis(port, folder, *, durable=False):
+    if not shutil.which("redis-server"):
+        pytest.skip("redis-server is not installed")
     options = f"--bind 127.0.0.1 --port {port} --appendonly {'yes' if durable else 'no'} --appendfsync always".split()
     with (
         running("redis-server", *options, "--save", "", "--dir", folder) as process,
@@ -49,6 +53,30 @@ def running_redis(port, folder, *, durable=False):
     ):
         eventually(client.ping)
         yield process
+
+
+@contextmanager
+def running_postgres():
+    """Gives its URL."""
+    pytest.importorskip("psycopg")
+    initdb = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
+    if initdb is None:
+        pytest.skip("PostgreSQL is not installed")
+    port, user = free_port(), "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
+    with tempfile.TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, user)
+
+        def run(program, *options):
+            command = [Path(initdb).with_name(program), "-D", f"{folder}/data", *options]
+            subprocess.run(command, check=True, user=user, cwd=folder, stdout=subprocess.DEVNULL)
+
+        run("initdb", "-U", "tossup", "-A", "trust", "-E", "UTF8", "--no-sync")
+        run("pg_ctl", "-w", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k {folder} -c fsync=off", "start")
+        try:
+            yield f"postgresql+psycopg://tossup@127.0.0.1:{port}/postgres"
+        finally:
+            run("pg_ctl", "-m", "immediate", "stop")
 
 
 class Relay(socketserver.ThreadingTCPServer):
@@ -79,7 +107,7 @@ class Relay(socketserver.ThreadingTCPServer):
         with suppress(OSError), socket.create_connection(("127.0.0.1", self.upstream)) as server:
             threading.Thread(target=pass_replies, daemon=True).start()
             while request := client.recv(65536):
-                if b"ZADD" in request:
+                if b"cjson.decode" in request:
                     self.writes += 1
                     if self.writes % 2:
                         doomed.set()

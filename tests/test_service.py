@@ -1,103 +1,128 @@
-"""Drive examples/service.py on loopback, with a real gunicorn and a real Redis."""
+"""Real servers on loopback start, serve, take a new arm and stop by SIGTERM, and every count is exact."""
 
 import json
 import os
+import shutil
 import signal
+import subprocess
 import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
 
 import tossup as ts
+from tossup.bandit.listing import list_stores
 
-from servers import Relay, eventually, free_port, needs_redis, redis, running, running_redis
+from servers import Relay, eventually, free_port, redis, running, running_redis
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+TESTS = Path(__file__).parent
+EXAMPLES = TESTS.parent / "examples"
+GUNICORN = f"gunicorn --workers 3 --bind 127.0.0.1:{{port}} --chdir {TESTS}"
+UVICORN = "uvicorn --host 127.0.0.1 --port {port} --log-level warning"
+SERVERS = {
+    "the example": f"{UVICORN} --workers 3 --app-dir {EXAMPLES} service:app",
+    "uvicorn with no lifespan": f"{UVICORN} --app-dir {TESTS} --factory apps:asgi",
+    "uvicorn's workers with no lifespan": f"{UVICORN} --workers 2 --app-dir {TESTS} --factory apps:asgi",
+    "gunicorn": f"{GUNICORN} apps:wsgi",
+    "gunicorn, preloading": f"{GUNICORN} --preload --threads 2 apps:wsgi",
+    "gunicorn, restarting workers": f"{GUNICORN} --preload --max-requests 7 apps:wsgi",
+    "gevent": f"{GUNICORN} --worker-class gevent --env SUBPROCESS=1 apps:wsgi",
+    "uWSGI": f"uwsgi --http-socket 127.0.0.1:{{port}} --master --processes 3 --die-on-term --disable-logging "
+    f"--home {sys.prefix} --chdir {TESTS} --module apps:wsgi",
+}
 
 
-@needs_redis
-@pytest.mark.parametrize(("durable", "preload"), [(True, ["--preload"]), (False, [])])
-def test_every_reward_counts_once_through_crashes_and_a_deploy(tmp_path, durable, preload):
-    redis_port, web_port = free_port(), free_port()
-    impressions, rewards = Counter(), Counter()
+class Visitors:
+    def __init__(self):
+        self.impressions, self.rewards = Counter(), Counter()
 
-    def request(method, path):
-        connection = HTTPConnection("127.0.0.1", web_port, timeout=20)
+    def request(self, port, method, path):
+        connection = HTTPConnection("127.0.0.1", port, timeout=20)
         try:
             connection.request(method, path)
-            return json.load(connection.getresponse())
+            response = connection.getresponse()
+            assert response.status == 200
+            return json.load(response)
         finally:
             connection.close()
 
-    def visit(number):
-        shown = request("GET", "/choose")
-        if number % 3 == 0:
-            assert "error" not in request("POST", "/reward?arm={arm}&when={when}&reward=1".format(**shown))
-        return shown["arm"], number % 3 == 0
+    def come(self, port, rewards_to=None, count=90):
+        def visit(number):
+            shown = self.request(port, "GET", "/choose")
+            if number % 3 == 0:
+                self.request(rewards_to or port, "POST", "/reward?id={id}&arm={arm}&when={when}".format(**shown))
+            return shown["arm"], number % 3 == 0
 
-    def send_traffic():
         with ThreadPoolExecutor(4) as pool:
-            for arm, rewarded in pool.map(visit, range(150)):
-                impressions[arm] += 1
-                rewards[arm] += rewarded
+            for arm, is_rewarded in pool.map(visit, range(count)):
+                self.impressions[arm] += 1
+                self.rewards[arm] += is_rewarded
 
-    def is_right(evidence):
-        found = {arm: each for arm, each in evidence.items() if each["trials"] or each["total"]}
-        assert found == {arm: {"trials": impressions[arm], "total": rewards[arm]} for arm in impressions}
+    def are_in(self, store):
+        found = {row.arm: (row.trials, row.total) for row in list_stores([store]).arms if row.trials or row.total}
+        assert found == {arm: (count, self.rewards[arm]) for arm, count in self.impressions.items()}
         return True
 
-    def shared():
-        with redis.Redis("127.0.0.1", redis_port) as client:
-            reader = ts.Bandits(store=ts.bandit.RedisStore(client, interval=None))
-            reader.store.close()
-        return reader["home"].evidence()
+    @contextmanager
+    def deploy(self, command, **settings):
+        port, (program, *options) = free_port(), command.split()
+        if not (program := shutil.which(program, path=Path(sys.executable).parent)):
+            pytest.skip("that server is not installed")
+        with running(program, *(option.format(port=port) for option in options), env=os.environ | settings):
+            eventually(lambda: self.request(port, "GET", "/status"))
+            yield port
 
+
+@pytest.mark.parametrize("server", SERVERS)
+def test_a_deploy_and_a_graceful_stop_lose_nothing(tmp_path, server):
+    visitors, store = Visitors(), ts.bandit.SQLStore(f"sqlite:///{tmp_path}/bandits.db", "buttons")
+    with visitors.deploy(SERVERS[server], FOLDER=str(tmp_path), ARMS="red,green") as old:
+        visitors.come(old)
+        with visitors.deploy(SERVERS[server], FOLDER=str(tmp_path), ARMS="red,green,gold") as new:
+            visitors.come(new, rewards_to=old)  # which must accept rewards for an arm that it was not deployed with
+        visitors.come(old, count=30)
+    assert visitors.are_in(store)
+    assert (visitors.impressions.total(), "gold" in visitors.impressions) == (210, True)
+    if server == "the example":
+        command, settings = [sys.executable, EXAMPLES / "service.py"], os.environ | {"FOLDER": str(tmp_path)}
+        assert "from 210 rows" in subprocess.check_output(command, env=settings, text=True)
+
+
+@pytest.mark.parametrize("durable", [True, False])
+def test_every_reward_counts_once_through_crashes(tmp_path, durable):
+    redis_port, visitors = free_port(), Visitors()
     with ExitStack() as stack:
+        server = stack.enter_context(running_redis(redis_port, tmp_path, durable=durable))
+        relay = stack.enter_context(Relay(redis_port))
+        store = ts.bandit.RedisStore(stack.enter_context(redis.Redis("127.0.0.1", redis_port)))
+        settings = {"REDIS_URL": f"redis://127.0.0.1:{relay.port}", "ARMS": "red,green,blue"}
+        with visitors.deploy(SERVERS["gunicorn, preloading"], **settings) as port:
 
-        def start_redis():
-            return stack.enter_context(running_redis(redis_port, tmp_path, durable=durable))
+            def status():
+                return visitors.request(port, "GET", "/status")
 
-        def deploy(arms):
-            settings = {"REDIS_URL": f"redis://127.0.0.1:{relay.port}", "SYNC_SECONDS": "0.02", "ARMS": arms}
-            options = *preload, "--workers", 3, "--bind", f"127.0.0.1:{web_port}", "--chdir", EXAMPLES
-            web = running(sys.executable, "-m", "gunicorn", *options, "service:app", env=os.environ | settings)
-            process = stack.enter_context(web)
-            eventually(lambda: request("GET", "/status"))
-            return process
+            def has_all(evidence):
+                return sum(arm["trials"] for arm in evidence.values()) == visitors.impressions.total()
 
-        server, relay = start_redis(), stack.enter_context(Relay(redis_port))
-        web = deploy("red,green,blue")
-        send_traffic()
-        eventually(lambda: is_right(shared()))
-        eventually(lambda: all(is_right(request("GET", "/status")["evidence"]) for _ in range(20)))
-        assert "no arm" in request("POST", "/reward?arm=mauve&reward=1")["error"]
-
-        os.kill(request("GET", "/status")["worker"], signal.SIGKILL)
-        time.sleep(0.2)
-        with ThreadPoolExecutor(1) as pool:  # Redis dies while deltas are in flight, and requests go on
-            traffic = pool.submit(send_traffic)
-            time.sleep(0.05)
-            server.kill()
-            server.wait()
-            traffic.result()
-        send_traffic()
-        eventually(lambda: not request("GET", "/status")["sync"]["ok"])
-        start_redis()
-        eventually(lambda: is_right(shared()))
-        eventually(lambda: all(is_right(request("GET", "/status")["evidence"]) for _ in range(20)))
-
-        send_traffic()
-        web.terminate()  # a clean shutdown sends the last deltas
-        web.wait()
-        assert is_right(shared())
-
-        deploy("red,green,blue,gold")
-        send_traffic()
-        eventually(lambda: is_right(shared()))
-        assert (impressions.total(), "gold" in impressions) == (750, True)
+            visitors.come(port)
+            eventually(lambda: visitors.are_in(store) and all(has_all(status()["evidence"]) for _ in range(20)))
+            os.kill(status()["worker"], signal.SIGKILL)
+            time.sleep(0.2)
+            with ThreadPoolExecutor(1) as pool:  # Redis dies while writes are in flight, and requests go on
+                traffic = pool.submit(visitors.come, port)
+                time.sleep(0.05)
+                server.kill()
+                server.wait()
+                traffic.result()
+            visitors.come(port)
+            eventually(lambda: not status()["sync"]["ok"])
+            stack.enter_context(running_redis(redis_port, tmp_path, durable=durable))
+            eventually(lambda: visitors.are_in(store))
+            visitors.come(port)
+        assert visitors.are_in(store)
         assert relay.dropped > 3

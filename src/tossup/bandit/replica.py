@@ -198,13 +198,10 @@ class Replica(Engine):
 
     def _receive(self, record: Record, *, must_share_arms: bool) -> tuple[State, bool]:
         """Rebase on what a store holds. Returns that, and whether it has lost something."""
-        shared = storage.load(storage.STATE, record.text) if record.text else None
+        shared = storage.load_record(record)
         if shared is not None and self._held is None and record.text == self._stored and record.legacy is None:
             self._held = self._as_own(shared)  # nothing has happened to it elsewhere
             return shared, False
-        if record.legacy is not None:
-            legacy = storage.load(storage.STATE, record.legacy, is_from_store=True)
-            shared = legacy if shared is None else shared.merged(legacy, follows=True)[0]._replace(swings=shared.swings)
         if shared is None:
             shared = State(*self._state()[:3], NO_ARMS, Ledger(), SHARED)
         ours, theirs = self._state().arms.names, shared.arms.names
@@ -222,7 +219,7 @@ class Replica(Engine):
         state = self._sealed()
         offered = state.offer(shared, self._packed_swings())
         if offered is None and is_due:
-            offered = shared._replace(delivery=SHARED)
+            offered = shared
         if offered is None:
             self._held = None if self._stored else state
             return None

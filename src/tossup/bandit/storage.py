@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tossup._core.integrating.comparison import MIN_SHAPE
 from tossup._core.serving.evidence import REWARD_LIMIT
@@ -14,6 +14,9 @@ from tossup.bandit.arms import STATUSES, Arm, ArmTable, Name, Pair, arm_table
 from tossup.bandit.fields import bounded, pair, stamp
 from tossup.bandit.ledger import Entry, Ledger, birth_of
 from tossup.bandit.state import SHARED, Delivery, Register, Settings, State
+
+if TYPE_CHECKING:
+    from tossup.bandit.stores.interface import Record
 
 STATE, DELTA = "tossup.bandit", "tossup.bandit.delta"
 VERSION = 3
@@ -109,6 +112,17 @@ def load(kind: str, text: str | bytes, *, is_from_store: bool = False) -> State:
         raise ValueError(f"{subject} is damaged: {error} is missing") from None
     except (ValueError, TypeError, AttributeError, OverflowError) as error:
         raise ValueError(f"{subject} is damaged: {error}") from None
+
+
+def load_record(record: Record) -> State | None:
+    """What a store has for one key, in either format or in both."""
+    state = load(STATE, record.text) if record.text else None
+    if record.legacy is None:
+        return state
+    legacy = load(STATE, record.legacy, is_from_store=True)
+    if state is None:
+        return legacy
+    return state.merged(legacy, follows=True)[0]._replace(delivery=SHARED, swings=state.swings)
 
 
 def _read_head(document: dict[str, Any], min_share: Any, salt: Any, arms: Any) -> tuple[Any, ...]:
