@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 
 from tossup._checks import real_array, whole_number
-from tossup._core.serving.linear import Linear, pitch_of
+from tossup._core.serving.linear import Linear
 from tossup.bandit.bandit import Bandit
 from tossup.bandit.base import Shared
 from tossup.bandit.fields import optional_number
@@ -35,7 +35,7 @@ class Coefficients(NamedTuple):
     covariance: Floats  # (arm, 1 + features, 1 + features)
     noise: Floats  # each arm's standard deviation of a reward about its line
     prior_mean: Floats  # (1 + features)
-    prior_precision: Floats  # in units of one observation's
+    prior_precision: Floats  # (arm, 1 + features, 1 + features), in units of one observation's
 
 
 class LinearBandit(Shared, Linear):
@@ -167,23 +167,27 @@ class LinearBandit(Shared, Linear):
         -------
         Coefficients
             The fields `mean`, `covariance`, `noise`, `prior_mean` and `prior_precision`. Intercepts come first.
+            Each arm has its own `prior_precision`, since a slope's prior depends on how well that arm has tested it.
         """
-        arms, storage, (_, typical, worth, _), strength, noises = self._fitted()
-        size, pitch = self.features + 1, pitch_of(self.features)
-        rows = storage[: noises - noises % pitch].reshape(-1, pitch)[:, :size]
-        covariances, means, (centre, per_scale), correlations, _ = np.split(
-            rows, np.cumsum([arms * size, arms, 2, size])
-        )
+        fit = self._fitted()
+        centre, per_scale, noise = fit["centre"], fit["per_scale"], fit["noises"]
         to_standard = np.diag(per_scale)  # takes (1, x) to the features that the kernel fits
         to_standard[:, 0] -= centre * per_scale
         from_standard = np.diag(1 / np.where(per_scale, per_scale, 1))
         from_standard[:, 0] += centre
-        noise, start = storage[noises : noises + arms], np.eye(size)[0]
-        covariance = noise[:, np.newaxis, np.newaxis] ** 2 * (
-            to_standard.T @ covariances.reshape(arms, size, size) @ to_standard
+
+        prior_mean = np.zeros(self.features + 1)
+        prior_mean[0] = fit["prior_mean"]
+        roots = fit["root_strengths"]
+        precision = roots[:, :, np.newaxis] * fit["correlations"] * roots[:, np.newaxis, :]
+        precision[:, 0, 0] = fit["prior_worth"]
+        return Coefficients(
+            mean=fit["means"] @ to_standard + prior_mean,
+            covariance=noise[:, np.newaxis, np.newaxis] ** 2 * (to_standard.T @ fit["covariances"] @ to_standard),
+            noise=noise,
+            prior_mean=prior_mean,
+            prior_precision=from_standard @ precision @ from_standard.T,
         )
-        precision = from_standard @ (strength * correlations + worth * np.diag(start)) @ from_standard.T
-        return Coefficients(means @ to_standard + typical * start, covariance, noise, typical * start, precision)
 
     def update_batch(
         self,

@@ -9,7 +9,9 @@
 #   priors      a prior that follows the arms
 #   thompson    one draw from every arm's posterior
 #   choice      from those, a choice or a slate, and its probability
-#   regression  dense algebra, and with it `fitting`: the posteriors of linear arms
+#   regression  dense algebra, and with it `fitting`: the posteriors of linear arms, in the steps of `refitting`
+#   spreads     how far each feature varies, for `standardising` it and for weighing `outliers`
+#   screening   which slopes keep a wide prior
 #
 # And what holds them together:
 #

@@ -1,190 +1,270 @@
 # The posteriors of a linear bandit's arms, from their sums.
 #
 # An arm's intercept is its reward at the features' mean, and has the prior that it would have with no features. Its
-# slopes have a prior worth `strength` average observations, which the arms' marginal likelihood sets: if the features
-# say nothing, that grows until they are ignored. Everything here is in features that are standardised over all the
-# arms' trials.
+# slopes have a normal prior about 0, whose strength is the number of average observations that it is worth. The arms'
+# marginal likelihood sets one shared strength: if the features say nothing, that grows until they are ignored. Then
+# `screening` lowers it for each slope that may yet matter. Everything here is in standardised features.
+#
+# This file has the storage and the steps of a fit. `refitting` takes the steps in order.
 
 from libc.math cimport INFINITY, exp, log, sqrt
 
 from tossup._core.models.statistics cimport Statistics, blanks, merge
 from tossup._core.serving.moments cimport add_moments, origin_at
 from tossup._core.serving.priors cimport NOISE_WORTH, student_t_prior
-from tossup._core.serving.regression cimport Shape, explained, factorise, invert, multiply
+from tossup._core.serving.regression cimport Shape, dot, explained, factorise, invert, multiply
+from tossup._core.serving.screening cimport screen_slopes
+from tossup._core.serving.spreads cimport first_origin, indicator_step
+from tossup._core.serving.standardising cimport (
+    Scaling, centre_from_origin, find_correlations, find_scaling, standardise_sums
+)
 from tossup._core.serving.tally cimport REAL_WIDTH, Tally, per_trial, with_largest
 from tossup._core.vecmath cimport larger, smaller
 
 
 cdef enum:
-    STRENGTHS = 9  # that are tried
-    SHARED_MATRICES = 4
-    SHARED_VECTORS = 5
+    CANDIDATES = 9  # the shared strengths that are tried, evenly spaced on a log scale
+
+
+cdef struct RewardPrior:
+    # On an arm's mean reward and its noise, in the order of `student_t_prior`.
+    double df, mean, worth, squares
+
+
+cdef struct Basis:
+    # What an arm's coefficients are measured from.
+    Scaling scaling
+    RewardPrior prior
+
+
+cdef struct Search:
+    # For the shared strength. The arrays have an entry for each candidate.
+    double least, step  # of the candidates' logs
+    double log_likelihoods[CANDIDATES]
+    double unexplained[CANDIDATES]  # the weighted sum over arms of the share of the rewards' variance that is noise
+    double weights  # the sum of those weights
+    double squares, centred_squares, weight  # of the arm in hand: about the prior's mean, about its own, and its weight
+    double strength, noise_share  # the result
 
 
 cdef struct Fit:
     Shape shape
     Py_ssize_t arms
-    double prior[4]  # on an arm's mean reward, as for `student_t_prior`
-    double strength
-    # For each arm. The covariance is in units of the noise's variance, and the intercept is from the prior's mean.
+    # A fit replaces the arms one at a time. The first `replaced` are on the next basis, and the rest on the current.
+    Basis current, next
+    Py_ssize_t replaced
+    Search search
+    double* correlations  # of the features, on the newest basis
+    double* steps  # of each standardised feature that is an indicator, or else 0; on the newest basis too
+    # For each arm. Variances are in units of the noise's, and the intercept is measured from the prior's mean.
     double* covariances
     double* means
+    double* root_strengths  # the square root of each slope's prior strength
     double* noises
-    double* trials
-    double* residuals  # under each of the strengths
-    # Shared.
-    double* centre
-    double* per_scale  # 0 for a feature that has not varied
-    double* correlations
-    double* scratch
+    double* trials  # the settled trials that the posterior has taken in
+    double* recorded  # the trials that the moments hold, each worth what was seen of its slot. The caller sets them
+    double* usual_variances  # the slopes' part of a prediction's variance, averaged over the visitors
+    double* searched_trials  # the settled trials when the search read the arm
+    double* residuals  # the sum of their squares, under each candidate
+    # Workspace.
+    double* pooled  # the moments of all the arms together
+    double* gram  # one arm's sum of z z', where z is a standardised vector
+    double* target  # and its sum of reward * z
+    double* factors
+    double* spare_matrix
+    double* spare_vector
 
 
-cdef inline Py_ssize_t fit_doubles(Shape shape, Py_ssize_t arms) noexcept nogil:
-    return ((arms + SHARED_MATRICES) * shape.size + arms + SHARED_VECTORS) * shape.pitch + (2 + STRENGTHS) * arms
+cdef inline double* take(double* storage, Py_ssize_t* used, Py_ssize_t doubles) noexcept nogil:
+    used[0] += doubles
+    return storage + used[0] - doubles if storage != NULL else NULL
 
 
-cdef inline Fit fit_in(double* storage, Shape shape, Py_ssize_t arms) noexcept nogil:
-    cdef Fit fit
-    cdef Py_ssize_t matrix = shape.size * shape.pitch
-    fit.shape, fit.arms, fit.covariances, fit.means = shape, arms, storage, storage + arms * matrix
-    fit.centre = fit.means + arms * shape.pitch
-    fit.per_scale, fit.correlations = fit.centre + shape.pitch, fit.centre + 2 * shape.pitch
-    fit.scratch = fit.correlations + matrix
-    fit.noises = fit.scratch + (SHARED_MATRICES - 1) * matrix + (SHARED_VECTORS - 2) * shape.pitch
-    fit.trials, fit.residuals = fit.noises + arms, fit.noises + 2 * arms
-    return fit
+cdef inline Py_ssize_t lay_out(Fit* fit, double* storage, Shape shape, Py_ssize_t arms) noexcept nogil:
+    """Point the fit into zeroed storage, and return the doubles that it takes. With NULL, this only counts them."""
+    cdef Py_ssize_t pitch = shape.pitch, matrix = shape.size * pitch, used = 0
+    fit.shape, fit.arms, fit.replaced = shape, arms, 0
+    fit.covariances = take(storage, &used, arms * matrix)
+    fit.means = take(storage, &used, arms * pitch)
+    fit.current.scaling.centre = take(storage, &used, pitch)
+    fit.current.scaling.per_scale = take(storage, &used, pitch)
+    fit.next.scaling.centre = take(storage, &used, pitch)
+    fit.next.scaling.per_scale = take(storage, &used, pitch)
+    fit.root_strengths = take(storage, &used, arms * pitch)
+    fit.correlations = take(storage, &used, matrix)
+    fit.steps = take(storage, &used, pitch)
+    fit.gram = take(storage, &used, matrix)
+    fit.factors = take(storage, &used, matrix)
+    fit.pooled = take(storage, &used, origin_at(shape) + pitch)
+    fit.spare_matrix = fit.pooled  # which is finished with before this is needed
+    fit.target = take(storage, &used, pitch)
+    fit.spare_vector = take(storage, &used, pitch)
+    # These are not whole lanes, so they come last.
+    fit.noises = take(storage, &used, arms)
+    fit.trials = take(storage, &used, arms)
+    fit.recorded = take(storage, &used, arms)
+    fit.usual_variances = take(storage, &used, arms)
+    fit.searched_trials = take(storage, &used, arms)
+    fit.residuals = take(storage, &used, arms * CANDIDATES)
+    return used
 
 
-cdef inline void standardise(const Fit* fit, const double* x, double* out) noexcept nogil:
-    cdef Py_ssize_t i
-    for i in range(fit.shape.pitch):
-        out[i] = (x[i] - fit.centre[i]) * fit.per_scale[i]
+cdef inline const Basis* basis_of(const Fit* fit, Py_ssize_t arm) noexcept nogil:
+    return &fit.next if arm < fit.replaced else &fit.current
 
 
-cdef inline double centre_from(const Fit* fit, const double* moments, Py_ssize_t i) noexcept nogil:
-    return (fit.centre[i] - moments[origin_at(fit.shape) + i]) * (i > 0)
-
-
-cdef inline void standardise_sums(const Fit* fit, const double* moments, double share, double* out) noexcept nogil:
-    """That share of their sum of u u'."""
-    cdef Py_ssize_t pitch = fit.shape.pitch, i, j
-    cdef const double* sums = moments + pitch
-    cdef double centre, lead
-    for i in range(fit.shape.size):
-        centre = centre_from(fit, moments, i)
-        lead = sums[i] - sums[0] * centre
-        for j in range(pitch):
-            out[i * pitch + j] = share * fit.per_scale[i] * fit.per_scale[j] * (
-                (sums[i * pitch + j] - centre * sums[j]) - lead * centre_from(fit, moments, j))
-        for j in range(i):
-            out[i * pitch + j] = out[j * pitch + i]
-
-
-cdef inline double describe_features(Fit* fit, const double* rows, Py_ssize_t width) noexcept nogil:
-    """Their means, scales and correlations, of which the last are drawn towards 0 while trials are few."""
-    cdef Py_ssize_t size = fit.shape.size, pitch = fit.shape.pitch, arm, i
-    cdef double* moments = fit.scratch
-    cdef const double* sums = moments + pitch
-    cdef double trials, mean, square, variance
-    for i in range(origin_at(fit.shape) + pitch):
-        moments[i] = 0
+cdef inline void forget(Fit* fit) noexcept nogil:
+    """Make it the fit to no data, in which the arms are alike and no feature has varied."""
+    cdef Py_ssize_t pitch = fit.shape.pitch, arm, i
+    fit.replaced = 0
+    student_t_prior(NULL, NULL, 0, 0, <double*>&fit.current.prior)
+    for i in range(pitch):
+        fit.current.scaling.centre[i] = fit.current.scaling.per_scale[i] = 0
+    fit.current.scaling.per_scale[0], fit.current.scaling.has_constants = 1, True
     for arm in range(fit.arms):
-        add_moments(moments, rows + arm * width + REAL_WIDTH, 1, fit.shape)
-    trials = larger(sums[0], 1e-100)
-    fit.centre[0], fit.per_scale[0] = 0, 1
-    for i in range(1, size):
-        mean, square = sums[i] / trials, sums[i * pitch + i] / trials
-        fit.centre[i], variance = moments[origin_at(fit.shape) + i] + mean, square - mean * mean
-        fit.per_scale[i] = 1 / sqrt(variance) if variance > 1e-11 * square + 1e-28 * fit.centre[i] ** 2 + 1e-200 else 0
-    standardise_sums(fit, moments, 1 / (trials + size), fit.correlations)
-    for i in range(size):
-        fit.correlations[i] = fit.correlations[i * pitch] = 0
-        fit.correlations[i * pitch + i] = (i > 0) * (1 + 1e-9)
-    return trials
+        fit.covariances[arm * fit.shape.size * pitch] = 1 / fit.current.prior.worth
+        fit.means[arm * pitch] = fit.trials[arm] = fit.usual_variances[arm] = 0
+        fit.noises[arm] = 1
 
 
-cdef inline double load_arm_sums(
-    const Fit* fit, const double* row, double trials, double* gram, double* target
-) noexcept nogil:
-    """Pending trials are taken to be like the rest. Returns the rewards' squares, about the prior's mean."""
+cdef inline void pool_arm(Fit* fit, const double* row, bint is_first) noexcept nogil:
+    cdef Py_ssize_t i
+    if is_first:
+        for i in range(origin_at(fit.shape) + fit.shape.pitch):
+            fit.pooled[i] = 0
+    add_moments(fit.pooled, row + REAL_WIDTH, 1, fit.shape)
+
+
+cdef inline void find_basis(Fit* fit, const double* rows, Py_ssize_t width, const double* trials) noexcept nogil:
+    """Set the next basis, once every arm is pooled."""
+    cdef const double* origin = first_origin(rows, fit.arms, width, fit.shape)
+    cdef Py_ssize_t i
+    student_t_prior(rows, trials, fit.arms, width, <double*>&fit.next.prior)
+    find_scaling(&fit.next.scaling, fit.pooled, fit.shape)
+    find_correlations(&fit.next.scaling, fit.pooled, fit.shape, fit.spare_vector, fit.correlations)
+    for i in range(1, fit.shape.size):
+        fit.steps[i] = 0
+        if origin != NULL:
+            fit.steps[i] = fit.next.scaling.per_scale[i] * indicator_step(
+                rows, fit.arms, width, fit.shape, i, origin[i])
+
+
+cdef inline double load_arm(Fit* fit, Py_ssize_t arm, const double* row, double trials) noexcept nogil:
+    """Set `gram` and `target`, with the intercept's prior. Returns the rewards' squares, about the prior's mean."""
     cdef const Tally* tally = <const Tally*>row
     cdef const double* moments = row + REAL_WIDTH
     cdef const double* sums = moments + fit.shape.pitch
+    cdef const double* per_scale = fit.next.scaling.per_scale
+    cdef double* centre = fit.spare_vector
+    cdef RewardPrior prior = fit.next.prior
     cdef Statistics rewards = per_trial(with_largest(tally, tally.largest), trials)
-    cdef double share = trials / sums[0] if sums[0] > 0 else 0, rounding
-    cdef Py_ssize_t i
-    standardise_sums(fit, moments, share, gram)
+    # Pending trials are taken to be like the rest. The moments count fewer trials than the tally if some were outliers.
+    cdef double settled_share = trials / fit.recorded[arm] if fit.recorded[arm] > 0 else 0
+    cdef Py_ssize_t i, diagonal
+    centre_from_origin(&fit.next.scaling, moments, fit.shape, centre)
+    standardise_sums(&fit.next.scaling, moments, centre, settled_share, fit.shape, fit.gram)
     for i in range(fit.shape.pitch):
-        target[i] = (moments[i] - centre_from(fit, moments, i) * moments[0]) * fit.per_scale[i] - fit.prior[1] * gram[i]
+        fit.target[i] = (moments[i] - centre[i] * moments[0]) * per_scale[i] - prior.mean * fit.gram[i]
     for i in range(1, fit.shape.size):  # so that rounding in the sums cannot leave a direction with negative precision
-        rounding = 1e-12 * share * sums[i * fit.shape.pitch + i] * fit.per_scale[i] * fit.per_scale[i]
-        gram[i * fit.shape.pitch + i] += rounding
-    gram[0] += fit.prior[2]
+        diagonal = i * fit.shape.pitch + i
+        fit.gram[diagonal] += 1e-12 * settled_share * sums[diagonal] * per_scale[i] * per_scale[i]
+    fit.gram[0] += prior.worth
     merge(&rewards, Statistics(blanks(rewards), 0, 0, 0))
-    return rewards.squares + rewards.events * (rewards.mean - fit.prior[1]) ** 2
+    return rewards.squares + rewards.events * (rewards.mean - prior.mean) ** 2
 
 
-cdef inline double solve(
-    const Fit* fit, const double* gram, const double* target, double strength, double* factors, double* work
-) noexcept nogil:
-    """Factorise the precision, and return its log determinant less the prior's."""
+cdef inline double residual_without_slopes(const Fit* fit, double squares) noexcept nogil:
+    """The loaded arm's sum of squared residuals, given what `load_arm` returned."""
+    return larger(squares - fit.target[0] * fit.target[0] / fit.gram[0], 0)
+
+
+cdef inline (double, double) solve(Fit* fit, double squares) noexcept nogil:
+    """Factorise the precision that is in `factors`. Returns its log determinant, and the sum of squared residuals."""
+    cdef Py_ssize_t i
+    for i in range(fit.shape.pitch):
+        fit.spare_vector[i] = fit.target[i]
+    cdef double log_determinant = factorise(fit.factors, fit.spare_vector, fit.shape)
+    return log_determinant, larger(squares - explained(fit.factors, fit.spare_vector, fit.shape), 0)
+
+
+cdef inline void begin_search(Fit* fit) noexcept nogil:
+    """The candidates run from a quarter of an observation, which is all but flat, to 100 times all the trials."""
+    cdef Search* search = &fit.search
+    cdef double trials = larger(fit.pooled[fit.shape.pitch], 0)
+    cdef int k
+    search.least = log(0.25)
+    search.step = (log(100 * (trials + 1)) - search.least) / (CANDIDATES - 1)
+    search.weights = 1  # as if one trial had shown that the features explain nothing
+    for k in range(CANDIDATES):
+        search.log_likelihoods[k], search.unexplained[k] = 0, 1
+
+
+cdef inline void search_arm(Fit* fit, Py_ssize_t arm, const double* row, double trials) noexcept nogil:
+    """Load an arm for `try_candidate`. One whose rewards have hardly varied says little of the noise's share."""
+    cdef Search* search = &fit.search
+    search.squares = load_arm(fit, arm, row, trials)
+    search.centred_squares = residual_without_slopes(fit, search.squares)
+    search.weight = trials * smaller(NOISE_WORTH * search.centred_squares / fit.next.prior.squares, 1)
+    search.weights += search.weight
+    fit.searched_trials[arm] = trials
+
+
+cdef inline void try_candidate(Fit* fit, Py_ssize_t arm, int k) noexcept nogil:
+    cdef Search* search = &fit.search
+    cdef double log_strength = search.least + k * search.step, strength = exp(log_strength), log_determinant, residual
     cdef Py_ssize_t i
     for i in range(fit.shape.size * fit.shape.pitch):
-        factors[i] = gram[i] + strength * fit.correlations[i]
-    for i in range(fit.shape.pitch):
-        work[i] = target[i]
-    return factorise(factors, work, fit.shape) - (fit.shape.size - 1) * log(strength)
+        fit.factors[i] = fit.gram[i] + strength * fit.correlations[i]
+    log_determinant, residual = solve(fit, search.squares)
+    search.log_likelihoods[k] -= (log_determinant - (fit.shape.size - 1) * log_strength) / 2
+    fit.residuals[arm * CANDIDATES + k] = residual
+    if search.weight > 0:
+        search.unexplained[k] += search.weight * residual / search.centred_squares
 
 
-cdef inline double choose_strength(Fit* fit, const double* rows, Py_ssize_t width, double trials) noexcept nogil:
-    """Set it to its posterior mean on a log scale, and return the share of the rewards' variance that is then noise."""
-    cdef Py_ssize_t pitch = fit.shape.pitch, matrix = fit.shape.size * pitch, arm
-    cdef double* gram = fit.scratch
-    cdef double* target = gram + 3 * matrix
-    cdef double[STRENGTHS] logs, noise
-    cdef double least = log(0.25), step = (log(100 * (trials + 1)) - least) / (STRENGTHS - 1)
-    cdef double squares, df, rest, residual, weight, weights = 1, top = -INFINITY, total = 0, mean = 0, share = 0
+cdef inline void end_search(Fit* fit) noexcept nogil:
+    """Set the shared strength to its posterior mean on a log scale, and the noise's share to its own."""
+    cdef Search* search = &fit.search
+    cdef double df = fit.next.prior.df, top = -INFINITY, total = 0, mean = 0, share = 0, squares, residual, weight
+    cdef Py_ssize_t arm
     cdef int k
-    for k in range(STRENGTHS):
-        logs[k], noise[k] = 0, 1
-    for arm in range(fit.arms):
-        squares = load_arm_sums(fit, rows + arm * width, fit.trials[arm], gram, target)
-        rest = squares - target[0] * target[0] / gram[0]  # with no features
-        weight = fit.trials[arm] * smaller(NOISE_WORTH * rest / fit.prior[3], 1)
-        weights += weight
-        for k in range(STRENGTHS):
-            logs[k] -= solve(fit, gram, target, exp(least + k * step), gram + matrix, target + pitch) / 2
-            residual = larger(squares - explained(gram + matrix, target + pitch, fit.shape), 0)
-            fit.residuals[arm * STRENGTHS + k] = residual
-            noise[k] += weight * residual / rest if weight > 0 else 0
-    for k in range(STRENGTHS):
-        noise[k] /= weights
-        squares, df = fit.prior[3] * noise[k], fit.prior[0]
+    for k in range(CANDIDATES):
+        squares = fit.next.prior.squares * search.unexplained[k] / search.weights
         for arm in range(fit.arms):
-            rest = fit.residuals[arm * STRENGTHS + k] + squares
-            logs[k] += (df * log(squares) - (df + fit.trials[arm]) * log(rest)) / 2
-        top = larger(top, logs[k])
-    for k in range(STRENGTHS):
-        weight = exp(logs[k] - top)
-        total, mean, share = total + weight, mean + weight * k, share + weight * noise[k]
-    fit.strength = exp(least + step * mean / total)
-    return share / total
+            residual = fit.residuals[arm * CANDIDATES + k] + squares
+            search.log_likelihoods[k] += (df * log(squares) - (df + fit.searched_trials[arm]) * log(residual)) / 2
+        top = larger(top, search.log_likelihoods[k])
+    for k in range(CANDIDATES):
+        weight = exp(search.log_likelihoods[k] - top)
+        total += weight
+        mean += weight * k
+        share += weight * search.unexplained[k] / search.weights
+    search.strength, search.noise_share = exp(search.least + search.step * mean / total), share / total
 
 
-cdef inline void refit(Fit* fit, const double* rows, Py_ssize_t width) noexcept nogil:
-    """`fit.trials` must hold each arm's settled trials."""
-    cdef Py_ssize_t pitch = fit.shape.pitch, matrix = fit.shape.size * pitch, arm
-    cdef double* gram = fit.scratch
-    cdef double* factors = gram + matrix
-    cdef double* target = gram + 3 * matrix
-    cdef double squares
-    student_t_prior(rows, fit.trials, fit.arms, width, fit.prior)
-    cdef double noise = choose_strength(fit, rows, width, describe_features(fit, rows, width))
-    for arm in range(fit.arms):
-        squares = load_arm_sums(fit, rows + arm * width, fit.trials[arm], gram, target)
-        solve(fit, gram, target, fit.strength, factors, target + pitch)
-        squares = larger(squares - explained(factors, target + pitch, fit.shape), 0)
-        squares += noise * fit.prior[3]
-        fit.noises[arm] = sqrt(squares / (fit.trials[arm] + fit.prior[0]))
-        invert(factors, fit.shape, gram + 2 * matrix, fit.covariances + arm * matrix)
-        multiply(fit.covariances + arm * matrix, target, fit.shape, fit.means + arm * pitch)
+cdef inline void replace_arm(Fit* fit, const double* row, double trials) noexcept nogil:
+    """Give the next arm its posterior on the next basis. After the last arm, that basis is the current one."""
+    cdef Py_ssize_t arm = fit.replaced, size = fit.shape.size, pitch = fit.shape.pitch, i, j
+    cdef RewardPrior prior = fit.next.prior
+    cdef double* covariance = fit.covariances + arm * size * pitch
+    cdef double* roots = fit.root_strengths + arm * pitch
+    cdef double squares = load_arm(fit, arm, row, trials)
+    cdef double variance = (residual_without_slopes(fit, squares) + prior.squares) / (trials + prior.df)
+
+    screen_slopes(fit.gram, fit.target, fit.steps, fit.shape, variance, prior.worth, fit.search.strength, roots)
+    for i in range(size):
+        roots[i] = sqrt(roots[i])
+    for i in range(size):
+        for j in range(pitch):
+            fit.factors[i * pitch + j] = fit.gram[i * pitch + j] + roots[i] * roots[j] * fit.correlations[i * pitch + j]
+
+    cdef double residual = solve(fit, squares)[1]
+    invert(fit.factors, fit.shape, fit.spare_matrix, covariance)
+    multiply(covariance, fit.target, fit.shape, fit.means + arm * pitch)
+    fit.noises[arm] = sqrt((residual + fit.search.noise_share * prior.squares) / (trials + prior.df))
+    fit.usual_variances[arm] = dot(covariance, fit.correlations, size * pitch)  # the trace of their product
+    fit.trials[arm] = trials
+
+    fit.replaced += 1
+    if fit.replaced == fit.arms:
+        fit.current, fit.next, fit.replaced = fit.next, fit.current, 0

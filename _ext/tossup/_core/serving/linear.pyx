@@ -1,7 +1,8 @@
 """The policy on a vector of features: each arm's reward is linear in them, and its score is normal.
 
 The sums are the evidence. The posteriors follow them by rank-one updates, and are fitted afresh once they may have
-drifted.
+drifted. A small model is one whose whole fit is within a request's budget. A large one is refitted over many requests,
+which meanwhile choose from the posteriors that it has.
 """
 
 import numpy as np
@@ -9,14 +10,22 @@ import numpy as np
 cimport numpy as cnp
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cython cimport critical_section
-from libc.math cimport fabs, sqrt
+from libc.math cimport INFINITY, fabs, sqrt
+from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
 from tossup._core.serving.engine cimport Engine, tally_of
-from tossup._core.serving.fitting cimport Fit, fit_doubles, fit_in, refit, standardise
-from tossup._core.serving.moments cimport add_vector, origin_at
-from tossup._core.serving.regression cimport LANES, Shape, add_outer, add_scaled, dot, multiply, quadratics, shape_for
+from tossup._core.serving.fitting cimport Basis, Fit, RewardPrior, basis_of, forget, lay_out
+from tossup._core.serving.moments cimport add_vector, adopt_origin, origin_at
+from tossup._core.serving.outliers cimport is_usual_for_arm, outlier_weight, widening_for_reward
+from tossup._core.serving.positions cimport exposure_as_recorded
+from tossup._core.serving.refitting cimport IDLE, Progress, continue_fit, fits_in_one_request, request_budget, start_fit
+from tossup._core.serving.regression cimport (
+    LANES, MOST_PITCH, Shape, add_outer, add_scaled, dot, multiply, quadratics, shape_for
+)
 from tossup._core.serving.requests cimport Report, Request, count_of, slate_request
+from tossup._core.serving.spreads cimport first_origin
+from tossup._core.serving.standardising cimport standardise, varies_a_constant
 from tossup._core.serving.tally cimport REAL_WIDTH
 from tossup._core.serving.thompson cimport set_centre
 from tossup._core.vecmath cimport larger, smaller
@@ -24,16 +33,22 @@ from tossup._core.workspace cimport LINE
 
 cnp.import_array()
 
-cdef enum:
-    MOST_PITCH = 136
-
 MOST_FEATURES = MOST_PITCH - LANES
 cdef double MOST_FEATURE = 1e60
 cdef double DRIFT = 0.05  # the share of the trials that may come, fade or settle between fits
+cdef double MOST_BETWEEN = 4096  # the updates between fits, so that rounding cannot build up
+cdef double MOST_LEVERAGE = 1e4  # a rank-one update loses as many digits as its leverage has
+# If more than this share of the trials came since the last request, as after loading a state or a first batch, the old
+# posteriors are not worth choosing from. Even a large model is then fitted at once.
+cdef double MOST_NEWS = 0.75
 # Visitors' variety explores an arm's slopes for free (Bastani, Bayati and Khosravi, 2021). So scores leave out this
 # share of the slopes' variance at first, and half as much once the arm has had this many trials for each coefficient.
 cdef double GREED = 0.9, YOUTH = 100
-cdef double MOST_BETWEEN = 4096  # updates
+# That holds only in the directions in which visitors usually vary. Whatever variance a visitor has beyond this multiple
+# of the average visitor's is of something new to the arm, and is explored in full.
+cdef double USUAL_MULTIPLE = 2
+# A line can predict a reward of 0 or less, so a visitor's appeal is kept within this factor of the average.
+cdef double MOST_APPEAL = 10
 
 
 def pitch_of(Py_ssize_t features):
@@ -43,9 +58,16 @@ def pitch_of(Py_ssize_t features):
 cdef class Linear(Engine):
     cdef Shape shape
     cdef Fit fit
+    cdef Progress progress
     cdef void* memory
-    cdef double allowance  # the updates that may still come before the next fit. It is due at 0
-    cdef bint has_aged, is_exact
+    cdef double allowance  # the updates that may still come before the next fit starts. It is due at 0
+    cdef double news  # the updates since the last request
+    cdef uint64_t fitted_names  # a hash of the names of the fit's arms, in order
+    cdef bint has_fit  # whether there are posteriors, however old
+    cdef bint is_small
+    cdef bint has_aged, was_replaced  # what has happened to the rows since the last request
+    cdef bint is_unchanged  # whether the rows are as they were when the latest fit started
+    cdef bint must_be_exact, must_stand_still  # what `be_exact` asks of the next request
 
     def __dealloc__(self):
         PyMem_Free(self.memory)
@@ -59,90 +81,199 @@ cdef class Linear(Engine):
         self.shape = shape
 
     cdef int make_room(self, Py_ssize_t live) except -1:
-        cdef void* memory = PyMem_Calloc(fit_doubles(self.shape, live) * sizeof(double) + LINE, 1)
+        """With as many arms as before, the fit is kept. The next request finds out whether they are the same ones."""
+        cdef Fit counted
+        if self.memory != NULL and live == self.fit.arms:
+            return 0
+        cdef void* memory = PyMem_Calloc(lay_out(&counted, NULL, self.shape, live) * sizeof(double) + LINE, 1)
         if memory == NULL:
             raise MemoryError
         PyMem_Free(self.memory)
         self.memory = memory
-        self.fit = fit_in(<double*>(<char*>memory + LINE - <size_t>memory % LINE), self.shape, live)
+        lay_out(&self.fit, <double*>(<char*>memory + LINE - <size_t>memory % LINE), self.shape, live)
+        self.has_fit, self.is_small, self.allowance = False, fits_in_one_request(&self.fit), 0
         return 0
 
     cdef void invalidate(self, bint is_replaced) noexcept:
         Engine.invalidate(self, is_replaced)
-        self.has_aged, self.allowance = True, self.allowance * (not is_replaced)
-        self.is_exact &= not (is_replaced or self._half_life or self.is_waiting)
+        self.has_aged = True
+        if is_replaced:
+            self.was_replaced = True
+            self.call_for_fit()
+        if is_replaced or self._half_life or self.is_waiting:
+            self.is_unchanged = False
+
+    cdef inline void call_for_fit(self) noexcept:
+        self.allowance = smaller(self.allowance, 0)
 
     cdef void be_exact(self, bint is_firm) noexcept:
-        if not self.is_exact and (is_firm or not self.has_promised):
-            self.allowance = 0
+        """A firm call comes from a choice by key, so it does not make a large model pay for a fit."""
+        if self.is_unchanged and self.progress.stage == IDLE:
+            return
+        if self.is_small:
+            if is_firm or not self.has_promised:
+                self.call_for_fit()
+        elif not is_firm:
+            self.must_be_exact, self.must_stand_still = not self.has_promised, self.has_promised
 
     cdef void note(self, Py_ssize_t arm, const Report* report, double weight, double settled) noexcept:
-        cdef Py_ssize_t pitch = self.shape.pitch, vectors = max(report.count, 1), i, side
-        cdef double reward, each = 1.0 / vectors
-        cdef const double* u
-        cdef double* moments
+        cdef Py_ssize_t pitch = self.shape.pitch, offset = (arm + 1) * self.width + REAL_WIDTH
+        cdef Py_ssize_t vectors = max(report.count, 1), i
+        cdef double each = 1.0 / vectors, updates = larger(vectors, report.trials), reward, kept, trials, total
+        cdef const double* x
         cdef double[MOST_PITCH] room
-        self.allowance, self.is_exact = self.allowance - larger(vectors, report.trials), False
+        self.allowance -= updates
+        self.news += updates
+        self.is_unchanged = False
+        # Once a fit is due, a small model's posteriors will not be used again. A large one's will, if requests come.
+        cdef bint is_followed = self.has_fit and arm < self.fit.arms and (
+            self.allowance > (0 if self.is_small else -MOST_BETWEEN))
         for i in range(vectors):
-            u, reward = report.context + i * pitch, weight * report.rewards[i] if report.count else 0
-            for side in range(1 + (self.unsent != NULL)):
-                moments = (self.unsent if side else self.known) + (arm + 1) * self.width + REAL_WIDTH
-                add_vector(moments, u, weight * report.trials * each, reward, self.shape, room)
-            if self.allowance > 0 and arm < self.fit.arms:
-                self.follow(arm, u, settled * each, reward)
+            x = report.context + i * pitch
+            reward = report.rewards[i] if report.count else 0
+            kept = 1
+            if not is_usual_for_arm(self.known + offset, x, self.shape):
+                kept = self.weigh_unusual(arm, x, reward, report.is_late)
+            trials, total = kept * weight * report.trials * each, kept * weight * reward
+            add_vector(self.known + offset, x, trials, total, self.shape, room)
+            if self.unsent != NULL:
+                add_vector(self.unsent + offset, x, trials, total, self.shape, room)
+            if is_followed:
+                self.follow(arm, x, kept * settled * each, total)
+        if is_followed:
+            self.fit.trials[arm] += settled
 
-    cdef inline void follow(self, Py_ssize_t arm, const double* u, double trials, double total) noexcept:
-        """The Sherman-Morrison update."""
+    cdef double weigh_unusual(self, Py_ssize_t arm, const double* x, double reward, bint is_late) noexcept:
+        """The share of its weight that a row keeps. Call this before the row is added."""
+        cdef const double* rows = <double*>tally_of(self, 0)
+        cdef const double* origin = first_origin(rows, self.fit.arms, self.width, self.shape)
+        cdef Py_ssize_t offset = (arm + 1) * self.width + REAL_WIDTH
+        if origin == NULL:
+            return 1
+        # A late reward must be weighed as its trial was, when the reward was not known.
+        cdef double widening = 1 if is_late else widening_for_reward(tally_of(self, arm), reward)
+        cdef double kept = outlier_weight(rows, self.fit.arms, self.width, self.shape, origin, x, widening)
+        if kept < 1:  # empty moments would take the outlier as their origin, and round away the rows that follow it
+            adopt_origin(self.known + offset, origin, self.shape)
+            if self.unsent != NULL:
+                adopt_origin(self.unsent + offset, origin, self.shape)
+        return kept
+
+    cdef inline void follow(self, Py_ssize_t arm, const double* x, double trials, double total) noexcept:
+        """The Sherman-Morrison update. What it cannot take in calls for a fit."""
         cdef Py_ssize_t pitch = self.shape.pitch
+        cdef const Basis* basis = basis_of(&self.fit, arm)
         cdef double* covariance = self.fit.covariances + arm * self.shape.size * pitch
         cdef double* mean = self.fit.means + arm * pitch
         cdef double[MOST_PITCH] z, gain
-        standardise(&self.fit, u, z)
+        if varies_a_constant(&basis.scaling, x, self.shape):
+            self.call_for_fit()
+        standardise(&basis.scaling, x, self.shape, z)
         multiply(covariance, z, self.shape, gain)
         cdef double leverage = trials * dot(gain, z, pitch), damping = 1 / (1 + leverage)
-        add_scaled(mean, gain, damping * (total - trials * (self.fit.prior[1] + dot(mean, z, pitch))), pitch)
+        if not 0 <= leverage < MOST_LEVERAGE:
+            self.call_for_fit()
+            return
+        add_scaled(mean, gain, damping * (total - trials * (basis.prior.mean + dot(mean, z, pitch))), pitch)
         add_outer(covariance, gain, -damping * trials, self.shape, True)
-        self.fit.trials[arm] += trials
-        if not leverage < 1e4:  # an outlier would cost the update its digits
-            self.allowance = 0
 
-    cdef int bring_up_to_date(self) except -1:
-        cdef double* trials = self.contenders.scores
-        cdef double total = 0
+    cdef uint64_t hash_names(self) noexcept:
+        cdef uint64_t names = 0
         cdef Py_ssize_t arm
-        if self.has_aged or self.allowance <= 0:
-            self.expose(trials)
-            for arm in range(self.fit.arms):
-                total += trials[arm]
-                self.allowance *= fabs(trials[arm] - self.fit.trials[arm]) <= DRIFT * trials[arm] + 1
-        if self.allowance <= 0:
-            memcpy(self.fit.trials, trials, self.fit.arms * sizeof(double))
-            refit(&self.fit, <double*>tally_of(self, 0), self.width)
-            self.allowance, self.is_exact = smaller(larger(DRIFT * total, 1), MOST_BETWEEN), True
-        self.has_aged = False
+        for arm in range(self.fit.arms):
+            names += self.lineup.hashes[arm] * <uint64_t>(2 * arm + 1)  # odd, so no bits are lost
+        return names
+
+    cdef inline int bring_up_to_date(self) except -1:
+        if self.has_aged or self.allowance <= 0 or self.progress.stage != IDLE or self.must_be_exact:
+            self.work_on_fit()
+        self.news = 0
+        self.has_aged = self.was_replaced = self.must_be_exact = self.must_stand_still = False
+        return 0
+
+    cdef int work_on_fit(self) except -1:
+        """Start a fit if one is due, and do this request's part of it."""
+        cdef double* trials = self.contenders.scores
+        cdef double total = 0, missed = 0, gap
+        cdef Py_ssize_t arm
+        self.expose(trials)
+        for arm in range(self.fit.arms):
+            self.fit.recorded[arm] = exposure_as_recorded(
+                tally_of(self, arm).trials, self.totals.slots + (arm + 1) * self.totals.positions, self.totals.positions)
+        if not self.has_fit or (self.was_replaced and self.fitted_names != self.hash_names()):
+            forget(&self.fit)
+            self.has_fit, self.fitted_names, self.progress.stage = True, self.hash_names(), IDLE
+        elif self.must_stand_still:
+            return 0
+
+        for arm in range(self.fit.arms):
+            gap = fabs(trials[arm] - self.fit.trials[arm])
+            total += trials[arm]
+            missed += gap
+            if self.progress.stage == IDLE and gap > DRIFT * trials[arm] + 1:
+                self.call_for_fit()
+
+        cdef bint is_due = self.allowance <= 0
+        cdef bint is_useless = is_due and larger(missed, self.news) > MOST_NEWS * total + self.fit.arms
+        cdef bint is_urgent = self.must_be_exact or is_useless
+        if is_urgent or (is_due and self.progress.stage == IDLE):
+            start_fit(&self.fit, &self.progress)
+            self.allowance, self.is_unchanged = smaller(larger(DRIFT * total, 1), MOST_BETWEEN), True
+
+        cdef double budget = request_budget(&self.fit)
+        if is_urgent or self.is_small:
+            budget = INFINITY
+        elif self.was_replaced:  # a sync has emptied the cache, so this request is slow already: it takes one step
+            budget = 0
+        continue_fit(&self.fit, &self.progress, <double*>tally_of(self, 0), self.width, trials, budget)
         return 0
 
     cdef int derive(self, const double* context) except -1:
         self.bring_up_to_date()
         self.has_shares = False
-        cdef double[MOST_PITCH] z
-        standardise(&self.fit, context, z)
+        if self.fit.replaced:
+            self.score_arms(0, self.fit.replaced, context)
+        self.score_arms(self.fit.replaced, self.fit.arms, context)
+        return 0
+
+    cdef inline void score_arms(self, Py_ssize_t start, Py_ssize_t stop, const double* x) noexcept:
+        """Set the scores of a range of arms that share a basis."""
+        cdef const Basis* basis = basis_of(&self.fit, start)
         cdef Py_ssize_t pitch = self.shape.pitch, matrix = self.shape.size * pitch, arm, other
         cdef double* variances = self.contenders.c
         cdef double* means = self.contenders.scores
-        cdef double trials, youth = YOUTH * self.shape.size
-        for arm in range(0, self.fit.arms, 2):
-            other = min(arm + 1, self.fit.arms - 1)
+        cdef double youth = YOUTH * self.shape.size, trials, from_slopes, explored_for_free
+        cdef double[MOST_PITCH] z
+        standardise(&basis.scaling, x, self.shape, z)
+        for arm in range(start, stop, 2):
+            other = min(arm + 1, stop - 1)
             variances[arm], variances[other] = quadratics(
                 self.fit.covariances + arm * matrix, self.fit.covariances + other * matrix, z, self.shape)
-        for arm in range(self.fit.arms):
-            means[arm] = dot(self.fit.means + arm * pitch, z, pitch)
-        for arm in range(self.fit.arms):
+        for arm in range(start, stop):
+            means[arm] = basis.prior.mean + dot(self.fit.means + arm * pitch, z, pitch)
+        for arm in range(start, stop):
             trials = self.fit.trials[arm]
-            set_centre(&self.contenders, arm, self.fit.prior[1] + means[arm], self.fit.noises[arm] * sqrt(
-                variances[arm] - GREED * youth / (youth + trials) * larger(
-                    variances[arm] - 1 / (trials + self.fit.prior[2]), 0)))
-        return 0
+            from_slopes = larger(variances[arm] - 1 / (trials + basis.prior.worth), 0)
+            explored_for_free = GREED * youth / (youth + trials) * smaller(
+                from_slopes, USUAL_MULTIPLE * self.fit.usual_variances[arm])
+            set_centre(
+                &self.contenders, arm, means[arm], self.fit.noises[arm] * sqrt(variances[arm] - explored_for_free))
+
+    cdef double appeal(self, Py_ssize_t arm, const Report* report) noexcept:
+        """The arm's predicted reward for the report's visitors, over that for the average visitor."""
+        if not self.has_fit or arm >= self.fit.arms or (self.was_replaced and self.fitted_names != self.hash_names()):
+            return 1
+        cdef const Basis* basis = basis_of(&self.fit, arm)
+        cdef Py_ssize_t pitch = self.shape.pitch, vectors = max(report.count, 1), i
+        cdef const double* mean = self.fit.means + arm * pitch
+        cdef double average = basis.prior.mean + mean[0], total = 0
+        cdef double[MOST_PITCH] z
+        if not average > 0:
+            return 1
+        for i in range(vectors):
+            standardise(&basis.scaling, report.context + i * pitch, self.shape, z)
+            total += smaller(larger((basis.prior.mean + dot(mean, z, pitch)) / average, 1 / MOST_APPEAL), MOST_APPEAL)
+        return total / vectors
 
     cdef void describe_prior(self, Py_ssize_t arm, double* out) noexcept:
         """In its place, the posterior's whole deviation."""
@@ -179,22 +310,44 @@ cdef class Linear(Engine):
         return self.select(Request(&u[0], 0, 0), among, None)[1]
 
     def _fitted(self):
-        """A copy of the fit's storage, its prior and its strength."""
-        cdef double[::1] out
+        """A copy of the fit, in standardised features, by the names of its parts."""
+        cdef Py_ssize_t size = self.shape.size, pitch = self.shape.pitch, live
+        cdef double[:, :, ::1] covariances
+        cdef double[:, ::1] means, root_strengths, correlations = np.empty((size, pitch))
+        cdef double[::1] noises, centre = np.empty(pitch), per_scale = np.empty(pitch)
         cdef double reading = self.read_clock(self.is_timed)
-        cdef Fit fit
+        cdef RewardPrior prior
         while True:
-            arms = self.arms
-            out = np.empty(fit_doubles(self.shape, len(arms)))
+            live = len(self.arms)
+            covariances, noises = np.empty((live, size, pitch)), np.empty(live)
+            means, root_strengths = np.empty((live, pitch)), np.empty((live, pitch))
             with critical_section(self):
-                if self.lineup.live != len(arms):
+                if self.lineup.live != live:
                     continue
                 self.catch_up(reading, True)
                 self.be_exact(False)
+                if self.progress.stage != IDLE:  # the arms must be on one basis
+                    self.must_be_exact, self.must_stand_still = True, False
                 self.bring_up_to_date()
-                fit = self.fit
-                memcpy(&out[0], fit.covariances, out.shape[0] * sizeof(double))
-            return len(arms), out.base, fit.prior, fit.strength, fit.noises - fit.covariances
+                memcpy(&covariances[0, 0, 0], self.fit.covariances, live * size * pitch * sizeof(double))
+                memcpy(&means[0, 0], self.fit.means, live * pitch * sizeof(double))
+                memcpy(&root_strengths[0, 0], self.fit.root_strengths, live * pitch * sizeof(double))
+                memcpy(&noises[0], self.fit.noises, live * sizeof(double))
+                memcpy(&correlations[0, 0], self.fit.correlations, size * pitch * sizeof(double))
+                memcpy(&centre[0], self.fit.current.scaling.centre, pitch * sizeof(double))
+                memcpy(&per_scale[0], self.fit.current.scaling.per_scale, pitch * sizeof(double))
+                prior = self.fit.current.prior
+            return {
+                "covariances": covariances.base[..., :size],
+                "means": means.base[:, :size],
+                "root_strengths": root_strengths.base[:, :size],
+                "noises": noises.base,
+                "correlations": correlations.base[:, :size],
+                "centre": centre.base[:size],
+                "per_scale": per_scale.base[:size],
+                "prior_mean": prior.mean,
+                "prior_worth": prior.worth,
+            }
 
     def _learn_many(self, arm, xs, const double[::1] rewards not None, bint counted, when, position):
         cdef Py_ssize_t count = rewards.shape[0], i

@@ -8,6 +8,7 @@ from tossup._core.vecmath cimport larger
 
 cdef enum:
     LANES = 8
+    MOST_PITCH = 136  # 128 features and the constant, in whole lanes
 
 
 cdef struct Shape:
@@ -47,6 +48,34 @@ cdef inline void add_scaled(double* out, const double* x, double factor, Py_ssiz
             part[n] = out[block * LANES + n] + factor * x[block * LANES + n]
         for n in range(LANES):
             out[block * LANES + n] = part[n]
+
+
+cdef inline void add_four(
+    double* out, const double* rows, const double* factors, Py_ssize_t pitch, Py_ssize_t length
+) noexcept nogil:
+    """Add multiples of four adjacent rows. This reads and writes `out` a quarter as often as `add_scaled` would."""
+    cdef double[LANES] part
+    cdef double a = factors[0], b = factors[1], c = factors[2], d = factors[3]
+    cdef const double* x
+    cdef Py_ssize_t block
+    cdef int n
+    for block in range(length // LANES):
+        x = rows + block * LANES
+        for n in range(LANES):
+            part[n] = out[block * LANES + n] + a * x[n] + b * x[pitch + n] + c * x[2 * pitch + n] + d * x[3 * pitch + n]
+        for n in range(LANES):
+            out[block * LANES + n] = part[n]
+
+
+cdef inline void add_rows(
+    double* out, const double* rows, const double* factors, Py_ssize_t count, Py_ssize_t pitch, Py_ssize_t length
+) noexcept nogil:
+    """Add a multiple of the first `length` entries of each of `count` rows."""
+    cdef Py_ssize_t i
+    for i in range(count // 4):
+        add_four(out, rows + 4 * i * pitch, factors + 4 * i, pitch, length)
+    for i in range(count - count % 4, count):
+        add_scaled(out, rows + i * pitch, factors[i], length)
 
 
 cdef inline void add_outer(double* matrix, const double* x, double factor, Shape shape, bint is_whole) noexcept nogil:
@@ -110,19 +139,22 @@ cdef inline (double, double) quadratics(
 
 cdef inline double factorise(double* matrix, double* target, Shape shape) noexcept nogil:
     """Eliminate, leaving D L' on and above the diagonal, and the target over L. Returns log |matrix|."""
+    cdef double[MOST_PITCH] per_pivots, ratios
     cdef double* row
-    cdef double total = 0, product = 1, pivot, ratio
-    cdef Py_ssize_t i, j, start
+    cdef double total = 0, product = 1
+    cdef Py_ssize_t pitch = shape.pitch, i, j, start
     for i in range(shape.size):
-        row = matrix + i * shape.pitch
-        pivot = row[i] = larger(row[i], 1e-200)
-        product *= pivot
+        row, start = matrix + i * pitch, i // LANES * LANES
+        for j in range(i):
+            ratios[j] = -matrix[j * pitch + i] * per_pivots[j]
+        add_rows(row + start, matrix + start, ratios, i, pitch, pitch - start)
+        row[i] = larger(row[i], 1e-200)
+        per_pivots[i] = 1 / row[i]
+        for j in range(i + 1, shape.size):
+            target[j] -= row[j] * per_pivots[i] * target[i]
+        product *= row[i]
         if not 1e-50 < product < 1e50:
             total, product = total + log(product), 1
-        for j in range(i + 1, shape.size):
-            ratio, start = row[j] / pivot, j // LANES * LANES
-            add_scaled(matrix + j * shape.pitch + start, row + start, -ratio, shape.pitch - start)
-            target[j] -= ratio * target[i]
     return total + log(product)
 
 
@@ -136,15 +168,26 @@ cdef inline double explained(const double* factors, const double* target, Shape 
 
 
 cdef inline void invert(const double* factors, Shape shape, double* work, double* out) noexcept nogil:
-    """The inverse, as a sum of the outer products of L⁻¹'s rows. `work` is as large as a matrix."""
+    """The inverse, as a sum of the outer products of L⁻¹'s rows. `work` is as large as a matrix.
+
+    L⁻¹ is lower triangular and the inverse is symmetric, so only lower triangles are computed.
+    """
+    cdef double[MOST_PITCH] per_pivots, ratios
     cdef double* row
-    cdef Py_ssize_t i, j
-    for i in range(shape.size * shape.pitch):
+    cdef Py_ssize_t size = shape.size, pitch = shape.pitch, band, i, j
+    for i in range(size * pitch):
         work[i] = out[i] = 0
-    for i in range(shape.size):
-        row = work + i * shape.pitch
+    for i in range(size):  # a row of L⁻¹, from those above it, which are taken in bands of one length
+        row, per_pivots[i] = work + i * pitch, 1 / factors[i * pitch + i]
         row[i] = 1
         for j in range(i):
-            add_scaled(
-                row, work + j * shape.pitch, -factors[j * shape.pitch + i] / factors[j * shape.pitch + j], shape.pitch)
-        add_outer(out, row, 1 / factors[i * shape.pitch + i], shape, True)
+            ratios[j] = -factors[j * pitch + i] * per_pivots[j]
+        for band in range((i + LANES - 1) // LANES):
+            j = band * LANES
+            add_rows(row, work + j * pitch, ratios + j, min(<Py_ssize_t>LANES, i - j), pitch, j + LANES)
+    for i in range(size):  # a row of the inverse, from L⁻¹'s rows that reach as far as column i
+        for j in range(i, size):
+            ratios[j] = work[j * pitch + i] * per_pivots[j]
+        add_rows(out + i * pitch, work + i * pitch, ratios + i, size - i, pitch, (i // LANES + 1) * LANES)
+        for j in range(i):
+            out[j * pitch + i] = out[i * pitch + j]
