@@ -1,5 +1,7 @@
 """A linear bandit of 10 arms and 20 features. Each maker gives a function that serves many visitors."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -143,3 +145,29 @@ def numpy_learner():
 def test_update(measure, contender):
     found = measure("`update(arm, x, reward)`", contender.run(), per=len(REPORTS))
     np.testing.assert_allclose(found, MEANS[0], rtol=0, atol=0.5)
+
+
+@pytest.mark.parametrize("sync_every", [None, 2000], ids=["alone", "syncing"])
+def test_latency_of_a_large_model(measure, sync_every):
+    """From its first request, so that the early and frequent refits are timed too."""
+    arms, features = 20, 128
+    rng, bandit = np.random.default_rng(0), ts.LinearBandit(range(arms), features, rng=0)
+    rows = rng.normal(size=(5000, features))
+    rewards = rows @ rng.normal(0, 0.05, (features, arms)) + rng.normal(size=(len(rows), 1))
+    visitors, requests = itertools.cycle(zip(rows, rewards.tolist(), strict=True)), itertools.count(1)
+    other = ts.LinearBandit(range(arms), features)
+
+    def sync_if_due():
+        if sync_every and next(requests) % sync_every == 0:
+            other.update(0, rows[0], rewards[0, 0])
+            bandit.merge(other.take_delta())
+
+    def serve():
+        x, paid = next(visitors)
+        arm = bandit.choose(x)
+        bandit.update(arm, x, paid[arm])
+
+    work = "`choose` and `update`, 20 arms and 128 features"
+    if sync_every:
+        work = f"The same with a sync every {sync_every:,} requests"
+    measure(f"{work}: p50 / p99 / p99.9", serve, quantiles=[0.99, 0.999], setup=sync_if_due)
