@@ -196,7 +196,7 @@ def test_bandits_by_key(measure, contender):
     serve_keys(bandits, names)
     size = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    assert contender.run == 1 or size < 3000 * len(bandits)
+    assert contender.run == 1 or size < 4000 * len(bandits)
     keys = [names[i] for i in baselines.RNG.integers(len(names), size=50_000)]
     measure("`choose()` and `update` among 10,000 bandits", serve_keys, bandits, keys, per=len(keys))
 

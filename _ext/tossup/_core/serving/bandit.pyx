@@ -14,6 +14,7 @@ from tossup._core.serving.priors cimport beta_prior, student_t_prior
 from tossup._core.serving.requests cimport Report, Request, count_of, slate_request
 from tossup._core.serving.swings cimport (
     SECONDS_IN_HOUR, SWING_DOUBLES, Past, Periods, Totals, do_rates_swing, end_hour, find_shares_at, level_out,
+    matching_scale,
 )
 from tossup._core.serving.tally cimport Tally, count_rewards, per_trial, total_reward, with_largest
 from tossup._core.serving.thompson cimport prepare_shapes, set_centre
@@ -22,6 +23,7 @@ from tossup._core.vecmath cimport larger, smaller
 
 cdef enum:
     SHRINKAGE = 5  # rewards, at the overall rate, that steady an arm's own rate where it only serves as a weight
+    MOST_CORRECTION = 4  # of that rate, for swings. Real rewards near 0 could call for any
 
 
 cdef inline double hour_of(double moment) noexcept:
@@ -81,9 +83,10 @@ cdef class Plain(Engine):
         """Three more arrays follow these."""
         cdef Py_ssize_t n = self.lineup.live
         cdef double* at = self.workspace
-        return Totals(n, self._is_binary, 0, at, at + n, at + 2 * n, at + 3 * n, at + 4 * n, at + 5 * n)
+        return Totals(n, self._is_binary, 0, 0, at, at + n, at + 2 * n, at + 3 * n, at + 4 * n, at + 5 * n, at + 6 * n)
 
-    cdef void find_rates(self, const double* trials, double* rates) noexcept:
+    cdef double find_rates(self, const double* trials, double* rates) noexcept:
+        """Returns that of all the arms together."""
         cdef double rewards = 0.5, counted = 1
         cdef Py_ssize_t arm
         for arm in range(self.lineup.live):
@@ -91,6 +94,24 @@ cdef class Plain(Engine):
         for arm in range(self.lineup.live):
             rates[arm] = (count_rewards(tally_of(self, arm), self.width) + SHRINKAGE) / (
                 trials[arm] + SHRINKAGE * counted / rewards)
+        if self.is_waiting and do_rates_swing(self.periods()):
+            self.correct_rates(trials, rates)
+        return rewards / counted
+
+    cdef void correct_rates(self, const double* trials, double* rates) noexcept:
+        """Swings bias the plain rates, and late rewards that were matched by those would pass the bias on."""
+        cdef const Past* past = self.past()
+        cdef double earned = 0, implied = 0, total, rewards, correction
+        cdef Py_ssize_t arm
+        for arm in range(self.lineup.live):
+            if past[arm].effective_trials >= 1:
+                earned += total_reward(tally_of(self, arm), self.width)
+                implied += trials[arm] * past[arm].effective_total / past[arm].effective_trials
+        for arm in range(self.lineup.live if earned > 0 and implied > 0 else 0):
+            total, rewards = total_reward(tally_of(self, arm), self.width), count_rewards(tally_of(self, arm), self.width)
+            if past[arm].effective_trials >= 1 and past[arm].effective_total > 0 and total > 0:
+                correction = trials[arm] * past[arm].effective_total / past[arm].effective_trials * earned / implied / total
+                rates[arm] *= (rewards * smaller(correction, MOST_CORRECTION) + SHRINKAGE) / (rewards + SHRINKAGE)
 
     cdef void describe_for_swings(self, Totals* now) noexcept:
         """Fill in the rest, given the exposures as its trials, and the totals."""
@@ -106,7 +127,8 @@ cdef class Plain(Engine):
                 now.trials[arm] /= self.in_hindsight(arm)
             complete = smaller(larger(tally.trials - tally.opened, 0), seen)
             now.matched[arm], now.opened[arm] = complete + tally.matched, seen - complete
-        self.find_rates(now.trials, now.rates)
+            now.contested[arm] = tally.contested
+        now.rate = self.find_rates(now.trials, now.rates)
 
     cdef double in_hindsight(self, Py_ssize_t arm) noexcept:
         """An arm's exposure, over what it was recorded as. Hours are compared by the latter, which stays put."""
@@ -160,13 +182,13 @@ cdef class Plain(Engine):
 
     cdef int match(self, double rewards, double moment) except -1:
         cdef Totals now = self.totals_in_workspace()
-        cdef double expected = 0
+        cdef double expected = 0, opened = 0
         cdef Py_ssize_t arm
         cdef bint is_prompt = not self.is_waiting
         if not isnan(moment):
             is_prompt = not find_shares_at(self.periods(), self.past(), hour_of(moment), now.arms, now.opened)
         if is_prompt:
-            self.add_matched(0, rewards)
+            self.add_matched(0, rewards, 0)
             return 0
         Engine.expose(self, now.trials)
         if isnan(moment):  # it may be of any trial that is still pending
@@ -174,17 +196,19 @@ cdef class Plain(Engine):
             for arm in range(now.arms):
                 now.opened[arm] = larger(tally_of(self, arm).trials - now.opened[arm], 0) * (
                     now.trials[arm] / now.opened[arm] if now.opened[arm] > 0 else 1)
-        self.find_rates(now.trials, now.rates)
+        rewards *= matching_scale(self.periods(), self.find_rates(now.trials, now.rates))
         for arm in range(now.arms):
-            expected += now.rates[arm] * now.opened[arm]
+            expected, opened = expected + now.rates[arm] * now.opened[arm], opened + now.opened[arm]
         for arm in range(now.arms if expected > 0 else 0):
-            self.add_matched(arm + 1, rewards * now.opened[arm] / expected)
+            self.add_matched(arm + 1, rewards * now.opened[arm] / expected, 1 - now.opened[arm] / opened)
         return 0
 
-    cdef inline void add_matched(self, Py_ssize_t row, double count) noexcept:
-        (<Tally*>(self.known + row * self.width)).matched += count
+    cdef inline void add_matched(self, Py_ssize_t row, double count, double others_share) noexcept:
+        cdef Tally* tally = <Tally*>(self.known + row * self.width)
+        tally.matched, tally.contested = tally.matched + count, tally.contested + count * others_share
         if self.unsent != NULL:
-            (<Tally*>(self.unsent + row * self.width)).matched += count
+            tally = <Tally*>(self.unsent + row * self.width)
+            tally.matched, tally.contested = tally.matched + count, tally.contested + count * others_share
 
     cdef inline void derive_betas(self, double* trials, const double* successes) noexcept:
         cdef Py_ssize_t count = self.contenders.count, arm

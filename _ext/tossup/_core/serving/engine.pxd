@@ -9,7 +9,7 @@ from tossup._core.serving.thompson cimport Contenders
 
 
 cdef enum:
-    WORK_DOUBLES = 9
+    WORK_DOUBLES = 10
 
 
 cdef class Engine:

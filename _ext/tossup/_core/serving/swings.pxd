@@ -28,7 +28,7 @@ from tossup._core.vecmath cimport larger, smaller
 
 cdef enum:
     SPANS = 10  # of time, in the history
-    SWING_DOUBLES = 6 + SPANS
+    SWING_DOUBLES = 7 + SPANS
     FADING_DOUBLES = 2  # at the start of `Periods`. All of a `Past` fades
     SECONDS_IN_HOUR = 3600
     LEAST_REWARDS = 10  # expected in a period, for its z score to be near normal
@@ -46,12 +46,13 @@ cdef struct Periods:
     double count  # of the periods that have ended
     double trend  # the moving average of their z scores
     double score  # Page's cumulative sum of the evidence that they differ
+    double first_rate  # as in `Totals`, when a period with pending trials first ended; or 0
     double ends[SPANS]  # the hour after each span of the history, from the latest back; or 0
 
 
 cdef struct Past:
     # Each further row: one arm, at the end of the last period.
-    double trials, total, matched  # as in `Totals`
+    double trials, total, matched, contested  # as in `Totals`
     double effective_trials, effective_total, information
     double opened[SPANS]  # as in `Totals`, at the end of each span
 
@@ -60,18 +61,29 @@ cdef struct Totals:
     # The live arms, now. Each array has a value for each.
     Py_ssize_t arms
     bint is_binary
+    double rate  # of rewards for each trial, over all the arms
     double prompt  # the late rewards that came within their trials' own period. They are matched when it ends
     double* trials  # with a pending one counted for the part of its wait that has passed
     double* totals  # of the rewards
     double* matched  # the trials that were complete when they were counted, or have been matched since
+    double* contested  # the latter, each weighed by the other arms' share at its time
     double* opened  # those that were counted as pending
-    double* rates  # of rewards for each trial
-    double* gained  # the trials of the period in progress, once `find_gains` has been called
+    double* rates  # as `rate`, for each arm
+    double* gained  # the trials of the period in progress, once `find_gains` has been called. That also leaves
+    # in `contested` what they add to the information.
 
 
 cdef inline bint do_rates_swing(const Periods* periods) noexcept nogil:
     """Or may do, for all that is known yet."""
     return periods.peak >= PROOF or periods.score >= SUSPICION or 2 <= periods.count < FIRST_PERIODS
+
+
+cdef inline double matching_scale(const Periods* periods, double rate) noexcept nogil:
+    """The rate is poorly known until the waits are.
+
+    So rewards always match trials by the first rate, whatever it was.
+    """
+    return rate / periods.first_rate if periods.first_rate > 0 else 1
 
 
 cdef inline double new_total(const Past* past, const Totals* now, Py_ssize_t arm) noexcept nogil:
@@ -81,14 +93,23 @@ cdef inline double new_total(const Past* past, const Totals* now, Py_ssize_t arm
 
 
 cdef inline void find_gains(const Periods* periods, const Past* past, Totals* now) noexcept nogil:
-    cdef double expected = 1e-100
+    """Trials that late rewards have matched are of many times, and each was contested only by those of its own."""
+    cdef double expected = 1e-100, late = 0, alike = 1e-100
     cdef Py_ssize_t arm
     for arm in range(now.arms):
         now.gained[arm] = larger(now.opened[arm] - past[arm].opened[0], 0)
-        expected += now.rates[arm] * now.gained[arm]
-    cdef double share = larger(now.prompt - periods.prompt, 0) / expected
+        now.contested[arm] = larger(now.contested[arm] - past[arm].contested, 0)
+        expected, late = expected + now.rates[arm] * now.gained[arm], late + now.contested[arm]
+    cdef double share = larger(now.prompt - periods.prompt, 0) * matching_scale(periods, now.rate) / expected
     for arm in range(now.arms):
-        now.gained[arm] = share * now.gained[arm] + larger(now.matched[arm] - past[arm].matched, 0)
+        now.gained[arm] *= share
+        if late == 0:
+            now.gained[arm] += larger(now.matched[arm] - past[arm].matched, 0)
+        alike += now.gained[arm]
+    for arm in range(now.arms):
+        now.contested[arm] += now.gained[arm] * (1 - now.gained[arm] / alike)
+        if late > 0:
+            now.gained[arm] += larger(now.matched[arm] - past[arm].matched, 0)
 
 
 cdef inline double opened_in(const Past* arm, Py_ssize_t span) noexcept nogil:
@@ -210,17 +231,16 @@ cdef inline void join_period(
     const Past* past, const Totals* now, double* trials, double* totals, double* information
 ) noexcept nogil:
     """The effective table as it would be if the period ended now."""
-    cdef double factor, shift, in_period = 1e-100, in_all = 1e-100, gained, pooled_information, share
+    cdef double factor, shift, in_all = 1e-100, gained, pooled_information, share
     cdef Py_ssize_t arm
     factor, shift = find_level(past, now)
     for arm in range(now.arms):
-        in_period += factor * now.gained[arm]
         in_all += factor * now.gained[arm] + past[arm].effective_trials
     for arm in range(now.arms):
         gained = factor * now.gained[arm]
         trials[arm] = past[arm].effective_trials + gained
         totals[arm] = past[arm].effective_total + new_total(past, now, arm) - shift * gained
-        information[arm] = past[arm].information + gained * (1 - gained / in_period)
+        information[arm] = past[arm].information + factor * now.contested[arm]
         pooled_information = trials[arm] * (1 - trials[arm] / in_all)
         if pooled_information > 1e-9 * trials[arm]:  # a lone arm has no other to be compared with
             share = smaller(information[arm] / pooled_information, 1)
@@ -236,6 +256,7 @@ cdef inline void level_out(const Periods* periods, const Past* past, Totals* now
     find_gains(periods, past, now)
     join_period(past, now, trials, totals, now.rates)
     for arm in range(now.arms):
+        trials[arm] /= matching_scale(periods, now.rate)
         if trials[arm] >= 1:
             counted, earned = counted + now.trials[arm], earned + now.totals[arm]
             implied += now.trials[arm] * (totals[arm] / trials[arm])
@@ -280,14 +301,21 @@ cdef inline void end_hour(
     cdef double* trials = variances
     cdef double* totals = trials + now.arms
     cdef double* information = totals + now.arms
+    cdef double* contested = information  # as it stands, until `find_gains` has turned it into a gain
     cdef Py_ssize_t arm
     for arm in range(now.arms):
         expected += now.rates[arm] * larger(now.trials[arm] - past[arm].trials, now.opened[arm] - past[arm].opened[0])
         opened += now.opened[arm]
     if not expected >= LEAST_REWARDS:
         return
+    if opened > 0 and periods.first_rate == 0:
+        periods.first_rate = now.rate
     test_period(periods, period_z(past, now, variances))
+    for arm in range(now.arms):
+        contested[arm] = larger(past[arm].contested, now.contested[arm])
     find_gains(periods, past, now)
+    for arm in range(now.arms):
+        past[arm].contested = contested[arm]
     join_period(past, now, trials, totals, information)
     for arm in range(now.arms):
         past[arm].total += new_total(past, now, arm)

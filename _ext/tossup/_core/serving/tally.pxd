@@ -9,8 +9,8 @@ from tossup._core.vecmath cimport larger, smaller
 
 cdef enum:
     SCALES = 13  # of waiting time: a quarter of the clock's unit, and then each four times the last
-    BINARY_WIDTH = 4 + SCALES
-    REAL_WIDTH = 9 + SCALES
+    BINARY_WIDTH = 5 + SCALES
+    REAL_WIDTH = 10 + SCALES
 
 
 cdef struct Tally:
@@ -19,6 +19,7 @@ cdef struct Tally:
     double opened  # the trials that were counted before their rewards were known
     double waits[SCALES]  # the sum over those of exp(-age / scale)
     double matched  # how many of those have been matched with late rewards, as `swings` explains
+    double contested  # the same, with each weighed by the other arms' share at its time
     double mean, squares, losses  # of the events: the last is the total size of those below 0
     double largest, largest_weight  # held apart, so that it cannot set the other arms' prior
 
@@ -109,7 +110,7 @@ cdef inline void age_row(double* row, Py_ssize_t width, double kept, const doubl
     kept *= larger(tally.trials, tally.events) * kept > 1e-100 or (
         width > BINARY_WIDTH and fabs(tally.largest_weight) * kept > 1e-100)
     tally.trials, tally.events, tally.opened = kept * tally.trials, kept * tally.events, kept * tally.opened
-    tally.matched *= kept
+    tally.matched, tally.contested = kept * tally.matched, kept * tally.contested
     if width > BINARY_WIDTH:
         tally.squares, tally.losses = kept * tally.squares, kept * tally.losses
         tally.largest_weight *= kept
