@@ -16,6 +16,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from typing import TYPE_CHECKING, NamedTuple
 
 from tossup._core.serving.evidence import time_of, without_deleted
@@ -36,6 +37,7 @@ MOST_FOUNDERS = 16
 
 MIGRATED = "v2/"  # starts the ID of evidence from an earlier format. It sorts past any horizon, and is never compacted
 _STAMP_DIGITS = 14
+_STAMP = re.compile(f"[0-9a-f]{{{_STAMP_DIGITS}}}")
 
 
 def new_replica(horizon: str) -> str:
@@ -44,7 +46,9 @@ def new_replica(horizon: str) -> str:
 
 
 def birth_of(replica: str) -> int:
-    return int(replica[:_STAMP_DIGITS], 16) if replica and not replica.startswith(MIGRATED) else 0
+    """The stamp in an ID, or 0 if it has none."""
+    found = _STAMP.match(replica)
+    return int(found[0], 16) if found else 0
 
 
 class Entry(NamedTuple):
@@ -220,7 +224,7 @@ def join(first: Ledger, second: Ledger, claims: Claims, sums: Sums) -> Joined:
 def _with_entries_of(host: Ledger, guest: Ledger, claims: Claims, sums: Sums, unplaced: list[str]) -> Ledger:
     entries, base, compacted = dict(host.entries), host.base, host.compacted
     for replica, entry in guest.entries.items():
-        if not host.lacks(replica, entry):
+        if entries.get(replica) == entry or not host.lacks(replica, entry):
             continue
         counted, is_undelivered = host.sequence_of(replica), replica in claims.undelivered and not entry.is_closed
         if counted and replica not in entries:

@@ -55,7 +55,6 @@ class Offer(NamedTuple):
     """A state for a store, in the place of the one that was read."""
 
     text: bytes
-    state: State
     based_on: State  # what the replica held when it made the offer
 
 
@@ -204,6 +203,9 @@ class Replica(Engine):
             return shared, False
         if shared is None:
             shared = State(*self._state()[:3], NO_ARMS, Ledger(), SHARED)
+            if self._state().ledger == shared.ledger:  # the key is new on both sides
+                self._follows, self._stored = True, b""
+                return shared, False
         ours, theirs = self._state().arms.names, shared.arms.names
         if must_share_arms and not self._follows and ours and theirs and ours.isdisjoint(theirs):
             raise ValueError(
@@ -225,7 +227,7 @@ class Replica(Engine):
             return None
         if self._id in state.delivery.undelivered:
             self._refuse_fast_clock(time_of(state.ledger.entries[self._id].evidence), shared, store_time)
-        return Offer(storage.dump(storage.STATE, offered).encode(), offered, state)
+        return Offer(storage.dump(storage.STATE, offered).encode(), state)
 
     def _refuse_fast_clock(self, own_time: float, shared: State, store_time: float) -> None:
         """Evidence from the future would age all the rest.
@@ -246,5 +248,5 @@ class Replica(Engine):
         if self._held is offer.based_on:
             self._held, self._earlier = None, ()
         else:  # some other thread has changed or saved it meanwhile
-            self._rebase(offer.state)
+            self._rebase(storage.load(storage.STATE, offer.text))
         self._stored = offer.text

@@ -143,7 +143,9 @@ class State(NamedTuple):
         ledger, has_new_base, unplaced = join(theirs.ledger, ours.ledger, claims, ours.sums)
         ledger = without_repeats(ledger)
 
-        lacking = frozenset([r for r, entry in ledger.entries.items() if shared.ledger.lacks(r, entry)])
+        lacking: frozenset[str] = frozenset()
+        if ledger.entries != shared.ledger.entries:
+            lacking = frozenset(r for r, entry in ledger.entries.items() if shared.ledger.lacks(r, entry))
         undelivered = lacking & self.delivery.undelivered
         delivery = Delivery(undelivered, lacking - undelivered, has_new_base, shared.arms.names)
         first, second = (self, shared) if delivery.has_losses else (shared, self)  # which stands in a tie

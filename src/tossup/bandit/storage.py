@@ -12,7 +12,7 @@ from tossup._core.serving.linear import MOST_FEATURES
 from tossup.bandit import version_1, version_2
 from tossup.bandit.arms import STATUSES, Arm, ArmTable, Name, Pair, arm_table
 from tossup.bandit.fields import bounded, pair, stamp
-from tossup.bandit.ledger import Entry, Ledger, birth_of
+from tossup.bandit.ledger import Entry, Ledger
 from tossup.bandit.state import SHARED, Delivery, Register, Settings, State
 
 if TYPE_CHECKING:
@@ -116,7 +116,7 @@ def load(kind: str, text: str | bytes, *, is_from_store: bool = False) -> State:
 
 def load_record(record: Record) -> State | None:
     """What a store has for one key, in either format or in both."""
-    state = load(STATE, record.text) if record.text else None
+    state = load(STATE, record.text.decode()) if record.text else None
     if record.legacy is None:
         return state
     legacy = load(STATE, record.legacy, is_from_store=True)
@@ -155,7 +155,7 @@ def _read_arms(rows: tuple[tuple[Any, ...], ...], reward: str) -> ArmTable:
 
 def _read(document: dict[str, Any]) -> State:
     head = _read_head(document, document["min_share"], document["salt"], document["arms"])
-    entries = {_replica(replica): _entry(*fields) for replica, fields in document["entries"].items()}
+    entries = {replica: _entry(*fields) for replica, fields in document["entries"].items()}
     ledger = Ledger(entries, founders=frozenset(map(_text, document["founders"])))
     if "base" in document:
         base = document["base"]
@@ -163,8 +163,8 @@ def _read(document: dict[str, Any]) -> State:
             base=_text(base["evidence"]),
             compacted=_sequences(base["open"]),
             compacted_closed=_sequences(base["closed"]),
-            horizon=_replica(base["horizon"]),
-            open_horizon=_replica(base["open_horizon"]),
+            horizon=_text(base["horizon"]),
+            open_horizon=_text(base["open_horizon"]),
         )
     if "counted_stamps" in document:
         stamps = {origin: list(map(stamp, ends)) for origin, ends in document["counted_stamps"].items() if ends}
@@ -201,11 +201,6 @@ def _text(value: Any) -> str:
     if type(value) is not str:
         raise ValueError(f"{value!r:.80} is not text")
     return value
-
-
-def _replica(value: Any) -> str:
-    birth_of(_text(value))
-    return value  # type: ignore[no-any-return]
 
 
 def _entry(sequence: Any, is_closed: Any, evidence: Any) -> Entry:

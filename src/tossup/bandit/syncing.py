@@ -28,11 +28,16 @@ if TYPE_CHECKING:
 
     from tossup.bandit.arms import Name
     from tossup.bandit.base import Shared
+    from tossup.bandit.state import State
     from tossup.bandit.stores.interface import Storage
 
-_BATCH, _BATCH_BYTES = 200, 4 << 20  # in one read or write
+# In one read or write. More objects than a batch of this size makes would set off the garbage collector, which in the
+# end stops every thread while it walks through all the bandits.
+_BATCH, _BATCH_BYTES = 50, 4 << 20
 _ATTEMPTS = 10  # at a key that other workers keep writing first. The waits between them add up to about half a second
-_BETWEEN_YIELDS = 4  # bandits. A request that needs the GIL waits for these, which is about 0.2 ms
+# Seconds of work after which a round lets go of the GIL, as a request may be waiting for it. Each time costs it 50 µs
+# or more, so it takes long turns if the user is waiting for it, or once it has used up half of its interval.
+_SHORT_TURN, _LONG_TURN = 25e-6, 2e-3
 _CLOSING_SECONDS = 2  # that a stopping worker spends on closing its entries, which only saves room
 _SHORTEST_REST = 0.02  # seconds between rounds, when changes of arms are hurrying them
 
@@ -67,6 +72,7 @@ class Syncer:
         self._counters, self._losses_seen = Counters(), 0
         self._synced_at: float | None = None
         self._failures, self._error = 0, ""
+        self._turn_began = self._hurries_from = 0.0
         self._is_closed = False
         self._processes: dict[int, _ThisProcess] = {}
         _open_syncers.add(self)
@@ -173,18 +179,20 @@ class Syncer:
             if here.threads.get("sync") is not this_thread or here is not self._here():  # greenlets survive a fork
                 return
             with suppress(Exception):
-                self.sync()
+                self.sync(leisure=self._interval / 2)
             time.sleep(min(_SHORTEST_REST, self._interval / 2))
             rest = self._interval - min(_SHORTEST_REST, self._interval / 2)
 
-    def sync(self) -> None:
+    def sync(self, leisure: float = 0) -> None:
         here = self._here()
         with here.lock:
-            self._round(is_brief=False)
+            self._round(is_brief=False, leisure=leisure)
             here.has_caught_up = True
 
-    def _round(self, *, is_brief: bool) -> None:
-        """A brief one does only what the bandits that are held need."""
+    def _round(self, *, is_brief: bool, leisure: float = 0) -> None:
+        """A brief one does only what the bandits that are held need. For `leisure` seconds, requests come first."""
+        self._turn_began = time.perf_counter()
+        self._hurries_from = self._turn_began + leisure
         self._counters.rounds += 1
         try:
             while True:
@@ -220,8 +228,7 @@ class Syncer:
                     self._cache.to_fetch[key] = None
             if has_more and is_brief:
                 return
-            if has_more:
-                time.sleep(0)
+            self._take_turns()
         self._cache.is_complete = self._holds_all
 
     def _expect_changes(self, bandits: Iterable[Shared]) -> None:
@@ -273,6 +280,7 @@ class Syncer:
                 break
             record = records.get(bandit) or Record(bandit._stored)
             try:
+                self._take_turns()
                 with Process.lock:
                     bandit._is_stale = record.legacy is not None  # until that has been written in the new format
                     offer = bandit._offer(self._receive(bandit, record), self._feed.time, is_due=bandit._is_stale)
@@ -286,8 +294,6 @@ class Syncer:
                 size += len(offer.text)
             elif not self._is_done(bandit, closes=closes):
                 again.append(bandit)
-            if count % _BETWEEN_YIELDS == 0 and len(batch) > _BETWEEN_YIELDS:
-                time.sleep(0)
         if not updates:
             return again, False
 
@@ -299,6 +305,7 @@ class Syncer:
                 again.append(bandit)
                 continue
             self._counters.writes += 1
+            self._take_turns()
             with Process.lock:
                 bandit._confirm(offer)
                 bandit._is_stale = False
@@ -308,6 +315,12 @@ class Syncer:
                 again.append(bandit)
         self._feed.note_write(receipt.token_at_anchor, receipt.head, own_writes)
         return again, not all(receipt.positions)
+
+    def _take_turns(self) -> None:
+        now = time.perf_counter()
+        if now - self._turn_began > (_SHORT_TURN if now < self._hurries_from else _LONG_TURN):
+            time.sleep(0)
+            self._turn_began = time.perf_counter()
 
     def _read_stale(self, batch: list[Shared]) -> dict[Shared, Record]:
         for bandit in batch:
@@ -321,7 +334,7 @@ class Syncer:
         self._counters.reads += len(stale)
         return dict(zip(stale, records, strict=True))
 
-    def _receive(self, bandit: Shared, record: Record) -> Any:
+    def _receive(self, bandit: Shared, record: Record) -> State:
         unplaced = len(bandit._unplaced)
         shared, has_lost = bandit._receive(record, must_share_arms=not self._store.is_named)
         self._counters.unplaced += len(bandit._unplaced) - unplaced

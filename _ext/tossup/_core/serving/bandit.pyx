@@ -5,10 +5,9 @@ import operator
 from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport floor, isnan
 
-from tossup._core.family cimport BETA
 from tossup._core.models.conjugate cimport MOST_PARAMETERS, update_beta, update_student_t
 from tossup._core.models.statistics cimport Statistics, blanks, discounted, merge
-from tossup._core.serving.engine cimport Engine, tally_of
+from tossup._core.serving.engine cimport Engine, slots_of, tally_of
 from tossup._core.serving.positions cimport Slot, exposure, exposure_as_recorded, find_efficiencies
 from tossup._core.serving.priors cimport beta_prior, student_t_prior
 from tossup._core.serving.requests cimport Report, Request, count_of, slate_request
@@ -25,6 +24,8 @@ cdef enum:
     SHRINKAGE = 5  # rewards, at the overall rate, that steady an arm's own rate where it only serves as a weight
     MOST_CORRECTION = 4  # of that rate, for swings. Real rewards near 0 could call for any
 
+cdef double SLACK = 0.001  # the share of an arm's trials that a choice with no key may not yet have taken in
+
 
 cdef inline double hour_of(double moment) noexcept:
     """Its middle, since 0 stands for none."""
@@ -40,6 +41,26 @@ cdef inline Statistics each_trial(const Tally* tally, double trials) noexcept:
 
 cdef class Plain(Engine):
     cdef double prior[MOST_PARAMETERS]  # of the arms that have none of their own
+    cdef double slack  # what is left of SLACK, since fair totals were worked out; or 0
+    cdef bint is_stale  # whether the contenders lack some trials
+
+    cdef void note(self, Py_ssize_t arm, const Report* report, double weight, double settled) noexcept:
+        """Fair totals take as long to work out as a choice does, so a few trials that earned nothing can wait."""
+        if not self.slack > 0:
+            return
+        if report.successes or report.count > 1 or (report.count and report.rewards[0]) or arm >= self.lineup.live:
+            self.slack = 0
+        else:
+            self.slack -= weight * report.trials / (self.workspace[arm] + 1e-100)
+        self.has_contenders = self.is_stale = self.slack > 0
+
+    cdef void invalidate(self, bint is_replaced) noexcept:
+        Engine.invalidate(self, is_replaced)
+        self.slack = 0
+
+    cdef void be_exact(self, bint is_firm) noexcept:
+        if self.is_stale and (is_firm or not self.has_promised):
+            self.has_contenders = self.has_shares = False
 
     cdef void describe_prior(self, Py_ssize_t arm, double* out) noexcept:
         """An arm's own is two shapes; or two real rewards that it is taken to have paid."""
@@ -57,20 +78,26 @@ cdef class Plain(Engine):
         if self.has_contenders:
             return 0
         cdef double* exposures = self.contenders.scores
-        cdef Totals fair = self.totals_in_workspace()
-        cdef bint is_adjusted = self.totals.positions or do_rates_swing(self.periods())
+        cdef double* successes = exposures + self.contenders.count
+        cdef Totals fair
         cdef Py_ssize_t arm
-        Engine.expose(self, exposures)
-        for arm in range(fair.arms):
-            fair.trials[arm], fair.totals[arm] = exposures[arm], total_reward(tally_of(self, arm), self.width)
-        if is_adjusted:
-            self.adjust(exposures, &fair)
-        if self.contenders.family == BETA:
-            self.derive_betas(fair.trials, fair.totals)
+        if self.totals.positions or do_rates_swing(self.periods()):
+            Engine.expose(self, exposures)
+            fair, self.slack = self.fair_totals(exposures), SLACK
+            if self._is_binary:
+                self.derive_betas(fair.trials, fair.totals)
+            else:
+                self.derive_means(exposures, &fair)
+        elif self._is_binary:
+            Engine.settle(self, exposures)
+            for arm in range(self.contenders.count):
+                successes[arm] = tally_of(self, arm).events
+            self.derive_betas(exposures, successes)
         else:
-            self.derive_means(exposures, &fair if is_adjusted else NULL)
+            Engine.settle(self, exposures)
+            self.derive_means(exposures, NULL)
         prepare_shapes(&self.contenders)
-        self.has_contenders = True
+        self.has_contenders, self.is_stale = True, False
         return 0
 
     cdef inline Periods* periods(self) noexcept:
@@ -101,16 +128,19 @@ cdef class Plain(Engine):
     cdef void correct_rates(self, const double* trials, double* rates) noexcept:
         """Swings bias the plain rates, and late rewards that were matched by those would pass the bias on."""
         cdef const Past* past = self.past()
-        cdef double earned = 0, implied = 0, total, rewards, correction
+        cdef double earned = 0, implied = 0, total, rewards, fair_mean, correction
+        cdef const Tally* tally
         cdef Py_ssize_t arm
         for arm in range(self.lineup.live):
             if past[arm].effective_trials >= 1:
                 earned += total_reward(tally_of(self, arm), self.width)
                 implied += trials[arm] * past[arm].effective_total / past[arm].effective_trials
         for arm in range(self.lineup.live if earned > 0 and implied > 0 else 0):
-            total, rewards = total_reward(tally_of(self, arm), self.width), count_rewards(tally_of(self, arm), self.width)
+            tally = tally_of(self, arm)
+            total, rewards = total_reward(tally, self.width), count_rewards(tally, self.width)
             if past[arm].effective_trials >= 1 and past[arm].effective_total > 0 and total > 0:
-                correction = trials[arm] * past[arm].effective_total / past[arm].effective_trials * earned / implied / total
+                fair_mean = past[arm].effective_total / past[arm].effective_trials * (earned / implied)
+                correction = fair_mean / (total / trials[arm])
                 rates[arm] *= (rewards * smaller(correction, MOST_CORRECTION) + SHRINKAGE) / (rewards + SHRINKAGE)
 
     cdef void describe_for_swings(self, Totals* now) noexcept:
@@ -123,7 +153,7 @@ cdef class Plain(Engine):
             tally = tally_of(self, arm)
             seen = tally.trials
             if positions:
-                seen = exposure_as_recorded(seen, self.totals.slots + (arm + 1) * positions, positions)
+                seen = exposure_as_recorded(seen, slots_of(self, arm), positions)
                 now.trials[arm] /= self.in_hindsight(arm)
             complete = smaller(larger(tally.trials - tally.opened, 0), seen)
             now.matched[arm], now.opened[arm] = complete + tally.matched, seen - complete
@@ -136,30 +166,35 @@ cdef class Plain(Engine):
         cdef double trials = tally_of(self, arm).trials
         if positions == 0 or not trials > 0:
             return 1
-        cdef const Slot* row = self.totals.slots + (arm + 1) * positions
+        cdef const Slot* row = slots_of(self, arm)
         return (exposure(trials, row, positions, self.visibility) + 1e-100) / (
             exposure_as_recorded(trials, row, positions) + 1e-100)
 
-    cdef void adjust(self, const double* exposures, Totals* fair) noexcept:
+    cdef Totals fair_totals(self, const double* exposures) noexcept:
         """Allow for swings, and for what it costs not to know the slots' visibility."""
         cdef Py_ssize_t positions = self.totals.positions, arm
+        cdef Totals fair = self.totals_in_workspace()
         cdef double* room = fair.gained
+        for arm in range(fair.arms):
+            fair.trials[arm], fair.totals[arm] = exposures[arm], total_reward(tally_of(self, arm), self.width)
         if do_rates_swing(self.periods()):
-            self.describe_for_swings(fair)
-            level_out(self.periods(), self.past(), fair)
+            self.describe_for_swings(&fair)
+            level_out(self.periods(), self.past(), &fair)
             for arm in range(fair.arms if positions else 0):
                 fair.trials[arm] *= self.in_hindsight(arm)
         if positions:
-            find_efficiencies(self.totals.slots + positions, fair.arms, positions, self.visibility, exposures, room)
+            find_efficiencies(slots_of(self, 0), fair.arms, positions, self.visibility, exposures, room)
             for arm in range(fair.arms):
                 fair.trials[arm] *= room[arm]
                 fair.totals[arm] *= room[arm]
+        return fair
 
     cdef int keep_hours(self, double moment, bint is_dated) except -1:
         cdef Periods* periods = self.periods()
         cdef double hour = hour_of(moment)
         # Workers' clocks differ a little, and dated trials may be old. But a fast clock must not hold the hour up.
         if periods.hour != 0 and hour <= periods.hour and (is_dated or hour >= periods.hour - 1):
+            self.hour_start = SECONDS_IN_HOUR * floor(periods.hour)
             return 0
         cdef Totals now = self.totals_in_workspace()
         cdef double* variances = now.gained + now.arms
@@ -176,8 +211,8 @@ cdef class Plain(Engine):
                     variances[arm] = each_trial(tally_of(self, arm), now.trials[arm]).squares
                     variances[arm] /= larger(now.trials[arm], 1)
             end_hour(periods, self.past(), self.totals.count - 1, &now, hour, self.weights, variances)
-            self.has_contenders = self.has_shares = False
-        periods.hour = hour
+            self.invalidate(False)
+        periods.hour, self.hour_start = hour, SECONDS_IN_HOUR * floor(hour)
         return 0
 
     cdef int match(self, double rewards, double moment) except -1:

@@ -3,6 +3,7 @@ from libc.stdint cimport uint64_t
 from tossup._core.sampling.sampler cimport Stream
 from tossup._core.serving.evidence cimport Layout, Table
 from tossup._core.serving.lineup cimport Lineup
+from tossup._core.serving.positions cimport Slot
 from tossup._core.serving.requests cimport Report, Request, Selection
 from tossup._core.serving.tally cimport SCALES, Tally
 from tossup._core.serving.thompson cimport Contenders
@@ -31,6 +32,7 @@ cdef class Engine:
     cdef bint is_waiting  # whether pending trials are discounted
     cdef readonly bint _is_changed  # whether there is any news
     cdef double tick
+    cdef double hour_start  # of the hour for which `keep_hours` has nothing more to do; or NaN
     cdef Stream* own_stream
     cdef unsigned long forks  # the count of them in the process that gathered the news
     cdef unsigned long ready_at  # that in the process for which `_get_ready` was last called; or 0 if it is due
@@ -55,7 +57,6 @@ cdef class Engine:
     cdef int keep_hours(self, double moment, bint is_dated) except -1
     cdef int match(self, double rewards, double moment) except -1
 
-    cdef int get_ready(self) except -1
     cdef double read_clock(self, bint is_needed) except? -1
     cdef int catch_up(self, double reading, bint exactly) except -1
     cdef int settle(self, double* trials) except -1
@@ -73,3 +74,7 @@ cdef class Engine:
 
 cdef inline Tally* tally_of(Engine engine, Py_ssize_t arm) noexcept:
     return <Tally*>(engine.known + (arm + 1) * engine.width)
+
+
+cdef inline Slot* slots_of(Engine engine, Py_ssize_t arm) noexcept:
+    return engine.totals.slots + (arm + 1) * engine.totals.positions

@@ -29,7 +29,7 @@ from tossup._core.serving.process cimport LOCAL_WORDS, Local, forks, getpid, loc
 from tossup._core.serving.requests cimport (
     Report, Request, Selection, check_shares, moment_of, open_selection, position_of,
 )
-from tossup._core.serving.swings cimport Periods
+from tossup._core.serving.swings cimport SECONDS_IN_HOUR, Periods
 from tossup._core.serving.tally cimport BINARY_WIDTH, SCALES, Tally, add_reward, count_rewards, total_reward
 from tossup._core.serving.thompson cimport CONTENDER_DOUBLES, Contenders, contenders_in, get_parameters
 from tossup._core.serving.waits cimport find_still_waiting, record_delay, settled_trials, weigh_waits
@@ -51,6 +51,13 @@ cdef enum:
 def fork_count():
     """It is higher in a child than in its parent, even where a server forks without telling Python."""
     return forks
+
+
+cdef inline int get_ready(Engine engine) except -1:
+    engine._is_used = True
+    if engine.ready_at != forks:
+        engine._get_ready()
+    return 0
 
 
 cdef inline Stream* stream_for(Engine engine) noexcept:
@@ -129,8 +136,10 @@ cdef inline int record(
 
     if engine.news is None:
         engine.set_tables(engine.totals, new_table(engine._layout, engine.lineup, engine.totals.time))
-    cdef Report as_seen = report[0]
+    cdef Report as_seen
+    cdef const Report* noted = report
     if position >= 0:
+        as_seen, noted = report[0], &as_seen
         record_position(engine, place, position, &as_seen, weight)
     if report.opened and age:
         find_still_waiting(age, waiting)
@@ -152,7 +161,7 @@ cdef inline int record(
     engine.has_contenders = engine.has_shares = engine.has_promised = False
     if report.is_late and events and place < engine.lineup.live:
         engine.match(weight * events, moment)
-    engine.note(place, &as_seen, weight, weight * (as_seen.trials - as_seen.opened * engine.is_waiting))
+    engine.note(place, noted, weight, weight * (noted.trials - noted.opened * engine.is_waiting))
     return 0
 
 
@@ -233,12 +242,6 @@ cdef class Engine:
     def _is_ready(self, bint value):
         self.ready_at = forks if value else 0
 
-    cdef int get_ready(self) except -1:
-        self._is_used = True
-        if self.ready_at != forks:
-            self._get_ready()
-        return 0
-
     cdef void set_tables(self, Table totals, Table news) noexcept:
         self.totals, self.news, self.known = totals, news, totals.rows
         self.unsent = NULL if news is None or news is totals else news.rows
@@ -258,8 +261,10 @@ cdef class Engine:
         if self.forks != forks:  # the parent will send its news
             self.forks, self._is_changed = forks, False
             self.set_tables(self.totals, None)
+        if isnan(reading):
+            return 0
         cdef double now = self.totals.time
-        if isnan(reading) or fabs(reading - now) <= (0 if exactly else self.tick):
+        if fabs(reading - now) <= (0 if exactly else self.tick):
             return 0
         if not isnan(now):
             check_reading(now, reading, self._half_life, "the bandit's own time")
@@ -297,8 +302,7 @@ cdef class Engine:
         for arm in range(self.lineup.live):
             counted = tally_of(self, arm).trials
             if counted > 0:
-                trials[arm] *= exposure(
-                    counted, self.totals.slots + (arm + 1) * positions, positions, self.visibility) / counted
+                trials[arm] *= exposure(counted, slots_of(self, arm), positions, self.visibility) / counted
         return 0
 
     cdef void find_visibility(self) noexcept:
@@ -309,7 +313,7 @@ cdef class Engine:
                 rewards += count_rewards(tally_of(self, arm), self.width)
                 size += fabs(total_reward(tally_of(self, arm), self.width))
             typical = size / rewards if size > 0 else 1
-        estimate_visibility(self.totals.slots + positions, arms, positions, typical, self.visibility)
+        estimate_visibility(slots_of(self, 0), arms, positions, typical, self.visibility)
         self.visibility_lasts = VISIBILITY_LASTS
 
     cdef double reward_of(self, arm, reward) except? -1:
@@ -331,7 +335,7 @@ cdef class Engine:
         cdef bint is_needed = self._half_life or report.opened or when is not None
         cdef bint is_dated = when is not None and not report.is_late, was_changed, is_absurd
         cdef Lineup lineup
-        Engine.get_ready(self)
+        get_ready(self)
         cdef double reading = Engine.read_clock(self, is_needed or self._clock is not default_clock)
         if when is not None:
             check_reading(moment, reading, self._half_life, "when")
@@ -345,7 +349,8 @@ cdef class Engine:
                     if lineup is not self.lineup:  # finding a name can run Python
                         continue
                     Engine.catch_up(self, reading, False)
-                    self.keep_hours(hour_mark, is_dated)
+                    if not 0 <= hour_mark - self.hour_start < SECONDS_IN_HOUR:
+                        self.keep_hours(hour_mark, is_dated)
                     record(self, arm, place, slot, report, moment, reading)
                     was_changed, self._is_changed = self._is_changed, True
                     is_absurd = report.is_late and self._is_alone and self._is_binary and (
@@ -361,7 +366,7 @@ cdef class Engine:
         return 0
 
     cdef object choose_one(self, const double* context):
-        Engine.get_ready(self)
+        get_ready(self)
         cdef double reading = Engine.read_clock(self, self._half_life or self.is_waiting)
         cdef Py_ssize_t chosen = 0, line
         with critical_section(self):
@@ -374,7 +379,7 @@ cdef class Engine:
 
     cdef object select(self, Request request, among, key):
         """A slate's names, or None; and their probabilities, or with no slate every live arm's, or None."""
-        Engine.get_ready(self)
+        get_ready(self)
         cdef uint64_t luck = 0 if key is None else stable_hash(key, self._salt)
         cdef Lineup lineup
         cdef Selection found
@@ -476,7 +481,7 @@ cdef class Engine:
         cdef Lineup lineup
         cdef double reading
         cdef Py_ssize_t arm
-        Engine.get_ready(self)
+        get_ready(self)
         while True:
             with critical_section(self):
                 lineup = self.lineup
@@ -495,7 +500,7 @@ cdef class Engine:
     @property
     def arms(self):
         """The arms that can be chosen, in the order of `posterior` and `allocation`."""
-        Engine.get_ready(self)
+        get_ready(self)
         cdef Lineup lineup = self._lineup_now()
         return lineup.names[:lineup.live]
 
@@ -521,7 +526,7 @@ cdef class Engine:
 
     def _visibility(self):
         cdef Py_ssize_t position
-        Engine.get_ready(self)
+        get_ready(self)
         with critical_section(self):
             if self.totals is not None and self.totals.positions:
                 Engine.find_visibility(self)
@@ -603,7 +608,7 @@ cdef class Engine:
                 self.contenders = contenders_in(self.shares + lineup.live, self.contenders.family, lineup.live)
                 self.workspace = self.shares + (1 + CONTENDER_DOUBLES) * lineup.live
                 self.lineup, lineup, self._min_share = lineup, self.lineup, min_share
-                self.is_timed, self.visibility_lasts = is_timed, 0
+                self.is_timed, self.visibility_lasts, self.hour_start = is_timed, 0, NAN
                 self.is_waiting = self._delay or (<Tally*>self.known).trials
                 self.invalidate(True)
         finally:

@@ -14,7 +14,7 @@ from libc.math cimport INFINITY, fabs, sqrt
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
-from tossup._core.serving.engine cimport Engine, tally_of
+from tossup._core.serving.engine cimport Engine, slots_of, tally_of
 from tossup._core.serving.fitting cimport Basis, Fit, RewardPrior, basis_of, forget, lay_out
 from tossup._core.serving.moments cimport add_vector, adopt_origin, origin_at
 from tossup._core.serving.outliers cimport is_usual_for_arm, outlier_weight, widening_for_reward
@@ -199,7 +199,7 @@ cdef class Linear(Engine):
         self.expose(trials)
         for arm in range(self.fit.arms):
             self.fit.recorded[arm] = exposure_as_recorded(
-                tally_of(self, arm).trials, self.totals.slots + (arm + 1) * self.totals.positions, self.totals.positions)
+                tally_of(self, arm).trials, slots_of(self, arm), self.totals.positions)
         if not self.has_fit or (self.was_replaced and self.fitted_names != self.hash_names()):
             forget(&self.fit)
             self.has_fit, self.fitted_names, self.progress.stage = True, self.hash_names(), IDLE
