@@ -4,10 +4,6 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
-from saved_files import OPTIONS
-
-from tossup.cli import main
-from tossup.files import sheets
 
 import engines
 
@@ -68,6 +64,11 @@ def engine(request):
 @pytest.fixture(params=["in one batch", "in many"])
 def run(request, tmp_path, capsys, monkeypatch):
     """`tossup analyze` on a file's content: the JSON, with the notes on reading in `run.notes`; or the message."""
+    from tossup.cli import main
+    from tossup.files import sheets
+
+    from saved_files import OPTIONS
+
     monkeypatch.chdir(tmp_path)
     if request.param == "in many":
         monkeypatch.setattr(sheets, "BATCH_BYTES", 400)

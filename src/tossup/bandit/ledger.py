@@ -9,7 +9,7 @@ their sequence numbers for a while, and then forgets those too. A *horizon* is t
 so a replica whose ID is past it has certainly not been. A replica that stops gracefully *closes* its entry. That one
 can never change or come late, so it is compacted and forgotten far sooner.
 
-docs/protocol.md states the invariants, and tests/test_bandit_protocol.py checks them.
+docs/protocol.md states the invariants, and tests/bandit/test_protocol.py checks them.
 """
 
 from __future__ import annotations

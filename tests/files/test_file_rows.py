@@ -6,10 +6,11 @@ from datetime import timedelta
 import numpy as np
 import pandas as pd
 import pytest
-from saved_files import CLEAN, DATA, HEADER, dated, parquet, workbook, written
 
 from tossup.cli import main
 from tossup.files import delimited, read_column, rows
+
+from saved_files import CLEAN, DATA, HEADER, dated, parquet, workbook, written
 
 BOUGHT, SPEND = (sum(row[i] for row in DATA) for i in (1, 2))
 

@@ -1,6 +1,6 @@
 """A/A tests of every metric on data as they really are, with power beside each so that width cannot buy a pass.
 
-``pytest -s tests/test_error_rates.py`` prints the table in docs/tables.md.
+``pytest -s tests/tables/test_error_rates.py`` prints the table in docs/tables.md.
 """
 
 import numpy as np

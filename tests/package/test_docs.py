@@ -16,7 +16,7 @@ from tossup.cli import main
 
 matplotlib.use("agg")
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MODULES = [found.name for found in pkgutil.walk_packages(ts.__path__, "tossup.") if "._core" not in found.name]
 FLAGS = doctest.NORMALIZE_WHITESPACE

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 
 def run(name):
-    return runpy.run_path(str(Path(__file__).parents[1] / "examples" / f"{name}.py"))
+    return runpy.run_path(str(Path(__file__).parents[2] / "examples" / f"{name}.py"))
 
 
 def test_synthesisers():

@@ -9,9 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from numpy.testing import assert_allclose, assert_array_equal
-from strategies import magnitudes
 
 import tossup as ts
+
+from strategies import magnitudes
 
 # Overflow, and weights too uneven to trust, are to be expected at these sizes.
 pytestmark = [pytest.mark.kernels, pytest.mark.filterwarnings("ignore::RuntimeWarning")]

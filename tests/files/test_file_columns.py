@@ -3,6 +3,7 @@
 from datetime import timedelta, timezone
 
 import pytest
+
 from saved_files import (
     CLEAN,
     DATA,

@@ -6,9 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import integrate, stats
-from strategies import magnitudes
 
 import tossup as ts
+
+from strategies import magnitudes
 
 SYNTHS = ts.Beta.from_counts([197, 93], [500, 200])
 FEE = ts.Regret(value=50, cost=[0, 2])

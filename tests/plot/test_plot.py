@@ -15,7 +15,7 @@ from matplotlib import pyplot as plt
 import tossup as ts
 from tossup import plot
 
-GALLERY = runpy.run_path(str(Path(__file__).parents[1] / "docs/gallery.py"))["panels"]()
+GALLERY = runpy.run_path(str(Path(__file__).parents[2] / "docs/gallery.py"))["panels"]()
 SYNTHS = ts.Beta.from_counts([197, 93], [500, 200])
 REVENUE = ts.Hurdle.from_moments(1000, [30, 38], [52, 49], 900)
 

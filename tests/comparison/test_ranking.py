@@ -7,18 +7,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from oracle import prob_best_and_loss
 from scipy import integrate, special, stats
-from strategies import magnitudes, posteriors
 
 import tossup as ts
 from tossup._core.family import Family
 from tossup._core.integrating import comparison as kernels
 
+from oracle import prob_best_and_loss
+from strategies import magnitudes, posteriors
+
 pytestmark = pytest.mark.kernels
 
 FAMILIES = {"beta": ts.Beta, "gamma": ts.Gamma, "student_t": ts.StudentT}
-CASES = [json.loads(line) for line in (Path(__file__).parent / "data/comparisons.jsonl").read_text().splitlines()]
+CASES = [json.loads(line) for line in (Path(__file__).parents[1] / "data/comparisons.jsonl").read_text().splitlines()]
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])

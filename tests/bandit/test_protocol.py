@@ -13,10 +13,11 @@ import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
-from memory_store import MemoryStore, Server
 
 import tossup as ts
 from tossup.bandit import ledger, replica
+
+from memory_store import MemoryStore, Server
 
 pytestmark = pytest.mark.usefixtures("kills_workers")
 REPORTS = range(150)

@@ -4,9 +4,10 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
-from strategies import magnitudes, posteriors
 
 import tossup as ts
+
+from strategies import magnitudes, posteriors
 
 pytestmark = pytest.mark.kernels
 

@@ -5,8 +5,8 @@ import shutil
 import socket
 import socketserver
 import subprocess
-import threading
 import tempfile
+import threading
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path

@@ -13,6 +13,10 @@ import numpy as np
 import openpyxl
 import pyarrow as pa
 import pytest
+
+from tossup.cli import main
+from tossup.files import sources, workbooks
+
 from saved_files import (
     CLEAN,
     DATA,
@@ -29,9 +33,6 @@ from saved_files import (
     xlsb,
     zipped,
 )
-
-from tossup.cli import main
-from tossup.files import sources, workbooks
 
 SAME = {
     "semicolons": written(";"),

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import tossup as ts
 
-STORED = Path(__file__).parent / "data"
+STORED = Path(__file__).parents[1] / "data"
 
 
 def test_version_1_files_open_whole():

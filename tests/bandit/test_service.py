@@ -20,20 +20,20 @@ from tossup.bandit.listing import list_stores
 
 from servers import Relay, eventually, free_port, redis, running, running_redis
 
-TESTS = Path(__file__).parent
-EXAMPLES = TESTS.parent / "examples"
-GUNICORN = f"gunicorn --workers 3 --bind 127.0.0.1:{{port}} --chdir {TESTS}"
+SUPPORT = Path(__file__).parents[1] / "support"
+EXAMPLES = SUPPORT.parents[1] / "examples"
+GUNICORN = f"gunicorn --workers 3 --bind 127.0.0.1:{{port}} --chdir {SUPPORT}"
 UVICORN = "uvicorn --host 127.0.0.1 --port {port} --log-level warning"
 SERVERS = {
     "the example": f"{UVICORN} --workers 3 --app-dir {EXAMPLES} service:app",
-    "uvicorn with no lifespan": f"{UVICORN} --app-dir {TESTS} --factory apps:asgi",
-    "uvicorn's workers with no lifespan": f"{UVICORN} --workers 2 --app-dir {TESTS} --factory apps:asgi",
+    "uvicorn with no lifespan": f"{UVICORN} --app-dir {SUPPORT} --factory apps:asgi",
+    "uvicorn's workers with no lifespan": f"{UVICORN} --workers 2 --app-dir {SUPPORT} --factory apps:asgi",
     "gunicorn": f"{GUNICORN} apps:wsgi",
     "gunicorn, preloading": f"{GUNICORN} --preload --threads 2 apps:wsgi",
     "gunicorn, restarting workers": f"{GUNICORN} --preload --max-requests 7 apps:wsgi",
     "gevent": f"{GUNICORN} --worker-class gevent --env SUBPROCESS=1 apps:wsgi",
     "uWSGI": f"uwsgi --http-socket 127.0.0.1:{{port}} --master --processes 3 --die-on-term --disable-logging "
-    f"--home {sys.prefix} --chdir {TESTS} --module apps:wsgi",
+    f"--home {sys.prefix} --chdir {SUPPORT} --module apps:wsgi",
 }
 
 

@@ -394,7 +394,7 @@ def test_the_default_prefix_refuses_another_collections_key(worker):
 
 @only_redis
 def test_what_release_0_2_left_in_redis_opens_whole_while_its_workers_go_on(worker, server):
-    snapshots = json.loads((Path(__file__).parent / "data/bandit_v2_redis.json").read_text())
+    snapshots = json.loads((Path(__file__).parents[1] / "data/bandit_v2_redis.json").read_text())
     early = worker(["red", "blue", "old"], "shop")
     for step, snapshot in enumerate(snapshots, 1):
         server.client.hset("{shop}:states", mapping=snapshot["states"])

@@ -8,10 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from strategies import posteriors
 
 import tossup as ts
 from tossup.cli import main
+
+from strategies import posteriors
 
 SYNTHS = ts.Beta.from_counts([197, 93], [500, 200])
 
