@@ -20,8 +20,9 @@ items = range(log["item_id"].max() + 1)
 # judge.
 earlier, later = log[log["policy"] == "bts"], log[log["policy"] == "random"]
 bandit = ts.LinearBandit(items, features.shape[1], reward="binary", rng=0)
-for item, rows in earlier.groupby("item_id"):
-    bandit.update_batch(item, features[rows.index], rows["click"])
+for (item, position), rows in earlier.groupby(["item_id", "position"]):
+    bandit.update_batch(item, features[rows.index], rows["click"], position=position - 1)
+print(f"How much each slot is seen, against the first: {bandit.visibility.round(2)}")
 
 in_stock = [item for item in items if item % 5]
 slate, chances = bandit.rank_with_probability(features[0], 3, among=in_stock)

@@ -69,19 +69,20 @@ KINDS = {
 }
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_equal_arms_are_seldom_told_apart_when_rates_swing(kind):
-    """It is asked each day for a week. Plain totals would be sure on some day in most runs."""
-    runs, sure = 200 if kind == "plain" else 60, 0
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "size"), [*((kind, 0.3) for kind in KINDS), ("real", 0)])
+def test_equal_arms_are_seldom_told_apart(kind, size):
+    """It is asked each day for a week. When rates swing, plain totals would be sure on some day in most runs."""
+    runs, sure = 200 if kind in ("plain", "real") else 60, 0
     for seed in range(runs):
         site, most = Site(seed, range(2), **KINDS[kind]), 0
         for hour in range(168):
-            site.serve(hour, [0.04 * swing(hour)] * 2)
+            site.serve(hour, [0.04 * swing(hour, size)] * 2)
             if hour % 24 == 23:
                 most = max(most, site.workers[0].allocation().max())
         sure += most > 0.999
     print(f"{kind}: sure in {sure} of {runs} runs")
-    assert sure < 0.03 * runs + (kind != "plain")
+    assert sure < 0.03 * runs + (runs < 100)
 
 
 @pytest.mark.parametrize("kind", KINDS)

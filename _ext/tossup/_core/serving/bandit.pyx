@@ -9,7 +9,7 @@ from tossup._core.models.conjugate cimport MOST_PARAMETERS, update_beta, update_
 from tossup._core.models.statistics cimport Statistics, blanks, discounted, merge
 from tossup._core.serving.engine cimport Engine, slots_of, tally_of
 from tossup._core.serving.positions cimport Slot, exposure, exposure_as_recorded, find_efficiencies
-from tossup._core.serving.priors cimport beta_prior, student_t_prior
+from tossup._core.serving.priors cimport beta_prior, squares_despite_bad_luck, student_t_prior
 from tossup._core.serving.requests cimport Report, Request, count_of, slate_request
 from tossup._core.serving.swings cimport (
     SECONDS_IN_HOUR, SWING_DOUBLES, Past, Periods, Totals, do_rates_swing, end_hour, find_shares_at, level_out,
@@ -275,6 +275,8 @@ cdef class Plain(Engine):
             if fair != NULL and trials[arm] > 0:
                 rewards = discounted(rewards, fair.trials[arm] / trials[arm])
                 rewards.mean = fair.totals[arm] / fair.trials[arm] if fair.trials[arm] > 0 else 0
+            if isnan(self.lineup.priors[arm, 0]) and trials[arm] > 0:
+                rewards.squares = squares_despite_bad_luck(rewards, tally_of(self, arm), trials[arm], self.prior)
             update_student_t(prior, rewards, posterior)
             self.contenders.shape[arm] = posterior[0] / 2
             set_centre(&self.contenders, arm, posterior[1], posterior[2])

@@ -51,10 +51,6 @@ cdef double USUAL_MULTIPLE = 2
 cdef double MOST_APPEAL = 10
 
 
-def pitch_of(Py_ssize_t features):
-    return shape_for(features).pitch
-
-
 cdef class Linear(Engine):
     cdef Shape shape
     cdef Fit fit

@@ -1,4 +1,4 @@
-# Evidence as bytes, which docs/formats.md describes. Every number is little-endian, as are all the CPUs that we build
+# Evidence as bytes, which docs/protocol.md describes. Every number is little-endian, as are all the CPUs that we build
 # for.
 
 from libc.math cimport isfinite

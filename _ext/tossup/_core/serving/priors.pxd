@@ -6,13 +6,14 @@
 from libc.math cimport INFINITY, fabs, sqrt
 
 from tossup._core.models.statistics cimport Statistics, blanks, merge
-from tossup._core.serving.tally cimport Tally, ordinary, per_trial, with_largest
+from tossup._core.serving.tally cimport REAL_WIDTH, Tally, ordinary, per_trial, total_reward, with_largest
 from tossup._core.vecmath cimport larger, smaller
 
 cdef enum:
     # The rewards that the arms' common variance is worth, in each one's own. An arm that has missed its rewards has a
     # low variance too, and would otherwise be dropped for good.
     NOISE_WORTH = 10
+    WORST_LUCK = 3  # standard errors, by which an arm may have fallen short of its true mean
 
 
 cdef inline void beta_prior(const double* successes, const double* trials, Py_ssize_t arms, double* out) noexcept nogil:
@@ -75,3 +76,28 @@ cdef inline void student_t_prior(
     if size > 0:
         worth = smaller(larger(variance / (typical.mean + 2 * losses / overall.events) ** 2, 2), 1e11)
     out[0], out[1], out[2], out[3] = NOISE_WORTH * worth, typical.mean, worth, NOISE_WORTH * worth * variance
+
+
+cdef inline double squares_despite_bad_luck(
+    Statistics rewards, const Tally* tally, double trials, const double* prior
+) noexcept nogil:
+    """The squared deviations that an arm would have, if it is behind the typical arm only by chance.
+
+    Revenue's spread grows with its mean, so an unlucky arm seems both worse and less noisy than it is, and the bandit
+    would soon be sure of that. So its rewards are scaled up by as much of the gap as luck can explain, as in a score
+    test, but never past the arms' common variance. The correction vanishes as the trials grow.
+
+    `rewards` are those of each trial, after any allowance for swings, and `trials` is their number before it.
+    """
+    cdef double common_variance = prior[3] / prior[0]
+    cdef double common_squares = common_variance * rewards.events
+    if rewards.squares >= common_squares:
+        return rewards.squares
+    cdef double losses = tally.losses + tally.largest_weight * larger(-tally.largest, 0)
+    cdef double size = (total_reward(tally, REAL_WIDTH) + 2 * losses) / trials  # the mean absolute reward
+    cdef double shortfall = larger(prior[1] - total_reward(tally, REAL_WIDTH) / trials, prior[1] - rewards.mean)
+    shortfall = smaller(larger(shortfall, 0), WORST_LUCK * sqrt(common_variance / rewards.events))
+    if not size > 0:  # it has paid only zeros, which have no spread to scale
+        return rewards.squares
+    cdef double growth = 1 + shortfall / size
+    return smaller(rewards.squares * growth * growth, common_squares)

@@ -14,7 +14,6 @@ _Key: TypeAlias = str | bytes | int | None
 
 MOST_FEATURES: int
 
-def pitch_of(features: int) -> int: ...
 
 class Linear(Engine):
     def _set_features(self, features: int) -> None: ...
