@@ -68,6 +68,7 @@ def test_a_category_that_says_nothing_costs_little():
     assert regrets[0] < 1.35 * regrets[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("share", "useless", "levels", "coding"),
     [

@@ -231,6 +231,7 @@ TIGHT = {"MOST_OPEN": 2, "FEWEST_OPEN": 2, "MOST_REMEMBERED": 2, "MOST_CLOSED": 
 ONLY_CLOSED = {"MOST_CLOSED": 1, "MOST_REMEMBERED_CLOSED": 1}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("machine", "traits", "bounds", "must_reach"),
     [

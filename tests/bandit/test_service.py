@@ -78,6 +78,7 @@ class Visitors:
             yield port
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("server", SERVERS)
 def test_a_deploy_and_a_graceful_stop_lose_nothing(tmp_path, server):
     visitors, store = Visitors(), ts.bandit.SQLStore(f"sqlite:///{tmp_path}/bandits.db", "buttons")
@@ -93,6 +94,7 @@ def test_a_deploy_and_a_graceful_stop_lose_nothing(tmp_path, server):
         assert "from 210 rows" in subprocess.check_output(command, env=settings, text=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("durable", [True, False])
 def test_every_reward_counts_once_through_crashes(tmp_path, durable):
     redis_port, visitors = free_port(), Visitors()

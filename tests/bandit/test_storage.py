@@ -72,6 +72,29 @@ def test_version_2_files_open_whole():
     assert_allclose(linear.coefficients().mean, [[1, 2, -3], [0, 0, 1]], rtol=0, atol=0.01)
 
 
+def test_version_3_files_open_whole():
+    """They have slots, swings, pending trials, a retired arm, decay, a compacted base and features."""
+    saved_at = 1.8e9 + 4 * 3600
+    merged = ts.Bandit(["red", "blue"], {"blue": (2, 30)}, clock=lambda: saved_at)
+    restored = ts.Bandit.from_json((STORED / "bandit_v3_binary.json").read_text(), clock=lambda: saved_at)
+    for bandit in (restored, merged):
+        bandit.merge((STORED / "bandit_v3_delta.json").read_text())
+        assert (bandit.arms, bandit.min_share) == (("red", "blue"), 0.05)
+        assert bandit.evidence() == {
+            "red": {"trials": 5500, "total": 294},
+            "blue": {"trials": 5500, "total": 210},
+            7: {"trials": 20, "total": 1},
+        }
+        assert_allclose(bandit.visibility, [1, 0.5], rtol=0.05)
+        assert_allclose(bandit.posterior.mean(), [0.056, 0.07], rtol=0.05)
+
+    real = ts.Bandit.from_json((STORED / "bandit_v3_real.json").read_text(), clock=lambda: saved_at + 3600)
+    assert real.evidence()["a"] == pytest.approx({"trials": 20, "total": 100})
+    assert real.evidence()["b"] == pytest.approx({"trials": 10, "total": -95})
+    linear = pickle.loads((STORED / "bandit_v3_linear.pickle").read_bytes())
+    assert_allclose(linear.coefficients().mean, [[1, 2, -3], [0, 0, 1]], rtol=0, atol=0.02)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [

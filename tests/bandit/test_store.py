@@ -111,7 +111,7 @@ def redis_server(tmp_path_factory):
         yield Redis(client, f"redis://127.0.0.1:{port}")
 
 
-@pytest.fixture(params=["sqlite", "postgres", "redis"])
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow), "redis"])
 def server(request, tmp_path):
     if request.param == "sqlite":
         return Database(f"sqlite:///{tmp_path}/bandits.db")
@@ -187,6 +187,7 @@ def test_a_round_moves_only_the_bandits_that_changed(worker, monkeypatch, has_ti
     assert trials(worker()[1099]) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_landed", [False, True])
 def test_a_write_that_timed_out_counts_once_however_many_workers_pass(worker, monkeypatch, has_landed):
     slow = worker()
@@ -412,6 +413,7 @@ def test_what_release_0_2_left_in_redis_opens_whole_while_its_workers_go_on(work
     assert early.store.health().losses == 0
 
 
+@pytest.mark.slow
 def test_a_process_that_serves_one_request_and_exits_works(worker, server):
     with worker() as bandits:
         bandits["k"].retire_arm("a")

@@ -85,6 +85,7 @@ def test_equal_arms_are_seldom_told_apart(kind, size):
     assert sure < 0.03 * runs + (runs < 100)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_posterior_compares_arms_within_hours(kind):
     """The worse arm is given the good hours. A quarter's lift must be found, and with honest odds.
@@ -116,6 +117,7 @@ def clicks_lost_with_arriving_arms(seed, size, **options):
     return lost
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("size", "most"), [(0, 1.1), (0.3, 0.6)])
 def test_arriving_arms_lose_fewer_clicks_than_by_plain_totals(size, most):
     """A bandit whose clock stands still has only one period, and so goes by the plain totals."""
@@ -168,6 +170,7 @@ def serve_slates(bandit, rng, pages, rates, batch=50):
                 bandit.update_counts(arm, clicked, count, position=position)
 
 
+@pytest.mark.slow
 def test_the_first_slots_clicks_do_not_lock_in_a_wrong_arm():
     rates, sure_and_wrong, right, seen = np.linspace(0.04, 0.06, 10), 0, 0, []
     for seed in range(30):

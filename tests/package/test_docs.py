@@ -48,7 +48,7 @@ def test_the_readmes_first_command(capsys):
 
 
 def test_the_documented_bandit_state_opens():
-    assert ts.Bandit.from_json(blocks(ROOT / "docs/sharing.md", "json")[0]).posterior == ts.Beta([5], [87])
+    assert ts.Bandit.from_json(blocks(ROOT / "docs/protocol.md", "json")[0]).posterior == ts.Beta([5], [87])
 
 
 def test_docstrings():
