@@ -11,7 +11,7 @@ from tossup._core.integrating.pearson cimport MAX_SHAPE, MIN_SHAPE
 from tossup._core.sampling.sampler cimport Stream, seed_words
 from tossup._core.serving.choice cimport find_shares
 from tossup._core.serving.thompson cimport (
-    CONTENDER_DOUBLES, Contenders, choose, contenders_in, prepare_shapes, set_centre,
+    POSTERIOR_DOUBLES, Posteriors, choose, posteriors_in, prepare_shapes, set_centre,
 )
 
 cdef enum:
@@ -67,14 +67,14 @@ cdef Py_ssize_t thompson_choice(void* stream, const double* a, const double* b, 
     cdef Py_ssize_t i
     if stream == NULL or not is_valid(a, b, arms):
         return INVALID
-    cdef double* storage = <double*>malloc(arms * CONTENDER_DOUBLES * sizeof(double))
+    cdef double* storage = <double*>malloc(arms * POSTERIOR_DOUBLES * sizeof(double))
     if storage == NULL:
         return NO_MEMORY
-    cdef Contenders contenders = contenders_in(storage, BETA, arms)
+    cdef Posteriors posteriors = posteriors_in(storage, BETA, arms)
     for i in range(arms):
-        contenders.shape[i], contenders.shape[arms + i] = a[i], b[i]
-    prepare_shapes(&contenders)
-    i = choose(<Stream*>stream, &contenders)
+        posteriors.shape[i], posteriors.shape[arms + i] = a[i], b[i]
+    prepare_shapes(&posteriors)
+    i = choose(<Stream*>stream, &posteriors)
     free(storage)
     return i
 
@@ -87,20 +87,20 @@ cdef Py_ssize_t linear_choice(
     cdef double mean, variance
     if stream == NULL or arms < 1 or size < 1:
         return INVALID
-    cdef double* storage = <double*>malloc(arms * CONTENDER_DOUBLES * sizeof(double))
+    cdef double* storage = <double*>malloc(arms * POSTERIOR_DOUBLES * sizeof(double))
     if storage == NULL:
         return NO_MEMORY
-    cdef Contenders contenders = contenders_in(storage, NORMAL, arms)
+    cdef Posteriors posteriors = posteriors_in(storage, NORMAL, arms)
     for arm in range(arms):
         mean = variance = 0
         for i in range(size):
             mean += means[arm * size + i] * x[i]
             for j in range(size):
                 variance += x[i] * covariances[(arm * size + i) * size + j] * x[j]
-        set_centre(&contenders, arm, mean, sqrt(variance))
+        set_centre(&posteriors, arm, mean, sqrt(variance))
         status = status if isfinite(mean + variance) and variance >= 0 else INVALID
     if status == 0 and shares != NULL:
-        status = find_shares(&contenders, 0, shares)
-    status = status or choose(<Stream*>stream, &contenders)
+        status = find_shares(&posteriors, 0, shares)
+    status = status or choose(<Stream*>stream, &posteriors)
     free(storage)
     return status

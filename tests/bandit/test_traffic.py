@@ -269,3 +269,43 @@ def test_adding_many_arms_builds_the_kernels_tables_once(monkeypatch):
         bandit.add_arm(arm)
     bandit.update(9999, 1)
     assert (len(bandit.arms), len(installs)) == (10_000, 1)
+
+
+def test_a_first_hour_with_no_rewards_does_not_bury_the_arm_that_ran_alone():
+    shares = []
+    for seed in range(10):
+        site = Site(seed, ["better"])
+        site.serve(0, [0])
+        site.workers[0].add_arm("worse")
+        for hour in range(1, 72):
+            site.serve(hour, [0.05, 0.04])
+        shares.append(site.workers[0].allocation()[0])
+    assert min(shares) > 0.9
+
+
+@pytest.mark.parametrize("hours", [range(336), range(335, -1, -1)], ids=["oldest first", "newest first"])
+def test_the_past_can_be_loaded_into_a_live_bandit(hours):
+    """The arms are equal. The first had the traffic while rates were low, and the second while they were high."""
+    bandit = ts.Bandit(range(2), clock=lambda: START + 3600 * 336)
+    bandit.update(0, 0)
+    for hour in hours:
+        rate, visitors = (0.03, [1800, 200]) if hour < 168 else (0.06, [200, 1800])
+        for arm, trials in enumerate(visitors):
+            bandit.update_counts(arm, rate * trials, trials, when=START + 3600 * hour)
+    assert_allclose(bandit.posterior.mean(), 0.045, rtol=0.1)
+
+
+@pytest.mark.slow
+def test_arms_in_low_slots_have_honest_posteriors():
+    rates, errors = np.array([0.03, 0.04, 0.05, 0.06, 0.045]), []
+    for seed in range(30):
+        bandit = ts.Bandit(range(5), rng=seed, clock=lambda: START)
+        serve_slates(bandit, np.random.default_rng(seed), 100_000, rates, batch=250)
+        errors.append((bandit.posterior.mean() - rates) / bandit.posterior.std())
+    print(np.abs(errors).max(axis=1).round(1))
+    assert np.mean(np.abs(errors) > 3) < 0.05
+
+
+def test_a_clock_that_gives_no_number_is_named():
+    with pytest.raises(TypeError, match="clock must give a number"):
+        ts.Bandit(["a"], clock=time.gmtime).update("a", 1)

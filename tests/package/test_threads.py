@@ -43,12 +43,12 @@ def test_no_module_turns_the_gil_back_on():
 
 def test_bandits_with_the_same_arms_stay_apart():
     first, second = (ts.Bandit(["a", "b"], prior=(2, 3)) for _ in range(2))
-    assert (first._lineup_now() is not second._lineup_now()) == bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+    assert (first._arm_index_now() is not second._arm_index_now()) == bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
     together(lambda: first.update("a", 1), lambda: second.update("b", 1))
     assert_array_equal([first.posterior.a, second.posterior.a], [[3, 2], [2, 3]])
     assert [first.choose(key=key, among=["b"]) for key in range(3)] == ["b"] * 3
     with pytest.raises(ValueError, match="set up already"):
-        first._lineup_now().__init__(("a", "b", "c"), 3, np.ones((3, 2)), np.zeros(3, np.int64), ())
+        first._arm_index_now().__init__(("a", "b", "c"), 3, np.ones((3, 2)), np.zeros(3, np.int64), ())
 
 
 @pytest.mark.parametrize("x", [[], [np.ones(3)]], ids=["plain", "linear"])

@@ -9,7 +9,7 @@ storage            a state as JSON, with `fields` for its checks, and `version_1
 
 The objects that hold them:
 
-replica            passes evidence between the kernel and the ledger
+replica            passes evidence between the kernel and the ledger; and its `Link` to a store
 base               what users call on any bandit, off the request path
 bandit, linear     the two policies
 collection         many bandits by key

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
-from tossup._core.serving.lineup import Lineup
+from tossup._core.serving.arm_index import ArmIndex
 from tossup.comparison.arms import MAX_ARMS
 
 if TYPE_CHECKING:
@@ -47,16 +47,16 @@ class ArmTable:
         self.live, self.retired, self.deleted = (
             [name for name, arm in rows if arm.status == status] for status in STATUSES
         )
-        self._lineups: dict[Pair | None, Lineup] = {}
+        self._indexes: dict[Pair | None, ArmIndex] = {}
 
-    def lineup(self, prior: Pair | None) -> Lineup:
+    def arm_index(self, prior: Pair | None) -> ArmIndex:
         """The kernel's form of it, where `prior` is that of the arms with none of their own."""
-        if prior not in self._lineups:
-            self._lineups[prior] = self._line_up(prior)
-        # Every request counts a reference to its lineup, and threads that write to one count wait on each other.
-        return self._lineups[prior].copy() if _IS_FREE_THREADED else self._lineups[prior]
+        if prior not in self._indexes:
+            self._indexes[prior] = self._make_index(prior)
+        # Every request counts a reference to its arm index, and threads that write to one count wait on each other.
+        return self._indexes[prior].copy() if _IS_FREE_THREADED else self._indexes[prior]
 
-    def _line_up(self, prior: Pair | None) -> Lineup:
+    def _make_index(self, prior: Pair | None) -> ArmIndex:
         live, retired = list(self.live), list(self.retired)
         if retired and not live:  # workers have each retired the arm that the other kept, so the last of those serves
             live = [max(retired, key=lambda name: self.arms[name].changed)]
@@ -65,7 +65,7 @@ class ArmTable:
         arms = [self.arms[name] for name in live + retired]
         priors = np.array([arm.prior or prior or (math.nan, math.nan) for arm in arms], float).reshape(-1, 2)
         cleared = np.array([arm.cleared for arm in arms], np.int64)
-        return Lineup((*live, *retired), len(live), priors, cleared, self.deleted)
+        return ArmIndex((*live, *retired), len(live), priors, cleared, self.deleted)
 
     @cached_property
     def stored_rows(self) -> list[list[Name | float]]:

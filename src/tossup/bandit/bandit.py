@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 import numpy as np
 
 from tossup._checks import real_array
-from tossup._core.serving.bandit import Plain
-from tossup.bandit.base import Shared
+from tossup._core.serving.bandit import ContextFree
+from tossup.bandit.base import BanditBase
 from tossup.bandit.fields import optional_number, plain_name
 from tossup.bandit.storage import read_prior, read_settings
 from tossup.distributions import Beta, Prior, StudentT
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 ArmPrior: TypeAlias = Beta | tuple[float, float]
 
 
-class Bandit(Shared, Plain):
+class Bandit(BanditBase, ContextFree):
     """Send each visitor to an arm with the probability that it is the best.
 
     A bandit is safe to share among threads, and to create before a server forks.
@@ -51,7 +51,8 @@ class Bandit(Shared, Plain):
     salt : str, optional
         Sets how `choose` assigns keys. By default it is drawn once, and then stored and shared with the evidence.
     clock : callable
-        Gives the time, in the unit of `half_life`, `delay` and `when`. The default is in seconds.
+        Gives the time, in the unit of `half_life`, `delay` and `when`. The default is in seconds, as it must be
+        for the bandit to compare its arms within hours.
     rng : seed or Generator, optional
         Makes choices repeatable. Leave it out in a server, so that forked workers choose independently.
 
@@ -89,8 +90,10 @@ class Bandit(Shared, Plain):
         """The posterior of each live arm's mean reward, for `compare` and `value_remaining`."""
         self._warn()
         _, rows = self._posteriors()
-        given, (found, priors) = self._settings.prior, np.split(rows.T, 2)
-        is_common, words = (priors == priors[:, :1]).all(), "worth about one reward, at the mean of the arms' estimates"
+        found, priors = np.split(rows.T, 2)
+        given = self._settings.prior
+        is_common = (priors == priors[:, :1]).all()
+        words = "worth about one reward, at the mean of the arms' estimates"
         parameters = tuple(priors[:, 0].tolist() if is_common else priors)
         if self._is_binary:
             name = words if is_common and given is None else None
@@ -154,7 +157,7 @@ class Bandit(Shared, Plain):
         return _unpickle, (type(self), self.to_json(), self._clock)
 
 
-def _unpickle(cls: type[Shared], text: str, clock: Callable[[], float]) -> Shared:
+def _unpickle(cls: type[BanditBase], text: str, clock: Callable[[], float]) -> BanditBase:
     """Stored pickles call this by name, so it must keep its place and its signature."""
     return cls.from_json(text, clock=clock)
 

@@ -7,19 +7,20 @@ import numbers
 import os
 import time
 import warnings
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from tossup._checks import real_array, whole_number
 from tossup._core.family import Family
+from tossup._core.serving.arm_index import salt_of
+from tossup._core.serving.engine import has_too_many_successes
 from tossup._core.serving.evidence import REWARD_LIMIT
-from tossup._core.serving.lineup import salt_of
 from tossup.bandit import storage
 from tossup.bandit.arms import Arm, Name, Pair, Status, arm_table, check_live_arms, stamp_after
 from tossup.bandit.fields import check_floor, plain_name
 from tossup.bandit.ledger import Ledger, birth_of
-from tossup.bandit.replica import Process, Replica
+from tossup.bandit.replica import Link, Process, Replica
 from tossup.bandit.state import Delivery, Register, Settings, State
 
 if TYPE_CHECKING:
@@ -28,28 +29,18 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from tossup._checks import Floats
-    from tossup.random import Seed
+    from tossup.random import Generator, Seed
 
 _NO_LEDGER, _NO_FLOOR, _ALONE = Ledger(), Register(0.0, 0), Delivery(is_alone=True)
 _SALTS = 2**53  # so that any reader of JSON keeps one whole
+_MOST_SPAWNED = 1_000_000  # copies in one call, which take a few GB
 
 
-class Syncing(Protocol):
-    """What a bandit asks of the store that it is in."""
+class BanditBase(Replica):
+    """What `Bandit` and `LinearBandit` have in common."""
 
-    def start(self) -> None: ...
-    def refresh(self, bandit: Shared) -> None: ...
-    def hurry(self) -> None: ...
-
-
-class Shared(Replica):
     __slots__ = ()
-    _rng: Any = None
-    _syncer: Syncing | None = None
-    # For the syncer.
-    _key: Name
-    _is_stale = False  # whether the store may hold something newer than it has read
-    _is_released = False  # whether its collection has let go of it
+    _rng: Generator | None = None
 
     def _begin(
         self,
@@ -79,12 +70,19 @@ class Shared(Replica):
         self._commit(state, has_new_evidence=False)
 
     def _start(self, settings: Settings, clock: Callable[[], float], rng: Seed) -> None:
+        key = None
         if rng is not None:
             from tossup.random import default_rng
 
             self._rng = default_rng(rng)
-        is_binary, key = settings.reward == "binary", None if rng is None else self._rng.bytes(32)
-        family = Family.NORMAL if settings.features else Family.BETA if is_binary else Family.STUDENT_T
+            key = self._rng.bytes(32)
+        is_binary = settings.reward == "binary"
+        if settings.features:
+            family = Family.NORMAL
+        elif is_binary:
+            family = Family.BETA
+        else:
+            family = Family.STUDENT_T
         self._configure(family, settings.layout, is_binary, settings.delay or 0, clock, key)
         self._settings, self._is_alone = settings, True
 
@@ -112,7 +110,7 @@ class Shared(Replica):
     def _look_for_arms(self) -> None:
         self._get_ready()
         if self._syncer is not None:
-            self._syncer.refresh(self)
+            self._syncer.refresh(Link(self))
 
     def _announce(self) -> None:
         """Other workers should hear of this change without waiting for the next round."""
@@ -130,7 +128,7 @@ class Shared(Replica):
     def min_share(self, value: float) -> None:
         with Process.lock:
             state = self._state()
-            register = Register(check_floor(value, self._lineup_now().live), stamp_after(state.min_share.stamp))
+            register = Register(check_floor(value, self._arm_index_now().live), stamp_after(state.min_share.stamp))
             self._commit(state._replace(min_share=register), has_new_evidence=False)
         self._announce()
 
@@ -172,8 +170,8 @@ class Shared(Replica):
                 f"some evidence is dated {self._other_time:.12g}, which cannot be from this clock, so it is taken as "
                 "new; check every host's"
             )
-        for name, (trials, successes) in counts.items() if self._is_binary else ():
-            if successes > 1.2 * trials + 20:  # some may only have come ahead of their trials
+        for name, (trials, successes) in counts.items():
+            if self._is_binary and has_too_many_successes(successes, trials):
                 problems.append(
                     f"arm {name!r} has {successes:,.0f} successes in {trials:,.0f} trials, so it will take all the "
                     "traffic. Impressions are being lost, or one can earn several rewards, which needs reward='real'"
@@ -235,12 +233,12 @@ class Shared(Replica):
     def _remove(self, arm: Name, status: Status) -> None:
         name = plain_name(arm)
         self._get_ready()
-        if name not in self._lineup_now().names:
+        if name not in self._arm_index_now().names:
             self._look_for_arms()
         with Process.lock:
-            state, lineup = self._state(), self._lineup_now()
-            lineup.require(name)
-            if lineup.names[: lineup.live] == (name,):
+            state, arm_index = self._state(), self._arm_index_now()
+            arm_index.require(name)
+            if arm_index.names[: arm_index.live] == (name,):
                 raise ValueError(f"a bandit needs arms to choose from, and {name!r} is the only one")
             newest = max(map(birth_of, state.ledger.entries), default=0)  # a deletion must void all that is known
             arms = state.arms.with_changes({name: state.arms.changed_arm(name, status, after=newest)})
@@ -340,14 +338,13 @@ class Shared(Replica):
         list of bandit
             Each with this one's settings and present evidence.
         """
-        if (n := whole_number(n, "n")) > 1_000_000:
-            raise ValueError(f"n must be at most 1,000,000, not {n:,}")
+        n = whole_number(n, "n")
+        if n > _MOST_SPAWNED:
+            raise ValueError(f"n must be at most {_MOST_SPAWNED:,}, not {n:,}")
         with Process.lock:
             state = self._export()
-        return [
-            self._restore(state, self._clock, seed)
-            for seed in ([None] * n if self._rng is None else self._rng.spawn(n))
-        ]
+        seeds = [None] * n if self._rng is None else self._rng.spawn(n)
+        return [self._restore(state, self._clock, seed) for seed in seeds]
 
     def __repr__(self) -> str:
         trials, reward = sum(arm["trials"] for arm in self.evidence().values()), self._settings.reward

@@ -13,6 +13,7 @@ from tossup.bandit.arms import Name
 from tossup.bandit.bandit import Bandit
 from tossup.bandit.fields import plain_name
 from tossup.bandit.linear import LinearBandit
+from tossup.bandit.replica import Link
 from tossup.bandit.stores.base import Store
 
 if TYPE_CHECKING:
@@ -62,14 +63,17 @@ class Bandits(dict[Name, Any]):
         self._max_keys = None if max_keys is None else whole_number(max_keys, "max_keys", 1)
         self._arms: Any = arms if arms is None or callable(arms) or isinstance(arms, str) else list(arms)
         self._kind: Any = LinearBandit if "features" in options else Bandit
-        luck = os.urandom(8)
+        random_salt = os.urandom(8)
         if options.get("rng") is not None:
             from tossup.random import default_rng
 
             options["rng"] = default_rng(options["rng"])
-            luck = options["rng"].bytes(8)
-        options["salt"] = options.get("salt") or (luck.hex() if store is None else store.name)
-        self._options, self._made, self.store = options, time.time_ns() // 10**6, store
+            random_salt = options["rng"].bytes(8)
+        options["salt"] = options.get("salt") or (random_salt.hex() if store is None else store.name)
+        self._options, self.store = options, store
+        # The stamp of its `min_share`. The latest deploy's stands; but as it is in milliseconds, and other stamps are
+        # in microseconds, it is behind any that was set on a live bandit.
+        self._made = time.time_ns() // 10**6
         self._by_age: OrderedDict[Name, None] = OrderedDict()
         self._kind(() if callable(self._arms) else self._arms or (), **options)  # so that a bad option fails now
         self._syncer: Syncer | None = None
@@ -97,25 +101,26 @@ class Bandits(dict[Name, Any]):
         if bandit is None:
             bandit = self._new_bandit(name)
             if self._syncer is not None:
-                self._syncer.attach(name, bandit)
+                self._syncer.attach(name, Link(bandit))
         return self._keep(name, bandit)
 
     def _new_bandit(self, key: Name) -> Any:
         arms = self._arms(key) if callable(self._arms) else self._arms or ()
         bandit = self._kind(arms, **self._options | {"salt": f"{self._options['salt']}/{key!r}"})
-        if "min_share" in self._options:  # the latest deploy's stands, but in milliseconds is behind any that was set
-            bandit._held = bandit._held._replace(min_share=bandit._held.min_share._replace(stamp=self._made))
+        if "min_share" in self._options:
+            Link(bandit).date_min_share(self._made)
         return bandit
 
     def _keep(self, key: Name, bandit: Any) -> Any:
         kept = super().setdefault(key, bandit)  # another thread may have made one first
         if self._syncer is not None:
             if kept is bandit:
-                self._syncer.watch(bandit)
+                self._syncer.watch(Link(bandit))
             else:
-                self._syncer.release(bandit)
+                self._syncer.release(Link(bandit))
         if self._max_keys is not None:
-            kept._is_used, self._by_age[key] = True, None
+            Link(kept).is_used = True
+            self._by_age[key] = None
             self._free_cold_keys(self._max_keys)
         return kept
 
@@ -125,25 +130,26 @@ class Bandits(dict[Name, Any]):
             while len(self) > most:
                 key, _ = self._by_age.popitem(last=False)
                 bandit = self.get(key)
-                if bandit is not None and bandit._is_used:
-                    bandit._is_used, self._by_age[key] = False, None
+                if bandit is not None and Link(bandit).is_used:
+                    Link(bandit).is_used = False
+                    self._by_age[key] = None
                 else:
                     del self[key]
 
     def __setitem__(self, key: Name, bandit: Any) -> None:
-        if not isinstance(bandit, self._kind) or bandit._syncer is not None:
+        if not isinstance(bandit, self._kind) or Link(bandit).is_attached:
             raise TypeError(f"Bandits holds a {self._kind.__name__} that is in no store, not {bandit!r}")
         if key in self:
             raise ValueError(f"there is already a bandit for {key!r}; to add another's evidence to it, use rebase")
         if self._syncer is not None:
-            self._syncer.attach(plain_name(key), bandit)
+            self._syncer.attach(plain_name(key), Link(bandit))
         self._keep(plain_name(key), bandit)
 
     def __delitem__(self, key: Name) -> None:
         bandit = super().pop(key)
         self._by_age.pop(key, None)
         if self._syncer is not None:
-            self._syncer.release(bandit)
+            self._syncer.release(Link(bandit))
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         """Not supported, since each bandit must be known to the store.

@@ -25,8 +25,8 @@ from tossup.bandit.arms import stamp_after
 if TYPE_CHECKING:
     from collections.abc import Collection, Mapping, Sequence
 
+    from tossup._core.serving.arm_index import ArmIndex
     from tossup._core.serving.evidence import Layout
-    from tossup._core.serving.lineup import Lineup
 
 MOST_OPEN = 1024  # entries. Each may be a living worker's, which can be restored exactly only while it is kept whole
 MOST_OPEN_BYTES, FEWEST_OPEN = 1 << 20, 16  # since an entry with many features is large
@@ -61,15 +61,15 @@ class Sums(NamedTuple):
     """Arithmetic on one bandit's packed evidence."""
 
     layout: Layout
-    lineup: Lineup
+    arm_index: ArmIndex
 
     def add(self, added: Sequence[str | None], removed: Sequence[str] = ()) -> str:
-        return self.layout.combine(self.lineup, [part for part in added if part is not None], removed)
+        return self.layout.combine(self.arm_index, [part for part in added if part is not None], removed)
 
     def trials(self, *parts: str) -> list[float]:
         """In each part, as of one time."""
         latest = max((time for time in map(time_of, parts) if not math.isnan(time)), default=math.nan)
-        return [self.layout.trials(self.lineup, part, latest) for part in parts]
+        return [self.layout.trials(self.arm_index, part, latest) for part in parts]
 
 
 class Ledger(NamedTuple):
@@ -97,21 +97,22 @@ class Ledger(NamedTuple):
 
     def lacks(self, replica: str, entry: Entry) -> bool:
         if replica in self.entries:
-            return self.entries[replica][:2] < entry[:2]  # closing changes no evidence, so it keeps the number
+            known = self.entries[replica]  # closing changes no evidence, so it keeps the number
+            return (known.sequence, known.is_closed) < (entry.sequence, entry.is_closed)
         return self.sequence_of(replica) < entry.sequence
 
     def with_entry(self, replica: str, entry: Entry) -> Ledger:
         entries = dict(self.entries)
         entries.pop(replica, None)
         entries[replica] = entry
-        return Ledger(entries, *self[1:])
+        return self._replace(entries=entries)
 
-    def without_deleted(self, lineup: Lineup) -> Ledger:
+    def without_deleted(self, arm_index: ArmIndex) -> Ledger:
         entries = {
-            replica: entry._replace(evidence=without_deleted(lineup, entry.evidence))
+            replica: entry._replace(evidence=without_deleted(arm_index, entry.evidence))
             for replica, entry in self.entries.items()
         }
-        return self._replace(entries=entries, base=self.base and without_deleted(lineup, self.base))
+        return self._replace(entries=entries, base=self.base and without_deleted(arm_index, self.base))
 
     def is_related(self, other: Ledger) -> bool:
         return not self.founders.isdisjoint(other.founders)

@@ -10,7 +10,7 @@ import numpy as np
 from tossup._checks import real_array, whole_number
 from tossup._core.serving.linear import Linear
 from tossup.bandit.bandit import Bandit
-from tossup.bandit.base import Shared
+from tossup.bandit.base import BanditBase
 from tossup.bandit.fields import optional_number
 from tossup.bandit.storage import read_settings
 from tossup.distributions import Normal
@@ -38,7 +38,7 @@ class Coefficients(NamedTuple):
     prior_precision: Floats  # (arm, 1 + features, 1 + features), in units of one observation's
 
 
-class LinearBandit(Shared, Linear):
+class LinearBandit(BanditBase, Linear):
     """Send each visitor to an arm with the probability that it is the best for their features.
 
     Each arm's reward is an intercept plus slopes on the features, with normal noise. The noise, the features' scales

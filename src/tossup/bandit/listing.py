@@ -85,7 +85,8 @@ def _arms(name: str, key: Name, record: Record) -> list[ListedArm]:
         return []
     times = [found for found in map(time_of, state.ledger.parts()) if not math.isnan(found)]
     now = max(times, default=time.time())  # its clock may be any
-    bandit = (LinearBandit if state.settings.features else Bandit)._restore(state, lambda: now, None)
+    kind = LinearBandit if state.settings.features else Bandit
+    bandit = kind.from_json(storage.dump(storage.STATE, state), clock=lambda: now)
     shares = {}
     if isinstance(bandit, Bandit) and bandit.arms:
         shares = dict(zip(bandit.arms, bandit.allocation().tolist(), strict=True))

@@ -7,7 +7,7 @@ import os
 import threading
 import time
 import weakref
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
 
 from tossup._core.serving.engine import Engine, fork_count
 from tossup._core.serving.evidence import time_of
@@ -15,10 +15,12 @@ from tossup.bandit import storage
 from tossup.bandit.arms import NO_ARMS
 from tossup.bandit.ledger import MOST_CLOSED, MOST_OPEN, Entry, Ledger, birth_of, new_replica
 from tossup.bandit.state import SHARED, Delivery, Settings, State
+from tossup.bandit.stores.interface import Record
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from tossup.bandit.arms import Arm, ArmTable, Name
-    from tossup.bandit.stores.interface import Record
 
 _DAY = 86_400  # the most, in seconds, by which a clock may be ahead of a store's
 _LARGEST_LEAD = 1.3  # a reading further ahead of Unix time than this factor is in some other unit
@@ -58,6 +60,14 @@ class Offer(NamedTuple):
     based_on: State  # what the replica held when it made the offer
 
 
+class Syncing(Protocol):
+    """What a bandit asks of the store that it is in."""
+
+    def start(self) -> None: ...
+    def refresh(self, link: Link) -> None: ...
+    def hurry(self) -> None: ...
+
+
 class Replica(Engine):
     """Every method here needs `Process.lock`.
 
@@ -78,6 +88,14 @@ class Replica(Engine):
     _is_copied = False  # whether some other bandit may yet deliver its entry, which must then stay open
     _unplaced: tuple[str, ...] = ()
     _other_time = math.nan  # that of some evidence from another clock
+    # In a store.
+    _syncer: Syncing | None = None
+    _key: Name
+    _is_stale = False  # whether the store may hold something newer than it has read
+    _is_released = False  # whether its collection has let go of it
+
+    def problems(self) -> list[str]:
+        raise NotImplementedError
 
     def _check_arms(self, count: int) -> None:
         """Raise an error if the policy cannot hold so many, live or retired."""
@@ -85,12 +103,12 @@ class Replica(Engine):
     def _commit(self, state: State, *, has_new_evidence: bool, is_shared: bool = False) -> None:
         """Take up a state, on top of which goes the kernel's news. After an error nothing has changed."""
         self._check_arms(len(state.arms.live) + len(state.arms.retired))
-        lineup, is_first = state.arms.lineup(state.settings.prior), is_shared and not self._follows
+        arm_index, is_first = state.arms.arm_index(state.settings.prior), is_shared and not self._follows
         if has_new_evidence:
             parts = state.ledger.parts()
-            self._other_time = self._install(lineup, parts, state.swings, state.min_share.value, is_shared, is_first)
+            self._other_time = self._install(arm_index, parts, state.swings, state.min_share.value, is_shared, is_first)
         else:
-            self._install(lineup, None, None, state.min_share.value, False, False)
+            self._install(arm_index, None, None, state.min_share.value, False, False)
         self._held, self._arms, self._salt = state, state.arms, state.salt.value
 
     def _state(self) -> State:
@@ -202,7 +220,7 @@ class Replica(Engine):
             self._held = self._as_own(shared)  # nothing has happened to it elsewhere
             return shared, False
         if shared is None:
-            shared = State(*self._state()[:3], NO_ARMS, Ledger(), SHARED)
+            shared = self._state()._replace(arms=NO_ARMS, ledger=Ledger(), delivery=SHARED, swings=None)
             if self._state().ledger == shared.ledger:  # the key is new on both sides
                 self._follows, self._stored = True, b""
                 return shared, False
@@ -250,3 +268,102 @@ class Replica(Engine):
         else:  # some other thread has changed or saved it meanwhile
             self._rebase(storage.load(storage.STATE, offer.text))
         self._stored = offer.text
+
+
+class Link(NamedTuple):
+    """What a collection and its syncer may do with a bandit, beyond its public calls.
+
+    It has no state of its own, and two links to one bandit are equal. So none is kept for an idle bandit, where it
+    would only give the garbage collector more to do.
+    """
+
+    bandit: Replica
+
+    @property
+    def key(self) -> Name:
+        return self.bandit._key
+
+    @property
+    def is_attached(self) -> bool:
+        return self.bandit._syncer is not None
+
+    def attach(self, syncer: Syncing, key: Name) -> None:
+        bandit = self.bandit
+        bandit._syncer, bandit._key = syncer, key
+        bandit._is_alone = bandit._is_ready = False
+
+    def call_on_change(self, callback: Callable[[Replica], None]) -> None:
+        """The kernel calls it when the bandit first has news."""
+        self.bandit._on_change = callback
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether the store may hold something newer than it has read."""
+        return self.bandit._is_stale
+
+    @is_stale.setter
+    def is_stale(self, value: bool) -> None:
+        self.bandit._is_stale = value
+
+    @property
+    def is_released(self) -> bool:
+        """Whether its collection has let go of it."""
+        return self.bandit._is_released
+
+    @is_released.setter
+    def is_released(self, value: bool) -> None:
+        self.bandit._is_released = value
+
+    @property
+    def is_used(self) -> bool:
+        """Every request sets this."""
+        return self.bandit._is_used
+
+    @is_used.setter
+    def is_used(self, value: bool) -> None:
+        self.bandit._is_used = value
+
+    @property
+    def last_record(self) -> Record:
+        """What it last read from the store, or wrote there."""
+        return Record(self.bandit._stored)
+
+    @property
+    def arm_names(self) -> frozenset[Name]:
+        return self.bandit._arms.names
+
+    @property
+    def unplaced_count(self) -> int:
+        return len(self.bandit._unplaced)
+
+    @property
+    def has_open_entry(self) -> bool:
+        return self.bandit._id is not None
+
+    @property
+    def has_undelivered_entries(self) -> bool:
+        held = self.bandit._held
+        return held is not None and bool(held.delivery.undelivered)
+
+    @property
+    def may_differ_from_store(self) -> bool:
+        return self.bandit._is_changed or self.bandit._held is not None
+
+    def date_min_share(self, stamp: int) -> None:
+        """Say when a new bandit's `min_share` was chosen."""
+        state = self.bandit._state()
+        self.bandit._held = state._replace(min_share=state.min_share._replace(stamp=stamp))
+
+    # The steps of an exchange, which need `Process.lock`. `Replica` describes each.
+
+    def receive(self, record: Record, *, must_share_arms: bool) -> tuple[State, bool]:
+        return self.bandit._receive(record, must_share_arms=must_share_arms)
+
+    def offer(self, shared: State, store_time: float, *, is_due: bool) -> Offer | None:
+        return self.bandit._offer(shared, store_time, is_due=is_due)
+
+    def confirm(self, offer: Offer) -> None:
+        self.bandit._confirm(offer)
+
+    def close_entry(self) -> bool:
+        return self.bandit._close_entry()

@@ -28,7 +28,9 @@ class Settings(NamedTuple):
         return _layout(self.reward == "binary", self.features or 0, self.half_life or 0)
 
     def require_like(self, other: Settings) -> None:
-        for name in ("features", "reward", "half_life") if other is not self else ():
+        if other is self:
+            return
+        for name in ("features", "reward", "half_life"):
             theirs, ours = getattr(other, name), getattr(self, name)
             if theirs != ours:
                 raise ValueError(f"evidence from a bandit with {name}={theirs!r} does not fit one with {ours!r}")
@@ -77,7 +79,7 @@ class State(NamedTuple):
 
     @property
     def sums(self) -> Sums:
-        return Sums(self.settings.layout, self.arms.lineup(self.settings.prior))
+        return Sums(self.settings.layout, self.arms.arm_index(self.settings.prior))
 
     def with_arms(self, arms: ArmTable) -> State:
         """Less the evidence of any that have been deleted."""
@@ -85,12 +87,13 @@ class State(NamedTuple):
             return self
         ledger = self.ledger
         if has_deletions(self.arms, arms):
-            ledger = ledger.without_deleted(arms.lineup(self.settings.prior))
+            ledger = ledger.without_deleted(arms.arm_index(self.settings.prior))
         return self._replace(arms=arms, ledger=ledger)
 
     def with_own_entry(self, replica: str, entry: Entry) -> State:
-        delivery = Delivery(self.delivery.undelivered | {replica}, *self.delivery[1:])
-        return State(*self[:4], self.ledger.with_entry(replica, entry), delivery)
+        delivery = self.delivery._replace(undelivered=self.delivery.undelivered | {replica})
+        ledger = self.ledger.with_entry(replica, entry)
+        return State(self.settings, self.min_share, self.salt, self.arms, ledger, delivery)
 
     def compact(self) -> State:
         ledger, delivery = self.ledger.compact(self.sums), self.delivery

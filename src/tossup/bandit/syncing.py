@@ -14,20 +14,19 @@ import threading
 import time
 from collections import deque
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tossup._core.serving.engine import fork_count
 from tossup.bandit import lifecycle
 from tossup.bandit.feed import Cache, Feed, field_of
 from tossup.bandit.health import Counters, Health
-from tossup.bandit.replica import Offer, Process
+from tossup.bandit.replica import Link, Offer, Process, Replica
 from tossup.bandit.stores.interface import Record, Update
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
     from tossup.bandit.arms import Name
-    from tossup.bandit.base import Shared
     from tossup.bandit.state import State
     from tossup.bandit.stores.interface import Storage
 
@@ -39,6 +38,7 @@ _ATTEMPTS = 10  # at a key that other workers keep writing first. The waits betw
 # or more, so it takes long turns if the user is waiting for it, or once it has used up half of its interval.
 _SHORT_TURN, _LONG_TURN = 25e-6, 2e-3
 _CLOSING_SECONDS = 2  # that a stopping worker spends on closing its entries, which only saves room
+_OVERDUE = 5  # intervals, each with a second to spare, after which a sync is no longer recent
 _SHORTEST_REST = 0.02  # seconds between rounds, when changes of arms are hurrying them
 
 _log = logging.getLogger("tossup.bandit")
@@ -59,15 +59,15 @@ class Syncer:
     """`bandits` is the collection. `holds_all` and `loads_all` are as for `Store.serve`."""
 
     def __init__(
-        self, store: Storage, bandits: dict[Name, Any], interval: float | None, *, holds_all: bool, loads_all: bool
+        self, store: Storage, bandits: dict[Name, Replica], interval: float | None, *, holds_all: bool, loads_all: bool
     ) -> None:
         self._store, self._bandits, self._interval = store, bandits, interval
         self._holds_all, self._loads_all = holds_all, loads_all
         self._feed, self._cache = Feed(store, lists_all=holds_all), Cache()
-        self._changed: deque[Shared] = deque()  # requests add to this, and only a round takes from it
-        self._on_change: Callable[[Shared], None] = self._changed.append
-        self._waiting: dict[Shared, None] = {}
-        self._leaving: dict[Name, Shared] = {}  # released, and not yet delivered
+        self._changed: deque[Replica] = deque()  # requests add to this, and only a round takes from it
+        self._on_change: Callable[[Replica], None] = self._changed.append
+        self._waiting: dict[Link, None] = {}
+        self._leaving: dict[Name, Link] = {}  # released, and not yet delivered
         self._problems: dict[Name, str] = {}
         self._counters, self._losses_seen = Counters(), 0
         self._synced_at: float | None = None
@@ -105,64 +105,67 @@ class Syncer:
     def hurry(self) -> None:
         self._here().wake.set()
 
-    def attach(self, key: Name, bandit: Shared) -> None:
+    def attach(self, key: Name, link: Link) -> None:
         """Give a new bandit what the store has for its key."""
         longest = self._store.longest_field
         if longest is not None and len(field_of(key)) > longest:
             raise ValueError(f"this store's keys can have at most {longest:,} characters as JSON, unlike {key!r:.50}")
         self._catch_up()
-        bandit._syncer, bandit._key, bandit._on_change = self, key, self._on_change
-        bandit._is_alone, bandit._is_ready = False, False
+        link.attach(self, key)
+        link.call_on_change(self._on_change)
         record = self._cache.take(key)
-        bandit._is_stale = record is None  # even once it is read, since the feed cannot tell of it until it is held
+        link.is_stale = record is None  # even once it is read, since the feed cannot tell of it until it is held
         if record is None:
-            self.refresh(bandit)
+            self.refresh(link)
         elif record.text:
-            self._take_in(bandit, record)
+            self._take_in(link, record)
 
-    def watch(self, bandit: Shared) -> None:
+    def watch(self, link: Link) -> None:
         """The collection now holds it."""
-        self._changed.append(bandit)
+        self._changed.append(link.bandit)
 
-    def refresh(self, bandit: Shared) -> None:
+    def refresh(self, link: Link) -> None:
         """Read a bandit's state now. While the store is failing, no request waits on it."""
         if self._failures:
             return
         try:
-            [record] = self._store.read([field_of(bandit._key)])
+            [record] = self._store.read([field_of(link.key)])
         except Exception as error:
             self._note_failure(error)
             return
         self._counters.reads += 1
         if record.text or record.legacy:
-            self._take_in(bandit, record)
+            self._take_in(link, record)
 
-    def _take_in(self, bandit: Shared, record: Record) -> None:
+    def _take_in(self, link: Link, record: Record) -> None:
         try:
             with Process.lock:
-                shared = self._receive(bandit, record)
-                has_other_arms = not bandit._arms.names <= shared.arms.names
+                shared = self._receive(link, record)
+                has_other_arms = not link.arm_names <= shared.arms.names
         except ValueError as error:
-            self._note_problem(bandit._key, str(error))
-            bandit._is_stale = True
+            self._note_problem(link.key, str(error))
+            link.is_stale = True
             return
-        bandit._is_stale = bandit._is_stale or record.legacy is not None
-        self._changed.append(bandit)
+        link.is_stale = link.is_stale or record.legacy is not None
+        self._changed.append(link.bandit)
         if has_other_arms:  # their rewards may reach other workers at any moment
             self.hurry()
 
-    def release(self, bandit: Shared) -> None:
+    def release(self, link: Link) -> None:
         """The collection has let go of it. A request may still update it, and that is delivered too."""
-        bandit._is_released, self._leaving[bandit._key] = True, bandit
+        link.is_released = True
+        self._leaving[link.key] = link
         self._counters.freed += 1
-        self._changed.append(bandit)
+        self._changed.append(link.bandit)
 
-    def take_back(self, key: Name) -> Shared | None:
+    def take_back(self, key: Name) -> Replica | None:
         """A released bandit, if it still has evidence that the store lacks."""
-        bandit = self._leaving.pop(key, None)
-        if bandit is not None:
-            bandit._is_released, bandit._is_stale, bandit._on_change = False, True, self._on_change
-        return bandit
+        link = self._leaving.pop(key, None)
+        if link is None:
+            return None
+        link.is_released, link.is_stale = False, True
+        link.call_on_change(self._on_change)
+        return link.bandit
 
     # Rounds.
 
@@ -172,7 +175,8 @@ class Syncer:
 
     def _keep_syncing(self, here: _ThisProcess) -> None:
         assert self._interval is not None
-        this_thread, rest = here.threads.get("sync"), 0 if self._loads_all else self._interval
+        this_thread = here.threads.get("sync")
+        rest = 0 if self._loads_all else self._interval
         while True:
             here.wake.wait(rest * _random.uniform(0.8, 1.2))  # so that workers drift apart
             here.wake.clear()
@@ -221,8 +225,8 @@ class Syncer:
                 self._cache.is_complete = False
                 self._expect_changes(list(self._bandits.values()))
             for key in keys:
-                if (bandit := self._bandits.get(key)) is not None:
-                    self._expect_changes([bandit])
+                if (held := self._bandits.get(key)) is not None:
+                    self._expect_changes([held])
                 elif self._holds_all:
                     self._cache.put(key)
                     self._cache.to_fetch[key] = None
@@ -231,9 +235,10 @@ class Syncer:
             self._take_turns()
         self._cache.is_complete = self._holds_all
 
-    def _expect_changes(self, bandits: Iterable[Shared]) -> None:
-        for bandit in bandits:
-            bandit._is_stale, self._waiting[bandit] = True, None
+    def _expect_changes(self, bandits: Iterable[Replica]) -> None:
+        for link in map(Link, bandits):
+            link.is_stale = True
+            self._waiting[link] = None
 
     def _fetch_other_keys(self) -> None:
         cache = self._cache
@@ -250,14 +255,14 @@ class Syncer:
                     cache.put(key, record.text)
             if self._loads_all:
                 for key in reversed(keys):
-                    self._bandits[key]
+                    self._bandits[key]  # which makes it
                 self._deliver()
         cache.to_fetch.clear()
 
     def _deliver(self, deadline: float | None = None) -> None:
         """Sync every bandit that is waiting. With a deadline, it also closes their entries, until that time."""
         while self._changed:
-            self._waiting[self._changed.popleft()] = None
+            self._waiting[Link(self._changed.popleft())] = None
         queue = iter(list(self._waiting))
         while batch := list(itertools.islice(queue, _BATCH)):
             if deadline is not None and time.monotonic() > deadline:
@@ -269,50 +274,50 @@ class Syncer:
                     time.sleep(_random.uniform(0, 0.001 * (2**conflicts - 1)))
                     conflicts += 1
 
-    def _exchange(self, batch: list[Shared], *, closes: bool) -> tuple[list[Shared], bool]:
+    def _exchange(self, batch: list[Link], *, closes: bool) -> tuple[list[Link], bool]:
         """Returns the bandits that need another turn, and whether any lost a race."""
         records = self._read_stale(batch)
-        offers: list[tuple[Shared, Offer]] = []
+        offers: list[tuple[Link, Offer]] = []
         updates, again, size = [], [], 0
-        for count, bandit in enumerate(batch, 1):
+        for count, link in enumerate(batch, 1):
             if size > _BATCH_BYTES:
                 again += batch[count - 1 :]
                 break
-            record = records.get(bandit) or Record(bandit._stored)
+            record = records.get(link) or link.last_record
             try:
                 self._take_turns()
                 with Process.lock:
-                    bandit._is_stale = record.legacy is not None  # until that has been written in the new format
-                    offer = bandit._offer(self._receive(bandit, record), self._feed.time, is_due=bandit._is_stale)
+                    link.is_stale = record.legacy is not None  # until that has been written in the new format
+                    offer = link.offer(self._receive(link, record), self._feed.time, is_due=link.is_stale)
             except ValueError as error:
-                self._note_problem(bandit._key, str(error))
-                bandit._is_stale = True
+                self._note_problem(link.key, str(error))
+                link.is_stale = True
                 continue
             if offer is not None:
-                offers.append((bandit, offer))
-                updates.append(Update(field_of(bandit._key), record, offer.text))
+                offers.append((link, offer))
+                updates.append(Update(field_of(link.key), record, offer.text))
                 size += len(offer.text)
-            elif not self._is_done(bandit, closes=closes):
-                again.append(bandit)
+            elif not self._is_done(link, closes=closes):
+                again.append(link)
         if not updates:
             return again, False
 
         receipt, own_writes = self._store.write(self._feed.position, updates), {}
-        for (bandit, offer), update, position in zip(offers, updates, receipt.positions, strict=True):
+        for (link, offer), update, position in zip(offers, updates, receipt.positions, strict=True):
             if not position:
                 self._counters.conflicts += 1
-                bandit._is_stale = True
-                again.append(bandit)
+                link.is_stale = True
+                again.append(link)
                 continue
             self._counters.writes += 1
             self._take_turns()
             with Process.lock:
-                bandit._confirm(offer)
-                bandit._is_stale = False
-            if not bandit._is_released:  # or else the collection may have a new bandit for this key, which must hear
+                link.confirm(offer)
+                link.is_stale = False
+            if not link.is_released:  # or else the collection may have a new bandit for this key, which must hear
                 own_writes[update.field] = position
-            if not self._is_done(bandit, closes=closes):
-                again.append(bandit)
+            if not self._is_done(link, closes=closes):
+                again.append(link)
         self._feed.note_write(receipt.token_at_anchor, receipt.head, own_writes)
         return again, not all(receipt.positions)
 
@@ -322,42 +327,42 @@ class Syncer:
             time.sleep(0)
             self._turn_began = time.perf_counter()
 
-    def _read_stale(self, batch: list[Shared]) -> dict[Shared, Record]:
-        for bandit in batch:
-            if bandit._key in self._cache and not bandit._is_released:  # it changed while the bandit was being made
-                self._cache.take(bandit._key)
-                bandit._is_stale = True
-        stale = [bandit for bandit in batch if bandit._is_stale]
+    def _read_stale(self, batch: list[Link]) -> dict[Link, Record]:
+        for link in batch:
+            if link.key in self._cache and not link.is_released:  # it changed while the bandit was being made
+                self._cache.take(link.key)
+                link.is_stale = True
+        stale = [link for link in batch if link.is_stale]
         if not stale:
             return {}
-        records = self._store.read([field_of(bandit._key) for bandit in stale])
+        records = self._store.read([field_of(link.key) for link in stale])
         self._counters.reads += len(stale)
         return dict(zip(stale, records, strict=True))
 
-    def _receive(self, bandit: Shared, record: Record) -> State:
-        unplaced = len(bandit._unplaced)
-        shared, has_lost = bandit._receive(record, must_share_arms=not self._store.is_named)
-        self._counters.unplaced += len(bandit._unplaced) - unplaced
+    def _receive(self, link: Link, record: Record) -> State:
+        unplaced = link.unplaced_count
+        shared, has_lost = link.receive(record, must_share_arms=not self._store.is_named)
+        self._counters.unplaced += link.unplaced_count - unplaced
         if has_lost:
             self._counters.restored += 1
             if not self._counters.losses:  # one key can go with no sign of it in the log
                 self._note_loss()
         return shared
 
-    def _is_done(self, bandit: Shared, *, closes: bool) -> bool:
+    def _is_done(self, link: Link, *, closes: bool) -> bool:
         """The store has all of its evidence. What may be left is to close its entry."""
-        key = bandit._key
+        key = link.key
         with Process.lock:
-            if bandit._held is not None and bandit._held.delivery.undelivered:
+            if link.has_undelivered_entries:
                 return False
-            if (closes or bandit._is_released) and bandit._close_entry():
+            if (closes or link.is_released) and link.close_entry():
                 return False
-        self._note_problem(key, "; ".join(bandit.problems()))
-        self._waiting.pop(bandit, None)
-        if bandit._is_released:
+        self._note_problem(key, "; ".join(link.bandit.problems()))
+        self._waiting.pop(link, None)
+        if link.is_released:
             if self._holds_all:
                 self._cache.put(key)
-            if self._leaving.get(key) is bandit:
+            if self._leaving.get(key) == link:
                 self._leaving.pop(key, None)
         return True
 
@@ -383,12 +388,14 @@ class Syncer:
         if self._interval is not None:  # a readiness probe may come before any request
             self.start()
         age = None if self._synced_at is None else time.monotonic() - self._synced_at
-        is_recent = age is not None and (self._interval is None or self._is_closed or age < 5 * self._interval + 5)
+        is_recent = age is not None
+        if age is not None and self._interval is not None and not self._is_closed:
+            is_recent = age < _OVERDUE * (self._interval + 1)
         failures, problems = self._failures, self._problems.copy()
         return Health(
             ok=is_recent and not (failures or problems or self._counters.unplaced),
             seconds_since_sync=age,
-            waiting=len({*self._waiting.copy(), *self._changed.copy()}),
+            waiting=len({*self._waiting.copy(), *map(Link, self._changed.copy())}),
             failures=failures,
             error=self._error if failures else None,
             problems=problems,
@@ -398,14 +405,17 @@ class Syncer:
 
     # Stopping.
 
-    def _set_on_change(self, on_change: Callable[[Shared], None]) -> None:
-        self._on_change = on_change
-        for bandit in [*list(self._bandits.values()), *list(self._leaving.values())]:
-            bandit._on_change = on_change
+    def _held_links(self) -> list[Link]:
+        return [Link(held) for held in list(self._bandits.values())]  # a copy, since requests may be adding to it
 
-    def _deliver_now(self, bandit: Shared) -> None:
+    def _set_on_change(self, on_change: Callable[[Replica], None]) -> None:
+        self._on_change = on_change
+        for link in [*self._held_links(), *list(self._leaving.values())]:
+            link.call_on_change(on_change)
+
+    def _deliver_now(self, changed: Replica) -> None:
         """Once the process is stopping, no later round can be counted on."""
-        self._changed.append(bandit)
+        self._changed.append(changed)
         with self._here().lock, suppress(Exception):
             self._round(is_brief=True)
 
@@ -425,9 +435,9 @@ class Syncer:
             raise TimeoutError("a round of syncing is stuck")
         try:
             self._round(is_brief=not self._loads_all)
-            if any(bandit._key not in self._problems for bandit in self._waiting):  # they have lost every race
+            if any(link.key not in self._problems for link in self._waiting):  # they have lost every race
                 self._deliver()
-            undelivered = [bandit._key for bandit in self._waiting]
+            undelivered = [link.key for link in self._waiting]
             if not undelivered:
                 self._close_entries()
         finally:
@@ -442,10 +452,10 @@ class Syncer:
             )
 
     def _close_entries(self) -> None:
-        self._waiting |= dict.fromkeys(bandit for bandit in list(self._bandits.values()) if bandit._id is not None)
+        self._waiting |= dict.fromkeys(link for link in self._held_links() if link.has_open_entry)
         with suppress(Exception):  # all the evidence is in the store already
             self._deliver(deadline=time.monotonic() + _CLOSING_SECONDS)
-        self._waiting = {bandit: None for bandit in self._waiting if bandit._is_changed or bandit._held is not None}
+        self._waiting = {link: None for link in self._waiting if link.may_differ_from_store}
 
     def finish(self, timeout: float) -> None:
         """The process is ending."""

@@ -4,6 +4,22 @@ That version sent *parcels* of evidence, each of which covered a range of the st
 totals, the ranges that it had counted, and some parcels still whole. Here each parcel becomes an entry of its own, and
 the rest of the totals becomes one more. A parcel may come again within a larger one, or within later totals, so its ID
 keeps its origin and its first stamp, and its sequence number is its last stamp.
+
+The fields of that version are these:
+
+set                  the stamps of `min_share` and `salt`
+totals               whether the arms have their evidence. A delta's is in its parcels
+time                 to which the evidence has been aged, or null
+delays               how many rewards' delays are known, and their shares among the scales of waiting time
+arms                 each has a name, a status, perhaps a prior, the stamps `changed` and `cleared`, and its evidence:
+  trials, successes
+  pending            the trials that were counted as pending, and for each scale their sum of exp(-age / scale)
+  rewards to losses  of real rewards but the `largest`: their number, mean, squared deviations and total below 0
+  sums               with features, the moments that the kernel's `moments` describes
+ledger.counted       for each origin, the ends of the ranges of stamps that are counted
+ledger.horizon       the last stamp of any origin that was dropped
+ledger.parcels       by origin. Each has its `stamps`, its evidence, and `post`, which says if it is still due
+ledger.founders      the origins that name this history
 """
 
 from __future__ import annotations
@@ -105,7 +121,7 @@ def without_repeats(ledger: Ledger) -> Ledger:
 
 def _packed(fields: dict[str, Any], old: dict[str, Any], sums: Sums, stamp: int) -> str:
     """One set of totals, or one parcel. It leaves out any arm that has been deleted since `stamp`, unless that is 0."""
-    features, names = old["features"], sums.lineup.names
+    features, names = old["features"], sums.arm_index.names
     columns = _BINARY_FIELDS if sums.layout.width == BINARY_WIDTH else _REAL_FIELDS
     values = np.zeros((len(names) + 1, sums.layout.values))
     rows = dict(zip(names, values[1:], strict=True))
@@ -127,7 +143,7 @@ def _packed(fields: dict[str, Any], old: dict[str, Any], sums: Sums, stamp: int)
         values[0, 0], values[0, _WAITS] = delays[0], delays[1:]
     is_timed = fields["time"] is not None or (fields["arms"] and (old["half_life"] or values[:, _PENDING].any()))
     time = bounded(fields["time"], "time", -1e300, 1e300) if is_timed else math.nan
-    return sums.layout.pack(sums.lineup, values, time, stamp)
+    return sums.layout.pack(sums.arm_index, values, time, stamp)
 
 
 def _numbers(values: Any, name: str, size: int, least: float, most: float) -> Floats:
@@ -138,7 +154,7 @@ def _numbers(values: Any, name: str, size: int, least: float, most: float) -> Fl
 
 
 def _are_possible(row: Floats, size: int) -> bool:
-    """Whether a linear arm's sums agree with its tally, and its sums of products could be those of any vectors."""
+    """Whether a linear arm's sums agree with its statistics, and its sums of products could be those of any vectors."""
     by_reward, products, origin = row[REAL_WIDTH:][:size], np.zeros((size, size)), row[-size:]
     products[np.triu_indices(size)] = row[REAL_WIDTH + size : -size]
     trials, rewards, (mean, _, losses, largest, weight) = row[0], row[1], row[BINARY_WIDTH:REAL_WIDTH]

@@ -8,7 +8,7 @@ from libc.stdint cimport uint64_t
 from tossup._core.integrating.integrator cimport Sweep, close_sweep, load_arm, open_sweep
 from tossup._core.integrating.race cimport race
 from tossup._core.sampling.sampler cimport Stream, one_uniform, to_uniform
-from tossup._core.serving.thompson cimport Contenders, draw_scores, get_parameters, hash_scores, hashed, highest
+from tossup._core.serving.thompson cimport Posteriors, draw_scores, get_parameters, hash_scores, hashed, highest
 
 
 cdef enum:
@@ -16,7 +16,7 @@ cdef enum:
     NO_MEMORY = -2
 
 
-cdef inline void gather(const Contenders* arms, const Py_ssize_t* rows, Contenders* some) noexcept nogil:
+cdef inline void gather(const Posteriors* arms, const Py_ssize_t* rows, Posteriors* some) noexcept nogil:
     cdef Py_ssize_t side, i, source, slot
     some.any_small = arms.any_small
     for side in range(2):
@@ -25,7 +25,7 @@ cdef inline void gather(const Contenders* arms, const Py_ssize_t* rows, Contende
             some.shape[slot], some.d[slot], some.c[slot] = arms.shape[source], arms.d[source], arms.c[source]
 
 
-cdef inline void take_best(const Contenders* arms, Py_ssize_t places, Py_ssize_t* slate) noexcept nogil:
+cdef inline void take_best(const Posteriors* arms, Py_ssize_t places, Py_ssize_t* slate) noexcept nogil:
     """By insertion, which after the first few arms is seldom needed."""
     cdef const double* scores = arms.scores
     cdef double bar = -INFINITY
@@ -45,7 +45,7 @@ cdef inline void take_best(const Contenders* arms, Py_ssize_t places, Py_ssize_t
 
 
 cdef inline void draw_slate(
-    Stream* stream, const Contenders* arms, double floor, Py_ssize_t places, Py_ssize_t* slate
+    Stream* stream, const Posteriors* arms, double floor, Py_ssize_t places, Py_ssize_t* slate
 ) noexcept nogil:
     cdef double lot = one_uniform(stream) / floor if floor else INFINITY
     draw_scores(stream, arms)
@@ -55,7 +55,7 @@ cdef inline void draw_slate(
 
 
 cdef inline void hash_slate(
-    uint64_t key, const uint64_t* names, const Contenders* arms, double floor, Py_ssize_t places, Py_ssize_t* slate
+    uint64_t key, const uint64_t* names, const Posteriors* arms, double floor, Py_ssize_t places, Py_ssize_t* slate
 ) noexcept nogil:
     cdef Py_ssize_t lucky = 0, i
     hash_scores(key, names, arms)
@@ -66,7 +66,7 @@ cdef inline void hash_slate(
     take_best(arms, places, slate)
 
 
-cdef inline int find_shares(const Contenders* arms, double floor, double* out) noexcept nogil:
+cdef inline int find_shares(const Posteriors* arms, double floor, double* out) noexcept nogil:
     """Each arm's exact chance of the first place."""
     cdef double[3] parameters
     cdef Sweep sweep
@@ -79,13 +79,15 @@ cdef inline int find_shares(const Contenders* arms, double floor, double* out) n
         answered &= load_arm(&sweep.arms[i], arms.family, parameters, 1, False)
     answered = answered and race(&sweep, out, NULL)
     close_sweep(&sweep)
-    for i in range(arms.count * answered):
+    if not answered:
+        return OUT_OF_RANGE
+    for i in range(arms.count):
         out[i] = floor + (1 - arms.count * floor) * out[i]
-    return 0 if answered else OUT_OF_RANGE
+    return 0
 
 
 cdef inline void count_places(
-    Stream* stream, const Contenders* arms, double floor, Py_ssize_t places, const Py_ssize_t* slate,
+    Stream* stream, const Posteriors* arms, double floor, Py_ssize_t places, const Py_ssize_t* slate,
     Py_ssize_t draws, Py_ssize_t* other, double* counts,
 ) noexcept nogil:
     """Draw further slates, and add up how often each place after the first has the same arm as in `slate`."""

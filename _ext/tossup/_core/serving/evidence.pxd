@@ -1,7 +1,7 @@
 from cython cimport final, no_gc
 from libc.stdint cimport int64_t
 
-from tossup._core.serving.lineup cimport Lineup
+from tossup._core.serving.arm_index cimport ArmIndex
 from tossup._core.serving.positions cimport Slot
 
 
@@ -25,9 +25,9 @@ cdef class Layout:
 @no_gc
 cdef class Table:
     cdef Layout layout
-    cdef Lineup lineup
+    cdef ArmIndex arm_index
     cdef Py_ssize_t count  # of rows: one that is no arm's, and then one for each arm
-    cdef double* rows  # the first holds the delays, and the rest are tallies
+    cdef double* rows  # the first holds the delays, and the rest are statistics
     cdef Slot* slots  # `positions` for each row
     cdef Py_ssize_t positions
     cdef double* swings  # SWING_DOUBLES for each row; or NULL in a table that is only part of the evidence
@@ -45,5 +45,5 @@ cdef class Table:
     cdef str packed_swings(self)
 
 
-cdef Table new_table(Layout layout, Lineup lineup, double time)
+cdef Table new_table(Layout layout, ArmIndex arm_index, double time)
 cdef int check_reading(double reading, double now, double half_life, str subject) except -1

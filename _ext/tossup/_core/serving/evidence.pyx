@@ -11,8 +11,8 @@ from libc.math cimport NAN, exp2, fabs, isnan
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from tossup._core.serving cimport tally
-from tossup._core.serving.lineup cimport Lineup
+from tossup._core.serving cimport arm_statistics
+from tossup._core.serving.arm_index cimport ArmIndex
 from tossup._core.serving.moments cimport origin_at
 from tossup._core.serving.packing cimport (
     MOST_VALUES, PREAMBLE_BYTES, Header, checksum, longest_row, read_row, write_row,
@@ -20,12 +20,12 @@ from tossup._core.serving.packing cimport (
 from tossup._core.serving.positions cimport MOST_POSITIONS, SLOT_DOUBLES, Slot
 from tossup._core.serving.regression cimport Shape, shape_for
 from tossup._core.serving.swings cimport FADING_DOUBLES, SWING_DOUBLES, Periods
-from tossup._core.serving.tally cimport SCALES, Tally, add_row, age_row, remove_row
+from tossup._core.serving.arm_statistics cimport SCALES, ArmStatistics, add_row, age_row, remove_row
 from tossup._core.serving.waits cimport find_still_waiting
 from tossup._core.vecmath cimport larger, smaller
 
 TRIALS_LIMIT, REWARD_LIMIT = MOST_TRIALS, MOST_REWARD
-BINARY_WIDTH, REAL_WIDTH = tally.BINARY_WIDTH, tally.REAL_WIDTH
+BINARY_WIDTH, REAL_WIDTH = arm_statistics.BINARY_WIDTH, arm_statistics.REAL_WIDTH
 
 cdef double UNIX_TIMES = 1e9  # a reading over this is taken to count from 1970, in seconds or in less
 cdef str DAMAGED = "some evidence does not match its checksum, or is not of this kind of bandit"
@@ -112,9 +112,9 @@ cdef str sealed_text(char* start, const char* end, double time):
     return b2a_base64(PyBytes_FromStringAndSize(start, end - start), newline=False).decode("ascii")
 
 
-cdef Table new_table(Layout layout, Lineup lineup, double time):
+cdef Table new_table(Layout layout, ArmIndex arm_index, double time):
     cdef Table table = Table.__new__(Table)
-    table.layout, table.lineup, table.count = layout, lineup, len(lineup.names) + 1
+    table.layout, table.arm_index, table.count = layout, arm_index, len(arm_index.names) + 1
     table.time, table.other_time = time, NAN
     table.rows = <double*>allocate(table.count * layout.width)
     return table
@@ -133,8 +133,9 @@ cdef class Table:
         if positions <= self.positions:
             return 0
         cdef Slot* slots = <Slot*>allocate(self.count * positions * SLOT_DOUBLES)
-        for row in range(self.count if self.positions else 0):
-            memcpy(slots + row * positions, self.slots + row * self.positions, self.positions * sizeof(Slot))
+        if self.positions:
+            for row in range(self.count):
+                memcpy(slots + row * positions, self.slots + row * self.positions, self.positions * sizeof(Slot))
         PyMem_Free(self.slots)
         self.slots, self.positions = slots, positions
         return 0
@@ -158,7 +159,7 @@ cdef class Table:
             age_row(self.rows + row * width, width, kept, still_waiting)
         if kept == 1:
             return
-        fade(self.rows, tally.BINARY_WIDTH, kept)
+        fade(self.rows, arm_statistics.BINARY_WIDTH, kept)
         fade(<double*>self.slots, self.count * self.positions * SLOT_DOUBLES, kept)
         if self.swings != NULL:
             fade(self.swings + SWING_DOUBLES, (self.count - 1) * SWING_DOUBLES, kept)
@@ -172,7 +173,7 @@ cdef class Table:
         other.age_to(self.time)
         self.make_room_for(other.positions)
         for source in range(other.count):
-            row = self.lineup.row_from(other.lineup, source, ignores_deletions)
+            row = self.arm_index.row_from(other.arm_index, source, ignores_deletions)
             if row < 0:
                 continue
             add_row(self.rows + row * width, other.rows + source * width, width)
@@ -203,14 +204,14 @@ cdef class Table:
                 more = part.header.values - stored
                 if not (0 <= more <= MOST_POSITIONS * SLOT_DOUBLES and more % SLOT_DOUBLES == 0):
                     raise ValueError(DAMAGED)
-                row = self.lineup.row_of(part.header.arm, part.header.stamp, row + 1)
+                row = self.arm_index.row_of(part.header.arm, part.header.stamp, row + 1)
                 if row < 0:
                     continue
                 memset(found, 0, width * sizeof(double))
                 for i in range(stored):
                     found[layout.columns[i]] = part.values[i]
                 if row == 0:
-                    fade(found, tally.BINARY_WIDTH, kept)
+                    fade(found, arm_statistics.BINARY_WIDTH, kept)
                 elif age:
                     age_row(found, width, kept, still_waiting)
                 if remove:
@@ -237,7 +238,7 @@ cdef class Table:
         other.age_to(self.time)
         memset(self.swings, 0, self.count * SWING_DOUBLES * sizeof(double))
         for source in range(other.count):
-            row = self.lineup.row_from(other.lineup, source, False)
+            row = self.arm_index.row_from(other.arm_index, source, False)
             if row >= 0:
                 memcpy(
                     self.swings + row * SWING_DOUBLES, other.swings + source * SWING_DOUBLES,
@@ -255,7 +256,7 @@ cdef class Table:
         while record.advance():
             if record.header.values != SWING_DOUBLES:
                 raise ValueError(DAMAGED)
-            row = self.lineup.row_of(record.header.arm, record.header.stamp, row + 1)
+            row = self.arm_index.row_of(record.header.arm, record.header.stamp, row + 1)
             if row >= 0:
                 memcpy(self.swings + row * SWING_DOUBLES, record.values, SWING_DOUBLES * sizeof(double))
         fade(self.swings + SWING_DOUBLES, (self.count - 1) * SWING_DOUBLES, kept)
@@ -272,12 +273,12 @@ cdef class Table:
         cdef bint is_timed = layout.half_life > 0
         try:
             for row in range(self.count):
-                is_timed |= (<Tally*>(self.rows + row * layout.width)).opened > 0
+                is_timed |= (<ArmStatistics*>(self.rows + row * layout.width)).deferred > 0
                 for i in range(stored):
                     values[i] = self.rows[row * layout.width + layout.columns[i]]
                 if self.positions:
                     memcpy(values + stored, self.slots + row * self.positions, self.positions * sizeof(Slot))
-                end = write_row(end, self.lineup.header_of(row, stamp, size), values)
+                end = write_row(end, self.arm_index.header_of(row, stamp, size), values)
             return sealed_text(start, end, self.time if is_timed else NAN)
         finally:
             PyMem_Free(values)
@@ -288,7 +289,7 @@ cdef class Table:
         cdef Py_ssize_t row
         try:
             for row in range(self.count):
-                end = write_row(end, self.lineup.header_of(row, 0, SWING_DOUBLES), self.swings + row * SWING_DOUBLES)
+                end = write_row(end, self.arm_index.header_of(row, 0, SWING_DOUBLES), self.swings + row * SWING_DOUBLES)
             return sealed_text(start, end, self.time if self.layout.half_life else NAN)
         finally:
             PyMem_Free(start)
@@ -302,7 +303,8 @@ cdef class Layout:
         cdef Shape shape = shape_for(features)
         if features < 0 or (features + 3) * (features + 3) > MOST_VALUES:
             raise ValueError(f"a bandit cannot have {features} features")
-        self.half_life, self.width = half_life, tally.BINARY_WIDTH if is_binary and not features else tally.REAL_WIDTH
+        self.half_life = half_life
+        self.width = arm_statistics.BINARY_WIDTH if is_binary and not features else arm_statistics.REAL_WIDTH
         columns = np.arange(self.width)
         if features:  # the sums of reward * u, the upper triangle of those of u u', and the origin
             (i, j), vector = np.triu_indices(shape.size), np.arange(shape.size)
@@ -315,9 +317,9 @@ cdef class Layout:
         """How many a row stores, before those of any positions."""
         return self.columns.shape[0]
 
-    def pack(self, Lineup lineup not None, const double[:, ::1] values not None, double time, int64_t stamp):
+    def pack(self, ArmIndex arm_index not None, const double[:, ::1] values not None, double time, int64_t stamp):
         """From the stored values of the delays, and then of each arm."""
-        cdef Table table = new_table(self, lineup, time)
+        cdef Table table = new_table(self, arm_index, time)
         cdef Py_ssize_t row, i
         if (values.shape[0], values.shape[1]) != (table.count, self.columns.shape[0]):
             raise ValueError("the arrays' shapes do not agree")
@@ -326,18 +328,18 @@ cdef class Layout:
                 table.rows[row * self.width + self.columns[i]] = values[row, i]
         return table.packed(stamp)
 
-    def combine(self, Lineup lineup not None, added, removed=()):
+    def combine(self, ArmIndex arm_index not None, added, removed=()):
         """The sum of some packed evidence, less some that is within it. Only these arms' rows are kept."""
-        cdef Table table = new_table(self, lineup, NAN)
+        cdef Table table = new_table(self, arm_index, NAN)
         for text in added:
             table.add_packed(text, False, NAN)
         for text in removed:
             table.add_packed(text, True, NAN)
         return table.packed(0)
 
-    def trials(self, Lineup lineup not None, str text not None, double time):
+    def trials(self, ArmIndex arm_index not None, str text not None, double time):
         """Of all the arms, aged to a time if that is later."""
-        cdef Table table = new_table(self, lineup, time)
+        cdef Table table = new_table(self, arm_index, time)
         cdef Py_ssize_t row
         table.add_packed(text, False, NAN)
         return sum([table.rows[row * self.width] for row in range(1, table.count)])
@@ -351,13 +353,13 @@ def time_of(str text not None):
     return Packed(text).time
 
 
-def without_deleted(Lineup lineup not None, str text not None):
+def without_deleted(ArmIndex arm_index not None, str text not None):
     cdef Packed part = Packed(text)
     cdef char* start = <char*>allocate(len(part.data) // 8 + 1)
     cdef char* end = start + PREAMBLE_BYTES
     try:
         while part.advance():
-            if lineup.row_of(part.header.arm, part.header.stamp, 0) >= 0:
+            if arm_index.row_of(part.header.arm, part.header.stamp, 0) >= 0:
                 memcpy(end, part.start, part.next - part.start)
                 end += part.next - part.start
         return sealed_text(start, end, part.time)

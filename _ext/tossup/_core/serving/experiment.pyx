@@ -11,14 +11,20 @@ from tossup._core.family cimport BETA
 from tossup._core.models.statistics cimport Statistics, merge
 from tossup._core.sampling.sampler cimport Stream, binomial, mix, one_uniform, seed_words, to_uniform
 from tossup._core.serving.thompson cimport (
-    CONTENDER_DOUBLES, Contenders, choose, contenders_in, prepare_shapes, set_shape,
+    POSTERIOR_DOUBLES, Posteriors, choose, posteriors_in, prepare_shapes, set_shape,
 )
 from tossup._core.vecmath cimport TINY, larger, smaller
 
 
 cdef enum:
     TOGETHER = 4  # runs in flight: one visitor's choice waits on the last, but another run's need not
-    SEARCHES = 64
+    SEARCHES = 64  # binary searches that run side by side, for the same reason
+
+
+cdef int require_shapes(bint do_agree) except -1:
+    if not do_agree:
+        raise ValueError("the arrays' shapes do not agree")
+    return 0
 
 
 cdef inline double next_uniform(uint64_t* counter) noexcept nogil:
@@ -61,7 +67,7 @@ cdef inline void look_up(
 cdef struct Queue:
     # One run's day of Thompson choices.
     Stream* stream
-    Contenders contenders
+    Posteriors posteriors
     double* rates
     double* served
     double* successes
@@ -81,8 +87,8 @@ cdef inline void serve_visitor(Queue* queue, Py_ssize_t arm) noexcept nogil:
         queue.successes[arm] += 1
         queue.wait[arm] = queue.served[arm] + geometric(queue.stream, queue.rates[arm])
         side = queue.success_side
-    cdef Py_ssize_t slot = side * queue.contenders.count + arm
-    set_shape(&queue.contenders, slot, queue.contenders.shape[slot] + 1)
+    cdef Py_ssize_t slot = side * queue.posteriors.count + arm
+    set_shape(&queue.posteriors, slot, queue.posteriors.shape[slot] + 1)
 
 
 cdef void serve_queues(Queue* queues, int count, int64_t visitors) noexcept nogil:
@@ -90,7 +96,7 @@ cdef void serve_queues(Queue* queues, int count, int64_t visitors) noexcept nogi
     cdef int j
     for _ in range(visitors):
         for j in range(count):
-            chosen[j] = choose(queues[j].stream, &queues[j].contenders)
+            chosen[j] = choose(queues[j].stream, &queues[j].posteriors)
         for j in range(count):
             serve_visitor(&queues[j], chosen[j])
 
@@ -131,9 +137,7 @@ cdef class Runs:
         cdef Py_ssize_t j
         for j in range(live.shape[0]):
             valid &= 0 <= live[j] < self.values.shape[0]
-        if not valid:
-            raise ValueError("the arrays' shapes do not agree")
-        return 0
+        return require_shapes(valid)
 
     def split(
         self, const Py_ssize_t[::1] live not None, const double[:, :] shares not None, double visitors, bint exact
@@ -161,7 +165,8 @@ cdef class Runs:
     ):
         """Add the outcomes of these visitors to the totals."""
         self.check(live, today.shape[0], today.shape[1])
-        self.check(live, totals.shape[1], totals.shape[2] * (totals.shape[0] >= 2))
+        self.check(live, totals.shape[1], totals.shape[2])
+        require_shapes(totals.shape[0] >= 2)
         cdef Py_ssize_t last = self.values.shape[2] - 1, j, i, k, run
         cdef double left, rest, count, value
         cdef bint with_squares = totals.shape[0] > 2
@@ -193,8 +198,10 @@ cdef class Runs:
         """
         cdef Py_ssize_t size = tables.shape[1] - 2, arms = tables.shape[0], start = 0, j, i
         self.check(live, today.shape[0], today.shape[1])
-        self.check(live, today.shape[0], arms * (size > 0 and not size & (size - 1)))
-        self.check(live, totals.shape[1], totals.shape[2] * (totals.shape[0] == 2))
+        self.check(live, today.shape[0], arms)
+        self.check(live, totals.shape[1], totals.shape[2])
+        cdef bint is_power_of_two = size > 0 and size & (size - 1) == 0
+        require_shapes(totals.shape[0] == 2 and is_power_of_two)
         cdef double[SEARCHES] uniforms
         cdef Py_ssize_t[SEARCHES] places
         cdef int count, n
@@ -220,12 +227,13 @@ cdef class Runs:
 
         The first outcome is a success. To minimize those, it seeks the highest rate of failure.
         """
-        self.check(live, shapes.shape[1], shapes.shape[2] * (shapes.shape[0] == 2))
-        self.check(live, totals.shape[1], totals.shape[2] * (totals.shape[0] == 2))
+        self.check(live, shapes.shape[1], shapes.shape[2])
+        self.check(live, totals.shape[1], totals.shape[2])
+        require_shapes(shapes.shape[0] == 2 and totals.shape[0] == 2)
         cdef Py_ssize_t arms = shapes.shape[2], j, i
         today = np.zeros((live.shape[0], arms))
         cdef double[:, ::1] served = today
-        cdef double[:, ::1] storage = np.zeros((TOGETHER, (2 + CONTENDER_DOUBLES) * arms))
+        cdef double[:, ::1] storage = np.zeros((TOGETHER, (2 + POSTERIOR_DOUBLES) * arms))
         cdef Queue[TOGETHER] queues
         cdef Queue* queue
         cdef double* own
@@ -233,14 +241,14 @@ cdef class Runs:
             for j in range(live.shape[0]):
                 queue, own = &queues[j % TOGETHER], &storage[j % TOGETHER, 0]
                 queue[0] = Queue(
-                    &self.streams[live[j]], contenders_in(own + 2 * arms, BETA, arms), own, &served[j, 0],
+                    &self.streams[live[j]], posteriors_in(own + 2 * arms, BETA, arms), own, &served[j, 0],
                     &totals[0, j, 0], own + arms, minimize)
                 for i in range(arms):
-                    queue.contenders.shape[i] = shapes[<int>minimize, j, i]
-                    queue.contenders.shape[arms + i] = shapes[1 - minimize, j, i]
+                    queue.posteriors.shape[i] = shapes[<int>minimize, j, i]
+                    queue.posteriors.shape[arms + i] = shapes[1 - minimize, j, i]
                     queue.rates[i] = self.chances[live[j], i, 0]
                     queue.wait[i] = geometric(queue.stream, queue.rates[i])
-                prepare_shapes(&queue.contenders)
+                prepare_shapes(&queue.posteriors)
                 if j % TOGETHER == TOGETHER - 1 or j == live.shape[0] - 1:
                     serve_queues(queues, j % TOGETHER + 1, visitors)
             for j in range(live.shape[0]):

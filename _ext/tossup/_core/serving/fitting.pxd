@@ -18,7 +18,7 @@ from tossup._core.serving.spreads cimport first_origin, indicator_step
 from tossup._core.serving.standardising cimport (
     Scaling, centre_from_origin, find_correlations, find_scaling, standardise_sums
 )
-from tossup._core.serving.tally cimport REAL_WIDTH, Tally, per_trial, with_largest
+from tossup._core.serving.arm_statistics cimport REAL_WIDTH, ArmStatistics, per_trial, with_largest
 from tossup._core.vecmath cimport larger, smaller
 
 
@@ -151,14 +151,15 @@ cdef inline void find_basis(Fit* fit, const double* rows, Py_ssize_t width, cons
 
 cdef inline double load_arm(Fit* fit, Py_ssize_t arm, const double* row, double trials) noexcept nogil:
     """Set `gram` and `target`, with the intercept's prior. Returns the rewards' squares, about the prior's mean."""
-    cdef const Tally* tally = <const Tally*>row
+    cdef const ArmStatistics* stats = <const ArmStatistics*>row
     cdef const double* moments = row + REAL_WIDTH
     cdef const double* sums = moments + fit.shape.pitch
     cdef const double* per_scale = fit.next.scaling.per_scale
     cdef double* centre = fit.spare_vector
     cdef RewardPrior prior = fit.next.prior
-    cdef Statistics rewards = per_trial(with_largest(tally, tally.largest), trials)
-    # Pending trials are taken to be like the rest. The moments count fewer trials than the tally if some were outliers.
+    cdef Statistics rewards = per_trial(with_largest(stats, stats.largest), trials)
+    # Pending trials are taken to be like the rest. The moments count fewer trials than the statistics if some were
+    # outliers.
     cdef double settled_share = trials / fit.recorded[arm] if fit.recorded[arm] > 0 else 0
     cdef Py_ssize_t i, diagonal
     centre_from_origin(&fit.next.scaling, moments, fit.shape, centre)

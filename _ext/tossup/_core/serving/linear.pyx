@@ -14,7 +14,7 @@ from libc.math cimport INFINITY, fabs, sqrt
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
-from tossup._core.serving.engine cimport Engine, slots_of, tally_of
+from tossup._core.serving.engine cimport Engine, slots_of, statistics_of
 from tossup._core.serving.fitting cimport Basis, Fit, RewardPrior, basis_of, forget, lay_out
 from tossup._core.serving.moments cimport add_vector, adopt_origin, origin_at
 from tossup._core.serving.outliers cimport is_usual_for_arm, outlier_weight, widening_for_reward
@@ -23,10 +23,10 @@ from tossup._core.serving.refitting cimport IDLE, Progress, continue_fit, fits_i
 from tossup._core.serving.regression cimport (
     LANES, MOST_PITCH, Shape, add_outer, add_scaled, dot, multiply, quadratics, shape_for
 )
-from tossup._core.serving.requests cimport Report, Request, count_of, slate_request
+from tossup._core.serving.requests cimport Update, Request, count_of, update_of_rewards, slate_request
 from tossup._core.serving.spreads cimport first_origin
 from tossup._core.serving.standardising cimport standardise, varies_a_constant
-from tossup._core.serving.tally cimport REAL_WIDTH
+from tossup._core.serving.arm_statistics cimport REAL_WIDTH
 from tossup._core.serving.thompson cimport set_centre
 from tossup._core.vecmath cimport larger, smaller
 from tossup._core.workspace cimport LINE
@@ -107,15 +107,15 @@ cdef class Linear(Engine):
         if self.is_unchanged and self.progress.stage == IDLE:
             return
         if self.is_small:
-            if is_firm or not self.has_promised:
+            if is_firm or not self.has_given_probability:
                 self.call_for_fit()
         elif not is_firm:
-            self.must_be_exact, self.must_stand_still = not self.has_promised, self.has_promised
+            self.must_be_exact, self.must_stand_still = not self.has_given_probability, self.has_given_probability
 
-    cdef void note(self, Py_ssize_t arm, const Report* report, double weight, double settled) noexcept:
+    cdef void note(self, Py_ssize_t arm, const Update* update, double weight, double settled) noexcept:
         cdef Py_ssize_t pitch = self.shape.pitch, offset = (arm + 1) * self.width + REAL_WIDTH
-        cdef Py_ssize_t vectors = max(report.count, 1), i
-        cdef double each = 1.0 / vectors, updates = larger(vectors, report.trials), reward, kept, trials, total
+        cdef Py_ssize_t vectors = max(update.count, 1), i
+        cdef double each = 1.0 / vectors, updates = larger(vectors, update.trials), reward, kept, trials, total
         cdef const double* x
         cdef double[MOST_PITCH] room
         self.allowance -= updates
@@ -125,12 +125,12 @@ cdef class Linear(Engine):
         cdef bint is_followed = self.has_fit and arm < self.fit.arms and (
             self.allowance > (0 if self.is_small else -MOST_BETWEEN))
         for i in range(vectors):
-            x = report.context + i * pitch
-            reward = report.rewards[i] if report.count else 0
+            x = update.context + i * pitch
+            reward = update.rewards[i] if update.count else 0
             kept = 1
             if not is_usual_for_arm(self.known + offset, x, self.shape):
-                kept = self.weigh_unusual(arm, x, reward, report.is_late)
-            trials, total = kept * weight * report.trials * each, kept * weight * reward
+                kept = self.weigh_unusual(arm, x, reward, update.is_late)
+            trials, total = kept * weight * update.trials * each, kept * weight * reward
             add_vector(self.known + offset, x, trials, total, self.shape, room)
             if self.unsent != NULL:
                 add_vector(self.unsent + offset, x, trials, total, self.shape, room)
@@ -141,13 +141,13 @@ cdef class Linear(Engine):
 
     cdef double weigh_unusual(self, Py_ssize_t arm, const double* x, double reward, bint is_late) noexcept:
         """The share of its weight that a row keeps. Call this before the row is added."""
-        cdef const double* rows = <double*>tally_of(self, 0)
+        cdef const double* rows = <double*>statistics_of(self, 0)
         cdef const double* origin = first_origin(rows, self.fit.arms, self.width, self.shape)
         cdef Py_ssize_t offset = (arm + 1) * self.width + REAL_WIDTH
         if origin == NULL:
             return 1
         # A late reward must be weighed as its trial was, when the reward was not known.
-        cdef double widening = 1 if is_late else widening_for_reward(tally_of(self, arm), reward)
+        cdef double widening = 1 if is_late else widening_for_reward(statistics_of(self, arm), reward)
         cdef double kept = outlier_weight(rows, self.fit.arms, self.width, self.shape, origin, x, widening)
         if kept < 1:  # empty moments would take the outlier as their origin, and round away the rows that follow it
             adopt_origin(self.known + offset, origin, self.shape)
@@ -177,7 +177,7 @@ cdef class Linear(Engine):
         cdef uint64_t names = 0
         cdef Py_ssize_t arm
         for arm in range(self.fit.arms):
-            names += self.lineup.hashes[arm] * <uint64_t>(2 * arm + 1)  # odd, so no bits are lost
+            names += self.arm_index.hashes[arm] * <uint64_t>(2 * arm + 1)  # odd, so no bits are lost
         return names
 
     cdef inline int bring_up_to_date(self) except -1:
@@ -189,13 +189,13 @@ cdef class Linear(Engine):
 
     cdef int work_on_fit(self) except -1:
         """Start a fit if one is due, and do this request's part of it."""
-        cdef double* trials = self.contenders.scores
+        cdef double* trials = self.posteriors.scores
         cdef double total = 0, missed = 0, gap
         cdef Py_ssize_t arm
         self.expose(trials)
         for arm in range(self.fit.arms):
             self.fit.recorded[arm] = exposure_as_recorded(
-                tally_of(self, arm).trials, slots_of(self, arm), self.totals.positions)
+                statistics_of(self, arm).trials, slots_of(self, arm), self.totals.positions)
         if not self.has_fit or (self.was_replaced and self.fitted_names != self.hash_names()):
             forget(&self.fit)
             self.has_fit, self.fitted_names, self.progress.stage = True, self.hash_names(), IDLE
@@ -221,7 +221,7 @@ cdef class Linear(Engine):
             budget = INFINITY
         elif self.was_replaced:  # a sync has emptied the cache, so this request is slow already: it takes one step
             budget = 0
-        continue_fit(&self.fit, &self.progress, <double*>tally_of(self, 0), self.width, trials, budget)
+        continue_fit(&self.fit, &self.progress, <double*>statistics_of(self, 0), self.width, trials, budget)
         return 0
 
     cdef int derive(self, const double* context) except -1:
@@ -236,8 +236,8 @@ cdef class Linear(Engine):
         """Set the scores of a range of arms that share a basis."""
         cdef const Basis* basis = basis_of(&self.fit, start)
         cdef Py_ssize_t pitch = self.shape.pitch, matrix = self.shape.size * pitch, arm, other
-        cdef double* variances = self.contenders.c
-        cdef double* means = self.contenders.scores
+        cdef double* variances = self.posteriors.c
+        cdef double* means = self.posteriors.scores
         cdef double youth = YOUTH * self.shape.size, trials, from_slopes, explored_for_free
         cdef double[MOST_PITCH] z
         standardise(&basis.scaling, x, self.shape, z)
@@ -253,27 +253,27 @@ cdef class Linear(Engine):
             explored_for_free = GREED * youth / (youth + trials) * smaller(
                 from_slopes, USUAL_MULTIPLE * self.fit.usual_variances[arm])
             set_centre(
-                &self.contenders, arm, means[arm], self.fit.noises[arm] * sqrt(variances[arm] - explored_for_free))
+                &self.posteriors, arm, means[arm], self.fit.noises[arm] * sqrt(variances[arm] - explored_for_free))
 
-    cdef double appeal(self, Py_ssize_t arm, const Report* report) noexcept:
-        """The arm's predicted reward for the report's visitors, over that for the average visitor."""
+    cdef double appeal(self, Py_ssize_t arm, const Update* update) noexcept:
+        """The arm's predicted reward for the update's visitors, over that for the average visitor."""
         if not self.has_fit or arm >= self.fit.arms or (self.was_replaced and self.fitted_names != self.hash_names()):
             return 1
         cdef const Basis* basis = basis_of(&self.fit, arm)
-        cdef Py_ssize_t pitch = self.shape.pitch, vectors = max(report.count, 1), i
+        cdef Py_ssize_t pitch = self.shape.pitch, vectors = max(update.count, 1), i
         cdef const double* mean = self.fit.means + arm * pitch
         cdef double average = basis.prior.mean + mean[0], total = 0
         cdef double[MOST_PITCH] z
         if not average > 0:
             return 1
         for i in range(vectors):
-            standardise(&basis.scaling, report.context + i * pitch, self.shape, z)
+            standardise(&basis.scaling, update.context + i * pitch, self.shape, z)
             total += smaller(larger((basis.prior.mean + dot(mean, z, pitch)) / average, 1 / MOST_APPEAL), MOST_APPEAL)
         return total / vectors
 
     cdef void describe_prior(self, Py_ssize_t arm, double* out) noexcept:
         """In its place, the posterior's whole deviation."""
-        out[0] = self.fit.noises[arm] * sqrt(self.contenders.c[arm])
+        out[0] = self.fit.noises[arm] * sqrt(self.posteriors.c[arm])
 
     cdef int read(self, x, double* out) except -1:
         """One vector of features, after a 1 and before the padding."""
@@ -298,12 +298,12 @@ cdef class Linear(Engine):
     def _posteriors(self, x):
         cdef double[MOST_PITCH] u
         self.read(x, u)
-        return self.posteriors(u)
+        return self.list_posteriors(u)
 
     def _allocation(self, x, among):
         cdef double[MOST_PITCH] u
         self.read(x, u)
-        return self.select(Request(&u[0], 0, 0), among, None)[1]
+        return self.select(Request(&u[0], slate_size=0, draws=0), among, None)[1]
 
     def _fitted(self):
         """A copy of the fit, in standardised features, by the names of its parts."""
@@ -318,7 +318,7 @@ cdef class Linear(Engine):
             covariances, noises = np.empty((live, size, pitch)), np.empty(live)
             means, root_strengths = np.empty((live, pitch)), np.empty((live, pitch))
             with critical_section(self):
-                if self.lineup.live != live:
+                if self.arm_index.live != live:
                     continue
                 self.catch_up(reading, True)
                 self.be_exact(False)
@@ -350,10 +350,10 @@ cdef class Linear(Engine):
         cdef double[:, ::1] vectors = np.zeros((count + 1, self.shape.pitch))
         for i in range(count):
             self.read(xs[i], &vectors[i, 0])
-        cdef Report report = Report(count * (not counted), 0, NULL, count, 0, counted, True, &vectors[0, 0])
+        cdef Update update = update_of_rewards(NULL, count, counted, &vectors[0, 0])
         if count:
-            report.rewards = &rewards[0]
-        self.learn(arm, &report, when, position)
+            update.rewards = &rewards[0]
+        self.learn(arm, &update, when, position)
 
     def update(self, arm, x, reward, *, bint counted=False, when=None, position=None):
         """Record one trial of an arm, and its reward.
@@ -370,8 +370,8 @@ cdef class Linear(Engine):
         cdef double[MOST_PITCH] u
         cdef double value = self.reward_of(arm, reward)
         self.read(x, u)
-        cdef Report report = Report(not counted, 0, &value, 1, 0, counted, True, &u[0])
-        self.learn(arm, &report, when, position)
+        cdef Update update = update_of_rewards(&value, 1, counted, &u[0])
+        self.learn(arm, &update, when, position)
 
     def update_counts(self, arm, x, *, trials=1, when=None, position=None):
         """Count impressions whose rewards are still to come, by `update` with `counted`.
@@ -390,8 +390,10 @@ cdef class Linear(Engine):
         cdef double[MOST_PITCH] u
         cdef double count = count_of(arm, trials)
         self.read(x, u)
-        cdef Report report = Report(count, count, NULL, 0, 0, False, False, &u[0])
-        self.learn(arm, &report, when, position)
+        cdef Update update = Update(
+            trials=count, deferred=count, rewards=NULL, count=0, successes=0, is_late=False, may_precede_trials=False,
+            context=&u[0])
+        self.learn(arm, &update, when, position)
 
     def choose(self, x, *, among=None, key=None):
         """The arm to show now, by Thompson sampling.
@@ -416,7 +418,7 @@ cdef class Linear(Engine):
         self.read(x, u)
         if among is None and key is None:
             return self.choose_one(u)
-        return self.select(Request(&u[0], 1, -1), among, key)[0][0]
+        return self.select(Request(&u[0], slate_size=1, draws=-1), among, key)[0][0]
 
     def choose_with_probability(self, x, *, among=None, key=None):
         """A choice, and the exact probability that it had, for `evaluate_policy`.
@@ -440,7 +442,7 @@ cdef class Linear(Engine):
             pairs = self._for_each(Linear.choose_with_probability, x, among, key)
             return [pair[0] for pair in pairs], [pair[1] for pair in pairs]
         self.read(x, u)
-        slate, chances = self.select(Request(&u[0], 1, 0), among, key)
+        slate, chances = self.select(Request(&u[0], slate_size=1, draws=0), among, key)
         return slate[0], chances[0]
 
     def rank(self, x, k, *, among=None, key=None):

@@ -1,4 +1,4 @@
-# A linear arm's evidence, which follows its tally: the sums of reward * u, the upper part of those of u u', and an
+# A linear arm's evidence, which follows its statistics: the sums of reward * u, the upper part of those of u u', and an
 # origin.
 #
 # u is 1 and then the features less the origin, which is the first vector that the row was given. Raw sums of a feature
@@ -21,8 +21,9 @@ cdef inline Shape shape_within(Py_ssize_t doubles) noexcept nogil:
 
 cdef inline void adopt_origin(double* moments, const double* origin, Shape shape) noexcept nogil:
     cdef Py_ssize_t i
-    for i in range(shape.pitch * (moments[origin_at(shape)] == 0)):
-        moments[origin_at(shape) + i] = origin[i]
+    if moments[origin_at(shape)] == 0:
+        for i in range(shape.pitch):
+            moments[origin_at(shape) + i] = origin[i]
 
 
 cdef inline void add_vector(
@@ -45,7 +46,9 @@ cdef inline void add_moments(double* moments, const double* more, double sign, S
     cdef double shift, lead
     cdef Py_ssize_t i, j
     adopt_origin(moments, theirs, shape)
-    for i in range(shape.size * (theirs[0] != 0)):
+    if theirs[0] == 0:  # they are empty
+        return
+    for i in range(shape.size):
         shift = theirs[i] - ours[i]
         lead = sums[i] + shift * sums[0]
         moments[i] += sign * (more[i] + shift * more[0])

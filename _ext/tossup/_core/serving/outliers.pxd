@@ -14,7 +14,7 @@ from libc.stdint cimport int64_t
 from tossup._core.serving.moments cimport origin_at
 from tossup._core.serving.regression cimport Shape
 from tossup._core.serving.spreads cimport Spread, pooled_spread
-from tossup._core.serving.tally cimport Tally
+from tossup._core.serving.arm_statistics cimport ArmStatistics
 from tossup._core.vecmath cimport larger, smaller, to_bits
 
 
@@ -58,15 +58,15 @@ cdef inline double limit_of(Spread spread) noexcept nogil:
     return larger(LIMIT_DEVIATIONS * deviation, LIMIT_STEPS * step)
 
 
-cdef inline double widening_for_reward(const Tally* tally, double reward) noexcept nogil:
+cdef inline double widening_for_reward(const ArmStatistics* stats, double reward) noexcept nogil:
     """The factor by which the limits widen for a row with this reward. It is 1 for rewards of 0 and 1.
 
-    A far feature with a reward that is as far is the tail of a real slope. The tally holds all of that reward, so
-    whatever the moments left out of it would be taken for noise.
+    A far feature with a reward that is as far is the tail of a real slope. The arm's statistics hold all of that
+    reward, so whatever the moments left out of it would be taken for noise.
     """
-    if reward == 0 or not tally.squares > 0:
+    if reward == 0 or not stats.squares > 0:
         return 1
-    return larger(fabs(reward - tally.mean) / (USUAL_REWARD_DEVIATIONS * sqrt(tally.squares / tally.events)), 1)
+    return larger(fabs(reward - stats.mean) / (USUAL_REWARD_DEVIATIONS * sqrt(stats.squares / stats.events)), 1)
 
 
 cdef inline double outlier_weight(

@@ -1,12 +1,14 @@
 # A prior that follows the arms: centred on the mean of their own estimates, and worth about one reward.
 #
 # Their overall rate would lean to the best arms, which get most of the trials, and so overrate every newcomer.
-# `rows` are the live arms' tallies, and `trials` their settled ones.
+# `rows` are the live arms' statistics, and `trials` their settled ones.
 
 from libc.math cimport INFINITY, fabs, sqrt
 
 from tossup._core.models.statistics cimport Statistics, blanks, merge
-from tossup._core.serving.tally cimport REAL_WIDTH, Tally, ordinary, per_trial, total_reward, with_largest
+from tossup._core.serving.arm_statistics cimport (
+    REAL_WIDTH, ArmStatistics, ordinary, per_trial, total_reward, with_largest,
+)
 from tossup._core.vecmath cimport larger, smaller
 
 cdef enum:
@@ -34,20 +36,20 @@ cdef inline void beta_prior(const double* successes, const double* trials, Py_ss
 cdef inline double largest_credible(const double* rows, Py_ssize_t arms, Py_ssize_t width) noexcept nogil:
     """The size to which each arm's largest reward is cut, as far as the prior is concerned."""
     cdef Statistics rest = Statistics(0, 0, 0, 0)
-    cdef const Tally* tally
+    cdef const ArmStatistics* stats
     cdef double least = INFINITY
     cdef Py_ssize_t i
     for i in range(arms):
-        tally = <const Tally*>(rows + i * width)
-        merge(&rest, ordinary(tally))
-        least = smaller(least, fabs(tally.largest)) if tally.largest_weight else least
+        stats = <const ArmStatistics*>(rows + i * width)
+        merge(&rest, ordinary(stats))
+        least = smaller(least, fabs(stats.largest)) if stats.largest_weight else least
     if rest.events < 3:
         return 3 * least
     return fabs(rest.mean) + 6 * sqrt(rest.squares / rest.events)
 
 
-cdef inline Statistics cut_rewards(const Tally* tally, double trials, double most) noexcept nogil:
-    cdef Statistics data = per_trial(with_largest(tally, smaller(larger(tally.largest, -most), most)), trials)
+cdef inline Statistics cut_rewards(const ArmStatistics* stats, double trials, double most) noexcept nogil:
+    cdef Statistics data = per_trial(with_largest(stats, smaller(larger(stats.largest, -most), most)), trials)
     merge(&data, Statistics(blanks(data), 0, 0, 0))
     return data
 
@@ -58,16 +60,16 @@ cdef inline void student_t_prior(
     """(df, loc, n, squares). Where few trials pay, it is worth as many as it takes for one to."""
     cdef double most = largest_credible(rows, arms, width), losses = 0, worth, weight, variance, size
     cdef Statistics data, overall = Statistics(0, 0, 0, 0), typical = overall
-    cdef const Tally* tally
+    cdef const ArmStatistics* stats
     cdef Py_ssize_t i
     for i in range(arms):
-        tally = <const Tally*>(rows + i * width)
-        merge(&overall, cut_rewards(tally, trials[i], most))
-        losses += tally.losses + tally.largest_weight * smaller(larger(-tally.largest, 0), most)
+        stats = <const ArmStatistics*>(rows + i * width)
+        merge(&overall, cut_rewards(stats, trials[i], most))
+        losses += stats.losses + stats.largest_weight * smaller(larger(-stats.largest, 0), most)
     size = overall.mean + 2 * losses / overall.events if overall.events else 0  # of a trial's reward, whatever its sign
     worth = larger(overall.squares / overall.events / size / size, 2) if size > 0 else 2
     for i in range(arms):
-        data = cut_rewards(<const Tally*>(rows + i * width), trials[i], most)
+        data = cut_rewards(<const ArmStatistics*>(rows + i * width), trials[i], most)
         weight = 1 / (data.events + worth)
         merge(&typical, Statistics(weight * data.events, 0, data.mean, weight * data.squares))
     variance = typical.squares / typical.events if typical.events else 0
@@ -79,7 +81,7 @@ cdef inline void student_t_prior(
 
 
 cdef inline double squares_despite_bad_luck(
-    Statistics rewards, const Tally* tally, double trials, const double* prior
+    Statistics rewards, const ArmStatistics* stats, double trials, const double* prior
 ) noexcept nogil:
     """The squared deviations that an arm would have, if it is behind the typical arm only by chance.
 
@@ -93,9 +95,9 @@ cdef inline double squares_despite_bad_luck(
     cdef double common_squares = common_variance * rewards.events
     if rewards.squares >= common_squares:
         return rewards.squares
-    cdef double losses = tally.losses + tally.largest_weight * larger(-tally.largest, 0)
-    cdef double size = (total_reward(tally, REAL_WIDTH) + 2 * losses) / trials  # the mean absolute reward
-    cdef double shortfall = larger(prior[1] - total_reward(tally, REAL_WIDTH) / trials, prior[1] - rewards.mean)
+    cdef double losses = stats.losses + stats.largest_weight * larger(-stats.largest, 0)
+    cdef double size = (total_reward(stats, REAL_WIDTH) + 2 * losses) / trials  # the mean absolute reward
+    cdef double shortfall = larger(prior[1] - total_reward(stats, REAL_WIDTH) / trials, prior[1] - rewards.mean)
     shortfall = smaller(larger(shortfall, 0), WORST_LUCK * sqrt(common_variance / rewards.events))
     if not size > 0:  # it has paid only zeros, which have no spread to scale
         return rewards.squares

@@ -1,4 +1,4 @@
-# What a caller asks of a bandit, or reports to it, once its arguments are read.
+# What a caller asks of a bandit, or tells it, once its arguments are read.
 
 from cpython.mem cimport PyMem_Malloc
 from cpython.number cimport PyNumber_Index
@@ -7,38 +7,47 @@ from libc.stdint cimport uint64_t
 
 from tossup._core.serving.choice cimport NO_MEMORY
 from tossup._core.serving.positions cimport MOST_POSITIONS
-from tossup._core.serving.thompson cimport CONTENDER_DOUBLES, Contenders
+from tossup._core.serving.thompson cimport POSTERIOR_DOUBLES, Posteriors
 
 
-cdef struct Report:
+cdef struct Update:
     # One call's evidence.
-    double trials, opened  # all that it counts, and those whose rewards are still to come
+    double trials, deferred  # all that it counts, and those whose rewards are still to come
     const double* rewards  # or NULL, for `successes`
     Py_ssize_t count
     double successes
     bint is_late  # whether its rewards are of earlier trials
-    bint is_vouched  # whether those may have been counted by another worker
+    bint may_precede_trials  # whether those may have been counted by another worker
     const double* context  # for a policy that has one: a vector for each reward, or for all the trials
 
 
 cdef struct Request:
     const double* context
-    Py_ssize_t places  # in the slate, or 0 for the shares alone
+    Py_ssize_t slate_size  # or 0 for the shares alone
     Py_ssize_t draws  # for the probabilities of later places, or -1 for no probabilities at all
 
 
 cdef struct Selection:
     # A request's workspace. Each array has room for all the live arms.
     Py_ssize_t count  # of the eligible
-    double* storage  # for their contenders
+    double* storage  # for their posteriors
     double* shares
     uint64_t* names
-    Py_ssize_t* places  # theirs in the lineup
+    Py_ssize_t* places  # theirs in the arm index
     Py_ssize_t* slate
     Py_ssize_t* other_slate
     char* seen
-    Contenders arms  # the eligible, as the slate was drawn from them
+    Posteriors arms  # the eligible, as the slate was drawn from them
     double floor
+
+
+cdef inline Update update_of_rewards(
+    const double* rewards, Py_ssize_t count, bint counted, const double* context
+) noexcept nogil:
+    """One trial for each, unless those were `counted` before."""
+    return Update(
+        trials=0 if counted else count, deferred=0, rewards=rewards, count=count, successes=0, is_late=counted,
+        may_precede_trials=True, context=context)
 
 
 cdef inline int check_shares(int status) except -1:
@@ -50,8 +59,8 @@ cdef inline int check_shares(int status) except -1:
 
 
 cdef inline Selection open_selection(Py_ssize_t live) except *:
-    cdef double* storage = <double*>PyMem_Malloc((live + 1) * (CONTENDER_DOUBLES + 6) * sizeof(double))
-    cdef double* shares = storage + CONTENDER_DOUBLES * live
+    cdef double* storage = <double*>PyMem_Malloc((live + 1) * (POSTERIOR_DOUBLES + 6) * sizeof(double))
+    cdef double* shares = storage + POSTERIOR_DOUBLES * live
     cdef Py_ssize_t* places = <Py_ssize_t*>(shares + 2 * live)
     cdef Py_ssize_t i
     if storage == NULL:

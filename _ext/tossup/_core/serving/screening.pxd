@@ -21,8 +21,8 @@ from tossup._core.vecmath cimport larger, smaller
 
 cdef enum:
     # At full coverage, the prior odds of the spike. They fall with the cube of the coverage, so they are even at about
-    # a quarter. Both were set by simulation, on the cases in tests/bandit/test_linear_bandit.py: lower odds lose clicks to
-    # useless features, and a lower power misses rare segments.
+    # a quarter. Both were set by simulation, on the cases in tests/bandit/test_linear_bandit.py: lower odds lose clicks
+    # to useless features, and a lower power misses rare segments.
     SPIKE_ODDS = 50
 
 

@@ -6,7 +6,7 @@ from libc.math cimport fabs
 
 from tossup._core.serving.moments cimport origin_at
 from tossup._core.serving.regression cimport Shape
-from tossup._core.serving.tally cimport REAL_WIDTH
+from tossup._core.serving.arm_statistics cimport REAL_WIDTH
 
 
 cdef struct Spread:

@@ -54,7 +54,7 @@ cdef struct Past:
     # Each further row: one arm, at the end of the last period.
     double trials, total, matched, contested  # as in `Totals`
     double effective_trials, effective_total, information
-    double opened[SPANS]  # as in `Totals`, at the end of each span
+    double deferred[SPANS]  # as in `Totals`, at the end of each span
 
 
 cdef struct Totals:
@@ -67,7 +67,7 @@ cdef struct Totals:
     double* totals  # of the rewards
     double* matched  # the trials that were complete when they were counted, or have been matched since
     double* contested  # the latter, each weighed by the other arms' share at its time
-    double* opened  # those that were counted as pending
+    double* deferred  # those that were counted as pending
     double* rates  # as `rate`, for each arm
     double* gained  # the trials of the period in progress, once `find_gains` has been called. That also leaves
     # in `contested` what they add to the information.
@@ -97,7 +97,7 @@ cdef inline void find_gains(const Periods* periods, const Past* past, Totals* no
     cdef double expected = 1e-100, late = 0, alike = 1e-100
     cdef Py_ssize_t arm
     for arm in range(now.arms):
-        now.gained[arm] = larger(now.opened[arm] - past[arm].opened[0], 0)
+        now.gained[arm] = larger(now.deferred[arm] - past[arm].deferred[0], 0)
         now.contested[arm] = larger(now.contested[arm] - past[arm].contested, 0)
         expected, late = expected + now.rates[arm] * now.gained[arm], late + now.contested[arm]
     cdef double share = larger(now.prompt - periods.prompt, 0) * matching_scale(periods, now.rate) / expected
@@ -112,15 +112,15 @@ cdef inline void find_gains(const Periods* periods, const Past* past, Totals* no
             now.gained[arm] += larger(now.matched[arm] - past[arm].matched, 0)
 
 
-cdef inline double opened_in(const Past* arm, Py_ssize_t span) noexcept nogil:
-    return larger(arm.opened[span] - (arm.opened[span + 1] if span + 1 < SPANS else 0), 0)
+cdef inline double deferred_in(const Past* arm, Py_ssize_t span) noexcept nogil:
+    return larger(arm.deferred[span] - (arm.deferred[span + 1] if span + 1 < SPANS else 0), 0)
 
 
-cdef inline double all_opened_in(const Past* past, Py_ssize_t arms, Py_ssize_t span) noexcept nogil:
+cdef inline double all_deferred_in(const Past* past, Py_ssize_t arms, Py_ssize_t span) noexcept nogil:
     cdef double total = 1e-100
     cdef Py_ssize_t arm
     for arm in range(arms):
-        total += opened_in(&past[arm], span)
+        total += deferred_in(&past[arm], span)
     return total
 
 
@@ -146,17 +146,17 @@ cdef inline bint find_shares_at(
         return False
     while has_start(periods, span) and hour < periods.ends[span + 1]:
         span += 1
-    cdef double total = all_opened_in(past, arms, span)
+    cdef double total = all_deferred_in(past, arms, span)
     for arm in range(arms):
-        out[arm] = opened_in(&past[arm], span) / total
+        out[arm] = deferred_in(&past[arm], span) / total
     if not has_start(periods, span + 1):
         return True
     cdef Py_ssize_t older = span + 1, newer = span - 1 if span else older
-    cdef double older_total = all_opened_in(past, arms, older), newer_total = all_opened_in(past, arms, newer)
+    cdef double older_total = all_deferred_in(past, arms, older), newer_total = all_deferred_in(past, arms, newer)
     cdef double middle = middle_of(periods, span), before, after
     for arm in range(arms):
-        before = (opened_in(&past[arm], older) / older_total - out[arm]) / (middle_of(periods, older) - middle)
-        after = (opened_in(&past[arm], newer) / newer_total - out[arm]) / (middle_of(periods, newer) - middle)
+        before = (deferred_in(&past[arm], older) / older_total - out[arm]) / (middle_of(periods, older) - middle)
+        after = (deferred_in(&past[arm], newer) / newer_total - out[arm]) / (middle_of(periods, newer) - middle)
         if before * after > 0:
             out[arm] = larger(out[arm] + (hour - middle) * (before if fabs(before) < fabs(after) else after), 0)
     return True
@@ -171,10 +171,10 @@ cdef inline Py_ssize_t least_needed_end(
     if periods.ends[SPANS - 1] == 0:
         return found
     for end in range(1, SPANS):
-        newer_total, older_total = all_opened_in(past, arms, end - 1), all_opened_in(past, arms, end)
+        newer_total, older_total = all_deferred_in(past, arms, end - 1), all_deferred_in(past, arms, end)
         unlike = 0.01  # as if the shares differed by 5 points, since they may drift within each span
         for arm in range(arms):
-            newer, older = opened_in(&past[arm], end - 1) / newer_total, opened_in(&past[arm], end) / older_total
+            newer, older = deferred_in(&past[arm], end - 1) / newer_total, deferred_in(&past[arm], end) / older_total
             unlike += (newer - older) * (newer - older) / (newer + older + 1e-100)
         if end + 1 < SPANS:
             hours = periods.ends[end - 1] - periods.ends[end + 1]
@@ -195,10 +195,10 @@ cdef inline void add_span(
     for span in range(least_needed_end(periods, past, now.arms, waits), 0, -1):
         periods.ends[span] = periods.ends[span - 1]
         for arm in range(rows):
-            past[arm].opened[span] = past[arm].opened[span - 1]
+            past[arm].deferred[span] = past[arm].deferred[span - 1]
     periods.ends[0] = larger(hour, periods.ends[1] + 1) if periods.ends[1] else hour  # a clock may have gone back
     for arm in range(now.arms):
-        past[arm].opened[0] = larger(past[arm].opened[0], now.opened[arm])
+        past[arm].deferred[0] = larger(past[arm].deferred[0], now.deferred[arm])
 
 
 cdef inline (double, double) find_level(const Past* past, const Totals* now) noexcept nogil:
@@ -250,7 +250,7 @@ cdef inline void join_period(
 cdef inline void level_out(const Periods* periods, const Past* past, Totals* now) noexcept nogil:
     """Replace the trials and totals with effective ones, at the level of the traffic's overall mean."""
     cdef double* trials = now.matched  # these three are not needed once the gains are known
-    cdef double* totals = now.opened
+    cdef double* totals = now.deferred
     cdef double earned = 0, implied = 0, counted = 0
     cdef Py_ssize_t arm
     find_gains(periods, past, now)
@@ -297,18 +297,24 @@ cdef inline void end_hour(
     Periods* periods, Past* past, Py_ssize_t rows, Totals* now, double next_hour, const double* waits, double* variances
 ) noexcept nogil:
     """End the period too, if it is long enough. `variances`, of one trial's reward, is followed by two spare arrays."""
-    cdef double expected = 0, opened = 0
+    cdef double expected = 0, deferred = 0, new_trials
+    cdef bint has_rewards = False
     cdef double* trials = variances
     cdef double* totals = trials + now.arms
     cdef double* information = totals + now.arms
     cdef double* contested = information  # as it stands, until `find_gains` has turned it into a gain
     cdef Py_ssize_t arm
     for arm in range(now.arms):
-        expected += now.rates[arm] * larger(now.trials[arm] - past[arm].trials, now.opened[arm] - past[arm].opened[0])
-        opened += now.opened[arm]
+        new_trials = larger(now.trials[arm] - past[arm].trials, now.deferred[arm] - past[arm].deferred[0])
+        expected += now.rates[arm] * new_trials
+        has_rewards |= now.totals[arm] != 0
+        deferred += now.deferred[arm]
+    if not has_rewards:  # such hours tell no arm from another, and may have been an outage: only the test sees them
+        for arm in range(now.arms):
+            past[arm].trials, past[arm].matched = now.trials[arm], now.matched[arm]
     if not expected >= LEAST_REWARDS:
         return
-    if opened > 0 and periods.first_rate == 0:
+    if deferred > 0 and periods.first_rate == 0:
         periods.first_rate = now.rate
     test_period(periods, period_z(past, now, variances))
     for arm in range(now.arms):
@@ -323,5 +329,5 @@ cdef inline void end_hour(
         past[arm].effective_trials, past[arm].effective_total = trials[arm], totals[arm]
         past[arm].information = information[arm]
     periods.prompt, periods.count = larger(periods.prompt, now.prompt), periods.count + 1
-    if opened > 0:
+    if deferred > 0:
         add_span(periods, past, rows, now, next_hour, waits)

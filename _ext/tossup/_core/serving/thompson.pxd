@@ -1,4 +1,10 @@
 # One draw from every arm's posterior, as scores that put the arms in the same order.
+#
+# A Beta(a, b) draw is X / (X + Y), where X and Y are Gamma draws of those shapes, so its odds are X / Y. A Student's t
+# is a normal over the root of a Gamma. The Gammas come by Marsaglia and Tsang's method, whose constants `d` and `c` are
+# worked out once for each shape. A shape under 1 is drawn as one more than that, and then boosted by a uniform's power.
+#
+# A choice by key takes every uniform from a hash of the key and the arm's name, and not from a generator.
 
 from libc.math cimport INFINITY, log, sqrt
 from libc.stdint cimport uint64_t
@@ -11,10 +17,10 @@ from tossup._core.vecmath cimport larger, vlog, vsincos
 
 
 cdef enum:
-    CONTENDER_DOUBLES = 8  # of storage for each arm
+    POSTERIOR_DOUBLES = 8  # of storage for each arm
 
 
-cdef struct Contenders:
+cdef struct Posteriors:
     # Arm i has the slots i and count + i. They hold a Beta's two shapes. Otherwise the first holds half of a Student's
     # t's df, and the second holds the loc as its `shape` and the scale as its `d`.
     Family family
@@ -26,34 +32,34 @@ cdef struct Contenders:
     bint any_small
 
 
-cdef inline Contenders contenders_in(double* storage, Family family, Py_ssize_t count) noexcept nogil:
-    return Contenders(family, count, storage, storage + 2 * count, storage + 4 * count, storage + 6 * count, False)
+cdef inline Posteriors posteriors_in(double* storage, Family family, Py_ssize_t count) noexcept nogil:
+    return Posteriors(family, count, storage, storage + 2 * count, storage + 4 * count, storage + 6 * count, False)
 
 
-cdef inline void set_shape(Contenders* arms, Py_ssize_t slot, double shape) noexcept nogil:
+cdef inline void set_shape(Posteriors* arms, Py_ssize_t slot, double shape) noexcept nogil:
     cdef double d = gamma_d(shape)
     arms.shape[slot], arms.d[slot], arms.c[slot] = shape, d, gamma_c(d)
 
 
-cdef inline void set_centre(Contenders* arms, Py_ssize_t arm, double loc, double scale) noexcept nogil:
+cdef inline void set_centre(Posteriors* arms, Py_ssize_t arm, double loc, double scale) noexcept nogil:
     """The scale is at least the least that the integrator takes with such a loc."""
     arms.shape[arms.count + arm], arms.d[arms.count + arm] = loc, larger(scale, 1e-17 * larger(loc, -loc) + 1e-100)
 
 
-cdef inline void prepare_shapes(Contenders* arms) noexcept nogil:
+cdef inline void prepare_shapes(Posteriors* arms) noexcept nogil:
     """Once they are all written. A Student's t needs at least 2 degrees of freedom."""
     cdef const double* shape = arms.shape
     cdef double* d = arms.d
     cdef double* c = arms.c
     cdef Py_ssize_t small = 0, slot
-    for slot in range(arms.count * (1 + (arms.family == BETA))):
+    for slot in range(2 * arms.count if arms.family == BETA else arms.count):
         d[slot] = gamma_d(shape[slot])
         c[slot] = gamma_c(d[slot])
         small += shape[slot] < 1
     arms.any_small = small > 0
 
 
-cdef inline void get_parameters(const Contenders* arms, Py_ssize_t arm, double* out) noexcept nogil:
+cdef inline void get_parameters(const Posteriors* arms, Py_ssize_t arm, double* out) noexcept nogil:
     if arms.family == BETA:
         out[0], out[1] = arms.shape[arm], arms.shape[arms.count + arm]
         return
@@ -66,7 +72,7 @@ cdef inline double log_boost(double uniform, double shape) noexcept nogil:
     return log(uniform) / shape if shape < 1 else 0
 
 
-cdef inline void draw_scores(Stream* stream, const Contenders* arms) noexcept nogil:
+cdef inline void draw_scores(Stream* stream, const Posteriors* arms) noexcept nogil:
     """Betas are scored by their odds, or log odds if any shape is under 1: rates would round to 1 and tie.
 
     The others are measured from the first arm's centre, to keep their digits.
@@ -79,9 +85,10 @@ cdef inline void draw_scores(Stream* stream, const Contenders* arms) noexcept no
         some_gammas(stream, arms.d, arms.c, scores, 2 * count)
         for i in range(count):
             scores[i] /= scores[count + i]
-        for i in range(count * arms.any_small):
-            scores[i] = log(scores[i]) + log_boost(one_uniform(stream), arms.shape[i])
-            scores[i] -= log_boost(one_uniform(stream), arms.shape[count + i])
+        if arms.any_small:
+            for i in range(count):
+                scores[i] = log(scores[i]) + log_boost(one_uniform(stream), arms.shape[i])
+                scores[i] -= log_boost(one_uniform(stream), arms.shape[count + i])
         return
     if arms.family == STUDENT_T:
         some_gammas(stream, arms.d, arms.c, scores, count)
@@ -99,7 +106,7 @@ cdef inline Py_ssize_t highest(const double* scores, Py_ssize_t count) noexcept 
     return chosen
 
 
-cdef inline Py_ssize_t choose(Stream* stream, const Contenders* arms) noexcept nogil:
+cdef inline Py_ssize_t choose(Stream* stream, const Posteriors* arms) noexcept nogil:
     draw_scores(stream, arms)
     return highest(arms.scores, arms.count)
 
@@ -122,7 +129,7 @@ cdef inline double hashed_gamma(uint64_t key, double d, double c) noexcept nogil
     return draw
 
 
-cdef inline void hash_scores(uint64_t key, const uint64_t* names, const Contenders* arms) noexcept nogil:
+cdef inline void hash_scores(uint64_t key, const uint64_t* names, const Posteriors* arms) noexcept nogil:
     """As `draw_scores`, but an arm's luck depends on nothing but the key and its own name."""
     cdef Py_ssize_t count = arms.count, i
     cdef uint64_t first, second

@@ -1,16 +1,19 @@
-# How late rewards come. Both that and the trials' ages are held on a few scales of time, so that they add across
-# workers.
+# How late rewards come, and so how much of a pending trial's reward is still to be expected.
+#
+# If waits were exponential with mean s, a trial of age t would have the share exp(-t / s) still to come. The sum of
+# that over an arm's trials ages by one multiplication, and adds across workers. So it is kept for each of a few
+# *scales* s, and the real distribution of waits is written as a mixture of those exponentials.
 #
 # A bandit's first row is not an arm's. Its `trials` are the rewards whose delays are known, and its `waits` share them
 # out among the scales. Whatever is left over came at once. Its `matched` is what `swings` calls prompt.
 
 from libc.math cimport M_LN2, floor, log
 
-from tossup._core.serving.tally cimport SCALES, Tally
+from tossup._core.serving.arm_statistics cimport SCALES, ArmStatistics
 from tossup._core.vecmath cimport larger, smaller, vexp
 
 
-cdef inline double position_of(double wait) noexcept nogil:
+cdef inline double scale_of(double wait) noexcept nogil:
     """Among the scales, from 0 at the first."""
     return log(larger(wait, 1e-9)) / (2 * M_LN2) + 1
 
@@ -24,8 +27,8 @@ cdef inline void find_still_waiting(double age, double* out) noexcept nogil:
         out[j] = vexp(out[j])
 
 
-cdef inline void record_delay(Tally* delays, double delay, double weight) noexcept nogil:
-    cdef double position = smaller(larger(position_of(delay), -1), SCALES - 1)
+cdef inline void record_delay(ArmStatistics* delays, double delay, double weight) noexcept nogil:
+    cdef double position = smaller(larger(scale_of(delay), -1), SCALES - 1)
     cdef int below = <int>floor(position)
     delays.trials += weight
     if below >= 0:
@@ -36,7 +39,7 @@ cdef inline void record_delay(Tally* delays, double delay, double weight) noexce
 
 cdef inline void add_exponential(double mean, double weight, double* out) noexcept nogil:
     """Its chance to outlast an age, by cubic interpolation among the scales'."""
-    cdef double position = smaller(position_of(mean), SCALES - 1), share
+    cdef double position = smaller(scale_of(mean), SCALES - 1), share
     cdef int first = min(<int>floor(position) - 1, SCALES - 4), j, k
     for j in range(max(first, 0), first + 4):
         share = weight
@@ -48,29 +51,29 @@ cdef inline void add_exponential(double mean, double weight, double* out) noexce
 cdef inline void weigh_waits(
     const double* rows, Py_ssize_t count, Py_ssize_t width, double stated, double* out
 ) noexcept nogil:
-    """Weights on a tally's `waits`, which give the share of its trials' rewards that is still to come.
+    """Weights on an arm's `waits`, which give the share of its trials' rewards that is still to come.
 
     A delay is less often seen the fewer trials are old enough to show it, and is counted up to match. A scale that none
     is old enough for is expected to be three times as common as the last, as in a wait with no end in sight. Each
     stands as the sum of two exponential waits, which is sharper than one. A `stated` mean is worth ten delays that were
     seen.
     """
-    cdef const Tally* delays = <const Tally*>rows
-    cdef const Tally* tally
+    cdef const ArmStatistics* delays = <const ArmStatistics*>rows
+    cdef const ArmStatistics* stats
     cdef double[SCALES] young
     cdef double worth = 0.5  # the delays that this expectation is worth
-    cdef double opened = 1e-100, total = delays.trials + 1, mass = 0, trust = 1, seen
+    cdef double deferred = 1e-100, total = delays.trials + 1, mass = 0, trust = 1, seen
     cdef Py_ssize_t i
     cdef int j
     for j in range(SCALES):
         young[j] = out[j] = 0
     for i in range(1, count):
-        tally = <const Tally*>(rows + i * width)
-        opened += tally.opened
+        stats = <const ArmStatistics*>(rows + i * width)
+        deferred += stats.deferred
         for j in range(SCALES):
-            young[j] += tally.waits[j]
+            young[j] += stats.waits[j]
     for j in range(SCALES):
-        seen = larger(1 - (young[j] + (young[j] - young[max(j - 1, 0)]) / 3) / opened, 0)
+        seen = larger(1 - (young[j] + (young[j] - young[max(j - 1, 0)]) / 3) / deferred, 0)
         mass = (delays.waits[j] + worth * (1 - seen)) / (seen + worth / (3 * mass + delays.waits[j] + 1e-9))
         total += mass - delays.waits[j]
         out[j] += mass * 4 / 3
@@ -94,10 +97,10 @@ cdef inline double share_waiting(const double* weights, double age) noexcept nog
     return larger(share, 0)
 
 
-cdef inline double settled_trials(const Tally* tally, const double* weights, double rewards) noexcept nogil:
+cdef inline double settled_trials(const ArmStatistics* stats, const double* weights, double rewards) noexcept nogil:
     """Each pending trial counts for the part of its wait that has passed; but one that has paid counts whole."""
     cdef double pending = 0
     cdef int j
     for j in range(SCALES):
-        pending += weights[j] * tally.waits[j]
-    return larger(tally.trials - smaller(larger(pending, 0), tally.opened), smaller(rewards, tally.trials))
+        pending += weights[j] * stats.waits[j]
+    return larger(stats.trials - smaller(larger(pending, 0), stats.deferred), smaller(rewards, stats.trials))

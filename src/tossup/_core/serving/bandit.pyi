@@ -4,17 +4,17 @@ from typing import SupportsFloat, TypeAlias, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from tossup._core.serving.arm_index import ArmIndex
 from tossup._core.serving.engine import Engine
-from tossup._core.serving.lineup import Lineup
 
 _Floats: TypeAlias = NDArray[np.float64]
 _Name: TypeAlias = str | int
 _Among: TypeAlias = Iterable[_Name] | None
 _Key: TypeAlias = str | bytes | int | None
 
-class Plain(Engine):
+class ContextFree(Engine):
     _do_rates_swing: bool
-    def _posteriors(self) -> tuple[Lineup, _Floats]: ...
+    def _posteriors(self) -> tuple[ArmIndex, _Floats]: ...
     def _allocation(self, among: _Among) -> _Floats: ...
     def _learn_many(
         self, arm: _Name, rewards: _Floats, counted: bool, when: float | None, position: int | None

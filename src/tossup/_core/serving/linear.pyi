@@ -4,8 +4,8 @@ from typing import Any, SupportsFloat, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tossup._core.serving.arm_index import ArmIndex
 from tossup._core.serving.engine import Engine
-from tossup._core.serving.lineup import Lineup
 
 _Floats: TypeAlias = NDArray[np.float64]
 _Name: TypeAlias = str | int
@@ -14,10 +14,9 @@ _Key: TypeAlias = str | bytes | int | None
 
 MOST_FEATURES: int
 
-
 class Linear(Engine):
     def _set_features(self, features: int) -> None: ...
-    def _posteriors(self, x: ArrayLike) -> tuple[Lineup, _Floats]: ...
+    def _posteriors(self, x: ArrayLike) -> tuple[ArmIndex, _Floats]: ...
     def _allocation(self, x: ArrayLike, among: _Among) -> _Floats: ...
     def _fitted(self) -> dict[str, Any]: ...
     def _learn_many(

@@ -1,4 +1,4 @@
-"""A bandit's arms by name. A lineup never changes, so bandits with the same arms can share one."""
+"""A bandit's arms by name. An arm index never changes, so bandits with the same arms can share one."""
 
 import operator
 
@@ -40,7 +40,7 @@ def salt_of(text):
 
 
 @final
-cdef class Lineup:
+cdef class ArmIndex:
     """The first `live` names can be chosen, and the rest are retired.
 
     For each, `priors` has a pair or NaNs, and `cleared` has the stamp of its last deletion or 0.
@@ -52,7 +52,7 @@ cdef class Lineup:
     ):
         cdef Py_ssize_t place
         if self.names is not None:  # a bandit's arrays are sized by it
-            raise ValueError("the lineup is set up already")
+            raise ValueError("the arm_index is set up already")
         if not (0 <= live <= len(names) == priors.shape[0] == cleared.shape[0] and priors.shape[1] == 2):
             raise ValueError("the arrays' shapes do not agree")
         self.names, self.live, self.priors, self.has_priors = names, live, priors, not np.isnan(priors).all()
@@ -63,7 +63,7 @@ cdef class Lineup:
 
     def copy(self):
         """Another object, which shares all that this one holds."""
-        cdef Lineup other = Lineup.__new__(Lineup)
+        cdef ArmIndex other = ArmIndex.__new__(ArmIndex)
         other.names, other.live, other.places, other.hashes = self.names, self.live, self.places, self.hashes
         other.priors, other.has_priors = self.priors, self.has_priors
         other.cleared, other.rows = self.cleared, self.rows
@@ -78,8 +78,8 @@ cdef class Lineup:
             row = self.rows.get(arm, -1)
         return row if row > 0 and stamp > self.cleared[row - 1] else -1
 
-    cdef Py_ssize_t row_from(self, Lineup other, Py_ssize_t row, bint ignores_deletions) except -2:
-        """The same for a row of another lineup's table."""
+    cdef Py_ssize_t row_from(self, ArmIndex other, Py_ssize_t row, bint ignores_deletions) except -2:
+        """The same for a row of another arm index's table."""
         if other is self:
             return row
         cdef Header header = other.header_of(row, 0x7FFFFFFFFFFFFFFF if ignores_deletions else 0, 0)

@@ -5,7 +5,7 @@ from tossup._core.serving.packing cimport Header
 
 
 @final
-cdef class Lineup:
+cdef class ArmIndex:
     cdef readonly tuple names
     cdef readonly Py_ssize_t live
     cdef dict places
@@ -18,7 +18,7 @@ cdef class Lineup:
     cdef Py_ssize_t place_of(self, arm) except -2
     cdef Py_ssize_t eligible(self, among, Py_ssize_t* places, char* seen) except -1
     cdef Py_ssize_t row_of(self, uint64_t arm, int64_t stamp, Py_ssize_t guess) except -2
-    cdef Py_ssize_t row_from(self, Lineup other, Py_ssize_t row, bint ignores_deletions) except -2
+    cdef Py_ssize_t row_from(self, ArmIndex other, Py_ssize_t row, bint ignores_deletions) except -2
     cdef Header header_of(self, Py_ssize_t row, int64_t stamp, Py_ssize_t values) noexcept
 
 
