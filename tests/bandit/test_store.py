@@ -15,8 +15,11 @@ import pytest
 import sqlalchemy as sa
 
 import tossup as ts
+from tossup.bandit import syncing
+from tossup.bandit.stores.interface import Record, Update
 from tossup.cli import main
 
+from memory_store import MemoryStore, Server
 from servers import eventually, free_port, redis, running_postgres, running_redis
 
 pytestmark = pytest.mark.usefixtures("kills_workers")
@@ -291,7 +294,7 @@ def test_only_the_write_of_a_fast_clock_is_refused(worker):
     right = worker()
     right["k"].update_counts("a", trials=1)
     sync(right)
-    fast = worker(clock=lambda: time.time() + 2 * 86_400, must_fail="48 hours ahead of the store's")
+    fast = worker(clock=lambda: time.time() + 2 * 86_400, must_fail="48.0 hours ahead of the store's")
     fast["k"].update_counts("a", trials=1)
     sync(fast)
     right["k"].update_counts("a", trials=100)
@@ -523,3 +526,74 @@ def test_a_deploy_changes_settings_but_not_one_that_was_set(worker):
     operator["k"].min_share = 0.3
     sync(operator)
     assert deploy(min_share=0.05).min_share == 0.3
+
+
+def test_evidence_that_may_have_gone_with_a_backup_is_reported():
+    server = Server()
+
+    def come_and_go(workers):
+        for _ in range(workers):
+            with ts.Bandits(["a"], store=MemoryStore(server)) as bandits:
+                bandits["key"].update("a", 1)
+
+    come_and_go(1)
+    backup = copy.deepcopy(server)
+    come_and_go(5)
+    living = ts.Bandits(["a"], store=MemoryStore(server))
+    assert trials(living["key"]) == 6
+    sync(living)
+    server.become(backup)
+    come_and_go(45)
+    sync(living)
+    assert not living.store.health().ok
+    with pytest.raises(RuntimeError, match="some may be lost"):
+        living.close()
+
+
+def test_a_row_that_something_else_wrote_hides_no_other(worker, server, capsys):
+    first = worker()
+    first["kept"].update("a", 1)
+    sync(first)
+    first.store.write(0, [Update("home", Record(b""), b"{}")])
+    second = worker(None)
+    sync(second)
+    assert trials(second["kept"]) == 1
+    assert list(second.store.health().problems) == ["home"]
+    assert main(["bandits", server.url]) == 0
+    assert "the key 'home', which tossup did not write" in capsys.readouterr().out
+
+
+def test_a_request_does_not_wait_for_a_store_that_hangs(monkeypatch):
+    monkeypatch.setattr(syncing, "_LONGEST_WAIT", 0.05)
+    store, answers = MemoryStore(Server(), interval=60), threading.Event()
+    monkeypatch.setattr(store, "poll", lambda *args, poll=store.poll: answers.wait() and poll(*args))
+    bandits = ts.Bandits(["a"], store=store)
+    bandits["key"].update("a", 1)
+    assert "did not answer" in store.health().error
+    answers.set()
+    bandits.close()
+    assert list(store.server.texts) == ['"key"']
+
+
+def test_a_clock_that_is_hours_fast_does_not_age_a_short_half_life(worker):
+    healthy = worker(half_life=3600)
+    fast = worker(half_life=3600, clock=lambda: time.time() + 20 * 3600, must_fail="20.0 hours ahead")
+    healthy["key"].update_counts("a", 0, 100)
+    sync(healthy)
+    fast["key"].update("a", 1)
+    sync(fast, healthy)
+    assert trials(healthy["key"]) == pytest.approx(100, rel=0.05)
+
+
+def test_a_bandit_of_another_kind_is_not_brought_in(worker):
+    with pytest.raises(ValueError, match=r"half_life=3600\.0 does not fit"):
+        worker()["key"] = ts.Bandit(["a", "b"], half_life=3600)
+
+
+def test_closing_restores_a_deleted_file(tmp_path):
+    with ts.Bandits(["a"], store=ts.bandit.SQLStore(f"sqlite:///{tmp_path}/a.db", "test", interval=None)) as bandits:
+        bandits["key"].update("a", 1)
+        sync(bandits)
+        (tmp_path / "a.db").unlink()
+    with ts.Bandits(["a"], store=ts.bandit.SQLStore(f"sqlite:///{tmp_path}/a.db", "test", interval=None)) as bandits:
+        assert trials(bandits["key"]) == 1

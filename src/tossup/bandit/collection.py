@@ -75,7 +75,9 @@ class Bandits(dict[Name, Any]):
         # in microseconds, it is behind any that was set on a live bandit.
         self._made = time.time_ns() // 10**6
         self._by_age: OrderedDict[Name, None] = OrderedDict()
-        self._kind(() if callable(self._arms) else self._arms or (), **options)  # so that a bad option fails now
+        self._newest_key: Name = ""
+        example = self._kind(() if callable(self._arms) else self._arms or (), **options)  # a bad option fails now
+        self._settings = Link(example).settings
         self._syncer: Syncer | None = None
         if store is not None:
             self._syncer = store.serve(self, holds_all=max_keys is None, loads_all=arms is None and max_keys is None)
@@ -119,8 +121,11 @@ class Bandits(dict[Name, Any]):
             else:
                 self._syncer.release(Link(bandit))
         if self._max_keys is not None:
+            previous = self.get(self._newest_key)
+            if previous is not None:  # the request that made it is no sign that it is hot
+                Link(previous).is_used = False
             Link(kept).is_used = True
-            self._by_age[key] = None
+            self._by_age[key], self._newest_key = None, key
             self._free_cold_keys(self._max_keys)
         return kept
 
@@ -137,11 +142,14 @@ class Bandits(dict[Name, Any]):
                     del self[key]
 
     def __setitem__(self, key: Name, bandit: Any) -> None:
-        if not isinstance(bandit, self._kind) or Link(bandit).is_attached:
-            raise TypeError(f"Bandits holds a {self._kind.__name__} that is in no store, not {bandit!r}")
+        if not isinstance(bandit, self._kind):
+            raise TypeError(f"this Bandits holds a {self._kind.__name__} for each key, not {bandit!r}")
+        if Link(bandit).is_attached:
+            raise TypeError("that bandit is in a store already; to bring in a copy, use copy.deepcopy")
         if key in self:
             raise ValueError(f"there is already a bandit for {key!r}; to add another's evidence to it, use rebase")
         if self._syncer is not None:
+            self._settings.require_like(Link(bandit).settings)  # or other workers could not deliver this key
             self._syncer.attach(plain_name(key), Link(bandit))
         self._keep(plain_name(key), bandit)
 

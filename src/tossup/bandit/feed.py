@@ -20,6 +20,15 @@ def field_of(key: Name) -> str:
     return json.encoder.encode_basestring_ascii(key) if type(key) is str else str(key)
 
 
+def key_of(field: str) -> Name | None:
+    """The inverse of `field_of`; or None for a row that something else has written."""
+    try:
+        key = json.loads(field)
+    except (ValueError, TypeError, RecursionError):
+        return None
+    return key if type(key) in (str, int) and field_of(key) == field else None
+
+
 class Feed:
     """Follows a store's changes."""
 
@@ -30,6 +39,7 @@ class Feed:
         self._own_writes: dict[str, int] = {}  # their positions, at which they are no news
         self.time = 0.0  # by the store's clock, at the last poll
         self.losses = 0
+        self.strays: set[str] = set()  # the fields that name no key
 
     @property
     def position(self) -> int:
@@ -43,8 +53,16 @@ class Feed:
         if not (is_restart or self._is_intact(changes.token_at_anchor, changes.head)):
             return self.poll()
         self._anchor, self._cursor, self.time = changes.head, changes.cursor, changes.time
-        news = [field for field, position in changes.fields if self._own_writes.pop(field, None) != position]
-        return json.loads(f"[{','.join(news)}]"), changes.has_more, is_restart
+        keys = []
+        for field, position in changes.fields:
+            if self._own_writes.pop(field, None) == position:
+                continue
+            key = key_of(field)
+            if key is None:
+                self.strays.add(field)
+            else:
+                keys.append(key)
+        return keys, changes.has_more, is_restart
 
     def note_write(self, token_at_anchor: str, head: Anchor, own_writes: dict[str, int]) -> None:
         if self._anchor is not None and self._is_intact(token_at_anchor, head):

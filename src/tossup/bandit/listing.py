@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 import time
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from tossup._core.serving.evidence import time_of
 from tossup._display import Printable, Report
 from tossup.bandit import storage
 from tossup.bandit.bandit import Bandit
+from tossup.bandit.feed import key_of
 from tossup.bandit.linear import LinearBandit
 
 if TYPE_CHECKING:
@@ -59,24 +59,36 @@ def list_stores(stores: Iterable[Storage], key: str | None = None) -> Listing:
     """Each bandit as of its last write. With a `key`, only those whose key reads as that."""
     listing = Listing([], [])
     for store in stores:
-        for found, record in sorted(_records(store, key), key=lambda pair: (isinstance(pair[0], str), pair[0])):
+        for found, record in sorted(_records(store, key, listing.problems), key=_integers_first):
             try:
                 listing.arms.extend(_arms(store.name, found, record))
             except ValueError as error:
                 listing.problems.append(f"The bandit for {found!r} in {store.name!r} cannot be read: {error}.")
+    if key is not None and not (listing.arms or listing.problems):
+        raise ValueError(f"there is no bandit with the key {key!r}")
     return listing
 
 
-def _records(store: Storage, key: str | None) -> Iterator[tuple[Name, Record]]:
-    cursor, has_more, fields = None, True, set[str]()
+def _integers_first(pair: tuple[Name, Record]) -> tuple[bool, Name]:
+    return isinstance(pair[0], str), pair[0]
+
+
+def _records(store: Storage, wanted_key: str | None, problems: list[str]) -> Iterator[tuple[Name, Record]]:
+    keys: dict[str, Name] = {}  # by field
+    cursor, has_more = None, True
     while has_more:
         changes = store.poll(0, cursor, _PAGE)
         cursor, has_more = changes.cursor, changes.has_more
-        fields.update(field for field, _ in changes.fields if key is None or str(json.loads(field)) == key)
-    wanted = list(fields)
-    for start in range(0, len(wanted), _PAGE):
-        page = wanted[start : start + _PAGE]
-        yield from zip(map(json.loads, page), store.read(page), strict=True)
+        for field, _ in changes.fields:
+            key = key_of(field)
+            if key is None:
+                problems.append(f"{store.name!r} has the key {field!r}, which tossup did not write.")
+            elif wanted_key in (None, str(key)):
+                keys[field] = key
+    fields = list(keys)
+    for start in range(0, len(fields), _PAGE):
+        page = fields[start : start + _PAGE]
+        yield from zip([keys[field] for field in page], store.read(page), strict=True)
 
 
 def _arms(name: str, key: Name, record: Record) -> list[ListedArm]:

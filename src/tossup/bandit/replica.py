@@ -13,7 +13,7 @@ from tossup._core.serving.engine import Engine, fork_count
 from tossup._core.serving.evidence import time_of
 from tossup.bandit import storage
 from tossup.bandit.arms import NO_ARMS
-from tossup.bandit.ledger import MOST_CLOSED, MOST_OPEN, Entry, Ledger, birth_of, new_replica
+from tossup.bandit.ledger import MIGRATED, MOST_CLOSED, MOST_OPEN, Entry, Ledger, birth_of, new_replica
 from tossup.bandit.state import SHARED, Delivery, Settings, State
 from tossup.bandit.stores.interface import Record
 
@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 
     from tossup.bandit.arms import Arm, ArmTable, Name
 
-_DAY = 86_400  # the most, in seconds, by which a clock may be ahead of a store's
+# A clock may be ahead of a store's by one half-life, but within these seconds. The least allows for hosts' usual skew.
+_LEAST_ALLOWED_LEAD, _MOST_ALLOWED_LEAD = 600, 86_400
 _LARGEST_LEAD = 1.3  # a reading further ahead of Unix time than this factor is in some other unit
 
 
@@ -93,6 +94,7 @@ class Replica(Engine):
     _key: Name
     _is_stale = False  # whether the store may hold something newer than it has read
     _is_released = False  # whether its collection has let go of it
+    _is_in_doubt = False  # whether the store has lost writes since it last read it
 
     def problems(self) -> list[str]:
         raise NotImplementedError
@@ -209,6 +211,15 @@ class Replica(Engine):
             self._earlier = tuple(entry for entry in self._earlier if entry.sequence >= counted)
         has_lost = self._follows and state.delivery.has_losses and not old.delivery.has_losses
         self._follows, self._is_alone = True, False
+        if self._is_in_doubt and not unplaced:
+            # An entry that the shared state has forgotten is otherwise taken to be in its base.
+            dropped = [replica for replica in old.ledger.entries if not state.ledger.sequence_of(replica)]
+            if any(not replica.startswith(MIGRATED) for replica in dropped):
+                unplaced = [
+                    "the store lost writes, and so many workers have come and gone since that it cannot be told "
+                    "whether it still has the evidence of earlier ones; some may be lost"
+                ]
+        self._is_in_doubt = False
         if unplaced:
             self._unplaced += tuple(unplaced)
         return has_lost
@@ -252,12 +263,13 @@ class Replica(Engine):
 
         A clock of the user's own need only agree with the others.
         """
-        if not store_time + _DAY < own_time < _LARGEST_LEAD * store_time:
+        allowed_lead = min(max(self._half_life or math.inf, _LEAST_ALLOWED_LEAD), _MOST_ALLOWED_LEAD)
+        if not store_time + allowed_lead < own_time < _LARGEST_LEAD * store_time:
             return
         times = [found for found in map(time_of, shared.ledger.parts()) if not math.isnan(found)]
-        if self._clock is time.time or (times and own_time > max(times) + _DAY):
+        if self._clock is time.time or (times and own_time > max(times) + allowed_lead):
             raise ValueError(
-                f"this worker's clock is {(own_time - store_time) / 3600:,.0f} hours ahead of the store's, so its "
+                f"this worker's clock is {(own_time - store_time) / 3600:,.1f} hours ahead of the store's, so its "
                 "evidence is held back"
             )
 
@@ -348,6 +360,14 @@ class Link(NamedTuple):
     @property
     def may_differ_from_store(self) -> bool:
         return self.bandit._is_changed or self.bandit._held is not None
+
+    @property
+    def settings(self) -> Settings:
+        return self.bandit._settings
+
+    def doubt_store(self) -> None:
+        """The store has lost writes, so what it next gives may lack what it once had."""
+        self.bandit._is_in_doubt = True
 
     def date_min_share(self, stamp: int) -> None:
         """Say when a new bandit's `min_share` was chosen."""

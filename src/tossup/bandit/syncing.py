@@ -38,6 +38,8 @@ _ATTEMPTS = 10  # at a key that other workers keep writing first. The waits betw
 # or more, so it takes long turns if the user is waiting for it, or once it has used up half of its interval.
 _SHORT_TURN, _LONG_TURN = 25e-6, 2e-3
 _CLOSING_SECONDS = 2  # that a stopping worker spends on closing its entries, which only saves room
+_LONGEST_WAIT = 3  # seconds for which a request waits on the store, before it is served from memory
+_LONGEST_CLOSE = 30  # and for which `close` waits on a round that is under way
 _OVERDUE = 5  # intervals, each with a second to spare, after which a sync is no longer recent
 _SHORTEST_REST = 0.02  # seconds between rounds, when changes of arms are hurrying them
 
@@ -87,13 +89,27 @@ class Syncer:
         """A process hears from the store once before it serves anything."""
         here = self._here()
         if not here.has_caught_up:
-            with here.lock:
-                if not here.has_caught_up:
-                    lifecycle.register(self)
-                    with suppress(Exception):  # it is logged, and the next round tries again
-                        self._round(is_brief=True)
-                    here.has_caught_up = True
+            lifecycle.register(self)
+            self._wait_for(lambda: self._first_round(here))
+            here.has_caught_up = True
         return here
+
+    def _first_round(self, here: _ThisProcess) -> None:
+        with here.lock, suppress(Exception):  # it is logged, and the next round tries again
+            if not here.has_caught_up:
+                self._round(is_brief=True)
+                here.has_caught_up = True
+
+    def _wait_for(self, work: Callable[[], None]) -> None:
+        """Not every client can time out. So the work has a thread of its own, which a request can leave behind."""
+        if self._interval is None or self._is_closed or not lifecycle.may_start_threads():
+            work()
+            return
+        thread = threading.Thread(target=work, name="tossup read", daemon=True)
+        thread.start()
+        thread.join(_LONGEST_WAIT)
+        if thread.is_alive():
+            self._note_failure(TimeoutError(f"the store did not answer within {_LONGEST_WAIT} seconds"))
 
     def start(self) -> None:
         here = self._catch_up()
@@ -128,14 +144,19 @@ class Syncer:
         """Read a bandit's state now. While the store is failing, no request waits on it."""
         if self._failures:
             return
-        try:
-            [record] = self._store.read([field_of(link.key)])
-        except Exception as error:
-            self._note_failure(error)
-            return
-        self._counters.reads += 1
-        if record.text or record.legacy:
-            self._take_in(link, record)
+        records: list[Record] = []
+
+        def read() -> None:
+            try:
+                records.extend(self._store.read([field_of(link.key)]))
+            except Exception as error:
+                self._note_failure(error)
+
+        self._wait_for(read)
+        for record in records:
+            self._counters.reads += 1
+            if record.text or record.legacy:
+                self._take_in(link, record)
 
     def _take_in(self, link: Link, record: Record) -> None:
         try:
@@ -219,6 +240,10 @@ class Syncer:
             if self._feed.losses > self._losses_seen:
                 self._losses_seen = self._feed.losses
                 self._note_loss()
+                for link in self._held_links():
+                    link.doubt_store()
+            while self._feed.strays:
+                self._note_problem(self._feed.strays.pop(), "the store has this key, which tossup did not write")
             if is_restart:
                 self._cache = Cache()
             if is_restart or (has_more and is_brief):
@@ -425,7 +450,7 @@ class Syncer:
         _open_syncers.add(self)
         self.start()
 
-    def close(self, timeout: float = -1) -> None:
+    def close(self, timeout: float = _LONGEST_CLOSE) -> None:
         here = self._here()
         self._is_closed = True
         here.threads.clear()
@@ -434,7 +459,10 @@ class Syncer:
         if not here.lock.acquire(timeout=timeout):
             raise TimeoutError("a round of syncing is stuck")
         try:
-            self._round(is_brief=not self._loads_all)
+            try:
+                self._round(is_brief=not self._loads_all)
+            except Exception:  # a store may mend itself after an error, as by connecting or making its tables again
+                self._round(is_brief=not self._loads_all)
             if any(link.key not in self._problems for link in self._waiting):  # they have lost every race
                 self._deliver()
             undelivered = [link.key for link in self._waiting]

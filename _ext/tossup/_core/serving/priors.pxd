@@ -15,6 +15,7 @@ cdef enum:
     # The rewards that the arms' common variance is worth, in each one's own. An arm that has missed its rewards has a
     # low variance too, and would otherwise be dropped for good.
     NOISE_WORTH = 10
+    LEAST_WORTH = 2  # trials, of a prior on real rewards. It is more only if they vary by well over their mean size
     WORST_LUCK = 3  # standard errors, by which an arm may have fallen short of its true mean
 
 
@@ -67,7 +68,7 @@ cdef inline void student_t_prior(
         merge(&overall, cut_rewards(stats, trials[i], most))
         losses += stats.losses + stats.largest_weight * smaller(larger(-stats.largest, 0), most)
     size = overall.mean + 2 * losses / overall.events if overall.events else 0  # of a trial's reward, whatever its sign
-    worth = larger(overall.squares / overall.events / size / size, 2) if size > 0 else 2
+    worth = larger(overall.squares / overall.events / size / size, LEAST_WORTH) if size > 0 else LEAST_WORTH
     for i in range(arms):
         data = cut_rewards(<const ArmStatistics*>(rows + i * width), trials[i], most)
         weight = 1 / (data.events + worth)
@@ -76,7 +77,7 @@ cdef inline void student_t_prior(
     if not variance > 1e-160:  # every reward so far is the same
         variance = typical.mean * typical.mean if fabs(typical.mean) > 1e-80 else 1
     if size > 0:
-        worth = smaller(larger(variance / (typical.mean + 2 * losses / overall.events) ** 2, 2), 1e11)
+        worth = smaller(larger(variance / (typical.mean + 2 * losses / overall.events) ** 2, LEAST_WORTH), 1e11)
     out[0], out[1], out[2], out[3] = NOISE_WORTH * worth, typical.mean, worth, NOISE_WORTH * worth * variance
 
 
@@ -93,7 +94,7 @@ cdef inline double squares_despite_bad_luck(
     """
     cdef double common_variance = prior[3] / prior[0]
     cdef double common_squares = common_variance * rewards.events
-    if rewards.squares >= common_squares:
+    if prior[2] == LEAST_WORTH or rewards.squares >= common_squares:  # the former are not rare rewards, such as orders
         return rewards.squares
     cdef double losses = stats.losses + stats.largest_weight * larger(-stats.largest, 0)
     cdef double size = (total_reward(stats, REAL_WIDTH) + 2 * losses) / trials  # the mean absolute reward

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
     from sqlalchemy import URL, Connection, Engine, MetaData
 
+_LOCK_SECONDS = 10  # for which a round waits on a lock, which workers themselves hold for milliseconds
+
 
 class _Statements(NamedTuple):
     schema: MetaData
@@ -163,6 +165,8 @@ class SQLStore(Store):
             self._has_tables = True
         try:
             with engine.begin() as connection:
+                if engine.dialect.name == "postgresql":  # SQLite's driver has a limit of its own
+                    connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{_LOCK_SECONDS}s'")
                 yield connection
         except (OperationalError, ProgrammingError):
             self._has_tables = False  # the file or the tables may have been deleted
@@ -188,7 +192,7 @@ class SQLStore(Store):
 
     def _texts(self, connection: Connection, fields: Sequence[str]) -> dict[str, bytes]:
         rows = connection.execute(self._sql.read, {"store": self.name, "keys": list(fields)})
-        return {key: state.encode() for key, state in rows}
+        return {key: state if isinstance(state, bytes) else state.encode() for key, state in rows}  # SQLite keeps any
 
     def read(self, fields: Sequence[str]) -> list[Record]:
         with self._transaction() as connection:
