@@ -1,7 +1,12 @@
-# Elementary functions that a C compiler can inline and vectorise: no calls, tables or branches.
+# Elementary functions that a C compiler can inline and vectorise. Unlike libm's, they have no calls, tables or
+# branches.
 #
-# The polynomials are Chebyshev fits (mpmath.chebyfit) on the reduced ranges. Each function is good to
-# a few units in the last place.
+# Each reduces its argument to a short range, often by working on the bits of the double, and evaluates a polynomial
+# there. The polynomials are Chebyshev fits (mpmath.chebyfit). Their even and odd terms are summed apart, so that the
+# CPU can overlap the two chains. Each function is good to a few units in the last place, unless it is named `rough`.
+#
+# A leading `v` marks the vectorising form of a libm function. Arguments are not checked: models/special.pxd has forms
+# that take any float.
 
 from libc.math cimport INFINITY, M_LN2, M_LOG2E, M_PI_2, M_PI_4, copysign, fabs, sqrt
 from libc.stdint cimport uint64_t
@@ -9,18 +14,18 @@ from libc.string cimport memcpy
 
 
 cdef extern from *:
-    """
-    #define TOSSUP_HALF_LOG_2PI 0.9189385332046728
-    #define TOSSUP_TWO_TO_64 18446744073709551616.0
-    #define TOSSUP_TINY 1e-300
-    #define TOSSUP_NORMAL_PEAK 0.3989422804014327
-    #define TOSSUP_CENTRAL_GAP 0.015
-    """
-    const double HALF_LOG_2PI "TOSSUP_HALF_LOG_2PI"
-    const double TWO_TO_64 "TOSSUP_TWO_TO_64"
-    const double TINY "TOSSUP_TINY"  # just above the subnormal floats, whose logarithm `vlog` cannot take
-    const double NORMAL_PEAK "TOSSUP_NORMAL_PEAK"  # the standard normal density at 0
-    const double CENTRAL_GAP "TOSSUP_CENTRAL_GAP"  # within it, the terms that `central_score` leaves out are rounding
+    const double HALF_LOG_2PI "0.9189385332046728"
+    const double TWO_TO_64 "18446744073709551616.0"
+    const double TINY "1e-300"  # just above the subnormal floats, whose logarithm `vlog` cannot take
+    const double NORMAL_PEAK "0.3989422804014327"  # the standard normal density at 0
+    const double CENTRAL_GAP "0.015"  # within it, the terms that `central_score` leaves out are rounding
+    const double TWO_TO_52 "4503599627370496.0"  # From here up, every double is a whole number.
+    # Adding this, 1.5 * 2**52, rounds to a whole number and leaves that in the low bits.
+    const double ROUNDER "6755399441055744.0"
+    # This part of log(2) has so few bits that its product with an exponent is exact.
+    const double LN2_HIGH "0.6931471803691238"
+    const double LN2_LOW "1.9082149292705877e-10"  # This is the rest of log(2).
+    const double EXP_MINUS_100 "3.720075976020836e-44"
 
 
 cdef inline uint64_t to_bits(double x) noexcept nogil:
@@ -36,14 +41,14 @@ cdef inline double from_bits(uint64_t bits) noexcept nogil:
 
 
 cdef inline int take_lowest_bit(uint64_t* bits) noexcept nogil:
-    """Clear it, and return its position, which is the exponent of its value."""
+    """Clear the lowest bit that is set, and return its position, which is read from its exponent as a double."""
     cdef uint64_t lowest = bits[0] & (0 - bits[0])
     bits[0] ^= lowest
     return (to_bits(<double><long long>lowest) >> 52 & 0x7FF) - 1023
 
 
 cdef inline double larger(double x, double y) noexcept nogil:
-    """One instruction, unlike fmax. Gives y if either is NaN."""
+    """The maximum in one instruction, unlike fmax. It gives y if either is NaN."""
     return x if x > y else y
 
 
@@ -52,7 +57,10 @@ cdef inline double smaller(double x, double y) noexcept nogil:
 
 
 cdef inline bint all_within(const double* values, Py_ssize_t size, double least, double most) noexcept nogil:
-    """On bits, since older vectors cannot count comparisons. Adding 0 turns -0 into 0."""
+    """Whether all values lie from `least` to `most`, which NaN never does.
+
+    It tests whether clipping changes any bits, since older vectors cannot count comparisons. Adding 0 turns -0 into 0.
+    """
     cdef uint64_t faults = 0
     cdef Py_ssize_t i
     for i in range(size):
@@ -62,17 +70,15 @@ cdef inline bint all_within(const double* values, Py_ssize_t size, double least,
 
 cdef inline double whole_part(double x) noexcept nogil:
     """floor(x) for x >= 0, which older vectors have no instruction for."""
-    cdef double all_whole = 4503599627370496.0  # 2**52: from here up, every float is
-    cdef double nearest = x if x > all_whole else (x + all_whole) - all_whole
+    cdef double nearest = x if x > TWO_TO_52 else (x + TWO_TO_52) - TWO_TO_52
     return nearest - 1 if nearest > x else nearest
 
 
 cdef inline double split_exponential(double x, uint64_t* exponent) noexcept nogil:
     """Write exp(x) as (1 + result) * 2**k, with k in the place of a float's exponent."""
-    # Adding 1.5 * 2**52 rounds to a whole number k, and leaves k in the low bits.
-    cdef double shifted = x * M_LOG2E + 6755399441055744.0
-    cdef double k = shifted - 6755399441055744.0
-    cdef double r = x - k * 0.6931471803691238 - k * 1.9082149292705877e-10
+    cdef double shifted = x * M_LOG2E + ROUNDER
+    cdef double k = shifted - ROUNDER
+    cdef double r = x - k * LN2_HIGH - k * LN2_LOW
     cdef double r2 = r * r
     cdef double even = 0.5000000000000001 + r2 * (0.04166666666662413 + r2 * (
         0.0013888888917213717 + r2 * (2.4801521295954376e-05 + r2 * 2.7620088445409746e-07)))
@@ -101,14 +107,14 @@ cdef inline double vexpm1(double x) noexcept nogil:
 cdef inline double times_exp(double factor, double x) noexcept nogil:
     """factor * exp(x) for x <= 0, down to the least subnormal float."""
     cdef double scaled = factor * vexp(x + 100 if x < -600 else x)
-    return scaled * 3.720075976020836e-44 if x < -600 else scaled
+    return scaled * EXP_MINUS_100 if x < -600 else scaled
 
 
 cdef inline double split_exponent(double x, double* exponent) noexcept nogil:
     """Write a positive normal x as m * 2**exponent with m in [sqrt(1/2), sqrt(2)), and return m - 1."""
     cdef uint64_t root_half = 0x3FE6A09E667F3BCDULL
     cdef uint64_t bits = to_bits(x) + (0x3FF0000000000000ULL - root_half)
-    exponent[0] = from_bits((bits >> 52) | 0x4330000000000000ULL) - (4503599627370496.0 + 1023)
+    exponent[0] = from_bits((bits >> 52) | 0x4330000000000000ULL) - (TWO_TO_52 + 1023)
     return from_bits((bits & 0x000FFFFFFFFFFFFFULL) + root_half) - 1
 
 
@@ -154,7 +160,10 @@ cdef inline double vlog1pmx(double x) noexcept nogil:
 
 
 cdef inline double curved_log(double ratio, double excess) noexcept nogil:
-    """log(ratio) - excess, for a positive ratio, where the excess is ratio - 1 with its own digits."""
+    """log(ratio) - excess, which is the logarithm less its tangent at 1.
+
+    The ratio is positive, and `excess` is ratio - 1. The caller works that out separately, without cancellation.
+    """
     cdef double exponent
     cdef double f = split_exponent(ratio * (TWO_TO_64 if ratio < TINY else 1), &exponent)
     exponent -= 64 if ratio < TINY else 0
@@ -163,7 +172,7 @@ cdef inline double curved_log(double ratio, double excess) noexcept nogil:
 
 
 cdef inline void quarter_turned(double x, double* sine, double* cosine) noexcept nogil:
-    """At x quarter turns, for x from -1/2 to 1/2."""
+    """Write the sine and cosine of x * pi / 2, for x from -1/2 to 1/2."""
     cdef double z = x * x
     sine[0] = x * (1.5707963267948966 + z * (-0.6459640975062443 + z * (0.07969262624604301 + z * (
         -0.004681754132340976 + z * (0.0001604411507421909 + z * (
@@ -174,15 +183,16 @@ cdef inline void quarter_turned(double x, double* sine, double* cosine) noexcept
 
 
 cdef inline void turned(double turns, double* sine, double* cosine) noexcept nogil:
-    """At that many whole turns, up to 2**51. The errors are absolute."""
+    """Write the sine and cosine of 2 * pi * turns, for up to 2**51 turns. The errors are absolute."""
     cdef double s, c
-    quarter_turned(turns - ((turns + 6755399441055744.0) - 6755399441055744.0), &s, &c)
+    quarter_turned(turns - ((turns + ROUNDER) - ROUNDER), &s, &c)
+    # That was a quarter of the angle, so double it twice.
     s, c = 2 * s * c, 1 - 2 * s * s
     sine[0], cosine[0] = 2 * s * c, 1 - 2 * s * s
 
 
 cdef inline double angle_of(double x, double y, double* excess) noexcept nogil:
-    """atan(y / x) in the first quadrant. `excess` is that less y / x, with its own digits where it is small."""
+    """atan(y / x) in the first quadrant. `excess` gets the angle less y / x, with relative accuracy."""
     cdef double eighth = 0.41421356237309503  # tan(pi / 8): the point is turned to within that of an axis
     cdef bint is_low = y <= eighth * x, is_high = x < eighth * y
     cdef double r = (y if is_low else -x if is_high else y - x) / (x if is_low else y if is_high else y + x)
@@ -242,7 +252,7 @@ cdef inline double rough_score(double log_tail) noexcept nogil:
 
 
 cdef inline double rough_probit(double p) noexcept nogil:
-    """A smooth, increasing stand-in for the normal quantile."""
+    """A smooth, increasing approximation to the normal quantile, within 5e-4."""
     cdef double tail = larger(smaller(p, 1 - p), 1e-15)  # a smaller one is a CDF's rounding
     return copysign(rough_score(vlog(tail)), p - 0.5)
 
@@ -267,14 +277,19 @@ cdef inline double central_score(double gap) noexcept nogil:
 
 
 cdef inline double normal_quantile(double p) noexcept nogil:
-    """For p strictly between 0 and 1."""
+    """The standard normal's quantile, for p strictly between 0 and 1."""
     cdef double log_tail = any_log(smaller(p, 1 - p))
     cdef double z = copysign(refined_score(rough_score(log_tail), log_tail), p - 0.5)
     return central_score(p - 0.5) if fabs(p - 0.5) < CENTRAL_GAP else z
 
 
 cdef inline double stirling_series(double x) noexcept nogil:
-    """log Gamma(x) less Stirling's formula, for x >= 10."""
+    """log Gamma(x) less Stirling's formula, for x >= 10.
+
+    This is the only copy of the real series. `stirling_error` in integrating/pearson.pxd extends it below 10 for one
+    number, and `add_stirling_errors` in models/special.pxd does so for lanes. integrating/mellin.pxd sums it at complex
+    arguments.
+    """
     cdef double r = 1 / x
     cdef double z = r * r
     return r * (1.0 / 12 - z * (1.0 / 360 - z * (

@@ -8,32 +8,26 @@
 from libc.math cimport M_PI, NAN, ceil, copysign, exp, fabs, log, log1p, sqrt
 
 from tossup._core.family cimport STUDENT_T
-from tossup._core.integrating.newton cimport MOST_STEPS, Local, step_towards
+from tossup._core.integrating.newton cimport MOST_STEPS, CdfDerivatives, step_towards
 from tossup._core.lanes cimport LANES, CacheLine, dot, whole_vectors
 from tossup._core.models.incomplete cimport Shapes, Tails, describe_shapes, find_tails
 from tossup._core.vecmath cimport larger, rough_probit, smaller, vexp, vlog1p
 
 
 cdef extern from *:
-    """
-    #define TOSSUP_MIXTURE_DEPTH 23
-    #define TOSSUP_EXTRA_FREQUENCY 6
-    #define TOSSUP_LEAST_MIXED_DF 5
-    #define TOSSUP_LEAST_MIXED_TAIL 2e-3
-    """
-    const double DEPTH "TOSSUP_MIXTURE_DEPTH"  # errors of exp(-DEPTH) are allowed in a chance
+    const double DEPTH "23"  # errors of exp(-DEPTH) are allowed in a chance
     # The nodes resolve a normal's frequencies, and these more for the Beta's skew. Found by trial against the sweep.
-    const double EXTRA_FREQUENCY "TOSSUP_EXTRA_FREQUENCY"
-    const double LEAST_DF "TOSSUP_LEAST_MIXED_DF"  # the first guess needs a kurtosis
-    const double LEAST_TAIL "TOSSUP_LEAST_MIXED_TAIL"  # further out, that error would move a quantile too far
+    const double EXTRA_FREQUENCY "6"
+    const double LEAST_DF "5"  # the first guess needs a kurtosis
+    const double LEAST_TAIL "2e-3"  # further out, that error would move a quantile too far
 
 
 cdef enum:
     MOST_NODES = 2 * LANES
 
 
-cdef struct Mixture:
-    # Of W = second - factor * first - shift, in units of the larger scale.
+cdef struct ScaleMixture:
+    # The distribution of W = second - factor * first - shift, in units of the larger scale.
     Shapes shapes  # of the one t
     CacheLine aligned
     double weights[MOST_NODES]
@@ -57,9 +51,9 @@ cdef inline double reach_of_log_odds(double a, double b) noexcept nogil:
 
 
 cdef inline bint prepare_mixture(
-    Mixture* mixture, const double* first, const double* second, Py_ssize_t stride, bint is_lift
+    ScaleMixture* mixture, const double* first, const double* second, Py_ssize_t stride, bint is_lift
 ) noexcept nogil:
-    """From each arm's df, location and scale. False if they do not suit this method."""
+    """Lay the nodes, from each arm's df, location and scale. False if the arms do not suit this method."""
     cdef double a = first[0] / 2, b = second[0] / 2, unit = larger(first[2 * stride], second[2 * stride])
     cdef double score = first[stride] / first[2 * stride]
     if smaller(first[0], second[0]) < LEAST_DF:
@@ -71,9 +65,11 @@ cdef inline bint prepare_mixture(
     cdef double needed = ceil(span * frequency / (2 * M_PI))
     if not 0 < needed <= MOST_NODES:
         return False
-    mixture.count, mixture.dfs[0], mixture.dfs[1] = whole_vectors(<int>needed), first[0], second[0]
+    mixture.count = whole_vectors(<int>needed)
+    mixture.dfs[0], mixture.dfs[1] = first[0], second[0]
     mixture.scales[0], mixture.scales[1] = first[2 * stride] / unit, second[2 * stride] / unit
-    mixture.lead, mixture.per_lift = (second[stride] - first[stride]) / unit, copysign(1, score) if is_lift else 0
+    mixture.lead = (second[stride] - first[stride]) / unit
+    mixture.per_lift = copysign(1, score) if is_lift else 0
     mixture.fall = (fabs(first[stride]) if is_lift else 1) / unit
 
     cdef double[MOST_NODES] dfs, ones
@@ -95,7 +91,7 @@ cdef inline bint prepare_mixture(
     return True
 
 
-cdef inline void add_nodes(Mixture* mixture, double contrast, int start, Local* total) noexcept nogil:
+cdef inline void add_nodes(ScaleMixture* mixture, double contrast, int start, CdfDerivatives* total) noexcept nogil:
     """One block's part of the contrast's CDF and its derivatives, by the chain rule through each t's score z."""
     cdef Tails tails
     cdef double[LANES] z, dz, d2z, d3z, cdf, density, slope, curvature
@@ -119,7 +115,8 @@ cdef inline void add_nodes(Mixture* mixture, double contrast, int start, Local* 
     for n in range(count):
         height, log_slope = tails.moment[n] / fabs(z[n]), -(1 + 1 / df) * z[n] * tails.x[n]
         log_bend = log_slope * log_slope - (1 + 1 / df) * tails.x[n] * (tails.x[n] - tails.y[n])
-        cdf[n], density[n] = tails.below[n] / 2 if gap < 0 else 1 - tails.below[n] / 2, height * dz[n]
+        cdf[n] = tails.below[n] / 2 if gap < 0 else 1 - tails.below[n] / 2
+        density[n] = height * dz[n]
         slope[n] = height * (log_slope * dz[n] * dz[n] + d2z[n])
         curvature[n] = height * (dz[n] * (log_bend * dz[n] * dz[n] + 3 * log_slope * d2z[n]) + d3z[n])
     total.cdf, total.density = total.cdf + dot(weights, cdf, count), total.density + dot(weights, density, count)
@@ -127,7 +124,7 @@ cdef inline void add_nodes(Mixture* mixture, double contrast, int start, Local* 
     total.curvature += dot(weights, curvature, count)
 
 
-cdef inline double rough_reach(const Mixture* mixture, double factor, double z, double* scale) noexcept nogil:
+cdef inline double rough_quantile(const ScaleMixture* mixture, double factor, double z, double* scale) noexcept nogil:
     """W's quantile about its centre, and its scale, as those of the t with its variance and kurtosis (Patil, 1965)."""
     cdef double first = (factor * mixture.scales[0]) ** 2 * mixture.dfs[0] / (mixture.dfs[0] - 2)
     cdef double second = mixture.scales[1] ** 2 * mixture.dfs[1] / (mixture.dfs[1] - 2)
@@ -138,9 +135,10 @@ cdef inline double rough_reach(const Mixture* mixture, double factor, double z, 
     return scale[0] * z * (1 + per_df * ((square + 1) / 4 + per_df * (3 + square * (16 + 5 * square)) / 96))
 
 
-cdef inline double mixture_quantile(Mixture* mixture, double q) noexcept nogil:
+cdef inline double mixture_quantile(ScaleMixture* mixture, double q) noexcept nogil:
+    """The contrast's quantile at q, or NaN."""
     cdef double contrast = mixture.lead / mixture.fall, z, scale
-    cdef Local here
+    cdef CdfDerivatives here
     cdef int block
     if q == 0.5:  # W is symmetric
         return contrast
@@ -148,9 +146,9 @@ cdef inline double mixture_quantile(Mixture* mixture, double q) noexcept nogil:
         return NAN
     z = rough_probit(q)
     for _ in range(3 if mixture.per_lift else 1):  # a lift's own size changes W's scale
-        contrast = (mixture.lead + rough_reach(mixture, 1 + mixture.per_lift * contrast, z, &scale)) / mixture.fall
+        contrast = (mixture.lead + rough_quantile(mixture, 1 + mixture.per_lift * contrast, z, &scale)) / mixture.fall
     for _ in range(MOST_STEPS):
-        here = Local(0, 0, 0, 0)
+        here = CdfDerivatives(0, 0, 0, 0)
         for block in range((mixture.count + LANES - 1) // LANES):
             add_nodes(mixture, contrast, block * LANES, &here)
         if step_towards(q, here, scale / mixture.fall, &contrast):

@@ -15,9 +15,9 @@ from tossup._core.integrating.contrast cimport (
     CDF, DIFFERENCE, LIFT, MARGINAL, PDF, QUANTILE, SF, Contrast, Function, Kind, contrast_cdf, contrast_pdf,
 )
 from tossup._core.integrating.integrator cimport Sweep, close_sweep, load_arm, open_sweep
+from tossup._core.integrating.pair_query cimport MOST_POINTS
 from tossup._core.integrating.pearson cimport is_supported
 from tossup._core.integrating.quantile cimport contrast_quantile
-from tossup._core.integrating.question cimport MOST_POINTS
 from tossup._core.integrating.tasks cimport (
     FIELDS, Job, Steps, Task, beaten_task, contrast_task, each_experiment, rank_task, shifted_loss_task, summary_task,
     value_remaining_task,
@@ -39,8 +39,10 @@ cdef enum:
 ctypedef double (*OfContrast)(const Contrast*, double) noexcept nogil
 
 
-cdef OfContrast chosen(Function function) noexcept:
-    return contrast_cdf if function == CDF else contrast_pdf if function == PDF else contrast_quantile
+cdef OfContrast contrast_function(Function function) noexcept:
+    if function == CDF:
+        return contrast_cdf
+    return contrast_pdf if function == PDF else contrast_quantile
 
 
 cdef inline bint is_integrable(Family family, Py_ssize_t parameters) noexcept:
@@ -64,7 +66,8 @@ cdef Py_ssize_t run(
     if rows == 0:
         return -1
     cdef Py_ssize_t size = sizeof(double)
-    cdef Steps steps = (parameters.strides[1] // size, inputs.strides[1] // size, out.strides[1] // size)
+    cdef Steps steps = Steps(
+        parameters=parameters.strides[1] // size, inputs=inputs.strides[1] // size, out=out.strides[1] // size)
     job.parameters, job.inputs, job.out = &parameters[0, 0, 0], &inputs[0, 0, 0], &out[0, 0, 0]
     job.parameter_stride, job.out_stride = parameters.strides[0] // size, out.strides[0] // size
     job.input_stride = inputs.strides[0] // size
@@ -105,7 +108,7 @@ def value_remaining(Family family, Input parameters, Output out, Input chances, 
 def chance_beaten(Family family, Input parameters, Output out, Input arms, bint minimize, double margin):
     """Write the chance that some other arm has a lift of over `margin` on the one that each experiment names."""
     cdef Job job
-    job.family, job.minimize, job.level = family, minimize, margin
+    job.family, job.minimize, job.margin = family, minimize, margin
     return run(beaten_task, &job, parameters, arms, (1, 1), out, (1, 1))
 
 
@@ -126,21 +129,23 @@ def mixed_contrast(
     Family family, Input parameters, const double[::1] weights, const Py_ssize_t[::1] starts, double[::1] points,
     Kind kind, Function function, bint negated,
 ):
-    """Replace each point by the function there, of a mixture's best later arm against its first; or by NaN.
+    """Replace each point by the function's value there, or by NaN if it has none.
 
-    The second axis of `parameters` is the components, and each point's run from its start to the next.
+    The contrast is between a mixture's first arm and the best of its others. The second axis of `parameters` is the
+    components. Those of point i run from starts[i] to starts[i + 1].
     """
     cdef Py_ssize_t arms = parameters.shape[2], stride = parameters.strides[0] // <Py_ssize_t>sizeof(double)
     cdef Py_ssize_t most = 0, row, k, i
-    cdef OfContrast evaluate = chosen(function)
+    cdef OfContrast evaluate = contrast_function(function)
     cdef Sweep sweep
-    cdef Contrast contrast = Contrast(&sweep, 0, kind, 0, NULL)
+    cdef Contrast contrast = Contrast(sweep=&sweep, pivot=0, kind=kind, components=0, weights=NULL)
     cdef bint valid = (
         function != SF and is_integrable(family, parameters.shape[0]) and weights.shape[0] == parameters.shape[1]
         and starts.shape[0] == points.shape[0] + 1 and (arms == 1 if kind == MARGINAL else arms > 1))
-    for row in range(points.shape[0] * valid):
-        valid &= 0 <= starts[row] < starts[row + 1] <= weights.shape[0]
-        most = max(most, starts[row + 1] - starts[row])
+    if valid:
+        for row in range(points.shape[0]):
+            valid &= 0 <= starts[row] < starts[row + 1] <= weights.shape[0]
+            most = max(most, starts[row + 1] - starts[row])
     if not valid:
         raise ValueError("the arrays' shapes do not agree")
     if not open_sweep(&sweep, arms * most):
@@ -190,14 +195,20 @@ cdef object run_one(Task task, Job* job, object columns, Py_ssize_t fields, cons
         return None
     cdef cnp.npy_intp[2] shape = [fields, parameters.shape[1]]
     cdef bint is_flat = fields == 1 or inputs != NULL
-    cdef cnp.ndarray out = cnp.PyArray_EMPTY(2 - is_flat, &shape[fields == 1 and inputs == NULL], cnp.NPY_DOUBLE, False)
+    cdef cnp.ndarray out
+    if not is_flat:
+        out = cnp.PyArray_EMPTY(2, shape, cnp.NPY_DOUBLE, False)
+    elif inputs == NULL:  # one field, with a number for each arm
+        out = cnp.PyArray_EMPTY(1, &shape[1], cnp.NPY_DOUBLE, False)
+    else:  # one number for each field
+        out = cnp.PyArray_EMPTY(1, &shape[0], cnp.NPY_DOUBLE, False)
     cdef Sweep sweep
     job.parameters, job.out = <double*>cnp.PyArray_DATA(parameters), <double*>cnp.PyArray_DATA(out)
     job.inputs, job.input_stride = job.parameters if inputs == NULL else inputs, 1
     job.parameter_stride, job.out_stride = shape[1], shape[1] if inputs == NULL else 1
     if not open_sweep(&sweep, shape[1]):
         raise MemoryError
-    cdef bint answered = each_experiment(task, &sweep, job, 1, (0, 0, 0)) < 0
+    cdef bint answered = each_experiment(task, &sweep, job, 1, Steps(0, 0, 0)) < 0
     close_sweep(&sweep)
     if not answered:
         return None

@@ -6,9 +6,11 @@ Each function returns NaN where the integrator cannot give an answer.
 
 from libc.math cimport INFINITY, NAN, fabs
 
-from tossup._core.integrating.integrator cimport OVERLAP, OVERLAP_MOMENT, RACE, Arm, Map, descend, place, start
-from tossup._core.integrating.race cimport race
+from tossup._core.integrating.integrator cimport (
+    OVERLAP, OVERLAP_MOMENT, RACE, Arm, Map, descend, place, start, translation,
+)
 from tossup._core.integrating.pearson cimport Pearson, mirror
+from tossup._core.integrating.race cimport race
 from tossup._core.vecmath cimport larger, smaller
 
 # The mass within LEAST_MARGIN of a bound is about LEAST_MARGIN ** shape, which from this shape up is under 1e-16.
@@ -40,7 +42,10 @@ cdef double integrate(const Contrast* contrast, Map map, int side, bint density)
     place(pivot, map)
     if side == 0 and not density:
         return pivot.win if race(sweep, NULL, NULL) else NAN
-    start(sweep, RACE if not density else OVERLAP_MOMENT if contrast.kind == LIFT else OVERLAP)
+    if density:
+        start(sweep, OVERLAP_MOMENT if contrast.kind == LIFT else OVERLAP)
+    else:
+        start(sweep, RACE)
     if side != 0:
         if not descend(sweep, 0):
             return NAN
@@ -63,15 +68,17 @@ cdef double lift_part(const Contrast* contrast, double r, int sign, bint density
         return 0 if density or positive else 1
     if factor >= 0:
         factor = larger(factor, LEAST_FACTOR)
-        result = integrate(contrast, Map(factor, sign * r, 0), 0 if one_signed else sign, density)
+        result = integrate(contrast, Map(factor=factor, stretch=sign * r, shift=0), 0 if one_signed else sign, density)
     else:
         mirror(dist)
-        result = integrate(contrast, Map(-factor, -factor - 1, 0), 0 if one_signed else -sign, density)
+        result = integrate(
+            contrast, Map(factor=-factor, stretch=-factor - 1, shift=0), 0 if one_signed else -sign, density)
         mirror(dist)
     return result / fabs(factor) if density else result
 
 
 cdef double evaluate(const Contrast* contrast, double x, bint density) noexcept nogil:
+    """The CDF or the density at x, for the one set of arms that the sweep points to."""
     cdef Sweep* sweep = contrast.sweep
     cdef Arm* pivot = &sweep.arms[contrast.pivot]
     if fabs(x) == INFINITY:
@@ -82,11 +89,11 @@ cdef double evaluate(const Contrast* contrast, double x, bint density) noexcept 
     if is_tiny(sweep, x if contrast.kind == LIFT else x / pivot.dist.scale):
         x = 0
     if contrast.kind == DIFFERENCE:
-        return integrate(contrast, Map(1, 0, x), 0, density)
+        return integrate(contrast, translation(x), 0, density)
     return lift_part(contrast, x, 1, density) + lift_part(contrast, x, -1, density)
 
 
-cdef inline double mixed(const Contrast* contrast, double x, bint density) noexcept nogil:
+cdef inline double sum_over_components(const Contrast* contrast, double x, bint density) noexcept nogil:
     cdef Sweep* sweep = contrast.sweep
     cdef Arm* first = sweep.arms
     cdef double total = 0
@@ -99,9 +106,9 @@ cdef inline double mixed(const Contrast* contrast, double x, bint density) noexc
 
 
 cdef double contrast_cdf(const Contrast* contrast, double x) noexcept nogil:
-    return smaller(1, mixed(contrast, x, False))
+    return smaller(1, sum_over_components(contrast, x, False))
 
 
 cdef double contrast_pdf(const Contrast* contrast, double x) noexcept nogil:
-    """For a sweep of two arms."""
-    return mixed(contrast, x, True)
+    """The density at x. The sweep must have just two arms."""
+    return sum_over_components(contrast, x, True)

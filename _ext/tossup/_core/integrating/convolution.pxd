@@ -1,6 +1,9 @@
+# Two arms with few events, laid on one grid. convolution.pyx explains the method.
+#
+# Call `prepare_convolution` once, and then ask for any number of points.
+
 from tossup._core.family cimport Family
 from tossup._core.integrating.contrast cimport Kind
-from tossup._core.integrating.newton cimport Local
 from tossup._core.lanes cimport CacheLine
 
 
@@ -8,18 +11,18 @@ cdef enum:
     MOST_WINDOW = 128  # nodes for one arm
 
 
-cdef struct Curve:
+cdef struct GridArm:
     # A Beta arm on the grid, in its units.
     CacheLine aligned
     double values[MOST_WINDOW]  # from `first` on, its density times the grid's weights; then its CDF, once integrated
     double a, b, mean, variance, third, fourth, top
-    double level  # the log of the density's normaliser
+    double log_normaliser  # of its density
     int first, count
     bint is_integrated
 
 
 cdef struct Convolution:
-    Curve curves[2]  # the contrast is of the second with the first
+    GridArm arms[2]  # the contrast is of the second with the first
     double unit  # the grid's, as a rate
     double scale  # the grid's unit, in that of the contrast
     bint is_lift

@@ -1,7 +1,12 @@
 """The loops behind the expectation of a user's function: many of one distribution's quantiles, and sums over panels.
 
-A point is named by its side, 0 for the lower tail and 1 for the upper, and by t, where that tail's probability is
-exp(-t). Arrays of points have axes (node, panel), and `panels` has the rows side, start and width.
+decision/expectation.py explains the integral. A point is named by its side, 0 for the lower tail and 1 for the upper,
+and by t, where that tail's probability is exp(-t). Arrays of points have axes (node, panel), and `panels` has the rows
+side, start and width.
+
+The integral needs thousands of quantiles, and each exact one takes an iteration. So each tail is cut into pieces, and
+a Chebyshev polynomial is fitted to exact quantiles on each: 224 in all. A piece whose series is not seen to converge
+falls back on exact quantiles.
 """
 
 cimport cython
@@ -57,10 +62,12 @@ cdef struct Tail:
 
 
 cdef inline double spacing(double x) noexcept nogil:
+    """About the distance from x to the next float."""
     return larger(2.3e-16 * fabs(x), 5e-324)
 
 
 cdef void fit_piece(Tail* tail, int piece, const double* x) noexcept nogil:
+    """Fit one piece's polynomial to the exact quantiles x at its knots, and see whether it has converged."""
     cdef double[ORDER] curve, series
     cdef double reach, rounding = INFINITY, low = INFINITY, high = -INFINITY
     cdef int j, k
@@ -83,6 +90,7 @@ cdef void fit_piece(Tail* tail, int piece, const double* x) noexcept nogil:
 cdef inline void interpolate(
     const Tail* tail, int piece, const double* starts, const double* widths, double node, Py_ssize_t count, double* out
 ) noexcept nogil:
+    """Write the curve's value at one node of each of `count` panels."""
     cdef double[ORDER] c = tail.coefficients[piece]
     cdef double per_edge = 2 / (M_LN2 * (1 << piece)), u, square, even, odd
     cdef Py_ssize_t n, k
@@ -96,7 +104,7 @@ cdef inline void interpolate(
 
 @cython.final
 cdef class Quantiles:
-    """A distribution's, just within its bounds. They are interpolated on each piece where that is seen to be exact."""
+    """A distribution's quantiles, kept just within its bounds, and interpolated wherever that is exact."""
 
     cdef Tail[2] tails
     cdef tuple exact
@@ -117,7 +125,7 @@ cdef class Quantiles:
                 fit_piece(tail, piece, &known[piece, 0])
 
     def at(self, const double[:, ::1] panels not None):
-        """At the panels' nodes. Each run of panels on one piece is taken together."""
+        """The quantiles at the panels' nodes. Each run of panels on one piece is taken together."""
         if panels.shape[0] != 3:
             raise ValueError("the arrays' shapes do not agree")
         cdef double[:, ::1] out = np.empty((NODES, panels.shape[1]))
@@ -139,7 +147,7 @@ cdef class Quantiles:
         return out.base
 
     cdef void restore(self, int side, Py_ssize_t count, double* out) noexcept:
-        """From the curve to the quantile."""
+        """Turn values of the curve into quantiles, in place."""
         cdef double bound = self.tails[side].bound, centre = self.tails[side].centre, width = self.tails[side].width
         cdef double inward = -1 if side else 1, least = self.least, most = self.most, rise
         cdef Py_ssize_t n
@@ -152,6 +160,7 @@ cdef class Quantiles:
             out[n] = smaller(larger(centre + width * (rise - 1 / rise) / 2, least), most)
 
     cdef int compute(self, int side, const double[:, :] panels, double[:, :] out) except -1:
+        """Write exact quantiles at the panels' nodes."""
         cdef double[:, ::1] tails = np.empty((NODES, panels.shape[1]))
         cdef Py_ssize_t j, n
         for j in range(NODES):
@@ -166,7 +175,7 @@ cdef class Quantiles:
 
 
 cdef inline int piece_of(const double[:, ::1] panels, Py_ssize_t panel) noexcept nogil:
-    """Or PIECES, if it lies on none."""
+    """The piece that a panel lies on, or PIECES if it lies on none."""
     cdef double start = panels[1, panel], end = start + panels[2, panel], edge = M_LN2
     cdef int piece = 0
     while piece < PIECES and end > (2 + LEEWAY) * edge:
@@ -175,7 +184,10 @@ cdef inline int piece_of(const double[:, ::1] panels, Py_ssize_t panel) noexcept
 
 
 def integrate(const double[:, ::1] values not None, const double[:, ::1] panels not None):
-    """Each panel's integral, that of the function's size, and its roughness, as three rows."""
+    """Three rows: each panel's integral, that of the function's absolute value, and its roughness.
+
+    The roughness is the size of the two highest Chebyshev terms, which estimates the error.
+    """
     cdef Py_ssize_t size = panels.shape[1], first = 0
     cdef double[RUN] total, absolute, high, higher
     cdef double term

@@ -1,4 +1,7 @@
-# The Gauss rule of a discrete distribution: a few weighted nodes with the same moments, up to order 2 * order - 1.
+# Gaussian quadrature for a discrete distribution: `order` weighted nodes with the same moments, up to 2 * order - 1.
+#
+# The polynomials that are orthonormal under the distribution obey a three-term recurrence. The nodes are the roots of
+# the one whose degree is `order`, and a node's weight is 1 over the sum of the squares of the lower ones there.
 
 from libc.math cimport sqrt
 
@@ -11,7 +14,7 @@ cdef enum:
 
 
 cdef struct Recurrence:
-    # Of the orthonormal polynomials: rise[k + 1] p[k + 1] = (x - centre[k]) p[k] - rise[k] p[k - 1].
+    # The orthonormal polynomials obey rise[k + 1] p[k + 1] = (x - centre[k]) p[k] - rise[k] p[k - 1].
     double centre[MOST_ORDER]
     double rise[MOST_ORDER + 1]
 
@@ -19,6 +22,7 @@ cdef struct Recurrence:
 cdef inline void stieltjes(
     const double* x, const double* weights, Py_ssize_t size, int order, double* work, Recurrence* out
 ) noexcept nogil:
+    """Find the recurrence by Stieltjes' procedure, which builds each polynomial from its values at the points."""
     cdef double* now = work
     cdef double* before = work + size
     cdef double* moments = work + 2 * size
@@ -40,7 +44,10 @@ cdef inline void stieltjes(
 
 
 cdef inline void find_roots(const Recurrence* terms, int order, double* out) noexcept nogil:
-    """The last polynomial's, from the highest down. Above all that are left, Newton's method cannot overshoot."""
+    """Write the last polynomial's roots, from the highest down.
+
+    Each search starts above all roots that are left, from where Newton's method cannot overshoot.
+    """
     cdef double top = terms.centre[0], x, now, before, slope, slope_before, found, step
     cdef int j, k
     for k in range(order):  # Gershgorin's bound
@@ -62,9 +69,10 @@ cdef inline void find_roots(const Recurrence* terms, int order, double* out) noe
 cdef inline void gauss_rule(
     const double* x, const double* weights, Py_ssize_t size, int order, double* work, double* nodes, double* chances
 ) noexcept nogil:
-    """For weights that sum to 1, on more than `order` distinct points of about unit size.
+    """Write the rule's `nodes`, and their weights in `chances`.
 
-    `work` holds 3 * size doubles, and the outputs MOST_ORDER.
+    The given weights sum to 1, on more than `order` distinct points of about unit size. `work` holds 3 * size doubles,
+    and each output holds MOST_ORDER.
     """
     cdef Recurrence terms
     cdef double now, before, squares, total = 0

@@ -1,3 +1,7 @@
+# The state of a sweep, and how arms are placed on its axis. integrator.pyx explains the method.
+#
+# A caller opens a sweep, loads each arm into it, and then calls `race`; or it calls `start` and `descend` itself.
+
 from libc.math cimport INFINITY, fabs
 
 from tossup._core.family cimport Family
@@ -6,16 +10,13 @@ from tossup._core.integrating.point cimport Point, distance, exact_sum, moved, p
 from tossup._core.integrating.radau cimport NODES
 
 cdef extern from *:
-    """
-    #define TOSSUP_SMALL 1e-7
-    #define TOSSUP_NOISE 1e-11
-    """
-    const double SMALL "TOSSUP_SMALL"  # a chance under this is not known to 0.1% of itself from an absolute error
-    const double NOISE "TOSSUP_NOISE"  # and one under this is not known at all
+    const double SMALL_CHANCE "1e-7"  # Under this, an absolute error may exceed 0.1% of a chance.
+    const double CHANCE_NOISE "1e-11"  # A chance under this cannot be told from 0.
+    const double LEAST_CDF "1e-100"  # A CDF is kept from 0 by this, so that it can be divided out of a product again.
 
 
 cdef struct Map:
-    # x -> factor * x + shift, for a positive factor. `stretch` is factor - 1, with its own digits.
+    # The map x -> factor * x + shift, for a positive factor. `stretch` is factor - 1, without cancellation.
     double factor, stretch, shift
 
 
@@ -25,7 +26,7 @@ cdef struct Arm:
     Point lower, bottom, centre, top, upper
     double unit, per_unit
     # Its state at the sweep's cursor.
-    bint active
+    bint active  # whether the cursor has reached its top
     double log_density, next_log_density
     double survival
     double win  # the chance that it is the largest and lies above the cursor
@@ -40,7 +41,7 @@ cdef struct Column:
 cdef enum Integrand:
     RACE  # every arm's chance to be the largest
     RACE_AND_LOSS  # and the expected loss of the leader
-    UPSET  # the chance that the other of two arms beats the leader, and the leader's loss, to relative accuracy
+    TAIL_PROBABILITY  # the underdog's chance to beat the favourite, and the favourite's loss, to relative accuracy
     OVERLAP  # the product of two arms' densities
     OVERLAP_MOMENT  # the same, times |y|
 
@@ -49,15 +50,15 @@ cdef struct Sweep:
     Py_ssize_t size
     Arm* arms
     Integrand integrand
-    Point cursor
+    Point cursor  # everything above this has been integrated
     Point floor  # the highest lower bound: the only one that a sweep can meet
-    Point bottom
+    Point bottom  # the highest of the arms' bottoms, below which the maximum hardly ever lies
     double all_below  # the chance that every arm is below the cursor
     Arm* leader  # the arm with the highest mean
     double total  # the leader's loss, or the overlap
     bint loss_closed  # whether `total` already has the closed form for all below the cursor
     double moment  # of a Hurdle leader: E[X - mean; X > cursor]
-    # For an upset: the underdog's E[(X - cursor)+], and how many e-folds down the arms' tails matter.
+    # A tail probability needs the underdog's E[(X - cursor)+], and the depth to which the arms' tails matter.
     Arm* underdog
     double excess, depth
     bint wants_tails  # whether a race is to work out small answers, or with more than two arms make them 0
@@ -66,7 +67,7 @@ cdef struct Sweep:
     Py_ssize_t panels, active_count
     Arm** active
     Column* columns
-    double* gains
+    double* gains  # scratch, with a number for each arm
     void* memory
 
 
@@ -77,7 +78,12 @@ cdef bint descend(Sweep* sweep, double until) noexcept nogil
 cdef double tail_moment(const Sweep* sweep, const Arm* arm) noexcept nogil
 
 
+cdef inline Map translation(double shift) noexcept nogil:
+    return Map(factor=1, stretch=0, shift=shift)
+
+
 cdef inline Point image(Map map, double x) noexcept nogil:
+    """Apply the map to x, keeping the digits that one double would lose."""
     if fabs(x) == INFINITY:
         return point(x)
     if map.stretch == 0:
@@ -88,6 +94,7 @@ cdef inline Point image(Map map, double x) noexcept nogil:
 
 
 cdef inline Point reached(const Arm* arm, double side, double reach) noexcept nogil:
+    """The point that is `reach` above the arm's centre, or below it if `side` is -1. It stops at the bound."""
     if reach < (arm.dist.high.span if side > 0 else arm.dist.low.span):
         return moved(arm.centre, side * reach * arm.unit)
     return arm.upper if side > 0 else arm.lower
@@ -116,7 +123,7 @@ cdef inline bint load_arm(
         return False
     if negated:
         mirror(&arm.dist)
-    place(arm, Map(1, 0, 0))
+    place(arm, translation(0))
     return True
 
 

@@ -1,19 +1,27 @@
-"""The integrator: one sweep down the real line, over panels that all arms share.
+"""The sweep: adaptive quadrature down the real line, over panels that all arms share.
 
-The sweep carries each arm's survival function S. On a panel it evaluates every density f, integrates
-them to S at the nodes, and adds to each arm's chance of being the largest,
+Write f for an arm's density, F for its CDF and S = 1 - F for its survival function. For independent arms,
 
-    P(i is best) = integral of f[i] * product over j != i of (1 - S[j]).
+    P(i is best)      = integral of f[i] * product over j != i of F[j]
+    the leader's loss = integral of F[leader] * (1 - product over j != leader of F[j]).
 
-It ends once the chance that every arm lies below the cursor is negligible, so an arm that cannot win
-costs almost nothing. docs/method.md explains the panels and gives the accuracy.
+A cursor starts above all of the arms, where each S is 0, and moves down. On each panel the sweep evaluates every
+density at 16 nodes. One fixed matrix integrates those values to S at the same nodes, so no CDF is ever called, and the
+cost is arms times nodes. The chances gained on a panel must add up to the fall in the product of all F. If they do not,
+the panel was too long, and it is halved.
+
+The sweep ends once the chance that every arm lies below the cursor is negligible, so an arm that cannot win costs
+almost nothing. Two ordinary arms take three panels, whatever their counts.
+
+Towards a bound, where a density may be singular, panels shrink geometrically and then switch to the logarithm of the
+distance. Towards a heavy tail they grow geometrically, and the last of the loss comes in closed form.
 """
 
 from libc.math cimport INFINITY, exp, fabs, log
 from libc.stdlib cimport free, malloc
 
 from tossup._core.family cimport HURDLE, INVERSE_GAMMA, STUDENT_T
-from tossup._core.integrating.panel cimport Panel, lay_graded, lay_plain, log_densities, shape_at
+from tossup._core.integrating.panel cimport Panel, lay_graded, lay_linear, log_densities, shape_at
 from tossup._core.integrating.pearson cimport (
     TAIL, Pearson, has_heavy_tail, has_mean, inverse_gamma_exponent, log_density, log_moment,
 )
@@ -21,10 +29,29 @@ from tossup._core.integrating.point cimport Point, distance, higher, moved, poin
 from tossup._core.integrating.radau cimport NODES, Rule, build_rule
 from tossup._core.integrating.step_size cimport GROWTH, longest_panel, usual_step
 from tossup._core.vecmath cimport larger, smaller, vexp
+from tossup._core.workspace cimport LINE
+
+
+cdef extern from *:
+    const double GRADED_EXTRA_DEPTH "5.0"  # Graded panels go this many e-folds past TAIL.
+    # The first graded panel spans at most this depth, and the densities' product falls by at most this many e-folds.
+    const double FIRST_GRADED_DEPTH "2.0"
+    const double FIRST_GRADED_FALL "12.0"
+    const double REGROWTH "1.5"  # After a panel has been halved, those that follow grow back by this factor.
+    # A tail probability is finished once the mass that is left can add at most 1 / TAIL_CHANCE_MARGIN of the chance,
+    # and TAIL_LOSS_MARGIN times that share of the loss.
+    const double TAIL_CHANCE_MARGIN "1e9"
+    const double TAIL_LOSS_MARGIN "1e3"
+
+
+cdef enum:
+    # No supported input needs nearly as many panels as these allow. They only keep a fault from hanging.
+    MOST_PANELS = 5000
+    MOST_PANELS_PER_ARM = 100
 
 cdef double GRADED_SHARE = 0.3  # the part of a panel's length that may be graded
 cdef double RESIDUAL = 1e-11  # the error in total probability at which a panel is halved
-cdef double NEGLIGIBLE = 1e-13
+cdef double NEGLIGIBLE = 1e-13  # the chance that all arms are below the cursor, at which a race ends
 
 cdef Rule rule
 build_rule(&rule)
@@ -33,10 +60,10 @@ build_rule(&rule)
 cdef bint open_sweep(Sweep* sweep, Py_ssize_t size) noexcept nogil:
     """Allocate the workspace for `size` arms. False if memory ran out."""
     sweep.size, sweep.wants_tails = size, False
-    sweep.memory = malloc(64 + size * (sizeof(Column) + sizeof(Arm) + sizeof(Arm*) + sizeof(double)))
+    sweep.memory = malloc(LINE + size * (sizeof(Column) + sizeof(Arm) + sizeof(Arm*) + sizeof(double)))
     if sweep.memory == NULL:
         return False
-    sweep.columns = <Column*>(<char*>sweep.memory + (64 - <size_t>sweep.memory % 64))
+    sweep.columns = <Column*>(<char*>sweep.memory + (LINE - <size_t>sweep.memory % LINE))
     sweep.arms = <Arm*>(sweep.columns + size)
     sweep.gains = <double*>(sweep.arms + size)
     sweep.active = <Arm**>(sweep.gains + size)
@@ -51,7 +78,8 @@ cdef void start(Sweep* sweep, Integrand integrand) noexcept nogil:
     """Put the cursor above all of the arms, which must have been placed."""
     cdef Arm* arm = sweep.arms
     cdef Py_ssize_t i
-    sweep.cursor, sweep.floor, sweep.bottom, sweep.leader = arm.top, arm.lower, arm.bottom, arm
+    sweep.leader = arm
+    sweep.cursor, sweep.floor, sweep.bottom = arm.top, arm.lower, arm.bottom
     for i in range(sweep.size):
         arm = &sweep.arms[i]
         arm.active, arm.survival, arm.win = False, 0, 0
@@ -60,13 +88,16 @@ cdef void start(Sweep* sweep, Integrand integrand) noexcept nogil:
         sweep.bottom = higher(sweep.bottom, arm.bottom)
         if distance(arm.centre, sweep.leader.centre) > 0:
             sweep.leader = arm
-    sweep.integrand, sweep.all_below, sweep.total, sweep.finished = integrand, 1, 0, False
-    sweep.moment = sweep.excess = 0
-    sweep.panels = sweep.active_count = sweep.loss_closed = 0
+    sweep.integrand = integrand
+    sweep.all_below = 1
+    sweep.total = sweep.moment = sweep.excess = 0
+    sweep.panels = sweep.active_count = 0
+    sweep.finished = sweep.loss_closed = False
     sweep.step = usual_step(sweep)
 
 
 cdef inline double weighted_sum(const double* x, const double* y) noexcept nogil:
+    """The dot product over a panel's nodes, added up in an order that vectorises."""
     cdef double[NODES] t
     cdef int n
     for n in range(NODES):
@@ -77,6 +108,7 @@ cdef inline double weighted_sum(const double* x, const double* y) noexcept nogil
 
 
 cdef inline void fill_densities(Sweep* sweep, Panel* panel) noexcept nogil:
+    """Put each active arm's density at the nodes, times the panel's length, in its column."""
     cdef double[NODES] logs
     cdef double* density
     cdef double length
@@ -104,7 +136,7 @@ cdef inline void integrate_density(Column* column, double survival, double* all_
             odd += rule.partial[j + 1][n] * column.density[j + 1]
         mass[n] = even + odd
     for n in range(NODES):
-        cdf = larger(1 - mass[n], 1e-100)  # never 0, so that dividing it out of the product is exact
+        cdf = larger(1 - mass[n], LEAST_CDF)
         all_below[n] *= cdf
         column.survival[n] = mass[n]
         column.density[n] *= rule.weights[n] / cdf
@@ -135,7 +167,9 @@ cdef double leader_moment(const Sweep* sweep, const Panel* panel) noexcept nogil
     cdef Py_ssize_t i
     cdef int n
     for i in range(sweep.active_count):
-        for n in range(NODES * (sweep.active[i] == sweep.leader)):
+        if sweep.active[i] != sweep.leader:
+            continue
+        for n in range(NODES):
             total += rule.weights[n] * sweep.columns[i].density[n] * (origin - panel.length * panel.drop[n])
     return total
 
@@ -176,24 +210,27 @@ cdef bint add_race(Sweep* sweep, Panel* panel) noexcept nogil:
     return True
 
 
-cdef void add_upset(Sweep* sweep, Panel* panel) noexcept nogil:
+cdef void add_tail_probability(Sweep* sweep, Panel* panel) noexcept nogil:
     """Integrate the leader's density against the underdog's survival and excess, in which nothing cancels."""
-    cdef double[NODES] survival, excess, leading, unused
+    cdef double[NODES] survival, excess, leading, unused_product
     cdef Arm* underdog = sweep.underdog
     cdef Arm* arm
     cdef Py_ssize_t i
     cdef int j, n
     fill_densities(sweep, panel)
     for n in range(NODES):
-        survival[n], excess[n], leading[n], unused[n] = underdog.survival, sweep.excess, 0, 1
+        survival[n], excess[n] = underdog.survival, sweep.excess
+        leading[n], unused_product[n] = 0, 1
     for i in range(sweep.active_count):
         arm = sweep.active[i]
-        arm.log_density = arm.log_density if panel.graded else arm.next_log_density
+        if not panel.graded:
+            arm.log_density = arm.next_log_density
         if arm == underdog:
-            integrate_density(&sweep.columns[i], underdog.survival, unused)
+            integrate_density(&sweep.columns[i], underdog.survival, unused_product)
             survival = sweep.columns[i].survival
-        for n in range(NODES * (arm != underdog)):
-            leading[n] = rule.weights[n] * sweep.columns[i].density[n]
+        else:
+            for n in range(NODES):
+                leading[n] = rule.weights[n] * sweep.columns[i].density[n]
     for j in range(NODES):
         for n in range(NODES):
             excess[n] += rule.partial[j][n] * (survival[j] * panel.length * panel.measure[j] / rule.weights[j])
@@ -230,24 +267,29 @@ cdef void add_overlap(Sweep* sweep, Panel* panel) noexcept nogil:
 
 
 cdef inline bint add_panel(Sweep* sweep, Panel* panel) noexcept nogil:
+    """Add a panel to whatever the sweep integrates. False if it proves too long."""
     sweep.panels += 1
-    if sweep.integrand < UPSET:
+    if sweep.integrand < TAIL_PROBABILITY:
         return add_race(sweep, panel)
-    if sweep.integrand == UPSET:
-        add_upset(sweep, panel)
+    if sweep.integrand == TAIL_PROBABILITY:
+        add_tail_probability(sweep, panel)
     else:
         add_overlap(sweep, panel)
     return True
 
 
-cdef inline bint exhausted(const Sweep* sweep) noexcept nogil:
+cdef inline bint has_too_many_panels(const Sweep* sweep) noexcept nogil:
     """Whether the sweep has used far more panels than any supported input needs."""
-    return sweep.panels > 5000 + 100 * sweep.size
+    return sweep.panels > MOST_PANELS + MOST_PANELS_PER_ARM * sweep.size
 
 
 cdef inline void measure_density(Arm* arm, Point y) noexcept nogil:
-    arm.log_density = 0 if arm.dist.family == HURDLE else log_density(
-        &arm.dist, offset(arm, y), distance(y, arm.lower) * arm.per_unit, distance(arm.upper, y) * arm.per_unit)
+    """Set the arm's log density at y. A panel finds the densities at its nodes relative to this."""
+    if arm.dist.family == HURDLE:  # its panels find their densities afresh
+        arm.log_density = 0
+        return
+    cdef double below = distance(y, arm.lower) * arm.per_unit, above = distance(arm.upper, y) * arm.per_unit
+    arm.log_density = log_density(&arm.dist, offset(arm, y), below, above)
 
 
 cdef double partial_moment(const Arm* arm, Point y) noexcept nogil:
@@ -267,7 +309,10 @@ cdef double partial_moment(const Arm* arm, Point y) noexcept nogil:
 
 
 cdef double tail_moment(const Sweep* sweep, const Arm* arm) noexcept nogil:
-    """A heavy tail beyond the cursor may have negligible mass, and still hold most of the mean."""
+    """E[X - mean; X > cursor] for an arm with a heavy tail, and otherwise 0.
+
+    Such a tail may have negligible mass beyond the cursor, and still hold most of the mean.
+    """
     return partial_moment(arm, sweep.cursor) if has_heavy_tail(&arm.dist) and has_mean(&arm.dist) else 0
 
 
@@ -284,7 +329,7 @@ cdef inline void close_loss(Sweep* sweep) noexcept nogil:
         sweep.total += larger(distance(sweep.cursor, leader.centre) * cdf + moment, 0)
 
 
-cdef inline void admit(Sweep* sweep, Point end, Point origin) noexcept nogil:
+cdef inline void activate_arms(Sweep* sweep, Point end, Point origin) noexcept nogil:
     """Activate the arms whose mass begins above `end`, measuring their densities at `origin`."""
     cdef Arm* arm
     cdef Py_ssize_t i
@@ -302,14 +347,16 @@ cdef inline void admit(Sweep* sweep, Point end, Point origin) noexcept nogil:
             sweep.total += tail_moment(sweep, arm)
 
 
-cdef inline bint spent(const Sweep* sweep) noexcept nogil:
+cdef inline bint is_rest_negligible(const Sweep* sweep) noexcept nogil:
     """Whether all that lies below the cursor is negligible, or known in closed form."""
     cdef const Arm* leader = sweep.leader
     cdef double below, mass
-    if sweep.integrand == UPSET:  # the leader's mass below is less than its density times that distance, or near it
+    if sweep.integrand == TAIL_PROBABILITY:
+        # The leader's mass below the cursor is at most about its density times the distance from its centre.
         below = -offset(leader, sweep.cursor)
-        mass = 1e9 * below * exp(leader.log_density) if leader.active and below > 0 else INFINITY
-        return mass < sweep.underdog.win and mass * (sweep.excess + below * leader.unit) < 1e3 * sweep.total
+        mass = TAIL_CHANCE_MARGIN * below * exp(leader.log_density) if leader.active and below > 0 else INFINITY
+        return mass < sweep.underdog.win and (
+            mass * (sweep.excess + below * leader.unit) < TAIL_LOSS_MARGIN * sweep.total)
     if sweep.all_below > NEGLIGIBLE:
         return False
     if sweep.integrand != RACE_AND_LOSS or not has_heavy_tail(&sweep.leader.dist):
@@ -323,27 +370,30 @@ cdef bint cross_graded(Sweep* sweep, Point origin, Point anchor) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(sweep.active_count):
         shape = shape_at(sweep.active[i], anchor)
-        least, total = smaller(least, shape), total + (shape if shape != 1 else 0)
+        least = smaller(least, shape)
+        if shape != 1:
+            total += shape
     if sweep.integrand >= OVERLAP and sweep.active_count == 2:
         shape = shape_at(sweep.active[0], anchor) + shape_at(sweep.active[1], anchor)
         if not (sweep.integrand == OVERLAP_MOMENT and anchor.hi == 0):
             shape -= 1
-        if shape <= 0:
+        if shape <= 0:  # the product of the densities has a pole that cannot be integrated
             sweep.total, sweep.finished = INFINITY, True
             return True
         least = smaller(least, shape)
 
     # Every integrand is now a sum of decaying exponentials, which geometric panels resolve.
     cdef bint downward = distance(origin, anchor) > 0
-    cdef double deepest = -(TAIL + 5) / least, first = smaller(2, 12 / larger(total, 1))
+    cdef double deepest = -(TAIL + GRADED_EXTRA_DEPTH) / least
+    cdef double first = smaller(FIRST_GRADED_DEPTH, FIRST_GRADED_FALL / larger(total, 1))
     cdef double depth = 0 if downward else deepest
     cdef double target
     cdef Panel panel
-    while depth > deepest and sweep.all_below > NEGLIGIBLE if downward else depth < 0:
+    while (depth > deepest and sweep.all_below > NEGLIGIBLE) if downward else (depth < 0):
         target = GROWTH * depth - first if downward else smaller((depth + first) / GROWTH, 0)
         lay_graded(&panel, &rule, origin, anchor, depth, target)
         while not add_panel(sweep, &panel):
-            if exhausted(sweep):
+            if has_too_many_panels(sweep):
                 return False
             target = (depth + target) / 2
             lay_graded(&panel, &rule, origin, anchor, depth, target)
@@ -360,7 +410,7 @@ cdef bint descend(Sweep* sweep, double until) noexcept nogil:
     """Move the cursor down to `until`, or to where nothing is left. False if that cannot be done."""
     cdef Panel panel
     cdef Point barrier, end
-    cdef double length, clearance, caution = INFINITY
+    cdef double length, clearance, length_cap = INFINITY
     cdef bint at_ceiling
     cdef Py_ssize_t i
     if distance(sweep.floor, point(until)) >= 0:
@@ -369,31 +419,33 @@ cdef bint descend(Sweep* sweep, double until) noexcept nogil:
         barrier = point(until)
         length = longest_panel(sweep, &barrier, &at_ceiling)
         clearance = distance(sweep.cursor, sweep.floor)
+        # Close to the floor, graded panels finish the sweep.
         if clearance <= GRADED_SHARE * length and not at_ceiling:
-            admit(sweep, sweep.floor, sweep.cursor)
+            activate_arms(sweep, sweep.floor, sweep.cursor)
             return cross_graded(sweep, sweep.cursor, sweep.floor)
 
-        length = smaller(length, smaller(caution, (1 - 1 / GROWTH) * clearance))
-        if exhausted(sweep) or not 0 < length < INFINITY:
+        length = smaller(length, smaller(length_cap, (1 - 1 / GROWTH) * clearance))
+        if has_too_many_panels(sweep) or not 0 < length < INFINITY:
             return False
 
+        # On an arm's upper bound, graded panels lead away from it.
         if at_ceiling:
             end = moved(sweep.cursor, -GRADED_SHARE * length)
             for i in range(sweep.active_count):
                 measure_density(sweep.active[i], end)
-            admit(sweep, end, end)
+            activate_arms(sweep, end, end)
             if not cross_graded(sweep, end, sweep.cursor):
                 return False
             continue
 
         end = barrier if length >= distance(sweep.cursor, barrier) else moved(sweep.cursor, -length)
-        admit(sweep, end, sweep.cursor)
-        lay_plain(&panel, &rule, sweep.cursor, length)
+        activate_arms(sweep, end, sweep.cursor)
+        lay_linear(&panel, &rule, sweep.cursor, length)
         if not add_panel(sweep, &panel):
-            caution = length / 2
+            length_cap = length / 2
             continue
-        caution = 1.5 * length if caution == length else INFINITY
+        length_cap = REGROWTH * length if length_cap == length else INFINITY
         sweep.cursor = end
         close_loss(sweep)
-        sweep.finished = spent(sweep) or distance(sweep.cursor, sweep.bottom) <= 0
+        sweep.finished = is_rest_negligible(sweep) or distance(sweep.cursor, sweep.bottom) <= 0
     return True

@@ -1,26 +1,25 @@
 # A Beta or a Hurdle arm, or the ratio of two, from the characteristic function of its logarithm W.
 #
-# That function is exact at any counts. The log of a Gamma variable of shape x has Gamma(x + i t) / Gamma(x). A Beta(a,
-# b) has that of a over that of a + b, and a Hurdle's order brings one more, at -t. Gil-Pelaez's (1951) formula inverts
-# it on evenly spaced frequencies, which misreads only the mass that is over a period away from the point. The
-# frequencies go on until the function has died away. Beside a bound at 1 it dies too slowly, and there is then no
-# answer.
+# That function is the Mellin transform of the arm, and it is exact at any counts. For the logarithm of a Gamma variable
+# of shape x, it is Gamma(x + i t) / Gamma(x). For a Beta(a, b), it is that of shape a over that of shape a + b. A
+# Hurdle's order brings one more factor, at -t.
+#
+# Gil-Pelaez's (1951) formula inverts the function on evenly spaced frequencies. With a spacing of 2 pi / period, that
+# misreads only the mass that is over a period away from the point. The frequencies go on until the function has died
+# away. Beside a bound at 1 it dies too slowly, and there is then no answer.
 
 from libc.math cimport INFINITY, M_PI, NAN, fabs, sqrt
 
 from tossup._core.family cimport HURDLE, Family
-from tossup._core.integrating.newton cimport MOST_STEPS, Local, cornish_fisher, step_towards
-from tossup._core.integrating.question cimport CHANCE_ERROR, QUANTILE_ERROR
+from tossup._core.integrating.newton cimport MOST_STEPS, CdfDerivatives, cornish_fisher, step_towards
+from tossup._core.integrating.pair_query cimport CHANCE_ERROR, QUANTILE_ERROR
 from tossup._core.lanes cimport VECTOR, CacheLine, vector_total
 from tossup._core.vecmath cimport angle_of, larger, rough_probit, smaller, stirling_series, turned, vexp, vlog, vlog1p
 
 
 cdef extern from *:
-    """
-    #define TOSSUP_USUAL_TAIL 0.025
-    """
     # All quantiles within a 95% interval share one inversion, so none depends on which others are asked with it.
-    const double USUAL_TAIL "TOSSUP_USUAL_TAIL"
+    const double USUAL_TAIL "0.025"
 
 
 cdef enum:
@@ -42,7 +41,7 @@ cdef struct Product:
 
 
 cdef struct Cumulants:
-    # Roughly those of W - log(size).
+    # Rough cumulants of W - log(size).
     double mean, deviation, skewness, kurtosis
     double low_rate, high_rate  # at which its two tails fall away
     double rounding  # the error in a chance that the factors' cancellation brings
@@ -67,6 +66,7 @@ cdef struct Inversion:
 
 
 cdef inline void start_product(Product* product) noexcept nogil:
+    """Make it the empty product, which is 1. The vast shapes keep the spare lanes' arithmetic finite."""
     cdef int n
     for n in range(VECTOR):
         product.shape[n], product.power[n], product.side[n] = 1e30, 0, 0
@@ -81,7 +81,7 @@ cdef inline void add_factor(Product* product, double shape, double power, double
 cdef inline void multiply(
     Product* product, Family family, const double* parameters, Py_ssize_t stride, double power
 ) noexcept nogil:
-    """By an arm, or with a power of -1 by its reciprocal."""
+    """Multiply the product by an arm, or with a power of -1 by its reciprocal."""
     cdef double a = parameters[0], total = a + parameters[stride], size = a / total
     add_factor(product, a, power, 1)
     add_factor(product, total, power, -1)
@@ -91,8 +91,17 @@ cdef inline void multiply(
     product.size = product.size * size if power > 0 else product.size / size
 
 
+cdef inline void set_ratio(
+    Product* ratio, Family family, const double* top, const double* bottom, Py_ssize_t stride
+) noexcept nogil:
+    """Make it the ratio of two arms, from their parameters."""
+    start_product(ratio)
+    multiply(ratio, family, top, stride, 1)
+    multiply(ratio, family, bottom, stride, -1)
+
+
 cdef inline Cumulants cumulants_of(const Product* product) noexcept nogil:
-    """From digamma(x + 1) = log(x + 1/2), and its derivatives."""
+    """Rough cumulants, from the approximation digamma(x + 1) = log(x + 1/2) and its derivatives."""
     cdef double[VECTOR] means, variances, thirds, fourths, sizes
     cdef double near, far, sign, variance
     cdef Cumulants found
@@ -116,12 +125,12 @@ cdef inline Cumulants cumulants_of(const Product* product) noexcept nogil:
     return found
 
 
-cdef inline double reach(const Cumulants* c, double rate, double depth) noexcept nogil:
+cdef inline double tail_reach(const Cumulants* c, double rate, double depth) noexcept nogil:
     """Beyond this from the mean, a tail with that rate has under exp(-depth), by Bernstein's inequality."""
     return c.deviation * sqrt(2 * depth) + depth / rate
 
 
-cdef struct Block:
+cdef struct FrequencyBlock:
     # The function at one vector of frequencies, as exp(modulus + i phase) times a complex factor.
     CacheLine aligned
     double t[VECTOR]
@@ -131,7 +140,7 @@ cdef struct Block:
     double imaginary[VECTOR]
 
 
-cdef inline void add_large_gamma(Block* block, double shape, double power, double side) noexcept nogil:
+cdef inline void add_large_gamma(FrequencyBlock* block, double shape, double power, double side) noexcept nogil:
     """Stirling's formula for log(Gamma(shape + i t) / Gamma(shape)) - i t log(shape), where nothing large cancels."""
     cdef double per_shape = 1 / shape, at_zero = stirling_series(shape)
     cdef double t, slope, log_length, angle, excess, x, y, u, v, real, imaginary
@@ -150,8 +159,8 @@ cdef inline void add_large_gamma(Block* block, double shape, double power, doubl
         block.phase[n] += side * power * (shape * excess - angle / 2 + t * log_length + (real * y + imaginary * x))
 
 
-cdef inline void add_vast_gamma(Block* block, double shape, double power, double side) noexcept nogil:
-    """The same, by power series. It serves the trials of an arm with few successes."""
+cdef inline void add_vast_gamma(FrequencyBlock* block, double shape, double power, double side) noexcept nogil:
+    """`add_large_gamma` by power series in t / shape. It serves the trials of an arm with few successes."""
     cdef double per_shape = 1 / shape, t, slope, square, log_length, excess, correction
     cdef int n
     for n in range(VECTOR):
@@ -164,8 +173,8 @@ cdef inline void add_vast_gamma(Block* block, double shape, double power, double
         block.phase[n] += side * power * (shape * excess - (slope + excess) / 2 + t * log_length - correction)
 
 
-cdef inline void add_gamma(Block* block, double shape, double power, double side) noexcept nogil:
-    """A small shape is raised first, by Gamma(x + 1) = x Gamma(x)."""
+cdef inline void add_gamma(FrequencyBlock* block, double shape, double power, double side) noexcept nogil:
+    """Multiply one Gamma factor into the block. A small shape is raised first, by Gamma(x + 1) = x Gamma(x)."""
     cdef double[VECTOR] real, imaginary
     cdef double raised = shape, at_zero = 1, x, y, scale, drift
     cdef int n
@@ -193,8 +202,11 @@ cdef inline void add_gamma(Block* block, double shape, double power, double side
 
 
 cdef inline bint find_spectrum(Spectrum* spectrum, const Product* product, double period, double error) noexcept nogil:
-    """Up to where the function, which only falls, is under `error`. False if that is too far."""
-    cdef Block block
+    """Tabulate the characteristic function until it is under `error`, after which it only falls.
+
+    It returns False if that takes too many frequencies.
+    """
+    cdef FrequencyBlock block
     cdef double size, sine, cosine, last
     cdef int start, k, n
     spectrum.spacing, spectrum.count = 2 * M_PI / period, 0
@@ -218,14 +230,15 @@ cdef inline bint find_spectrum(Spectrum* spectrum, const Product* product, doubl
 
 
 cdef inline void shifted_at(const Spectrum* spectrum, int k, double w, double* real, double* imaginary) noexcept nogil:
-    """The function of W - w, at frequency k."""
+    """Write the characteristic function of W - w, at frequency k."""
     cdef double sine, cosine
     turned((k + 0.5) * (spectrum.spacing * w * (0.5 / M_PI)), &sine, &cosine)
     real[0] = spectrum.real[k] * cosine + spectrum.imaginary[k] * sine
     imaginary[0] = spectrum.imaginary[k] * cosine - spectrum.real[k] * sine
 
 
-cdef inline Local local_at(const Spectrum* spectrum, double w) noexcept nogil:
+cdef inline CdfDerivatives cdf_from_spectrum(const Spectrum* spectrum, double w) noexcept nogil:
+    """The CDF and its derivatives at w, by Gil-Pelaez's formula."""
     cdef double[VECTOR] cdf, density, slope, curvature
     cdef double real, imaginary, k, h = spectrum.spacing
     cdef int vector, n
@@ -237,7 +250,7 @@ cdef inline Local local_at(const Spectrum* spectrum, double w) noexcept nogil:
             k = vector * VECTOR + n + 0.5
             cdf[n], density[n] = cdf[n] + imaginary / k, density[n] + real
             slope[n], curvature[n] = slope[n] + k * imaginary, curvature[n] - k * k * real
-    return Local(
+    return CdfDerivatives(
         0.5 - vector_total(cdf) / M_PI, vector_total(density) * (h / M_PI),
         vector_total(slope) * (h * h / M_PI), vector_total(curvature) * (h * h * h / M_PI))
 
@@ -247,10 +260,14 @@ cdef inline double guess_quantile(const Cumulants* c, double q) noexcept nogil:
 
 
 cdef inline void prepare_inversion(Inversion* inversion, const Product* product, double tail) noexcept nogil:
-    """Wherever a tail is that low, the density is at least about the tail over a deviation."""
+    """Find a spectrum that serves all quantiles from `tail` to 1 - `tail`.
+
+    Where a tail is that low, the density is at least about the tail over a deviation. That turns the error allowed in a
+    quantile into one in the CDF.
+    """
     cdef Cumulants c = cumulants_of(product)
     cdef double error = larger(QUANTILE_ERROR * tail / 2, CHANCE_ERROR / 100), depth = -vlog(error)
-    cdef double bottom = c.mean - reach(&c, c.low_rate, depth), top = c.mean + reach(&c, c.high_rate, depth)
+    cdef double bottom = c.mean - tail_reach(&c, c.low_rate, depth), top = c.mean + tail_reach(&c, c.high_rate, depth)
     cdef double period = larger(top - guess_quantile(&c, tail), guess_quantile(&c, 1 - tail) - bottom)
     period += c.deviation * (0.1 + c.kurtosis * depth / 20)  # room for the guesses' errors
     inversion.cumulants, inversion.tail, inversion.least, inversion.most = c, tail, top - period, bottom + period
@@ -258,12 +275,17 @@ cdef inline void prepare_inversion(Inversion* inversion, const Product* product,
 
 
 cdef inline double product_quantile(Inversion* inversion, const Product* product, double q) noexcept nogil:
-    """That of W - log(size), or NaN. The inversion is prepared again only if it was for another tail, or for NaN."""
+    """The quantile of W - log(size), or NaN.
+
+    The inversion is reused if it was prepared for the same tail. Before the first call, set its tail to NaN.
+    """
     cdef double tail = smaller(smaller(q, 1 - q), USUAL_TAIL)
     if not fabs(tail - inversion.tail) < 1e-15:  # two ends of an interval differ by rounding
         prepare_inversion(inversion, product, tail)
     cdef double w = guess_quantile(&inversion.cumulants, q)
-    for _ in range(MOST_STEPS * inversion.is_found):
-        if step_towards(q, local_at(&inversion.spectrum, w), inversion.cumulants.deviation, &w):
+    if not inversion.is_found:
+        return NAN
+    for _ in range(MOST_STEPS):
+        if step_towards(q, cdf_from_spectrum(&inversion.spectrum, w), inversion.cumulants.deviation, &w):
             return w if inversion.least <= w <= inversion.most else NAN
     return NAN

@@ -1,11 +1,13 @@
-from tossup._core.integrating.question cimport Question, Questions, Race
+# The entries of one_pair.pyx, for pairs that the methods in `pair_lanes` have left.
+
+from tossup._core.integrating.pair_query cimport PairQuery, PairResult, QueryQueue
 
 
 cdef struct Guess:
-    # At a quantile that is not yet known.
+    # A starting point for a quantile that is not yet known.
     double value  # or NaN
     double rate  # how fast it moves with its probability
 
 
-cdef bint race_one_pair(const Questions* questions, const Question* question, Race* out) noexcept nogil
-cdef bint complete_quantiles(const Questions* questions, const Question* question, const Guess* guesses) noexcept nogil
+cdef bint race_one_pair(const QueryQueue* queue, const PairQuery* query, PairResult* out) noexcept nogil
+cdef bint complete_quantiles(const QueryQueue* queue, const PairQuery* query, const Guess* guesses) noexcept nogil

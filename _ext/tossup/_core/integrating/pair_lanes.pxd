@@ -1,17 +1,21 @@
-# The methods that take many pairs side by side, one in each lane: `fourier`, `series` and the incomplete Beta function.
+# The methods that take many pairs at once, one in each lane: `fourier`, `series` and the incomplete Beta function.
 #
-# Every lane does the same arithmetic on its own numbers, so an answer never depends on the questions beside it.
+# W is as in pair_query.pxd. A lane is open while it needs an answer. Each method works on all lanes, and closes those
+# for which its error is small enough. Every lane does the same arithmetic on its own numbers, so an answer never
+# depends on the queries beside it.
 
 from libc.math cimport INFINITY, NAN, copysign, fabs
 
 from tossup._core.family cimport BETA, GAMMA, INVERSE_GAMMA, NORMAL, STUDENT_T, Family
 from tossup._core.integrating.contrast cimport LIFT
 from tossup._core.integrating.fourier cimport (
-    FARTHEST_SCORE, Arms, Gap, bound_error, describe_arms, expand_quantile, find_cumulants, invert, measure_gap,
+    FARTHEST_SCORE, ArmLanes, Gap, bound_error, describe_arms, expand_quantile, find_cumulants, invert, measure_gap,
 )
-from tossup._core.integrating.integrator cimport SMALL
+from tossup._core.integrating.integrator cimport SMALL_CHANCE
 from tossup._core.integrating.newton cimport LAST_STEP
-from tossup._core.integrating.question cimport CHANCE_ERROR, MOST_POINTS, QUANTILE_ERROR, Question, Questions
+from tossup._core.integrating.pair_query cimport (
+    CHANCE_ERROR, LARGEST_QUANTILE, MOST_POINTS, QUANTILE_ERROR, PairQuery, QueryQueue,
+)
 from tossup._core.integrating.series cimport Table, race_by_series
 from tossup._core.lanes cimport LANES, CacheLine, any_set, pad, whole_vectors
 from tossup._core.models.incomplete cimport Shapes, Tails, describe_shapes, find_odds, find_tails
@@ -19,16 +23,18 @@ from tossup._core.vecmath cimport NORMAL_PEAK, larger, normal_quantile, smaller,
 
 
 cdef extern from *:
-    """
-    #define TOSSUP_ROUGH_ERROR 1e-2
-    #define TOSSUP_ONE_SIGNED 9
-    """
-    const double ROUGH_ERROR "TOSSUP_ROUGH_ERROR"  # in deviations: a quantile within this is a good start for the sweep
-    const double ONE_SIGNED "TOSSUP_ONE_SIGNED"  # the deviations from 0 at which an unbounded arm can divide a lift
+    const double ROUGH_ERROR "1e-2"  # in deviations: a quantile within this is a good start for the sweep
+    const double ONE_SIGNED "9"  # the deviations from 0 at which an unbounded arm can divide a lift
+    const double LARGEST_ODDS "1e290"  # Beyond this or its reciprocal, the smaller share of two Gammas could underflow.
+    const double SMALLEST_ODDS "1e-290"
+
+
+cdef enum:
+    MOST_NEWTON_STEPS = 4  # in each of the two stages of `quantiles_by_fourier`
 
 
 cdef struct Pairs:
-    Arms first, second
+    ArmLanes first, second
     Gap gap
     CacheLine aligned
     double x[MOST_POINTS][LANES]
@@ -38,7 +44,7 @@ cdef struct Pairs:
     int count  # in whole vectors
 
 
-cdef struct Quantiles:
+cdef struct QuantileLanes:
     CacheLine aligned
     double found[MOST_POINTS][LANES]  # or where it is not known, a guess or NaN
     double is_known[MOST_POINTS][LANES]
@@ -51,39 +57,43 @@ cdef inline void gather(double* lanes, const double* values, Py_ssize_t step, in
         lanes[n] = values[n * step]
 
 
-cdef inline void load(Pairs* pairs, const Questions* questions) noexcept nogil:
-    cdef const Question* question
-    cdef Py_ssize_t stride = questions.stride, step = questions.parameter_step
-    cdef double least = ONE_SIGNED * (questions.family in (NORMAL, STUDENT_T)), mean
-    cdef int parameters = 2 + (questions.family == STUDENT_T), n = 0, i, j, k
-    pairs.family, pairs.count = questions.family, whole_vectors(questions.lanes)
-    for i in range(questions.count):
-        question = &questions.waiting[i]
+cdef inline void load_pairs(Pairs* pairs, const QueryQueue* queue) noexcept nogil:
+    """Copy the waiting queries into lanes, describe their arms, and open every lane."""
+    cdef const PairQuery* query
+    cdef Py_ssize_t stride = queue.stride, step = queue.parameter_step
+    cdef double least = ONE_SIGNED if queue.family in (NORMAL, STUDENT_T) else 0, mean
+    cdef int parameters = 3 if queue.family == STUDENT_T else 2, n = 0, i, j, k
+    pairs.family, pairs.count = queue.family, whole_vectors(queue.lanes)
+    for i in range(queue.count):
+        query = &queue.waiting[i]
         for j in range(parameters):
-            gather(&pairs.first.parameters[j][n], question.first + j * stride, step, question.rows)
-            gather(&pairs.second.parameters[j][n], question.second + j * stride, step, question.rows)
-        for k in range(n, n + question.rows):
-            pairs.per_lift[k] = question.kind == LIFT
-        for j in range(questions.points):
-            for k in range(n, n + question.rows):
-                pairs.x[j][k] = question.x[j]
-        n += question.rows
+            gather(&pairs.first.parameters[j][n], query.first + j * stride, step, query.rows)
+            gather(&pairs.second.parameters[j][n], query.second + j * stride, step, query.rows)
+        for k in range(n, n + query.rows):
+            pairs.per_lift[k] = query.kind == LIFT
+        for j in range(queue.points):
+            for k in range(n, n + query.rows):
+                pairs.x[j][k] = query.x[j]
+        n += query.rows
     for j in range(parameters):
         pad(pairs.first.parameters[j], n)
         pad(pairs.second.parameters[j], n)
-    for j in range(questions.points):
+    for j in range(queue.points):
         pad(pairs.x[j], n)
     pad(pairs.per_lift, n)
     describe_arms(&pairs.first, pairs.family, pairs.count)
     describe_arms(&pairs.second, pairs.family, pairs.count)
     for n in range(pairs.count):
+        # A lift divides by |first|, so it takes the first arm's sign. If that is in doubt, NaN keeps every method off
+        # the lane.
         mean = pairs.first.mean[n]
         mean = copysign(1, mean) if fabs(mean) > least * pairs.first.deviation[n] else NAN
-        pairs.per_lift[n], pairs.is_open[n] = mean if pairs.per_lift[n] else 0, 1
+        pairs.per_lift[n] = mean if pairs.per_lift[n] else 0
+        pairs.is_open[n] = 1
 
 
 cdef inline void place_gap(Pairs* pairs, const double* contrast) noexcept nogil:
-    """W is then under 0 just when the contrast is under this."""
+    """Set W's factor and shift, so that W < 0 just when the contrast is under the given one."""
     cdef int n
     for n in range(pairs.count):
         pairs.gap.factor[n] = 1 + pairs.per_lift[n] * contrast[n]
@@ -97,7 +107,7 @@ cdef inline bint is_in_range(const Pairs* pairs, int n) noexcept nogil:
 
 cdef inline void race_by_fourier(Pairs* pairs) noexcept nogil:
     cdef double[LANES] suits, below, above, overshoot
-    cdef double least = -1 if pairs.family == NORMAL else SMALL
+    cdef double least = -1 if pairs.family == NORMAL else SMALL_CHANCE
     cdef int n
     bound_error(&pairs.gap, &pairs.first, &pairs.second, pairs.family, FARTHEST_SCORE, pairs.count)
     for n in range(pairs.count):
@@ -109,12 +119,13 @@ cdef inline void race_by_fourier(Pairs* pairs) noexcept nogil:
     invert(&pairs.gap, &pairs.first, &pairs.second, pairs.family, pairs.count, below, above, overshoot)
     for n in range(pairs.count):
         suits[n] = suits[n] if smaller(below[n], above[n]) > least else 0
-    settle(pairs, suits, below, above, overshoot)
+    close_lanes(pairs, suits, below, above, overshoot)
 
 
-cdef inline void settle(
+cdef inline void close_lanes(
     Pairs* pairs, const double* is_answered, const double* below, const double* above, const double* overshoot
 ) noexcept nogil:
+    """Keep the results of the lanes that are answered, and close them."""
     cdef int n
     for n in range(pairs.count):
         pairs.gap.below[n] = below[n] if is_answered[n] else pairs.gap.below[n]
@@ -124,7 +135,7 @@ cdef inline void settle(
 
 
 cdef inline void race_betas(Pairs* pairs) noexcept nogil:
-    """Those that are neither shifted nor scaled."""
+    """Answer the Beta pairs that are neither shifted nor scaled, by `series`."""
     cdef Table table
     cdef double[LANES] below, above, overshoot
     cdef double lead
@@ -138,25 +149,28 @@ cdef inline void race_betas(Pairs* pairs) noexcept nogil:
         table.c[n], table.d[n] = pairs.second.parameters[0][n], pairs.second.parameters[1][n]
     race_by_series(&table, below, above, overshoot, pairs.count)
     for n in range(pairs.count):
-        table.is_open[n] = 1.0 if below[n] == below[n] else 0.0
+        table.is_open[n] = 1.0 if below[n] == below[n] else 0.0  # NaN is unequal to itself
         lead = table.b[n] * table.c[n] - table.a[n] * table.d[n]
         lead /= (table.a[n] + table.b[n]) * (table.c[n] + table.d[n])
         pairs.gap.mean[n] = lead if table.is_open[n] else pairs.gap.mean[n]  # rates near 1 have too few digits for it
-    settle(pairs, table.is_open, below, above, overshoot)
+    close_lanes(pairs, table.is_open, below, above, overshoot)
 
 
 cdef inline void race_gammas(Pairs* pairs) noexcept nogil:
-    """Those that are not shifted. With their rates taken out, the second's share of their sum is a Beta variable."""
+    """Answer the Gamma pairs that are not shifted.
+
+    With their rates taken out, the second's share of their sum is a Beta variable.
+    """
     cdef Shapes shapes
     cdef Tails tails
     cdef double[LANES] suits, overshoot
     cdef double odds, trailing
-    cdef bint is_plain
+    cdef bint is_suitable
     cdef int n
     for n in range(pairs.count):
         odds = pairs.gap.factor[n] * (pairs.second.parameters[1][n] / pairs.first.parameters[1][n])
-        is_plain = (pairs.gap.shift[n] == 0) & (odds > 1e-290) & (odds < 1e290) & is_in_range(pairs, n)
-        suits[n] = pairs.is_open[n] if is_plain else 0
+        is_suitable = (pairs.gap.shift[n] == 0) & (odds > SMALLEST_ODDS) & (odds < LARGEST_ODDS) & is_in_range(pairs, n)
+        suits[n] = pairs.is_open[n] if is_suitable else 0
         tails.y[n] = 1 / (1 + odds)
         tails.x[n] = odds * tails.y[n]
     if not any_set(suits, pairs.count):
@@ -168,7 +182,7 @@ cdef inline void race_gammas(Pairs* pairs) noexcept nogil:
         overshoot[n] = tails.moment[n] * (1 / pairs.first.parameters[1][n] + 1 / pairs.second.parameters[1][n])
         overshoot[n] = larger(overshoot[n] - fabs(pairs.gap.mean[n]) * trailing, 0)
         suits[n] = suits[n] if 1e-15 * tails.moment[n] <= CHANCE_ERROR else 0  # from rounding the odds
-    settle(pairs, suits, tails.below, tails.above, overshoot)
+    close_lanes(pairs, suits, tails.below, tails.above, overshoot)
 
 
 cdef inline void race_pairs(Pairs* pairs) noexcept nogil:
@@ -192,22 +206,22 @@ cdef inline void find_rates(const Pairs* pairs, const double* scores, double* ou
 cdef inline void quantiles_by_fourier(
     Pairs* pairs, const double* q, double* found, double* is_known, double* rates
 ) noexcept nogil:
-    """Newton's method, on the Cornish-Fisher expansion and then on the chance."""
+    """Newton's method, first on the Cornish-Fisher expansion and then on the chance from `invert`."""
     cdef double[LANES] z, scores, density, stretch, errors, is_moving, below, above, overshoot
-    cdef double step, x, y
+    cdef double step, chance_error, step_error
     cdef int n
     for n in range(pairs.count):
         z[n], found[n], errors[n], is_moving[n] = normal_quantile(q[n]), 0, INFINITY, 1
     for n in range(pairs.count):
         density[n], scores[n], stretch[n] = NORMAL_PEAK * vexp(-z[n] * z[n] / 2), z[n], 1
-    for _ in range(4 if any_set(pairs.per_lift, pairs.count) else 1):
+    for _ in range(MOST_NEWTON_STEPS if any_set(pairs.per_lift, pairs.count) else 1):
         place_gap(pairs, found)
         if pairs.family != NORMAL:
             expand_quantile(&pairs.gap, &pairs.first, &pairs.second, z, scores, stretch, pairs.count)
         find_rates(pairs, scores, rates)
         for n in range(pairs.count):
             found[n] += rates[n] * (pairs.gap.mean[n] / pairs.gap.deviation[n] + scores[n])
-    for _ in range(4):
+    for _ in range(MOST_NEWTON_STEPS):
         place_gap(pairs, found)
         bound_error(&pairs.gap, &pairs.first, &pairs.second, pairs.family, FARTHEST_SCORE, pairs.count)
         invert(&pairs.gap, &pairs.first, &pairs.second, pairs.family, pairs.count, below, above, overshoot)
@@ -215,10 +229,12 @@ cdef inline void quantiles_by_fourier(
             step = (q[n] - below[n]) * stretch[n] / density[n]
             found[n] += step * rates[n] if is_moving[n] else 0
             # The slope is about as wrong as the start was, and the chance bends by z.
-            x = pairs.gap.error[n] / density[n]
-            y = fabs(step) * (fabs(step) * (1 + fabs(z[n])) + pairs.gap.roughness[n] * (1 + z[n] * z[n]))
-            errors[n] = x + y if is_moving[n] else errors[n]
-            is_moving[n] = is_moving[n] if (y > QUANTILE_ERROR / 2) & (y > x / 100) & (x < ROUGH_ERROR) else 0
+            chance_error = pairs.gap.error[n] / density[n]
+            step_error = fabs(step) * (fabs(step) * (1 + fabs(z[n])) + pairs.gap.roughness[n] * (1 + z[n] * z[n]))
+            errors[n] = chance_error + step_error if is_moving[n] else errors[n]
+            is_moving[n] = is_moving[n] if (
+                (step_error > QUANTILE_ERROR / 2) & (step_error > chance_error / 100) & (chance_error < ROUGH_ERROR)
+            ) else 0
         if not any_set(is_moving, pairs.count):
             break
     for n in range(pairs.count):
@@ -227,10 +243,13 @@ cdef inline void quantiles_by_fourier(
         is_known[n] = 1.0 if errors[n] <= QUANTILE_ERROR else 0.0
 
 
-cdef inline void gamma_lifts(Pairs* pairs, int points, Quantiles* out) noexcept nogil:
-    """The ratio of two inverse Gammas is that of their reciprocals, the other way up."""
-    cdef const Arms* top = &pairs.second if pairs.family == GAMMA else &pairs.first
-    cdef const Arms* bottom = &pairs.first if pairs.family == GAMMA else &pairs.second
+cdef inline void gamma_lifts(Pairs* pairs, int points, QuantileLanes* out) noexcept nogil:
+    """The quantiles of the lift of Gamma or inverse Gamma arms, from those of a Beta's odds.
+
+    The ratio of two inverse Gammas is that of their reciprocals, the other way up.
+    """
+    cdef const ArmLanes* top = &pairs.second if pairs.family == GAMMA else &pairs.first
+    cdef const ArmLanes* bottom = &pairs.first if pairs.family == GAMMA else &pairs.second
     cdef Shapes shapes
     cdef double[LANES] above, odds
     cdef int k, n
@@ -241,12 +260,13 @@ cdef inline void gamma_lifts(Pairs* pairs, int points, Quantiles* out) noexcept 
         find_odds(&shapes, pairs.x[k], above, LAST_STEP, odds)
         for n in range(pairs.count):
             odds[n] *= bottom.parameters[1][n] / top.parameters[1][n]
-            out.found[k][n], out.rates[k][n] = odds[n] - 1 if odds[n] < 1e240 else NAN, NAN
-            out.is_known[k][n] = 1.0 if is_in_range(pairs, n) & (odds[n] < 1e240) else 0.0
+            out.found[k][n] = odds[n] - 1 if odds[n] < LARGEST_QUANTILE else NAN
+            out.rates[k][n] = NAN
+            out.is_known[k][n] = 1.0 if is_in_range(pairs, n) & (odds[n] < LARGEST_QUANTILE) else 0.0
 
 
-cdef inline void pair_quantiles(Pairs* pairs, int points, Quantiles* out) noexcept nogil:
-    """For pairs that are all asked about one kind of contrast."""
+cdef inline void pair_quantiles(Pairs* pairs, int points, QuantileLanes* out) noexcept nogil:
+    """Find each pair's quantiles. All of the pairs must be asked about one kind of contrast."""
     cdef int k
     if pairs.family in (GAMMA, INVERSE_GAMMA) and pairs.per_lift[0] != 0:
         gamma_lifts(pairs, points, out)

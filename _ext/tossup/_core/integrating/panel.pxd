@@ -1,4 +1,8 @@
-# One panel of the integrator: where its nodes lie, and each arm's density at them.
+# One panel of the sweep: where its nodes lie, and each arm's density at them.
+#
+# Most panels are linear, with the Gauss-Radau nodes spread over an interval. Beside a bound, a density goes as a power
+# of the distance to it, and may be infinite. There a panel is graded: its nodes are spread over the logarithm of that
+# distance, in which a power is a smooth exponential. The bound is then called the panel's anchor.
 
 from libc.math cimport NAN, copysign, log
 
@@ -11,7 +15,7 @@ from tossup._core.integrating.radau cimport NODES, Rule
 from tossup._core.vecmath cimport larger, reduced_log1pmx, smaller, vexp, vlog, vlog1p, vlog1pmx
 
 
-cdef struct Curve:
+cdef struct LogDistance:
     # The curved part of log(distance to a bound), which all arms with that bound share.
     double values[NODES]
     Point bound
@@ -19,13 +23,12 @@ cdef struct Curve:
 
 
 cdef struct Panel:
-    # The nodes lie at origin - length * drop. On a plain panel the drops are the rule's own nodes.
-    # Beside a bound, where a density may be singular, they are graded instead: the distance to the
-    # bound is length * exp(depth), for depths laid out by the rule.
+    # The nodes lie at origin - length * drop. On a linear panel the drops are the rule's own nodes. On a graded one,
+    # the distance to the anchor is length * exp(depth), for depths that are laid out by the rule.
     double drop[NODES]
     double depth[NODES]
     double measure[NODES]  # quadrature weights, as fractions of `length`
-    Curve low, high
+    LogDistance low, high
     Point origin
     double length
     bint graded
@@ -34,10 +37,11 @@ cdef struct Panel:
 
 
 cdef inline void forget_curves(Panel* panel) noexcept nogil:
+    """Mark both cached logarithms as stale. NaN coincides with no bound."""
     panel.low.bound = panel.high.bound = point(NAN)
 
 
-cdef inline void lay_plain(Panel* panel, const Rule* rule, Point origin, double length) noexcept nogil:
+cdef inline void lay_linear(Panel* panel, const Rule* rule, Point origin, double length) noexcept nogil:
     cdef int n
     panel.origin, panel.length, panel.graded = origin, length, False
     for n in range(NODES):
@@ -64,14 +68,15 @@ cdef inline void lay_graded(
     forget_curves(panel)
 
 
-cdef inline void trace(Curve* curve, const Panel* panel, Point bound) noexcept nogil:
+cdef inline void tabulate_log_distance(LogDistance* curve, const Panel* panel, Point bound) noexcept nogil:
+    """Cache log(1 + t) - t at each node, where t is the relative change in the distance to `bound`."""
     cdef double ratio = panel.length / distance(panel.origin, bound)
     cdef int n
     curve.bound, curve.ratio = bound, ratio
     if panel.graded and coincide(bound, panel.anchor):
         for n in range(NODES):  # the logarithm itself is the depth, which log_densities adds
             curve.values[n] = ratio * panel.drop[n]
-    elif -0.41 < ratio < 0.29 and not panel.graded:
+    elif -0.41 < ratio < 0.29 and not panel.graded:  # 1 + t is then within the range of `reduced_log1pmx`
         for n in range(NODES):
             curve.values[n] = reduced_log1pmx(-ratio * panel.drop[n])
     else:
@@ -87,7 +92,7 @@ cdef inline double shape_at(const Arm* arm, Point anchor) noexcept nogil:
 
 
 cdef inline void hurdle_panel(const Panel* panel, const Arm* arm, double* out) noexcept nogil:
-    """As `log_densities`."""
+    """`log_densities` for a Hurdle arm. Below LEAST_VALUE, the density is continued as a power."""
     cdef double[NODES] x
     cdef double origin = from_zero(arm, panel.origin), length = panel.length * arm.per_unit, lost
     cdef bint is_anchored = panel.graded and coincide(panel.anchor, arm.lower if arm.dist.v1 > 0 else arm.upper)
@@ -105,7 +110,7 @@ cdef inline void hurdle_panel(const Panel* panel, const Arm* arm, double* out) n
 
 
 cdef inline void log_densities(Panel* panel, const Arm* arm, double* out) noexcept nogil:
-    """The log density at each node, in standard units; on a graded panel, per unit of depth."""
+    """Write the log density at each node, in standard units. On a graded panel it is per unit of depth."""
     cdef const Pearson* dist = &arm.dist
     cdef double x = offset(arm, panel.origin), length = panel.length * arm.per_unit
     cdef double at_origin = arm.log_density
@@ -130,9 +135,9 @@ cdef inline void log_densities(Panel* panel, const Arm* arm, double* out) noexce
             out[n] = at_origin + z * (x - z / 2)
     else:
         if not coincide(panel.low.bound, arm.lower):
-            trace(&panel.low, panel, arm.lower)
+            tabulate_log_distance(&panel.low, panel, arm.lower)
         if not coincide(panel.high.bound, arm.upper):
-            trace(&panel.high, panel, arm.upper)
+            tabulate_log_distance(&panel.high, panel, arm.upper)
         # (a - 1) log(x) + (b - 1) log(1 - x) would cancel to six digits at counts of 1e10, so the
         # linear parts of the two logarithms are merged by hand.
         slope = x * dist.concentration * (panel.low.ratio - panel.high.ratio) + (

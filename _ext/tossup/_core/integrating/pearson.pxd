@@ -1,10 +1,17 @@
-# The families, each reduced to the same few numbers: all that the integrator knows about them.
+# The families of distributions, each reduced to the same few numbers. They are all that the sweep knows about them.
 #
-# They are Pearson distributions, so each has a quadratic v(x), its Stein kernel, with
-# (v f)' = (mean - x) f. The root of v is the local scale of the density, and v f is the partial moment
-# E[X - mean; X > x]. Lengths here are in standard units: multiples of `scale`.
+# Beta, Gamma, normal, Student's t and inverse Gamma are Pearson distributions. For each density f there is a quadratic
+# v, called its Stein kernel, with
 #
-# A Hurdle is not one of them. Its v only starts the search for a quantile, and hurdle.pxd has its density.
+#     (v f)' = (mean - x) f.
+#
+# That gives two things. The square root of v(x) is the distance over which f changes near x, which we call its local
+# scale and use to size panels. And v(x) f(x) is the partial moment E[X - mean; X > x], from which losses follow.
+#
+# Lengths here are in standard units, which are multiples of `scale`, and x is measured from the centre. The centre is
+# the mean, wherever there is one.
+#
+# A Hurdle is not a Pearson distribution. Its v only starts the search for a quantile, and hurdle.pxd has its density.
 
 from libc.math cimport INFINITY, M_PI, exp, expm1, fabs, log, sqrt
 
@@ -13,27 +20,22 @@ from tossup._core.vecmath cimport curved_log, larger, reduced_log1pmx, smaller, 
 
 
 cdef extern from *:
-    """
-    #define TOSSUP_TAIL 27.7
-    #define TOSSUP_MIN_SHAPE 1e-6
-    #define TOSSUP_MAX_SHAPE 1e12
-    #define TOSSUP_MAX_ORDERS 1e20
-    #define TOSSUP_MIN_DF 0.25
-    #define TOSSUP_MAX_SIZE 1e100
-    #define TOSSUP_MAX_LOC_TO_SCALE 1e18
-    """
-    const double TAIL "TOSSUP_TAIL"  # mass under exp(-TAIL) = 1e-12 is left out of each tail
+    const double TAIL "27.7"  # mass under exp(-TAIL) = 1e-12 is left out of each tail
     # The supported range. Beyond MAX_SHAPE, rounding the mean to a double moves it by 1e-10 deviations.
-    const double MIN_SHAPE "TOSSUP_MIN_SHAPE"
-    const double MAX_SHAPE "TOSSUP_MAX_SHAPE"
-    const double MAX_ORDERS "TOSSUP_MAX_ORDERS"  # a Hurdle's shape, which is vast if every order is the same
-    const double MIN_DF "TOSSUP_MIN_DF"
-    const double MAX_SIZE "TOSSUP_MAX_SIZE"
-    const double MAX_LOC_TO_SCALE "TOSSUP_MAX_LOC_TO_SCALE"
+    const double MIN_SHAPE "1e-6"
+    const double MAX_SHAPE "1e12"
+    const double MAX_ORDERS "1e20"  # a Hurdle's shape, which is vast if every order is the same
+    const double MIN_DF "0.25"
+    const double MAX_SIZE "1e100"
+    const double MAX_LOC_TO_SCALE "1e18"
+    # The Stein kernel of Student's t divides by df - 1, and ours by df plus this. That keeps panels clear of the poles
+    # at +-i sqrt(df), and their growth geometric, however heavy the tails.
+    const double T_EXTRA_DF "20.0"
+    const double LARGEST_EXPONENT "600.0"  # A reach is capped at about exp of this, so that it stays finite.
 
 
 cdef struct Side:
-    # A distribution below its centre, or above it.
+    # The part of a distribution below its centre, or the part above it.
     double bound  # the end of the support, in the caller's units; it may be infinite
     double shape  # the density goes as distance ** (shape - 1) at a finite bound
     double span  # from the centre to the bound
@@ -70,33 +72,40 @@ cdef inline double bernstein_reach(double variance, double skew, double tail) no
 
 
 cdef inline double hurdle_reach(const Pearson* dist, bint upward, double tail) noexcept nogil:
-    """From each factor's own. Upward, it is of the tail that matters to the mean."""
+    """A Hurdle's reach, from those of its two factors. The upper one is of the tail that matters to the mean."""
+    # Weighting a Hurdle by its value raises its a by 1, and lowers its shape by 1.
     cdef double a = dist.a + upward, n = a + dist.b, k = dist.df - upward, side = 1 if upward else -1
     cdef double variance = a / n * dist.b / n / (n + 1), lean = side * 2 * (dist.b - a) / n / (n + 2)
     cdef double chance = a / n + side * bernstein_reach(variance, lean, tail)
-    cdef double gamma = k * exp(-sqrt(2 * tail / k) - tail / k) if upward else k + bernstein_reach(k, 2, tail)
-    return side * (smaller(larger(chance, 0), 1) * (1 + dist.b / dist.a) * (dist.df - 1) / gamma - 1)
+    cdef double gamma_value = k * exp(-sqrt(2 * tail / k) - tail / k) if upward else k + bernstein_reach(k, 2, tail)
+    return side * (smaller(larger(chance, 0), 1) * (1 + dist.b / dist.a) * (dist.df - 1) / gamma_value - 1)
 
 
 cdef inline double reach_of(const Pearson* dist, double side, double tail) noexcept nogil:
     """How far above the centre, or with a `side` of -1 below it, the mass beyond is under exp(-tail)."""
     if dist.family == STUDENT_T:  # P(T > x) is less than (1 + x**2 / df) ** (-df / 2), the bivariate t's radial tail
-        return sqrt(dist.df * expm1(smaller(2 * tail / dist.df, 600)))
+        return sqrt(dist.df * expm1(smaller(2 * tail / dist.df, LARGEST_EXPONENT)))
     if dist.family == HURDLE:
         return hurdle_reach(dist, side * dist.v1 > 0, tail)
     if dist.family == INVERSE_GAMMA and side * dist.v1 > 0:
-        return dist.a * exp(smaller(sqrt(2 * tail / dist.df) + tail / dist.df, 600)) - 1
+        return dist.a * exp(smaller(sqrt(2 * tail / dist.df) + tail / dist.df, LARGEST_EXPONENT)) - 1
     if dist.family == INVERSE_GAMMA:
         return 1 - dist.a / (1 + bernstein_reach(dist.df, 2, tail) / dist.df)
     # Bernstein's inequality holds for Beta with these two constants (Skorski, 2023), as it does for Gamma.
     return bernstein_reach(dist.v0 / (1 - dist.v2), side * 2 * dist.v1 / (1 - 2 * dist.v2), tail)
 
 
+cdef inline Side unbounded(double bound) noexcept nogil:
+    """A side whose bound is infinite. As for any side, `describe` fills in the reach."""
+    return Side(bound=bound, shape=1, span=INFINITY, reach=0)
+
+
 cdef inline void describe_beta(Pearson* dist, double a, double b) noexcept nogil:
     cdef double n = a + b
     cdef double per_n = 1 / n
     cdef double spread = (a * per_n) * (b * per_n)
-    dist.low, dist.high = Side(0, a, a * per_n, 0), Side(1, b, b * per_n, 0)
+    dist.low = Side(bound=0, shape=a, span=a * per_n, reach=0)
+    dist.high = Side(bound=1, shape=b, span=b * per_n, reach=0)
     dist.loc, dist.scale, dist.concentration = 0, 1, n
     dist.v0, dist.v1, dist.v2 = spread * per_n, (b - a) * per_n * per_n, -per_n
     dist.amplitude = sqrt(dist.v0 * (0.5 / M_PI))
@@ -104,7 +113,8 @@ cdef inline void describe_beta(Pearson* dist, double a, double b) noexcept nogil
 
 
 cdef inline void describe_gamma(Pearson* dist, double shape, double rate) noexcept nogil:
-    dist.low, dist.high = Side(0, shape, shape, 0), Side(INFINITY, 1, INFINITY, 0)
+    dist.low = Side(bound=0, shape=shape, span=shape, reach=0)
+    dist.high = unbounded(INFINITY)
     dist.loc, dist.scale, dist.concentration = 0, 1 / rate, 1
     dist.v0, dist.v1, dist.v2 = shape, 1, 0
     dist.amplitude = sqrt(shape * (0.5 / M_PI))
@@ -112,7 +122,7 @@ cdef inline void describe_gamma(Pearson* dist, double shape, double rate) noexce
 
 
 cdef inline void describe_symmetric(Pearson* dist, double loc, double scale) noexcept nogil:
-    dist.low, dist.high = Side(-INFINITY, 1, INFINITY, 0), Side(INFINITY, 1, INFINITY, 0)
+    dist.low, dist.high = unbounded(-INFINITY), unbounded(INFINITY)
     dist.loc, dist.scale, dist.concentration = loc, scale, 0
     dist.v0, dist.v1, dist.v2 = 1, 0, 0
     dist.amplitude, dist.log_correction = sqrt(0.5 / M_PI), 0
@@ -121,9 +131,7 @@ cdef inline void describe_symmetric(Pearson* dist, double loc, double scale) noe
 cdef inline void describe_student_t(Pearson* dist, double df, double loc, double scale) noexcept nogil:
     describe_symmetric(dist, loc, scale)
     dist.df = df
-    # The Stein kernel divides by df - 1. Dividing by more keeps panels clear of the poles at
-    # +-i sqrt(df), and their growth geometric, however heavy the tails.
-    dist.v2 = 1 / (df + 20)
+    dist.v2 = 1 / (df + T_EXTRA_DF)
     dist.v0 = df * dist.v2
     dist.log_correction = (
         stirling_error((df + 1) / 2) - stirling_error(df / 2) + df / 2 * vlog1pmx(1 / df))
@@ -131,7 +139,8 @@ cdef inline void describe_student_t(Pearson* dist, double df, double loc, double
 
 cdef inline void describe_hurdle(Pearson* dist, double a, double b, double shape, double scale) noexcept nogil:
     cdef double chance = b / a / (a + b + 1), order = 1 / larger(shape - 2, 1)  # relative variances
-    dist.low, dist.high = Side(0, a, 1, 0), Side(INFINITY, 1, INFINITY, 0)
+    dist.low = Side(bound=0, shape=a, span=1, reach=0)
+    dist.high = unbounded(INFINITY)
     dist.loc, dist.scale, dist.concentration = 0, a / (a + b) * scale / (shape - 1), 1
     dist.a, dist.b, dist.df = a, b, shape
     dist.v0, dist.v1, dist.v2 = chance + order, chance + order, 0
@@ -140,7 +149,10 @@ cdef inline void describe_hurdle(Pearson* dist, double a, double b, double shape
 
 
 cdef inline bint has_mean(const Pearson* dist) noexcept nogil:
-    """An inverse Gamma's is too far above its mass to measure from, if its shape is within MIN_SHAPE of 1."""
+    """Whether there is a mean to measure from.
+
+    That of an inverse Gamma is too far above its mass, if its shape is within MIN_SHAPE of 1.
+    """
     if dist.family == INVERSE_GAMMA:
         return dist.df > 1 + MIN_SHAPE
     return dist.family != STUDENT_T or dist.df > 1
@@ -151,8 +163,9 @@ cdef inline bint has_heavy_tail(const Pearson* dist) noexcept nogil:
 
 
 cdef inline void describe_inverse_gamma(Pearson* dist, double shape, double scale) noexcept nogil:
-    """Its unit is its mean, if it has one. Its v is x**2 / (shape - 1), but here it only starts a search."""
-    dist.low, dist.high = Side(0, 1, 1, 0), Side(INFINITY, 1, INFINITY, 0)
+    """The unit is the mean, if there is one. The true v is x**2 / (shape - 1), but this v only starts a search."""
+    dist.low = Side(bound=0, shape=1, span=1, reach=0)
+    dist.high = unbounded(INFINITY)
     dist.loc, dist.concentration, dist.df = 0, 1, shape
     dist.a = (shape - 1) / shape if has_mean(dist) else 1
     dist.scale = scale / (shape * dist.a)
@@ -161,9 +174,9 @@ cdef inline void describe_inverse_gamma(Pearson* dist, double shape, double scal
 
 
 cdef inline double inverse_gamma_exponent(const Pearson* dist, double x) noexcept nogil:
-    """log(x f / amplitude), at x from its bound."""
-    cdef double gamma = dist.a / x
-    return dist.log_correction + dist.df * curved_log(gamma, gamma - 1)
+    """log(x f / amplitude), at a distance x from the inverse Gamma's bound."""
+    cdef double gamma_value = dist.a / x
+    return dist.log_correction + dist.df * curved_log(gamma_value, gamma_value - 1)
 
 
 cdef inline double hurdle_mean(const double* values, Py_ssize_t stride) noexcept nogil:
@@ -178,7 +191,7 @@ cdef inline bint is_size(double x) noexcept nogil:
     return (x >= 1 / MAX_SIZE) & (x <= MAX_SIZE)
 
 
-cdef inline bint is_placed(double loc, double scale) noexcept nogil:
+cdef inline bint is_loc_and_scale(double loc, double scale) noexcept nogil:
     return is_size(scale) & (fabs(loc) <= MAX_LOC_TO_SCALE * scale)
 
 
@@ -191,9 +204,9 @@ cdef inline bint is_supported(Family family, const double* values, Py_ssize_t st
     if family == INVERSE_GAMMA:
         return (values[0] >= MIN_DF) & is_shape(values[0]) & is_size(values[stride])
     if family == NORMAL:
-        return is_placed(values[0], values[stride])
+        return is_loc_and_scale(values[0], values[stride])
     if family == STUDENT_T:
-        return MIN_DF <= values[0] <= MAX_SIZE and is_placed(values[stride], values[2 * stride])
+        return MIN_DF <= values[0] <= MAX_SIZE and is_loc_and_scale(values[stride], values[2 * stride])
     return is_shape(values[0]) and is_shape(values[stride]) and 2 < values[2 * stride] <= MAX_ORDERS and is_size(
         values[3 * stride])
 
@@ -247,6 +260,7 @@ cdef inline double log_moment(const Pearson* dist, double x, double below, doubl
 
 
 cdef inline double log_density(const Pearson* dist, double x, double below, double above) noexcept nogil:
+    """The log density, with the arguments of `log_moment`. It does not serve a Hurdle."""
     if dist.family == INVERSE_GAMMA:
         return inverse_gamma_exponent(dist, smaller(below, above)) + log(dist.amplitude / smaller(below, above))
     cdef double per_v = dist.concentration * (1 / below + 1 / above) if dist.concentration else 1

@@ -20,6 +20,7 @@ cdef inline Point exact_sum(double x, double y) noexcept nogil:
 
 
 cdef inline Point moved(Point start, double by) noexcept nogil:
+    """start + by, without rounding to one double."""
     cdef Point rough = exact_sum(start.hi, by)
     return exact_sum(rough.hi, rough.lo + start.lo)
 

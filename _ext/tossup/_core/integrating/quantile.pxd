@@ -1,3 +1,5 @@
+# A contrast's quantiles by the sweep, without a guess and with one. quantile.pyx explains the method.
+
 from tossup._core.integrating.contrast cimport Contrast
 
 

@@ -1,28 +1,53 @@
-# A race: one sweep for every arm's chance and loss, and if two arms are far apart, another for the upset.
+# A race: every arm's chance to be the largest, and its expected loss.
+#
+# One sweep finds the chances and the leader's loss. Each other arm's loss is that plus the gap between the two means,
+# so nothing large cancels.
+#
+# That sweep's errors are absolute, which says little about a tiny chance. So when two arms are far apart, a second
+# sweep finds the tail probability to relative accuracy. It integrates the density of the likely winner, the favourite,
+# against the survival function of the other arm, the underdog. For the loss it takes the integral of that function
+# instead. No term cancels, and a panel spans only a few e-folds of either tail.
 
 from libc.math cimport INFINITY, exp, fabs
 
 from tossup._core.integrating.integrator cimport (
-    NOISE, RACE, RACE_AND_LOSS, SMALL, UPSET, Arm, Sweep, descend, reached, start, tail_moment,
+    CHANCE_NOISE, RACE, RACE_AND_LOSS, SMALL_CHANCE, TAIL_PROBABILITY, Arm, Sweep, descend, reached, start, tail_moment,
 )
 from tossup._core.integrating.pearson cimport has_mean, reach_of
 from tossup._core.integrating.point cimport Point, distance
 from tossup._core.vecmath cimport larger, smaller
 
 
-cdef inline bint sweep_upset(Sweep* sweep, Arm* underdog, Arm* favourite, double depth) noexcept nogil:
-    """From far above the underdog to far below the favourite, which goes on alone once the underdog is spent."""
+cdef extern from *:
+    const double TOTAL_ERROR "1e-9"  # A race fails if its chances miss adding up to 1 by this much.
+    # A smaller tail probability is given as 0. The promise goes down to 1e-100.
+    const double LEAST_TAIL_CHANCE "1e-105"
+    # The tails are never followed deeper. 1e-100 is 230 e-folds, and the rest is a margin.
+    const double DEEPEST_TAIL "260.0"
+    # The first try guesses the answer's depth as if the arms were normal, and follows the tails EXTRA_DEPTH further.
+    # Its answer stands if that is SPARE_DEPTH above the mass that was left out.
+    const double LEAST_GUESSED_DEPTH "20.0"
+    const double EXTRA_DEPTH "25.0"
+    const double SPARE_DEPTH "12.0"
+
+
+cdef inline bint sweep_tail(Sweep* sweep, Arm* underdog, Arm* favourite, double depth) noexcept nogil:
+    """Sweep from far above the underdog to far below the favourite, following both tails to `depth`.
+
+    Once the underdog has no mass left, the favourite goes on alone.
+    """
     cdef Point top = underdog.top, bottom = favourite.bottom
     cdef Sweep alone
     underdog.top = reached(underdog, 1, reach_of(&underdog.dist, 1, depth))
     favourite.bottom = reached(favourite, -1, reach_of(&favourite.dist, -1, depth))
-    start(sweep, UPSET)
+    start(sweep, TAIL_PROBABILITY)
     sweep.leader, sweep.underdog, sweep.depth, sweep.cursor = favourite, underdog, depth, underdog.top
     sweep.finished, sweep.total = distance(sweep.cursor, favourite.bottom) <= 0, tail_moment(sweep, underdog)
     cdef bint answered = descend(sweep, -INFINITY)
     alone = sweep[0]
     if answered and underdog.survival > 0.5 and distance(underdog.bottom, favourite.bottom) > 0:
-        alone.size, alone.arms, alone.active_count, alone.finished, favourite.active = 1, favourite, 0, False, False
+        alone.size, alone.arms, alone.active_count = 1, favourite, 0
+        alone.finished = favourite.active = False
         alone.floor, alone.bottom = favourite.lower, favourite.bottom
         answered = descend(&alone, -INFINITY)
     sweep.total = alone.total + (tail_moment(&alone, favourite) if underdog.win else 0)
@@ -30,29 +55,35 @@ cdef inline bint sweep_upset(Sweep* sweep, Arm* underdog, Arm* favourite, double
     return answered
 
 
-cdef inline bint find_upset(Sweep* sweep) noexcept nogil:
-    """Work out the smaller of two chances again, and the loss if that is the other arm's."""
+cdef inline bint refine_small_chance(Sweep* sweep) noexcept nogil:
+    """Work out the smaller of two arms' chances again, and the leader's loss too if it is the favourite."""
     cdef bint second_leads = sweep.arms[1].win > sweep.arms[0].win
     cdef Arm* underdog = &sweep.arms[not second_leads]
     cdef Arm* favourite = &sweep.arms[second_leads]
     cdef Arm* leader = sweep.leader
-    cdef double deepest = 260  # e-folds: 1e-100, and a margin
     cdef double loss = sweep.total, gap = distance(favourite.centre, underdog.centre)
-    cdef double spread = underdog.dist.v0 * underdog.unit ** 2 + favourite.dist.v0 * favourite.unit ** 2
-    cdef double depth = smaller(larger(gap * gap / spread / 2, 20) + 25, deepest)  # as if they were normal
-    if not sweep_upset(sweep, underdog, favourite, depth):
+    cdef double variance = underdog.dist.v0 * underdog.unit ** 2 + favourite.dist.v0 * favourite.unit ** 2
+    cdef double depth = smaller(larger(gap * gap / variance / 2, LEAST_GUESSED_DEPTH) + EXTRA_DEPTH, DEEPEST_TAIL)
+    if not sweep_tail(sweep, underdog, favourite, depth):
         return False
-    cdef bint is_deep_enough = depth == deepest or smaller(underdog.win, sweep.total / fabs(gap)) > exp(12 - depth)
-    if not (is_deep_enough or sweep_upset(sweep, underdog, favourite, deepest)):
+    cdef bint is_deep_enough = (
+        depth == DEEPEST_TAIL or smaller(underdog.win, sweep.total / fabs(gap)) > exp(SPARE_DEPTH - depth))
+    if not (is_deep_enough or sweep_tail(sweep, underdog, favourite, DEEPEST_TAIL)):
         return False
-    if underdog.win < 1e-105:
+    if underdog.win < LEAST_TAIL_CHANCE:
         underdog.win = sweep.total = 0
-    favourite.win, sweep.leader, sweep.total = 1 - underdog.win, leader, sweep.total if leader == favourite else loss
+    favourite.win = 1 - underdog.win
+    sweep.leader = leader
+    if leader != favourite:
+        sweep.total = loss
     return True
 
 
-cdef inline void tidy_chances(double* chances, Py_ssize_t count, double noise) noexcept nogil:
-    """Make those under `noise` 0, and the rest add up to 1. If very many are just under it, they matter together."""
+cdef inline void normalise_chances(double* chances, Py_ssize_t count, double noise) noexcept nogil:
+    """Set the chances under `noise` to 0, and scale the rest to add up to 1.
+
+    Many that are just under it matter together, so the threshold is lowered if over three times `noise` would be lost.
+    """
     cdef double dropped = 0, kept = 0
     cdef Py_ssize_t i
     for i in range(count):
@@ -67,9 +98,12 @@ cdef inline void tidy_chances(double* chances, Py_ssize_t count, double noise) n
 
 
 cdef inline bint race(Sweep* sweep, double* prob_best, double* expected_loss) noexcept nogil:
-    """Write each placed arm's chance to be the largest, and its expected loss. Either may be NULL."""
+    """Write each placed arm's chance to be the largest, and its expected loss. Either output may be NULL.
+
+    It returns False if the sweep has no answer.
+    """
     cdef double total = 0, least = 1, widest = 0, loss
-    cdef double noise = NOISE if sweep.wants_tails and sweep.size > 2 else 0
+    cdef double noise = CHANCE_NOISE if sweep.wants_tails and sweep.size > 2 else 0
     cdef bint has_means = True
     cdef Arm* arms = sweep.arms
     cdef Py_ssize_t i
@@ -84,20 +118,21 @@ cdef inline bint race(Sweep* sweep, double* prob_best, double* expected_loss) no
         total += arms[i].win
         widest = larger(widest, distance(sweep.leader.centre, arms[i].centre))
         least = smaller(least, arms[i].win)
-    if not fabs(total - 1) < 1e-9:
+    if not fabs(total - 1) < TOTAL_ERROR:
         return False
-    tidy_chances(sweep.gains, sweep.size, noise)
+    normalise_chances(sweep.gains, sweep.size, noise)
     for i in range(sweep.size):
         arms[i].win = sweep.gains[i]
-    if sweep.wants_tails and sweep.size == 2 and (least < SMALL or has_loss and sweep.total < SMALL * widest):
-        if not find_upset(sweep):
-            return False
+    if sweep.wants_tails and sweep.size == 2:
+        if least < SMALL_CHANCE or (has_loss and sweep.total < SMALL_CHANCE * widest):
+            if not refine_small_chance(sweep):
+                return False
     if prob_best != NULL:
         for i in range(sweep.size):
             prob_best[i] = arms[i].win
     if expected_loss != NULL:
         loss = larger(sweep.total, 0) if has_means else INFINITY
-        if sweep.size == 1 or sweep.leader.win == 1 and loss < noise * widest:
+        if sweep.size == 1 or (sweep.leader.win == 1 and loss < noise * widest):
             loss = 0
         for i in range(sweep.size):
             expected_loss[i] = loss + distance(sweep.leader.centre, arms[i].centre)

@@ -17,7 +17,7 @@ cdef struct Rule:
 
 
 cdef inline void legendre(double x, double* values) noexcept nogil:
-    """The Legendre polynomials of degree 0 to NODES."""
+    """Write the Legendre polynomials of degree 0 to NODES at x."""
     cdef int k
     values[0], values[1] = 1, x
     for k in range(1, NODES):
@@ -25,6 +25,7 @@ cdef inline void legendre(double x, double* values) noexcept nogil:
 
 
 cdef inline void build_rule(Rule* rule) noexcept nogil:
+    """Find the nodes and weights, and integrate each node's Lagrange polynomial through its Legendre series."""
     cdef double[NODES][NODES + 1] p
     cdef double x, total
     cdef int j, k, n

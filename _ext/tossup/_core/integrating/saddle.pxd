@@ -11,7 +11,7 @@
 from libc.math cimport INFINITY, M_PI, NAN, fabs
 
 from tossup._core.integrating.mellin cimport (
-    Cumulants, Product, Spectrum, cumulants_of, find_spectrum, reach, shifted_at,
+    Cumulants, Product, Spectrum, cumulants_of, find_spectrum, shifted_at, tail_reach,
 )
 from tossup._core.lanes cimport VECTOR, vector_total
 from tossup._core.models.special cimport add_stirling_errors
@@ -19,17 +19,13 @@ from tossup._core.vecmath cimport larger, smaller, vexp, vlog, vlog1p, vlog1pmx
 
 
 cdef extern from *:
-    """
-    #define TOSSUP_LEAST_TILT 2.5
-    #define TOSSUP_SADDLE_DEPTH 28
-    #define TOSSUP_LEAST_SHARE 1e-7
-    """
-    const double LEAST_TILT "TOSSUP_LEAST_TILT"  # in reciprocal deviations. A smaller theta needs a longer period
-    const double SADDLE_DEPTH "TOSSUP_SADDLE_DEPTH"  # errors are exp(-SADDLE_DEPTH) of the integrand's size
-    const double LEAST_SHARE "TOSSUP_LEAST_SHARE"  # of that size, down to which an answer is so right to 0.001%
+    const double LEAST_TILT "2.5"  # in reciprocal deviations. A smaller theta needs a longer period
+    const double SADDLE_DEPTH "28"  # errors are exp(-SADDLE_DEPTH) of the integrand's size
+    const double LEAST_SHARE "1e-7"  # of that size, down to which an answer is so right to 0.001%
 
 
 cdef struct Tilted:
+    # The distribution of W under the weight exp(-theta W), which is called exponential tilting.
     Product product
     Cumulants cumulants
     double theta
@@ -46,7 +42,7 @@ cdef inline void tilt(Tilted* tilted, const Product* product, double w, double t
     tilted.point, tilted.cumulants = w - vector_total(drifts), cumulants_of(&tilted.product)
 
 
-cdef inline double log_moment(const Tilted* tilted, const Product* product, double w) noexcept nogil:
+cdef inline double log_tilted_mass(const Tilted* tilted, const Product* product, double w) noexcept nogil:
     """log E[exp(-theta (W - w))]."""
     cdef double[VECTOR] logs
     cdef double step, share
@@ -63,7 +59,10 @@ cdef inline double log_moment(const Tilted* tilted, const Product* product, doub
 
 
 cdef inline void find_saddle(Tilted* tilted, const Product* product, const Cumulants* c, double w) noexcept nogil:
-    """By Newton's method, to within a deviation. It stays clear of the pole, where the period would grow."""
+    """Tilt until W's mean is within a deviation of w, by Newton's method.
+
+    Theta stays clear of the pole, where the period would grow.
+    """
     cdef double most = c.low_rate - smaller(c.low_rate / 2, 1), least = smaller(LEAST_TILT / c.deviation, most / 2)
     cdef double gap = c.mean - w, deviation = c.deviation, theta = 0, next_theta
     for _ in range(20):
@@ -76,7 +75,10 @@ cdef inline void find_saddle(Tilted* tilted, const Product* product, const Cumul
 
 
 cdef inline double lower_tail(const Product* product, double w, double error, bint of_shortfall) noexcept nogil:
-    """P(W < w), or `of_shortfall` E[1 - exp(W - w); W < w], for a w from log(size). NaN if `error` cannot be met."""
+    """P(W < w), or with `of_shortfall`, E[1 - exp(W - w); W < w].
+
+    The point w is measured from log(size). The result is NaN if `error` cannot be met.
+    """
     cdef Cumulants c = cumulants_of(product)
     cdef Tilted tilted
     cdef Spectrum spectrum
@@ -84,13 +86,13 @@ cdef inline double lower_tail(const Product* product, double w, double error, bi
     cdef double real, imaginary, t, x, y, unit = smaller(c.deviation, 1) if of_shortfall else 1
     cdef int vector, n
     find_saddle(&tilted, product, &c, w)
-    cdef double theta = tilted.theta, height = log_moment(&tilted, product, w)
+    cdef double theta = tilted.theta, height = log_tilted_mass(&tilted, product, w)
     if height < -700:  # it bounds the answer, by Chernoff's inequality
         return 0
     cdef double depth = SADDLE_DEPTH + larger(height, 0)
     cdef double period = larger(
         (depth - height - vlog(unit)) / theta,
-        reach(&tilted.cumulants, tilted.cumulants.low_rate, depth) + (tilted.point - tilted.cumulants.mean))
+        tail_reach(&tilted.cumulants, tilted.cumulants.low_rate, depth) + (tilted.point - tilted.cumulants.mean))
     if not (
         c.rounding * vexp(larger(height, 0)) < error and period < INFINITY
         and find_spectrum(&spectrum, &tilted.product, period, 10 * vexp(-depth))
@@ -99,10 +101,11 @@ cdef inline double lower_tail(const Product* product, double w, double error, bi
     for n in range(VECTOR):
         sums[n] = 0
     for vector in range(spectrum.count // VECTOR):
-        for n in range(VECTOR):  # x + i y is s, or s (s + 1)
+        for n in range(VECTOR):  # x + i y is s, or s (s + 1) for the shortfall
             shifted_at(&spectrum, vector * VECTOR + n, tilted.point, &real, &imaginary)
             t = (vector * VECTOR + n + 0.5) * spectrum.spacing
-            x, y = theta * (theta + 1) - t * t if of_shortfall else theta, -t * (2 * theta + 1 if of_shortfall else 1)
+            x = theta * (theta + 1) - t * t if of_shortfall else theta
+            y = -t * (2 * theta + 1 if of_shortfall else 1)
             sums[n] += (real * x + imaginary * y) / (x * x + y * y)
     x = vector_total(sums) * spectrum.spacing / M_PI
     return x * vexp(height) if x > LEAST_SHARE * unit else NAN

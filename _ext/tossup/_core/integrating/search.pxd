@@ -1,3 +1,5 @@
+# What the search for a quantile is given. A miss is the probit of the CDF at a trial point, less that of the target.
+
 cdef struct Axis:
     # The variable w that a search moves: a contrast itself, or the log of a positive arm or of a ratio.
     bint logarithmic
@@ -18,17 +20,12 @@ cdef struct Problem:
 
 
 cdef extern from *:
-    """
-    #define TOSSUP_LOG_RANGE 575
-    #define TOSSUP_LOG_FLOAT_RANGE 700
-    #define TOSSUP_FARTHEST 1e280
-    #define TOSSUP_NEAR_MISS 1e-2
-    """
-    const double LOG_RANGE "TOSSUP_LOG_RANGE"  # log(1e250): a quantile is 0 or inf past that many times the arms' scale
-    const double LOG_FLOAT_RANGE "TOSSUP_LOG_FLOAT_RANGE"  # exp of this, or of its negative, is a normal float
-    const double FARTHEST "TOSSUP_FARTHEST"  # leaves room to add an arm's own position without overflow
+    const double LOG_RANGE "575"  # log(1e250): a quantile is 0 or inf past that many times the arms' scale
+    const double LOG_FLOAT_RANGE "700"  # exp of this, or of its negative, is a normal float
+    const double FARTHEST "1e280"  # leaves room to add an arm's own position without overflow
     # Within this miss, the CDF is straight enough for a secant's error to be predicted.
-    const double NEAR_MISS "TOSSUP_NEAR_MISS"
+    const double NEAR_MISS "1e-2"
+    const double LOG_RESOLUTION "1e-17"  # exp(w) cannot tell a smaller w from 0.
 
 
 cdef double solve(const Problem* problem, double target, double w, double slope) noexcept nogil

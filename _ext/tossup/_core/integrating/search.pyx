@@ -18,10 +18,11 @@ cdef struct Search:
     Trial latest, previous
     double slope
     double low, high  # the answer lies between these
-    double stride  # by which the last step is multiplied, while the search stalls with an open end
+    double growth  # by which the last step is multiplied, while the search stalls with an open end
 
 
 cdef inline void record(Search* search, double w, double miss) noexcept nogil:
+    """Take in a trial, which updates the secant's slope and one end of the bracket."""
     search.previous, search.latest = search.latest, Trial(w, miss)
     cdef double slope = (miss - search.previous.miss) / (w - search.previous.w)
     if slope > 0:
@@ -57,8 +58,8 @@ cdef double next_point(Search* search, const Axis* axis) noexcept nogil:
     cdef bint bracketed = search.high - search.low < INFINITY
     cdef double w = search.latest.w, step = secant_step(search)
     if stalled and not bracketed:
-        step = copysign(search.stride * fabs(w - search.previous.w), step)
-        search.stride *= 2
+        step = copysign(search.growth * fabs(w - search.previous.w), step)
+        search.growth *= 2
     w = w + step if w + step != w else nextafter(w, copysign(INFINITY, step))
     if bracketed and (stalled or not search.low < w < search.high):
         return between(search.low, search.high, axis.resolution)
@@ -76,7 +77,8 @@ cdef double solve(const Problem* problem, double target, double w, double slope)
 
     It is infinite if it lies off the axis, and NaN if the CDF fails.
     """
-    cdef Search search = Search(Trial(NAN, INFINITY), Trial(NAN, INFINITY), slope, -INFINITY, INFINITY, 2)
+    cdef Trial untried = Trial(w=NAN, miss=INFINITY)
+    cdef Search search = Search(latest=untried, previous=untried, slope=slope, low=-INFINITY, high=INFINITY, growth=2)
     cdef const Axis* axis = &problem.axis
     cdef double p
     cdef int trials

@@ -12,7 +12,7 @@
 
 from libc.math cimport NAN, fabs, sqrt
 
-from tossup._core.integrating.integrator cimport SMALL
+from tossup._core.integrating.integrator cimport SMALL_CHANCE
 from tossup._core.integrating.pearson cimport MAX_SHAPE, MIN_SHAPE
 from tossup._core.lanes cimport LANES, VECTOR, CacheLine, any_set
 from tossup._core.models.special cimport add_stirling_errors
@@ -20,16 +20,11 @@ from tossup._core.vecmath cimport NORMAL_PEAK, curved_log, larger, smaller, vexp
 
 
 cdef extern from *:
-    """
-    #define TOSSUP_SERIES_ERROR 1e-13
-    #define TOSSUP_SERIES_SHARE 1e-7
-    #define TOSSUP_CENTRAL_HALF_DEVIANCE 10
-    """
     # What is left out is under both of these: an absolute error, and a share of the sum.
-    const double SERIES_ERROR "TOSSUP_SERIES_ERROR"
-    const double SERIES_SHARE "TOSSUP_SERIES_SHARE"
+    const double SERIES_ERROR "1e-13"
+    const double SERIES_SHARE "1e-7"
     # Within 4.5 deviations, a chance keeps its digits as 1 less the other's.
-    const double CENTRAL_HALF_DEVIANCE "TOSSUP_CENTRAL_HALF_DEVIANCE"
+    const double CENTRAL_HALF_DEVIANCE "10"
 
 
 cdef enum:
@@ -38,6 +33,7 @@ cdef enum:
 
 
 cdef struct Table:
+    # The shapes of X ~ Beta(a, b) and Y ~ Beta(c, d), with a pair in each lane.
     CacheLine aligned
     double a[LANES]
     double b[LANES]
@@ -51,7 +47,7 @@ cdef struct Table:
 cdef inline void add_deviances(
     Table* t, const double* cell, const double* row, const double* column, const double* excess, double sign, int count
 ) noexcept nogil:
-    """For a cell that exceeds its expected count by sign * excess."""
+    """Add one cell's part of half the deviance. The cell exceeds its expected count by sign * excess."""
     cdef double per_cell, expected
     cdef int n
     for n in range(count):
@@ -89,7 +85,11 @@ cdef inline void weigh_table(Table* t, int count) noexcept nogil:
 
 
 cdef inline void add_terms(const Table* t, const double* is_second, int start, double* sums) noexcept nogil:
-    """For one vector: P(X > Y), or where `is_second` P(Y > X). It is NaN if the series is too long."""
+    """Sum the series for one vector of lanes: P(X > Y), or where `is_second`, P(Y > X).
+
+    The sum is NaN if the series is too long. `low` is the cell that is raised, `high` is the one diagonally opposite,
+    and `left` and `right` are the other two.
+    """
     cdef double[VECTOR] low, high, left, right, h, total, ratio, is_open
     cdef double row, column, size, lowest, top, bottom, part, rest
     cdef int n, i, k
@@ -97,7 +97,8 @@ cdef inline void add_terms(const Table* t, const double* is_second, int start, d
         n = start + i
         low[i], high[i] = t.a[n] if is_second[n] else t.b[n], t.d[n] if is_second[n] else t.c[n]
         left[i], right[i] = t.b[n] if is_second[n] else t.a[n], t.c[n] if is_second[n] else t.d[n]
-        is_open[i], h[i], total[i] = t.is_open[n], t.h[n] if t.is_open[n] else 0, 0
+        is_open[i], total[i] = t.is_open[n], 0
+        h[i] = t.h[n] if t.is_open[n] else 0
     for _ in range(MOST_ROUNDS):
         if not any_set(is_open, VECTOR):
             break
@@ -111,7 +112,9 @@ cdef inline void add_terms(const Table* t, const double* is_second, int start, d
                     top, bottom = top * ((row + k) * (column + k)), bottom * ((lowest + k) * (size + k))
                 bottom = 1 / bottom
                 ratio[i] = top * bottom
-                total[i], h[i], low[i] = total[i] + h[i] * (part * bottom), h[i] * ratio[i], lowest + 4
+                total[i] += h[i] * (part * bottom)
+                h[i] *= ratio[i]
+                low[i] = lowest + 4
         for i in range(VECTOR):  # the rest, as a geometric series
             rest = smaller(SERIES_ERROR, SERIES_SHARE * total[i]) * (1 - ratio[i]) * smaller(low[i], high[i])
             is_open[i] = is_open[i] if (4 * h[i] > rest) & (h[i] > 0) else 0
@@ -126,8 +129,8 @@ cdef inline void race_by_series(Table* t, double* below, double* above, double* 
     The series is for the arm that trails, whose chance so has relative accuracy. At an uneven split, terms fall by the
     larger arm's share of the trials if its cell is raised, so a close race takes the series of the other arm instead.
     """
-    cdef double[LANES] is_second, is_turned, sums
-    cdef double a, b, c, d, first_pace, second_pace, lead, trailing
+    cdef double[LANES] is_second, is_complement, sums
+    cdef double a, b, c, d, first_pace, second_pace, lead, trailing, least, loss
     cdef int n
     weigh_table(t, count)
     for n in range(count):
@@ -136,16 +139,16 @@ cdef inline void race_by_series(Table* t, double* below, double* above, double* 
         first_pace, second_pace = larger(b, c) + smaller(a, d), larger(a, d) + smaller(b, c)
         is_second[n] = 1.0 if a * d > b * c else 0.0
         lead = first_pace - 2 * second_pace if is_second[n] else second_pace - 2 * first_pace
-        is_turned[n] = 1.0 if (lead > 0) & (t.half_deviance[n] < CENTRAL_HALF_DEVIANCE) else 0.0
-        is_second[n] = fabs(is_second[n] - is_turned[n])
-        lead = smaller(smaller(a, b), smaller(c, d))
-        t.is_open[n] = t.is_open[n] if (lead >= MIN_SHAPE) & (larger(larger(a, b), larger(c, d)) <= MAX_SHAPE) else 0
+        is_complement[n] = 1.0 if (lead > 0) & (t.half_deviance[n] < CENTRAL_HALF_DEVIANCE) else 0.0
+        is_second[n] = fabs(is_second[n] - is_complement[n])
+        least = smaller(smaller(a, b), smaller(c, d))
+        t.is_open[n] = t.is_open[n] if (least >= MIN_SHAPE) & (larger(larger(a, b), larger(c, d)) <= MAX_SHAPE) else 0
     for n in range(count // VECTOR):
         add_terms(t, is_second, n * VECTOR, sums)
     for n in range(count):
         a, b, c, d = t.a[n], t.b[n], t.c[n], t.d[n]
-        trailing = 1 - sums[n] if is_turned[n] else sums[n]
-        sums[n] = sums[n] if (t.is_open[n] != 0) & (1 - sums[n] > SMALL) else NAN
+        trailing = 1 - sums[n] if is_complement[n] else sums[n]
+        sums[n] = sums[n] if (t.is_open[n] != 0) & (1 - sums[n] > SMALL_CHANCE) else NAN
         below[n], above[n] = 1 - sums[n] if is_second[n] else sums[n], sums[n] if is_second[n] else 1 - sums[n]
-        lead = t.h[n] * ((a + b) + (c + d)) - fabs(a * d - b * c) * trailing
-        overshoot[n] = larger(lead, 0) / ((a + b) * (c + d))
+        loss = t.h[n] * ((a + b) + (c + d)) - fabs(a * d - b * c) * trailing
+        overshoot[n] = larger(loss, 0) / ((a + b) * (c + d))

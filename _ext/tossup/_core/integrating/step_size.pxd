@@ -7,33 +7,38 @@ from libc.math cimport INFINITY, copysign, fabs, log, sqrt
 
 from tossup._core.family cimport HURDLE, INVERSE_GAMMA
 from tossup._core.integrating.hurdle cimport local_scale, log_slope
-from tossup._core.integrating.integrator cimport OVERLAP, UPSET, Arm, Sweep, from_zero, offset
+from tossup._core.integrating.integrator cimport OVERLAP, TAIL_PROBABILITY, Arm, Sweep, from_zero, offset
 from tossup._core.integrating.pearson cimport Pearson
 from tossup._core.integrating.point cimport Point, coincide, distance, higher
 from tossup._core.vecmath cimport larger, smaller
 
 
 cdef extern from *:
-    """
-    #define TOSSUP_STEP 5.0
-    #define TOSSUP_OVERLAP_STEP 3.0
-    #define TOSSUP_CROWDING 0.3
-    #define TOSSUP_BOUND_STEP 9.0
-    #define TOSSUP_GROWTH 4.0
-    """
     # The length of a panel, in local standard deviations.
-    const double STEP "TOSSUP_STEP"
+    const double STEP "5.0"
     # The same for a product of two densities, which is up to sqrt(2) times as narrow, and has no test to fall back on.
-    const double OVERLAP_STEP "TOSSUP_OVERLAP_STEP"
+    const double OVERLAP_STEP "3.0"
     # The maximum of n arms is narrower than any one of them, by about 1 + CROWDING * log(n / 2).
-    const double CROWDING "TOSSUP_CROWDING"
+    const double CROWDING "0.3"
     # Beside a bound, a density is a power times a smooth factor. A panel may span this many of that factor's e-folds.
-    const double BOUND_STEP "TOSSUP_BOUND_STEP"
+    const double BOUND_STEP "9.0"
     # The ratio of a panel's two distances to a singularity. The rule's error then falls as 3 ** -32.
-    const double GROWTH "TOSSUP_GROWTH"
+    const double GROWTH "4.0"
+    # For a tail probability, the leader's tail may change by this many e-folds on a panel.
+    const double LEADER_E_FOLDS "25.0"
+    # The underdog's tail is interpolated as well as summed, and so is allowed fewer.
+    const double UNDERDOG_E_FOLDS "9.0"
+    # A density that is this many e-folds under the depth that matters may take longer panels.
+    const double IDLE_DEPTH "30.0"
+    # A Hurdle's panel starts at this share of the usual length, and shrinks by it until it fits.
+    const double HURDLE_SHRINK "0.7"
+    # It fits once it is within this share of the length that its far end would allow.
+    const double HURDLE_FAR_END "0.8"
+    const double HURDLE_BOUND_SHARE "0.6"  # Beside its bound, a Hurdle takes this share of BOUND_STEP.
 
 
 cdef inline double usual_step(const Sweep* sweep) noexcept nogil:
+    """The usual length of this sweep's panels, in local standard deviations."""
     if sweep.integrand >= OVERLAP:
         return OVERLAP_STEP
     return STEP / (1 + CROWDING * log(sweep.size / 2.0)) if sweep.size > 2 else STEP
@@ -53,26 +58,28 @@ cdef inline double step_length(const Pearson* dist, double x, double step) noexc
 
 
 cdef inline double hurdle_step(const Pearson* dist, double x, double step) noexcept nogil:
-    """The same from x above its bound. Its scale can change fast, so that at both ends must allow the panel."""
+    """`step_length` for a Hurdle, from x above its bound. Its scale can change fast, so both ends are tested."""
     cdef double e_fold = (dist.df - 1) * (1 + dist.b / dist.a) / ((dist.b + 30) * (dist.a + dist.df))
-    step *= 0.7 if dist.b < 1 else 1
-    cdef double least = 0.6 * BOUND_STEP * e_fold * (x < 2 * e_fold), length = 0.7 * step * local_scale(dist, x)
-    while length > larger(least, 0.8 * step * local_scale(dist, larger(x - copysign(length, dist.v1), 0))):
-        length *= 0.7
+    if dist.b < 1:
+        step *= HURDLE_SHRINK
+    cdef double least = HURDLE_BOUND_SHARE * BOUND_STEP * e_fold * (x < 2 * e_fold)
+    cdef double length = HURDLE_SHRINK * step * local_scale(dist, x)
+    while length > larger(least, HURDLE_FAR_END * step * local_scale(dist, larger(x - copysign(length, dist.v1), 0))):
+        length *= HURDLE_SHRINK
     return larger(length, least)
 
 
 cdef inline double inverse_gamma_step(const Pearson* dist, double x, double step) noexcept nogil:
-    """The same from x above its bound. Its log has the scale of a Gamma's, and it steepens towards the bound."""
+    """`step_length` for an inverse Gamma, from x above its bound.
+
+    Its logarithm has the scale of a Gamma's, and it steepens towards the bound.
+    """
     cdef double share = step / sqrt(dist.df * larger(dist.a / x, 1) + step * step / 2)
     return x * (share / (1 + share) if dist.v1 > 0 else share)
 
 
 cdef inline double steady_length(const Sweep* sweep, const Arm* arm, Point y) noexcept nogil:
-    """In an upset, the length over which a tail that matters changes by few enough e-folds to keep its digits.
-
-    The underdog's is interpolated, and so is allowed fewer than the leader's, which is only summed.
-    """
+    """For a tail probability, the length over which the arm's tail changes little enough to keep its digits."""
     cdef const Pearson* dist = &arm.dist
     cdef double x = offset(arm, y), size, per_slope
     if (x > 0) == (arm == sweep.leader) or coincide(y, arm.upper):
@@ -89,8 +96,10 @@ cdef inline double steady_length(const Sweep* sweep, const Arm* arm, Point y) no
         )
     else:
         per_slope = (dist.v0 + dist.v2 * x * x) / fabs(x)
-    size = larger(-sweep.depth - 30 - arm.log_density - log(1 + fabs(x)), 0) / 2 if arm.active else 0
-    return (size + (25 if arm == sweep.leader else 9)) * per_slope * arm.unit
+    cdef double extra = 0
+    if arm.active:
+        extra = larger(-sweep.depth - IDLE_DEPTH - arm.log_density - log(1 + fabs(x)), 0) / 2
+    return (extra + (LEADER_E_FOLDS if arm == sweep.leader else UNDERDOG_E_FOLDS)) * per_slope * arm.unit
 
 
 cdef inline double longest_panel(const Sweep* sweep, Point* barrier, bint* at_ceiling) noexcept nogil:
@@ -118,7 +127,7 @@ cdef inline double longest_panel(const Sweep* sweep, Point* barrier, bint* at_ce
             length = arm.unit * inverse_gamma_step(&arm.dist, from_zero(arm, origin), step)
         else:
             length = arm.unit * step_length(&arm.dist, offset(arm, origin), step)
-        if sweep.integrand == UPSET:
+        if sweep.integrand == TAIL_PROBABILITY:
             length = smaller(length, steady_length(sweep, arm, origin))
         headroom = distance(arm.upper, sweep.cursor)
         if headroom == 0 and gap == 0:

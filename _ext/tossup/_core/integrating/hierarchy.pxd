@@ -1,6 +1,11 @@
-# Arms that vary about a shared level. Given the level, each is independent of the others, and conjugate.
+# The hierarchical model behind pooling: arms that vary about a shared mean, mu.
 #
-# The level is a logit for Beta arms, a logarithm for Gamma arms, and otherwise a distance from `origin`.
+# Each arm's prior is centred on mu plus the arm's own offset, and has a given variance. That prior is a Beta, a Gamma
+# or a normal, to match the family. So given mu, the arms are independent and each has a conjugate posterior. This
+# module finds those posteriors, and the posterior of mu with the arms integrated out.
+#
+# Mu is on the logit scale for Beta arms, and on the log scale for Gamma arms. For means, it is a distance from
+# `origin`. `family <= GAMMA` picks out the two families of rates.
 
 from libc.math cimport INFINITY, exp, log, sqrt
 
@@ -9,8 +14,12 @@ from tossup._core.models.special cimport large_log_rising, log_rising, softplus,
 from tossup._core.vecmath cimport larger, smaller, vexp, vlog, vlog1p
 
 
+cdef extern from *:
+    const double MOST_CONCENTRATION "4e11"  # This cap on a prior's a + b leaves room for the data under MAX_SHAPE.
+
+
 cdef enum:
-    GRID = 32  # the levels whose densities are found together
+    GRID = 32  # the values of mu whose densities are found together
 
 
 cdef struct Group:
@@ -19,9 +28,9 @@ cdef struct Group:
     # The arms' separate posteriors: their rows of parameters, `stride` apart.
     const double* parameters
     Py_ssize_t stride
-    double shared[2]  # the part of those that is a prior common to all rates, and so is the level's
+    double shared[2]  # the part of those that is a prior common to all rates, and so belongs to mu
     double origin
-    # Each arm's variance about the level, and its offset, in multiples of these units. A step may be 0.
+    # Each arm's variance about mu, and its offset, in multiples of these units. A step may be 0.
     double variance_unit, offset_unit
     const double* variances
     const double* offsets
@@ -29,6 +38,7 @@ cdef struct Group:
 
 
 cdef struct Member:
+    # One arm's data, and its prior about mu.
     double first, second, df  # successes and failures; events and exposure; or a mean and its squared error
     double variance, offset
 
@@ -38,6 +48,7 @@ cdef struct Moments:
 
 
 cdef inline Member member(const Group* group, Py_ssize_t i) noexcept nogil:
+    """Read arm i of the group."""
     cdef const double* own = group.parameters + i
     cdef double variance = group.variance_unit * group.variances[i * group.variance_step]
     cdef double offset = group.offset_unit * group.offsets[i * group.offset_step], df = 0
@@ -50,11 +61,11 @@ cdef inline Member member(const Group* group, Py_ssize_t i) noexcept nogil:
 
 cdef inline double concentration(double odds, double variance) noexcept nogil:
     """a + b of an arm's Beta prior. The widest is worth about one success, or one failure if those are rarer."""
-    return smaller((odds + 2 + 1 / odds) * (1 / variance + 1) - 2, 4e11)
+    return smaller((odds + 2 + 1 / odds) * (1 / variance + 1) - 2, MOST_CONCENTRATION)
 
 
 cdef inline double squared_lift_unit(const Group* group) noexcept nogil:
-    """The square of how far a small lift moves an arm along the level's axis, taken at the arms' overall estimate."""
+    """The square of how far a small lift moves an arm along mu's axis, taken at the arms' overall estimate."""
     cdef double total = 0, size = 0, least = INFINITY, mean
     cdef Member arm
     cdef Py_ssize_t i
@@ -76,9 +87,9 @@ cdef inline double squared_lift_unit(const Group* group) noexcept nogil:
 
 
 cdef inline double offset_unit_near_one(const Group* group) noexcept nogil:
-    """The same for the offsets of Beta arms, unsquared. It is taken at the rate that they lie either side of.
+    """How far a small lift moves a Beta arm's offset, taken at the rate that the arms lie either side of.
 
-    Near 1 that differs from the overall rate if the arms' sizes do. It is kept from more than doubling the unit.
+    Near 1, that differs from the overall rate if the arms' sizes differ. It is kept from more than doubling the unit.
     """
     cdef double total = 2, failures = 1, excess = 0
     cdef Member arm
@@ -90,73 +101,73 @@ cdef inline double offset_unit_near_one(const Group* group) noexcept nogil:
     return (total + excess) / larger(failures + excess, failures / 2)
 
 
-cdef inline void beta_given(Member arm, double level, double* out) noexcept nogil:
-    cdef double odds = vexp(level + arm.offset)
+cdef inline void beta_given(Member arm, double mu, double* out) noexcept nogil:
+    cdef double odds = vexp(mu + arm.offset)
     cdef double weight = concentration(odds, arm.variance) / (1 + odds)
     out[0], out[1] = larger(weight * odds + arm.first, 0.5), larger(weight + arm.second, 0.5)
 
 
-cdef inline void gamma_given(Member arm, double level, double* out) noexcept nogil:
+cdef inline void gamma_given(Member arm, double mu, double* out) noexcept nogil:
     cdef double weight = 1 / arm.variance + 1
-    out[0], out[1] = weight + arm.first, weight * vexp(-(level + arm.offset)) + arm.second
+    out[0], out[1] = weight + arm.first, weight * vexp(-(mu + arm.offset)) + arm.second
 
 
-cdef inline void mean_given(const Group* group, Member arm, double level, double* out) noexcept nogil:
-    """Its location and its scale."""
-    cdef double gap = arm.first - (level + arm.offset), keep = arm.variance / (arm.variance + arm.second)
+cdef inline void mean_given(const Group* group, Member arm, double mu, double* out) noexcept nogil:
+    """Write the location and scale of a normal or Student's t arm's posterior, given mu."""
+    cdef double gap = arm.first - (mu + arm.offset), keep = arm.variance / (arm.variance + arm.second)
     if group.family == STUDENT_T:  # the prior is worth so many values, so a surprise raises their variance
         arm.second *= (arm.df + gap * gap / (arm.variance + arm.second)) / (arm.df + 1)
-    out[0], out[1] = group.origin + ((level + arm.offset) + keep * gap), sqrt(keep * arm.second)
+    out[0], out[1] = group.origin + ((mu + arm.offset) + keep * gap), sqrt(keep * arm.second)
 
 
-cdef inline void conditional(const Group* group, Member arm, double level, double* out) noexcept nogil:
-    """The arm's posterior parameters, given the level."""
+cdef inline void conditional(const Group* group, Member arm, double mu, double* out) noexcept nogil:
+    """Write the arm's posterior parameters, given mu."""
     if group.family == BETA:
-        beta_given(arm, level, out)
+        beta_given(arm, mu, out)
     elif group.family == GAMMA:
-        gamma_given(arm, level, out)
+        gamma_given(arm, mu, out)
     elif group.family == STUDENT_T:
         out[0] = arm.df + 1
-        mean_given(group, arm, level, out + 1)
+        mean_given(group, arm, mu, out + 1)
     else:
-        mean_given(group, arm, level, out)
+        mean_given(group, arm, mu, out)
 
 
 cdef inline void conditional_moments(
-    const Group* group, Member arm, const double* levels, double* means, double* variances
+    const Group* group, Member arm, const double* mus, double* means, double* variances
 ) noexcept nogil:
-    """Those of `conditional` at GRID levels. A loop for each family lets it vectorise."""
+    """Write the moments of `conditional` at GRID values of mu. A loop for each family lets it vectorise."""
     cdef double[2] parameters
     cdef Moments one
     cdef int n
     if group.family == BETA:
         for n in range(GRID):
-            beta_given(arm, levels[n], parameters)
+            beta_given(arm, mus[n], parameters)
             one = moments(BETA, parameters)
             means[n], variances[n] = one.mean, one.variance
     elif group.family == GAMMA:
         for n in range(GRID):
-            gamma_given(arm, levels[n], parameters)
+            gamma_given(arm, mus[n], parameters)
             one = moments(GAMMA, parameters)
             means[n], variances[n] = one.mean, one.variance
     else:
         for n in range(GRID):
-            mean_given(group, arm, levels[n], parameters)
+            mean_given(group, arm, mus[n], parameters)
             means[n], variances[n] = parameters[0], parameters[1] * parameters[1]
 
 
 cdef inline Moments moments(Family family, const double* p) noexcept nogil:
-    """For Student's t, the location and the squared scale."""
+    """The mean and variance, from the parameters p. For Student's t, they are the location and the squared scale."""
     cdef double total = p[0] + p[1]
     if family == BETA:
         return Moments(p[0] / total, (p[0] / total) * (p[1] / total) / (total + 1))
     if family == GAMMA:
         return Moments(p[0] / p[1], p[0] / p[1] / p[1])
-    p += family == STUDENT_T
+    p += family == STUDENT_T  # skip the degrees of freedom
     return Moments(p[0], p[1] * p[1])
 
 
-cdef inline void match(Family family, Moments wanted, double* p) noexcept nogil:
+cdef inline void match_moments(Family family, Moments wanted, double* p) noexcept nogil:
     """The inverse of `moments`. It leaves the degrees of freedom as they are."""
     cdef double total
     if family == BETA:
@@ -165,7 +176,7 @@ cdef inline void match(Family family, Moments wanted, double* p) noexcept nogil:
     elif family == GAMMA:
         p[0], p[1] = wanted.mean * (wanted.mean / wanted.variance), wanted.mean / wanted.variance
     else:
-        p += family == STUDENT_T
+        p += family == STUDENT_T  # skip the degrees of freedom
         p[0], p[1] = wanted.mean, sqrt(wanted.variance)
 
 
@@ -182,14 +193,17 @@ cdef inline void add_log_rising(double* x, double k, double sign, double* out) n
         out[n] += sign * large_log_rising(x[n], k)
 
 
-cdef inline void add_log_likelihoods(Family family, Member arm, const double* levels, double* out) noexcept nogil:
-    """Of one arm's data, with its own value integrated out. Terms that no variance or level changes are left out."""
+cdef inline void add_log_likelihoods(Family family, Member arm, const double* mus, double* out) noexcept nogil:
+    """Add the log likelihood of one arm's data at GRID values of mu, with the arm's own value integrated out.
+
+    Terms that depend on neither mu nor the variance are left out.
+    """
     cdef double total = arm.variance + arm.second, shape = 1 / arm.variance + 1, odds, gap, constant
     cdef double[GRID] a, b, both
     cdef int n
     if family == BETA:
         for n in range(GRID):
-            odds = vexp(levels[n] + arm.offset)
+            odds = vexp(mus[n] + arm.offset)
             both[n] = concentration(odds, arm.variance)
             b[n] = both[n] / (1 + odds)
             a[n], b[n] = larger(b[n] * odds, 0.5), larger(b[n], 0.5)
@@ -199,18 +213,18 @@ cdef inline void add_log_likelihoods(Family family, Member arm, const double* le
     elif family == GAMMA:
         constant = log_rising(shape, arm.first) - arm.first * log(shape)
         for n in range(GRID):
-            gap = levels[n] + arm.offset
+            gap = mus[n] + arm.offset
             out[n] += constant + arm.first * gap - (shape + arm.first) * vlog1p(arm.second * vexp(gap) / shape)
     else:
         constant = vlog(total) / 2
         for n in range(GRID):
-            gap = arm.first - arm.offset - levels[n]
+            gap = arm.first - arm.offset - mus[n]
             gap *= gap / total
             out[n] -= constant + (gap if family == NORMAL else (arm.df + 1) * vlog1p(gap / arm.df)) / 2
 
 
-cdef inline void log_posterior(const Group* group, const double* levels, double* out) noexcept nogil:
-    """At GRID levels. Rates with no success, or no failure, are given half of one."""
+cdef inline void log_posterior(const Group* group, const double* mus, double* out) noexcept nogil:
+    """Write mu's log posterior at GRID values. Rates with no success, or no failure, are given half of one."""
     cdef double a = group.shared[0], b = group.shared[1], first = a, second = b
     cdef Member arm
     cdef Py_ssize_t i
@@ -219,20 +233,20 @@ cdef inline void log_posterior(const Group* group, const double* levels, double*
         out[n] = 0
     for i in range(group.arms):
         arm = member(group, i)
-        add_log_likelihoods(group.family, arm, levels, out)
+        add_log_likelihoods(group.family, arm, mus, out)
         first, second = first + arm.first, second + arm.second
     a += larger(0.5 - first, 0)
     if group.family == BETA:
         b += larger(0.5 - second, 0)
         for n in range(GRID):
-            out[n] += a * levels[n] - (a + b) * softplus(levels[n])
+            out[n] += a * mus[n] - (a + b) * softplus(mus[n])
     elif group.family == GAMMA:
         for n in range(GRID):
-            out[n] += a * levels[n] - b * vexp(levels[n])
+            out[n] += a * mus[n] - b * vexp(mus[n])
 
 
-cdef inline Moments rough_level(const Group* group) noexcept nogil:
-    """The arms' mean, with each weighed by how much it says of the level."""
+cdef inline Moments rough_mu(const Group* group) noexcept nogil:
+    """Rough moments of mu: the mean of the arms, with each weighted by how much it says about mu."""
     cdef double events = 0, size = 0, rate, weight, trials
     cdef Member arm
     cdef Py_ssize_t i
