@@ -1,11 +1,20 @@
 """Which arm is best, by how much, and at what risk.
 
-arms                          `Arms`: the questions that any posterior can answer, and their limits
-exact, mixed, sampled         the ways of answering them; `draws` reads whatever is sampled
-dispatch                      `as_arms`, which picks the way
-ranking, contrasts, summary   the public functions, each a question put to `as_arms`
-sequential                    the evidence that arms differ, which may be looked at any number of times
-report, cells                 `Comparison`; and the headers, cells and notes that it shares with `Analysis`
+A public function passes its posterior to `as_arms`, which picks a method, and then calls that method's `Arms`.
+
+ranking      `prob_best`, `expected_loss` and `value_remaining`
+contrasts    `difference` and `lift`
+summary      `compare`
+report       `Comparison`, which `compare` returns
+cells        the headers, cells and notes that `Comparison` shares with `Analysis`
+sequential   Bayes factors between arms, which may be looked at any number of times
+
+dispatch     `as_arms`
+arms         the interfaces `Arms` and `Contrast`, and the checks on arms and their names
+exact        independent arms, by integration
+mixed        pooled arms, as a weighted sum of independent ones
+sampled      everything else, by Monte Carlo
+draws        turns such a posterior into weighted draws
 """
 
 from tossup.comparison.arms import Contrast

@@ -1,4 +1,4 @@
-"""The questions that any posterior's arms can answer, whichever way the answer is found."""
+"""The interfaces that every method of comparison implements, and the checks on arms and their names."""
 
 from __future__ import annotations
 
@@ -67,11 +67,11 @@ class Arms:
         return False
 
     def named(self, names: Iterable[object] | None) -> tuple[Self, tuple[str, ...]]:
-        """The arms that `names` picks or labels, and their names."""
+        """Name the arms, or choose among them as `chosen_names` does. Returns those arms and their names."""
         raise NotImplementedError
 
     def rank(self, minimize: bool, with_prob: bool, with_loss: bool) -> Any:
-        """P(best), the expected loss, or a tuple of both."""
+        """P(best) if `with_prob`, the expected loss if `with_loss`, or a tuple of the two if both are set."""
         raise NotImplementedError
 
     def handicapped_loss(self, handicaps: Floats, minimize: bool) -> Floats:
@@ -91,7 +91,7 @@ class Arms:
         raise NotImplementedError
 
     def contrast(self, kind: Kind, control: Self) -> Contrast:
-        """The difference from a control, or the lift over it. Here no axis is set aside for the arms."""
+        """The difference from a control, or the lift over it. Here every axis is a batch of pairs."""
         raise NotImplementedError
 
 
@@ -209,6 +209,7 @@ class Contrast:
 
 
 def count_arms(shape: tuple[int, ...]) -> int:
+    """The length of a batch's last axis, which must be a number of arms that can be compared."""
     if not shape:
         raise ValueError("the posterior is a single distribution; a comparison needs an array with one per arm")
     if not 1 <= shape[-1] <= MAX_ARMS:
@@ -217,6 +218,7 @@ def count_arms(shape: tuple[int, ...]) -> int:
 
 
 def check_level(level: float) -> float:
+    """Check the probability of an interval, whose tails must be ones that can be integrated."""
     level = fraction(level, "level")
     if not 2 * SMALLEST_TAIL <= level <= 1 - 2 * SMALLEST_TAIL:
         raise ValueError(f"level must be at least {2 * SMALLEST_TAIL:g} from 0 and from 1, not {level!r}")
@@ -224,18 +226,25 @@ def check_level(level: float) -> float:
 
 
 def chosen_names(names: Iterable[object] | None, own: Sequence[str] | None) -> tuple[Any, list[int] | None]:
-    """Names that the arms have already choose among them, and never relabel them. Gives the names and the choice."""
-    if names is None or not own or isinstance(names, str | set | frozenset):
-        return own if names is None else names, None
+    """Interpret a user's `names` for arms that may have their `own`.
+
+    If any of the names is already an arm's, they choose among the arms, and never relabel them. Otherwise they are
+    new labels. This returns the names, and the positions of the chosen arms or None for all of them.
+    """
+    if names is None:
+        return own, None
+    if not own or isinstance(names, str | set | frozenset):  # `arm_names` refuses these types
+        return names, None
     wanted = list(map(str, names))
     if not set(wanted) & set(own):
         return wanted, None
-    if strays := [name for name in wanted if name not in own]:
-        raise ValueError(f"there is no arm named {strays[0]!r}; the arms are {list(own)}")
+    if unknown := [name for name in wanted if name not in own]:
+        raise ValueError(f"there is no arm named {unknown[0]!r}; the arms are {list(own)}")
     return wanted, [own.index(name) for name in wanted]
 
 
 def arm_names(names: Iterable[object] | None, arms: int) -> tuple[str, ...]:
+    """One distinct name for each arm, as text. The default is letters, or numbers if those run out."""
     if names is None:
         return _LETTERS[:arms] if arms <= len(_LETTERS) else tuple(map(str, range(arms)))
     if isinstance(names, str):

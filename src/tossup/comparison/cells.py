@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from tossup._display import chance, interval, number
 
 if TYPE_CHECKING:
     from collections.abc import Collection, Mapping
+
+    from numpy.typing import NDArray
 
     from tossup._checks import Floats
 
@@ -22,8 +24,12 @@ _ACCURACY = 1e-9  # of a loss, relative to the largest; and of a lift, relative 
 
 
 def header(level: float, control: object) -> list[str]:
-    title = f"{100 * level:g}% interval"
-    return ["Estimate", title, "Chance best", "Risk", *([] if control is None else [f"Lift vs {control}", title])]
+    """The titles of the columns. Those of the lift are left out if there is no control."""
+    interval_title = f"{100 * level:g}% interval"
+    titles = ["Estimate", interval_title, "Chance best", "Risk"]
+    if control is not None:
+        titles += [f"Lift vs {control}", interval_title]
+    return titles
 
 
 def row(numbers: Mapping[str, float], risk_cell: str, *, is_rate: bool) -> list[str]:
@@ -39,7 +45,7 @@ def row(numbers: Mapping[str, float], risk_cell: str, *, is_rate: bool) -> list[
 
 
 def without_rounding(lift: float, low: float, high: float) -> float:
-    """Between identical arms, a lift is 0 but for the integrator's error."""
+    """The lift, or 0 if it is within the integrator's error of that, as it is between identical arms."""
     return 0.0 if abs(lift) < _ACCURACY * min(high - low, 1) else lift
 
 
@@ -48,22 +54,32 @@ def _with_interval(value: float, low: float, high: float, **style: bool) -> list
 
 
 def risk(loss: float, largest_loss: float, *, is_rate: bool) -> str:
-    """A loss, or a bound on one that is lost in the integrator's error."""
-    scale, floor = 100 if is_rate else 1, _ACCURACY * largest_loss
+    """The cell for an expected loss. One that is under the integrator's error is shown as a bound."""
     if loss == math.inf:
         return "infinite"
+    scale = 100 if is_rate else 1
+    floor = _ACCURACY * largest_loss
     return f"<{scale * floor:.0e}" if loss < floor else number(scale * loss)
 
 
 def prior_note(prior: str, subject: str | None = None, *, minimize: bool) -> str:
-    return f"Prior{'' if subject is None else f' for {subject}'}: {prior}.{' Lower is better.' * bool(minimize)}"
+    title = "Prior" if subject is None else f"Prior for {subject}"
+    note = f"{title}: {prior}."
+    if minimize:
+        note += " Lower is better."
+    return note
 
 
 def risk_note(noun: str, are_rates: Collection[bool]) -> str:
-    unit = ", in percentage points" if all(are_rates) else "; for a conversion, in percentage points" * any(are_rates)
+    if all(are_rates):
+        unit = ", in percentage points"
+    elif any(are_rates):
+        unit = "; for a conversion, in percentage points"
+    else:
+        unit = ""
     return f"Risk is the expected shortfall from the best {noun}{unit}."
 
 
-def unbounded(loss: Floats, *lifts: Floats) -> dict[str, Any]:
-    """Why a number is infinite, and for which arms."""
+def unbounded(loss: Floats, *lifts: Floats) -> dict[str, np.bool_ | NDArray[np.bool_]]:
+    """Each note on an infinite number, with the arms that it applies to."""
     return {INFINITE_RISK: np.isinf(loss), INFINITE_LIFT: np.isinf(lifts).any(axis=0)}

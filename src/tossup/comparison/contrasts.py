@@ -16,13 +16,14 @@ if TYPE_CHECKING:
 def _contrast(kind: Kind, treatment: Posterior, control: Posterior, workers: int, draws: int, rng: Seed) -> Contrast:
     if isinstance(treatment, Parametric) and isinstance(control, Parametric) and len(control.names or ()) > 1:
         (treatment, control), _ = align([treatment, control])
-    new, old = (as_arms(posterior, workers, draws, rng) for posterior in (treatment, control))
-    if type(new) is not type(old):
+    treatment_arms = as_arms(treatment, workers, draws, rng)
+    control_arms = as_arms(control, workers, draws, rng)
+    if type(treatment_arms) is not type(control_arms):
         kinds = f"{type(treatment).__name__} and {type(control).__name__}"
         raise TypeError(
             f"treatment and control must be of one kind, not {kinds}; against a number, use the arm's own sf"
         )
-    return new.contrast(kind, old)
+    return treatment_arms.contrast(kind, control_arms)
 
 
 def difference(

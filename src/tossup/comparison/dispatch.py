@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 Posterior: TypeAlias = "Integrable | Pooled | Composite | Particles | ArrayLike"
 
-DRAWS = 100_000
+DRAWS = 100_000  # the default, which gives a chance a standard error of at most 0.0016
 _INTEGRATED = (Integrable, Hurdle)
 
 

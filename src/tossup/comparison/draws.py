@@ -18,7 +18,13 @@ if TYPE_CHECKING:
     from tossup.random import Seed
 
 MOST_DRAWS = 1_000_000_000
-LARGEST = 1e150  # its square is still a float
+_LARGEST_DRAW = 1e150  # its square is still a float
+_SHORTEST_CHAIN = 100  # fewer draws are too few to split into batches, and are taken as independent
+
+# A short array is taken to have its draws on the wrong axis if another axis is both this long and this many times as
+# long as the first.
+_SUSPECT_LENGTH = 50
+_SUSPECT_RATIO = 4
 
 
 class Draws(NamedTuple):
@@ -48,6 +54,7 @@ class Draws(NamedTuple):
 
 
 def draw_count(draws: int, name: str = "draws", least: int = 2) -> int:
+    """Check a number of draws that a user has asked for."""
     if (count := whole_number(draws, name, least)) > MOST_DRAWS:
         raise ValueError(f"{name} must be at most {MOST_DRAWS:,}, not {count:,}")
     return count
@@ -65,24 +72,35 @@ def as_draws(posterior: Any, draws: int, rng: Seed, *, arms: bool = True) -> Dra
         values = posterior.sample(draw_count(draws), rng)
         weights = Weights.equal(len(values))
     elif isinstance(posterior, Particles):
-        names, values = posterior.arms() if arms else (None, np.asarray(posterior.evaluate(), float))
+        if arms:
+            names, values = posterior.arms()
+        else:
+            values = np.asarray(posterior.evaluate(), float)
         weights = posterior.weighting
         if not weights.is_equal:  # a particle of no weight may hold anything
-            values = np.where((weights.log > -np.inf).reshape(-1, *[1] * (values.ndim - 1)), values, 0)
+            has_weight = (weights.log > -np.inf).reshape((-1,) + (1,) * (values.ndim - 1))
+            values = np.where(has_weight, values, 0)
     else:
-        values = _plain_draws(posterior, arms=arms)
+        values = _array_of_draws(posterior, arms=arms)
         names = list(map(str, getattr(posterior, "columns", ()))) or None
-        # The draws may be a Markov chain, so errors come from the means of stretches of it.
-        weights = Weights.equal(len(values), math.isqrt(len(values)) if len(values) >= 100 else 1)
+        # The draws may be a Markov chain, so errors come from the means of consecutive batches of them.
+        batches = math.isqrt(len(values)) if len(values) >= _SHORTEST_CHAIN else 1
+        weights = Weights.equal(len(values), batches)
     if arms:
         count_arms(values.shape[1:])
-    if values.size and not -LARGEST < values.min() <= values.max() < LARGEST:
+    if values.size and not -_LARGEST_DRAW < values.min() <= values.max() < _LARGEST_DRAW:
         for extreme in (values.max(axis=0), values.min(axis=0)):
-            require(np.abs(extreme) < LARGEST, "has a draw of {}; draws must be finite, and under 1e150", extreme)
+            require(np.abs(extreme) < _LARGEST_DRAW, "has a draw of {}; draws must be finite, and under 1e150", extreme)
     return Draws(values if values.flags.aligned else values.copy(), weights, names)
 
 
-def _plain_draws(posterior: Any, *, arms: bool) -> Floats:
+def _looks_transposed(values: Floats) -> bool:
+    """Whether the first axis is more likely to be chains or arms than draws."""
+    return len(values) < _SHORTEST_CHAIN and max(values.shape) >= max(_SUSPECT_RATIO * len(values), _SUSPECT_LENGTH)
+
+
+def _array_of_draws(posterior: Any, *, arms: bool) -> Floats:
+    """An array or a frame of draws as floats, with the draws on the first axis."""
     if isinstance(posterior, Parametric) or (
         isinstance(posterior, list | tuple) and any(isinstance(arm, Parametric) for arm in posterior)
     ):
@@ -92,12 +110,10 @@ def _plain_draws(posterior: Any, *, arms: bool) -> Floats:
         )
     values = real_array(posterior, "the posterior's draws")
     by_name = draws_first(posterior, values)
-    values = values if by_name is None else by_name
-    if (
-        values.ndim < 1 + arms
-        or len(values) < 2
-        or (by_name is None and len(values) < 100 and max(values.shape) >= max(4 * len(values), 50))
-    ):
+    if by_name is not None:
+        values = by_name
+    least_axes = 2 if arms else 1
+    if values.ndim < least_axes or len(values) < 2 or (by_name is None and _looks_transposed(values)):
         raise ValueError(
             f"draws must have shape (draws{', ..., arms' if arms else ', ...'}), not {values.shape}; "
             "put the draws first, with all chains on that one axis"

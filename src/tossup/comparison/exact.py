@@ -1,4 +1,9 @@
-"""Comparisons by integration: feed batches to the kernels, and explain what they refuse."""
+"""Comparisons of independent arms, by integration.
+
+The kernels in `_core.integrating` do the arithmetic. This module feeds them batches, and explains what they refuse. One
+experiment takes a kernel whose name ends in `_one`, which skips the batch's overhead. That returns None if it cannot
+answer, and the batch path then runs and raises the proper error.
+"""
 
 from __future__ import annotations
 
@@ -35,10 +40,14 @@ Exact: TypeAlias = Integrable | Hurdle
 
 KINDS = {"difference": ContrastKind.DIFFERENCE, "lift": ContrastKind.LIFT}
 
-_QUANTILE = Function.QUANTILE
+_QUANTILE = Function.QUANTILE  # looking up an enum's member is slow for a request's path
 _CHUNK = 16_384  # arms in one call to a kernel: enough to release the GIL, few enough for Ctrl-C
+_HURDLE_COST = 64  # a Hurdle arm counts as this many others in a chunk, since it is much slower
+_TAIL_ROUNDING = 0.99  # 1 - q may round to a little under SMALLEST_TAIL
 
-_SHAPES, _SIZES = (kernels.MIN_SHAPE, kernels.MAX_SHAPE), (1 / kernels.MAX_SIZE, kernels.MAX_SIZE)
+# The kernels' limits on each parameter, from which a refusal is explained.
+_SHAPES = (kernels.MIN_SHAPE, kernels.MAX_SHAPE)
+_SIZES = (1 / kernels.MAX_SIZE, kernels.MAX_SIZE)
 _LIMITS = {
     "a": _SHAPES,
     "b": _SHAPES,
@@ -90,30 +99,33 @@ class Integrated(Arms):
             found = rank_one(posterior.family, posterior.parameters, minimize, with_prob, with_loss)
             if found is not None:
                 return found
-        found = self._integrate(kernels.rank, with_prob + with_loss, minimize, with_prob, with_loss)
+        found = self.integrate(kernels.rank, with_prob + with_loss, minimize, with_prob, with_loss)
         return tuple(found) if with_prob and with_loss else found[0]
 
     def handicapped_loss(self, handicaps: Floats, minimize: bool) -> Floats:
         if isinstance(self._posterior, StudentT):
             self._require_means(self._posterior)
-        losses: Floats = self._integrate(kernels.shifted_loss, 1, minimize, inputs=handicaps[np.newaxis])[0]
+        losses: Floats = self.integrate(kernels.shifted_loss, 1, minimize, inputs=handicaps[np.newaxis])[0]
         return losses
 
     def value_remaining(self, level: float, minimize: bool) -> Floats:
-        chances = self.rank(minimize, True, False)[np.newaxis]
-        lifts: Floats = self._integrate(kernels.value_remaining, 1, minimize, level, per_arm=False, inputs=chances)[0]
+        chances = self.rank(minimize, with_prob=True, with_loss=False)[np.newaxis]
+        lifts: Floats = self.integrate(kernels.value_remaining, 1, minimize, level, per_arm=False, inputs=chances)[0]
         return np.abs(lifts)
 
     def chance_beaten(self, arm: NDArray[np.intp], margin: float, minimize: bool) -> Floats:
         inputs = np.asarray(arm, float)[np.newaxis, ..., np.newaxis]
-        chances: Floats = self._integrate(kernels.chance_beaten, 1, minimize, margin, per_arm=False, inputs=inputs)[0]
+        chances: Floats = self.integrate(kernels.chance_beaten, 1, minimize, margin, per_arm=False, inputs=inputs)[0]
         return chances
 
     def summarise(self, control: int | None, level: float, minimize: bool) -> tuple[Summary, None]:
-        posterior, options = self._posterior, (minimize, -1 if control is None else control, level)
-        fields = kernels.summarise_one(posterior.family, posterior.parameters, *options) if self._workers == 1 else None
+        posterior = self._posterior
+        options = (minimize, -1 if control is None else control, level)
+        fields = None
+        if self._workers == 1:
+            fields = kernels.summarise_one(posterior.family, posterior.parameters, *options)
         if fields is None:
-            fields = self._integrate(kernels.summarise, len(COLUMNS), *options)
+            fields = self.integrate(kernels.summarise, len(COLUMNS), *options)
         return Summary._make(fields), None
 
     def contrast(self, kind: Kind, control: Self) -> Contrast:
@@ -125,18 +137,25 @@ class Integrated(Arms):
             problem = "has df = {}; with 1 degree of freedom or fewer the expected loss is infinite"
             require(posterior.df > 1, problem, posterior.df)
 
-    def _integrate(
-        self, kernel: Callable[..., int], fields: int, *options: Any, per_arm: bool = True, inputs: Floats | None = None
+    def integrate(
+        self,
+        kernel: Callable[..., int],
+        fields: int,
+        *options: object,
+        per_arm: bool = True,
+        inputs: Floats | None = None,
     ) -> Floats:
-        """Run one of the kernels on every experiment, giving axes (field, *experiments[, arm]).
+        """Run a batch kernel on every experiment, giving axes (field, *experiments[, arm]).
 
-        `inputs` has axes (field, *experiments, column).
+        The kernel writes `fields` results for each experiment, or for each arm if `per_arm`. It is passed any `inputs`,
+        which have axes (field, *experiments, column), and then the `options`.
         """
         posterior, parameters = self._posterior, self._posterior.parameters
         experiments, arms = self.shape[:-1], count_arms(self.shape)
         size = math.prod(experiments)
         out = np.empty((fields, size, arms if per_arm else 1))
         extra = [] if inputs is None else [np.ascontiguousarray(inputs).reshape(len(inputs), size, inputs.shape[-1])]
+        # Parameters that are held as separate arrays are stacked a chunk at a time, to save memory.
         if isinstance(parameters, tuple):
             parameters = tuple(column.reshape(size, arms) for column in parameters)
         else:
@@ -151,7 +170,8 @@ class Integrated(Arms):
             if failed >= 0:
                 _refuse(posterior, tuple(map(int, np.unravel_index(rows.start + failed, experiments))))
 
-        in_chunks(work, size, max(_CHUNK // arms // (64 if type(posterior) is Hurdle else 1), 1), self._workers)
+        cost = _HURDLE_COST if type(posterior) is Hurdle else 1
+        in_chunks(work, size, max(_CHUNK // arms // cost, 1), self._workers)
         return out.reshape((fields, *experiments, arms) if per_arm else (fields, *experiments))
 
 
@@ -173,24 +193,27 @@ class IntegratedContrast(Contrast):
 
     def ppf(self, q: ArrayLike) -> Floats:
         q = probabilities(q)
-        tail, (low, high) = np.minimum(q, 1 - q), self.support()
+        tail = np.minimum(q, 1 - q)
+        low, high = self.support()
         if tail.min(initial=1) >= SMALLEST_TAIL:
             return self._evaluate(_QUANTILE, q).clip(low, high)
-        too_far = (tail > 0) & (tail < 0.99 * SMALLEST_TAIL)
+        too_far = (tail > 0) & (tail < _TAIL_ROUNDING * SMALLEST_TAIL)
         if too_far.any():
             raise ValueError(f"q must be 0, 1, or at least {SMALLEST_TAIL:g} from both, not {q[too_far][0]}")
+        # At 0 and 1 the answer is an end of the support, so the kernel is given a harmless stand-in.
         inner = self._evaluate(Function.QUANTILE, np.where(tail == 0, 0.5, q))
         return np.where(q == 0, low, np.where(q == 1, high, np.clip(inner, low, high)))[()]
 
     def interval(self, confidence: ArrayLike = 0.95) -> tuple[Floats, Floats]:
         if not (type(confidence) is float and 0 <= confidence <= 1):
             return super().interval(confidence)
-        tail = (1 - confidence) / 2  # both ends together, which share most of their work
-        low, high = self.ppf(np.array([tail, 1 - tail]).reshape(2, *[1] * self._axes()))
+        # Both ends are found in one call, since they share most of their work.
+        tail = (1 - confidence) / 2
+        low, high = self.ppf(np.array([tail, 1 - tail]).reshape((2,) + (1,) * self._batch_ndim()))
         return low, high
 
-    def _axes(self) -> int:
-        """How many its batch of pairs has."""
+    def _batch_ndim(self) -> int:
+        """The number of axes in its batch of pairs."""
         raise NotImplementedError
 
     def support(self) -> tuple[float, float]:
@@ -200,16 +223,18 @@ class IntegratedContrast(Contrast):
         return (-1.0, 1.0) if self._family is Beta else (-np.inf, np.inf)
 
     def _evaluate(self, function: Function, x: Floats) -> Floats:
+        """The kernel's function at `x`, which is broadcast against the pairs."""
         raise NotImplementedError
 
 
 class ExactContrast(IntegratedContrast):
-    """Of two independent arms."""
+    """The contrast of two independent arms."""
 
     __slots__ = ("_pair", "_workers")
 
     def __init__(self, kind: Kind, treatment: Exact, control: Exact, workers: int) -> None:
         if {type(treatment), type(control)} == {Normal, StudentT}:
+            # A normal is a Student's t with vast degrees of freedom.
             treatment, control = (
                 StudentT(kernels.MAX_SIZE, arm.loc, arm.scale) if isinstance(arm, Normal) else arm
                 for arm in (treatment, control)
@@ -232,7 +257,7 @@ class ExactContrast(IntegratedContrast):
     def sf(self, x: ArrayLike) -> Floats:
         return self._evaluate(Function.SF, points(x))
 
-    def _axes(self) -> int:
+    def _batch_ndim(self) -> int:
         return len(self._pair.batch_shape) - 1
 
     def __repr__(self) -> str:
@@ -240,25 +265,38 @@ class ExactContrast(IntegratedContrast):
 
     def _evaluate(self, function: Function, x: Floats) -> Floats:
         pair, kind = self._pair, KINDS[self._kind]
-        if len(pair.batch_shape) == 1 and 0 < x.size <= (kernels.SHARED_QUANTILES if function is _QUANTILE else 1):
+        most_points = kernels.SHARED_QUANTILES if function is _QUANTILE else 1
+        if len(pair.batch_shape) == 1 and 0 < x.size <= most_points:
             found = kernels.contrast_one(pair.family, pair.parameters, tuple(x.ravel().tolist()), kind, function)
             if found is not None:
                 return found.reshape(x.shape)[()]
-        shape = np.broadcast_shapes(x.shape, pair.batch_shape[:-1])
-        # A few quantiles of each pair, as of an interval, share most of their work.
-        shared = function == Function.QUANTILE and shape[1:] == pair.batch_shape[:-1] and len(shape) > 0
-        shared = shared and 0 < shape[0] <= kernels.SHARED_QUANTILES
-        inputs = np.broadcast_to(x, shape) if shared else np.broadcast_to(x, shape)[np.newaxis]
-        if inputs.shape[1:] != pair.batch_shape[:-1]:
+
+        batch = pair.batch_shape[:-1]
+        shape = np.broadcast_shapes(x.shape, batch)
+        is_shared = function is _QUANTILE and has_few_points_each(shape, batch)
+        inputs = np.broadcast_to(x, shape)
+        if not is_shared:
+            inputs = inputs[np.newaxis]
+        if inputs.shape[1:] != batch:  # each point then gets its own copy of its pair
             pair = type(pair)(*(np.broadcast_to(values, (*shape, 2)) for values in pair.parameters))
-        found = Integrated(pair, self._workers)._integrate(
+        found = Integrated(pair, self._workers).integrate(
             kernels.contrast, len(inputs), kind, function, per_arm=False, inputs=inputs[..., np.newaxis]
         )
-        return found if shared else found[0]
+        return found if is_shared else found[0]
 
 
-def _conditions(family: type[Exact], values: Any) -> Iterator[tuple[NDArray[np.bool_], str, list[Floats]]]:
-    """Each of the integrator's limits: where it holds, the words for where it does not, and the values they show."""
+def has_few_points_each(shape: tuple[int, ...], batch: tuple[int, ...]) -> bool:
+    """Whether points of this shape are a few for each entry of the batch, as the ends of an interval are.
+
+    A kernel takes such points together, since they share most of their work.
+    """
+    return len(shape) > 0 and shape[1:] == batch and 0 < shape[0] <= kernels.SHARED_QUANTILES
+
+
+def _conditions(
+    family: type[Exact], values: Floats | tuple[Floats, ...]
+) -> Iterator[tuple[NDArray[np.bool_], str, list[Floats]]]:
+    """Yield each of the integrator's limits as arguments for `require`: where it holds, a message, and its values."""
     parameters = dict(zip(family.parameter_names, values, strict=True))
     for name, column in parameters.items():
         if name in _LIMITS:
@@ -286,6 +324,7 @@ def check_range(posterior: Exact) -> None:
 
 
 def _refuse(posterior: Exact, experiment: tuple[int, ...]) -> NoReturn:
+    """Explain why a kernel had no answer for this experiment."""
     arms = posterior[experiment]
     try:
         check_range(arms)

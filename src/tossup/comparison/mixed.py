@@ -1,4 +1,11 @@
-"""Comparisons of pooled arms: weighted sums of the integrator's answers for their components."""
+"""Comparisons of pooled arms.
+
+Pooled arms depend on each other through their shared mean and their spread. Given those two, they are independent. So
+`Pooled.mixtures` writes each experiment as weighted components of independent arms, and a chance, a loss or a CDF is
+the weighted sum of the integrator's answers for the components.
+
+A cell is one arm of one experiment, numbered across the whole pooled batch.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +21,7 @@ from tossup._core.integrating.contrast import Kind as ContrastKind
 from tossup._core.integrating.pooling import Form
 from tossup._parallel import in_chunks
 from tossup.comparison.arms import COLUMNS, Arms, Contrast, Kind, Summary, arm_names, chosen_names, count_arms
-from tossup.comparison.exact import KINDS, IntegratedContrast, check_range
+from tossup.comparison.exact import KINDS, IntegratedContrast, check_range, has_few_points_each
 from tossup.distributions import Beta
 
 if TYPE_CHECKING:
@@ -27,10 +34,11 @@ if TYPE_CHECKING:
     from tossup.distributions.pooled import Mixture
 
 _CHUNK = 256  # rows in one call to a kernel
+_TIE_DIGITS = 12  # chances that agree to this many places are tied, as in the kernels, and the first arm leads
 
 
 class Mixed(Arms):
-    """Arms that are independent given their level and spread."""
+    """Pooled arms, which are a mixture of independent ones."""
 
     __slots__ = ("_posterior", "_workers")
     _posterior: Pooled
@@ -75,17 +83,21 @@ class Mixed(Arms):
         return losses
 
     def value_remaining(self, level: float, minimize: bool) -> Floats:
-        chances = self.rank(minimize, True, False)
+        chances = self.rank(minimize, with_prob=True, with_loss=False)
         if self.shape[-1] == 1:
             return np.zeros(self.shape[:-1])[()]
-        cells = self._led_by(chances.round(12).argmax(axis=-1))
+        champion = chances.round(_TIE_DIGITS).argmax(axis=-1)
+        cells = self._cells_starting_with(champion)
         found = self.evaluate(ContrastKind.LIFT, Function.QUANTILE, cells, level, negated=minimize)
         return np.where(chances.max(axis=-1) >= level, 0, np.maximum(found, 0))[()]
 
     def chance_beaten(self, arm: NDArray[np.intp], margin: float, minimize: bool) -> Floats:
-        return 1 - self.evaluate(ContrastKind.LIFT, Function.CDF, self._led_by(arm), margin, negated=minimize)
+        return 1 - self.evaluate(
+            ContrastKind.LIFT, Function.CDF, self._cells_starting_with(arm), margin, negated=minimize
+        )
 
-    def _led_by(self, arm: NDArray[np.intp]) -> NDArray[np.intp]:
+    def _cells_starting_with(self, arm: NDArray[np.intp]) -> NDArray[np.intp]:
+        """Each experiment's cells, rotated so that its `arm` comes first."""
         order = (np.arange(self.shape[-1]) + np.asarray(arm)[..., np.newaxis]) % self.shape[-1]
         return np.take_along_axis(self._posterior.cells, order, -1)
 
@@ -102,14 +114,20 @@ class Mixed(Arms):
     def _fill_summary(
         self, out: Floats, joint: Mixture, margins: Mixture, control: int | None, level: float, minimize: bool
     ) -> None:
-        unpooled, arms, tails = self._posterior.unpooled, out.shape[-1], [(1 - level) / 2, (1 + level) / 2]
-        summary, ranks = Summary._make(out), np.empty((2, len(joint.weights), arms))
-        if kernels.rank(unpooled.family, joint.parameters, ranks, minimize, True, True) >= 0:
+        """Fill `out`, which has axes (field, experiment, arm).
+
+        Ranks and lifts need the `joint` mixture. An arm's own mean and interval take the smaller one of `margins`.
+        """
+        unpooled, arms = self._posterior.unpooled, out.shape[-1]
+        tails = [(1 - level) / 2, (1 + level) / 2]
+        summary = Summary._make(out)
+        ranks = np.empty((2, len(joint.weights), arms))
+        if kernels.rank(unpooled.family, joint.parameters, ranks, minimize, with_prob=True, with_loss=True) >= 0:
             _refuse(self._posterior)
         summary.prob_best[:], summary.expected_loss[:] = joint.average(ranks)
         summary.mean[:] = margins.average(type(unpooled)(*margins.parameters).mean())
 
-        def of_arms(
+        def evaluate_for_arms(
             mixture: Mixture, chosen: list[int], kind: ContrastKind, function: Function, x: ArrayLike
         ) -> Floats:
             points = np.tile(x, (out.shape[1], 1))
@@ -119,32 +137,32 @@ class Mixed(Arms):
             return points.T
 
         for arm in range(arms):
-            ends = of_arms(margins, [arm], ContrastKind.MARGINAL, Function.QUANTILE, tails)
+            ends = evaluate_for_arms(margins, [arm], ContrastKind.MARGINAL, Function.QUANTILE, tails)
             summary.mean_low[:, arm], summary.mean_high[:, arm] = ends
             if control is None or arm == control:
                 continue
-            lifts = of_arms(joint, [control, arm], ContrastKind.LIFT, Function.QUANTILE, [0.5, *tails])
+            lifts = evaluate_for_arms(joint, [control, arm], ContrastKind.LIFT, Function.QUANTILE, [0.5, *tails])
             summary.lift[:, arm], summary.lift_low[:, arm], summary.lift_high[:, arm] = lifts
             if arms == 2:
                 summary.prob_beats_control[:, arm] = summary.prob_best[:, arm]
             else:
                 pair = [control, arm] if minimize else [arm, control]
-                (chances,) = of_arms(joint, pair, ContrastKind.DIFFERENCE, Function.CDF, [0.0])
+                (chances,) = evaluate_for_arms(joint, pair, ContrastKind.DIFFERENCE, Function.CDF, [0.0])
                 summary.prob_beats_control[:, arm] = chances
 
     def contrast(self, kind: Kind, control: Self) -> Contrast:
-        treatment, other = self._posterior, control._posterior
+        treatment, other = self._posterior, control.posterior
         if treatment.unpooled is not other.unpooled or treatment.spreads is not other.spreads:
             raise ValueError("the treatment and the control must be picked from one pooled posterior")
         return MixedContrast(kind, self, np.stack(np.broadcast_arrays(other.cells, treatment.cells), axis=-1))
 
     def _mixtures(self, rows: slice, *forms: Form) -> list[Mixture]:
-        """Of some of the experiments, with the arms that were picked."""
+        """The mixtures of some of the experiments, with only the arms that were picked."""
         pooled = self._posterior
         return pooled.mixtures(rows if pooled.is_whole else pooled.cells.reshape(-1, self.shape[-1])[rows], forms)
 
     def _average(self, race: Callable[[Mixture, Floats, slice], int], fields: int) -> Floats:
-        """Run a kernel on every component, giving axes (field, *experiments, arm)."""
+        """Run a kernel on every component and average its answers, giving axes (field, *experiments, arm)."""
         pooled, shape = self._posterior, self.shape
         out = np.empty((fields, math.prod(shape[:-1]), count_arms(shape)))
 
@@ -163,12 +181,15 @@ class Mixed(Arms):
     ) -> Floats:
         """A function of the contrast between each row's first cell and the best of its others."""
         pooled, shape = self._posterior, np.broadcast_shapes(cells.shape[:-1], np.shape(x))
-        # A few points for each row, as of an interval, share most of their work.
-        is_shared = shape[1:] == cells.shape[:-1] and len(shape) > 0 and 0 < shape[0] <= kernels.SHARED_QUANTILES
-        cells = np.broadcast_to(cells, (*shape[is_shared:], cells.shape[-1])).reshape(-1, cells.shape[-1])
+        if has_few_points_each(shape, cells.shape[:-1]):
+            points_per_row, rows_shape = shape[0], shape[1:]
+        else:
+            points_per_row, rows_shape = 1, shape
+        cells = np.broadcast_to(cells, (*rows_shape, cells.shape[-1])).reshape(-1, cells.shape[-1])
         order = np.argsort(cells[:, 0], kind="stable")  # so that a chunk needs few experiments' mixtures
-        given = np.broadcast_to(np.asarray(x, float), shape).reshape(shape[0] if is_shared else 1, len(cells))
-        points, out = np.ascontiguousarray(given.T[order]), np.empty(given.shape)
+        given = np.broadcast_to(np.asarray(x, float), shape).reshape(points_per_row, len(cells))
+        points = np.ascontiguousarray(given.T[order])
+        out = np.empty(given.shape)
 
         def work(rows: slice) -> None:
             self._replace_points(pooled.mixture(cells[order[rows]]), kind, function, points[rows], negated=negated)
@@ -181,11 +202,13 @@ class Mixed(Arms):
     def _replace_points(
         self, mixture: Mixture, kind: ContrastKind, function: Function, points: Floats, *, negated: bool = False
     ) -> None:
-        """By the function's values. They have a row for each of the mixture's."""
-        family, (parameters, weights, starts, _) = self._posterior.unpooled.family, mixture
+        """Replace each point by the function's value there. `points` has a row for each of the mixture's rows."""
+        family = self._posterior.unpooled.family
+        parameters, weights, starts, _ = mixture
         if parameters.shape[-1] <= 2 and function != Function.PDF and not negated:
             mixture_kernels.evaluate(family, parameters, weights, starts, points, kind, function == Function.QUANTILE)
         else:
+            # Densities, negated arms and several rivals are left to the sweep.
             for column in points.T:
                 found = column.copy()
                 kernels.mixed_contrast(family, parameters, weights, starts, found, kind, function, negated)
@@ -195,16 +218,19 @@ class Mixed(Arms):
 
 
 class MixedContrast(IntegratedContrast):
-    """Of two arms of one pooled posterior."""
+    """The contrast of two arms of one pooled posterior."""
 
     __slots__ = ("_arms", "_pairs")
 
     def __init__(self, kind: Kind, arms: Mixed, pairs: NDArray[np.intp]) -> None:
         if (pairs[..., 0] == pairs[..., 1]).any():
             raise ValueError("the treatment and the control are the same arm")
-        self._kind, self._family, self._arms, self._pairs = kind, type(arms.posterior.unpooled), arms, pairs
+        self._kind = kind
+        self._family = type(arms.posterior.unpooled)
+        self._arms = arms
+        self._pairs = pairs
 
-    def _axes(self) -> int:
+    def _batch_ndim(self) -> int:
         return self._pairs.ndim - 1
 
     def __repr__(self) -> str:

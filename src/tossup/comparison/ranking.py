@@ -51,7 +51,8 @@ def prob_best(
     >>> ts.prob_best(ts.Beta.from_counts([197, 93], [500, 200]))
     array([0.04253589, 0.95746411])
     """
-    prob: Floats = as_arms(posterior, workers, draws, rng, lift_prior).rank(minimize, True, False)
+    arms = as_arms(posterior, workers, draws, rng, lift_prior)
+    prob: Floats = arms.rank(minimize, with_prob=True, with_loss=False)
     return prob
 
 
@@ -91,7 +92,8 @@ def expected_loss(
     >>> ts.expected_loss(ts.Beta.from_counts([197, 93], [500, 200]))
     array([0.07163094, 0.00070672])
     """
-    loss: Floats = as_arms(posterior, workers, draws, rng, lift_prior).rank(minimize, False, True)
+    arms = as_arms(posterior, workers, draws, rng, lift_prior)
+    loss: Floats = arms.rank(minimize, with_prob=False, with_loss=True)
     return loss
 
 
@@ -124,7 +126,8 @@ def prob_best_and_loss(
     prob_best, expected_loss : ndarray
         As those two functions give them.
     """
-    both: tuple[Floats, Floats] = as_arms(posterior, workers, draws, rng, lift_prior).rank(minimize, True, True)
+    arms = as_arms(posterior, workers, draws, rng, lift_prior)
+    both: tuple[Floats, Floats] = arms.rank(minimize, with_prob=True, with_loss=True)
     return both
 
 

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from tossup._checks import Floats
 
 _LISTED = 20  # the experiments that a batch prints
+_TIE = 5e-4  # chances this close are called a tie: it is half of the last digit that is printed
+_ALLOWED_BY_DATA = 1 - 1e-4  # a pooled estimate outside this interval of the arm's own data gets a note
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -73,18 +75,18 @@ class Comparison(Result):
     prior: str
     is_rate: bool
     std_error: Mapping[str, Floats] | None = None
-    _posterior: Any = None  # if it is conjugate or pooled, and so can be held against another view of its data
+    # A conjugate or pooled posterior is kept, so that the summary can check what its prior has done.
+    _posterior: Any = None
 
     def __getitem__(self, experiment: Any) -> Self:
         """The comparison for some of the experiments in a batch."""
         if self.mean.ndim == 1:
             raise TypeError("this is one experiment; index its arrays, as in .prob_best[0], for an arm")
         key = (*experiment, slice(None)) if isinstance(experiment, tuple) else (experiment, slice(None))
-        errors = self.std_error and {name: values[key] for name, values in self.std_error.items()}
-        source = None if self._posterior is None else self._posterior[key]
-        return replace(
-            self, std_error=errors, _posterior=source, **{name: getattr(self, name)[key] for name in COLUMNS}
-        )
+        columns = {name: getattr(self, name)[key] for name in COLUMNS}
+        errors = None if self.std_error is None else {name: values[key] for name, values in self.std_error.items()}
+        posterior = None if self._posterior is None else self._posterior[key]
+        return replace(self, std_error=errors, _posterior=posterior, **columns)
 
     @property
     def champion(self) -> Any:
@@ -104,50 +106,57 @@ class Comparison(Result):
         if len(self.names) == 1:
             return f"{self.names[0]} is the only arm, so there is nothing to compare it with."
         second, best = np.argsort(self.prob_best)[-2:]
-        name, odds = self.names[best], chance(self.prob_best[best])
+        name, chance_text = self.names[best], chance(self.prob_best[best])
         if self.prob_best[best] >= self.level > self._second_opinion[best]:
             return (
-                f"No arm is clearly {self._superlative}: {name} has a {odds} chance under the flat prior, but "
+                f"No arm is clearly {self._superlative}: {name} has a {chance_text} chance under the flat prior, but "
                 f"{chance(self._second_opinion[best])} under prior='auto'."
             )
-        if self.prob_best[best] - self.prob_best[second] < 5e-4:
+        if self.prob_best[best] - self.prob_best[second] < _TIE:
             tied = " and ".join(self.names[i] for i in sorted((best, second)))
-            return f"No arm leads: {tied} each have a {odds} chance of being {self._superlative}.{self._wins()}"
+            return (
+                f"No arm leads: {tied} each have a {chance_text} chance of being {self._superlative}."
+                f"{self._beats_control_sentence()}"
+            )
         risk = self._risk(best) + (" percentage points" if self.is_rate else "")
         stake = f", and choosing it risks {risk} on average" if math.isfinite(self.expected_loss[best]) else ""
         if self.prob_best[best] >= self.level:
-            return f"{name} is probably {self._superlative} ({odds} chance){stake}."
-        return f"No arm is clearly {self._superlative}: {name} leads with a {odds} chance{stake}.{self._wins()}"
+            return f"{name} is probably {self._superlative} ({chance_text} chance){stake}."
+        return (
+            f"No arm is clearly {self._superlative}: {name} leads with a {chance_text} chance{stake}."
+            f"{self._beats_control_sentence()}"
+        )
 
     @cached_property
     def _second_opinion(self) -> Floats:
-        """Each arm's chance to be best without the help of a default prior."""
-        other = self._other_view()
+        """Each arm's chance to be best under prior="auto", if the prior was left out. Otherwise it is `prob_best`."""
+        other = self._under_auto_prior()
         return self.prob_best if other is None else frozen(prob_best(other, minimize=self.minimize, rng=0))
 
-    def _other_view(self) -> Any:
+    def _under_auto_prior(self) -> Any:
+        """The posterior of the same data under prior="auto", or None if there is no default prior to doubt."""
         return self._posterior.second_opinion() if isinstance(self._posterior, Conjugate) else None
 
-    def _wins(self) -> str:
-        """Which arms clearly beat the control, though none is clearly best."""
+    def _beats_control_sentence(self) -> str:
+        """A sentence to append, on which arms clearly beat the control. It is empty if none does."""
         if self.control is None:
             return ""
-        odds, other = self.prob_beats_control, self._other_view()
-        winners = np.flatnonzero(odds >= self.level).tolist()
-        if other is not None:
-            pairs = {arm: other[[arm, self.control]] for arm in winners}
+        winners = np.flatnonzero(self.prob_beats_control >= self.level).tolist()
+        other = self._under_auto_prior()
+        if other is not None:  # a win must not rest on the flat prior
             winners = [
-                arm for arm, pair in pairs.items() if prob_best(pair, minimize=self.minimize, rng=0)[0] >= self.level
+                arm
+                for arm in winners
+                if prob_best(other[[arm, self.control]], minimize=self.minimize, rng=0)[0] >= self.level
             ]
         if not winners:
             return ""
-        *most, last = (self.names[arm] for arm in winners)
-        subject = (
-            f"{', '.join(most)} and {last} {'both' if len(most) == 1 else 'all'} probably beat"
-            if most
-            else f"{last} probably beats"
-        )
-        return f" {subject} the control, {self.names[self.control]}."
+        *others, last = (self.names[arm] for arm in winners)
+        control = self.names[self.control]
+        if not others:
+            return f" {last} probably beats the control, {control}."
+        quantifier = "both" if len(others) == 1 else "all"
+        return f" {', '.join(others)} and {last} {quantifier} probably beat the control, {control}."
 
     def to_dict(self) -> dict[str, Any]:
         """The result as plain JSON types. Numbers that are NaN or infinite become None.
@@ -188,11 +197,11 @@ class Comparison(Result):
         return cells.risk(self.expected_loss[arm], self.expected_loss.max(), is_rate=self.is_rate)
 
     def _caveats(self) -> list[str]:
-        unbounded = cells.unbounded(self.expected_loss, self.lift, self.lift_low, self.lift_high)
+        arms_by_note = cells.unbounded(self.expected_loss, self.lift, self.lift_low, self.lift_high)
         if isinstance(self._posterior, Pooled) and isinstance(self._posterior.description, LiftPrior):
-            low, high = self._posterior.apart().interval(1 - 1e-4)
-            unbounded[cells.OVERRULED] = (self.mean < low) | (self.mean > high)
-        caveats = [f"{note[0].upper()}{note[1:]}." for note, where in unbounded.items() if where.any()]
+            low, high = self._posterior.apart().interval(_ALLOWED_BY_DATA)
+            arms_by_note[cells.OVERRULED] = (self.mean < low) | (self.mean > high)
+        caveats = [f"{note[0].upper()}{note[1:]}." for note, where in arms_by_note.items() if where.any()]
         if self.std_error is not None:
             error = 100 * self.std_error["prob_best"].max(initial=0)
             caveats.append(f"Estimated from draws: each chance has a standard error of up to {error:.2f} points.")
@@ -217,8 +226,8 @@ class Comparison(Result):
         for flat in range(min(math.prod(shape), _LISTED)):
             index = tuple(map(int, np.unravel_index(flat, shape)))
             one = self[index]
-            name, estimate, _, odds, risk = one._row(int(one.prob_best.argmax()))[:5]
-            rows.append([", ".join(map(str, index)), name, estimate, odds, risk])
+            name, estimate, _, chance_text, risk = one._row(int(one.prob_best.argmax()))[:5]
+            rows.append([", ".join(map(str, index)), name, estimate, chance_text, risk])
         if math.prod(shape) > _LISTED:
             notes.append(f"The first {_LISTED} are shown. Index the result for any one in full.")
         return Report(["Experiment", "Leader", "Estimate", "Chance best", "Risk"], rows, notes, labels=2)

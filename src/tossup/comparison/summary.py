@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 
 def control_index(control: int | str | None, names: tuple[str, ...]) -> int | None:
+    """The control's position among the arms, from its name or from an index that may be negative."""
     if control is None:
         return None
     if isinstance(control, bool | np.bool_) and str(control) in names:
@@ -86,8 +87,10 @@ def compare(
     """
     level = check_level(level)
     if isinstance(lift_prior, LiftPrior) and lift_prior.mean and isinstance(posterior, Integrable):
+        # A prior with a mean shifts the variants away from the control, so the control must be known before pooling.
         chosen, names = as_arms(posterior).named(names)
-        posterior, lift_prior = with_lift_prior(chosen.posterior, lift_prior, control_index(control, names) or 0), None
+        posterior = with_lift_prior(chosen.posterior, lift_prior, control_index(control, names) or 0)
+        lift_prior = None
     arms, labels = as_arms(posterior, workers, draws, rng, lift_prior).named(names)
     index = control_index(control, labels)
     try:
@@ -96,4 +99,5 @@ def compare(
         raise ArmError(error.index, error.problem, labels) from None
     std_error = None if errors is None else errors._asdict()
     source = arms.posterior if isinstance(arms.posterior, Conjugate | Pooled) else None
+    # The arguments follow the order of the fields. Keywords would build a dict on a request's path.
     return Comparison(labels, *summary, index, level, bool(minimize), arms.prior, arms.is_rate, std_error, source)

@@ -1,8 +1,9 @@
 """Choose the action with the least expected loss, and put a price on more data.
 
+decide       `decide`, which takes a `Regret`, integrates any other loss if it can, and otherwise samples
 regret       `Regret`: the loss for picking an arm, which `comparison` integrates
 expectation  the integral of any other loss, under one distribution
-decide       the two together, or draws where neither applies; `report` shows the result
+report       `Decision`, which `decide` returns
 information  what further trials, or perfect information, are worth
 """
 

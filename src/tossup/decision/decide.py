@@ -12,18 +12,21 @@ from tossup.comparison import expected_loss
 from tossup.comparison.dispatch import DRAWS, Posterior
 from tossup.comparison.draws import as_draws, draw_count
 from tossup.decision.expectation import NotIntegrableError, expectation
-from tossup.decision.regret import Regret, own_names
+from tossup.decision.regret import Regret, own_names, value_and_cost
 from tossup.decision.report import Decision
 from tossup.distributions import Distribution, LiftPrior, Parametric, Pooled
 from tossup.distributions.lift_prior import with_lift_prior
 from tossup.particles import Particles, Weights
 
 if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
+    from numpy.typing import ArrayLike, NDArray
 
     from tossup.random import Seed
 
 Losses = Mapping[Any, Callable[[Any], "ArrayLike"]]
+
+_PROBE_SIZE = 3  # the values on which a loss is called again, to see that it treats each by itself
+_PROBE_TOLERANCE = 1e-6  # relative, since NumPy may round a short array differently from a long one
 
 
 def decide(
@@ -72,7 +75,7 @@ def decide(
     if isinstance(loss, Regret):
         shortfall = expected_loss(posterior, minimize=loss.minimize, workers=workers, draws=draws, rng=rng)
         names = own_names(posterior)
-        value, cost = loss._terms(shortfall.shape, names)
+        value, cost = value_and_cost(loss, shortfall.shape, names)
         errors = value * shortfall.std_error if hasattr(shortfall, "std_error") else np.zeros(shortfall.shape)
         return Decision(names or tuple(range(shortfall.shape[-1])), shortfall * value + cost, errors, prior)
 
@@ -84,17 +87,18 @@ def decide(
     if isinstance(posterior, Distribution) and not posterior.batch_shape:
         return Decision(tuple(loss), _integrated(posterior, loss), np.zeros(len(loss)), prior)
     argument, weights = _sample(posterior, draws, rng)
-    live = weights.log > -np.inf
-    moments = [weights.moments(_Loss(action, loss[action])(argument, live)) for action in loss]
+    has_weight = weights.log > -np.inf
+    moments = [weights.moments(_CheckedLoss(action, loss[action])(argument, has_weight)) for action in loss]
     means, errors, _ = np.transpose(moments)
     return Decision(tuple(loss), means, errors, prior)
 
 
 def _integrated(posterior: Distribution, loss: Losses) -> Floats:
+    """Each action's expected loss under one distribution."""
     expect, means = expectation(posterior), []
     for action, function in loss.items():
         try:
-            means.append(expect(_Loss(action, function)))
+            means.append(expect(_CheckedLoss(action, function)))
         except NotIntegrableError as error:
             raise ValueError(f"the loss for action {action!r} {error}") from None
     return np.array(means)
@@ -117,29 +121,35 @@ def _sample(posterior: Any, draws: int, rng: Seed) -> tuple[Any, Weights]:
     return posterior.argument(), posterior.weighting
 
 
-class _Loss:
-    """One action's function, with checks that it gives a finite loss for every live draw, each by itself."""
+class _CheckedLoss:
+    """One action's loss function, with checks on what it returns.
 
-    def __init__(self, action: Any, function: Callable[[Any], ArrayLike]) -> None:
-        self._function, self._subject, self._is_pointwise = function, f"the loss for action {action!r}", False
+    It must give one finite loss for each value that has weight, and that loss must not depend on the other values.
+    """
 
-    def __call__(self, argument: Any, live: Any = True) -> Floats:
-        named = not isinstance(argument, np.ndarray)
-        size = len(next(iter(argument.values())) if named else argument)
+    def __init__(self, action: object, function: Callable[[Any], ArrayLike]) -> None:
+        self._function = function
+        self._subject = f"the loss for action {action!r}"
+        self._is_known_pointwise = False
+
+    def __call__(self, argument: Any, has_weight: NDArray[np.bool_] | bool = True) -> Floats:
+        is_mapping = not isinstance(argument, np.ndarray)
+        size = len(next(iter(argument.values())) if is_mapping else argument)
         losses = self._evaluate(argument, size)
-        losses = np.full(size, losses) if losses.ndim == 0 else losses
+        if losses.ndim == 0:
+            losses = np.full(size, losses)
         if losses.shape != (size,):
             raise ValueError(
                 f"{self._subject} has shape {losses.shape}, but needs one value for each of the {size:,} given. "
                 "Draws are on the first axis: write p[:, 0] for an arm, and p.max(axis=1) for the best"
             )
-        if not self._is_pointwise:
-            rows = slice(size // 3, size // 3 + 3)
-            few = {name: values[rows] for name, values in argument.items()} if named else argument[rows]
+        if not self._is_known_pointwise:
+            rows = slice(size // 3, size // 3 + _PROBE_SIZE)
+            few = {name: values[rows] for name, values in argument.items()} if is_mapping else argument[rows]
             self._require_same(self._evaluate(few, size), losses[rows])
-            self._is_pointwise = True
-        if not np.isfinite(losses).all() and (bad := ~np.isfinite(losses) & live).any():
-            where = "" if named else f" at {argument[bad.argmax()]}"
+            self._is_known_pointwise = True
+        if not np.isfinite(losses).all() and (bad := ~np.isfinite(losses) & has_weight).any():
+            where = "" if is_mapping else f" at {argument[bad.argmax()]}"
             raise ValueError(f"{self._subject} is {losses[bad.argmax()]}{where}; losses must be finite")
         return losses
 
@@ -153,7 +163,7 @@ class _Loss:
 
     def _require_same(self, alone: Floats, among_all: Floats) -> None:
         if alone.shape not in [(), among_all.shape] or not (
-            (alone == among_all).all() or np.allclose(alone, among_all, 1e-6, 0, equal_nan=True)
+            (alone == among_all).all() or np.allclose(alone, among_all, rtol=_PROBE_TOLERANCE, atol=0, equal_nan=True)
         ):
             raise ValueError(
                 f"{self._subject} gives one value a loss that depends on the others, or on chance. "

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -36,34 +36,40 @@ class Regret:
     _names: Names | None = field(repr=False)
 
     def __init__(self, value: ArrayLike = 1.0, cost: ArrayLike = 0.0, *, minimize: bool = False) -> None:
-        (plain,), labels = align([cost])
-        values, costs = np.array(real_array(value, "value")), np.array(real_array(plain, "cost"))
+        (unlabelled_cost,), labels = align([cost])
+        values = np.array(real_array(value, "value"))
+        costs = np.array(real_array(unlabelled_cost, "cost"))
         if not (np.isfinite(values) & (values > 0)).all():
             raise ValueError(f"value must be positive and finite, not {value!r}; if less is better, set minimize")
         require(np.isfinite(costs), "has cost = {}; costs must be finite", costs)
         values.flags.writeable = costs.flags.writeable = False
+        # The class is frozen, so its fields cannot be assigned in the usual way.
         vars(self).update(value=values[()], cost=costs[()], minimize=bool(minimize), _names=labels.names)
 
-    def _terms(self, shape: tuple[int, ...], names: Names | None) -> tuple[Floats, Floats]:
-        """The value and cost, which broadcast to a posterior with this batch shape and these arms."""
-        if self._names is not None and self._names != names:
-            if names is None:
-                raise ValueError(f"the costs are labelled {list(self._names)}, but the posterior's arms have no names")
-            (_, cost), _ = align(
-                [dict.fromkeys(names, 0), dict(zip(self._names, np.moveaxis(self.cost, -1, 0), strict=True))]
-            )
-            return Regret(self.value, cost)._terms(shape, names)
-        if not self.value.ndim and self.cost.shape in ((), shape):
-            return self.value, self.cost
-        try:
-            return np.broadcast_to(self.value, shape[:-1])[..., np.newaxis], np.broadcast_to(self.cost, shape)
-        except ValueError:
-            raise ValueError(
-                f"a posterior of shape {shape} needs a value for each experiment and a cost for each arm, "
-                f"not shapes {self.value.shape} and {self.cost.shape}"
-            ) from None
+
+def value_and_cost(regret: Regret, shape: tuple[int, ...], names: Names | None) -> tuple[Floats, Floats]:
+    """A regret's value and cost, which broadcast to a posterior with this batch shape and these arms."""
+    if regret._names is not None and regret._names != names:
+        if names is None:
+            raise ValueError(f"the costs are labelled {list(regret._names)}, but the posterior's arms have no names")
+        cost_by_name = dict(zip(regret._names, np.moveaxis(regret.cost, -1, 0), strict=True))
+        (_, cost_in_order), _ = align([dict.fromkeys(names, 0), cost_by_name])
+        regret = Regret(regret.value, cost_in_order)
+    value, cost = regret.value, regret.cost
+    if not value.ndim and cost.shape in ((), shape):
+        return value, cost
+    try:
+        return np.broadcast_to(value, shape[:-1])[..., np.newaxis], np.broadcast_to(cost, shape)
+    except ValueError:
+        raise ValueError(
+            f"a posterior of shape {shape} needs a value for each experiment and a cost for each arm, "
+            f"not shapes {value.shape} and {cost.shape}"
+        ) from None
 
 
-def own_names(posterior: Any) -> tuple[str, ...] | None:
-    own = posterior.names if isinstance(posterior, Parametric | Pooled) else as_draws(posterior, 2, None).names
-    return tuple(own) if own else None
+def own_names(posterior: object) -> tuple[str, ...] | None:
+    """The names that a posterior gives its arms, if any."""
+    if isinstance(posterior, Parametric | Pooled):
+        return tuple(posterior.names) if posterior.names else None
+    names = as_draws(posterior, draws=2, rng=None).names
+    return tuple(names) if names else None

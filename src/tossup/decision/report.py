@@ -53,6 +53,7 @@ class Decision(Result):
         return least[..., -1] - least[..., 0]
 
     def _ranked(self, place: int) -> Any:
+        """The action at this place in the order of expected loss, where 0 is the best."""
         losses = self.expected_loss
         index = np.argsort(losses, axis=-1, kind="stable")[..., place] if place else losses.argmin(axis=-1)
         return np.array(self.actions)[index] if index.ndim else self.actions[index]
@@ -82,14 +83,20 @@ class Decision(Result):
             rows = [[str(action), f"{count:,}"] for action, count in zip(self.actions, counts, strict=True)]
             return Report(["Action", "Times chosen"], rows, [f"{counts.sum():,} separate decisions.", prior])
 
-        header = ["Action", "Expected loss", "Std. error"][: 2 + bool(self.std_error.any())]
-        rows = [
-            [str(action), number(loss, self.saving), f"{error:.2g}"][: len(header)]
-            for action, loss, error in zip(self.actions, self.expected_loss, self.std_error, strict=True)
-        ]
+        has_errors = self.std_error.any()
+        header = ["Action", "Expected loss"]
+        if has_errors:
+            header.append("Std. error")
+        rows = []
+        for action, loss, error in zip(self.actions, self.expected_loss, self.std_error, strict=True):
+            row = [str(action), number(loss, self.saving)]
+            if has_errors:
+                row.append(f"{error:.2g}")
+            rows.append(row)
         if self.runner_up is None:
             return Report(header, rows, [f"Choose {self.action!r}, the only action.", prior])
         notes = [f"Choose {self.action!r}: it saves {number(self.saving)} on average over {self.runner_up!r}."]
-        if self.saving < 2 * self.std_error[np.argsort(self.expected_loss)[:2]].sum():
+        best_two = np.argsort(self.expected_loss)[:2]
+        if self.saving < 2 * self.std_error[best_two].sum():
             notes.append("That saving is within the Monte Carlo error; use more draws to be sure of it.")
         return Report(header, rows, [*notes, prior])
