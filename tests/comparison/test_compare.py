@@ -95,20 +95,23 @@ def test_command_takes_its_options(capsys):
     assert json.loads(capsys.readouterr().out) == want.to_dict()
 
 
+BAD_COMMANDS = [
+    ("A=1/10 B=120/100", "arm 'B' has 120 successes in 100 trials; successes cannot exceed trials"),
+    ("A=1/10 B=nan/100", "arm 'B' has nan successes"),
+    ("A=1/10 B=1/inf", "arm 'B' has 1 successes in inf trials"),
+    ("A=1/10 B=1/1e15", "arm 'B' has b = "),
+    ("A=1/10 B=1/1.000", "no separators"),
+    ("A=1/10 B=1/1,000", "cannot read the arm 'B=1/1,000'"),
+    ("1/10", "NAME=SUCCESSES/TRIALS"),
+    ("A=1/10 --prior 0,1", "prior's shapes"),
+    ("A=1/10 --prior 3", "two shapes"),
+    ("A=1/10 --control Z", "'Z' is not among"),
+]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [
-        ("A=1/10 B=120/100", "arm 'B' has 120 successes in 100 trials; successes cannot exceed trials"),
-        ("A=1/10 B=nan/100", "arm 'B' has nan successes"),
-        ("A=1/10 B=1/inf", "arm 'B' has 1 successes in inf trials"),
-        ("A=1/10 B=1/1e15", "arm 'B' has b = "),
-        ("A=1/10 B=1/1.000", "no separators"),
-        ("A=1/10 B=1/1,000", "cannot read the arm 'B=1/1,000'"),
-        ("1/10", "NAME=SUCCESSES/TRIALS"),
-        ("A=1/10 --prior 0,1", "prior's shapes"),
-        ("A=1/10 --prior 3", "two shapes"),
-        ("A=1/10 --control Z", "'Z' is not among"),
-    ],
+    [BAD_COMMANDS[0], *(pytest.param(*case, marks=pytest.mark.slow) for case in BAD_COMMANDS[1:])],
 )
 def test_command_exits_2_without_a_traceback(arguments, message):
     run = subprocess.run(

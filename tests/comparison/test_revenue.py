@@ -7,6 +7,8 @@ from scipy import integrate, special, stats
 
 import tossup as ts
 
+from strategies import slow_but
+
 pytestmark = pytest.mark.kernels
 
 CASES = {
@@ -43,7 +45,7 @@ def tabulated(arms, size=2**18):
 
 
 @pytest.mark.parametrize("minimize", [False, True])
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", slow_but(CASES, quick=["ordinary", "no buyers in one", "heavy"]))
 def test_ranks(case, minimize):
     arms = CASES[case]
     _, mass, cdf, weighted = tabulated(arms)
@@ -68,7 +70,9 @@ def cdf_of(arm, x):
         )
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case not in ("one price", "everyone buys")])
+@pytest.mark.parametrize(
+    "case", slow_but([case for case in CASES if case not in ("one price", "everyone buys")], quick=["ordinary"])
+)
 def test_contrasts_and_intervals(case):
     arms = CASES[case]
     x, mass, *_ = tabulated(arms, 2**17)
@@ -137,7 +141,11 @@ def test_a_loss_that_comes_from_far_out_in_a_heavy_tail():
 
 @pytest.mark.parametrize(
     ("users", "share", "sigma", "least_power"),
-    [(20_000, 0.1, 2, 0.06), (20_000, 0.5, 2, 0.18), (100_000, 0.1, 1, 0.95)],
+    [
+        (20_000, 0.1, 2, 0.06),
+        pytest.param(20_000, 0.5, 2, 0.18, marks=pytest.mark.slow),
+        pytest.param(100_000, 0.1, 1, 0.95, marks=pytest.mark.slow),
+    ],
 )
 def test_each_tail_holds_when_orders_are_skewed(users, share, sigma, least_power):
     rng, tests = np.random.default_rng(0), 3000

@@ -11,7 +11,7 @@ import tossup as ts
 pytestmark = pytest.mark.kernels
 
 
-def upset(underdog, favourite, x, log_jacobian):
+def tail_chance_and_loss(underdog, favourite, x, log_jacobian):
     """The chance and the loss by the trapezoid rule, from SciPy's tails on a fine grid."""
     with np.errstate(all="ignore"):
         survival = underdog.sf(x) * np.exp(log_jacobian)
@@ -41,12 +41,12 @@ def random_pair(family, rng):
         return arms, x, np.log(x * (1 - x)) + step
 
 
-@pytest.mark.parametrize("family", [ts.Beta, ts.Gamma, ts.StudentT])
-def test_random_upsets(family):
+@pytest.mark.parametrize("family", [ts.Beta, ts.Gamma, pytest.param(ts.StudentT, marks=pytest.mark.slow)])
+def test_tail_probabilities_of_random_pairs(family):
     rng, tested = np.random.default_rng(0), 0
     for _ in range(30 if family is ts.StudentT else 120):
         arms, x, log_jacobian = random_pair(family, rng)
-        expected = upset(arms[0], arms[1], x, log_jacobian)
+        expected = tail_chance_and_loss(arms[0], arms[1], x, log_jacobian)
         chances, losses = ts.prob_best_and_loss(arms)
         if expected[0] < 1e-100:
             assert chances[0] < 1.01e-100
@@ -112,7 +112,16 @@ def test_with_more_arms_what_is_under_the_error_is_0():
     assert (chances.tolist(), losses[1]) == ([0, 1, 0], 0)
 
 
-@pytest.mark.parametrize(("a", "b"), [(1e12, 1e12), (1e11, 1e11), (2e8, 3e8), (2e8, 1e12), (1e12, 2e8)])
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        (1e12, 1e12),
+        *(
+            pytest.param(*shapes, marks=pytest.mark.slow)
+            for shapes in [(1e11, 1e11), (2e8, 3e8), (2e8, 1e12), (1e12, 2e8)]
+        ),
+    ],
+)
 def test_a_beta_s_own_tails_at_huge_shapes(a, b):
     beta = ts.Beta(a, b)
     for z in (-12, -2, -0.3, 0, 1, 7):

@@ -1,7 +1,9 @@
 """A slow, independent answer to a comparison: thousands of fixed panels in extended precision.
 
-It shares nothing with the kernels. It works in logit, log or linear coordinates, integrates from both
-ends, and normalises by the total.
+It shares nothing with the kernels. Each family is integrated over a coordinate z in which it has no bounds: the logit
+for a Beta, the logarithm for a Gamma, and the value itself for Student's t. For one arm, a family's function returns
+the edges of the panels that it needs, and its unnormalised log density in z. All arms then share all edges. Tails are
+integrated from both ends, so that small ones keep their digits, and each density is normalised by its total.
 """
 
 import numpy as np
@@ -9,8 +11,8 @@ from numpy.polynomial import legendre
 
 NODES, WEIGHTS = legendre.leggauss(12)
 _BASIS = np.linalg.inv(legendre.legvander(NODES, 11))
-PARTIAL = legendre.legvander(NODES, 12) @ legendre.legint(_BASIS, lbnd=-1)
-BODY = np.arange(-14, 14.1, 0.2)
+PARTIAL = legendre.legvander(NODES, 12) @ legendre.legint(_BASIS, lbnd=-1)  # integrates from -1 to each node
+BODY = np.arange(-14, 14.1, 0.2)  # the edges about a mode, in standard deviations
 
 
 def _softplus(z):
@@ -18,6 +20,7 @@ def _softplus(z):
 
 
 def _tails(limit):
+    """Distances out to a little past `limit`, which are even at first and then grow geometrically."""
     outward = np.concatenate([np.arange(0, 45, 0.5), 45 * 1.15 ** np.arange(200)])
     return outward[outward < 1.2 * limit]
 
@@ -66,7 +69,7 @@ def prob_best_and_loss(family, params, minimize=False):
     edges = np.unique(np.concatenate([edges for edges, _ in arms]))
     half = np.diff(edges)[:, None] / 2
     z = edges[:-1, None] + half * (1 + NODES)
-    slope = {
+    jacobian = {
         "beta": lambda: np.exp(-_softplus(z) - _softplus(-z)),
         "gamma": lambda: np.exp(z),
         "student_t": lambda: 1,
@@ -85,7 +88,8 @@ def prob_best_and_loss(family, params, minimize=False):
         log_below = np.where(above < 0.5, np.log1p(-np.minimum(above, 0.5)), np.log(np.maximum(below, 0)))
     prob, loss = [], []
     for i in range(len(arms)):
+        # This is the log of the chance that every rival is below z.
         rivals = np.delete(log_below, i, axis=0).sum(axis=0)
         prob.append((density[i] * np.exp(rivals) @ WEIGHTS).sum())
-        loss.append((-below[i] * np.expm1(rivals) * slope * half @ WEIGHTS).sum())
+        loss.append((-below[i] * np.expm1(rivals) * jacobian * half @ WEIGHTS).sum())
     return np.array(prob, dtype=float), np.array(loss, dtype=float)

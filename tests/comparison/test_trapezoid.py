@@ -11,7 +11,7 @@ from tossup._core.integrating import comparison as kernels
 pytestmark = pytest.mark.kernels
 
 
-def fields(family, arms, least, most):
+def experiments(family, arms, least, most):
     """From equal arms, whose best is the narrowest, to ones that are far apart and of very different widths."""
     rng, size = np.random.default_rng(arms), 3000 // arms
     base = np.exp(rng.uniform(np.log(least), np.log(most), (size, 1)))
@@ -38,7 +38,7 @@ def swept(arms, minimize):
 @pytest.mark.parametrize("count", [3, 8, 9, 32, 33])
 @pytest.mark.parametrize("shapes", [(15, 100), (100, 1e9)])
 def test_ranks_agree_with_the_sweep(family, minimize, count, shapes):
-    arms = fields(family, count, *shapes)
+    arms = experiments(family, count, *shapes)
     (chances, losses), (exact_chances, exact_losses) = (
         ts.prob_best_and_loss(arms, minimize=minimize),
         swept(arms, minimize),
@@ -72,7 +72,7 @@ def test_ranks_agree_with_scipy(arms, references):
 
 @pytest.mark.parametrize("family", [ts.Beta, ts.Gamma])
 def test_an_answer_is_the_same_alone_and_from_compare(family):
-    arms = fields(family, 5, 15, 1000)[:100]
+    arms = experiments(family, 5, 15, 1000)[:100]
     together, summary = ts.prob_best_and_loss(arms), ts.compare(arms)
     assert_array_equal(together, np.stack([ts.prob_best_and_loss(arms[i]) for i in range(100)], axis=1))
     assert_array_equal(together, [summary.prob_best, summary.expected_loss])
