@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 import operator
+import sys
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 Floats = NDArray[np.float64]
 
 _FLOAT = np.dtype(np.float64)
+_LARGEST_FLOAT = int(sys.float_info.max)
 
 
 class ArmError(ValueError):
@@ -119,15 +121,18 @@ def fraction(value: Any, name: str) -> float:
     return number
 
 
-def whole_number(value: Any, name: str, least: int = 0) -> int:
-    """`value` as an int of at least `least`. Floats such as 1e6 are accepted."""
+def whole_number(value: Any, name: str, least: int = 0, most: int = _LARGEST_FLOAT) -> int:
+    """`value` as an int from `least` to `most`. Floats such as 1e6 are accepted."""
     try:
         number = int(value) if isinstance(value, float) and value.is_integer() else operator.index(value)
     except TypeError:
         raise TypeError(f"{name} must be a whole number, not {value!r}") from None
-    if number < least:
-        raise ValueError(f"{name} must be at least {least}, not {value!r}")
-    return number
+    if least <= number <= most:
+        return number
+    bound = f"at least {least}" if number < least else f"at most {most:.4g}"
+    # Python refuses to write out an integer of thousands of digits, and hundreds would bury the message.
+    shown = "a number too large for a float" if abs(number) > _LARGEST_FLOAT else repr(value)
+    raise ValueError(f"{name} must be {bound}, not {shown}")
 
 
 def points(x: ArrayLike, name: str = "x") -> Floats:

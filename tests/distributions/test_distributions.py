@@ -1,5 +1,3 @@
-import copy
-import pickle
 from decimal import Decimal
 
 import numpy as np
@@ -8,6 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import tossup as ts
+from tossup.bayesian_testing import BinaryDataTest
+from tossup.distributions import Statistics
 
 PAIRS = [
     (ts.Beta([0.5, 1, 198], [3, 1, 304]), stats.beta([0.5, 1, 198], [3, 1, 304])),
@@ -28,20 +28,6 @@ def test_methods_match_scipy(ours, scipys):
         assert_allclose(getattr(ours, method)(q), getattr(scipys, method)(q), rtol=1e-7, atol=1e-9)
     for method in ("mean", "var", "std", "median"):
         assert_allclose(getattr(ours, method)(), getattr(scipys, method)(), rtol=1e-12, atol=1e-15)
-
-
-@pytest.mark.parametrize("posterior", [ours for ours, _ in PAIRS], ids=lambda d: type(d).__name__)
-def test_is_an_immutable_array(posterior):
-    assert posterior.batch_shape == (3,)
-    assert [arm.mean() for arm in posterior] == posterior.mean().tolist()
-    assert posterior[None, ::-1].batch_shape == (1, 3)
-    for twin in (pickle.loads(pickle.dumps(posterior)), copy.deepcopy(posterior)):
-        assert twin == posterior
-        assert hash(twin) == hash(posterior)
-        with pytest.raises(ValueError, match="read-only"):
-            getattr(twin, twin.parameter_names[0])[0] = 1
-    with pytest.raises(AttributeError):
-        setattr(posterior, posterior.parameter_names[0], 1)
 
 
 @pytest.mark.parametrize(
@@ -114,6 +100,38 @@ def test_updating_in_stages_equals_one_update():
 def test_bad_values_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+# Calls that take a number, besides those that test_contract.py makes of every distribution.
+TAKE_A_NUMBER = {
+    "successes": lambda x: ts.Beta.from_counts([1, x], 3),
+    "trials": lambda x: ts.Beta.from_counts(1, x),
+    "a prior": lambda x: ts.Beta.from_counts(1, 3, prior=(x, 1)),
+    "an update": lambda x: ts.Beta(1, 1).update(1, x),
+    "a prediction": lambda x: ts.Beta(1, 1).predictive(x),
+    "exposure": lambda x: ts.Gamma.from_counts(1, x),
+    "samples": lambda x: ts.StudentT.from_samples([[1, 2], [3, x]]),
+    "moments": lambda x: ts.Normal.from_moments(x, 0, 1),
+    "buyers": lambda x: ts.Hurdle.from_moments(9, x, 2, 1),
+    "categories' counts": lambda x: ts.Dirichlet.from_counts([x, 1], [0, 1]),
+    "Binomial's n": lambda x: ts.Binomial(x, 0.5),
+    "Multinomial's n": lambda x: ts.Multinomial(x, [0.5, 0.5]),
+    "LKJCholesky's k": lambda x: ts.LKJCholesky(x),
+    "sums": lambda x: Statistics.of_sums(3, 4, x),
+    "sd": lambda x: ts.LiftPrior(sd=x),
+    "df": lambda x: ts.LiftPrior(sd=0.1, df=x),
+    "experiments": lambda x: ts.LiftPrior(sd=0.1, experiments=x),
+    "arms": lambda x: ts.LiftPrior(sd=0.1, df=3).components(x),
+    "control": lambda x: ts.LiftPrior(sd=0.1).pool(ts.Beta([1, 2], 3), x),
+    "a variant's totals": lambda x: BinaryDataTest().add_variant_data_agg("A", x, 1),
+}
+
+
+@pytest.mark.parametrize("huge", [10**400, -(10**400), 10**5000], ids=["positive", "negative", "unprintable"])
+@pytest.mark.parametrize("call", TAKE_A_NUMBER.values(), ids=TAKE_A_NUMBER)
+def test_huge_integers_are_named_as_too_large(call, huge):
+    with pytest.raises(ValueError, match="too large"):
+        call(huge)
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,7 @@ def test_chances_and_losses_follow_from_the_race_of_the_reciprocals(seed, minimi
     assert_allclose(losses, np.abs(best - means), rtol=0, atol=1e-9 * means.max())
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [0, 1, 2, 3, pytest.param(4, marks=pytest.mark.slow), 5])
 def test_contrasts_match_quadrature(seed):
     shape, scale = random_arms(seed, 2)
     shape -= 0.7 * (seed % 2)

@@ -1,7 +1,5 @@
 """Labels are data, and no default prior makes a winner."""
 
-import pickle
-
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -29,9 +27,15 @@ def test_arguments_are_aligned_by_label(make, columns, kind):
     first, *rest = (list(zip("YX", column, strict=True)) for column in columns)
     found = make(kind(dict(first)), *(kind(dict(pairs[::-1])) for pairs in rest))
     assert found == make(*columns)
-    assert pickle.loads(pickle.dumps(found)).names == ts.compare(found, rng=1).names == ("Y", "X")
+    assert found.names == ts.compare(found, rng=1).names == ("Y", "X")
     with pytest.raises(ValueError, match="'Y', 'Z' do not match 'Y', 'X'"):
         make(kind(dict(first)), *(kind({"Y": 500, "Z": 500}) for _ in rest))
+
+
+def test_logits_and_bounds_are_aligned_by_label():
+    first, second = pd.Series({"Y": 10, "X": 20}), pd.Series({"X": 2, "Y": 1})
+    assert ts.Binomial(first, logits=second) == ts.Binomial([10, 20], logits=[1, 2])
+    assert ts.Truncated(ts.Poisson(first), low=second) == ts.Truncated(ts.Poisson([10, 20]), low=[1, 2])
 
 
 def test_frames_are_aligned_on_both_axes():

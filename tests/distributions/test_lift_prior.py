@@ -193,6 +193,7 @@ def test_a_fit_learns_a_centre_so_that_winners_keep_their_promises(source):
     assert claimed[wins].mean() == pytest.approx(lifts[1, wins].mean(), abs=0.003)
 
 
+@pytest.mark.slow
 def test_a_history_that_centres_on_zero_keeps_the_centre_there():
     rng = np.random.default_rng(0)
     centres = [ts.LiftPrior.fit(0.02 * rng.standard_t(3, 30) + rng.normal(0, 0.02, 30), 0.02).mean for _ in range(100)]
@@ -243,6 +244,7 @@ def test_it_prints_and_saves(tmp_path, capsys):
     ("call", "message"),
     [
         (lambda: ts.LiftPrior(sd=5), "5% is 0.05"),
+        (lambda: ts.LiftPrior.fit([1e308, 0, 0.1], 0.1), "lift 0 is 1e\\+308"),
         (lambda: ts.LiftPrior(), "either sd or scale"),
         (lambda: ts.LiftPrior(sd=0.1, df=2), "over 2 for there to be an sd"),
         (lambda: ts.compare(RATES, lift_prior=0.05), "must be a LiftPrior"),
@@ -260,3 +262,46 @@ def test_it_prints_and_saves(tmp_path, capsys):
 def test_bad_input(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+@pytest.mark.parametrize("size", [1e308, -1e308, 5e-324])
+@pytest.mark.parametrize("name", ["sd", "scale"])
+def test_a_size_at_the_ends_of_the_floats_is_a_value_error(name, size):
+    with pytest.raises(ValueError, match=f"{name} must be a fraction"):
+        ts.LiftPrior(**{name: size})
+
+
+SAVED = {"format": "tossup.LiftPrior", "version": 2, "scale": 0.03, "df": None, "mean": -0.01, "experiments": 7}
+
+
+def test_json_of_every_version_opens():
+    assert ts.LiftPrior.from_json(json.dumps(SAVED).encode()) == ts.LiftPrior(sd=0.03, mean=-0.01, experiments=7)
+    first = '{"format": "tossup.LiftPrior", "version": 1, "scale": 0.03, "df": null, "experiments": 7}'
+    assert ts.LiftPrior.from_json(first) == ts.LiftPrior(sd=0.03, experiments=7)
+
+
+@pytest.mark.parametrize("field", SAVED)
+def test_a_missing_or_mistyped_field_is_named(field):
+    texts = [json.dumps({name: value for name, value in SAVED.items() if name != field})]
+    wrong = ["1", True, [1], {"a": 1}, float("nan"), -3, 10**400] + ([] if field == "df" else [None])
+    texts += [json.dumps(SAVED | {field: value}) for value in wrong]
+    for text in texts:
+        with pytest.raises(ValueError, match=f"or earlier: [^{{]*{field}"):
+            ts.LiftPrior.from_json(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("[" * 1_000_000, "nested too deeply"),
+        ('{"scale": ' * 1_000_000, "nested too deeply"),
+        (json.dumps(SAVED)[:-9], "cannot be read as JSON"),
+        ("", "cannot be read as JSON"),
+        (b"\xff\xfe\xfd", "cannot be read as JSON"),
+        ("null", "must be an object"),
+    ],
+    ids=["lists", "objects", "cut short", "empty", "not text", "null"],
+)
+def test_broken_json_is_a_value_error_that_names_the_cause(text, cause):
+    with pytest.raises(ValueError, match=cause):
+        ts.LiftPrior.from_json(text)

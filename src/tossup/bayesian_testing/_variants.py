@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from tossup._checks import Floats
     from tossup.bayesian_testing._models import Model, Variant
 
+_LARGEST = 1e300  # This leaves room to add statistics without overflow.
 _SIGNED = ("m_prior", "sum_logs")
 
 
@@ -27,8 +28,11 @@ def _number(value: Any, name: str, least: float) -> Any:
     """A finite Python number. Integers stay integers, which neither overflow nor round."""
     if not isinstance(value, SumOfSquares):
         value = int(value) if isinstance(value, numbers.Integral) else real_number(value, name)
-    if not least <= value < 1e300:
-        raise ValueError(f"{name} must be {'positive' if least > 0 else 'finite and not negative'}, but is {value}")
+    if not least <= value < _LARGEST:
+        if abs(value) >= _LARGEST:
+            raise ValueError(f"{name} is too large: it must be finite, and under {_LARGEST:g} in size")
+        rule = "positive" if least > 0 else "finite and not negative" if least == 0 else f"at least {least:g}"
+        raise ValueError(f"{name} must be {rule}, but is {value}")
     return value
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import math
+import sys
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
 
     from tossup.random import Generator, Seed
 
+LONGEST_AXIS = sys.maxsize  # NumPy's limit
+
 _SMALL = 1000  # parameters up to this many are stacked even if that repeats them
 
 
@@ -40,6 +44,13 @@ class Parameter:
 def unbroadcast(array: Floats) -> Floats:
     """The smallest view of `array` that broadcasts back to it."""
     return array[(*(slice(None) if stride else slice(0, 1) for stride in array.strides), ...)]
+
+
+def read_only_copy(values: ArrayLike) -> Floats:
+    """A copy in C order that cannot be changed."""
+    array = np.array(values, order="C")
+    array.flags.writeable = False
+    return array
 
 
 def _aligned(array: Floats, shape: tuple[int, ...]) -> Floats:
@@ -106,7 +117,7 @@ class Parametric:
         texts = tuple(map(str, names))
         if isinstance(names, str | set) or self.batch_shape[-1:] != (len(texts),) or len(set(texts)) < len(texts):
             raise ValueError(f"a batch of shape {self.batch_shape} needs a list with a distinct name for each arm")
-        return self._like(list(self._parameters), self._prior)._named(Labels(texts))
+        return copy.copy(self)._named(Labels(texts))
 
     def _checked_where_fixed(self, columns: Sequence[Any]) -> tuple[Any, ...]:
         given, family = map(as_parameter, columns, self.parameter_names), type(self).__name__
@@ -125,9 +136,7 @@ class Parametric:
         views = tuple(np.broadcast_to(column, shape) for column in owned)
         if math.prod(shape) > _SMALL and any(column.shape != shape for column in owned):
             return views
-        stacked = np.array(views, order="C")
-        stacked.flags.writeable = False
-        return stacked
+        return read_only_copy(views)
 
     def _like(self, columns: Sequence[ArrayLike], prior: Prior | None) -> Self:
         """Another of this family."""
@@ -393,9 +402,11 @@ def _default_rng() -> Callable[[Seed], Generator]:
 
 
 def sample_shape(size: int | tuple[int, ...]) -> tuple[int, ...]:
-    if type(size) is int and size >= 0:
+    """Read a `size=` argument."""
+    if type(size) is int and 0 <= size <= LONGEST_AXIS:
         return (size,)
-    return tuple(whole_number(n, "size") for n in (size if isinstance(size, tuple | list) else [size]))
+    lengths = size if isinstance(size, tuple | list) else [size]
+    return tuple(whole_number(length, "size", most=LONGEST_AXIS) for length in lengths)
 
 
 def show_array(values: ArrayLike) -> str:

@@ -8,10 +8,10 @@ import numpy as np
 
 from tossup._checks import Floats, require
 from tossup._core.family import Family
-from tossup.distributions.base import show_array
+from tossup.distributions.base import read_only_copy, show_array
 from tossup.distributions.continuous import Uniform
 from tossup.distributions.discrete import Discrete
-from tossup.distributions.labels import UNNAMED
+from tossup.distributions.labels import UNNAMED, Labels
 from tossup.distributions.ranges import ByParticle, as_parameter
 
 if TYPE_CHECKING:
@@ -72,8 +72,9 @@ class Categorical(Discrete):
         by_particle = isinstance(table, ByParticle)
         if not table.ndim or not table.shape[-1]:
             raise ValueError("Categorical needs a last axis with a number for each category")
-        self._logits = None if p is not None else table if by_particle else table.copy()
+        self._logits: Floats | None = None
         if p is None:
+            self._logits = table if by_particle else read_only_copy(table)
             table = np.exp(table - np.logaddexp.reduce(table, axis=-1, keepdims=True))
         if not by_particle:
             table = checked_shares(table)
@@ -85,8 +86,16 @@ class Categorical(Discrete):
     def _like(self, columns: Sequence[ArrayLike], prior: Prior | None) -> Self:
         return type(self)(np.stack(columns, axis=-1), categories=self._categories)
 
+    def _picked(self, key: Any) -> Self:
+        picked = super()._picked(key)
+        if self._logits is not None and not self.depends_on_latents:
+            columns = [column[key] for column in np.moveaxis(self._logits, -1, 0)]
+            picked._logits = read_only_copy(np.stack(columns, axis=-1))
+        return picked
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self.p, self._categories)
+        logits = None if self.depends_on_latents else self._logits
+        return _restore, (self.p, self._categories, logits, self._labels)
 
     def __repr__(self) -> str:
         return f"Categorical(p={show_array(self.p)})"
@@ -166,5 +175,10 @@ class Categorical(Discrete):
         return np.where(q == (0 if upper else 1), last, short.sum(axis=-1, dtype=float))[()]
 
 
-def _restore(p: Floats, categories: tuple[Hashable, ...] | None) -> Categorical:
-    return Categorical(p, categories=categories)
+def _restore(
+    p: Floats, categories: tuple[Hashable, ...] | None, logits: Floats | None = None, labels: Labels = UNNAMED
+) -> Categorical:
+    """Open a pickle. Those of earlier versions have only the first two arguments."""
+    restored = Categorical(p, categories=categories)
+    restored._logits = None if logits is None else read_only_copy(logits)
+    return restored._named(labels)

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from tossup._checks import points
 from tossup._core.family import Family
 from tossup._core.models.pointwise import Method
-from tossup.distributions.base import Parameter
+from tossup.distributions.base import Parameter, read_only_copy
 from tossup.distributions.density import Distribution, by_kernel
+from tossup.distributions.labels import UNLABELLED, UNNAMED, align
 from tossup.distributions.ranges import COUNT, POSITIVE, PROBABILITY, RATE, REAL, ByParticle, as_parameter, enforce
 
 if TYPE_CHECKING:
@@ -62,7 +63,10 @@ class Discrete(Distribution):
 
 
 class _Trials(Discrete):
-    """Successes whose chance, the last parameter, may be given as its logit."""
+    """Successes in trials. Their chance is the last parameter, and may be given as its logit.
+
+    The logits are then kept beside it, because a chance near 1 has lost the digits that they still have.
+    """
 
     __slots__ = ("_logits",)
     _logits: Floats | None
@@ -77,12 +81,32 @@ class _Trials(Discrete):
         if p is not None:
             self._hold((*others, p))
             return
-        odds = as_parameter(logits, "logits")
-        if not isinstance(odds, ByParticle):
-            odds = enforce(REAL, "logits", type(self).__name__, odds)
+        labels = UNNAMED
+        if type(logits) not in UNLABELLED and not isinstance(logits, ByParticle):
+            (*_, logits), labels = align([*others, logits])
+        log_odds = as_parameter(logits, "logits")
+        if not isinstance(log_odds, ByParticle):
+            log_odds = enforce(REAL, "logits", type(self).__name__, log_odds)
         with np.errstate(over="ignore"):
-            self._hold((*others, 1 / (1 + np.exp(-odds))))
-        self._logits = odds
+            self._hold((*others, 1 / (1 + np.exp(-log_odds))))
+        self._logits = log_odds
+        if labels.arms and not self.depends_on_latents:
+            self._named(labels)
+
+    def _picked(self, key: Any) -> Self:
+        picked = super()._picked(key)
+        if self._logits is not None and not self.depends_on_latents:
+            picked._logits = read_only_copy(np.broadcast_to(self._logits, self.batch_shape)[key])
+        return picked
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        state = super().__getstate__()
+        return state if self._logits is None or self.depends_on_latents else (*state, self._logits)
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        super().__setstate__(state[:3])
+        if len(state) > 3:
+            self._logits = read_only_copy(state[3])
 
     @property
     def logits(self) -> Floats | None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from tossup._checks import Floats, broadcast, real_number, whole_number
+from tossup._checks import Floats, broadcast, listing, real_number, whole_number
 from tossup._core.integrating.pooling import Form
 from tossup._display import interval, json_number, number
 from tossup.distributions.density import Integrable
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 
 _FORMAT, _VERSIONS = "tossup.LiftPrior", (1, 2)  # version 2 added the mean
 _FEWEST_EXPERIMENTS = 3
+_LARGEST_LIFT = 1e100  # A measured lift is squared and divided by a small variance, which must not overflow.
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -163,7 +164,7 @@ class LiftPrior:
         weights, deviations : ndarray
             Each one's chance, and its standard deviation of the lift.
         """
-        return _components(self.scale, self.df, arms)
+        return _components(self.scale, self.df, whole_number(arms, "arms"))
 
     def pool(self, posterior: Integrable, control: int = 0) -> Pooled:
         """Apply it to arms that were estimated apart, as ``lift_prior=`` does.
@@ -192,7 +193,8 @@ class LiftPrior:
         arms = posterior.batch_shape[-1]
         if whole_number(control, "control") >= arms:
             raise ValueError(f"control is {control}, but the arms are numbered 0 to {arms - 1}")
-        return _pooled(posterior, *self.components(arms), self.mean, control, self)
+        weights, deviations = _components(self.scale, self.df, arms)
+        return _pooled(posterior, weights, deviations, mean=self.mean, control=control, description=self)
 
     def to_dict(self) -> dict[str, Any]:
         """The prior as plain JSON types.
@@ -231,20 +233,15 @@ class LiftPrior:
         LiftPrior
             Equal to the one that was saved.
         """
-        import json
-
+        if not isinstance(text, str | bytes | bytearray):
+            raise TypeError(f"from_json takes the text that to_json gave, not {type(text).__name__}")
         try:
-            saved = json.loads(text)
-            known = saved["format"] == _FORMAT and saved["version"] in _VERSIONS
-            mean = saved["mean"] if saved["version"] > 1 else 0.0
-            scale, df, experiments = saved["scale"], saved["df"], saved["experiments"]
-        except (ValueError, KeyError, TypeError):
-            known = False
-        if not known:
+            return cls(**_saved_fields(text))
+        except (ValueError, TypeError) as error:
             raise ValueError(
-                f"this is not the JSON of a LiftPrior, at version {_VERSIONS[-1]} or earlier: {text[:80]!r}"
-            )
-        return cls(scale=scale, df=math.inf if df is None else df, mean=mean, experiments=experiments)
+                f"this is not the JSON of a LiftPrior, at version {_VERSIONS[-1]} or earlier: {error}. "
+                f"The text begins {text[:80]!r}"
+            ) from None
 
     def __str__(self) -> str:
         return self._text
@@ -266,6 +263,35 @@ class LiftPrior:
             half, most = (f"from {interval(self.mean - r, self.mean + r, percent=True, signed=True)}" for r in reaches)
         source = f", from {self.experiments:,} experiments" * bool(self.experiments)
         return f"half of true lifts are {half}, and 95% {most}{source}"
+
+
+def _saved_fields(text: str | bytes) -> dict[str, Any]:
+    """The constructor's arguments, from JSON. Raises ValueError, with the cause, for anything that is not a prior."""
+    import json
+
+    try:
+        saved = json.loads(text)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    except ValueError as error:
+        raise ValueError(f"it cannot be read as JSON ({error})") from None
+    if not isinstance(saved, dict) or saved.get("format") != _FORMAT:
+        raise ValueError(f'it must be an object whose "format" is "{_FORMAT}"')
+    if type(saved.get("version")) not in (int, float) or saved["version"] not in _VERSIONS:
+        raise ValueError(f'its "version" must be one of {listing(_VERSIONS)}')
+
+    if saved["version"] == 1:
+        saved["mean"] = 0.0
+    if "df" in saved and saved["df"] is None:  # JSON has no infinity, so a normal's is stored as null.
+        saved["df"] = math.inf
+    fields = {}
+    for name in ("scale", "df", "mean", "experiments"):
+        if name not in saved:
+            raise ValueError(f'it has no "{name}"')
+        if type(saved[name]) not in (int, float):
+            raise ValueError(f'its "{name}" must be a number')
+        fields[name] = saved[name]
+    return fields
 
 
 def with_lift_prior(posterior: Any, lift_prior: LiftPrior | None, control: int = 0) -> Any:
@@ -338,11 +364,11 @@ def _of_posterior(posterior: Integrable, mean: float) -> Floats:
 
 def _read_measurements(lifts: ArrayLike, std_errors: ArrayLike) -> tuple[Floats, Floats]:
     measured, errors = (v.ravel() for v in broadcast(("lifts", "std_errors"), *align([lifts, std_errors])[0]))
-    if not (valid := np.isfinite(measured) & np.isfinite(errors) & (errors > 0)).all():
+    if not (valid := (np.abs(measured) < _LARGEST_LIFT) & (errors < _LARGEST_LIFT) & (errors > 0)).all():
         row = np.argmin(valid)
         raise ValueError(
             f"lift {row} is {measured[row]:g} with a standard error of {errors[row]:g}; both must be finite, and the "
-            "error positive"
+            f"error positive. Neither may reach {_LARGEST_LIFT:g}"
         )
     if len(measured) and min(np.median(np.abs(measured)), 2 * np.median(errors)) > 0.7:
         raise ValueError("the lifts and their errors look like percentages; write 5% as 0.05")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from tossup._checks import Floats, points, require, whole_number
-from tossup.distributions.base import Parameter, Parametric
+from tossup.distributions.base import LONGEST_AXIS, Parameter, Parametric
 from tossup.distributions.categorical import SHARES_TOLERANCE, checked_shares
 from tossup.distributions.labels import UNNAMED
 from tossup.distributions.ranges import COUNT, POSITIVE, REAL, ByParticle, as_parameter, enforce
@@ -229,7 +229,7 @@ class LKJCholesky(Multivariate):
     concentration = Parameter(0)
 
     def __init__(self, k: int, concentration: ArrayLike = 1.0) -> None:
-        k = whole_number(k, "k", 2)
+        k = whole_number(k, "k", least=2, most=LONGEST_AXIS)
         self._keep((k, k), self._read(concentration, "concentration", POSITIVE))
 
     def __repr__(self) -> str:

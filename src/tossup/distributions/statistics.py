@@ -115,10 +115,15 @@ class Statistics(NamedTuple):
         Statistics
             With an event for every trial.
         """
+        names = ("n", "total", "total_of_squares", "origin")
         sums = n, total, total_of_squares, origin
-        if not isinstance(total, Rational):
-            n, total, total_of_squares, origin = broadcast(("n", "total", "total_of_squares", "origin"), *sums)
-        divisor = n + (n == 0)
+        if isinstance(total, Rational):
+            for name, value in zip(names, sums, strict=True):
+                if type(value) is int:  # The arithmetic is exact, but its results must fit in floats.
+                    real_array(value, name)
+        else:
+            n, total, total_of_squares, origin = broadcast(names, *sums)
+        divisor = n + (n == 0)  # With no values the sums are 0, so any divisor will do.
         return cls(n, n, origin + total / divisor, comoment(divisor, total, total, total_of_squares))
 
     @property

@@ -13,15 +13,14 @@ from tossup.distributions.base import Parameter, show_array
 from tossup.distributions.continuous import Uniform
 from tossup.distributions.density import Distribution
 from tossup.distributions.discrete import Discrete
-from tossup.distributions.labels import UNNAMED
+from tossup.distributions.labels import UNNAMED, align
 from tossup.distributions.ranges import ByParticle, as_parameter
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable
 
     from numpy.typing import ArrayLike
 
-    from tossup.distributions.prior import Prior
     from tossup.random import Generator
 
 # Moments are integrals of the quantile function, by the tanh-sinh rule (Takahasi and Mori, 1974) on each half.
@@ -55,6 +54,7 @@ class Truncated(Distribution):
     def __init__(self, distribution: Any, low: ArrayLike | None = None, high: ArrayLike | None = None) -> None:
         if not (isinstance(distribution, Distribution) or hasattr(distribution, "dist")):
             raise TypeError(f"Truncated takes a distribution of single numbers, not {distribution!r}")
+        (_, low, high), labels = align([distribution, low, high])
         bounds = (
             as_parameter(-math.inf if low is None else low, "low"),
             as_parameter(math.inf if high is None else high, "high"),
@@ -62,11 +62,10 @@ class Truncated(Distribution):
         self._distribution, self._parameters, self._prior, self._labels = distribution, bounds, None, UNNAMED
         if self.depends_on_latents:
             return
-        *whole, mass = np.broadcast_arrays(*(np.array(bound) for bound in bounds), self._mass())
-        self._parameters = tuple(np.broadcast_to(bound, mass.shape) for bound in whole)
-        require(mass > 0, "has no probability from {} to {}, or less than a float can hold", *whole)
-        if getattr(distribution, "names", None):
-            self._named(distribution._labels)
+        mass = self._mass()
+        self._parameters = tuple(np.broadcast_to(np.array(bound), mass.shape) for bound in bounds)
+        require(mass > 0, "has no probability from {} to {}, or less than a float can hold", self.low, self.high)
+        self._named(labels)
 
     @property
     def distribution(self) -> Any:
@@ -87,9 +86,6 @@ class Truncated(Distribution):
         return base.is_discrete if isinstance(base, Truncated) else hasattr(base, "pmf")
 
     pmf, logpmf = Discrete.pmf, Discrete.logpmf
-
-    def _like(self, columns: Sequence[ArrayLike], prior: Prior | None) -> Self:
-        return type(self)(self._distribution, *columns)
 
     def _picked(self, key: Any) -> Self:
         base = self._distribution
@@ -166,7 +162,7 @@ class Truncated(Distribution):
             raise ValueError(f"{self!r} keeps a tail that is too heavy to have this moment")
         if self.is_discrete:
             first = self.ppf(_NEGLIGIBLE)
-            terms = np.max(self.isf(_NEGLIGIBLE) - first) + 1
+            terms = np.max(self.isf(_NEGLIGIBLE) - first, initial=0) + 1
             if terms * math.prod(self.batch_shape) > _MOST_TERMS:
                 raise ValueError(f"the moments of truncated counts take up to {_MOST_TERMS:,} terms")
             counts = first + np.arange(terms).reshape(to_first_axis)

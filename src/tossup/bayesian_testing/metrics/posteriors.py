@@ -9,6 +9,7 @@ import numpy as np
 from tossup.bayesian_testing import _means as means
 from tossup.bayesian_testing import _models as models
 from tossup.bayesian_testing._variants import checked
+from tossup.comparison.draws import draw_count
 from tossup.distributions import Beta, Dirichlet, Gamma, Prior, Statistics, StudentT
 from tossup.random import default_rng
 
@@ -181,7 +182,7 @@ def lognormal_posteriors(
         The draws; or a list of zeros, if there are no values.
     """
     if total <= 0:
-        return [0.0] * sim_count
+        return [0.0] * draw_count(sim_count, "sim_count", 0)
     posterior = _one_variant(total, sum_logs, sum_logs_2, prior_m, prior_a, prior_b, prior_w, logs=True)
     return means.draw(posterior, sim_count, default_rng(seed), logs=True)[0]
 
