@@ -22,7 +22,8 @@ def best_reciprocal(const double[:, ::1] rates not None, bint minimize):
         raise MemoryError
     for weighted in range(arms):
         for i in range(arms):
-            parameters[0], parameters[1] = rates[0, i] - (i == weighted), rates[1, i]
+            parameters[0] = rates[0, i] - 1 if i == weighted else rates[0, i]
+            parameters[1] = rates[1, i]
             answered = answered and load_arm(&sweep.arms[i], GAMMA, parameters, 1, minimize)
         answered = answered and race(&sweep, NULL, NULL)
         if not answered:

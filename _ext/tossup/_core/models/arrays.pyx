@@ -14,7 +14,7 @@ from tossup._core.vecmath cimport all_within
 cnp.import_array()
 
 cdef enum:
-    MOST_AXES = 8
+    MOST_AXES = 8  # An array with more takes the general route.
 
 
 cdef inline double* data(cnp.ndarray array) noexcept:
@@ -36,12 +36,13 @@ cdef inline bint read_number(object item, double* out) except -1:
 
 
 cdef bint read_array(cnp.ndarray column, int ndim, cnp.npy_intp* shape, Py_ssize_t size, double* out) noexcept:
+    """Copy a float64 or int64 array that has this shape. False for any other."""
     cdef const int64_t* integers = <const int64_t*>cnp.PyArray_DATA(column)
     cdef const double* values = data(column)
     cdef Py_ssize_t i, j
     if not (cnp.PyArray_ISCARRAY_RO(column) and column.ndim == ndim):
         return False
-    if not cnp.PyArray_CompareLists(column.shape, shape, ndim):  # it may have one value for all of a row's arms
+    if not cnp.PyArray_CompareLists(column.shape, shape, ndim):  # It may have one value for all of a row's arms.
         if not (
             cnp.PyArray_TYPE(column) == cnp.NPY_DOUBLE and column.shape[ndim - 1] == 1
             and cnp.PyArray_CompareLists(column.shape, shape, ndim - 1)
@@ -67,7 +68,7 @@ cdef bint read_column(object column, int ndim, cnp.npy_intp* shape, Py_ssize_t s
     if cnp.PyArray_CheckExact(column):
         return read_array(<cnp.ndarray>column, ndim, shape, size, out)
     if is_sequence(column):
-        items = tuple(column)  # another thread may be changing a list
+        items = tuple(column)  # This is a copy, because another thread may be changing a list.
         if ndim != 1 or len(items) != size:
             return False
         for i in range(size):
@@ -89,7 +90,7 @@ def stack(tuple columns not None):
     cdef cnp.npy_intp[1 + MOST_AXES] shape
     cdef Py_ssize_t size = 1, i
     cdef int ndim = 0
-    for column in columns:
+    for column in columns:  # The first that needs no broadcasting sets the shape.
         if is_sequence(column):
             ndim, size = 1, len(column)
             shape[1] = size
@@ -129,7 +130,7 @@ def within(cnp.ndarray values not None, double least, double most):
 
 
 def seal(cnp.ndarray stacked not None, tuple ranges not None):
-    """If each of the stacked columns lies in its range, make the array read-only."""
+    """Whether each of the stacked columns lies in its range. If so, the array is made read-only."""
     if not (
         cnp.PyArray_ISCARRAY_RO(stacked) and cnp.PyArray_TYPE(stacked) == cnp.NPY_DOUBLE
         and stacked.ndim > 0 and stacked.shape[0] == len(ranges) > 0

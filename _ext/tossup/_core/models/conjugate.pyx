@@ -1,4 +1,7 @@
-"""Python's entry to the conjugate updates."""
+"""Python's entry to the conjugate updates, whose arithmetic is in `conjugate.pxd`.
+
+The prior's parameters and the statistics are copied into a block, so that one loop serves numbers and arrays alike.
+"""
 
 cimport numpy as cnp
 from libc.math cimport INFINITY, NAN, fabs
@@ -11,7 +14,7 @@ cnp.import_array()
 
 
 cdef enum:
-    BLOCK = 64
+    BLOCK = 64  # arms that are updated at once
     FIELDS = 4  # of the statistics
 
 
@@ -104,15 +107,17 @@ def posterior(Family family, tuple operands not None):
             for i in range(min(BLOCK, size)):
                 block.operands[k][i] = value
         elif is_stacked:
-            columns[k], taken = <const double*>cnp.PyArray_DATA(first) + taken * size, taken + 1
+            columns[k] = <const double*>cnp.PyArray_DATA(first) + taken * size
+            taken += 1
         else:
             columns[k] = <const double*>cnp.PyArray_DATA(<cnp.ndarray>operands[k])
     while start < size:
         n = min(BLOCK, size - start)
         for k in range(count):
-            for i in range(n if columns[k] != NULL else 0):
-                block.operands[k][i] = columns[k][start + i]
-        if family == BETA:  # a constant family lets the loop vectorise
+            if columns[k] != NULL:
+                for i in range(n):
+                    block.operands[k][i] = columns[k][start + i]
+        if family == BETA:  # A constant family lets the loop vectorise.
             update_block(BETA, &block, n, out + start, size)
         elif family == STUDENT_T:
             update_block(STUDENT_T, &block, n, out + start, size)

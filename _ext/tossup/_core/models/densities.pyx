@@ -1,7 +1,17 @@
 """Log densities that keep their digits at any counts.
 
-Counts enter through Loader's (2000) saddle-point form, log Poisson(k; m) = deviance(k, m) + peak(k),
-in which nothing large cancels. Beta, Gamma, Binomial and BetaBinomial are ratios of such terms.
+The textbook formulas subtract log-Gamma functions, which are huge at large counts and nearly cancel. So counts enter
+through Loader's (2000) saddle-point form, in which nothing large cancels:
+
+    log Poisson(k; m) = deviance(k, m) + peak(k)
+    deviance(k, m)    = k log(m / k) + k - m, which is 0 at m = k, and is minus half of the usual deviance
+    peak(k)           = k log(k) - k - log(k!), which is the log probability at m = k
+
+Beta, Gamma, Binomial and BetaBinomial are ratios of such terms. Each log density is the sum of three parts: a
+normaliser that depends on the parameters alone, one that depends on the count, and the `kernel` that joins them. A
+normaliser is computed only once if its operands are the same throughout.
+
+In the loops, x is the point, and p, q and r are the family's parameters, in the order of `family.pxd`.
 """
 
 from libc.math cimport INFINITY, M_LN2, M_PI_2, fabs, log, sqrt
@@ -32,7 +42,7 @@ cdef enum:  # sets of operands, as bits
     THIRD = 8
 
 
-cdef double EXP_10 = 22026.465794806718
+cdef double EXP_10 = 22026.465794806718  # exp(10)
 
 cdef double HUGE = 1e300  # leaves room for a sum or a small product
 cdef double LEAST_FLOAT = 5e-324
@@ -252,7 +262,8 @@ cdef void kernel(Family family, const Block* block, double* out, int n) noexcept
         for i in range(n):
             out[i] = deviance(x[i], p[i])
     else:
-        # Likelihood times prior over posterior, which is the same at any rate: take the posterior mean.
+        # A BetaBinomial is the likelihood times the prior over the posterior. That is the same at any rate, so it is
+        # taken at the posterior mean.
         for i in range(n):
             a[i], b[i] = q[i] + x[i], r[i] + (p[i] - x[i])
             y = 1 / (a[i] + b[i])
@@ -265,7 +276,7 @@ cdef void kernel(Family family, const Block* block, double* out, int n) noexcept
 
 
 cdef inline bint varies(Column column, Py_ssize_t size) noexcept nogil:
-    """Stacking writes out a parameter that a whole batch shares. If it is not shared, the ends mostly differ."""
+    """Whether its values differ. Stacking repeats a shared parameter, so the stride alone cannot tell."""
     if column.stride != 1 or size == 0:
         return column.stride != 0
     return column.values[0] != column.values[size - 1] or not all_within(
@@ -273,6 +284,7 @@ cdef inline bint varies(Column column, Py_ssize_t size) noexcept nogil:
 
 
 cdef void log_densities(Family family, const Column* columns, double* out, Py_ssize_t size) noexcept nogil:
+    """Write the log density at each point. It is -inf outside the support."""
     cdef Block block
     cdef double[2][BLOCK] normaliser
     cdef double[BLOCK] terms
@@ -286,7 +298,7 @@ cdef void log_densities(Family family, const Column* columns, double* out, Py_ss
         for j in range(1 + parameter_count(family)):
             if start == 0 or varying >> j & 1:
                 read_column(columns[j], start, n, block.operand[j])
-        for j in range(2):  # a normaliser is computed only once, unless its operands vary
+        for j in range(2):  # the parameters' normaliser, and then the count's
             reads = normaliser_operands(family, j)
             if start and not reads & varying:
                 continue

@@ -1,4 +1,8 @@
-"""The Beta-binomial likelihood of many arms' counts under one Beta, and its slopes."""
+"""Sums of log rising factorials, of which the Beta-binomial likelihood of many arms is made.
+
+The rising factorial of x by k is Gamma(x + k) / Gamma(x). Stirling's series is accurate from 10 up, so a smaller x is
+raised by 10, and the ten extra factors are divided out.
+"""
 
 from tossup._core.lanes cimport dot
 from tossup._core.models.special cimport digamma_series, large_log_rising, ten_reciprocals, ten_steps
@@ -29,10 +33,11 @@ cdef Rising add_risings(double x, const double[::1] counts) noexcept nogil:
         for i in range(n):  # from digamma(x + 1) = log(x + 1/2)
             k = counts[start + i]
             curvatures[i] = -k * ((2 * x + k) / (x * (x + k)) ** 2 + 1 / ((x + 0.5) * (x + k + 0.5)))
-        for i in range(n if x < 10 else 0):
-            k = counts[start + i]
-            values[i] -= vlog(ten_steps(x + k) * (1 / ten_steps(x)))
-            slopes[i] -= ten_reciprocals(x + k) - ten_reciprocals(x)
+        if x < 10:
+            for i in range(n):
+                k = counts[start + i]
+                values[i] -= vlog(ten_steps(x + k) * (1 / ten_steps(x)))
+                slopes[i] -= ten_reciprocals(x + k) - ten_reciprocals(x)
         total.value, total.slope = total.value + dot(values, ones, n), total.slope + dot(slopes, ones, n)
         total.curvature += dot(curvatures, ones, n)
         start += n

@@ -17,12 +17,12 @@ cdef enum:
 
 cdef struct Fraction:
     CacheLine aligned
-    double per_a[LANES]
-    double bx[LANES]
+    double per_a[LANES]  # 1 / a
+    double bx[LANES]  # b x
     double x[LANES]
     double y[LANES]
     double gap[LANES]
-    double is_open[LANES]  # the lanes that are wanted
+    double is_open[LANES]  # 1 for the lanes that are wanted, and have not yet converged
     double value[LANES]  # the tail, over x**a y**b / B(a, b)
 
 

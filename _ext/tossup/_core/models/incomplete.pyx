@@ -2,6 +2,11 @@
 
 Temme's expansion serves within a few deviations of a large variable's mean, and a continued fraction everywhere else,
 where it is short. An answer is NaN for a shape under LEAST_SHAPE, and for a quantile that the search does not reach.
+
+The notation is that of a Beta(a, b) variable at x, with y = 1 - x; `incomplete.pxd` says how a Gamma and a t fit it.
+A name that starts with `per_` is a reciprocal. The half deviance is the log of how far the density of log(x / y) has
+fallen from its peak. Tails are found times its exponential, so that they underflow only at the last step. A lane is
+open until its iteration has converged.
 """
 
 from libc.math cimport INFINITY, NAN, copysign, fabs, sqrt
@@ -34,7 +39,7 @@ build_table(&table)
 cdef void describe_shapes(
     Shapes* shapes, Family family, const double* first, const double* second, int count
 ) noexcept nogil:
-    """From a and b, a Gamma's shape, or a t's df."""
+    """Work out all that depends on the shapes alone, from a Beta's a and b, a Gamma's shape, or a t's df."""
     cdef double[LANES] total, errors, is_expanded
     cdef double a, b, least
     cdef int n
@@ -66,8 +71,8 @@ cdef void describe_shapes(
         expand(&shapes.expansion, &table, family != GAMMA, count)
 
 
-cdef inline void measure(const Shapes* shapes, Tails* tails, double* half_deviance) noexcept nogil:
-    """In Loader's (2000) form, so that large shapes lose nothing."""
+cdef inline void find_half_deviances(const Shapes* shapes, Tails* tails, double* half_deviance) noexcept nogil:
+    """Also fills in the gaps. They are in Loader's (2000) form, so that large shapes lose nothing."""
     cdef double x, y, gap
     cdef int n
     if shapes.family == GAMMA:
@@ -131,7 +136,7 @@ cdef void find_tails(const Shapes* shapes, Tails* tails) noexcept nogil:
     cdef bint is_t = shapes.family == STUDENT_T
     cdef double fall, tail, room
     cdef int n
-    measure(shapes, tails, half_deviance)
+    find_half_deviances(shapes, tails, half_deviance)
     for n in range(shapes.count):
         room = tails.x[n] if is_t else smaller(tails.x[n], tails.y[n])  # a t is at its centre where y is 0
         half_deviance[n] = smaller(half_deviance[n], UNDERFLOW) if room > 0 else UNDERFLOW

@@ -1,7 +1,7 @@
 """Python's entries to a distribution's density, tails and quantiles.
 
 `evaluate` and `interval` read the usual arguments directly, since NumPy's broadcasting would cost more than the work.
-They return None for anything else, for invalid points and where a kernel has no answer. `fill` takes what is left.
+They return None for anything else, for invalid points and where a kernel has no run_call. `fill` takes what is left.
 """
 
 cimport numpy as cnp
@@ -34,7 +34,7 @@ cdef extern from "numpy/arrayscalars.h":
 
 
 cdef enum:
-    MANY = 20_000  # points that take long enough to release the GIL
+    MANY_POINTS = 20_000  # This many take long enough to repay releasing the GIL.
 
 
 cpdef enum Method:
@@ -63,15 +63,16 @@ cdef void scale_quantile(
     cdef double z
     cdef Py_ssize_t i
     run(NORMAL, method, one, &z, 1)
-    cdef double score = z
+    cdef double score = z  # The loop reads a copy, because the address of z has been given away.
     for i in range(size):
         out[i] = loc[i * columns[1].stride] + scale[i * columns[2].stride] * score
-    for i in range(size if family == LOG_NORMAL else 0):
-        out[i] = exponential(out[i])
+    if family == LOG_NORMAL:
+        for i in range(size):
+            out[i] = exponential(out[i])
 
 
 cdef bint run(Family family, Method method, const Column* columns, double* out, Py_ssize_t size) noexcept nogil:
-    """False if any result is NaN."""
+    """Write the method's values. False if any is NaN."""
     cdef Operands operands
     cdef Shapes shapes
     cdef double[LANES] found
@@ -81,7 +82,7 @@ cdef bint run(Family family, Method method, const Column* columns, double* out, 
         log_densities(family, columns, out, size)
         if method == PDF:
             for i in range(size):
-                out[i] = times_exp(1, out[i]) if out[i] <= 709 else INFINITY
+                out[i] = times_exp(1, out[i]) if out[i] <= 709 else INFINITY  # exp(710) overflows.
         return True
     if family in (NORMAL, LOG_NORMAL) and method >= PPF and columns[0].stride == 0 and size > LANES:
         scale_quantile(family, method, columns, out, size)
@@ -100,14 +101,16 @@ cdef bint run(Family family, Method method, const Column* columns, double* out, 
     return missing == 0
 
 
-cdef inline bint run_long(Family family, Method method, const Column* columns, double* out, Py_ssize_t size) noexcept:
-    if size < MANY:
+cdef inline bint run_releasing_gil(
+    Family family, Method method, const Column* columns, double* out, Py_ssize_t size
+) noexcept:
+    if size < MANY_POINTS:
         return run(family, method, columns, out, size)
     with nogil:
         return run(family, method, columns, out, size)
 
 
-cdef inline bint is_plain(object array) noexcept:
+cdef inline bint is_float_array(object array) noexcept:
     return (
         cnp.PyArray_CheckExact(array) and cnp.PyArray_ISCARRAY_RO(<cnp.ndarray>array)
         and cnp.PyArray_TYPE(<cnp.ndarray>array) == cnp.NPY_DOUBLE
@@ -123,8 +126,8 @@ cdef struct Call:
 
 
 cdef bint read_parameters(Call* call, Family family, object parameters) noexcept:
-    """They are stacked along their first axis."""
-    if not is_plain(parameters):
+    """False unless they are stacked along the first axis of an array of floats."""
+    if not is_float_array(parameters):
         return False
     cdef cnp.ndarray stacked = <cnp.ndarray>parameters
     cdef int j
@@ -143,7 +146,7 @@ cdef bint read_points(Call* call, object x, double least, double most) except -1
     if isinstance(x, float) or type(x) is int and -2**63 < x < 2**63:
         call.point, call.columns[0] = x, Column(&call.point, 0)
         return least <= call.point <= most
-    if not is_plain(x):
+    if not is_float_array(x):
         return False
     cdef cnp.ndarray points = <cnp.ndarray>x
     if call.ndim and not (points.ndim == call.ndim and cnp.PyArray_CompareLists(points.shape, call.shape, call.ndim)):
@@ -153,12 +156,14 @@ cdef bint read_points(Call* call, object x, double least, double most) except -1
     return all_within(call.columns[0].values, call.size, least, most)
 
 
-cdef object answer(Family family, Method method, const Call* call):
+cdef object run_call(Family family, Method method, const Call* call):
     cdef double single
     if call.ndim == 0:
         return new_float64(single) if run(family, method, call.columns, &single, 1) else None
     cdef cnp.ndarray out = cnp.PyArray_EMPTY(call.ndim, call.shape, cnp.NPY_DOUBLE, False)
-    return out if run_long(family, method, call.columns, <double*>cnp.PyArray_DATA(out), call.size) else None
+    if run_releasing_gil(family, method, call.columns, <double*>cnp.PyArray_DATA(out), call.size):
+        return out
+    return None
 
 
 def evaluate(int family, int method, parameters, x):
@@ -170,7 +175,7 @@ def evaluate(int family, int method, parameters, x):
         and read_points(&call, x, 0 if is_quantile else -INFINITY, 1 if is_quantile else INFINITY)
     ):
         return None
-    return answer(<Family>family, <Method>method, &call)
+    return run_call(<Family>family, <Method>method, &call)
 
 
 def interval(int family, parameters, confidence):
@@ -182,7 +187,8 @@ def interval(int family, parameters, confidence):
     ):
         return None
     call.point = (1 - call.point) / 2
-    low, high = answer(<Family>family, PPF, &call), answer(<Family>family, ISF, &call)
+    low = run_call(<Family>family, PPF, &call)
+    high = run_call(<Family>family, ISF, &call)
     return None if low is None or high is None else (low, high)
 
 
@@ -204,4 +210,4 @@ def fill(Family family, Method method, list operands not None, double[::1] out n
         if operand is None or operand.shape[0] != out.shape[0] or operand.strides[0] % sizeof(double):
             raise ValueError("the arrays' shapes do not agree")
         columns[j] = Column(&operand[0], operand.strides[0] // <Py_ssize_t>sizeof(double))
-    run_long(family, method, columns, &out[0], out.shape[0])
+    run_releasing_gil(family, method, columns, &out[0], out.shape[0])

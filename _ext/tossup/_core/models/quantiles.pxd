@@ -30,10 +30,11 @@ cdef extern from *:
 
 
 cdef enum:
-    MOST_TRIES = 2100  # enough to gallop across all floats and bisect back
+    MOST_TRIES = 2100  # That is enough to double a stride across all the floats, and to bisect back.
 
 
 cdef inline void normal_scores(const double* below, const double* above, double* out, int count) noexcept nogil:
+    """The standard normal's quantiles."""
     cdef double[LANES] logs
     cdef double gap, z
     cdef int n
@@ -78,7 +79,7 @@ cdef inline void count_quantiles(
     Family family, const Operands* operands, Shapes* shapes, bint upper, const double* below, const double* above,
     double* out, int count,
 ) noexcept nogil:
-    """The least count whose tail reaches its target: gallop from the Cornish-Fisher guess, and then bisect."""
+    """The least count whose tail reaches its target: double a stride from the Cornish-Fisher guess, then bisect."""
     cdef double[LANES] low, high, k, stride, tail, is_open
     cdef double p, mean, slack, middle
     cdef bint reached

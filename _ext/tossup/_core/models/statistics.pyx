@@ -1,4 +1,8 @@
-"""Reduce values to sufficient statistics, and merge those."""
+"""Reduce values to sufficient statistics, and merge those.
+
+A sum of raw squares loses the variance of values that lie far from 0. So each block of values is summed as offsets from
+an origin, which is its first event, and the blocks are merged by the stable formula in `statistics.pxd`.
+"""
 
 from libc.math cimport fabs
 
@@ -9,9 +13,9 @@ from tossup._core.vecmath cimport smaller
 cdef enum:
     BLOCK = 1024  # values that stay in the cache between the two passes
 
-# If the origin's own distance from the mean makes up over this share of the squares, they are added up again without
-# it.
-cdef double ATYPICAL = 0.9
+# If the origin's own distance from the mean makes up over this share of the squares, subtracting it would cost a
+# digit. They are then added up again, about the mean.
+cdef double MOST_CANCELLED = 0.9
 
 
 cdef inline (double, double, double) add_offsets(
@@ -46,7 +50,7 @@ cdef Statistics reduce_block(const double* values, int n, bint zeros_are_events)
             break
     count, total, squares = add_offsets(values, n, origin, 0, zeros_are_events)
     shift = total / count if count else 0
-    if total * shift > ATYPICAL * squares:
+    if total * shift > MOST_CANCELLED * squares:
         squares = add_offsets(values, n, origin, shift, zeros_are_events)[2]
     else:
         squares -= total * shift
@@ -56,7 +60,7 @@ cdef Statistics reduce_block(const double* values, int n, bint zeros_are_events)
 def add_up(const double[::1] values not None):
     """Their total, which is NaN if any is; whether none is negative; and whether all are 0 or 1."""
     cdef double[VECTOR] sums, least, others
-    cdef double total = 0, lowest = 0, stray = 0, x
+    cdef double total = 0, lowest = 0, not_binary = 0, x
     cdef Py_ssize_t whole = values.shape[0] - values.shape[0] % VECTOR, start = 0, vector, i
     while start < whole:
         for i in range(VECTOR):
@@ -65,11 +69,15 @@ def add_up(const double[::1] values not None):
             for i in range(VECTOR):
                 x = values[start + vector * VECTOR + i]
                 sums[i], least[i], others[i] = sums[i] + x, smaller(least[i], x), others[i] + fabs(x * (x - 1))
-        total, lowest, stray = total + vector_total(sums), lowest + vector_total(least), stray + vector_total(others)
+        total += vector_total(sums)
+        lowest += vector_total(least)
+        not_binary += vector_total(others)
         start += BLOCK
     for i in range(whole, values.shape[0]):
-        total, lowest, stray = total + values[i], smaller(lowest, values[i]), stray + fabs(values[i] * (values[i] - 1))
-    return total, lowest == 0, stray == 0
+        total += values[i]
+        lowest = smaller(lowest, values[i])
+        not_binary += fabs(values[i] * (values[i] - 1))
+    return total, lowest == 0, not_binary == 0
 
 
 def reduce(const double[::1] values not None, bint zeros_are_events):

@@ -12,6 +12,7 @@ from tossup._core.sampling.sampler cimport (
 
 
 cdef void hurdles(Stream* stream, const double* parameters, double* out, int n) noexcept nogil:
+    """A Beta chance to buy times an inverse Gamma mean order, from the parameters (a, b, shape, scale)."""
     cdef Shapes first, second
     cdef double[BLOCK] precisions
     cdef int i
@@ -27,7 +28,7 @@ cdef void hurdles(Stream* stream, const double* parameters, double* out, int n) 
 cdef void mean_scores(
     Stream* stream, const double* alpha, const double[::1] scores, double origin, double* shares, double* out, int n
 ) noexcept nogil:
-    """Less an `origin`, which is one of the scores, so that equal scores tie exactly."""
+    """Mean scores less an `origin`, which is one of the scores, so that equal scores tie exactly."""
     cdef Py_ssize_t k
     cdef double step
     cdef int i
@@ -61,7 +62,7 @@ def simulate(
     ):
         raise ValueError("the arrays' shapes do not agree")
     cdef double[:, ::1] blocks = np.zeros((arms + count, BLOCK))
-    # From the commonest score, draws that would round to it still differ.
+    # Draws are measured from the commonest score, so that those which would round to it still differ.
     cdef double origin = scores[np.sum(parameters, axis=0).argmax()] if family == DIRICHLET else 0
     with nogil:
         seed_words(&stream, &key[0], index)

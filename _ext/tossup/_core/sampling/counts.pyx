@@ -3,6 +3,8 @@
 A Poisson is a Binomial whose chance is 0 and whose trials are infinite. Small means invert the CDF, in step across the
 lanes. Large ones take Hörmann's (1993) transformed rejection, with the full test for every proposal, since in lanes
 that costs less than setting aside those that his squeeze misses.
+
+The hat is the curve above the probabilities from which proposals are drawn. `bounded` is true for a Binomial.
 """
 
 from libc.math cimport INFINITY, fabs, sqrt
@@ -77,7 +79,10 @@ cdef inline void propose(const Counts* counts, double* u, double* v, double* k, 
 cdef inline void find_masses(
     const Counts* counts, const double* k, double* out, int count, bint bounded
 ) noexcept nogil:
-    """As the density of a Gamma(k + 1) at the mean, or of a Beta(k + 1, n - k + 1) at the chance, in Loader's form."""
+    """The probabilities of the counts.
+
+    Each is the density of a Gamma(k + 1) at the mean, or of a Beta(k + 1, n - k + 1) at the chance, in Loader's form.
+    """
     cdef double[BLOCK] logs
     cdef double a, b, expected, total
     cdef int n
@@ -110,8 +115,9 @@ cdef inline void reject(Stream* stream, Counts* counts, double* out, int count, 
     for n in range(count):
         places[pending] = n
         pending += counts.mean[n] >= LARGE_MEAN
-    for n in range(pending if pending < count else 0):
-        move(counts, places[n], n)
+    if pending < count:
+        for n in range(pending):
+            move(counts, places[n], n)
     while pending:
         count = whole_vectors(pending) if stream.source == NULL else pending  # spare lanes repeat the first
         for n in range(pending, count):

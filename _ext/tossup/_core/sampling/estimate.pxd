@@ -12,7 +12,7 @@ cdef struct Groups:
     const double* weights  # each one's sum of w
     Py_ssize_t count
     double total, squares  # the sums of w and w**2 over them all
-    double freedom  # 1 less the sum of their squared shares
+    double freedom  # Bessel's correction for unequal groups: 1 less the sum of their squared shares
 
 
 cdef struct Estimate:
@@ -39,7 +39,7 @@ cdef inline Estimate estimate(
         mean += firsts[g * stride]
     mean /= groups.total
     cdef double squares = second - 2 * mean * cross + mean * mean * groups.squares
-    if groups.freedom > 1e-9:  # or one group has all of the weight
+    if groups.freedom > 1e-9:  # Otherwise one group has all of the weight.
         for g in range(groups.count):
             gap = firsts[g * stride] - mean * groups.weights[g]
             between += gap * gap

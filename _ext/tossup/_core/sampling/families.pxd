@@ -21,7 +21,8 @@ cdef struct Parameters:
 cdef inline (double, double) range_of(Family family, int parameter) noexcept nogil:
     """The values that the sampler takes."""
     cdef double least_shape = 1e-320, most_shape = 1e300, most_trials = 2.0 ** 53
-    if family == UNIFORM or parameter == (family == STUDENT_T) and family in (NORMAL, LOG_NORMAL, STUDENT_T):
+    cdef bint is_location = parameter == 1 if family == STUDENT_T else parameter == 0 and family in (NORMAL, LOG_NORMAL)
+    if family == UNIFORM or is_location:
         return -DBL_MAX, DBL_MAX
     if family in (BINOMIAL, BETA_BINOMIAL) and parameter == 0:
         return 0, most_trials
@@ -35,7 +36,7 @@ cdef inline (double, double) range_of(Family family, int parameter) noexcept nog
 
 
 cdef inline void prepare_parameter(Parameters* p, Family family, int parameter, int n) noexcept nogil:
-    """Once it has new values."""
+    """Derive the sampler's constants for a parameter that has new values, if it is the shape of a Gamma."""
     cdef Shapes* shapes = &p.each[parameter]
     cdef int i
     if parameter == 0 and family in (STUDENT_T, CHI_SQUARE):
@@ -58,7 +59,7 @@ cdef inline void draw_counts(Stream* stream, Family family, const Parameters* p,
     elif family == BETA_BINOMIAL:
         betas(stream, &p.each[1], &p.each[2], mixing, n)
         binomials(stream, first, mixing, out, n)
-    else:
+    else:  # A negative binomial is a Poisson whose mean is a Gamma variable.
         gammas(stream, &p.each[0], mixing, n)
         for i in range(n):
             mixing[i] *= (1 - p.each[1].shape[i]) / p.each[1].shape[i]
@@ -82,14 +83,14 @@ cdef inline void draw_from_uniforms(
     elif family == BERNOULLI:
         for i in range(n):
             out[i] = 1.0 if u[i] < first[i] else 0.0
-    else:
+    else:  # A half Cauchy is the tangent of a uniform angle.
         for i in range(n):
             quarter_turned(smaller(u[i], 1 - u[i]), &sine, &cosine)
             out[i] = first[i] * ((sine if u[i] < 0.5 else cosine) / (cosine if u[i] < 0.5 else sine))
 
 
 cdef inline void draw_block(Stream* stream, Family family, const Parameters* p, double* out, int n) noexcept nogil:
-    """Writes exactly n."""
+    """Write exactly n draws, where the sampler's own functions may write a whole block."""
     cdef const double* first = p.each[0].shape
     cdef const double* second = p.each[1].shape
     cdef double[BLOCK] draws
@@ -112,5 +113,6 @@ cdef inline void draw_block(Stream* stream, Family family, const Parameters* p, 
         normals(stream, draws, n)
         for i in range(n):
             out[i] = first[i] * fabs(draws[i]) if family == HALF_NORMAL else first[i] + second[i] * draws[i]
-        for i in range(n if family == LOG_NORMAL else 0):
-            out[i] = exponential(out[i])
+        if family == LOG_NORMAL:
+            for i in range(n):
+                out[i] = exponential(out[i])

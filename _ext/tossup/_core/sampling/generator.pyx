@@ -23,8 +23,10 @@ cnp.import_array()
 
 
 cdef enum:
-    FEW = 16  # draws that are cheaper without lanes
-    MANY = 100_000  # draws that take long enough to release the GIL
+    FEW_DRAWS = 16  # Up to this many draws are cheaper straight from the bit generator than from newly seeded lanes.
+    MANY_DRAWS = 100_000  # This many take long enough to repay releasing the GIL.
+    MANY_CATEGORIES = 1000  # With more, a block of draws for each category (2 KB) no longer stays in the cache.
+    MOST_CATEGORIES = 10_000  # With more, those blocks would take over 20 MB.
 
 cdef double MOST_POISSON_MEAN = 9e18  # whose draws fit an int64. NumPy's spread too widely from about 1e16
 cdef double MOST_COUNT = 1e15  # of trials or a mean, where draws are integers. Soon after, floats cannot hold them all
@@ -112,7 +114,7 @@ cdef void fill(
     cdef int stride = BLOCK, n, i, j
     for j in range(parameter_count(family)):
         period = max(period, cycles[j].length)
-    if period <= BLOCK:  # whole periods in a block, so that its constants are derived only once
+    if period <= BLOCK:  # With whole periods in a block, its constants are derived only once.
         stride -= BLOCK % period
     while start < size:
         n = min(stride, size - start)
@@ -120,8 +122,9 @@ cdef void fill(
             if gather(&cycles[j], start, stride, parameters.each[j].shape, n):
                 prepare_parameter(&parameters, family, j, n)
         draw_block(stream, family, &parameters, &counts[0] if as_integers else <double*>out + start, n)
-        for i in range(n if as_integers else 0):
-            (<int64_t*>out)[start + i] = <int64_t>counts[i]
+        if as_integers:
+            for i in range(n):
+                (<int64_t*>out)[start + i] = <int64_t>counts[i]
         start += n
 
 
@@ -134,6 +137,7 @@ cdef inline bint has_sign(const double* values, Py_ssize_t length) noexcept nogi
 
 
 cdef inline bint is_ordinary(Family family, const Cycle* cycles, bint as_integers) noexcept nogil:
+    """Whether every parameter is in the sampler's range. If not, the call is left to NumPy."""
     cdef double least, most
     cdef int j
     for j in range(parameter_count(family)):
@@ -157,7 +161,7 @@ cdef inline tuple shape_of(object size):
 
 cdef inline cnp.ndarray allocate(object size, bint as_integers):
     cdef cnp.npy_intp length
-    if type(size) is int and 0 <= size < MANY:
+    if type(size) is int and 0 <= size < MANY_DRAWS:
         length = size
         return cnp.PyArray_EMPTY(1, &length, cnp.NPY_INT64 if as_integers else cnp.NPY_DOUBLE, False)
     return np.empty(size, np.int64 if as_integers else np.float64)
@@ -219,26 +223,28 @@ cpdef draw(Source source, int code, tuple parameters, size, out=None, bint as_in
             shape = np.broadcast(*held, 0 if array is None else array).shape
         except ValueError:
             return None
-        frame = allocate(shape, as_integers) if array is None else array
-        if shape != (<object>frame).shape or not frame.size or out is not None and np.may_share_memory(held[0], out):
+        result = allocate(shape, as_integers) if array is None else array
+        if shape != (<object>result).shape or not result.size:
+            return None
+        if out is not None and np.may_share_memory(held[0], out):
             return None
         for j in range(parameter_count(family)):
-            held[j] = read_cycle(&cycles[j], held[j], frame)
+            held[j] = read_cycle(&cycles[j], held[j], result)
         if shape:
-            array = frame
+            array = result
     if not is_ordinary(family, cycles, as_integers):
         return None
 
     if array is not None:
         target, count = cnp.PyArray_DATA(array), cnp.PyArray_SIZE(array)
-    if count <= FEW:
+    if count <= FEW_DRAWS:
         stream.source, stream.spares = source.bits, 0
         source.acquire()
         fill(&stream, family, cycles, target, count, as_integers)
         source.release()
     else:
         seed_from(&stream, source.bit_generator)
-        if count < MANY:
+        if count < MANY_DRAWS:
             fill(&stream, family, cycles, target, count, as_integers)
         else:
             with nogil:
@@ -285,17 +291,18 @@ def dirichlet(Source source not None, alpha, size):
     shape = () if size is None else shape_of(size)
     result = np.empty((*shape, categories))
     cdef double[:, ::1] out = result.reshape(-1, categories)
-    if (out.shape[0] <= FEW or categories > 1000) and not all_within(&concentrations[0], categories, 0, 1):
-        # Blocks along the draws would be nearly empty, or huge; and one Gamma is sure not to underflow.
+    cdef bint blocks_are_wasteful = out.shape[0] <= FEW_DRAWS or categories > MANY_CATEGORIES
+    if blocks_are_wasteful and not all_within(&concentrations[0], categories, 0, 1):
+        # With a concentration over 1, one Gamma is sure not to underflow, so they can simply be normalised.
         draw(source, SCALED_GAMMA, (array, 1.0), None, result)
         normalise_rows(out)
         return result
-    if categories > 10_000:
+    if categories > MOST_CATEGORIES:
         return None
     cdef double[:, ::1] blocks = np.empty((categories, BLOCK))
     cdef Stream stream
     seed_from(&stream, source.bit_generator)
-    if out.shape[0] * categories < MANY:
+    if out.shape[0] * categories < MANY_DRAWS:
         fill_dirichlet(&stream, concentrations, blocks, out)
     else:
         with nogil:

@@ -1,4 +1,7 @@
-"""Draws from the normal-inverse-Gamma model of an order's value or of its log, for the bayesian-testing drop-in."""
+"""Draws from the normal-inverse-Gamma model of an order's value or of its log, for the bayesian-testing drop-in.
+
+The variance is drawn from its inverse Gamma, and then the mean from a normal with that variance over the count.
+"""
 
 from libc.math cimport INFINITY, sqrt
 
@@ -18,13 +21,13 @@ cdef enum:  # the parameters
 cdef void draw_variances(
     Stream* stream, const Shapes* shapes, double squares, double most, double* out, int n
 ) noexcept nogil:
-    """Any that is over `most` is drawn again."""
+    """Inverse Gamma draws with the scale `squares`. Any that is over `most` is drawn again."""
     cdef double[BLOCK] precisions
     cdef double fresh, kept
     cdef long long over = 1
     cdef int i
     for i in range(n):
-        out[i] = -1
+        out[i] = -1  # This marks it as not yet drawn.
     while over:
         gammas(stream, shapes, precisions, n)
         over = 0
@@ -77,6 +80,7 @@ def draw(
                 betas(&stream, &first, &second, noise, n)
                 for i in range(n):
                     out[i] *= noise[i]
-            for i in range(n if keeps_variances else 0):
-                variances[start + i] = spread[i]
+            if keeps_variances:
+                for i in range(n):
+                    variances[start + i] = spread[i]
             start += n

@@ -1,4 +1,8 @@
-"""The generalised Pareto fit to the largest weights, by Zhang and Stephens' (2009) method."""
+"""The generalised Pareto fit to the largest weights, by Zhang and Stephens' (2009) method.
+
+`Largest` picks out the tail without sorting all of the weights. `fit` takes its excesses over the weight just below it.
+For a given theta = k / scale, the likeliest shape k is the mean of log(1 + theta * excess), so only theta is searched.
+"""
 
 cimport cython
 from libc.math cimport INFINITY, NAN, log, sqrt
@@ -15,8 +19,9 @@ cdef enum:
     BLOCK = 256
     FEWEST = 5  # weights above the cutoff, for there to be a tail
     PRIOR_DRAWS = 10  # by which k is shrunk towards 1/2
-    ROOM = 3  # times the values that are wanted, which are held before the rest are dropped
-    STRETCH = 64  # values that are compared at once, with a bit for each
+    ROOM = 3  # This many times the wanted values are held before the smallest are dropped.
+    MASK_BITS = 64  # This many values are compared at once, with a bit for each.
+    LEAST_GRID = 30  # The grid of theta has this many points, plus the square root of the tail's size.
 
 
 cdef void partition(double* values, Py_ssize_t size, Py_ssize_t count) noexcept nogil:
@@ -46,13 +51,17 @@ cdef void partition(double* values, Py_ssize_t size, Py_ssize_t count) noexcept 
 
 @cython.final
 cdef class Largest:
-    """Keeps the tail of so many values as they go by, and the one below it (Vehtari and others, 2024)."""
+    """Keeps the tail of `size` values as they go by, and the one value below it.
+
+    The tail is the largest min(size / 5, 3 sqrt(size)) of them (Vehtari and others, 2024).
+    """
 
     def __cinit__(self, Py_ssize_t size):
         if size < 1:
             raise ValueError("there are no values")
-        self.count, self.threshold = <Py_ssize_t>min(size / 5.0, 3 * sqrt(size)) + 1, NAN
-        self.room = np.empty(ROOM * self.count + STRETCH)
+        self.count = <Py_ssize_t>min(size / 5.0, 3 * sqrt(size)) + 1
+        self.threshold = NAN  # No value compares as under this, so at first all are kept.
+        self.room = np.empty(ROOM * self.count + MASK_BITS)
 
     cdef void offer(self, const double* values, Py_ssize_t size) noexcept nogil:
         cdef double* room = &self.room[0]
@@ -61,7 +70,7 @@ cdef class Largest:
         cdef uint64_t above
         cdef long long n, i
         while start < size:
-            n, above, filled, threshold = min(STRETCH, size - start), 0, self.filled, self.threshold
+            n, above, filled, threshold = min(MASK_BITS, size - start), 0, self.filled, self.threshold
             for i in range(n):
                 above |= <uint64_t>(not values[start + i] <= threshold) << i
             while above:
@@ -111,7 +120,7 @@ def fit(const double[::1] excess not None):
     cdef const double* values = &excess[excess.shape[0] - size]
 
     # Average theta = k / scale over a grid of its prior, weighted by the profile likelihood.
-    cdef Py_ssize_t points = 30 + <Py_ssize_t>sqrt(size)
+    cdef Py_ssize_t points = LEAST_GRID + <Py_ssize_t>sqrt(size)
     cdef double[:, ::1] grid = np.empty((2, points))
     cdef double quartile = values[<Py_ssize_t>(size / 4.0 + 0.5) - 1], top = -INFINITY, total = 0, best = 0, theta, k
     for j in range(points):

@@ -20,7 +20,7 @@ cdef inline void add_arm(
     const double* values, const double* best, const double* share, const double* weights, int count, double* sums,
     Py_ssize_t stride,
 ) noexcept nogil:
-    """`share` is the weight that each of the best arms wins."""
+    """Add to one arm's six sums, which are `stride` apart. `share` is the weight that each of the best arms wins."""
     cdef double[VECTOR] wins, weighted_wins, squared_wins, losses, weighted_losses, squared_losses
     cdef double weight, gap, win, loss
     cdef int vector, i
@@ -45,7 +45,7 @@ cdef inline void add_arm(
 cdef void add_block(
     const double* blocks, Py_ssize_t arms, const double* weights, int n, bint minimize, double* sums
 ) noexcept nogil:
-    """Add n draws, which are in a block for each arm. To whole vectors, draws must be finite and weights 0."""
+    """Add n draws, which are in a block for each arm. Up to a whole vector, pad with finite draws of weight 0."""
     cdef double[BLOCK] best, share
     cdef const double* values
     cdef Py_ssize_t arm

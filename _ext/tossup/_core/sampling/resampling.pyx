@@ -1,4 +1,9 @@
-"""The scan behind every way of resampling: weights are laid end to end, and each takes the points that fall on it."""
+"""The scan behind every way of resampling.
+
+The weights are laid end to end along a line, and each particle gets a copy for every point that falls on it. For a
+block of particles, the scan finds how far along the line each one has `reached`, counts the points before that to get
+the `ends` of its copies in the result, and writes those copies.
+"""
 
 from libc.math cimport INFINITY, floor
 from libc.stdint cimport int64_t
@@ -9,11 +14,11 @@ from tossup._core.vecmath cimport larger, smaller, to_bits, vexp
 cdef enum:
     BLOCK = 256
 
-cdef double GENEROUS = 1 + 1e-14  # a share of 3 must not round down to 2
+cdef double ROUNDING_MARGIN = 1 + 1e-14  # A share that should be exactly 3 must not round down to 2.
 
 
 cdef inline int64_t whole_part(double x) noexcept nogil:
-    """Of an x from 0 to 2**51. Not every CPU has vectors that convert it."""
+    """For x from 0 to 2**51. Adding 2**52 leaves it in the low bits, since not every CPU converts vectors of floats."""
     return to_bits(floor(x) + 4503599627370496.0) & 0xFFFFFFFFFFFFFULL
 
 
@@ -27,7 +32,7 @@ cdef inline int find_shares(
 
 
 cdef inline void accumulate(double* values, int n, double* total) noexcept nogil:
-    """In pairs, which halves the chain of additions."""
+    """Turn values into running sums from `total`. Taking them in pairs halves the chain of additions."""
     cdef double before = total[0]
     cdef int i
     for i in range(0, n - 1, 2):
@@ -41,6 +46,7 @@ cdef inline void accumulate(double* values, int n, double* total) noexcept nogil
 cdef inline void count_in_strata(
     const double* reached, int n, const double[::1] offsets, Py_ssize_t size, int64_t* out
 ) noexcept nogil:
+    """Count the points before each place that is reached, where point j lies at j plus its offset."""
     cdef double offset = offsets[0], edge
     cdef int i
     if offsets.shape[0] == 1:
@@ -68,7 +74,7 @@ cdef inline Py_ssize_t passed_by(double reached, const double[::1] points, Py_ss
 cdef inline Py_ssize_t count_sorted(
     const double* reached, int n, const double[::1] points, Py_ssize_t passed, int64_t* out
 ) noexcept nogil:
-    """Each count waits on the last, so four stretches of the block are counted side by side."""
+    """The same for sorted points. Each count waits on the last, so the block's quarters are counted side by side."""
     cdef Py_ssize_t[4] own
     cdef int length = (n + 3) // 4, i, j, k
     for j in range(4):  # each need only start at or before its place
@@ -106,13 +112,13 @@ def whole_shares(const double[::1] log_weights, double top, double scale):
     with nogil:
         while start < log_weights.shape[0]:
             for i in range(find_shares(log_weights, start, log_weights.shape[0], top, scale, shares)):
-                total += whole_part(GENEROUS * shares[i])
+                total += whole_part(ROUNDING_MARGIN * shares[i])
             start += BLOCK
     return total
 
 
 def cumulate(double[::1] values):
-    """In place."""
+    """Replace the values with their running sums."""
     cdef Py_ssize_t start = 0
     cdef double total = 0
     with nogil:
@@ -134,7 +140,7 @@ def resample(
     cdef Py_ssize_t size = out.shape[0], last = log_weights.shape[0] - 1, count = points.shape[0]
     cdef Py_ssize_t start = 0, passed = 0, written = 0, given = 0, j
     cdef bint is_residual = span > 0 and count < size
-    cdef double scale = (span if span and not is_residual else size) / total, cumulative = 0
+    cdef double scale = (span if span and not is_residual else size) / total, cumulative = 0, remainder
     cdef double[BLOCK] reached
     cdef int64_t[BLOCK] ends, wholes
     cdef int n, i
@@ -146,17 +152,20 @@ def resample(
             last -= 1
         while start <= last and size:
             n = find_shares(log_weights, start, last + 1, top, scale, reached)
-            for i in range(n * is_residual):
-                wholes[i] = whole_part(GENEROUS * reached[i])
-                reached[i] = larger(reached[i] - floor(GENEROUS * reached[i]), 0) * (span / max(count, 1))
+            if is_residual:
+                for i in range(n):
+                    wholes[i] = whole_part(ROUNDING_MARGIN * reached[i])
+                    remainder = larger(reached[i] - floor(ROUNDING_MARGIN * reached[i]), 0)
+                    reached[i] = remainder * (span / max(count, 1))
             accumulate(reached, n, &cumulative)
             if span:
                 passed = count_sorted(reached, n, points, passed, ends)
             else:
                 count_in_strata(reached, n, points, size, ends)
-            for i in range(n * is_residual):
-                given += wholes[i]
-                ends[i] += given
+            if is_residual:
+                for i in range(n):
+                    given += wholes[i]
+                    ends[i] += given
             written = write_copies(ends, n, start, written, out)
             start += n
         for j in range(written, size):

@@ -1,3 +1,5 @@
+# The sampler's state, and its steps for a single draw. `sampler.pyx` explains the method and its notation.
+
 from libc.math cimport sqrt
 from libc.stdint cimport uint64_t
 

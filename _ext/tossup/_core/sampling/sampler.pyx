@@ -3,6 +3,11 @@
 Bits come from xoshiro256+ (Blackman and Vigna, 2021), of which only the high bits are used; normals
 from the Box-Muller transform; and Gammas from Marsaglia and Tsang (2000). Each is a plain loop that
 the compiler vectorises. The few Gammas that are rejected are redrawn one at a time.
+
+Their method proposes d (1 + c x)**3 for a normal x, where d = shape - 1/3 and c = 1 / sqrt(9 d), and tests it against a
+uniform w. A cheap bound, the squeeze, accepts most proposals without a logarithm. The method needs a shape of at least
+1, so a smaller one is boosted: it is drawn with 1 added, and the draw is multiplied by U**(1 / shape). That factor may
+underflow, so it is carried as its log. Betas, t's and Dirichlets are ratios of Gammas.
 """
 
 from cpython.pycapsule cimport PyCapsule_GetPointer
@@ -17,7 +22,7 @@ cdef bitgen_t* unwrap(object bit_generator) except NULL:
 
 
 cdef void seed_words(Stream* stream, const uint64_t* key, uint64_t index) noexcept nogil:
-    """Start stream number `index` of a key of four words."""
+    """Start stream number `index` of a key of four words, by SplitMix64. Its step is 2**64 over the golden ratio."""
     cdef uint64_t base
     cdef int word, lane
     for word in range(4):
@@ -262,7 +267,7 @@ cdef inline double one_gamma(Stream* stream, double shape) noexcept nogil:
 cdef double binomial(Stream* stream, double n, double p) noexcept nogil:
     """An exact Binomial draw. The uniform order statistic nearest p settles most trials at once."""
     cdef double count = 0, rank, x, u, mass, odds, k = 0
-    while n * smaller(p, 1 - p) > 16:
+    while n * smaller(p, 1 - p) > 16:  # With a smaller mean, the inversion below takes only a few steps.
         rank = floor(n * p + 0.5)
         x = one_gamma(stream, rank)
         x /= x + one_gamma(stream, n + 1 - rank)

@@ -25,7 +25,7 @@ cdef enum:
     VALUES_PER_BIN = 8  # at least, on average
     SAMPLE = 64  # values, whose range the bins span. The two end bins take what lies outside
 
-cdef double SLACK = 1e-12  # 0.07 of 100 must be 7, though the product rounds up
+cdef double ROUNDING_MARGIN = 1e-12  # 0.07 of 100 must be 7, though the product rounds up.
 
 
 cdef struct Item:
@@ -49,6 +49,7 @@ cdef void select(
     cdef Py_ssize_t low, high, i, first, last
     while wanted:
         pivot = items[mix(<uint64_t>size) % <uint64_t>size].value
+        # Those before `low` are under the pivot, and weigh `lower`. Those from `high` on are over it.
         low, i, high, lower, through = 0, 0, size, 0, 0
         while i < high:
             if items[i].value < pivot:
@@ -94,7 +95,7 @@ cdef inline void add_below(
 
 @cython.final
 cdef class Histogram:
-    """Of one value under some weights. A particle of no weight may hold anything, and any other's must not be NaN."""
+    """The weighted histogram of one value. That must not be NaN, except at a particle of no weight."""
 
     cdef Weighting weights
     cdef const double* values
@@ -109,7 +110,8 @@ cdef class Histogram:
         if values.shape[0] != weights.size or values.strides[0] % sizeof(double):
             raise ValueError("the arrays' shapes do not agree")
         self.weights, self.held, self.values = weights, values, &values[0]
-        self.stride, self.room = values.strides[0] // <Py_ssize_t>sizeof(double), Scratch(weights.size // 4 + 1)
+        self.stride = values.strides[0] // <Py_ssize_t>sizeof(double)
+        self.room = Scratch(weights.size // 4 + 1)  # Four bin numbers fit in each double.
         self.places = <uint16_t*>self.room.values
         self.count = min(weights.size // VALUES_PER_BIN + 1, MOST_BINS)
         with nogil:
@@ -118,6 +120,7 @@ cdef class Histogram:
             raise ValueError("a particle has the value NaN")
 
     cdef void fill(self) noexcept nogil:
+        """Choose the bins' range from a sample of the values, and add each value's weight to its bin."""
         cdef double[BLOCK] w, x
         cdef int[BLOCK] found
         cdef double low = INFINITY, high = -INFINITY, value, place, last = self.count - 1
@@ -153,20 +156,22 @@ cdef class Histogram:
         cdef double total = 0
         cdef int b, last = 0
         for b in range(self.count):
-            passed[b], ends[b], last = total, -1, b if self.bins[b].count else last
+            passed[b], ends[b] = total, -1
+            if self.bins[b].count:
+                last = b
             total += self.bins[b].weight
         ends[self.count] = ends[self.count + 1] = -1
         qsort(wanted, size, sizeof(Item), by_value)
         cdef Scratch scratch = Scratch(3 * size)
         cdef double* targets = scratch.values
         cdef double* found = targets + size
-        cdef double* homes = found + size
+        cdef double* target_bins = found + size
         b = 0
         for k in range(size):
-            targets[k] = wanted[k].value * (1 - SLACK) * total if wanted[k].value < 1 else INFINITY
+            targets[k] = wanted[k].value * (1 - ROUNDING_MARGIN) * total if wanted[k].value < 1 else INFINITY
             while b < last and (self.bins[b].count == 0 or passed[b] + self.bins[b].weight < targets[k]):
                 b += 1
-            homes[k] = b
+            target_bins[k] = b
             if ends[b] < 0:
                 ends[b], collected = collected, collected + <Py_ssize_t>self.bins[b].count
         cdef Scratch room = Scratch(2 * collected)
@@ -174,8 +179,8 @@ cdef class Histogram:
         with nogil:
             self.collect(ends, items)
             for k in range(1, size + 1):
-                if k == size or homes[k] != homes[first]:
-                    b = <int>homes[first]
+                if k == size or target_bins[k] != target_bins[first]:
+                    b = <int>target_bins[first]
                     collected = <Py_ssize_t>self.bins[b].count
                     select(items + ends[b] - collected, collected, passed[b], targets + first, found + first, k - first)
                     first = k
@@ -211,6 +216,7 @@ cdef class Histogram:
         return out.base
 
     cdef void collect(self, Py_ssize_t* ends, Item* items) noexcept nogil:
+        """Copy the values of the wanted bins into `items`, bin by bin."""
         cdef const uint16_t* places = self.places
         cdef double[VECTOR] weight
         cdef Py_ssize_t i

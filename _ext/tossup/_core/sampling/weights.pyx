@@ -1,4 +1,9 @@
-"""Loops over log weights. Each makes the weights a block at a time, relative to the largest, `top`."""
+"""Sums under importance weights.
+
+Weights are stored as logs, which may be far too large or small to exponentiate. So each loop makes a block at a time of
+w = exp(log weight - top), where `top` is the largest log weight. The draws come in consecutive groups, such as Markov
+chains, and `estimate.pxd` turns the groups' sums into a standard error.
+"""
 
 cimport cython
 from libc.math cimport isfinite
@@ -16,7 +21,8 @@ from tossup._core.workspace cimport LINE
 cdef enum:
     BLOCK = 256
 
-cdef double ATYPICAL = 5  # standard deviations: sums about a value further out would cost the variance over a digit
+# Sums about a value that is more standard deviations than this from the mean would cost the variance over a digit.
+cdef double FARTHEST_CENTRE = 5
 
 
 ctypedef fused Value:  # a probability is the mean of booleans, which need not be copied to floats
@@ -29,7 +35,7 @@ cdef struct Moments:
 
 
 cdef void exponentiate(const double* logs, int n, double top, double power, double* out) noexcept nogil:
-    """Padded with zeros to whole vectors."""
+    """Write exp(power * (logs - top)), padded with zeros to whole vectors."""
     cdef int i
     for i in range(n):
         out[i] = vexp(power * (logs[i] - top))
@@ -79,7 +85,7 @@ def weight_sums(
 
 @cython.final
 cdef class Scratch:
-    """So many zeros, from the start of a cache line. An array and its view would cost as much as a small sum."""
+    """`size` zeros, from the start of a cache line. An array and its view would cost as much as a small sum."""
 
     def __cinit__(self, Py_ssize_t size):
         self.memory = calloc(size + LINE // sizeof(double), sizeof(double)) if size >= 0 else NULL
@@ -171,7 +177,7 @@ cdef Moments moments_of(Weighting weights, const Value[:] values) except *:
     cdef Moments found
     with nogil:
         found = moments_about(weights, values, centre, work.values)
-        if found.mean * found.mean > ATYPICAL * ATYPICAL * found.variance:
+        if found.mean * found.mean > FARTHEST_CENTRE * FARTHEST_CENTRE * found.variance:
             centre += found.mean
             found = moments_about(weights, values, centre, work.values)
     found.mean += centre
@@ -179,7 +185,7 @@ cdef Moments moments_of(Weighting weights, const Value[:] values) except *:
 
 
 cdef struct Sums:
-    # With d = values - centre.
+    # Each name spells its product: wdd is the sum of w d**2, where d = values - centre.
     double w, ww, wd, wdd, wwd, wwdd
 
 
