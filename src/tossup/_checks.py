@@ -38,9 +38,13 @@ class ArmError(ValueError):
         return f"{place} {self.problem}"
 
 
-def listing(values: Iterable[Any], most: int = 40) -> str:
+def listing(values: Iterable[object], most: int = 40) -> str:
+    """The values for an error message: the first `most`, and a count of the rest."""
     shown = list(map(repr, values))
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
+    text = ", ".join(shown[:most])
+    if len(shown) > most:
+        text += f" and {len(shown) - most:,} more"
+    return text
 
 
 def require(valid: ArrayLike, problem: str, *values: ArrayLike) -> None:
@@ -61,9 +65,9 @@ def real_array(value: ArrayLike, name: str) -> Floats:
     except ValueError as error:
         raise ValueError(f"{name} must be a rectangular array of numbers") from error
     if array.dtype.kind == "O":
-        strays = [item for item in array.flat if item is not None and not _is_real(item)]
-        if strays:
-            raise TypeError(f"{name} must hold real numbers, not {strays[0]!r}")
+        not_real = [item for item in array.flat if item is not None and not _is_real(item)]
+        if not_real:
+            raise TypeError(f"{name} must hold real numbers, not {not_real[0]!r}")
     elif array.dtype.kind not in "biuf":
         example = f", such as {array.flat[0]!s}" if array.size else ""
         raise TypeError(f"{name} must hold real numbers, not values of type {array.dtype.name}{example}")
@@ -88,7 +92,8 @@ def broadcast(names: Sequence[str], *values: ArrayLike) -> list[Floats]:
     return [np.broadcast_to(column, shape) for column in columns]
 
 
-def common_shape(names: Sequence[str], arrays: Sequence[Any]) -> tuple[int, ...]:
+def common_shape(names: Sequence[str], arrays: Sequence[Floats]) -> tuple[int, ...]:
+    """The shape that the arrays broadcast to."""
     try:
         return np.broadcast_shapes(*[array.shape for array in arrays])
     except ValueError:
@@ -137,7 +142,7 @@ def whole_number(value: Any, name: str, least: int = 0, most: int = _LARGEST_FLO
 
 def points(x: ArrayLike, name: str = "x") -> Floats:
     """Where to evaluate a distribution: any real numbers but NaN."""
-    if (type(x) is float and x == x) or (type(x) is int and abs(x) < 2**63):
+    if (type(x) is float and x == x) or (type(x) is int and abs(x) < 2**63):  # Only NaN differs from itself.
         return np.array(x, float)
     x = real_array(x, name)
     if np.isnan(x).any():
@@ -146,6 +151,7 @@ def points(x: ArrayLike, name: str = "x") -> Floats:
 
 
 def probabilities(q: ArrayLike, name: str = "q") -> Floats:
+    """`q` as floats from 0 to 1, inclusive."""
     q = real_array(q, name)
     if not arrays.within(q, 0, 1) and (outside := ~((q >= 0) & (q <= 1))).any():
         raise ValueError(f"{name} must be from 0 to 1, not {q[outside][0]:g}")

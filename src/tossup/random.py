@@ -1,5 +1,9 @@
 """A `numpy.random.Generator` whose draws from the usual posteriors and counts are vectorised.
 
+Each replaced method offers its arguments to the compiled `draw`. That gives None for any that are invalid or extreme,
+before it has used a random bit, and NumPy's own method then answers or raises. Parameters are typed as Any, because
+NumPy's types for them are private.
+
 >>> from tossup.random import default_rng
 >>> default_rng(1).beta([198, 94], [304, 108], size=(20_000, 2)).mean(axis=0).round(2)
 array([0.39, 0.47])
@@ -7,7 +11,7 @@ array([0.39, 0.47])
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
 
 import numpy as np
 
@@ -15,18 +19,21 @@ from tossup._core.family import Family
 from tossup._core.sampling.generator import Source, dirichlet, draw
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from numpy.typing import NDArray
 
 __all__ = ["Generator", "default_rng"]
 
 Seed: TypeAlias = "int | np.random.SeedSequence | np.random.BitGenerator | np.random.Generator | None"
+Size: TypeAlias = "SupportsIndex | Sequence[SupportsIndex] | None"
 
-# Looked up once, since a single draw takes only a few such lookups.
+# These are looked up once, because a single draw takes only a few such lookups.
 _BETA, _GAMMA, _NORMAL, _STUDENT_T = Family.BETA, Family.SCALED_GAMMA, Family.NORMAL, Family.STUDENT_T
 _LOG_NORMAL, _CHI_SQUARE = Family.LOG_NORMAL, Family.CHI_SQUARE
 _BINOMIAL, _POISSON, _NEGATIVE_BINOMIAL = Family.BINOMIAL, Family.POISSON, Family.NEGATIVE_BINOMIAL
-_AS_INTEGERS = True  # by position, since a keyword would slow a single draw
-_DOUBLES = (np.float64, float, "float64", "d")
+_AS_INTEGERS = True  # It is passed by position, because a keyword would slow a single draw.
+_DOUBLES = (np.float64, float, "float64", "d")  # the usual ways to ask for the one dtype that the kernels draw
 
 
 class Generator(np.random.Generator):
@@ -55,7 +62,7 @@ class Generator(np.random.Generator):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.bit_generator,)
 
-    def beta(self, a: Any, b: Any, size: Any = None) -> Any:
+    def beta(self, a: Any, b: Any, size: Size = None) -> Any:
         """Draw from Beta distributions. See `numpy.random.Generator.beta`.
 
         Parameters
@@ -73,7 +80,7 @@ class Generator(np.random.Generator):
         draws = draw(self.source, _BETA, (a, b), size)
         return super().beta(a, b, size) if draws is None else draws
 
-    def gamma(self, shape: Any, scale: Any = 1.0, size: Any = None) -> Any:
+    def gamma(self, shape: Any, scale: Any = 1.0, size: Size = None) -> Any:
         """Draw from Gamma distributions. See `numpy.random.Generator.gamma`.
 
         Parameters
@@ -91,7 +98,7 @@ class Generator(np.random.Generator):
         draws = draw(self.source, _GAMMA, (shape, scale), size)
         return super().gamma(shape, scale, size) if draws is None else draws
 
-    def standard_gamma(self, shape: Any, size: Any = None, dtype: Any = np.float64, out: Any = None) -> Any:
+    def standard_gamma(self, shape: Any, size: Size = None, dtype: Any = np.float64, out: Any = None) -> Any:
         """Draw from Gamma distributions of scale 1. See `numpy.random.Generator.standard_gamma`.
 
         Parameters
@@ -113,7 +120,7 @@ class Generator(np.random.Generator):
         draws = draw(self.source, _GAMMA, (shape, 1.0), size, out) if dtype in _DOUBLES else None
         return super().standard_gamma(shape, size, dtype, out) if draws is None else draws
 
-    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Size = None) -> Any:
         """Draw from normal distributions. See `numpy.random.Generator.normal`.
 
         Parameters
@@ -131,7 +138,7 @@ class Generator(np.random.Generator):
         draws = draw(self.source, _NORMAL, (loc, scale), size)
         return super().normal(loc, scale, size) if draws is None else draws
 
-    def standard_normal(self, size: Any = None, dtype: Any = np.float64, out: Any = None) -> Any:
+    def standard_normal(self, size: Size = None, dtype: Any = np.float64, out: Any = None) -> Any:
         """Draw from the standard normal distribution. See `numpy.random.Generator.standard_normal`.
 
         Parameters
@@ -151,7 +158,7 @@ class Generator(np.random.Generator):
         draws = draw(self.source, _NORMAL, (0.0, 1.0), size, out) if dtype in _DOUBLES else None
         return super().standard_normal(size, dtype, out) if draws is None else draws
 
-    def standard_t(self, df: Any, size: Any = None) -> Any:
+    def standard_t(self, df: Any, size: Size = None) -> Any:
         """Draw from Student's t distributions. See `numpy.random.Generator.standard_t`.
 
         Parameters
@@ -169,7 +176,7 @@ class Generator(np.random.Generator):
         draws = draw(self.source, _STUDENT_T, (df, 0.0, 1.0), size)
         return super().standard_t(df, size) if draws is None else draws
 
-    def lognormal(self, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> Any:
+    def lognormal(self, mean: Any = 0.0, sigma: Any = 1.0, size: Size = None) -> Any:
         """Draw from lognormal distributions. See `numpy.random.Generator.lognormal`.
 
         Parameters
@@ -187,7 +194,7 @@ class Generator(np.random.Generator):
         draws = draw(self.source, _LOG_NORMAL, (mean, sigma), size)
         return super().lognormal(mean, sigma, size) if draws is None else draws
 
-    def chisquare(self, df: Any, size: Any = None) -> Any:
+    def chisquare(self, df: Any, size: Size = None) -> Any:
         """Draw from chi-squared distributions. See `numpy.random.Generator.chisquare`.
 
         Parameters
@@ -205,7 +212,7 @@ class Generator(np.random.Generator):
         draws = draw(self.source, _CHI_SQUARE, (df,), size)
         return super().chisquare(df, size) if draws is None else draws
 
-    def binomial(self, n: Any, p: Any, size: Any = None) -> Any:
+    def binomial(self, n: Any, p: Any, size: Size = None) -> Any:
         """Draw from Binomial distributions. See `numpy.random.Generator.binomial`.
 
         Parameters
@@ -225,7 +232,7 @@ class Generator(np.random.Generator):
         draws = draw(self.source, _BINOMIAL, (n, p), size, None, _AS_INTEGERS)
         return super().binomial(n, p, size) if draws is None else draws
 
-    def poisson(self, lam: Any = 1.0, size: Any = None) -> Any:
+    def poisson(self, lam: Any = 1.0, size: Size = None) -> Any:
         """Draw from Poisson distributions. See `numpy.random.Generator.poisson`.
 
         Parameters
@@ -243,7 +250,7 @@ class Generator(np.random.Generator):
         draws = draw(self.source, _POISSON, (lam,), size, None, _AS_INTEGERS)
         return super().poisson(lam, size) if draws is None else draws
 
-    def negative_binomial(self, n: Any, p: Any, size: Any = None) -> Any:
+    def negative_binomial(self, n: Any, p: Any, size: Size = None) -> Any:
         """Draw from negative binomial distributions. See `numpy.random.Generator.negative_binomial`.
 
         Parameters
@@ -263,7 +270,7 @@ class Generator(np.random.Generator):
         draws = draw(self.source, _NEGATIVE_BINOMIAL, (n, p), size, None, _AS_INTEGERS)
         return super().negative_binomial(n, p, size) if draws is None else draws
 
-    def dirichlet(self, alpha: Any, size: Any = None) -> Any:
+    def dirichlet(self, alpha: Any, size: Size = None) -> Any:
         """Draw from a Dirichlet distribution. See `numpy.random.Generator.dirichlet`.
 
         Parameters

@@ -12,10 +12,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 
 import tossup as ts
 from tossup import distributions
 from tossup.distributions import Distribution, InverseGamma, Multivariate, Parametric
+from tossup.distributions.base import Parameter
+from tossup.distributions.ranges import POSITIVE, REAL
 
 
 def pairs(x):
@@ -218,3 +221,45 @@ def test_a_pooled_posterior_is_indexed_named_and_pickled_alike(key):
         assert_array_equal(picked.mean(), pooled.mean()[key])
         assert picked.sample(4, rng=1).shape == (4, *picked.batch_shape)
     assert_array_equal(pooled[["c", "a"]].mean(), pooled.mean()[:, [2, 0]])
+
+
+class Logistic(Distribution):
+    """A distribution with no kernels, written by the steps in the docstring of `tossup.distributions`."""
+
+    __slots__ = ()
+    parameter_names = ("loc", "scale")
+    _ranges = (REAL, POSITIVE)
+
+    loc, scale = Parameter(0), Parameter(1)
+
+    def __init__(self, loc, scale):
+        self._hold((loc, scale))
+
+    def mean(self):
+        return self.loc
+
+    def var(self):
+        return (np.pi * self.scale) ** 2 / 3
+
+    def draw(self, rng, shape):
+        return np.asarray(rng.logistic(self.loc, self.scale, shape))
+
+    def _log_density(self, x):
+        z = (x - self.loc) / self.scale
+        return -z - 2 * np.logaddexp(0, -z) - np.log(self.scale)
+
+    def _tail(self, x, *, upper):
+        z = (x - self.loc) / self.scale
+        return 1 / (1 + np.exp(z if upper else -z))
+
+    def _quantile(self, q, *, upper):
+        distance = self.scale * np.log(q / (1 - q))
+        return self.loc - distance if upper else self.loc + distance
+
+
+def test_the_documented_steps_make_a_whole_distribution():
+    ours, scipys = Logistic({"a": 0, "b": 1}, 2), stats.logistic([0, 1], 2)
+    for method in ("pdf", "logpdf", "cdf", "logsf", "ppf", "isf", "interval"):
+        assert_allclose(getattr(ours, method)(0.3), getattr(scipys, method)(0.3))
+    assert_allclose([ours.median(), ours.std()], [scipys.median(), scipys.std()])
+    assert_same(pickle.loads(pickle.dumps(ours))["b"], Logistic(1, 2))

@@ -6,8 +6,9 @@ _models               one table that describes the seven models; the classes and
 _docstrings           their docstrings, from the same table
 _variants, _sums      check, reduce and merge one variant's data
 _means                the normal-inverse-Gamma model, which three of them share
+_revenues             the two delta models, by Fourier series
 _solvers              from posteriors to chances, losses and intervals, rounded as the package does
-experiments, metrics  the package's own modules and names
+experiments, metrics  the package's own modules and names, with `utilities`
 """
 
 from tossup._config import __version__

@@ -9,9 +9,9 @@ if TYPE_CHECKING:
 
     from tossup.bayesian_testing._models import Model
 
-_VALUES = {
+_ALLOWED = {
     "binary": "0 or 1",
-    "positive": "finite and not negative",
+    "non-negative": "finite and not negative",
     "real": "finite",
     "states": "one of `states`",
 }
@@ -37,10 +37,12 @@ intervals : list of list of float
 def _entry(model: Model, key: str, *, listed: bool) -> tuple[str, str]:
     """An argument's type and description. `listed` says that it has an entry for each variant."""
     if key == "data":
-        return "array_like", f"One value for each observation, which must be {_VALUES[model.values]}."
+        return "array_like", f"One value for each observation, which must be {_ALLOWED[model.allowed]}."
     if key in _COMMON:
         return _COMMON[key]
-    kind = "list of " * (listed + (model.values == "states")) + "float"
+    kind = "list of float" if model.allowed == "states" else "float"
+    if listed:
+        kind = f"list of {kind}"
     if key not in model.priors:
         return kind, model.meanings[key]
     default = model.priors[key]

@@ -1,4 +1,9 @@
-"""The normal-inverse-Gamma model, of values or of their logs. A `StudentT` holds all four of its parameters."""
+"""The normal-inverse-Gamma model, of values or of their logs.
+
+The variance has an inverse Gamma posterior, and given the variance, the mean is normal. The mean alone is then a
+Student's t, so a `StudentT` holds all four parameters: `df`, `loc`, the count `n`, and ``scale**2 * n`` as the estimate
+of the variance.
+"""
 
 from __future__ import annotations
 
@@ -19,23 +24,36 @@ if TYPE_CHECKING:
 
 _STEPS = np.linspace(0, 1, 401)[:, np.newaxis]
 _SIMPSON = np.array([1.0, *[4.0, 2.0] * 199, 4.0, 1.0])  # the weights of Simpson's rule at _STEPS
+_ONE_PRICE_VARIANCE = 1e-12  # Equal orders get this relative variance, since a t needs a positive scale.
+_VARIANCE_CUT = 4  # The variance of logs is cut off at this multiple of its estimate; docs/migration.md says why.
+_BORROWED_DF = 2  # A variance that is borrowed from the other variants is worth this many values.
+
+# The range of the integral in `log_normal_mean`.
+_DEVIATIONS = 9  # A normal's density has fallen to 1e-18 of its peak there.
+_LOWEST_LOG_RATIO = 5  # Below exp(-5) of the estimate, the density is negligible at any shape.
+_LARGE_SHAPE = 200  # From here up, the density is too narrow for the grid to reach all the way to the cut.
 
 
 def posterior(variants: list[dict[str, Any]], keys: tuple[str, ...], *, orders: bool, logs: bool = False) -> StudentT:
-    """A variant whose data and prior leave its mean or variance unknown borrows that from the others.
+    """The posterior for each variant's mean.
 
+    A variant whose data and prior leave its mean or variance unknown borrows that from the others.
     `keys` name the count, sum and sum of squares. `orders` says that the values are those of buyers alone.
     """
-    data = [statistics_of(v[keys[0]], v[keys[1]], v[keys[2]]) for v in variants]
+    count, total, total_of_squares = keys
+    data = [statistics_of(v[count], v[total], v[total_of_squares]) for v in variants]
     priors = []
     for v, own in zip(variants, data, strict=True):
-        df, loc, weight, squares = 2 * v["a_prior_ig"], v["m_prior"], v["w_prior"], 2 * v["b_prior_ig"]
+        df = 2 * v["a_prior_ig"]
+        loc = v["m_prior"]
+        weight = v["w_prior"]
+        squares = 2 * v["b_prior_ig"]
         has_spread = squares or own.squares or (weight and own.events and loc != own.mean)
         if not (has_spread and df + own.events >= 1):
             # Orders that are all alike have one price. Other constant values may be luck, such as no sales.
             sources = [own] if orders and own.events > 1 else data
-            df += 2
-            squares += 2 * _typical_variance(sources, logs=logs, may_be_zero=orders and own.events > 0)
+            df += _BORROWED_DF
+            squares += _BORROWED_DF * _typical_variance(sources, logs=logs, may_be_zero=orders and own.events > 0)
         if not weight + own.events:
             loc, weight = functools.reduce(operator.add, data).mean, 1
         priors.append((df, loc, weight, squares))
@@ -45,11 +63,12 @@ def posterior(variants: list[dict[str, Any]], keys: tuple[str, ...], *, orders: 
 
 def _typical_variance(data: list[Statistics], *, logs: bool, may_be_zero: bool) -> float:
     """The variance within variants; or failing that, between them; or their mean squared."""
-    everyone, df = functools.reduce(operator.add, data), sum(max(part.events - 1, 0) for part in data)
+    everyone = functools.reduce(operator.add, data)
+    df = sum(max(part.events - 1, 0) for part in data)
     size: float = (0 if logs else everyone.mean**2) or 1
     within: float = sum(part.squares for part in data) / max(df, 1)
     if df and may_be_zero:
-        return within or 1e-12 * size
+        return within or _ONE_PRICE_VARIANCE * size
     return within or everyone.squares / max(everyone.events, 1) or size
 
 
@@ -60,11 +79,11 @@ def variance_of(means: StudentT) -> Floats:
 
 def most_variance(variance: Floats) -> Floats:
     """Where the variance of logs is cut off. Without a limit, the mean and the loss are infinite."""
-    return 4 * np.maximum(1, variance)
+    return _VARIANCE_CUT * np.maximum(1, variance)
 
 
 def _for_kernel(means: StudentT, *, logs: bool) -> Floats:
-    """With a row for each variant."""
+    """The parameters that the kernel `orders` takes, with a row for each variant."""
     variance = variance_of(means)
     most = most_variance(variance) if logs else np.full_like(variance, np.inf)
     return np.array([means.df, means.loc, variance, means.n, most]).T.copy()
@@ -79,7 +98,8 @@ def draw(means: StudentT, draws: int, rng: Generator, *, logs: bool) -> tuple[Fl
 
 def draw_revenues(chances: Beta, orders: StudentT, draws: int, rng: Generator, *, logs: bool) -> Floats:
     """The chance of an order times the mean order, with a row for each variant."""
-    rows, shapes = np.empty((len(chances), draws)), np.asarray(chances.parameters).T.tolist()
+    rows = np.empty((len(chances), draws))
+    shapes = np.asarray(chances.parameters).T.tolist()
     for row, chance, parameters in zip(rows, shapes, _for_kernel(orders, logs=logs), strict=True):
         order_kernels.draw(rng.bit_generator, parameters, logs, tuple(chance), row, None)
     return rows
@@ -88,9 +108,11 @@ def draw_revenues(chances: Beta, orders: StudentT, draws: int, rng: Generator, *
 def log_normal_mean(means: StudentT) -> Floats:
     """E[exp(mu + variance / 2)], integrated over u, the log of the variance over its estimate."""
     shape, variance = means.df / 2, variance_of(means)
-    reach, top = 9 / np.sqrt(shape), np.log(most_variance(variance) / variance)
-    bottom = -np.minimum(reach, 5)
-    u = bottom + _STEPS * (np.where(shape < 200, top, np.minimum(top, 3 * reach)) - bottom)
+    reach = _DEVIATIONS / np.sqrt(shape)
+    cut = np.log(most_variance(variance) / variance)
+    bottom = -np.minimum(reach, _LOWEST_LOG_RATIO)
+    top = np.where(shape < _LARGE_SHAPE, cut, np.minimum(cut, 3 * reach))  # The upper tail is the longer one.
+    u = bottom + _STEPS * (top - bottom)
     log_density = -shape * (u + np.expm1(-u))
     log_value = means.loc + variance * np.exp(u) * (1 + 1 / means.n) / 2
     with np.errstate(over="ignore"):

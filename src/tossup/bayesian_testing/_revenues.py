@@ -31,9 +31,9 @@ _SKEW_ROOM = 1.1  # the reaches of normal factors add in squares, and skewed one
 _HARMONICS_PER_REACH = 10  # a normal's series has died away after 7, and a skewed one's takes longer
 _LARGEST_LOG = 700  # of a float
 
-_NODES = np.linspace(0, 1, 48)
+_NODES = np.linspace(0, 1, 48)  # A normal within that mass then has 3.5 nodes for each deviation.
 _ALTERNATING = (-1.0) ** np.arange(len(_NODES))
-_GRID = np.arange(256) / 256
+_GRID = np.arange(256) / 256  # the points of one period, at which the series are summed
 
 
 class _Factor(NamedTuple):
@@ -45,27 +45,33 @@ class _Factor(NamedTuple):
 
 
 def integrated(chances: Beta, orders: StudentT, options: Options, *, logs: bool) -> Answer | None:
-    """With `logs`, `orders` is the posterior for the logs of the orders."""
+    """The answer, or None if it must be sampled. With `logs`, `orders` is the posterior for the logs of the orders."""
     if options.tail < _LEAST_TAIL or len(chances) > _MOST_VARIANTS:
         return None
     with np.errstate(all="ignore"):  # an unsuitable factor gives NaN, which fails the checks
         order = _log_normal_order(orders) if logs else _normal_order(orders)
-        chance = order and _chance(chances)
+        chance = None if order is None else _chance(chances)
     if order is None or chance is None:
         return None
-    lows, highs = chance.means[:, 0] + order.means[:, 0], chance.means[:, -1] + order.means[:, -1]
+
+    # Choose one period that holds every variant, and enough harmonics to resolve the narrowest.
+    lows = chance.means[:, 0] + order.means[:, 0]
+    highs = chance.means[:, -1] + order.means[:, -1]
     squared_reaches = sum((factor.means[:, -1] - factor.means[:, 0]) ** 2 / 4 for factor in (chance, order))
     if order.variances is not None:
         squared_reaches += _NORMAL_REACH**2 * order.variances[:, len(_NODES) // 2]
-    centres, reaches = (lows + highs) / 2, _SKEW_ROOM * np.sqrt(squared_reaches)
-    low, high = float((centres - reaches).min()), float((centres + reaches).max())
-    count = _HARMONICS_PER_REACH * (high - low) / reaches.min()
-    if not (count < len(_GRID) / 4 and max(-low, high) < _LARGEST_LOG):  # products of two series must fit the grid too
+    centres = (lows + highs) / 2
+    reaches = _SKEW_ROOM * np.sqrt(squared_reaches)
+    low = float((centres - reaches).min())
+    high = float((centres + reaches).max())
+    harmonics = _HARMONICS_PER_REACH * (high - low) / reaches.min()
+    fits_grid = harmonics < len(_GRID) / 4  # The products of two series must fit it too.
+    if not (fits_grid and max(-low, high) < _LARGEST_LOG):
         return None
-    frequencies = 2 * np.pi / (high - low) * np.arange(1, math.ceil(count) + 1)
+    frequencies = 2 * np.pi / (high - low) * np.arange(1, math.ceil(harmonics) + 1)
     series = _characteristic(chance, low, frequencies) * _characteristic(order, 0, frequencies)
     density_at_ends = 1 + 2 * series.real.sum(axis=1)
-    if abs(series[:, -2:]).max() > _NOISE or density_at_ends.max() > _NOISE * count:
+    if abs(series[:, -2:]).max() > _NOISE or density_at_ends.max() > _NOISE * harmonics:
         return None
     return _answer(series, low, high - low, options)
 
@@ -117,24 +123,28 @@ def _characteristic(factor: _Factor, origin: float, frequencies: Floats) -> NDAr
 
 
 def _answer(series: NDArray[np.complex128], low: float, period: float, options: Options) -> Answer:
-    """A place u from 0 to 1 stands for the value exp(low + period u)."""
+    """Sum the series on the grid, and integrate. A place u from 0 to 1 stands for the value exp(low + period u)."""
     angles = 2j * np.pi * np.arange(1, series.shape[1] + 1)
     terms = np.zeros((2, len(series), len(_GRID) // 2 + 1), complex)
     terms[0, :, 1 : len(angles) + 1], terms[1, :, 1 : len(angles) + 1] = series, series / angles
     density, integral = np.fft.irfft(terms, norm="forward")  # each without its constant term
-    masses, cdf = (1 + density) / len(_GRID), _GRID + (integral - integral[:, :1])
+    masses = (1 + density) / len(_GRID)
+    cdf = _GRID + (integral - integral[:, :1])
 
-    beaten = np.maximum(1 - cdf if options.min_is_best else cdf, _NOISE**2)  # each arm's chance of that, at each place
+    # A variant wins at a place if a value there beats all of the others.
+    beaten = np.maximum(1 - cdf if options.min_is_best else cdf, _NOISE**2)
     wins = masses * (beaten.prod(axis=0) / beaten)
     gains = np.expm1(period * _GRID)  # over the least value, as shares of it
-    chances, losses = wins.sum(axis=1), abs((wins.sum(axis=0) - masses) @ gains)
+    chances = wins.sum(axis=1)
+    losses = abs((wins.sum(axis=0) - masses) @ gains)
     chances[chances < _NOISE], losses[chances > 1 - _NOISE] = 0, 0
 
-    levels = np.array([options.tail, 1 - options.tail])
-    places = np.array([np.interp(levels, np.maximum.accumulate(row), _GRID) for row in cdf])
+    # The ends of the intervals are interpolated on the grid, and then refined on the series itself.
+    targets = np.array([options.tail, 1 - options.tail])
+    places = np.array([np.interp(targets, np.maximum.accumulate(row), _GRID) for row in cdf])
     for _ in range(2):  # Newton's steps, each of which squares an error of about 1e-2 deviations
         waves = np.exp(places[..., np.newaxis] * angles)
         heights, integrals = 2 * (waves @ terms[:, :, 1 : len(angles) + 1, np.newaxis])[..., 0].real
-        places -= (places + integrals - integral[:, :1] - levels) / (1 + heights)
+        places -= (places + integrals - integral[:, :1] - targets) / (1 + heights)
     lows, highs = np.exp(low + period * places).T.tolist()
     return Answer(np.minimum(chances, 1).tolist(), (math.exp(low) * losses).tolist(), lows, highs)

@@ -21,7 +21,14 @@ if TYPE_CHECKING:
     from tossup.bayesian_testing._models import Model, Variant
 
 _LARGEST = 1e300  # This leaves room to add statistics without overflow.
+_SMALLEST = 1e-300  # as for any distribution's positive parameter
+_LEAST_STATE = -1e150  # The square of a state must be a float.
 _SIGNED = ("m_prior", "sum_logs")
+_POSITIVE = ("a_prior", "b_prior", "a_prior_beta", "b_prior_beta")
+
+# The package's own defaults, which apply when only the other one of the two is given.
+_DEFAULT_M_PRIOR = 1
+_DEFAULT_W_PRIOR = 0.01
 
 
 def _number(value: Any, name: str, least: float) -> Any:
@@ -45,7 +52,7 @@ def _numbers(values: Any, name: str, least: float, size: int) -> list[Any]:
 def checked(model: Model, given: Variant, label: object, states: Sequence[float] = ()) -> Variant:
     """The variant in plain Python numbers, with defaults filled in. Any fault is a ValueError."""
     try:
-        if model.values == "states":
+        if model.allowed == "states":
             prior = [1] * len(states) if given["prior"] is None or not np.size(given["prior"]) else given["prior"]
             return {
                 "concentration": _numbers(given["concentration"], "concentration", 0, len(states)),
@@ -57,41 +64,45 @@ def checked(model: Model, given: Variant, label: object, states: Sequence[float]
 
 
 def _checked_numbers(model: Model, variant: Variant) -> Variant:
-    if model.normal:
+    if model.normal_sums:
         if variant["w_prior"] is None:
-            variant["w_prior"] = 0 if variant["m_prior"] is None else 0.01
+            variant["w_prior"] = 0 if variant["m_prior"] is None else _DEFAULT_W_PRIOR
         if variant["m_prior"] is None:
-            variant["m_prior"] = 1
+            variant["m_prior"] = _DEFAULT_M_PRIOR
     for name, value in variant.items():
-        if value is None and model.priors.get(name, 0) is None:
-            continue
-        signed = name in _SIGNED or (name == "sum_values" and model.values == "real")
-        positive = name in ("a_prior", "b_prior", "a_prior_beta", "b_prior_beta")
-        variant[name] = _number(value, name, -1e300 if signed else 1e-300 if positive else 0)
-    if model.hits and variant[model.hits] > variant["totals"]:
-        raise ValueError(f"{model.hits} ({variant[model.hits]}) cannot exceed totals ({variant['totals']})")
-    if variant.get("sum_values") and not variant[model.hits or "totals"]:
-        raise ValueError(f"sum_values is {variant['sum_values']}, but {model.hits or 'totals'} is 0")
-    if model.normal:
-        n, total, squares = (variant[name] for name in model.normal)
-        variant[model.normal[2]] = SumOfSquares.of(squares, total, statistics_of(n, total, squares))
+        if value is None and name in model.priors and model.priors[name] is None:
+            continue  # The solver chooses this prior from the data.
+        if name in _SIGNED or (name == "sum_values" and model.allowed == "real"):
+            least = -_LARGEST
+        else:
+            least = _SMALLEST if name in _POSITIVE else 0
+        variant[name] = _number(value, name, least)
+    count_name = model.non_zero_count or "totals"
+    if variant[count_name] > variant["totals"]:
+        raise ValueError(f"{count_name} ({variant[count_name]}) cannot exceed totals ({variant['totals']})")
+    if variant.get("sum_values") and not variant[count_name]:
+        raise ValueError(f"sum_values is {variant['sum_values']}, but {count_name} is 0")
+    if model.normal_sums:
+        n, total, squares = (variant[name] for name in model.normal_sums)
+        _, _, squares_name = model.normal_sums
+        variant[squares_name] = SumOfSquares.of(squares, total, statistics_of(n, total, squares))
     return variant
 
 
 def merged(model: Model, old: Variant, new: Variant) -> Variant:
     """The statistics of both, with the old priors."""
-    if model.values == "states":
+    if model.allowed == "states":
         return old | {"concentration": [a + b for a, b in zip(old["concentration"], new["concentration"], strict=True)]}
     both = old | {name: old[name] + new[name] for name in model.statistics}
-    if model.normal:
-        _, total, squares = model.normal
-        first, second = (statistics_of(*(part[name] for name in model.normal)) for part in (old, new))
+    if model.normal_sums:
+        _, total, squares = model.normal_sums
+        first, second = (statistics_of(*(part[name] for name in model.normal_sums)) for part in (old, new))
         both[squares] = SumOfSquares.of(both[squares], both[total], first + second)
     return both
 
 
 def statistics(model: Model, data: Any, label: str, states: Sequence[float] = ()) -> Variant:
-    """Reduce raw values."""
+    """Check a variant's raw values, and reduce them to the model's statistics."""
     if not isinstance(data, list | tuple):
         data = list(data) if isinstance(data, Iterable) and not hasattr(data, "__array__") else np.asanyarray(data)
     if isinstance(data, np.ndarray) and data.ndim != 1:
@@ -99,30 +110,31 @@ def statistics(model: Model, data: Any, label: str, states: Sequence[float] = ()
     if len(data) == 0:
         raise ValueError(f"variant {label!r}: data must not be empty")
     values = _floats(data, label)
-    if model.values == "states":
+    if model.allowed == "states":
         counts = [float(np.count_nonzero(values == state)) for state in states]
         if sum(counts) != len(values):
             _refuse(np.isin(values, states), values, label, f"among {list(states)}")
         return {"concentration": counts}
 
     total = float(values.sum())
-    if model.values == "binary":
+    if model.allowed == "binary":
         _refuse((values == 0) | (values == 1), values, label, "among [0, 1]")
-    elif model.values == "positive" and not (total < np.inf and values.min() >= 0):
+    elif model.allowed == "non-negative" and not (total < np.inf and values.min() >= 0):
         _refuse((values >= 0) & (values < np.inf), values, label, "finite and not negative")
     elif not abs(total) < np.inf:
         _refuse(np.isfinite(values), values, label, "finite")
 
     whole = type(data[0]) in (int, bool) or isinstance(data[0], np.integer | np.bool_)
     found: Variant = {"totals": len(values), "sum_values": int(total) if whole and total.is_integer() else total}
-    if model.hits:
+    if model.non_zero_count:
         nonzero = values != 0
-        found[model.hits] = int(np.count_nonzero(nonzero))
-    if model.normal:
-        values = values.take(np.flatnonzero(nonzero)) if model.hits else values
-        reduced = Statistics.of_values(np.log(values) if model.values == "positive" else values)
-        own_total: Any = found.setdefault(model.normal[1], reduced.total)
-        found[model.normal[2]] = SumOfSquares.of(reduced.squares + reduced.total * reduced.mean, own_total, reduced)
+        found[model.non_zero_count] = int(np.count_nonzero(nonzero))
+    if model.normal_sums:
+        values = values.take(np.flatnonzero(nonzero)) if model.non_zero_count else values
+        reduced = Statistics.of_values(np.log(values) if model.allowed == "non-negative" else values)
+        _, total_name, squares_name = model.normal_sums
+        own_total: Any = found.setdefault(total_name, reduced.total)
+        found[squares_name] = SumOfSquares.of(reduced.squares + reduced.total * reduced.mean, own_total, reduced)
     return {name: found[name] for name in model.statistics}
 
 
@@ -143,9 +155,10 @@ def _refuse(valid: NDArray[np.bool_], values: Floats, label: str, rule: str) -> 
         raise ValueError(f"variant {label!r} has {values[position]} at position {position}; values must be {rule}")
 
 
-def checked_states(states: Any) -> list[Any]:
+def checked_states(states: Iterable[float]) -> list[float]:
+    """The possible values of the discrete model, as plain Python numbers."""
     try:
-        values = [_number(state, "each state", -1e150) for state in states]
+        values = [_number(state, "each state", _LEAST_STATE) for state in states]
     except (ValueError, TypeError) as error:
         raise ValueError(f"states must be a list of numbers: {error}") from None
     if not values or len(set(values)) < len(values):

@@ -1,17 +1,42 @@
 """Immutable, array-valued distributions with SciPy's method names.
 
-statistics            `Statistics`: data, reduced to four numbers that merge
-prior                 `Prior`, whose `update` is the one route from those to a posterior
-labels                how Series, frames and dicts are aligned, and name the arms
-base, ranges          what all distributions share, and the values that parameters may take
-density, simulator    what is added by those with a known density, and by those that are only drawn from
-rates, means          the conjugate families that are integrated: Beta and Gamma; Normal and StudentT
-skew                  the variance of a small arm of skewed values, and the InverseGamma posterior of their mean
-hurdle, dirichlet     those that are sampled
-lift_prior, pooled    `LiftPrior`, which `history` fits, and the joint posterior that it gives
-continuous, discrete  the rest, for models and predictions, with `categorical` and `negative_binomial`
-multivariate          vectors and matrices
-truncated             any of the others, between bounds
+One object holds a whole array of distributions, its *batch*. In a comparison, the batch's last axis is the arms.
+
+What they share:
+
+base        `Parametric`, which holds, indexes and pickles parameters; and `Conjugate`, for posteriors
+density     `Distribution`, which adds SciPy's methods; `_extremes` answers where the kernels cannot
+simulator   `Composite`, for posteriors that can only be drawn from
+ranges      the values that a parameter may take
+labels      how Series, frames and dicts are aligned, and name the arms
+statistics  `Statistics`: data, reduced to four numbers that can be added
+prior       `Prior`, whose `update` is the one route from those statistics to a posterior
+
+Posteriors:
+
+rates              Beta and Gamma; `_fitting` learns a Beta prior from past arms
+means              Normal and StudentT
+skew               InverseGamma, for the mean of skewed values
+hurdle, dirichlet  revenue per visitor, and the mean of ratings
+lift_prior         `LiftPrior`, which `history` fits to past experiments
+pooled             `Pooled`: the joint posterior that a `LiftPrior` gives
+
+For models and predictions:
+
+continuous, discrete, categorical, negative_binomial  single numbers
+multivariate                                          vectors and matrices
+truncated                                             any distribution of single numbers, between bounds
+
+To add a distribution, subclass `Distribution`, or `Discrete` for counts. `NegativeBinomial` is a short one to copy.
+
+1. Declare ``__slots__ = ()``, the `parameter_names`, a range for each in `_ranges`, and a `Parameter` attribute for
+   each. The constructor passes them to `_hold`, which checks, broadcasts and labels them.
+2. Define `mean` and `var`, and `bounds` unless it covers the whole line.
+3. Define `_log_density`, `_tail`, `_quantile` and `draw`, with NumPy. Every other method follows from those four. A
+   class that names its `family` gets them from that family's compiled kernels instead.
+4. Export it here and from `tossup`, list it in docs/api.md, and add a line to `EXAMPLES` in
+   tests/distributions/test_contract.py.
+5. For models to use it, give it a factor in `tossup.inference`, whose table maps each class to its formulas.
 """
 
 from tossup.distributions.base import Conjugate, Parametric

@@ -1,25 +1,38 @@
-"""What all distributions share: an immutable array of parameters, indexing, and derived methods."""
+"""What all distributions share: an immutable array of parameters, which can be indexed, named and pickled.
+
+The array of distributions is the *batch*. Its parameters are usually stacked in one array, with axes (parameter,
+*batch), which the kernels read in place. The package's own docstring lists what a new distribution must define.
+"""
 
 from __future__ import annotations
 
 import copy
 import math
 import sys
-from functools import cache
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
-from tossup._checks import ArmError, Floats, broadcast, common_shape, real_array, require, whole_number
+from tossup._checks import ArmError, Floats, broadcast, common_shape, listing, real_array, require, whole_number
 from tossup._core.family import Family
 from tossup._core.models import arrays
-from tossup.distributions.labels import UNNAMED, Labels, Names, align
+from tossup.distributions.labels import (
+    NO_LABELS,
+    UNLABELLED_TYPES,
+    Labels,
+    Names,
+    align,
+    key_by_position,
+    names_after_indexing,
+)
 from tossup.distributions.prior import Prior, auto_prior
 from tossup.distributions.ranges import ByParticle, as_parameter, enforce
 from tossup.distributions.statistics import Statistics
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator, Sequence
+    from collections.abc import Iterable, Iterator, Sequence
 
     from numpy.typing import ArrayLike
 
@@ -27,7 +40,10 @@ if TYPE_CHECKING:
 
 LONGEST_AXIS = sys.maxsize  # NumPy's limit
 
-_SMALL = 1000  # parameters up to this many are stacked even if that repeats them
+# A batch up to this size is stacked even if that repeats a parameter. The kernels' quickest route needs it stacked.
+_SMALL_BATCH = 1000
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class Parameter:
@@ -53,7 +69,8 @@ def read_only_copy(values: ArrayLike) -> Floats:
     return array
 
 
-def _aligned(array: Floats, shape: tuple[int, ...]) -> Floats:
+def _with_all_axes(array: Floats, shape: tuple[int, ...]) -> Floats:
+    """A view with as many axes as `shape`, and with none of the repeats that broadcasting makes."""
     return unbroadcast(array.reshape((1,) * (len(shape) - array.ndim) + array.shape))
 
 
@@ -65,9 +82,9 @@ class Parametric:
 
     __slots__ = ("_labels", "_parameters", "_prior")
 
-    family: ClassVar[Family]  # the kernels' number for it; a special case shares that of its general one
+    family: ClassVar[Family]  # A special case has that of its general form: an Exponential's is GAMMA.
     parameter_names: ClassVar[tuple[str, ...]]
-    _ranges: ClassVar[tuple[arrays.Range, ...]]
+    _ranges: ClassVar[tuple[arrays.Range, ...]]  # the values that each parameter may take
 
     # Read-only, with axes (parameter, *batch). Where stacking would repeat values many times, as with
     # one array against another axis, it is a tuple of broadcast views instead. In a model it is a tuple as given.
@@ -77,29 +94,36 @@ class Parametric:
 
     def _hold(self, columns: tuple[ArrayLike, ...], prior: Prior | None = None) -> Self:
         """Check and keep a copy of the parameters."""
-        self._prior, self._labels = prior, UNNAMED
+        self._prior, self._labels = prior, NO_LABELS
         stacked = arrays.stack(columns)
-        if stacked is not None and arrays.seal(stacked, self._ranges):
+        if stacked is not None and arrays.seal(stacked, self._ranges):  # the usual case: valid, with no labels
             self._parameters = stacked
             return self
-        plain, labels = align(columns)
-        if any(isinstance(column, ByParticle) for column in plain):
-            self._parameters, self._labels = self._checked_where_fixed(plain), labels
+        aligned, labels = align(columns)
+        if any(isinstance(column, ByParticle) for column in aligned):
+            self._parameters = self._checked_in_model(aligned)
+            self._labels = labels
             return self
         try:
-            self._parameters = self._checked(plain)
+            self._parameters = self._checked(aligned)
         except ArmError as error:
             raise ArmError(error.index, error.problem, labels.names) from None
         return self._named(labels)
 
     def _named(self, labels: Labels) -> Self:
-        self._labels = labels if labels.arms and self.batch_shape[-1:] == (len(labels.arms),) else UNNAMED
+        """Take the labels, if there is one for each arm. This is only for an object that is still being built."""
+        self._labels = labels if labels.arms and self.batch_shape[-1:] == (len(labels.arms),) else NO_LABELS
         return self
 
     @property
     def names(self) -> Names | None:
         """The arms' names, if they came from labelled data."""
         return self._labels.names
+
+    @property
+    def row_names(self) -> Names | None:
+        """The experiments' names, if they came from the index of a frame."""
+        return self._labels.rows
 
     def with_names(self, names: Iterable[object]) -> Self:
         """The same distributions, with their arms named.
@@ -119,27 +143,31 @@ class Parametric:
             raise ValueError(f"a batch of shape {self.batch_shape} needs a list with a distinct name for each arm")
         return copy.copy(self)._named(Labels(texts))
 
-    def _checked_where_fixed(self, columns: Sequence[Any]) -> tuple[Any, ...]:
-        given, family = map(as_parameter, columns, self.parameter_names), type(self).__name__
-        return tuple(
-            column if isinstance(column, ByParticle) else enforce(allowed, name, family, column)
-            for allowed, name, column in zip(self._ranges, self.parameter_names, given, strict=True)
-        )
+    def _checked_in_model(self, columns: Sequence[Any]) -> tuple[Any, ...]:
+        """Check the parameters that are fixed. Those that depend on a model's latents are kept as they are."""
+        checked = []
+        for allowed, name, column in zip(self._ranges, self.parameter_names, columns, strict=True):
+            values = as_parameter(column, name)
+            if not isinstance(values, ByParticle):
+                values = enforce(allowed, name, type(self).__name__, values)
+            checked.append(values)
+        return tuple(checked)
 
     def _checked(self, columns: Sequence[ArrayLike]) -> Floats | tuple[Floats, ...]:
+        """Check and broadcast parameters of any type and shape, with an error that names the arm."""
         given = list(map(real_array, columns, self.parameter_names))
         shape = common_shape(self.parameter_names, given)
         owned = [
-            enforce(allowed, name, type(self).__name__, _aligned(column, shape))
+            enforce(allowed, name, type(self).__name__, _with_all_axes(column, shape))
             for allowed, name, column in zip(self._ranges, self.parameter_names, given, strict=True)
         ]
         views = tuple(np.broadcast_to(column, shape) for column in owned)
-        if math.prod(shape) > _SMALL and any(column.shape != shape for column in owned):
+        if math.prod(shape) > _SMALL_BATCH and any(column.shape != shape for column in owned):
             return views
         return read_only_copy(views)
 
     def _like(self, columns: Sequence[ArrayLike], prior: Prior | None) -> Self:
-        """Another of this family."""
+        """Another of this class, with these parameters."""
         return object.__new__(type(self))._hold(tuple(columns), prior)
 
     @property
@@ -182,33 +210,32 @@ class Parametric:
         return True
 
     def __getitem__(self, key: Any) -> Self:
-        names, shape = self.names, self.batch_shape
-        if isinstance(key, str) or (type(key) is list and key and isinstance(key[0], str)):
-            key = ..., (self._position(key) if isinstance(key, str) else list(map(self._position, key)))
+        names = self.names
+        if type(key) is not int:
+            key = key_by_position(key, names)
         picked = self._picked(key)
         if names is None or not picked.batch_shape or 0 in picked.batch_shape:
             return picked
-        arms = np.broadcast_to(np.arange(len(names)), shape)[key].reshape(-1, picked.batch_shape[-1])
-        still_arms = (arms == arms[0]).all() and len(set(arms[0])) == arms.shape[1]
-        rows = self._labels.rows if isinstance(key, tuple) and len(key) == 2 and key[0] is ... else None
-        return picked._named(Labels(tuple(names[arm] for arm in arms[0]), rows=rows) if still_arms else UNNAMED)
+        arms = np.broadcast_to(np.arange(len(names)), self.batch_shape)[key]
+        keeps_every_row = isinstance(key, tuple) and len(key) == 2 and key[0] is ...
+        rows = self._labels.rows if keeps_every_row else None
+        return picked._named(Labels(names_after_indexing(names, arms), rows=rows))
 
     def _picked(self, key: Any) -> Self:
+        """The distributions at a NumPy key. A subclass that keeps more than its parameters overrides this."""
         columns = [values[key] for values in self._parameters]
-        if type(self._parameters) is np.ndarray:  # contiguous ones are much quicker to check
+        if type(self._parameters) is np.ndarray:  # Contiguous copies are much quicker to check than views.
             columns = [values.copy() for values in columns]
-        return self._like(columns, self._prior and self._prior.take(self.batch_shape, key))
+        prior = None if self._prior is None else self._prior.take(self.batch_shape, key)
+        return self._like(columns, prior)
 
-    def _is_in_model(self, x: Any) -> bool:
+    def _is_in_model(self, x: object) -> bool:
+        """Whether the point or a parameter depends on a model's latents."""
         return isinstance(x, ByParticle) or self.depends_on_latents
 
-    def _formula(self, method: str, x: Any) -> Floats:
+    def _model_formula(self, method: str, x: ArrayLike) -> Floats:
+        """Evaluate a method with the formulas of `tossup.inference`, which a compiled model can trace."""
         return ByParticle.formula(self, method, x)  # type: ignore[no-any-return]
-
-    def _position(self, name: str) -> int:
-        if name not in (self.names or ()):
-            raise KeyError(f"there is no arm named {name!r}; the arms' names are {self.names}")
-        return (self.names or ()).index(name)
 
     def __iter__(self) -> Iterator[Self]:
         return (self[i] for i in range(len(self)))
@@ -217,16 +244,20 @@ class Parametric:
         return type(other) is type(self) and np.array_equal(self._parameters, other._parameters)
 
     def __hash__(self) -> int:
+        # Adding 0 turns -0.0 into 0.0, which it equals.
         return hash((type(self), self.batch_shape, np.add(self._parameters, 0.0).tobytes()))
 
     def __getstate__(self) -> tuple[Any, ...]:
         return tuple(self._parameters), self._prior, self._labels
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._hold(*state[:2])._named(state[2])
+        parameters, prior, labels = state
+        self._hold(parameters, prior)._named(labels)
 
     def __repr__(self) -> str:
-        shown = map("{}={}".format, self.parameter_names, map(show_array, self._parameters))
+        shown = [
+            f"{name}={show_array(values)}" for name, values in zip(self.parameter_names, self._parameters, strict=False)
+        ]
         return f"{type(self).__name__}({', '.join(shown)})"
 
     def mean(self) -> Floats:
@@ -330,11 +361,15 @@ class Conjugate(Parametric):
             raise TypeError(f"prior must be a Prior of {cls.__name__}'s family, such as a posterior's own, not {prior}")
         if type(data) is not Statistics:
             raise TypeError(f"data must be Statistics, not {data!r}")
-        posterior, parameters = object.__new__(cls), prior.update(data)
+        posterior = object.__new__(cls)
+        parameters = prior.update(data)
         if arrays.seal(parameters, cls._ranges):
-            posterior._parameters, posterior._prior, posterior._labels = parameters, prior, UNNAMED
+            posterior._parameters = parameters
+            posterior._prior = prior
+            posterior._labels = NO_LABELS
             return posterior
-        cls._check_data(*broadcast(data._fields, *data)[:2])
+        events, trials, _, _ = broadcast(data._fields, *data)
+        cls._check_data(events, trials)
         require(~np.isnan(parameters).any(axis=0), f"has values, or a prior, that a {cls.__name__} cannot have")
         return cls.from_parameters(parameters, prior)
 
@@ -369,12 +404,15 @@ class Conjugate(Parametric):
         """
         if self._prior is None or not self._prior.is_default:
             return None
-        first, second = (
-            now - before for now, before in zip(self._parameters, self._prior.parameters[:2], strict=False)
-        )
-        is_gamma = self.family == Family.GAMMA
-        data = Statistics.of_counts(first, second if is_gamma else first + second)
-        prior = auto_prior(Family.GAMMA if is_gamma else Family.BETA, data)
+        # An update adds the counts to the prior's first two parameters, so subtracting those gives the counts back.
+        events = self._parameters[0] - self._prior.parameters[0]
+        second_count = self._parameters[1] - self._prior.parameters[1]
+        if self.family == Family.GAMMA:  # The second count is the exposure.
+            data = Statistics.of_counts(events, second_count)
+            prior = auto_prior(Family.GAMMA, data)
+        else:  # It is the failures of a Beta, or of a Hurdle's chance to buy.
+            data = Statistics.of_counts(events, events + second_count)
+            prior = auto_prior(Family.BETA, data)
         return self._like([*prior.update(data), *self._parameters[2:]], None)._named(self._labels)
 
     @staticmethod
@@ -391,6 +429,40 @@ class Conjugate(Parametric):
         posterior = self.from_statistics(data, belief)
         posterior._prior = self._prior or belief
         return posterior
+
+
+def by_label(*, arms_first: bool = False) -> Callable[[_Function], _Function]:
+    """Make a class method that builds a distribution, or an `update`, align its arguments and name its result.
+
+    `arms_first` is as for `align`.
+    """
+
+    def decorate(method: _Function) -> _Function:
+        @wraps(method)
+        def aligned_method(owner: Any, *args: Any, **options: Any) -> Any:
+            is_constructor = isinstance(owner, type)
+            values = (*args, *options.values())
+            if UNLABELLED_TYPES.issuperset(map(type, values)) and (is_constructor or owner._labels is NO_LABELS):
+                return method(owner, *args, **options)
+
+            # The posterior that is updated goes first, so that its order of arms is the one that is kept.
+            (_, *aligned), labels = align([None if is_constructor else owner, *values], arms_first=arms_first)
+            old_arms = () if is_constructor else owner._labels.arms or ()
+            if labels.arms and old_arms != labels.arms and set(old_arms) == set(labels.arms):
+                raise ValueError(
+                    f"the index {listing(labels.arms)} is the posterior's in another order. If it labels the arms, "
+                    "give both indexes a name, as rename_axis does; if it does not, pass arrays"
+                )
+            aligned_options = dict(zip(options, aligned[len(args) :], strict=True))
+            try:
+                result = method(owner, *aligned[: len(args)], **aligned_options)
+            except ArmError as error:
+                raise ArmError(error.index, error.problem, labels.names) from None
+            return result._named(labels if labels.arms else result._labels)
+
+        return aligned_method  # type: ignore[return-value]
+
+    return decorate
 
 
 @cache
@@ -410,5 +482,6 @@ def sample_shape(size: int | tuple[int, ...]) -> tuple[int, ...]:
 
 
 def show_array(values: ArrayLike) -> str:
+    """A parameter as a repr shows it."""
     style: Any = {"float_kind": "{:.12g}".format}
     return np.array2string(np.asarray(values), separator=", ", formatter=style)

@@ -1,4 +1,4 @@
-"""One of several categories."""
+"""`Categorical`: one of several categories. Its stacked parameters are the categories' probabilities."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from tossup._core.family import Family
 from tossup.distributions.base import read_only_copy, show_array
 from tossup.distributions.continuous import Uniform
 from tossup.distributions.discrete import Discrete
-from tossup.distributions.labels import UNNAMED, Labels
+from tossup.distributions.labels import NO_LABELS, Labels
 from tossup.distributions.ranges import ByParticle, as_parameter
 
 if TYPE_CHECKING:
@@ -22,10 +22,12 @@ if TYPE_CHECKING:
     from tossup.distributions.prior import Prior
     from tossup.random import Generator
 
-SHARES_TOLERANCE = 1e-6  # in their sum: enough for shares that were stored in single precision
+SHARES_TOLERANCE = 1e-6  # Their sum may miss 1 by this, as it does if they were stored in single precision.
 
 _UNIFORM = Uniform()
-_FEW = 16  # categories, for which a pass over many draws for each is quicker than a search
+# With few categories and many draws, a pass over the draws for each category is quicker than a binary search.
+_FEW_CATEGORIES = 16
+_MANY_DRAWS = 256
 
 
 def checked_shares(table: Floats) -> Floats:
@@ -57,7 +59,8 @@ class Categorical(Discrete):
     """
 
     __slots__ = ("_categories", "_logits")
-    family, parameter_names = Family.CATEGORICAL, ("p",)
+    family = Family.CATEGORICAL
+    parameter_names = ("p",)
 
     def __init__(
         self,
@@ -78,7 +81,9 @@ class Categorical(Discrete):
             table = np.exp(table - np.logaddexp.reduce(table, axis=-1, keepdims=True))
         if not by_particle:
             table = checked_shares(table)
-        self._parameters, self._prior, self._labels = np.moveaxis(table, -1, 0), None, UNNAMED
+        self._parameters = np.moveaxis(table, -1, 0)
+        self._prior = None
+        self._labels = NO_LABELS
         self._categories = None if categories is None else tuple(categories)
         if self._categories is not None and not len(set(self._categories)) == len(self._categories) == table.shape[-1]:
             raise ValueError(f"categories must be {table.shape[-1]} different labels, not {self._categories}")
@@ -113,7 +118,7 @@ class Categorical(Discrete):
     @property
     def categories(self) -> tuple[Hashable, ...] | None:
         """The labels, if they were given."""
-        return None if self._categories is None else tuple(self._categories)
+        return self._categories
 
     def codes(self, labels: Any) -> Any:
         """Number some labels.
@@ -130,7 +135,8 @@ class Categorical(Discrete):
         """
         if self._categories is None:
             return labels
-        numbers, given = {label: i for i, label in enumerate(self._categories)}, np.asarray(labels, dtype=object)
+        numbers = {label: i for i, label in enumerate(self._categories)}
+        given = np.asarray(labels, dtype=object)
         try:
             return np.array([numbers[label] for label in given.flat]).reshape(given.shape)
         except KeyError as error:
@@ -147,8 +153,9 @@ class Categorical(Discrete):
         return 0.0, len(self._parameters) - 1.0
 
     def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
-        uniforms, ends = _UNIFORM.draw(rng, shape), self._parameters[:-1].cumsum(axis=0)  # type: ignore[union-attr]
-        if ends.ndim == 1 and (len(ends) > _FEW or uniforms.size < _FEW * _FEW):
+        uniforms = _UNIFORM.draw(rng, shape)
+        ends = self._parameters[:-1].cumsum(axis=0)  # type: ignore[union-attr]
+        if ends.ndim == 1 and (len(ends) > _FEW_CATEGORIES or uniforms.size < _MANY_DRAWS):
             return np.asarray(ends.searchsorted(uniforms, "right"), float)
         found = np.zeros(shape)
         for end in ends:
@@ -156,6 +163,7 @@ class Categorical(Discrete):
         return found
 
     def _mass(self, holds: np.ufunc, x: Floats) -> Floats:
+        """The total probability of the categories k for which ``holds(k, x)``."""
         mass: Floats = np.sum(self.p * holds(np.arange(len(self._parameters)), np.expand_dims(x, -1)), axis=-1)
         return mass
 
@@ -167,16 +175,17 @@ class Categorical(Discrete):
         return np.minimum(self._mass(np.greater if upper else np.less_equal, x), 1)
 
     def _quantile(self, q: Floats, *, upper: bool) -> Floats:
+        # The quantile is the number of categories at which the tail has not yet reached q.
         last = len(self._parameters) - 1
         if upper:
-            short = self.p[..., :0:-1].cumsum(axis=-1) > q[..., np.newaxis]
+            falls_short = self.p[..., :0:-1].cumsum(axis=-1) > q[..., np.newaxis]
         else:
-            short = self.p[..., :-1].cumsum(axis=-1) < q[..., np.newaxis]
-        return np.where(q == (0 if upper else 1), last, short.sum(axis=-1, dtype=float))[()]
+            falls_short = self.p[..., :-1].cumsum(axis=-1) < q[..., np.newaxis]
+        return np.where(q == (0 if upper else 1), last, falls_short.sum(axis=-1, dtype=float))[()]
 
 
 def _restore(
-    p: Floats, categories: tuple[Hashable, ...] | None, logits: Floats | None = None, labels: Labels = UNNAMED
+    p: Floats, categories: tuple[Hashable, ...] | None, logits: Floats | None = None, labels: Labels = NO_LABELS
 ) -> Categorical:
     """Open a pickle. Those of earlier versions have only the first two arguments."""
     restored = Categorical(p, categories=categories)

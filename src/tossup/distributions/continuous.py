@@ -29,7 +29,9 @@ class Uniform(Distribution):
     """
 
     __slots__ = ()
-    family, parameter_names, _ranges = Family.UNIFORM, ("low", "high"), (REAL, REAL)
+    family = Family.UNIFORM
+    parameter_names = ("low", "high")
+    _ranges = (REAL, REAL)
 
     low, high = Parameter(0), Parameter(1)
 
@@ -59,8 +61,10 @@ class Exponential(Distribution):
     """
 
     __slots__ = ()
-    family, parameter_names, _ranges = Family.GAMMA, ("rate",), (POSITIVE,)
-    _formulas = Family.EXPONENTIAL
+    family = Family.GAMMA
+    parameter_names = ("rate",)
+    _ranges = (POSITIVE,)
+    _kernel_family = Family.EXPONENTIAL
 
     rate = Parameter(0)
 
@@ -90,7 +94,9 @@ class LogNormal(Distribution):
     """
 
     __slots__ = ()
-    family, parameter_names, _ranges = Family.LOG_NORMAL, ("mu", "sigma"), (REAL, POSITIVE)
+    family = Family.LOG_NORMAL
+    parameter_names = ("mu", "sigma")
+    _ranges = (REAL, POSITIVE)
 
     mu, sigma = Parameter(0), Parameter(1)
 
@@ -111,7 +117,8 @@ class _Half(Distribution):
     """The absolute value of a variable that is symmetric about 0."""
 
     __slots__ = ()
-    parameter_names, _ranges = ("scale",), (POSITIVE,)
+    parameter_names = ("scale",)
+    _ranges = (POSITIVE,)
 
     scale = Parameter(0)
 
@@ -132,7 +139,8 @@ class HalfNormal(_Half):
     """
 
     __slots__ = ()
-    family, _formulas = Family.NORMAL, Family.HALF_NORMAL
+    family = Family.NORMAL
+    _kernel_family = Family.HALF_NORMAL
 
     def mean(self) -> Floats:
         return self.scale * math.sqrt(2 / math.pi)
@@ -151,7 +159,8 @@ class HalfCauchy(_Half):
     """
 
     __slots__ = ()
-    family, _formulas = Family.STUDENT_T, Family.HALF_CAUCHY
+    family = Family.STUDENT_T
+    _kernel_family = Family.HALF_CAUCHY
 
     def mean(self) -> Floats:
         return self.scale * np.inf

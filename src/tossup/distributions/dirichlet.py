@@ -1,4 +1,8 @@
-"""`Dirichlet`: the mean score of answers that fall into categories."""
+"""`Dirichlet`: the mean score of answers that fall into categories.
+
+The categories' shares have a Dirichlet distribution, and an update adds each category's count to its concentration.
+The variable that is compared is the mean score: the shares times the categories' scores, added up.
+"""
 
 from __future__ import annotations
 
@@ -8,8 +12,8 @@ import numpy as np
 
 from tossup._checks import Floats, real_array, require
 from tossup._core.family import Family
-from tossup.distributions.base import sample_shape, show_array
-from tossup.distributions.labels import UNNAMED, Names, align, by_label
+from tossup.distributions.base import by_label, read_only_copy, sample_shape, show_array
+from tossup.distributions.labels import NO_LABELS, Names, align
 from tossup.distributions.prior import Prior
 from tossup.distributions.ranges import POSITIVE, ByParticle, as_parameter
 from tossup.distributions.simulator import Composite
@@ -44,26 +48,32 @@ class Dirichlet(Composite):
     """
 
     __slots__ = ("_categories", "_score_values")
-    family, parameter_names, _ranges = Family.DIRICHLET, ("concentration",), (POSITIVE,)
+    family = Family.DIRICHLET
+    parameter_names = ("concentration",)
+    _ranges = (POSITIVE,)
 
     def __init__(self, concentration: ArrayLike, scores: ArrayLike | None = None) -> None:
-        self._categories, self._labels = _categories_of(concentration), UNNAMED
-        (plain,), labels = align([_rows_as_arms(concentration, None)], arms_first=True)
-        alpha, scores = as_parameter(plain, "concentration"), _in_order(scores, self._categories)
+        self._categories = _categories_of(concentration)
+        self._labels = NO_LABELS
+        (aligned,), labels = align([_rows_as_arms(concentration, None)], arms_first=True)
+        alpha = as_parameter(aligned, "concentration")
+        scores = _in_order(scores, self._categories)
         if isinstance(alpha, ByParticle):
-            self._parameters, self._prior = np.moveaxis(cast(Any, alpha), -1, 0), None
-        else:
-            self._hold_categories(alpha, np.arange(np.atleast_1d(alpha).shape[-1]) if scores is None else scores, None)
-            self._named(labels)
+            self._parameters = np.moveaxis(cast(Any, alpha), -1, 0)
+            self._prior = None
+            return
+        if scores is None:
+            scores = np.arange(np.atleast_1d(alpha).shape[-1])
+        self._hold_categories(alpha, scores, prior=None)._named(labels)
 
     def _hold_categories(self, concentration: ArrayLike, scores: ArrayLike, prior: Prior | None) -> Self:
+        """`_hold`, for a concentration that has the categories on its last axis."""
         self._score_values = _checked_scores(scores)
         alpha = _by_category(concentration, "concentration", self.scores)
         rule = "has a concentration of {}; each must be from 1e-300 to 1e300"
-        _require_each((alpha >= 1e-300) & (alpha <= 1e300), rule, alpha)
-        self._parameters = np.array(np.moveaxis(alpha, -1, 0), order="C")
-        self._parameters.flags.writeable = False
-        self._prior, self._labels = prior, UNNAMED
+        _require_each((alpha >= POSITIVE.least) & (alpha <= POSITIVE.most), rule, alpha)
+        self._parameters = read_only_copy(np.moveaxis(alpha, -1, 0))
+        self._prior, self._labels = prior, NO_LABELS
         return self
 
     def _like(self, columns: Sequence[ArrayLike], prior: Prior | None) -> Self:
@@ -90,10 +100,8 @@ class Dirichlet(Composite):
             The posterior for the mean score.
         """
         categories = _categories_of(counts)
-        scores, alpha = (
-            _checked_scores(_in_order(scores, categories)),
-            real_array(_in_order(prior, categories), "prior"),
-        )
+        scores = _checked_scores(_in_order(scores, categories))
+        alpha = real_array(_in_order(prior, categories), "prior")
         belief = cls(np.full(scores.shape, alpha) if alpha.ndim == 0 else alpha, scores)
         belief._categories = categories
         return belief.update(counts)
@@ -191,7 +199,8 @@ class Dirichlet(Composite):
         """
         from tossup.random import default_rng
 
-        generator, out = default_rng(rng), np.empty((*sample_shape(size), *self.concentration.shape))
+        generator = default_rng(rng)
+        out = np.empty((*sample_shape(size), *self.concentration.shape))
         for index in np.ndindex(self.batch_shape):
             out[(..., *index, slice(None))] = generator.dirichlet(self.concentration[index], sample_shape(size))
         return out
@@ -213,19 +222,24 @@ class Dirichlet(Composite):
         return self.concentration, self.scores, self._prior, self._labels, self._categories
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._hold_categories(*state[:3])._named(state[3])._categories = state[4]
+        concentration, scores, prior, labels, self._categories = state
+        self._hold_categories(concentration, scores, prior)._named(labels)
 
     def __repr__(self) -> str:
         return f"Dirichlet(concentration={show_array(self.concentration)}, scores={show_array(self.scores)})"
 
 
 def _categories_of(counts: Any) -> Names | None:
+    """The columns of a frame, which name the categories."""
     return tuple(map(str, counts.columns)) if hasattr(counts, "columns") else None
 
 
 def _in_order(values: Any, categories: Names | None) -> Any:
     """A value for each category, in their order if both are labelled."""
-    return values if categories is None else align([dict.fromkeys(categories, 0), values])[0][1]
+    if categories is None:
+        return values
+    (_, ordered), _ = align([dict.fromkeys(categories, 0), values])
+    return ordered
 
 
 def _rows_as_arms(counts: Any, categories: Names | None) -> Any:
@@ -233,14 +247,15 @@ def _rows_as_arms(counts: Any, categories: Names | None) -> Any:
     if not hasattr(counts, "columns"):
         return counts
     rows = _in_order(counts, categories or _categories_of(counts))
-    return type(counts)(rows, counts.index).apply(list, axis=1) if hasattr(counts, "iloc") else rows
+    if not hasattr(counts, "iloc"):  # Only pandas has an index to name the arms.
+        return rows
+    return type(counts)(rows, counts.index).apply(list, axis=1)  # a Series with a list of counts for each arm
 
 
 def _checked_scores(scores: ArrayLike) -> Floats:
-    values = np.array(real_array(scores, "scores"))
+    values = read_only_copy(real_array(scores, "scores"))
     if values.ndim != 1 or not values.size or not np.isfinite(values).all():
         raise ValueError(f"scores must be a list with a finite number for each category, not {scores!r}")
-    values.flags.writeable = False
     return values
 
 

@@ -12,8 +12,17 @@ from tossup._core.family import Family
 from tossup._core.models.pointwise import Method
 from tossup.distributions.base import Parameter, read_only_copy
 from tossup.distributions.density import Distribution, by_kernel
-from tossup.distributions.labels import UNLABELLED, UNNAMED, align
-from tossup.distributions.ranges import COUNT, POSITIVE, PROBABILITY, RATE, REAL, ByParticle, as_parameter, enforce
+from tossup.distributions.labels import NO_LABELS, UNLABELLED_TYPES, align
+from tossup.distributions.ranges import (
+    COUNT,
+    NON_NEGATIVE,
+    POSITIVE,
+    PROBABILITY,
+    REAL,
+    ByParticle,
+    as_parameter,
+    enforce,
+)
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -23,7 +32,7 @@ if TYPE_CHECKING:
     from tossup._checks import Floats
     from tossup.distributions.prior import Prior
 
-_LONGEST_TABLE = 10_000_000
+_LONGEST_TABLE = 10_000_000  # A table of this many probabilities takes 80 MB.
 
 
 class Discrete(Distribution):
@@ -81,8 +90,8 @@ class _Trials(Discrete):
         if p is not None:
             self._hold((*others, p))
             return
-        labels = UNNAMED
-        if type(logits) not in UNLABELLED and not isinstance(logits, ByParticle):
+        labels = NO_LABELS
+        if type(logits) not in UNLABELLED_TYPES and not isinstance(logits, ByParticle):
             (*_, logits), labels = align([*others, logits])
         log_odds = as_parameter(logits, "logits")
         if not isinstance(log_odds, ByParticle):
@@ -119,9 +128,11 @@ class _Trials(Discrete):
     def logpdf(self, x: ArrayLike) -> Floats:
         if self._logits is None or self._is_in_model(x):
             return super().logpdf(x)
+        # p may have rounded to 1, so count whichever of the successes and the failures are the rarer.
         k, n = points(x), self.kernel_parameters()[0]
-        rarer = np.exp(-np.logaddexp(0, np.abs(self._logits)))  # p may round to 1
-        return by_kernel(self.family, Method.LOGPDF, np.where(self._logits > 0, n - k, k), n, rarer)
+        rarer_chance = np.exp(-np.logaddexp(0, np.abs(self._logits)))
+        rarer_count = np.where(self._logits > 0, n - k, k)
+        return by_kernel(self.family, Method.LOGPDF, rarer_count, n, rarer_chance)
 
 
 class Binomial(_Trials):
@@ -138,7 +149,9 @@ class Binomial(_Trials):
     """
 
     __slots__ = ()
-    family, parameter_names, _ranges = Family.BINOMIAL, ("n", "p"), (COUNT, PROBABILITY)
+    family = Family.BINOMIAL
+    parameter_names = ("n", "p")
+    _ranges = (COUNT, PROBABILITY)
 
     n, p = Parameter(0), Parameter(1)
 
@@ -167,8 +180,10 @@ class Bernoulli(_Trials):
     """
 
     __slots__ = ()
-    family, parameter_names, _ranges = Family.BINOMIAL, ("p",), (PROBABILITY,)
-    _formulas = Family.BERNOULLI
+    family = Family.BINOMIAL
+    parameter_names = ("p",)
+    _ranges = (PROBABILITY,)
+    _kernel_family = Family.BERNOULLI
 
     p = Parameter(0)
 
@@ -198,7 +213,9 @@ class Poisson(Discrete):
     """
 
     __slots__ = ()
-    family, parameter_names, _ranges = Family.POISSON, ("rate",), (RATE,)
+    family = Family.POISSON
+    parameter_names = ("rate",)
+    _ranges = (NON_NEGATIVE,)
 
     rate = Parameter(0)
 
@@ -227,7 +244,9 @@ class BetaBinomial(Discrete):
     """
 
     __slots__ = ()
-    family, parameter_names, _ranges = Family.BETA_BINOMIAL, ("n", "a", "b"), (COUNT, POSITIVE, POSITIVE)
+    family = Family.BETA_BINOMIAL
+    parameter_names = ("n", "a", "b")
+    _ranges = (COUNT, POSITIVE, POSITIVE)
 
     n, a, b = Parameter(0), Parameter(1), Parameter(2)
 
@@ -264,17 +283,19 @@ class BetaBinomial(Discrete):
         return result
 
     def _add_up(self, x: Floats, *, upper: bool) -> Floats:
-        """One distribution's tails, from that tail's own end as far as the furthest point."""
+        """One distribution's tails. The sums start at that tail's own end, and go as far as the furthest point."""
         n = float(self.n)
-        below = np.minimum(np.maximum(x, -1), n) // 1 + 1
-        terms = (n + 1 - below if upper else below).astype(np.intp)
-        counts = np.arange(-1.0, terms.max(initial=0))  # the first is impossible, and so starts the sums at 0
+        counts_up_to_x = np.minimum(np.maximum(x, -1), n) // 1 + 1
+        terms = (n + 1 - counts_up_to_x if upper else counts_up_to_x).astype(np.intp)
+        counts = np.arange(-1.0, terms.max(initial=0))  # The first is impossible, and so starts the sums at 0.
         table = self.pdf(n - counts if upper else counts).cumsum()
         table[int(n) + 1 :] = 1
         tails: Floats = np.minimum(table[terms], 1)
         return tails
 
     def _invert(self, q: Floats, *, upper: bool) -> Floats:
-        n, sign = float(self.n), -1 if upper else 1
+        """One distribution's quantiles, by a search of its table of tails."""
+        n = float(self.n)
+        sign = -1 if upper else 1  # Upper tails fall, and the search needs a table that rises.
         found = np.searchsorted(sign * self._add_up(np.arange(n + 1), upper=upper), sign * q)
         return np.where(q == (0 if upper else 1), n, found)[()]

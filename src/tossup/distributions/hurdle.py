@@ -1,4 +1,8 @@
-"""`Hurdle`: revenue for each visitor, as a chance to buy times a mean order."""
+"""`Hurdle`: revenue per visitor, as the chance to buy times the mean order.
+
+Most visitors spend nothing, so the two factors are estimated apart. The chance has a Beta posterior. Orders are taken
+as Gamma variables, so their mean has an inverse Gamma one. The update itself is in the kernel `models/conjugate.pxd`.
+"""
 
 from __future__ import annotations
 
@@ -10,10 +14,9 @@ import numpy as np
 from tossup._checks import Floats, real_number, require, stack
 from tossup._core.family import Family
 from tossup._core.models.arrays import seal
-from tossup.distributions.base import Conjugate, Parameter
-from tossup.distributions.labels import by_label
+from tossup.distributions.base import Conjugate, Parameter, by_label
 from tossup.distributions.prior import Prior, auto_prior, is_auto
-from tossup.distributions.ranges import POSITIVE, RATE
+from tossup.distributions.ranges import NON_NEGATIVE, POSITIVE
 from tossup.distributions.rates import Beta, BetaPrior, beta_prior
 from tossup.distributions.simulator import Composite
 from tossup.distributions.skew import with_unseen_tail
@@ -24,18 +27,21 @@ if TYPE_CHECKING:
 
 
 _NO_ORDERS = "where nobody has bought, values are in units of one typical order"
-_PRIOR_ORDERS = 2  # of exponential spread, whose squared coefficient of variation is 1
+# The prior is worth this many exponential orders, whose squared coefficient of variation is 1. The kernel has it too.
+_PRIOR_ORDERS = 2
 
 
 def _with_unseen_orders(buyers: Floats, mean: Floats, variance: Floats) -> Floats:
-    """Each arm's squared deviations, allowing for large orders that it has missed. Their skew is a lognormal's."""
+    """Each arm's sum of squared deviations, raised to allow for large orders that it has missed. See `skew`."""
     df = np.maximum(buyers - 1, 0)
     if not buyers.ndim:
         return df * variance
+    # Arms are compared by their squared coefficients of variation, so that they may differ in their means.
     weight = df + _PRIOR_ORDERS
     own = (df * (variance / mean / mean) + _PRIOR_ORDERS) / weight
     pooled = (own * weight).sum(axis=-1, keepdims=True) / weight.sum(axis=-1, keepdims=True)
-    raised = with_unseen_tail(own, pooled, np.sqrt(pooled) * (3 + pooled), weight)
+    lognormal_skewness = np.sqrt(pooled) * (3 + pooled)
+    raised = with_unseen_tail(own, pooled, lognormal_skewness, weight)
     squares: Floats = df * variance + (raised - own) * weight * mean * mean
     return squares
 
@@ -61,9 +67,14 @@ class Hurdle(Composite, Conjugate):
     """
 
     __slots__ = ()
-    family, parameter_names, _ranges = Family.HURDLE, ("a", "b", "shape", "scale"), (POSITIVE,) * 4
+    family = Family.HURDLE
+    parameter_names = ("a", "b", "shape", "scale")
+    _ranges = (POSITIVE,) * 4
 
-    a, b, shape, scale = map(Parameter, range(4))
+    a = Parameter(0)
+    b = Parameter(1)
+    shape = Parameter(2)
+    scale = Parameter(3)
 
     def __init__(self, a: ArrayLike, b: ArrayLike, shape: ArrayLike, scale: ArrayLike) -> None:
         self._hold((a, b, shape, scale))
@@ -111,10 +122,11 @@ class Hurdle(Composite, Conjugate):
         names = ("trials", "buyers", "mean", "variance")
         stacked = stack(names, trials, buyers, mean, variance)
         trials, buyers, mean, variance = stacked
-        is_usual = seal(stacked, (RATE, RATE, POSITIVE, RATE)) and (buyers <= trials).all()
-        if not is_usual:
+        is_valid = seal(stacked, (NON_NEGATIVE, NON_NEGATIVE, POSITIVE, NON_NEGATIVE)) and (buyers <= trials).all()
+        if not is_valid:
             cls._check_data(buyers, trials)
-            mean, variance = np.where(buyers > 0, mean, 1), np.where(buyers > 1, variance, 0)
+            mean = np.where(buyers > 0, mean, 1)
+            variance = np.where(buyers > 1, variance, 0)
             require(np.isfinite(mean) & (mean > 0), "has a mean order of {}; it must be positive and finite", mean)
             valid = np.isfinite(variance) & (variance >= 0)
             require(valid, "has variance = {}; it must be finite and not negative", variance)
@@ -126,7 +138,9 @@ class Hurdle(Composite, Conjugate):
             spent = (buyers * mean).sum(axis, keepdims=True)
             typical = np.divide(spent, orders, out=np.ones_like(spent), where=orders > 0)
             sets_unit = not orders.all()
-            source = "the mean across arms" + (f"; {_NO_ORDERS}" if sets_unit else "")
+            source = "the mean across arms"
+            if sets_unit:
+                source += f"; {_NO_ORDERS}"
         else:
             typical = np.asarray(real_number(typical_order, "typical_order"))
             source, sets_unit = f"{typical:g}", False
@@ -135,7 +149,9 @@ class Hurdle(Composite, Conjugate):
 
         name = f"{chance} on buying, and two orders at {source}"
         data = Statistics(buyers, trials, mean, _with_unseen_orders(buyers, mean, variance))
-        belief = Prior(cls.family, (*chance.parameters, typical), name, sets_unit, chance.is_default)
+        belief = Prior(
+            cls.family, (*chance.parameters, typical), name, sets_unit=sets_unit, is_default=chance.is_default
+        )
         return cls.from_statistics(data, belief)
 
     @classmethod
@@ -185,5 +201,7 @@ class Hurdle(Composite, Conjugate):
         return self.a / (self.a + self.b) * self.scale / (self.shape - 1)
 
     def var(self) -> Floats:
-        chance, order = self.b / self.a / (self.a + self.b + 1), 1 / (self.shape - 2)  # relative variances
+        # These are the two factors' variances, each over its squared mean.
+        chance = self.b / self.a / (self.a + self.b + 1)
+        order = 1 / (self.shape - 2)
         return self.mean() ** 2 * (chance + order + chance * order)

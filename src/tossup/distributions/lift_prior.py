@@ -1,4 +1,8 @@
-"""`LiftPrior`: how large true lifts tend to be."""
+"""`LiftPrior`: how large true lifts tend to be.
+
+Its lifts follow Student's t, which is held as a mixture of a few normals. Under each normal, the arms lie independently
+about a common level. `pooled` turns that into a joint posterior, and `history` fits the t to past experiments.
+"""
 
 from __future__ import annotations
 
@@ -21,6 +25,7 @@ from tossup.distributions.history import (
     fit_student_t,
     normal_likelihoods,
     spread_weights,
+    three_digits,
 )
 from tossup.distributions.labels import align
 from tossup.distributions.means import StudentT
@@ -32,9 +37,19 @@ if TYPE_CHECKING:
 
     from numpy.typing import ArrayLike, NDArray
 
-_FORMAT, _VERSIONS = "tossup.LiftPrior", (1, 2)  # version 2 added the mean
-_FEWEST_EXPERIMENTS = 3
+_FORMAT = "tossup.LiftPrior"
+_VERSIONS = (1, 2)  # Version 2 added the mean.
+
+_FEWEST_EXPERIMENTS = 3  # A fit has as many parameters.
+_PERCENTAGE_LIKE = 0.7  # Typical lifts and errors over 70% are far likelier to be percentages than fractions.
 _LARGEST_LIFT = 1e100  # A measured lift is squared and divided by a small variance, which must not overflow.
+
+# How a t is divided into normals.
+_NEARLY_NORMAL_DF = 1e4  # From here up, one normal serves.
+_WIDEST_STEP = 0.5  # between the logs of two neighbouring spreads
+_STEP_IN_DEVIATIONS = 1.1  # The trapezoid rule is accurate on a bell that has about a node for each deviation.
+_MOST_ARMS_RESOLVED = 100  # More arms than this get no finer steps, which bounds the work.
+_NEGLIGIBLE_WEIGHT = 1e-5  # Lighter narrow normals are dropped. Wide ones stay, since data may call for them.
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -85,14 +100,17 @@ class LiftPrior:
         if (sd is None) == (scale is None):
             raise TypeError("a LiftPrior takes either sd or scale, as in LiftPrior(sd=0.05)")
         name, size = ("scale", scale) if sd is None else ("sd", sd)
-        size, df = real_number(size, name), math.inf if df == math.inf else real_number(df, "df")
+        size = real_number(size, name)
+        df = math.inf if df == math.inf else real_number(df, "df")
         if not NARROWEST <= size <= WIDEST:
             raise ValueError(f"{name} must be a fraction from {NARROWEST:g} to {WIDEST:g}, not {size:g}; 5% is 0.05")
         if df < 0.5 or (sd is not None and df <= 2):
             raise ValueError(f"df must be at least 0.5, and over 2 for there to be an sd; it is {df:g}")
         scale = size if sd is None else max(size * math.sqrt(1 - 2 / df), NARROWEST)
-        if not -1 < (mean := real_number(mean, "mean")) < 1:
+        mean = real_number(mean, "mean")
+        if not -1 < mean < 1:
             raise ValueError(f"mean must be a fraction between -1 and 1, not {mean:g}; -2% is -0.02")
+        # The class is frozen, so its fields cannot be assigned in the ordinary way.
         vars(self).update(scale=scale, df=df, mean=mean, experiments=whole_number(experiments, "experiments"))
 
     @property
@@ -132,21 +150,15 @@ class LiftPrior:
             mean = fit_centre(measured, errors)
             likelihoods = normal_likelihoods(measured - mean, errors)
         else:
-            groups = past.experiments(metric) if hasattr(past, "experiments") else past
-            groups = [groups] if isinstance(groups, Integrable) else groups
-            if not isinstance(groups, list | tuple) or not all(isinstance(group, Integrable) for group in groups):
-                raise TypeError(
-                    "past must be an Analysis, posteriors such as Beta.from_counts gives, or lifts with their "
-                    f"std_errors; it is {type(past).__name__}"
-                )
-            groups = [group for group in groups if group.batch_shape[-1:] > (1,)]
+            batches = _read_posteriors(past, metric)
             has_control = getattr(past, "control", 0) is not None
-            mean = _centre_of(groups) if has_control and groups else 0.0
-            likelihoods = np.concatenate([np.empty((0, len(SPREADS))), *(_of_posterior(each, mean) for each in groups)])
+            mean = _fitted_centre(batches) if has_control and batches else 0.0
+            likelihoods = _spread_likelihoods(batches, mean)
         if len(likelihoods) < _FEWEST_EXPERIMENTS:
+            advice = "; analyze takes the column that names them as by=" if hasattr(past, "by") else ""
             raise ValueError(
                 f"fitting takes at least {_FEWEST_EXPERIMENTS} sound experiments with two arms or more, not "
-                f"{len(likelihoods)}" + "; analyze takes the column that names them as by=" * hasattr(past, "by")
+                f"{len(likelihoods)}{advice}"
             )
         scale, df = fit_student_t(likelihoods)
         return cls(scale=scale, df=df, mean=mean, experiments=len(likelihoods))
@@ -255,14 +267,18 @@ class LiftPrior:
     @cached_property
     def _text(self) -> str:
         weights, deviations = self.components()
-        sizes = self.scale * np.geomspace(0.5, 1e3, 200)
-        within = np.vectorize(math.erf)(sizes[:, np.newaxis] / deviations / math.sqrt(2)) @ weights
-        reaches = np.interp([0.5, 0.95], within, sizes)
-        half, most = (f"within ±{number(reach, percent=True)}" for reach in reaches)
-        if self.mean:
-            half, most = (f"from {interval(self.mean - r, self.mean + r, percent=True, signed=True)}" for r in reaches)
-        source = f", from {self.experiments:,} experiments" * bool(self.experiments)
-        return f"half of true lifts are {half}, and 95% {most}{source}"
+        # Tabulate the chance that a lift is within each distance of the centre, and read two quantiles from that.
+        distances = self.scale * np.geomspace(0.5, 1e3, 200)
+        within = np.vectorize(math.erf)(distances[:, np.newaxis] / deviations / math.sqrt(2)) @ weights
+
+        def central_range(chance: float) -> str:
+            distance = np.interp(chance, within, distances)
+            if self.mean:
+                return f"from {interval(self.mean - distance, self.mean + distance, percent=True, signed=True)}"
+            return f"within ±{number(distance, percent=True)}"
+
+        source = f", from {self.experiments:,} experiments" if self.experiments else ""
+        return f"half of true lifts are {central_range(0.5)}, and 95% {central_range(0.95)}{source}"
 
 
 def _saved_fields(text: str | bytes) -> dict[str, Any]:
@@ -303,7 +319,7 @@ def with_lift_prior(posterior: Any, lift_prior: LiftPrior | None, control: int =
 
 
 def centred_on_zero(prior: LiftPrior) -> LiftPrior:
-    """For arms of which none is the control."""
+    """The same prior with a mean of 0, for arms of which none is the control."""
     return LiftPrior(scale=prior.scale, df=prior.df, experiments=prior.experiments) if prior.mean else prior
 
 
@@ -314,24 +330,31 @@ def prior_offsets(mean: float, is_control: NDArray[np.bool_]) -> Floats:
 
 @lru_cache(maxsize=256)
 def _components(scale: float, df: float, arms: int) -> tuple[Floats, Floats]:
+    """The weights and standard deviations of the normals that make up a t."""
     weights, deviations = np.ones(1), np.array([scale])
-    if df < 1e4:
-        step = min(0.5, 1.1 / math.sqrt(df + min(arms - 1, 100)))
-        first, last = math.log1p(40 / df) / 2 + 2.5 / math.sqrt(df + 10), 30 / df + 5 / math.sqrt(df)
-        last = max(min(last, math.log(WIDEST / scale)), step)
-        deviations = scale * np.exp(step * np.arange(-math.ceil(first / step), math.ceil(last / step) + 1))
+    if df < _NEARLY_NORMAL_DF:
+        # Each arm after the first says as much about the spread as one more degree of freedom does.
+        step = min(_WIDEST_STEP, _STEP_IN_DEVIATIONS / math.sqrt(df + min(arms - 1, _MOST_ARMS_RESOLVED)))
+        # These are how far the grid goes from the scale, in logs. The mixing density dies quickly below the scale,
+        # but above it only as spread**-df, so that the upper end is where that has fallen to about exp(-30).
+        reach_below = math.log1p(40 / df) / 2 + 2.5 / math.sqrt(df + 10)
+        reach_above = 30 / df + 5 / math.sqrt(df)
+        reach_above = max(min(reach_above, math.log(WIDEST / scale)), step)
+        steps = np.arange(-math.ceil(reach_below / step), math.ceil(reach_above / step) + 1)
+        deviations = scale * np.exp(step * steps)
         weights = spread_weights(deviations, scale, df)
-        kept = (weights > 1e-5) | (deviations > scale)
-        weights, deviations = weights[kept] / weights[kept].sum(), deviations[kept]
+        kept = (weights > _NEGLIGIBLE_WEIGHT) | (deviations > scale)
+        weights = weights[kept] / weights[kept].sum()
+        deviations = deviations[kept]
     weights.flags.writeable = deviations.flags.writeable = False
     return weights, deviations
 
 
 def _pooled(
-    posterior: Integrable, weights: Floats, deviations: Floats, mean: float, control: int, description: object
+    posterior: Integrable, weights: Floats, deviations: Floats, *, mean: float, control: int, description: object
 ) -> Pooled:
-    """A lift is between two arms, and each has half of its variance."""
-    variances = (deviations * deviations / 2).reshape(1, -1, 1)
+    """The joint posterior, where lifts are a mixture of normals with these weights and standard deviations."""
+    variances = (deviations * deviations / 2).reshape(1, -1, 1)  # A lift is between two arms, so each has half.
     spreads = Spreads(weights[np.newaxis], variances, of_lifts=True)
     if mean:
         offsets = prior_offsets(mean, np.arange(posterior.batch_shape[-1]) == control)
@@ -339,37 +362,59 @@ def _pooled(
     return Pooled(without_skew(posterior), spreads, description)
 
 
-def _centre_of(groups: Sequence[Integrable]) -> float:
-    """From the average of each experiment's variants against its first arm, taken as normal."""
-    gaps, errors, spreads = [], [], []
-    for group in groups:
-        arms = without_skew(group)
+def _read_posteriors(past: Any, metric: str | None) -> list[Integrable]:
+    """The batches of experiments in an analysis, a posterior or a list of them. Lone arms are left out."""
+    batches = past.experiments(metric) if hasattr(past, "experiments") else past
+    if isinstance(batches, Integrable):
+        batches = [batches]
+    if not isinstance(batches, list | tuple) or not all(isinstance(batch, Integrable) for batch in batches):
+        raise TypeError(
+            "past must be an Analysis, posteriors such as Beta.from_counts gives, or lifts with their "
+            f"std_errors; it is {type(past).__name__}"
+        )
+    return [batch for batch in batches if batch.batch_shape[-1:] > (1,)]
+
+
+def _fitted_centre(batches: Sequence[Integrable]) -> float:
+    """The centre of true lifts. Each experiment gives one measurement: its variants' average against its first arm."""
+    log_ratios, errors, narrowings = [], [], []
+    for batch in batches:
+        arms = without_skew(batch)
         moments = (arms.loc, arms.scale) if isinstance(arms, StudentT) else (arms.mean(), arms.std())
-        means, deviations = (np.reshape(each, (-1, group.batch_shape[-1])) for each in moments)
-        variants, treated = means.shape[1] - 1, means[:, 1:].mean(axis=1)
+        means, deviations = (np.reshape(each, (-1, batch.batch_shape[-1])) for each in moments)
+        variants = means.shape[1] - 1
+        control, treated = means[:, 0], means[:, 1:].mean(axis=1)
         error = np.sqrt(deviations[:, 0] ** 2 + (deviations[:, 1:] ** 2).sum(axis=1) / variants**2)
-        level = np.hypot((means[:, 0] + treated) / 2, error / 2)  # a gap over that is nearly the log of a ratio
-        gaps.append((treated - means[:, 0]) / level)
-        errors.append(error / level)
-        spreads.append(np.full(len(means), math.sqrt((1 + 1 / variants) / 2)))
-    return float(f"{math.expm1(fit_centre(*map(np.concatenate, (gaps, errors, spreads)))):.3g}")
+        # A difference over the midpoint is nearly the log of a ratio. The error keeps the divisor away from 0.
+        midpoint = np.hypot((control + treated) / 2, error / 2)
+        log_ratios.append((treated - control) / midpoint)
+        errors.append(error / midpoint)
+        narrowings.append(np.full(len(means), math.sqrt((1 + 1 / variants) / 2)))
+    centre = fit_centre(np.concatenate(log_ratios), np.concatenate(errors), np.concatenate(narrowings))
+    return three_digits(math.expm1(centre))
 
 
-def _of_posterior(posterior: Integrable, mean: float) -> Floats:
-    pooled = _pooled(posterior, np.ones(len(SPREADS)), SPREADS, mean, 0, None)
-    starts = range(0, math.prod(posterior.batch_shape[:-1]), pooled.chunk)
-    chances = [pooled.mixture(slice(start, start + pooled.chunk), Form.MARGINS).spread_chances for start in starts]
-    return np.concatenate([np.empty((0, len(SPREADS))), *chances])
+def _spread_likelihoods(batches: Sequence[Integrable], mean: float) -> Floats:
+    """Each experiment's likelihood under each of `SPREADS`. Under equal weights, that is each spread's posterior."""
+    rows = [np.empty((0, len(SPREADS)))]
+    for batch in batches:
+        pooled = _pooled(batch, np.ones(len(SPREADS)), SPREADS, mean=mean, control=0, description=None)
+        for start in range(0, math.prod(batch.batch_shape[:-1]), pooled.chunk):
+            rows.append(pooled.mixture(slice(start, start + pooled.chunk), Form.MARGINS).spread_chances)
+    return np.concatenate(rows)
 
 
 def _read_measurements(lifts: ArrayLike, std_errors: ArrayLike) -> tuple[Floats, Floats]:
-    measured, errors = (v.ravel() for v in broadcast(("lifts", "std_errors"), *align([lifts, std_errors])[0]))
-    if not (valid := (np.abs(measured) < _LARGEST_LIFT) & (errors < _LARGEST_LIFT) & (errors > 0)).all():
+    """Measured lifts and their standard errors, as checked flat arrays."""
+    aligned, _ = align([lifts, std_errors])
+    measured, errors = (values.ravel() for values in broadcast(("lifts", "std_errors"), *aligned))
+    valid = (np.abs(measured) < _LARGEST_LIFT) & (errors < _LARGEST_LIFT) & (errors > 0)
+    if not valid.all():
         row = np.argmin(valid)
         raise ValueError(
             f"lift {row} is {measured[row]:g} with a standard error of {errors[row]:g}; both must be finite, and the "
             f"error positive. Neither may reach {_LARGEST_LIFT:g}"
         )
-    if len(measured) and min(np.median(np.abs(measured)), 2 * np.median(errors)) > 0.7:
+    if len(measured) and min(np.median(np.abs(measured)), 2 * np.median(errors)) > _PERCENTAGE_LIKE:
         raise ValueError("the lifts and their errors look like percentages; write 5% as 0.05")
     return measured, errors

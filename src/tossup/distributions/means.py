@@ -1,4 +1,8 @@
-"""Posteriors for the mean of a real-valued metric: Student's t, and Normal where the variance is known."""
+"""Posteriors for the mean of a real-valued metric: Student's t, and Normal where the variance is known.
+
+Under a flat prior, n values with a sample variance s**2 give a posterior that is centred on their mean, with the scale
+s / sqrt(n). It is a t with n - 1 degrees of freedom, or a normal if s is taken as known.
+"""
 
 from __future__ import annotations
 
@@ -9,11 +13,10 @@ import numpy as np
 from tossup._checks import Floats, require, stack
 from tossup._core.family import Family
 from tossup._core.models.arrays import seal, within
-from tossup.distributions.base import Parameter, show_array
+from tossup.distributions.base import Parameter, by_label, show_array
 from tossup.distributions.density import Integrable
-from tossup.distributions.labels import by_label
 from tossup.distributions.prior import Prior, describe
-from tossup.distributions.ranges import POSITIVE, RATE, REAL
+from tossup.distributions.ranges import NON_NEGATIVE, POSITIVE, REAL
 from tossup.distributions.statistics import Samples, Statistics, moments_of, reduce_samples
 
 if TYPE_CHECKING:
@@ -21,22 +24,27 @@ if TYPE_CHECKING:
 
 
 def _checked_moments(n: ArrayLike, mean: ArrayLike, variance: ArrayLike) -> tuple[Floats, Floats, Floats]:
+    """The three as arrays of one shape, with an error that names any arm whose moments are impossible."""
     stacked = stack(("n", "mean", "variance"), n, mean, variance)
-    size, centre, spread = stacked[0, ...], stacked[1, ...], stacked[2, ...]
-    if seal(stacked, (RATE, REAL, RATE)):
-        return size, centre, spread
-    require(np.isfinite(size) & (size >= 0), "has n = {}; n must be finite and not negative", size)
-    require(np.isfinite(centre), "has mean = {}; the mean must be finite", centre)
-    require(np.isfinite(spread) & (spread >= 0), "has variance = {}; it must be finite and not negative", spread)
-    return size, centre, spread
+    n = stacked[0, ...]
+    mean = stacked[1, ...]
+    variance = stacked[2, ...]
+    if seal(stacked, (NON_NEGATIVE, REAL, NON_NEGATIVE)):
+        return n, mean, variance
+    require(np.isfinite(n) & (n >= 0), "has n = {}; n must be finite and not negative", n)
+    require(np.isfinite(mean), "has mean = {}; the mean must be finite", mean)
+    require(np.isfinite(variance) & (variance >= 0), "has variance = {}; it must be finite and not negative", variance)
+    return n, mean, variance
 
 
 def _known_variance(n: Floats, mean: Floats, variance: Floats) -> Statistics:
-    """Two values with the same mean and standard error: one value could not carry a variance."""
+    """The statistics of two values that have this mean and standard error. One value could not carry a variance."""
     return Statistics.of_moments(2 * (n > 0), mean, 2 * variance / np.where(n > 0, n, 1))
 
 
 class _MeanPosterior(Integrable):
+    """The constructors that `Normal` and `StudentT` share."""
+
     __slots__ = ()
 
     flat_prior: ClassVar[Prior]
@@ -111,7 +119,9 @@ class Normal(_MeanPosterior):
     """
 
     __slots__ = ()
-    family, parameter_names, _ranges = Family.NORMAL, ("loc", "scale"), (REAL, POSITIVE)
+    family = Family.NORMAL
+    parameter_names = ("loc", "scale")
+    _ranges = (REAL, POSITIVE)
     flat_prior = Prior(family, (0.0, np.inf), "flat on the mean")
 
     loc, scale = Parameter(0), Parameter(1)
@@ -168,16 +178,22 @@ class StudentT(_MeanPosterior):
     """
 
     __slots__ = ()
-    family, parameter_names, _ranges = Family.STUDENT_T, ("df", "loc", "scale", "n"), (POSITIVE, REAL, POSITIVE, RATE)
+    family = Family.STUDENT_T
+    parameter_names = ("df", "loc", "scale", "n")
+    _ranges = (POSITIVE, REAL, POSITIVE, NON_NEGATIVE)
     flat_prior = Prior(family, (-1.0, 0.0, 0.0, 0.0), "flat on the mean and on the log of the variance")
 
-    df, loc, scale, n = map(Parameter, range(4))
+    df = Parameter(0)
+    loc = Parameter(1)
+    scale = Parameter(2)
+    n = Parameter(3)
 
     def __init__(self, df: ArrayLike, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0, n: ArrayLike = 0.0) -> None:
         self._hold((df, loc, scale, n))
 
     def __repr__(self) -> str:
-        shown = [f"{name}={show_array(getattr(self, name))}" for name in self.parameter_names[: 3 + self.n.any()]]
+        names = self.parameter_names if self.n.any() else ("df", "loc", "scale")
+        shown = [f"{name}={show_array(getattr(self, name))}" for name in names]
         return f"StudentT({', '.join(shown)})"
 
     @classmethod
@@ -210,13 +226,13 @@ class StudentT(_MeanPosterior):
         n, mean, variance = _checked_moments(n, mean, variance)
         require((variance > 0) | (n == 0) | (self.n > 0), _NO_SPREAD, n)
         with np.errstate(over="ignore", invalid="ignore"):
-            earlier = np.where(self.n > 0, self.n, variance / self.scale / self.scale)
-            spread = np.where(self.n > 0, self.n * self.scale**2, variance)
-        belief = Prior(self.family, (self.df, self.loc, earlier, self.df * spread))
+            earlier_n = np.where(self.n > 0, self.n, variance / self.scale / self.scale)
+            earlier_variance = np.where(self.n > 0, self.n * self.scale**2, variance)
+        belief = Prior(self.family, (self.df, self.loc, earlier_n, self.df * earlier_variance))
         updated = belief.update(Statistics.of_moments(n, mean, variance))
         columns = [np.where(n > 0, new, old) for new, old in zip(updated, self._parameters, strict=True)]
-        first = Prior(self.family, belief.parameters, describe("StudentT", self.kernel_parameters()))
-        return self._like(columns, self._prior or first)
+        first_prior = Prior(self.family, belief.parameters, describe("StudentT", self.kernel_parameters()))
+        return self._like(columns, self._prior or first_prior)
 
     def mean(self) -> Floats:
         """The mean. Raises ValueError for 1 degree of freedom or fewer, where there is none.

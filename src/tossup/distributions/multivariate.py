@@ -13,7 +13,7 @@ import numpy as np
 from tossup._checks import Floats, points, require, whole_number
 from tossup.distributions.base import LONGEST_AXIS, Parameter, Parametric
 from tossup.distributions.categorical import SHARES_TOLERANCE, checked_shares
-from tossup.distributions.labels import UNNAMED
+from tossup.distributions.labels import NO_LABELS
 from tossup.distributions.ranges import COUNT, POSITIVE, REAL, ByParticle, as_parameter, enforce
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from tossup.distributions.prior import Prior
     from tossup.random import Generator
 
-_ASYMMETRY = 1e-8  # that rounding may leave in a covariance, as a share of its largest entry
+_ASYMMETRY = 1e-8  # Rounding may leave this much in a covariance, as a share of its largest entry.
 
 
 class Multivariate(Parametric):
@@ -37,8 +37,11 @@ class Multivariate(Parametric):
     _event_shape: tuple[int, ...]
 
     def _keep(self, event_shape: tuple[int, ...], *parameters: Any) -> Self:
-        """The parameters have been checked."""
-        self._event_shape, self._parameters, self._prior, self._labels = event_shape, parameters, None, UNNAMED
+        """Keep parameters that have been checked, and broadcast the axes that belong to the batch."""
+        self._event_shape = event_shape
+        self._parameters = parameters
+        self._prior = None
+        self._labels = NO_LABELS
         if not self.depends_on_latents:
             splits = [values.ndim - axes for values, axes in zip(parameters, self.event_axes, strict=True)]
             batches = [values.shape[:split] for values, split in zip(parameters, splits, strict=True)]
@@ -53,6 +56,7 @@ class Multivariate(Parametric):
         return self
 
     def _read(self, values: Any, name: str, allowed: Range) -> Any:
+        """Check one parameter, unless it depends on a model's latents."""
         values = as_parameter(values, name)
         return values if isinstance(values, ByParticle) else enforce(allowed, name, type(self).__name__, values)
 
@@ -88,7 +92,8 @@ class Multivariate(Parametric):
         return self._event_shape, self._parameters, self._labels
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._keep(state[0], *state[1])._named(state[2])
+        event_shape, parameters, labels = state
+        self._keep(event_shape, *parameters)._named(labels)
 
     def logpdf(self, x: ArrayLike) -> Floats:
         """The log of the density, or of the probability, at `x`.
@@ -104,7 +109,7 @@ class Multivariate(Parametric):
             With the other axes of `x`, broadcast against the batch.
         """
         if self._is_in_model(x):
-            return self._formula("logpdf", x)
+            return self._model_formula("logpdf", x)
         values = points(x)
         if values.shape[-len(self.event_shape) :] != self.event_shape:
             raise ValueError(f"x has shape {values.shape}, but each of its values must have shape {self.event_shape}")
@@ -149,7 +154,8 @@ class MultivariateNormal(Multivariate):
     """
 
     __slots__ = ()
-    parameter_names, event_axes = ("mean", "cholesky"), (1, 2)
+    parameter_names = ("mean", "cholesky")
+    event_axes = (1, 2)
 
     cholesky = Parameter(1)
 
@@ -157,7 +163,8 @@ class MultivariateNormal(Multivariate):
         if (cov is None) == (cholesky is None):
             raise TypeError("MultivariateNormal takes either cov or cholesky")
         name = "cholesky" if cov is None else "cov"
-        mean, matrix = self._read(mean, "mean", REAL), self._read(cholesky if cov is None else cov, name, REAL)
+        mean = self._read(mean, "mean", REAL)
+        matrix = self._read(cholesky if cov is None else cov, name, REAL)
         k = matrix.shape[-1] if matrix.ndim else 0
         if not k or matrix.shape[-2:] != (k, k) or np.shape(mean)[-1:] not in ((), (1,), (k,)):
             raise ValueError(f"{name} must end in a square that fits the mean, not {matrix.shape} for {np.shape(mean)}")
@@ -224,7 +231,8 @@ class LKJCholesky(Multivariate):
     """
 
     __slots__ = ()
-    parameter_names, event_axes = ("concentration",), (0,)
+    parameter_names = ("concentration",)
+    event_axes = (0,)
 
     concentration = Parameter(0)
 
@@ -236,15 +244,21 @@ class LKJCholesky(Multivariate):
         return super().__repr__().replace("(", f"(k={self.event_shape[0]}, ", 1)
 
     def _moment(self, power: int) -> Floats:
-        """Of each entry's size. Its square is r**2 times the earlier 1 - r**2, which are each Beta(shape, 1/2)."""
+        """The mean of each entry of the factor to the power 1 or 2.
+
+        An entry is its partial correlation r, or 1 on the diagonal, times sqrt(1 - r**2) for each entry before it in
+        its row. Those are independent, each 1 - r**2 is Beta(shape, 1/2), and each r has a mean of 0.
+        """
         from scipy.special import betaln
 
         k = self.event_shape[0]
         shapes = self.concentration[..., np.newaxis] + (k - 2 - np.arange(k - 1)) / 2
-        rests = np.exp(betaln(shapes + power / 2, 0.5) - betaln(shapes, 0.5))
-        before = np.cumprod(np.concatenate([np.ones_like(rests[..., :1]), rests], axis=-1), axis=-1)
-        own = np.concatenate([1 - rests, np.zeros_like(rests[..., :1])], axis=-1) * (power == 2)
-        return np.asarray(before[..., np.newaxis, :] * (np.eye(k) + np.tri(k, k, -1) * own[..., np.newaxis, :]))
+        complements = np.exp(betaln(shapes + power / 2, 0.5) - betaln(shapes, 0.5))  # E[sqrt(1 - r**2)**power]
+        before = np.cumprod(np.concatenate([np.ones_like(complements[..., :1]), complements], axis=-1), axis=-1)
+        partials = np.zeros_like(before)  # E[r**power]
+        if power == 2:
+            partials[..., :-1] = 1 - complements
+        return np.asarray(before[..., np.newaxis, :] * (np.eye(k) + np.tri(k, k, -1) * partials[..., np.newaxis, :]))
 
     def mean(self) -> Floats:
         return self._moment(1)
@@ -279,7 +293,8 @@ class Multinomial(Multivariate):
     """
 
     __slots__ = ()
-    parameter_names, event_axes = ("n", "p"), (0, 1)
+    parameter_names = ("n", "p")
+    event_axes = (0, 1)
 
     n, p = Parameter(0), Parameter(1)
     pmf, logpmf = Multivariate.pdf, Multivariate.logpdf
@@ -288,7 +303,9 @@ class Multinomial(Multivariate):
         table = as_parameter(p, "p")
         if not table.ndim or table.shape[-1] < 2:
             raise ValueError("Multinomial needs a last axis with a probability for each of two categories or more")
-        event_shape, table = table.shape[-1:], table if isinstance(table, ByParticle) else checked_shares(table)
+        event_shape = table.shape[-1:]
+        if not isinstance(table, ByParticle):
+            table = checked_shares(table)
         self._keep(event_shape, self._read(n, "n", COUNT), table)
 
     def mean(self) -> Floats:
@@ -298,7 +315,10 @@ class Multinomial(Multivariate):
         return self.mean() * (1 - self.p)
 
     def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
-        counts, left, chances = np.empty(shape + self.event_shape), self.n, chances_among_the_rest(self.p)
+        # Each category takes a Binomial share of the trials that the earlier ones have left.
+        counts = np.empty(shape + self.event_shape)
+        left = self.n
+        chances = chances_among_the_rest(self.p)
         for category in range(self.event_shape[0] - 1):
             counts[..., category] = rng.binomial(np.asarray(left, np.int64), chances[..., category], shape)
             left = left - counts[..., category]
@@ -314,7 +334,7 @@ def diagonal_of(matrix: Any) -> Any:
 
 
 def solve_lower(matrix: Any, vector: Any) -> Any:
-    """By forward substitution, a column at a time. The vector is the last axis."""
+    """Solve a lower-triangular system by forward substitution, a column at a time. The vector is the last axis."""
     if type(matrix) is np.ndarray and matrix.ndim == 2:
         return vector @ np.linalg.inv(matrix).T
     found = []
@@ -338,31 +358,33 @@ def partial_correlation_shapes(k: int, concentration: Any) -> Any:
 
 
 def correlation_factor(partials: Any, complements: Any, k: int) -> Any:
-    """From partial correlations r, in the order of `np.tril_indices`, and sqrt(1 - r**2).
+    """A Cholesky factor, from partial correlations r in the order of `np.tril_indices`, and each sqrt(1 - r**2).
 
     Each entry of a row takes that share of the length which the entries before it have left.
     """
     places = np.zeros((k, k), np.intp)
     places[np.tril_indices(k, -1)] = np.arange(partials.shape[-1])
     shares = np.where(np.tri(k, k, -1, bool), partials[..., places], np.eye(k))
-    is_after_one = np.tri(k, k, 0, bool) & (np.arange(k) > 0)
-    return shares * np.cumprod(np.where(is_after_one, complements[..., np.roll(places, 1, axis=1)], 1.0), axis=-1)
+    follows_a_partial = np.tri(k, k, 0, bool) & (np.arange(k) > 0)
+    return shares * np.cumprod(np.where(follows_a_partial, complements[..., np.roll(places, 1, axis=1)], 1.0), axis=-1)
 
 
 def lkj_log_density(factor: Any, concentration: Any) -> Any:
-    """Of the entries below the diagonal."""
+    """The log density of the entries below the diagonal. It is -inf unless the factor is a correlation matrix's."""
     from scipy.special import betaln
 
     k = factor.shape[-1]
-    shapes, diagonal = partial_correlation_shapes(k, concentration), diagonal_of(factor)[..., 1:]
+    shapes = partial_correlation_shapes(k, concentration)
+    diagonal = diagonal_of(factor)[..., 1:]
     powers = 2 * np.expand_dims(concentration, -1) + (k - 4 - np.arange(k - 1))
     found = np.sum(powers * np.log(diagonal), axis=-1) - np.sum(betaln(shapes, 0.5), axis=-1)
-    stray = np.abs(np.sum(factor * factor, axis=-1) - 1) + np.sum(np.abs(factor) * (1 - np.tri(k)), axis=-1)
-    return np.where(np.all(stray < SHARES_TOLERANCE, axis=-1) & np.all(diagonal > 0, axis=-1), found, -np.inf)
+    # Each row must have a length of 1, and nothing above the diagonal.
+    defects = np.abs(np.sum(factor * factor, axis=-1) - 1) + np.sum(np.abs(factor) * (1 - np.tri(k)), axis=-1)
+    return np.where(np.all(defects < SHARES_TOLERANCE, axis=-1) & np.all(diagonal > 0, axis=-1), found, -np.inf)
 
 
 def chances_among_the_rest(p: Any) -> Any:
-    """Of each category, given that it is none of the earlier ones."""
+    """The chance of each category, given that it is none of the earlier ones."""
     rest = np.flip(np.cumsum(np.flip(p, -1), axis=-1), -1)
     return np.minimum(p / np.maximum(rest, POSITIVE.least), 1)
 
@@ -371,5 +393,5 @@ def multinomial_log_density(x: Any, n: Any, p: Any) -> Any:
     from scipy.special import gammaln, xlogy
 
     is_possible = np.all((x >= 0) & (x == np.floor(x)), axis=-1) & (np.sum(x, axis=-1) == n)
-    ways = np.where(is_possible, gammaln(n + 1) - np.sum(gammaln(np.abs(x) + 1), axis=-1), -np.inf)
-    return ways + np.sum(xlogy(np.abs(x), p), axis=-1)
+    log_orderings = np.where(is_possible, gammaln(n + 1) - np.sum(gammaln(np.abs(x) + 1), axis=-1), -np.inf)
+    return log_orderings + np.sum(xlogy(np.abs(x), p), axis=-1)

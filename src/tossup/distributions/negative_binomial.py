@@ -10,7 +10,7 @@ import numpy as np
 from tossup._core.family import Family
 from tossup.distributions.base import Parameter
 from tossup.distributions.discrete import Discrete
-from tossup.distributions.ranges import POSITIVE, RATE
+from tossup.distributions.ranges import NON_NEGATIVE, POSITIVE
 from tossup.distributions.rates import Beta
 
 if TYPE_CHECKING:
@@ -39,7 +39,9 @@ class NegativeBinomial(Discrete):
     """
 
     __slots__ = ()
-    family, parameter_names, _ranges = Family.NEGATIVE_BINOMIAL, ("mean", "dispersion"), (RATE, POSITIVE)
+    family = Family.NEGATIVE_BINOMIAL
+    parameter_names = ("mean", "dispersion")
+    _ranges = (NON_NEGATIVE, POSITIVE)
 
     dispersion = Parameter(1)
 
@@ -63,14 +65,20 @@ class NegativeBinomial(Discrete):
         return np.asarray(rng.negative_binomial(successes, chance, shape), np.float64)
 
     def _as_beta(self, counts: Floats) -> tuple[Beta, Floats, NDArray[np.bool_]]:
-        """P(X <= k) is the CDF of Beta(dispersion, k + 1) at the chance of success. Near 1 that is mirrored."""
+        """The Beta and the point that give P(X <= k), and whether those are mirrored.
+
+        That chance is the CDF of Beta(dispersion, k + 1) at the chance of success. Over one half, the point has fewer
+        digits than its complement, so the shapes are swapped and the complement is used.
+        """
         mean, dispersion = self._parameters
-        is_mirrored, others = mean < dispersion, np.minimum(np.maximum(counts, 0), POSITIVE.most) + 1
-        beta = Beta(np.where(is_mirrored, others, dispersion), np.where(is_mirrored, dispersion, others))
+        is_mirrored = mean < dispersion
+        count_shape = np.minimum(np.maximum(counts, 0), POSITIVE.most) + 1
+        beta = Beta(np.where(is_mirrored, count_shape, dispersion), np.where(is_mirrored, dispersion, count_shape))
         return beta, np.minimum(mean, dispersion) / (mean + dispersion), is_mirrored
 
     def _log_density(self, x: Floats) -> Floats:
-        (beta, chance, _), (mean, dispersion) = self._as_beta(x), self._parameters
+        beta, chance, _ = self._as_beta(x)
+        mean, dispersion = self._parameters
         found = beta.logpdf(chance) - np.log1p(mean / dispersion) - np.log(dispersion + np.abs(x))
         return np.where((x >= 0) & (x == np.floor(x)), found, -np.inf)[()]
 

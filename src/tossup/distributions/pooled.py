@@ -1,4 +1,10 @@
-"""`Pooled`: arms that inform each other, as a mixture in each of whose components they are independent."""
+"""`Pooled`: arms that inform each other, under a hierarchical prior.
+
+The arms of an experiment lie about a common *level*, with a variance that is one of several *spreads*. Given the level
+and the spread, the arms are independent, and each has a posterior of its own family. Putting the level on a grid so
+makes the joint posterior a finite mixture, with a *component* for each level and spread. Any question is answered for
+each component by the methods for independent arms, and then averaged. The kernel `integrating/pooling` builds them.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +17,7 @@ import numpy as np
 
 from tossup._core.integrating.pooling import LEVELS, Form, mix
 from tossup.distributions.base import sample_shape
+from tossup.distributions.labels import key_by_position, names_after_indexing
 from tossup.distributions.rates import Beta, Gamma
 
 if TYPE_CHECKING:
@@ -21,9 +28,10 @@ if TYPE_CHECKING:
     from tossup.distributions.labels import Names
     from tossup.random import Seed
 
-_ROOM = 1 << 21  # values that the components of one chunk may take up
-_FLAT = np.array([[1.0, 0.0]]), np.array([[1.0, 1.0]])  # on a Gamma's rate, and on a Beta's
-_FINE = 1 << 13  # levels times arms, behind draws: they must not show where the levels lie
+_VALUES_PER_CHUNK = 1 << 21  # The components of one chunk of experiments take 16 MB for each parameter.
+_FLAT_GAMMA_PRIOR = np.array([[1.0, 0.0]])
+_FLAT_BETA_PRIOR = np.array([[1.0, 1.0]])
+_LEVELS_TIMES_ARMS = 1 << 13  # Draws use a finer grid of levels, so that its points do not show in them.
 
 
 class Spreads(NamedTuple):
@@ -38,22 +46,22 @@ class Spreads(NamedTuple):
     of_lifts: bool = False  # whether those are instead in fractions of the level
 
     def repeated(self, times: int) -> Spreads:
-        """For that many copies of the batch, along a new first axis."""
+        """The spreads for that many copies of the batch, along a new first axis."""
         parts = self.weights, self.variances, self.offsets
         weights, variances, offsets = (part if len(part) == 1 else np.concatenate([part] * times) for part in parts)
         return Spreads(weights, variances, offsets, self.of_lifts)
 
 
 class Mixture(NamedTuple):
-    """Each row's components run from its start to the next row's."""
+    """The components of several rows, laid end to end. A row is an experiment, or some of the arms of one."""
 
     parameters: Floats  # (parameter, component, arm)
-    weights: Floats
-    starts: NDArray[np.intp]
-    spread_chances: Floats  # (experiment, spread)
+    weights: Floats  # (component,), which sum to 1 within each row
+    starts: NDArray[np.intp]  # each row's first component, and then the number of them all
+    spread_chances: Floats  # each spread's posterior probability, with axes (row, spread)
 
     def average(self, values: Floats) -> Floats:
-        """From axes (..., component, arm) to (..., row, arm)."""
+        """Average over each row's components, from axes (..., component, arm) to (..., row, arm)."""
         return np.add.reduceat(values * self.weights[:, np.newaxis], self.starts[:-1], axis=-2)
 
     def take(self, rows: NDArray[np.intp], arms: NDArray[np.intp]) -> Self:
@@ -109,18 +117,11 @@ class Pooled:
         names, picks = self.unpooled.names, self._picks
         if names is None or picks is None:
             return names
-        if not picks.ndim or not picks.size:
-            return None
-        arms = picks.reshape(-1, picks.shape[-1]) % len(names)
-        still_arms = (arms == arms[0]).all() and len(set(arms[0])) == arms.shape[1]
-        return tuple(names[arm] for arm in arms[0]) if still_arms else None
+        return names_after_indexing(names, picks % len(names))
 
     def __getitem__(self, key: Any) -> Self:
-        if isinstance(key, str) or (type(key) is list and key and isinstance(key[0], str)):
-            position = {name: i for i, name in enumerate(self.names or ())}
-            if strays := [name for name in ([key] if isinstance(key, str) else key) if name not in position]:
-                raise KeyError(f"there is no arm named {strays[0]!r}; the arms' names are {self.names}")
-            key = ..., (position[key] if isinstance(key, str) else [position[name] for name in key])
+        if isinstance(key, str | list):
+            key = key_by_position(key, self.names)
         return replace(self, _picks=np.asarray(self.cells[key]))
 
     def __len__(self) -> int:
@@ -151,22 +152,24 @@ class Pooled:
         return type(self.unpooled)(*parameters.reshape(len(parameters), -1)[:, self.cells])
 
     def _level_prior(self) -> Floats:
-        """What the prior gives to every rate of an experiment alike."""
+        """The prior on each experiment's level: the part of the arms' own priors that they all share."""
         arms, prior = self.unpooled, self.unpooled.prior
         if prior is None or prior.is_default or not isinstance(arms, Beta | Gamma):
-            return _FLAT[isinstance(arms, Beta)]
+            return _FLAT_BETA_PRIOR if isinstance(arms, Beta) else _FLAT_GAMMA_PRIOR
         parts = [np.broadcast_to(part, arms.batch_shape).min(axis=-1).ravel() for part in prior.parameters]
         return np.column_stack(parts)
 
     @cached_property
     def _inputs(self) -> tuple[Floats, ...]:
+        """The kernel's arguments. The parameters have axes (parameter, experiment, arm)."""
         parameters = np.ascontiguousarray(self.unpooled.parameters)
-        return parameters.reshape(len(parameters), -1, parameters.shape[-1]), self._level_prior(), *self.spreads[:3]
+        by_experiment = parameters.reshape(len(parameters), -1, parameters.shape[-1])
+        return by_experiment, self._level_prior(), self.spreads.weights, self.spreads.variances, self.spreads.offsets
 
     @property
     def chunk(self) -> int:
         """How many experiments' mixtures may be held at once."""
-        return max(_ROOM // (self.unpooled.batch_shape[-1] * LEVELS * self.spreads.weights.shape[1]), 1)
+        return max(_VALUES_PER_CHUNK // (self.unpooled.batch_shape[-1] * LEVELS * self.spreads.weights.shape[1]), 1)
 
     def mixture(self, which: slice | NDArray[np.intp], form: Form = Form.FEWEST, levels: int = LEVELS) -> Mixture:
         """The components of some experiments.
@@ -211,22 +214,23 @@ class Pooled:
             if (experiments != experiments[:, :1]).any():
                 raise ValueError("pooled arms can be compared only within their own experiment")
             rows, repeats = np.unique(experiments[:, 0], return_inverse=True)
-        shared, weights, variances, offsets = (part if len(part) == 1 else part[rows] for part in others)
+        level_prior, weights, variances, offsets = (part if len(part) == 1 else part[rows] for part in others)
         family, of_lifts = self.unpooled.family, self.spreads.of_lifts
-        found = mix(family, parameters[:, rows], shared, weights, variances, offsets, of_lifts, forms, levels)
+        found = mix(family, parameters[:, rows], level_prior, weights, variances, offsets, of_lifts, forms, levels)
         mixtures = [Mixture(*parts) for parts in found]
         return mixtures if isinstance(which, slice) else [each.take(repeats, columns) for each in mixtures]
 
     @cached_property
     def _moments(self) -> Floats:
+        """The means and the standard deviations of all the cells, by the law of total variance."""
         found = np.empty((2, *self._inputs[0].shape[1:]))
         for start in range(0, found.shape[1], self.chunk):
             rows = slice(start, start + self.chunk)
             mixture = self.mixture(rows, Form.MARGINS)
-            parts = type(self.unpooled)(*mixture.parameters)
-            found[0, rows] = mean = mixture.average(parts.mean())
-            gaps = parts.mean() - np.repeat(mean, np.diff(mixture.starts), axis=0)
-            found[1, rows] = np.sqrt(mixture.average(parts.var() + gaps**2))
+            components = type(self.unpooled)(*mixture.parameters)
+            found[0, rows] = mean = mixture.average(components.mean())
+            gaps = components.mean() - np.repeat(mean, np.diff(mixture.starts), axis=0)
+            found[1, rows] = np.sqrt(mixture.average(components.var() + gaps**2))
         return found.reshape(2, -1)
 
     def mean(self) -> Floats:
@@ -268,10 +272,12 @@ class Pooled:
         """
         from tossup.random import default_rng
 
-        shape, generator, arms = sample_shape(size), default_rng(rng), self.unpooled.batch_shape[-1]
+        shape = sample_shape(size)
+        generator = default_rng(rng)
+        arms = self.unpooled.batch_shape[-1]
         experiments, columns = np.divmod(self.cells.ravel(), arms)
         draws = np.empty((math.prod(shape), len(columns)))
-        levels = LEVELS * max(_FINE // LEVELS // arms, 1)
+        levels = LEVELS * max(_LEVELS_TIMES_ARMS // LEVELS // arms, 1)
         for experiment in np.unique(experiments):
             parameters, weights, *_ = self.mixture(slice(experiment, experiment + 1), Form.EVERY, levels)
             chosen = generator.choice(len(weights), len(draws), p=weights)

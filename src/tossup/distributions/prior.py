@@ -13,9 +13,18 @@ from tossup._core.family import Family
 from tossup._core.models import conjugate
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from numpy.typing import ArrayLike
+
     from tossup.distributions.statistics import Statistics
 
-_COUNTS, _VALUES = ("successes", "trials", "mean", "squares"), ("n", "n", "mean", "variance")
+# What errors call the four fields of `Statistics`.
+_COUNT_NAMES = ("successes", "trials", "mean", "squares")
+_MOMENT_NAMES = ("n", "n", "mean", "variance")
+
+_SHORT_AXIS = 8  # Along a shorter axis, adding the columns is many times quicker than NumPy's own sum.
+_LEAST_ODDS, _MOST_ODDS = 1e-11, 1e11  # These keep the shapes of an automatic prior within the integrator's range.
 
 AUTO_NAME = "weak, and centred on the overall rate"
 
@@ -64,8 +73,8 @@ class Prior:
         """
         operands = (*self.parameters, *data)
         found = conjugate.posterior(self.family, operands)
-        if found is None:
-            names = _VALUES if self.family in (Family.NORMAL, Family.STUDENT_T) else _COUNTS
+        if found is None:  # The operands need converting or broadcasting first.
+            names = _MOMENT_NAMES if self.family in (Family.NORMAL, Family.STUDENT_T) else _COUNT_NAMES
             stacked = stack(["the prior"] * len(self.parameters) + [*names], *operands)
             found = conjugate.posterior(self.family, tuple(stacked.reshape(len(stacked), -1)))
             assert found is not None
@@ -95,11 +104,12 @@ class Prior:
         return self._text
 
     @cached_property
-    def _text(self) -> str:  # formatting costs as much as an integral
+    def _text(self) -> str:  # It is cached because formatting costs as much as an integral.
         return self.name or describe(self.family.name.title(), self.parameters)
 
 
 def is_auto(prior: object) -> bool:
+    """Whether a `prior=` argument is "auto". It may be an array, which must not be compared with text."""
     return isinstance(prior, str) and prior == "auto"
 
 
@@ -107,21 +117,23 @@ def auto_prior(family: Family, data: Statistics, axis: int | tuple[()] = -1) -> 
     """An exponential, or the Beta nearest to one, whose mean is the overall rate of the arms along `axis`.
 
     A Beta's is mirrored above one half, where it is uniform. Half an event is added, so that there always is a rate.
+    With ``axis=()``, the data are each experiment's totals already.
     """
-    counts = stack(_COUNTS[:2], data.events, data.trials)
-    if axis == -1 and counts.ndim > 1 and counts.size:  # NumPy's own sum is many times slower along a short axis
-        is_short = counts.shape[-1] < 8
-        counts = (reduce(np.add, np.moveaxis(counts, -1, 0)) if is_short else counts.sum(axis=-1))[..., np.newaxis]
+    counts = stack(_COUNT_NAMES[:2], data.events, data.trials)
+    if axis == -1 and counts.ndim > 1 and counts.size:
+        is_short = counts.shape[-1] < _SHORT_AXIS
+        totals = reduce(np.add, np.moveaxis(counts, -1, 0)) if is_short else counts.sum(axis=-1)
+        counts = totals[..., np.newaxis]
     events, trials = counts
-    with np.errstate(all="ignore"):  # impossible counts are reported by the update
+    with np.errstate(all="ignore"):  # Impossible counts are reported by the update.
         if family == Family.GAMMA:
             return Prior(family, (1.0, trials / (events + 0.5)), AUTO_NAME)
         odds = (events + 0.5) / (trials - events + 0.5)
-        odds = np.where(odds > 0, np.clip(odds, 1e-11, 1e11), 1)
+        odds = np.where(odds > 0, np.clip(odds, _LEAST_ODDS, _MOST_ODDS), 1)
     return Prior(family, (np.maximum(odds, 1), np.maximum(1 / odds, 1)), AUTO_NAME)
 
 
-def describe(family: str, parameters: Any) -> str:
+def describe(family: str, parameters: Iterable[ArrayLike]) -> str:
     """A prior as it would be written, if all arms share it."""
     columns = [np.asarray(values) for values in parameters]
     if any(not values.size or values.min() != values.max() for values in columns):

@@ -11,14 +11,15 @@ import numpy as np
 from tossup._checks import Floats, real_array, require
 from tossup._core.models.arrays import Range, seal
 
-_MOST = sys.float_info.max
+_LARGEST = sys.float_info.max
 
-
-REAL = Range(-_MOST, _MOST, False, "finite")
-POSITIVE = Range(1e-300, 1e300, False, "positive, from 1e-300 to 1e300")
-RATE = Range(0.0, _MOST, False, "finite and not negative")
-PROBABILITY = Range(0.0, 1.0, False, "from 0 to 1")
-COUNT = Range(0.0, 2.0**53, True, "a whole number that is not negative")
+REAL = Range(-_LARGEST, _LARGEST, whole=False, text="finite")
+# This stops short of the ends of the floats, so that sums and reciprocals are finite.
+POSITIVE = Range(1e-300, 1e300, whole=False, text="positive, from 1e-300 to 1e300")
+NON_NEGATIVE = Range(0.0, _LARGEST, whole=False, text="finite and not negative")
+PROBABILITY = Range(0.0, 1.0, whole=False, text="from 0 to 1")
+# Past 2**53, floats skip some whole numbers.
+COUNT = Range(0.0, 2.0**53, whole=True, text="a whole number that is not negative")
 
 
 class ByParticle:
@@ -30,7 +31,8 @@ class ByParticle:
 
     __slots__ = ()
 
-    formula: ClassVar[Callable[[Any, str, Any], Any]]  # of a distribution, a method's name and its argument
+    # It takes a distribution, a method's name and its argument. `tossup.inference` sets it, from the layer above.
+    formula: ClassVar[Callable[[Any, str, Any], Any]]
 
 
 def as_parameter(values: Any, name: str) -> Any:
@@ -45,6 +47,7 @@ def enforce(allowed: Range, name: str, family: str, values: Floats) -> Floats:
     copy = np.array([values], order="C")
     if not seal(copy, (allowed,)):
         valid = (values >= allowed.least) & (values <= allowed.most)
-        valid &= (values == np.floor(values)) | (not allowed.whole)
+        if allowed.whole:
+            valid &= values == np.floor(values)
         require(valid, f"has {name} = {{}}; {family}'s {name} must be {allowed.text}", values)
     return copy[0, ...]

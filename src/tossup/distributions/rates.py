@@ -1,4 +1,8 @@
-"""Posteriors for rates: Beta for conversions, and Gamma for events per unit of exposure."""
+"""Posteriors for rates: Beta for conversions, and Gamma for events per unit of exposure.
+
+Both are conjugate, so data only add to their parameters. Beta(a, b) gains the successes and the failures, and
+Gamma(shape, rate) gains the events and the exposure.
+"""
 
 from __future__ import annotations
 
@@ -11,10 +15,10 @@ import numpy as np
 from tossup._checks import Floats, broadcast, require, stack
 from tossup._core.family import Family
 from tossup.distributions._fitting import fit_beta
-from tossup.distributions.base import Parameter
+from tossup.distributions.base import Parameter, by_label
 from tossup.distributions.density import Integrable
 from tossup.distributions.discrete import BetaBinomial
-from tossup.distributions.labels import UNLABELLED, by_label
+from tossup.distributions.labels import UNLABELLED_TYPES
 from tossup.distributions.prior import Prior, auto_prior, is_auto
 from tossup.distributions.ranges import POSITIVE
 from tossup.distributions.statistics import Samples, Statistics, count_events, count_successes, reduce_samples
@@ -26,12 +30,13 @@ if TYPE_CHECKING:
 BetaPrior: TypeAlias = 'Beta | tuple[ArrayLike, ArrayLike] | Literal["auto"] | None'
 GammaPrior: TypeAlias = 'Gamma | tuple[ArrayLike, ArrayLike] | Literal["auto"] | None'
 
-_PLAIN = (int, float)
-_INTEGER = np.dtype(np.int64)
-_MANY = 10  # trials, in which under one success is more likely a rate than a weighted count
+_PYTHON_NUMBERS = (int, float)
+_INT64 = np.dtype(np.int64)
+_MANY_TRIALS = 10  # In this many, a fraction of one success is more likely a rate than a weighted count.
 
 
 def _prior_pair(prior: Any, family: str, names: tuple[str, ...]) -> Floats:
+    """The two parameters of a prior that was given as a pair or as a `Prior`, stacked."""
     if isinstance(prior, Prior) and prior.family.name.title() == family:
         prior = prior.parameters
     if isinstance(prior, Integrable | str) or not hasattr(prior, "__len__") or len(prior) != 2:
@@ -44,12 +49,17 @@ def _prior_pair(prior: Any, family: str, names: tuple[str, ...]) -> Floats:
 def beta_prior(prior: Any) -> Prior:
     """Read a `prior=` argument."""
     if prior is None:
-        return UNIFORM
-    return _remembered_beta_prior(prior) if _is_plain(prior) else _checked_beta_prior(prior)
+        return _UNIFORM_PRIOR
+    return _cached_beta_prior(prior) if _is_pair_of_numbers(prior) else _checked_beta_prior(prior)
 
 
-def _is_plain(prior: Any) -> bool:
-    return type(prior) is tuple and len(prior) == 2 and type(prior[0]) in _PLAIN and type(prior[1]) in _PLAIN
+def _is_pair_of_numbers(prior: Any) -> bool:
+    return (
+        type(prior) is tuple
+        and len(prior) == 2
+        and type(prior[0]) in _PYTHON_NUMBERS
+        and type(prior[1]) in _PYTHON_NUMBERS
+    )
 
 
 def _checked_beta_prior(prior: Any) -> Prior:
@@ -60,8 +70,8 @@ def _checked_beta_prior(prior: Any) -> Prior:
 
 
 # Checking a prior costs more than an integral, and most programs have only a few.
-_remembered_beta_prior = functools.lru_cache(maxsize=64)(_checked_beta_prior)
-UNIFORM = Prior(Family.BETA, (1.0, 1.0), is_default=True)
+_cached_beta_prior = functools.lru_cache(maxsize=64)(_checked_beta_prior)
+_UNIFORM_PRIOR = Prior(Family.BETA, (1.0, 1.0), is_default=True)
 
 
 class Beta(Integrable):
@@ -84,7 +94,9 @@ class Beta(Integrable):
     """
 
     __slots__ = ()
-    family, parameter_names, _ranges = Family.BETA, ("a", "b"), (POSITIVE, POSITIVE)
+    family = Family.BETA
+    parameter_names = ("a", "b")
+    _ranges = (POSITIVE, POSITIVE)
 
     a, b = Parameter(0), Parameter(1)
 
@@ -109,11 +121,12 @@ class Beta(Integrable):
         Beta
             The posterior for the conversion rate.
         """
+        # The usual call in a request has whole counts and no labels, and so skips the checks of `_from_any_counts`.
         if isinstance(successes, list):
-            whole = bool(successes) and type(successes[0]) is int
+            are_whole = bool(successes) and type(successes[0]) is int
         else:
-            whole = type(successes) is np.ndarray and successes.dtype is _INTEGER
-        if whole and type(trials) in UNLABELLED and (prior is None or _is_plain(prior)):  # the usual call in a request
+            are_whole = type(successes) is np.ndarray and successes.dtype is _INT64
+        if are_whole and type(trials) in UNLABELLED_TYPES and (prior is None or _is_pair_of_numbers(prior)):
             return cls.from_statistics(Statistics.of_counts(successes, trials), beta_prior(prior))
         return cls._from_any_counts(successes, trials, prior)
 
@@ -123,10 +136,11 @@ class Beta(Integrable):
         data = Statistics.of_counts(successes, trials)
         posterior = cls.from_statistics(data, auto_prior(cls.family, data) if is_auto(prior) else beta_prior(prior))
         counts = np.asarray(successes)
-        is_open = prior is None or is_auto(prior)
-        if is_open and counts.size and counts.dtype.kind == "f" and counts.item(0) < 1 and 0 < counts.max() < 1:
+        # Fractions that are all under 1 are probably rates, unless a prior was chosen to show that they are meant.
+        may_be_rates = (prior is None or is_auto(prior)) and counts.size and counts.dtype.kind == "f"
+        if may_be_rates and counts.item(0) < 1 and 0 < counts.max() < 1:
             problem = "has {} successes in {} trials, which looks like a rate; multiply it by the trials"
-            require((counts == 0) | (np.asarray(trials) < _MANY), problem, counts, trials)
+            require((counts == 0) | (np.asarray(trials) < _MANY_TRIALS), problem, counts, trials)
         return posterior
 
     @classmethod
@@ -250,7 +264,9 @@ class Gamma(Integrable):
     """
 
     __slots__ = ()
-    family, parameter_names, _ranges = Family.GAMMA, ("shape", "rate"), (POSITIVE, POSITIVE)
+    family = Family.GAMMA
+    parameter_names = ("shape", "rate")
+    _ranges = (POSITIVE, POSITIVE)
 
     shape, rate = Parameter(0), Parameter(1)
 
@@ -282,11 +298,10 @@ class Gamma(Integrable):
             belief = auto_prior(cls.family, data)
             require(belief.parameters[1] > 0, "has no exposure, and nor has any other; pass a Gamma as prior=")
             return cls.from_statistics(data, belief)
-        pair = (
-            np.asarray(prior._parameters)
-            if isinstance(prior, Gamma)
-            else _prior_pair((1, 0) if is_default else prior, "Gamma", cls.parameter_names)
-        )
+        if isinstance(prior, Gamma):
+            pair = np.asarray(prior._parameters)
+        else:
+            pair = _prior_pair((1, 0) if is_default else prior, "Gamma", cls.parameter_names)
         if not (np.isfinite(pair) & (pair >= 0)).all():
             raise ValueError(f"the prior's shape and rate must be finite and not negative, not {prior!r}")
         shape, rate, events, exposure = stack(("shape", "rate", "events", "exposure"), *pair, events, exposure)

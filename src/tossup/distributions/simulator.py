@@ -1,4 +1,7 @@
-"""What sampled posteriors share: the way from their parameters to the kernel that draws them."""
+"""What `Hurdle` and `Dirichlet` share: they have no density in closed form, and one kernel draws from both.
+
+That kernel can rank the arms as it draws, so a comparison need not keep the draws.
+"""
 
 from __future__ import annotations
 
@@ -19,11 +22,12 @@ if TYPE_CHECKING:
 
 
 class Composite(Parametric):
-    """Random variables that the fused kernel draws, an experiment at a time."""
+    """Random variables that are built from several others, and drawn by one kernel, an experiment at a time."""
 
     __slots__ = ()
 
     def _scores(self) -> Floats:
+        """What each category is worth, for a family that has categories."""
         return np.empty(0)
 
     def simulator(self, rng: Generator) -> Simulator:
@@ -47,18 +51,22 @@ class Composite(Parametric):
         return Simulator(self.family, experiments, self._scores(), stream_key(rng))
 
     def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
-        simulator, draws = self.simulator(rng), math.prod(shape[: len(shape) - len(self.batch_shape)])
+        simulator = self.simulator(rng)
+        draws = math.prod(shape[: len(shape) - len(self.batch_shape)])
         out = np.empty((*simulator.experiments.shape[:2], draws))
-        for index in range(len(out) if out.size else 0):
-            simulator.run(index, index, draws, kept=out[index])
+        if out.size:
+            for index in range(len(out)):
+                simulator.run(experiment=index, stream=index, draws=draws, kept=out[index])
         return out.transpose(2, 0, 1).reshape(shape)
 
 
 class Simulator(NamedTuple):
+    """The arguments of the kernel that draws from a `Composite`."""
+
     family: Family
     experiments: Floats  # the parameters, with axes (experiment, arm, parameter)
     scores: Floats
-    key: NDArray[np.uint64]
+    key: NDArray[np.uint64]  # from `stream_key`
 
     def run(
         self,

@@ -19,7 +19,7 @@ from tossup.distributions.base import Parameter, show_array
 from tossup.distributions.density import Integrable
 from tossup.distributions.means import StudentT
 from tossup.distributions.prior import Prior
-from tossup.distributions.ranges import POSITIVE, RATE
+from tossup.distributions.ranges import NON_NEGATIVE, POSITIVE
 from tossup.distributions.rates import Gamma
 
 if TYPE_CHECKING:
@@ -27,8 +27,8 @@ if TYPE_CHECKING:
 
     from tossup.random import Generator
 
-_UNLUCKY = 1.96  # standard errors: how far short of its true mean an arm falls at the edge of a 95% interval
-_HIGHLY_SKEWED = 1  # the skewness from which values count as that (Bulmer, 1979)
+_UNLUCKY_SCORE = 1.96  # At the edge of a 95% interval, an arm falls this many standard errors short of its true mean.
+_HIGHLY_SKEWED = 1  # This is the skewness from which values are called highly skewed (Bulmer, 1979).
 
 
 def is_skewed_and_positive(skewness: Any, variation: Any) -> Any:
@@ -46,7 +46,7 @@ def with_unseen_tail(own: Floats, pooled: Floats, skewness: Floats | float, n: F
     A sample whose mean is z standard errors low has a variance that is low by the share z * skewness / sqrt(n). So an
     arm with little skew, or with many values, keeps its own. One that has shown no variance takes the pooled.
     """
-    share_seen = 1 - _UNLUCKY * np.abs(skewness) / np.sqrt(n)
+    share_seen = 1 - _UNLUCKY_SCORE * np.abs(skewness) / np.sqrt(n)
     is_bounded = (share_seen > 0) & (own > 0)
     most = np.where(is_bounded, own / np.where(is_bounded, share_seen, 1), np.inf)
     return np.fmax(own, np.minimum(pooled, most))
@@ -73,10 +73,12 @@ class InverseGamma(Integrable):
     """
 
     __slots__ = ()
-    family, parameter_names, _ranges = Family.INVERSE_GAMMA, ("shape", "scale", "n"), (POSITIVE, POSITIVE, RATE)
+    family = Family.INVERSE_GAMMA
+    parameter_names = ("shape", "scale", "n")
+    _ranges = (POSITIVE, POSITIVE, NON_NEGATIVE)
     flat_prior = Prior(family, (0.0, 0.0), "flat on the log of the mean")
 
-    shape, scale, n = map(Parameter, range(3))
+    shape, scale, n = Parameter(0), Parameter(1), Parameter(2)
 
     def __init__(self, shape: ArrayLike, scale: ArrayLike, n: ArrayLike = 0.0) -> None:
         self._hold((shape, scale, n))
@@ -134,7 +136,8 @@ def without_skew(posterior: Any) -> Any:
     """
     if type(posterior) is not InverseGamma:
         return posterior
-    shape, means = posterior.shape, posterior.scale / posterior.shape
+    shape = posterior.shape
+    means = posterior.scale / posterior.shape
     axis = -1 if shape.ndim else None
     overall = posterior.scale.sum(axis, keepdims=True) / shape.sum(axis, keepdims=True)
     n = np.maximum(posterior.n, shape + 2)  # so that it has a mean, if `n` was left out

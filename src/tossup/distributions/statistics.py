@@ -153,11 +153,13 @@ class Statistics(NamedTuple):
 
     def __add__(self, other: Statistics) -> Self:  # type: ignore[override]
         both = stack(self._fields * 2, *self, *other)
-        kernels.merge_into(*both.reshape(2, 4, -1))
-        return type(self)(*(both[:4].tolist() if both.ndim == 1 else both[:4]))
+        total, more = both.reshape(2, 4, -1)
+        kernels.merge_into(total, more)  # This writes to the first four rows of `both`.
+        fields = both[:4].tolist() if both.ndim == 1 else both[:4]
+        return type(self)(*fields)
 
     def __radd__(self, other: object) -> Self:
-        return self if other == 0 else NotImplemented  # which is where `sum` starts
+        return self if other == 0 else NotImplemented  # The built-in `sum` starts from 0.
 
 
 def comoment(n: Any, first: Any, second: Any, products: Any) -> Any:
@@ -178,20 +180,20 @@ def reduce_samples(
 ) -> list[Any]:
     """Reduce each arm's values, giving for each statistic a list with an entry for each arm.
 
-    `reduce` gives None if it may have met a value that is not `allowed`. A flat sequence of numbers is a single arm,
-    whose statistics are plain numbers.
+    `reduce` gives None if it may have met a value that is not `allowed`, and `rule` says why in the error. A flat
+    sequence of numbers is a single arm, whose statistics are plain numbers.
     """
     if type(samples) is not list and (hasattr(samples, "columns") or not isinstance(samples, Iterable)):
         raise TypeError(f"samples must be a list with an array for each arm, not {type(samples).__name__}")
     arms: Any = samples
-    flat = hasattr(arms, "__array__") and np.ndim(arms) == 1 and np.asarray(arms).dtype.kind != "O"
-    if not flat:
+    is_one_arm = hasattr(arms, "__array__") and np.ndim(arms) == 1 and np.asarray(arms).dtype.kind != "O"
+    if not is_one_arm:
         arms = list(arms)
-        flat = not arms or np.ndim(arms[0]) == 0
+        is_one_arm = not arms or np.ndim(arms[0]) == 0
     statistics = []
-    for arm, sample in enumerate([arms] if flat else arms):
-        index = () if flat else (arm,)
-        values = real_array(sample, "samples" if flat else f"arm {arm}'s samples")
+    for arm, sample in enumerate([arms] if is_one_arm else arms):
+        index = () if is_one_arm else (arm,)
+        values = real_array(sample, "samples" if is_one_arm else f"arm {arm}'s samples")
         if values.ndim != 1:
             raise ArmError(index, f"has samples of shape {values.shape}; each arm needs a flat array")
         found = reduce(_contiguous(values))
@@ -202,21 +204,23 @@ def reduce_samples(
             position = np.argmin(valid)
             raise ArmError(index, f"has the value {values[position]:.15g} at position {position}; {rule}")
         statistics.append(found)
-    return list(statistics[0]) if flat else list(map(list, zip(*statistics, strict=True)))
+    return list(statistics[0]) if is_one_arm else list(map(list, zip(*statistics, strict=True)))
 
 
 def count_successes(values: Floats) -> tuple[int, int] | None:
+    """The successes and trials, or None unless every value is 0 or 1."""
     total, _, is_binary = kernels.add_up(values)
     return (int(total), len(values)) if is_binary else None
 
 
 def count_events(values: Floats) -> tuple[float, int] | None:
+    """The events and exposure, or None unless every value is finite and not negative."""
     total, none_negative, _ = kernels.add_up(values)
     return (total, len(values)) if none_negative and total < math.inf else None
 
 
 def moments_of(values: Floats, *, of_orders: bool = False) -> tuple[float, float, float, float] | None:
-    """The trials, events, mean and variance. The events `of_orders` are the values that are not 0."""
+    """The trials, events, mean and variance, or None if a value is invalid. With `of_orders`, a 0 is not an event."""
     events, trials, mean, squares = kernels.reduce(values, not of_orders)
     if not math.isfinite(mean + squares) or (of_orders and count_events(values) is None):
         return None

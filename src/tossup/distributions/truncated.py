@@ -1,4 +1,8 @@
-"""`Truncated`: a distribution, given that its value lies between two bounds."""
+"""`Truncated`: a distribution, given that its value lies between two bounds.
+
+Its density is the original's divided by the *mass* between the bounds. Its tails and quantiles are the original's too,
+rescaled, so it needs nothing but their SciPy methods.
+"""
 
 from __future__ import annotations
 
@@ -8,12 +12,11 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from tossup._checks import Floats, require
-from tossup._core.family import Family
 from tossup.distributions.base import Parameter, show_array
 from tossup.distributions.continuous import Uniform
 from tossup.distributions.density import Distribution
 from tossup.distributions.discrete import Discrete
-from tossup.distributions.labels import UNNAMED, align
+from tossup.distributions.labels import NO_LABELS, align
 from tossup.distributions.ranges import ByParticle, as_parameter
 
 if TYPE_CHECKING:
@@ -24,9 +27,10 @@ if TYPE_CHECKING:
     from tossup.random import Generator
 
 # Moments are integrals of the quantile function, by the tanh-sinh rule (Takahasi and Mori, 1974) on each half.
-_STEP, _REACH = 1 / 16, 5.0  # which goes out to a tail of 1e-100
-_NEGLIGIBLE = 1e-17  # the tail that the sum for a count leaves out
-_MOST_TERMS = 10_000_000
+_STEP = 1 / 16
+_REACH = 5.0  # The rule then goes out to a tail of 1e-100.
+_NEGLIGIBLE = 1e-17  # The sum for a count leaves out tails of this size, which are below a float's precision.
+_MOST_TERMS = 10_000_000  # That many take 80 MB.
 
 
 class Truncated(Distribution):
@@ -47,7 +51,6 @@ class Truncated(Distribution):
 
     __slots__ = ("_distribution",)
     parameter_names = ("low", "high")
-    _formulas = Family.CATEGORICAL  # one that has no kernel
 
     low, high = Parameter(0), Parameter(1)
 
@@ -59,7 +62,10 @@ class Truncated(Distribution):
             as_parameter(-math.inf if low is None else low, "low"),
             as_parameter(math.inf if high is None else high, "high"),
         )
-        self._distribution, self._parameters, self._prior, self._labels = distribution, bounds, None, UNNAMED
+        self._distribution = distribution
+        self._parameters = bounds
+        self._prior = None
+        self._labels = NO_LABELS
         if self.depends_on_latents:
             return
         mass = self._mass()
@@ -92,6 +98,7 @@ class Truncated(Distribution):
         if shape := np.shape(base.support()[0]):
             if not isinstance(base, Distribution):
                 raise TypeError("a batch of SciPy's distributions cannot be indexed")
+            # The bounds may have widened the batch, so find where each entry lies in the original's own.
             base = base[tuple(np.broadcast_to(axis, self.batch_shape)[key] for axis in np.indices(shape))]
         return type(self)(base, self.low[key], self.high[key])
 
@@ -105,19 +112,22 @@ class Truncated(Distribution):
         return self._distribution, self._parameters, self._labels
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        Truncated.__init__(self, state[0], *state[1])
-        self._named(state[2])
+        distribution, (low, high), labels = state
+        Truncated.__init__(self, distribution, low, high)
+        self._named(labels)
 
     def __repr__(self) -> str:
         return f"Truncated({self._distribution!r}, low={show_array(self.low)}, high={show_array(self.high)})"
 
     def bounds(self) -> tuple[Floats, Floats]:
-        (least, most), low, high = self._distribution.support(), self.low, self.high
+        least, most = self._distribution.support()
+        low, high = self.low, self.high
         if self.is_discrete:
             low, high = np.ceil(low), np.floor(high)
         return np.maximum(low, least), np.minimum(high, most)
 
     def _last_left_out(self) -> Floats:
+        """The point whose CDF is the mass that the lower bound cuts off."""
         return np.ceil(self.low) - 1 if self.is_discrete else self.low
 
     def _between(self, start: Floats, end: Floats) -> Floats:
@@ -157,7 +167,9 @@ class Truncated(Distribution):
         return self._expect(lambda x: (x - mean) ** 2, self._distribution.var)
 
     def _expect(self, function: Callable[[Floats], Floats], untruncated: Callable[[], Floats]) -> Floats:
-        (low, high), to_first_axis = self.support(), (-1, *[1] * len(self.batch_shape))
+        """The mean of a function. `untruncated` gives the original's own moment, to tell whether it exists."""
+        low, high = self.support()
+        to_first_axis = (-1,) + (1,) * len(self.batch_shape)
         if not (np.isfinite(low) & np.isfinite(high)).all() and not np.isfinite(untruncated()).all():
             raise ValueError(f"{self!r} keeps a tail that is too heavy to have this moment")
         if self.is_discrete:
@@ -168,7 +180,8 @@ class Truncated(Distribution):
             counts = first + np.arange(terms).reshape(to_first_axis)
             return np.sum(function(counts) * self.pdf(counts), axis=0)  # type: ignore[no-any-return]
         steps = np.arange(-_REACH, _REACH, _STEP).reshape(to_first_axis)
-        shares, rests = (1 / (1 + np.exp(sign * np.pi * np.sinh(steps))) for sign in (-1, 1))
+        shares = 1 / (1 + np.exp(-np.pi * np.sinh(steps)))
+        rests = 1 / (1 + np.exp(np.pi * np.sinh(steps)))  # 1 - shares, with digits of its own
         weights = _STEP * np.pi * np.cosh(steps) * shares * rests / 2
         both = function(self.ppf(shares / 2)) + function(self.isf(shares / 2))
         return np.sum(weights * both, axis=0)  # type: ignore[no-any-return]

@@ -1,10 +1,13 @@
 """Weighted draws, and the estimates that they give.
 
-weights     `Weights`: the one owner of a set of weights, their diagnostics, and estimates under them
-pareto      the fit to their tail, and smoothing
-resampling  four ways to turn weights into repeats, on one scan
-values      named values, and the quantities that are read from them
-particles   `Particles`: those values under those weights
+A *particle* is one draw of some named values, with an importance weight. The estimate of a mean is the weighted average
+over the particles, so weights need be known only up to a constant.
+
+particles   `Particles`: the values under their weights, as users see them
+weights     `Weights`: their sums, their diagnostics, and estimates under them
+values      how arrays and their labels are read, from NumPy or ArviZ
+pareto      the fit to the largest weights, which tells whether to trust them, and smoothing
+resampling  four ways to turn weights into repeats
 """
 
 from tossup.particles.particles import Particles

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -12,8 +12,8 @@ import numpy as np
 from tossup._checks import Floats, probabilities, real_array, whole_number
 from tossup._display import Printable, Report, frozen, interval, number
 from tossup.particles import pareto
-from tossup.particles.resampling import Method, ancestors
-from tossup.particles.values import UNNAMED, Quantity, Values, as_column, read_labels
+from tossup.particles.resampling import Scheme, ancestors
+from tossup.particles.values import UNNAMED, Labels, Quantity, as_column, read_labels
 from tossup.particles.weights import Evidence, Weights, warn_unreliable
 
 if TYPE_CHECKING:
@@ -21,10 +21,11 @@ if TYPE_CHECKING:
 
     from tossup.random import Seed
 
-_LISTED = 20
+_MOST_ROWS = 20  # of a report
+_MEAN, _STD_ERROR, _VARIANCE = range(3)  # in the order that `Weights.moments` gives them
 
 
-class Particles(Values, Printable):
+class Particles(Printable):
     """Draws with importance weights, from any source. Estimates are self-normalised.
 
     Parameters
@@ -60,7 +61,7 @@ class Particles(Values, Printable):
         derived: Collection[str] = (),
         labels: Mapping[str, Sequence[Sequence[object] | None]] | None = None,
     ) -> None:
-        self._named = isinstance(values, Mapping)
+        self._named = isinstance(values, Mapping)  # A user's function gets the values in the form that they came in.
         given = values if isinstance(values, Mapping) else {UNNAMED: values}
         self._values = {name: as_column(column, name) for name, column in given.items()}
         self._labels = read_labels(given, self._values, labels or {})
@@ -75,6 +76,7 @@ class Particles(Values, Printable):
         self._moments: dict[str, Floats] = {}
 
     def _with(self, values: Mapping[str, Any], weights: Weights, *, named: bool) -> Particles:
+        """Other particles, with the same labels and the same derived values."""
         particles = Particles(values, weights, derived=self._derived, labels=self._labels)
         particles._named = named
         return particles
@@ -90,13 +92,105 @@ class Particles(Values, Printable):
             return Particles(self.arms()[1][..., key], self._weights)
         return self._with({key: self._lookup(key)}, self._weights, named=False)
 
-    __iter__ = None  # indexing picks values, not rows
+    __iter__ = None  # Indexing picks values and not rows, so Python must not iterate by it.
 
     def __contains__(self, name: object) -> bool:
         return name in self._values
 
     def __array__(self, *args: object, **options: object) -> NoReturn:
         raise TypeError("an array would lose the particles' weights; use .values and .weights, or .resample()")
+
+    @property
+    def values(self) -> Mapping[str, NDArray[Any]]:
+        """The raw values by name, without their weights. A lone array is named "value"."""
+        values: Mapping[str, NDArray[Any]] = frozen(self._values)
+        return values
+
+    @property
+    def labels(self) -> Mapping[str, Labels]:
+        """For each value that has any, the names along each of its axes after the particles', or None."""
+        return frozen(self._labels)
+
+    def entries(self) -> Iterator[tuple[str, NDArray[Any]]]:
+        """Go through every single number that a particle has.
+
+        Yields
+        ------
+        label : str
+            Such as "mu", "rates[2]" or "rates[France]".
+        values : ndarray
+            One for each particle.
+        """
+        for name, values in self._values.items():
+            labels = self._labels.get(name) or (None,) * (values.ndim - 1)
+            for index in np.ndindex(values.shape[1:]):
+                places = (axis[i] if axis else str(i) for axis, i in zip(labels, index, strict=True))
+                yield f"{name}[{', '.join(places)}]" if index else name, values[(slice(None), *index)]
+
+    def _lookup(self, name: str) -> NDArray[Any]:
+        if name not in self._values:
+            raise ValueError(f"there is no value named {name!r}; the names are {list(self._values)}")
+        return self._values[name]
+
+    def argument(self) -> Any:
+        """What a user's function of the values is given.
+
+        Returns
+        -------
+        ndarray or mapping of str to ndarray
+            The values, in the form in which they were passed in.
+        """
+        return self.values if self._named else next(iter(self._values.values()))
+
+    def evaluate(self, quantity: Quantity = None) -> NDArray[Any]:
+        """A quantity's value at each particle.
+
+        Parameters
+        ----------
+        quantity : str or callable, optional
+            As for `mean`.
+
+        Returns
+        -------
+        ndarray
+            Read-only, with the particles on its first axis.
+        """
+        if not callable(quantity):
+            return self._lookup(self._name(quantity))
+        result = as_column(quantity(self.argument()), "the function's result")
+        if len(result) != len(self):
+            raise ValueError(f"the function gave shape {result.shape} for {len(self):,} particles")
+        return result
+
+    def _name(self, name: str | None) -> str:
+        """The name that a quantity stands for. None is the only value, or else the one that the model returned."""
+        if name is None and self._derived == {UNNAMED} and UNNAMED in self._values:
+            return UNNAMED
+        if name is None and len(self._values) != 1:
+            raise ValueError(f"say which value to use: the names are {list(self._values)}")
+        return next(iter(self._values)) if name is None else name
+
+    def arms(self) -> tuple[list[str] | None, Floats]:
+        """The values as arms to compare.
+
+        Returns
+        -------
+        names : list of str or None
+            None if the arms are the last axis of a single value, and it has no labels.
+        draws : ndarray
+            With shape ``(particles, ..., arms)``.
+        """
+        if (len(self._values) == 1 or self._derived == {UNNAMED}) and (only := self.evaluate()).ndim > 1:
+            labels = self._labels.get(self._name(None), (None,))[-1]
+            return list(labels) if labels else None, np.asarray(only, dtype=float)
+        # Otherwise each value is an arm, leaving out derived events such as "b > a". They must be alike.
+        names = [name for name, values in self._values.items() if not (name in self._derived and values.dtype == bool)]
+        are_of_one_kind = len({name in self._derived for name in names}) == 1
+        if not are_of_one_kind or any(self._values[name].ndim > 1 for name in names):
+            raise ValueError(
+                f'say which of {list(self._values)} are the arms, as in particles[["a", "b"]] or particles["rates"]'
+            )
+        return names, np.array([self._values[name] for name in names], dtype=float).T
 
     @property
     def weighting(self) -> Weights:
@@ -161,7 +255,7 @@ class Particles(Values, Printable):
         float or ndarray
             With the shape of one particle's value.
         """
-        return self._moment(quantity, 0)
+        return self._moment(quantity, _MEAN)
 
     def expect(self, function: Callable[[Any], ArrayLike]) -> Any:
         """The expectation of a vectorised function of the values.
@@ -191,7 +285,7 @@ class Particles(Values, Printable):
         float or ndarray
             With the shape of one particle's value.
         """
-        return self._moment(quantity, 1)
+        return self._moment(quantity, _STD_ERROR)
 
     def var(self, quantity: Quantity = None) -> Any:
         """The weighted variance.
@@ -206,7 +300,7 @@ class Particles(Values, Printable):
         float or ndarray
             With the shape of one particle's value.
         """
-        return self._moment(quantity, 2)
+        return self._moment(quantity, _VARIANCE)
 
     def std(self, quantity: Quantity = None) -> Any:
         """The weighted standard deviation.
@@ -241,12 +335,14 @@ class Particles(Values, Printable):
         quantity, q = _optional_first(quantity, q)
         if q is None:
             raise TypeError('quantile needs q, as in quantile("x", 0.5)')
-        levels, values = probabilities(q), self.evaluate(quantity)
+        fractions, values = probabilities(q), self.evaluate(quantity)
         if values.ndim == 1:
-            result = self._weights.quantiles(values, levels)
+            result = self._weights.quantiles(values, fractions)
         else:
-            found = [self._weights.quantiles(column, levels) for column in values.reshape(len(self), -1).T]
-            result = np.transpose(np.reshape(found, (len(found), levels.size))).reshape(levels.shape + values.shape[1:])
+            found = [self._weights.quantiles(column, fractions) for column in values.reshape(len(self), -1).T]
+            result = np.transpose(np.reshape(found, (len(found), fractions.size))).reshape(
+                fractions.shape + values.shape[1:]
+            )
         return result if result.ndim else float(result)
 
     def interval(self, quantity: Quantity | float = None, confidence: float | None = None) -> tuple[Any, Any]:
@@ -264,8 +360,8 @@ class Particles(Values, Printable):
         low, high : float or ndarray
             Each with the shape of one particle's value.
         """
-        quantity, level = _optional_first(quantity, confidence)
-        tail = (1 - probabilities(0.95 if level is None else level, "confidence")) / 2
+        quantity, confidence = _optional_first(quantity, confidence)
+        tail = (1 - probabilities(0.95 if confidence is None else confidence, "confidence")) / 2
         ends = self.quantile(quantity, np.array([tail, 1 - tail]))
         return ends[0], ends[1]
 
@@ -302,7 +398,7 @@ class Particles(Values, Printable):
         weights.pareto_k = self.pareto_k
         return self._with(self._values, weights, named=self._named)
 
-    def resample(self, size: int | None = None, method: Method = "systematic", rng: Seed = None) -> Particles:
+    def resample(self, size: int | None = None, method: Scheme = "systematic", rng: Seed = None) -> Particles:
         """Equally weighted particles with the same evidence.
 
         Parameters
@@ -324,7 +420,7 @@ class Particles(Values, Printable):
         return self._with({name: v[indices] for name, v in self._values.items()}, weights, named=self._named)
 
     def resample_indices(
-        self, size: int | None = None, method: Method = "systematic", rng: Seed = None
+        self, size: int | None = None, method: Scheme = "systematic", rng: Seed = None
     ) -> NDArray[np.intp]:
         """The rows that `resample` would keep, in order.
 
@@ -344,10 +440,11 @@ class Particles(Values, Printable):
         """
         from tossup.random import default_rng
 
-        size = len(self) if size is None else whole_number(size, "size", 1)
+        size = len(self) if size is None else whole_number(size, "size", least=1)
         return ancestors(self._weights, size, method, default_rng(rng))
 
     def _moment(self, quantity: Quantity, which: int) -> Any:
+        """One of a quantity's three moments. They are found together, and remembered if it has a name."""
         name = None if callable(quantity) else self._name(quantity)
         moments = None if name is None else self._moments.get(name)
         if moments is None:
@@ -364,21 +461,25 @@ class Particles(Values, Printable):
     def _diagnostics(self) -> str:
         if self._weights.evidence.variance is None:
             return f"{len(self):,} draws from Markov chains."
-        k = f", Pareto k {self.pareto_k:.2f}" if self._weights.groups == 1 and self.pareto_k > -math.inf else ""
-        doubtful = self._weights.evidence.doubt
-        evidence = "uncertain" if doubtful else number(self.log_evidence, self.log_evidence_std_error)
+        has_tail = self._weights.groups == 1 and self.pareto_k > -math.inf
+        k = f", Pareto k {self.pareto_k:.2f}" if has_tail else ""
+        if self._weights.evidence.doubt:
+            evidence = "uncertain"
+        else:
+            evidence = number(self.log_evidence, self.log_evidence_std_error)
         return f"{len(self):,} particles: effective size {self.ess:,.0f}{k}, log evidence {evidence}."
 
     def _report(self) -> Report:
-        entries, rows = sum(math.prod(values.shape[1:]) for values in self._values.values()), []
-        for label, values in islice(self.entries(), _LISTED):
+        entries = sum(math.prod(values.shape[1:]) for values in self._values.values())
+        rows = []
+        for label, values in islice(self.entries(), _MOST_ROWS):
             if not np.isfinite(values[self.log_weights > -np.inf]).all():
                 rows.append([label, "not finite", "", ""])
                 continue
             mean, error, _ = self._weights.moments(values)
             low, high = self._weights.quantiles(values, np.array([0.025, 0.975]))
             rows.append([label, number(mean, high - low), f"{error:.2g}", interval(low, high)])
-        more = [f"The first {_LISTED} of {entries:,} values are shown."] if entries > _LISTED else []
+        more = [f"The first {_MOST_ROWS} of {entries:,} values are shown."] if entries > _MOST_ROWS else []
         return Report(["Value", "Mean", "Std. error", "95% interval"], rows, [self._diagnostics(), *more])
 
 

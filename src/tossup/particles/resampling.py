@@ -1,4 +1,13 @@
-"""Four ways to turn weights into repeats. They differ only in the points that they give one scan."""
+"""Four ways to turn weights into repeats.
+
+Lay the weights end to end, choose points along that line, and copy each particle once for every point that falls on it.
+The schemes differ only in their points:
+
+multinomial  independent uniforms
+stratified   one uniform in each of `size` equal parts of the line
+systematic   the same, with one uniform shared by all the parts
+residual     each particle first gets the whole part of its expected copies, and the remainders are multinomial
+"""
 
 from __future__ import annotations
 
@@ -15,22 +24,26 @@ if TYPE_CHECKING:
     from tossup.particles.weights import Weights
     from tossup.random import Generator
 
-Method = Literal["systematic", "stratified", "residual", "multinomial"]
+Scheme = Literal["systematic", "stratified", "residual", "multinomial"]
 
 
 def scan(weights: Weights, size: int, points: Floats, span: float = 0) -> NDArray[np.intp]:
+    """The particles that the points fall on. Points are sorted up to `span`, or without one are offsets in strata."""
     indices = np.empty(size, dtype=np.intp)
     kernels.resample(weights.log, weights.top, weights.total, points, span, indices)
     return indices
 
 
-def ancestors(weights: Weights, size: int, method: Method, rng: Generator) -> NDArray[np.intp]:
+def ancestors(weights: Weights, size: int, method: Scheme, rng: Generator) -> NDArray[np.intp]:
     """The sorted indices of `size` particles, each chosen in proportion to its weight."""
     if method in ("systematic", "stratified"):
         return scan(weights, size, rng.random(size if method == "stratified" else 1))
     if method in ("multinomial", "residual"):
-        given = kernels.whole_shares(weights.log, weights.top, size / weights.total) if method == "residual" else 0
-        arrivals = rng.standard_gamma(1.0, max(size - given, 0) + 1)
-        kernels.cumulate(arrivals)  # sorted uniforms, without a sort
-        return scan(weights, size, arrivals[:-1], arrivals[-1])
-    raise ValueError(f"method must be one of {', '.join(get_args(Method))}, not {method!r}")
+        whole_copies = 0
+        if method == "residual":
+            whole_copies = kernels.whole_shares(weights.log, weights.top, size / weights.total)
+        # The arrival times of a Poisson process, as fractions of the last, are sorted uniforms that need no sort.
+        arrivals = rng.standard_gamma(1.0, max(size - whole_copies, 0) + 1)
+        kernels.cumulate(arrivals)
+        return scan(weights, size, points=arrivals[:-1], span=arrivals[-1])
+    raise ValueError(f"method must be one of {', '.join(get_args(Scheme))}, not {method!r}")

@@ -1,4 +1,10 @@
-"""The one object that owns a set of weights: their sums, their diagnostics, and estimates under them."""
+"""Importance weights: their sums, their diagnostics, and estimates under them.
+
+Weights are kept as logs, and summed relative to the largest, whose log is `top`. Kish's effective sample size,
+sum(w)**2 / sum(w**2), is the number of equally weighted draws that would be as precise. The mean weight estimates the
+*evidence*, which is the model's marginal likelihood. Draws that depend on each other are kept in one *group*, and
+standard errors allow for the variation between groups.
+"""
 
 from __future__ import annotations
 
@@ -28,10 +34,10 @@ class UnreliableEstimateWarning(RuntimeWarning):
 
 def warn_at_user(message: str, category: type[Warning]) -> None:
     """Warn at the first line outside this package, so that each of the user's calls is reported."""
-    frame, level = sys._getframe(), 1
+    frame, depth = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(("tossup.", "functools")):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+        frame, depth = frame.f_back, depth + 1
+    warnings.warn(message, category, stacklevel=depth)
 
 
 def warn_unreliable(message: str) -> None:
@@ -39,15 +45,15 @@ def warn_unreliable(message: str) -> None:
 
 
 class Evidence(NamedTuple):
-    """A factor of the evidence that the weights leave out."""
+    """An estimate of the marginal likelihood, or of a factor of it that the weights leave out."""
 
     log: float = 0.0
     variance: float | None = 0.0  # of that log; None for draws that say nothing of the evidence
-    doubt: str | None = None  # why even that may be too small
+    doubt: str | None = None  # the text of a warning, if even that variance may be too small
 
 
 class DeferredEvidence:
-    """One that takes work, and so is found when it is first read, or pickled."""
+    """An `Evidence` that takes work, and so is found when it is first read, or pickled."""
 
     def __init__(self, find: Callable[[], Evidence]) -> None:
         self._state: Evidence | Callable[[], Evidence] = find
@@ -68,19 +74,28 @@ class History(NamedTuple):
 
     evidence: Evidence | DeferredEvidence = Evidence()
     efficiency: float = 1.0  # the share of their number that autocorrelated draws are worth
-    families: NDArray[np.intp] | None = None  # after resampling, the edges of each original particle's run of copies
+    copy_edges: NDArray[np.intp] | None = None  # after resampling, the edges of each original particle's run of copies
 
 
-_FRESH = History()
-_HEAVY_SHARE = 1e-3  # of the weight
-_HEAVY_SHARE_OF_SQUARES = 0.05  # under a tail with k over 0.7, the heaviest usually has over half of them
+_NO_HISTORY = History()
+_RESAMPLED_GROUPS = 256  # Resampled draws form up to this many groups, whose spread gives a standard error to about 4%.
+
+# When `Weights.check` warns.
+_LEAST_ESS = 25  # Fewer effective draws than this are too few, if they are also under the next share of them all.
+_COLLAPSED_RATIO = 10  # That share is 1 in this many.
+_BARELY_OVER_ONE = 1.2  # An effective size cannot fall under 1, so this is added to the bound for a few particles.
+_MOST_PARETO_K = 0.7  # This is the threshold of Vehtari and others (2024).
+# A heavy tail does harm only if the heaviest particle passes all three of these.
+_HEAVY_SHARE = 1e-3  # of the total weight
+_HEAVY_MULTIPLE = 10  # of the mean weight
+_HEAVY_SHARE_OF_SQUARES = 0.05  # Under a tail with k over 0.7, the heaviest usually has over half of them.
 
 
 class Weights:
     """Log weights, in consecutive groups.
 
     With one group, the draws are independent. With several, only the groups are: they are Markov chains,
-    stretches of them, or runs of copies.
+    parts of them, or runs of copies.
 
     Parameters
     ----------
@@ -103,7 +118,7 @@ class Weights:
         self,
         log_weights: ArrayLike,
         groups: int | NDArray[np.intp] = 1,
-        history: History = _FRESH,
+        history: History = _NO_HISTORY,
         *,
         checked: bool = False,
     ) -> None:
@@ -123,10 +138,18 @@ class Weights:
     def _start(
         self, log: Floats | None, size: int, groups: int | NDArray[np.intp], history: History, *, checked: bool
     ) -> None:
-        if isinstance(groups, int):
-            groups = np.array((0, size), np.intp) if groups == 1 else np.arange(0, groups * size + 1, size) // groups
-        self.kernel = kernels.Weighting(log, groups)
-        self.size, self.top, self.edges, self.history = size, self.kernel.top, groups, history
+        """Set up the kernel. `log` is None for equal weights."""
+        if not isinstance(groups, int):
+            edges = groups
+        elif groups == 1:
+            edges = np.array((0, size), np.intp)
+        else:
+            edges = np.arange(0, groups * size + 1, size) // groups
+        self.kernel = kernels.Weighting(log, edges)
+        self.size = size
+        self.top = self.kernel.top
+        self.edges = edges
+        self.history = history
         self._checked, self._warned = checked, False
 
     @classmethod
@@ -144,13 +167,13 @@ class Weights:
             With every log weight 0.
         """
         weights = cls.__new__(cls)
-        weights._start(None, size, groups, _FRESH, checked=True)
+        weights._start(None, size, groups, _NO_HISTORY, checked=True)
         return weights
 
     @cached_property
     def log(self) -> Floats:
         """The log weights, which are read-only."""
-        zeros = np.zeros(self.size)  # any others were given
+        zeros = np.zeros(self.size)  # Only equal weights get here: the constructor sets any others.
         zeros.flags.writeable = False
         return zeros
 
@@ -172,10 +195,11 @@ class Weights:
     @property
     def ess(self) -> float:
         """Kish's effective sample size, with copies of a particle counted as one, and less any autocorrelation."""
-        families, efficiency = self.history.families, self.history.efficiency
-        if families is None:
+        copy_edges = self.history.copy_edges
+        efficiency = self.history.efficiency
+        if copy_edges is None:
             return efficiency * self.kernel.kish
-        totals = kernels.weight_sums(self.log, families, self.top)[0]
+        totals = kernels.weight_sums(self.log, copy_edges, self.top)[0]
         return float(1 / (totals @ totals / self.total**2 + (1 / efficiency - 1) / self.kernel.kish))
 
     @property
@@ -188,12 +212,14 @@ class Weights:
     def evidence(self) -> Evidence:
         """The estimate of the evidence, from the mean weight and the history."""
         before = self.history.evidence
-        log, inherited, doubt = before if isinstance(before, Evidence) else before.get()
-        return Evidence(
-            log + self.log_mean, None if inherited is None else max(inherited + self._log_mean_variance(), 0), doubt
-        )
+        if isinstance(before, DeferredEvidence):
+            before = before.get()
+        log = before.log + self.log_mean
+        variance = None if before.variance is None else max(before.variance + self._log_mean_variance(), 0)
+        return Evidence(log, variance, before.doubt)
 
     def _log_mean_variance(self) -> float:
+        """The variance of `log_mean`, by the delta method: between the draws, or between their groups."""
         variance = 1 / self.kernel.kish - 1 / self.size
         if self.groups > 1:
             surplus = self.sums[0] / self.total - np.diff(self.edges) / self.size
@@ -228,13 +254,14 @@ class Weights:
         Weights
             Whose groups never divide the copies of one particle, nor one of the present groups.
         """
-        families = np.arange(self.size + 1) if self.history.families is None else self.history.families
-        families = np.unique(np.searchsorted(indices, families))
+        copy_edges = np.arange(self.size + 1) if self.history.copy_edges is None else self.history.copy_edges
+        copy_edges = np.unique(np.searchsorted(indices, copy_edges))
         edges = np.unique(np.searchsorted(indices, self.edges))
         if self.groups == 1:
-            edges = np.unique(families[np.searchsorted(families, np.linspace(0, len(indices), 257))])
+            even_edges = np.linspace(0, len(indices), _RESAMPLED_GROUPS + 1)
+            edges = np.unique(copy_edges[np.searchsorted(copy_edges, even_edges)])
         history = self.history._replace(
-            evidence=self.evidence._replace(log=self.evidence.log - self.log_mean), families=families
+            evidence=self.evidence._replace(log=self.evidence.log - self.log_mean), copy_edges=copy_edges
         )
         return Weights(np.full(len(indices), self.log_mean), edges, history, checked=self._warned)
 
@@ -264,28 +291,29 @@ class Weights:
             return
         self._checked = True
         advice = 'Use more particles or a proposal nearer the target; in `infer`, use method="smc".'
-        families = self.history.families
-        if families is not None and self.ess < min(25, self.size / 10):
+        copy_edges = self.history.copy_edges
+        if copy_edges is not None and self.ess < min(_LEAST_ESS, self.size / _COLLAPSED_RATIO):
             self._warned = True
             warn_unreliable(
-                f"resampling has left copies of only {len(families) - 1:,} distinct particles, which are worth "
+                f"resampling has left copies of only {len(copy_edges) - 1:,} distinct particles, which are worth "
                 f"{self.ess:.1f}. Start from more particles, or use `infer`, which moves them."
             )
-        elif self.kernel.kish < min(25, 1.2 + self.size / 10) and self.size > 1:
+        elif self.kernel.kish < min(_LEAST_ESS, _BARELY_OVER_ONE + self.size / _COLLAPSED_RATIO) and self.size > 1:
             self._warned = True
             warn_unreliable(
                 f"the weights have collapsed: {self.size:,} particles are worth only {self.ess:.1f}. {advice}"
             )
-        elif self._has_heavy_particle() and self.pareto_k > 0.7:
+        elif self._has_heavy_particle() and self.pareto_k > _MOST_PARETO_K:
             warn_unreliable(
-                f"the weights' Pareto k is {self.pareto_k:.2f}, above 0.7, so estimates and their standard "
-                f"errors are unreliable. {advice}"
+                f"the weights' Pareto k is {self.pareto_k:.2f}, above {_MOST_PARETO_K}, so estimates and their "
+                f"standard errors are unreliable. {advice}"
             )
 
     def _has_heavy_particle(self) -> bool:
         """Without one, a heavy tail does no harm. The heaviest has a relative weight of 1."""
         squares = self.total**2 / self.kernel.kish
-        return 1 / self.total > max(_HEAVY_SHARE, 10 / self.size) and 1 / squares > _HEAVY_SHARE_OF_SQUARES
+        share, share_of_squares = 1 / self.total, 1 / squares
+        return share > max(_HEAVY_SHARE, _HEAVY_MULTIPLE / self.size) and share_of_squares > _HEAVY_SHARE_OF_SQUARES
 
     def moments(self, values: Floats) -> tuple[float, float, float]:
         """Estimate the moments of a value.
@@ -335,7 +363,7 @@ class Weights:
             With the shape of `q`.
         """
         self.check()
-        return Histogram(self.kernel, _floats(values)).quantiles(q.ravel(), False).reshape(q.shape)
+        return Histogram(self.kernel, _floats(values)).quantiles(q.ravel(), with_errors=False).reshape(q.shape)
 
     def quantiles_and_errors(self, values: Floats, q: Floats) -> tuple[Floats, Floats]:
         """Quantiles, with the CDF's standard error at each carried back through it (Woodruff, 1952).
@@ -351,7 +379,7 @@ class Weights:
             Each with the shape of `q`.
         """
         self.check()
-        found = Histogram(self.kernel, _floats(values)).quantiles(q.ravel(), True).reshape(2, *q.shape)
+        found = Histogram(self.kernel, _floats(values)).quantiles(q.ravel(), with_errors=True).reshape(2, *q.shape)
         return found[0], found[1]
 
 

@@ -1,4 +1,8 @@
-"""What the seven test classes share."""
+"""What the seven test classes share.
+
+A subclass names its model, as in ``class BinaryDataTest(BaseDataTest, model=BINARY)``. Its properties, and the
+signatures and docstrings of its two `add_variant` methods, are then made from that model's statistics and priors.
+"""
 
 from __future__ import annotations
 
@@ -10,17 +14,19 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from tossup._checks import ArmError
 from tossup.bayesian_testing import _docstrings, _variants
-from tossup.bayesian_testing._solvers import Answer, Options, tidy
+from tossup.bayesian_testing._solvers import Answer, Options, round_all
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
     from tossup.bayesian_testing._models import Model, Variant
+    from tossup.random import Seed
 
 _logger = logging.getLogger("tossup.bayesian_testing")
 
 
 def signature(required: tuple[str, ...], optional: dict[str, Any]) -> inspect.Signature:
+    """A signature with these arguments. `optional` gives their defaults."""
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     return inspect.Signature(
         [inspect.Parameter(name, kind) for name in required]
@@ -41,22 +47,22 @@ class BaseDataTest:
     """
 
     _model: ClassVar[Model]
-    _shown: ClassVar[list[str]]
-    _rounds_sum = True
-    _raw: ClassVar[inspect.Signature]
-    _aggregated: ClassVar[inspect.Signature]
+    _shown: ClassVar[list[str]]  # the statistics in a row of results
+    _rounds_sum = True  # The package rounds "sum_values" in every model but Poisson.
+    _raw_signature: ClassVar[inspect.Signature]
+    _aggregated_signature: ClassVar[inspect.Signature]
 
     def __init_subclass__(cls, model: Model | None = None) -> None:
         if model is None:
             return
         cls._model = model
-        cls._shown = [name for name in model.statistics[:3] if name != "sum_values_2"]
-        cls._raw = signature(("name", "data"), {**model.priors, "replace": True})
-        cls._aggregated = signature(("name", *model.statistics), {**model.priors, "replace": True})
+        cls._shown = [name for name in model.statistics if name not in ("sum_values_2", "sum_logs", "sum_logs_2")]
+        cls._raw_signature = signature(("name", "data"), {**model.priors, "replace": True})
+        cls._aggregated_signature = signature(("name", *model.statistics), {**model.priors, "replace": True})
         for name in (*model.statistics, *model.priors):
-            setattr(cls, plural(name), _listed(name))
-        cls.add_variant_data = _declared(BaseDataTest.add_variant_data, model, cls._raw)  # type: ignore[method-assign]
-        cls.add_variant_data_agg = _declared(BaseDataTest.add_variant_data_agg, model, cls._aggregated)  # type: ignore[method-assign]
+            setattr(cls, plural(name), _list_property(name))
+        cls.add_variant_data = _with_signature(BaseDataTest.add_variant_data, model, cls._raw_signature)  # type: ignore[method-assign]
+        cls.add_variant_data_agg = _with_signature(BaseDataTest.add_variant_data_agg, model, cls._aggregated_signature)  # type: ignore[method-assign]
 
     def __init__(self) -> None:
         self.data: dict[str, Variant] = {}
@@ -72,12 +78,13 @@ class BaseDataTest:
 
     def add_variant_data(self, *args: Any, **kwargs: Any) -> None:
         """Add a variant from its raw values. With ``replace=False``, they add to those it already has."""
-        given = bind(self._raw, args, kwargs)
-        self._add(**_variants.statistics(self._model, given.pop("data"), given["name"], self._states()), **given)
+        given = bind(self._raw_signature, args, kwargs)
+        statistics = _variants.statistics(self._model, given.pop("data"), given["name"], self._states())
+        self._add(**statistics, **given)
 
     def add_variant_data_agg(self, *args: Any, **kwargs: Any) -> None:
         """Add a variant from its statistics. With ``replace=False``, they add to those it already has."""
-        self._add(**bind(self._aggregated, args, kwargs))
+        self._add(**bind(self._aggregated_signature, args, kwargs))
 
     def _add(self, name: str, replace: bool, **given: Any) -> None:
         _check_name(name)
@@ -101,7 +108,7 @@ class BaseDataTest:
             warnings.warn(f"There is no variant {name!r} to delete.", stacklevel=2)
 
     def evaluate(
-        self, sim_count: int = 20000, seed: Any = None, min_is_best: bool = False, interval_alpha: float = 0.95
+        self, sim_count: int = 20000, seed: Seed = None, min_is_best: bool = False, interval_alpha: float = 0.95
     ) -> list[dict[str, Any]]:
         """A row for each variant: its statistics, posterior mean, interval, chance to be best and loss.
 
@@ -124,13 +131,13 @@ class BaseDataTest:
         """
         answer, means = self._solve(Options(sim_count, seed, min_is_best, interval_alpha))
         rows = list(map(self._observed, self.data, self.data.values()))
-        for row, mean, prob, loss, interval in zip(rows, tidy(means, 5), *answer.rounded(), strict=True):
+        for row, mean, prob, loss, interval in zip(rows, round_all(means, 5), *answer.rounded(), strict=True):
             row["posterior_mean"], row["credible_interval"] = mean, interval
             row["prob_being_best"], row["expected_loss"] = prob, loss
         return rows
 
     def eval_simulation(
-        self, sim_count: int = 20000, seed: Any = None, min_is_best: bool = False, interval_alpha: float = 0.95
+        self, sim_count: int = 20000, seed: Seed = None, min_is_best: bool = False, interval_alpha: float = 0.95
     ) -> tuple[dict[str, Any], ...]:
         """The chances to be best, the expected losses and the credible intervals, each by variant.
 
@@ -154,7 +161,7 @@ class BaseDataTest:
         return tuple(dict(zip(self.data, values, strict=True)) for values in answer.rounded())
 
     def probabs_of_being_best(
-        self, sim_count: int = 20000, seed: Any = None, min_is_best: bool = False, interval_alpha: float = 0.95
+        self, sim_count: int = 20000, seed: Seed = None, min_is_best: bool = False, interval_alpha: float = 0.95
     ) -> dict[str, float]:
         """Each variant's chance to be best.
 
@@ -177,7 +184,7 @@ class BaseDataTest:
         return self.eval_simulation(sim_count, seed, min_is_best, interval_alpha)[0]
 
     def expected_loss(
-        self, sim_count: int = 20000, seed: Any = None, min_is_best: bool = False, interval_alpha: float = 0.95
+        self, sim_count: int = 20000, seed: Seed = None, min_is_best: bool = False, interval_alpha: float = 0.95
     ) -> dict[str, float]:
         """Each variant's expected shortfall from the best.
 
@@ -200,7 +207,7 @@ class BaseDataTest:
         return self.eval_simulation(sim_count, seed, min_is_best, interval_alpha)[1]
 
     def credible_intervals(
-        self, sim_count: int = 20000, seed: Any = None, min_is_best: bool = False, interval_alpha: float = 0.95
+        self, sim_count: int = 20000, seed: Seed = None, min_is_best: bool = False, interval_alpha: float = 0.95
     ) -> dict[str, list[float]]:
         """Each variant's equal-tailed interval.
 
@@ -223,7 +230,7 @@ class BaseDataTest:
         return self.eval_simulation(sim_count, seed, min_is_best, interval_alpha)[2]
 
     def std_errors(
-        self, sim_count: int = 20000, seed: Any = None, min_is_best: bool = False
+        self, sim_count: int = 20000, seed: Seed = None, min_is_best: bool = False
     ) -> dict[str, dict[str, float]]:
         """The Monte Carlo errors of each variant's chance and loss: 0 for the models that are exact.
 
@@ -265,17 +272,17 @@ class BaseDataTest:
         for key in self._shown:
             row[key] = variant[key]
         if self._rounds_sum and isinstance(row.get("sum_values"), float):
-            (row["sum_values"],) = tidy([row["sum_values"]], 5)
+            row["sum_values"] = round_all([row["sum_values"]], 5)[0]
         for key, (total, count) in self._model.averages.items():
-            (row[key],) = tidy([variant[total] / variant[count]], 5) if variant[count] else [None]
+            row[key] = round_all([variant[total] / variant[count]], 5)[0] if variant[count] else None
         return row
 
 
-def _listed(name: str) -> property:
+def _list_property(name: str) -> property:
     return property(lambda self: [v[name] for v in self.data.values()], doc=f"Each variant's ``{name}``, as a list.")
 
 
-def _declared(method: Callable[..., None], model: Model, accepted: inspect.Signature) -> Any:
+def _with_signature(method: Callable[..., None], model: Model, accepted: inspect.Signature) -> Any:
     """A copy of `method` that shows one model's arguments to `help` and to editors."""
 
     @functools.wraps(method)
@@ -289,6 +296,7 @@ def _declared(method: Callable[..., None], model: Model, accepted: inspect.Signa
 
 
 def bind(accepted: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """A call's arguments by name, with the defaults filled in."""
     bound = accepted.bind(*args, **kwargs)
     bound.apply_defaults()
     return bound.arguments

@@ -3,4 +3,4 @@ from tossup.bayesian_testing.experiments.base import BaseDataTest
 
 
 class DeltaNormalDataTest(BaseDataTest, model=DELTA_NORMAL):
-    """Revenue per visitor, where orders are normal. Sampled."""
+    """Revenue per visitor, where orders are normal. Integrated, or with few orders sampled."""

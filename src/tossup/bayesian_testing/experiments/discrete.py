@@ -51,5 +51,6 @@ class DiscreteDataTest(BaseDataTest, model=DISCRETE):
 
     def _observed(self, name: str, variant: Variant) -> dict[str, Any]:
         counts = dict(zip(self.states, variant["concentration"], strict=True))
-        total, size = sum(state * count for state, count in counts.items()), sum(counts.values())
+        total = sum(state * count for state, count in counts.items())
+        size = sum(counts.values())
         return {"variant": name, "concentration": counts, "average_value": total / size if size else None}

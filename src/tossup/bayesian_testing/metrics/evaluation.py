@@ -9,7 +9,7 @@ import numpy as np
 from tossup._checks import Floats, real_array
 from tossup.bayesian_testing import _docstrings
 from tossup.bayesian_testing import _models as models
-from tossup.bayesian_testing._solvers import Options, intervals, rank_rows, tidy
+from tossup.bayesian_testing._solvers import Options, intervals, rank_rows, round_all
 from tossup.bayesian_testing._variants import checked, checked_states
 from tossup.bayesian_testing.experiments.base import bind, plural, signature
 from tossup.bayesian_testing.utilities.common import check_list_lengths
@@ -25,14 +25,16 @@ Result = tuple[list[float], list[float], list[list[float]]]
 def _evaluator(
     name: str, model: models.Model, lists: dict[str, str], *, suffix: str = "", count_first: bool = False
 ) -> Callable[..., Result]:
-    """Make a function whose arguments `lists` hold the model's statistics, and whose priors follow."""
+    """Make one of the package's functions.
+
+    `lists` maps its arguments to the model's statistics. The priors follow, with `suffix` on their names. With
+    `count_first`, `sim_count` comes before the priors and not after them.
+    """
     priors = {plural(prior) + suffix: prior for prior in model.priors}
-    optional = dict.fromkeys(priors)
-    count, rest = {"sim_count": 20000}, {"seed": None, "min_is_best": False, "interval_alpha": 0.95}
-    accepted = signature(
-        ("states",) * (model is models.DISCRETE) + tuple(lists),
-        {**count, **optional, **rest} if count_first else {**optional, **count, **rest},
-    )
+    required = ("states", *lists) if model is models.DISCRETE else tuple(lists)
+    count = {"sim_count": 20000}
+    optional = count | dict.fromkeys(priors) if count_first else dict.fromkeys(priors) | count
+    accepted = signature(required, {**optional, "seed": None, "min_is_best": False, "interval_alpha": 0.95})
 
     def evaluate(*args: Any, **kwargs: Any) -> Result:
         given = bind(accepted, args, kwargs)
@@ -44,7 +46,8 @@ def _evaluator(
             return [], [], []
         states = checked_states(given["states"]) if "states" in given else []
         variants = [checked(model, model.priors | row, i, states) | {"states": states} for i, row in enumerate(rows)]
-        return model.solve(variants, Options(*(given[option] for option in Options._fields)))[0].rounded()
+        answer, _ = model.solve(variants, Options(*(given[option] for option in Options._fields)))
+        return answer.rounded()
 
     evaluate.__name__ = evaluate.__qualname__ = name
     evaluate.__doc__ = _docstrings.for_evaluator(model, accepted.parameters, lists | priors)
@@ -95,10 +98,6 @@ def _matrix(data: ArrayLike) -> Floats:
     return draws
 
 
-def _estimate(data: ArrayLike, min_is_best: bool, which: int) -> list[float]:
-    return tidy(rank_rows(_matrix(data), minimize=min_is_best)[which].tolist(), 7)
-
-
 def estimate_probabilities(data: ArrayLike, min_is_best: bool = False) -> list[float]:
     """The share of columns that each row wins. Tied rows share the win.
 
@@ -114,7 +113,8 @@ def estimate_probabilities(data: ArrayLike, min_is_best: bool = False) -> list[f
     list of float
         One for each variant.
     """
-    return _estimate(data, min_is_best, 0)
+    chances, _ = rank_rows(_matrix(data), minimize=min_is_best)
+    return round_all(chances.tolist(), 7)
 
 
 def estimate_expected_loss(data: ArrayLike, min_is_best: bool = False) -> list[float]:
@@ -132,7 +132,8 @@ def estimate_expected_loss(data: ArrayLike, min_is_best: bool = False) -> list[f
     list of float
         One for each variant.
     """
-    return _estimate(data, min_is_best, 1)
+    _, losses = rank_rows(_matrix(data), minimize=min_is_best)
+    return round_all(losses.tolist(), 7)
 
 
 def estimate_credible_intervals(data: ArrayLike, alpha: float) -> list[list[float]]:
@@ -151,4 +152,4 @@ def estimate_credible_intervals(data: ArrayLike, alpha: float) -> list[list[floa
         The low and high ends for each variant.
     """
     ends = intervals(_matrix(data), Options(interval_alpha=alpha).tail)
-    return [tidy(list(pair), 7) for pair in zip(*ends, strict=True)]
+    return [round_all(list(pair), 7) for pair in zip(*ends, strict=True)]

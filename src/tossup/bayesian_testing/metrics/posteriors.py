@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from tossup._checks import Floats
+    from tossup.random import Seed
 
 
 def beta_posteriors_all(
@@ -25,7 +26,7 @@ def beta_posteriors_all(
     sim_count: int,
     a_priors_beta: ArrayLike,
     b_priors_beta: ArrayLike,
-    seed: Any = None,
+    seed: Seed = None,
 ) -> Floats:
     """Draw conversion rates.
 
@@ -54,7 +55,7 @@ def pois_gamma_posteriors_all(
     sim_count: int,
     a_priors_gamma: ArrayLike,
     b_priors_gamma: ArrayLike,
-    seed: Any = None,
+    seed: Seed = None,
 ) -> Floats:
     """Draw Poisson rates.
 
@@ -83,7 +84,7 @@ def exp_gamma_posteriors_all(
     sim_count: int,
     a_priors_gamma: ArrayLike,
     b_priors_gamma: ArrayLike,
-    seed: Any = None,
+    seed: Seed = None,
 ) -> Floats:
     """Draw exponential rates (not means).
 
@@ -107,7 +108,8 @@ def exp_gamma_posteriors_all(
     return Gamma.from_statistics(Statistics.of_counts(totals, sums), prior).sample(sim_count, seed).T
 
 
-def _one_variant(*arguments: Any, logs: bool) -> StudentT:
+def _one_variant(*arguments: float | None, logs: bool) -> StudentT:
+    """The posterior from the normal model's three statistics, and then its four priors."""
     names = models.NORMAL.statistics
     variant = checked(models.NORMAL, dict(zip((*names, *models.NORMAL_PRIORS), arguments, strict=True)), 0)
     return means.posterior([variant], names, orders=False, logs=logs)[0]
@@ -122,7 +124,7 @@ def normal_posteriors(
     prior_a: float = 0,
     prior_b: float = 0,
     prior_w: float | None = None,
-    seed: Any = None,
+    seed: Seed = None,
 ) -> tuple[Floats, Floats]:
     """Draw the mean and variance of one variant's normal values.
 
@@ -158,7 +160,7 @@ def lognormal_posteriors(
     prior_a: float = 0,
     prior_b: float = 0,
     prior_w: float | None = None,
-    seed: Any = None,
+    seed: Seed = None,
 ) -> Floats | list[float]:
     """Draw the mean of one variant's lognormal values. The priors are on their logs.
 
@@ -188,7 +190,7 @@ def lognormal_posteriors(
 
 
 def dirichlet_posteriors(
-    concentration: ArrayLike, prior: ArrayLike, sim_count: int = 20000, seed: Any = None
+    concentration: ArrayLike, prior: ArrayLike, sim_count: int = 20000, seed: Seed = None
 ) -> Floats:
     """Draw one variant's shares of the states.
 
