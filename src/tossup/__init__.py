@@ -41,7 +41,20 @@ from tossup.distributions import (
 from tossup.particles import Particles, UnreliableEstimateWarning
 
 # The rest loads on first use, so that importing tossup costs little more than importing NumPy.
+_SUBMODULES = (
+    "bandit",
+    "bayesian_testing",
+    "capi",
+    "decision",
+    "inference",
+    "planning",
+    "plot",
+    "random",
+    "stop",
+    "tables",
+)
 _LAZY = {
+    "Analysis": "tables",
     "Bandit": "bandit",
     "Bandits": "bandit",
     "Conversion": "tables",
@@ -62,23 +75,27 @@ _LAZY = {
     "decide": "decision",
     "evaluate_policy": "bandit",
     "infer": "inference",
-    "stop": "planning",
     "value_of_information": "decision",
 }
 
 if TYPE_CHECKING:
     from tossup import bandit as bandit
+    from tossup import bayesian_testing as bayesian_testing
+    from tossup import decision as decision
+    from tossup import inference as inference
+    from tossup import planning as planning
     from tossup import plot as plot
-    from tossup import random
+    from tossup import random, stop
+    from tossup import tables as tables
     from tossup.bandit import Bandit, Bandits, LinearBandit, evaluate_policy
     from tossup.decision import Decision, Regret, decide, value_of_information
     from tossup.inference import UncompiledModelWarning, compile_model, infer
-    from tossup.planning import Design, Guardrail, Ramp, stop
-    from tossup.tables import Conversion, Count, Events, Mean, Quantile, Ratio, analyze
+    from tossup.planning import Design, Guardrail, Ramp
+    from tossup.tables import Analysis, Conversion, Count, Events, Mean, Quantile, Ratio, analyze
 else:
 
     def __getattr__(name):
-        if name in ("bandit", "plot", "random"):
+        if name in _SUBMODULES:
             return import_module(f"tossup.{name}")
         if name not in _LAZY:
             raise AttributeError(f"module 'tossup' has no attribute {name!r}")
@@ -90,6 +107,7 @@ else:
 
 
 __all__ = [
+    "Analysis",
     "Bandit",
     "Bandits",
     "Bernoulli",

@@ -16,6 +16,16 @@ if TYPE_CHECKING:
 
 _Value = TypeVar("_Value")
 
+_MOST_DIGITS = 16  # A float holds no more.
+_SMALL_MAGNITUDE, _LARGE_MAGNITUDE = -6, 15  # From these powers of ten outwards, a number is shown with an exponent.
+
+# These choose an axis for intervals, by eye. An interval's *reach* is the distance from its centre to its nearer end.
+_TYPICAL_QUANTILE = 0.75  # This quantile of the reaches is the typical one.
+_OUTLIER_REACH = 8  # An interval with more than this many typical reaches does not affect the axis,
+_ORDINARY_LIFT = 0.5  # unless it is of a lift, and its reach is at most this.
+_LONGEST_SIDE = 4  # A skewed interval's far side is cut at this many of its own reaches, or of typical ones,
+_SHORTEST_SIDE = 1.5  # but at no fewer than this many of its own.
+
 
 def number(value: float, spread: float | None = None, *, percent: bool = False, signed: bool = False) -> str:
     """Show `value` to three digits, or to enough that two digits of `spread` show if that is more.
@@ -23,7 +33,9 @@ def number(value: float, spread: float | None = None, *, percent: bool = False, 
     A value that is not zero never shows as zero.
     """
     if not math.isfinite(value):
-        return "undefined" if math.isnan(value) else f"{value:+}" if signed else str(value)
+        if math.isnan(value):
+            return "undefined"
+        return f"{value:+}" if signed else str(value)
     scale, unit = (100, "%") if percent else (1, "")
     sign = "+" if signed else ""
     if value == 0:
@@ -31,8 +43,9 @@ def number(value: float, spread: float | None = None, *, percent: bool = False, 
     magnitude = math.floor(math.log10(abs(value)) + math.log10(scale))
     digits = 3
     if spread is not None and 0 < spread < math.inf:
-        digits = min(max(digits, magnitude - math.floor(math.log10(spread) + math.log10(scale)) + 2), 16)
-    if -6 < magnitude < 15:
+        spread_magnitude = math.floor(math.log10(spread) + math.log10(scale))
+        digits = min(max(digits, magnitude - spread_magnitude + 2), _MOST_DIGITS)
+    if _SMALL_MAGNITUDE < magnitude < _LARGE_MAGNITUDE:
         return f"{value * scale:{sign},.{max(digits - magnitude - 1, 0)}f}{unit}"
     return f"{value * scale:{sign}.{digits - 1}e}{unit}"
 
@@ -49,7 +62,7 @@ def chance(probability: float) -> str:
 
 
 def joined(names: Sequence[object], most: int = 6) -> str:
-    """As in "a, b and c", with a count in place of those past the `most`."""
+    """Join names as in "a, b and c". Those past the first `most` are replaced by their count."""
     texts = [str(name) for name in names]
     if len(texts) > most + 1:
         texts = [*texts[:most], f"{len(texts) - most:,} more"]
@@ -64,16 +77,18 @@ def legible_range(intervals: ArrayLike, *, of_lifts: bool) -> tuple[float, float
     kept = np.isfinite(reach)
     if not kept.any():
         return -1.0, 1.0
-    typical = np.quantile(reach[kept], 0.75, method="lower")
-    kept &= reach <= max(8 * typical, 0.5 * of_lifts)
-    longest = np.minimum(4 * reach, np.maximum(4 * typical, 1.5 * reach))
-    ends = [*np.maximum(low, centre - longest)[kept], *np.minimum(high, centre + longest)[kept], *[0] * of_lifts]
+    typical = np.quantile(reach[kept], _TYPICAL_QUANTILE, method="lower")
+    kept &= reach <= max(_OUTLIER_REACH * typical, _ORDINARY_LIFT if of_lifts else 0.0)
+    longest = np.minimum(_LONGEST_SIDE * reach, np.maximum(_LONGEST_SIDE * typical, _SHORTEST_SIDE * reach))
+    ends = [*np.maximum(low, centre - longest)[kept], *np.minimum(high, centre + longest)[kept]]
+    if of_lifts:
+        ends.append(0)  # An axis of lifts always shows "no change".
     margin = (max(ends) - min(ends)) / 20 or 0.01
     return float(min(ends) - margin), float(max(ends) + margin)
 
 
 def json_number(value: float) -> float | None:
-    """JSON has neither NaN nor infinity."""
+    """The value as a float, or None for NaN and infinity, which JSON lacks."""
     return float(value) if math.isfinite(value) else None
 
 
@@ -149,7 +164,7 @@ def frozen(value: Any) -> Any:
 
 
 def _thawed(value: Any) -> Any:
-    """Pickle refuses a read-only mapping, at any depth."""
+    """Undo `frozen` for mappings, at any depth, since pickle refuses a read-only one."""
     return {key: _thawed(item) for key, item in value.items()} if isinstance(value, MappingProxyType) else value
 
 
@@ -159,7 +174,8 @@ class Result(Printable):
     def __post_init__(self) -> None:
         fields = vars(self)
         for name, value in fields.items():
-            if type(value) is ndarray:  # the usual case, on a request's path, where a keyword would double the cost
+            # An array is the usual case. This is on a request's path, where a keyword would double the call's cost.
+            if type(value) is ndarray:
                 value.setflags(False)  # type: ignore[call-arg]
             elif isinstance(value, _CONTAINERS):
                 fields[name] = frozen(value)

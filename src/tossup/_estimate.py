@@ -37,7 +37,7 @@ class Estimate(np.ndarray[Any, np.dtype[np.float64]]):
         return (estimate, (plain, self.std_error)) if hasattr(self, "std_error") else plain.__reduce__()
 
     def __repr__(self) -> str:
-        if not hasattr(self, "std_error"):  # a view, such as a transpose
+        if not hasattr(self, "std_error"):  # A view, such as a transpose, has no errors of its own.
             return repr(np.asarray(self))
         errors = np.array2string(self.std_error, separator=", ", formatter={"float_kind": "{:.2g}".format})
         return f"Estimate({np.array2string(np.asarray(self), separator=', ')}, std_error={errors})"
@@ -50,6 +50,7 @@ class ScalarEstimate(float):
 
 
 def estimate(value: ArrayLike, std_error: ArrayLike) -> Any:
+    """Attach standard errors to values. The result is a `ScalarEstimate` for one number, and else an `Estimate`."""
     array = np.asarray(value, dtype=float)
     if array.ndim == 0:
         scalar = ScalarEstimate(array)

@@ -32,7 +32,7 @@ def in_chunks(
     """Call `work` on consecutive slices of range(size). Ctrl-C takes effect between them.
 
     If several slices raise, the first one's error is the one seen, whatever the number of workers.
-    `abandoned` is then set, as it is on Ctrl-C, for long work to watch.
+    With several threads, `abandoned` is set on an error or on Ctrl-C, so that long work can watch it and return early.
     """
     threads = thread_count(workers)
     if 0 < size <= chunk:
@@ -51,7 +51,7 @@ def in_chunks(
 
     from concurrent.futures import ThreadPoolExecutor
 
-    # A pool per call, since one that outlived a fork would hang in the child.
+    # Each call has its own pool, since one that outlived a fork would hang in the child.
     pool = ThreadPoolExecutor(threads)
     try:
         finish(pool.map(work, slices))

@@ -6,10 +6,13 @@ import sys
 import time
 from typing import Self
 
-_DELAY, _PERIOD = 1.0, 0.2  # seconds
+# These are in seconds. A task that ends within the delay shows nothing, and a longer one is redrawn once a period.
+_DELAY, _PERIOD = 1.0, 0.2
 
 
 class Progress:
+    """Shows a task's status on standard error. As a context manager, it clears its line at the end."""
+
     def __init__(self, task: str) -> None:
         self._task = task
         self._due = time.monotonic() + _DELAY

@@ -35,18 +35,18 @@ def add_events(parser: ArgumentParser) -> None:
 
 @dataclass(frozen=True)
 class EventFiles:
-    """One ``--events``."""
+    """The files and the settings of one ``--events``."""
 
     files: tuple[str, ...]
     time: str | None
     unit: str
     sheet: str | None
-    window: Any
-    lookback: Any
+    window: tuple[datetime.timedelta, datetime.timedelta] | None
+    lookback: datetime.timedelta | None
 
     @property
-    def source(self) -> tuple[Any, ...]:
-        """The same for those that need to be read only once."""
+    def source(self) -> tuple[object, ...]:
+        """A key that is the same for tables that can share one reading of their files."""
         return self.files, self.time, self.unit, self.sheet
 
     def events(self, frame: Any) -> Events:
@@ -56,15 +56,19 @@ class EventFiles:
 
 
 def event_files(options: Namespace) -> dict[str, EventFiles]:
-    """By their names. A column that is not given is named as the exposures' is."""
+    """Read each ``--events``, by its name. Its unit and time columns are by default named as the exposures' are."""
     found = {}
     for name, *words in options.events:
-        pairs = [word.partition("=") for word in words]
-        settings = {key: value for key, _, value in pairs if key in _SETTINGS and value}
-        files = tuple(
-            word for word, (key, _, value) in zip(words, pairs, strict=True) if not (key in _SETTINGS and value)
-        )
-        if not files or name in found or len(settings) + len(files) < len(words):
+        settings: dict[str, str] = {}
+        files = []
+        for word in words:
+            key, _, value = word.partition("=")
+            if key in _SETTINGS and value:
+                settings[key] = value
+            else:
+                files.append(word)
+        repeats_a_setting = len(settings) + len(files) < len(words)
+        if not files or name in found or repeats_a_setting:
             raise ValueError(
                 f"write --events NAME FILE, with a name of its own, and then any of {listing(_SETTINGS)} once each, as "
                 f"in: orders orders.csv window=7; not {' '.join([name, *words])!r}"
@@ -74,7 +78,7 @@ def event_files(options: Namespace) -> dict[str, EventFiles]:
             start, _, end = settings["window"].rpartition(":")
             window = _duration(start or "0"), _duration(end)
         found[name] = EventFiles(
-            files=files,
+            files=tuple(files),
             time=settings.get("time", options.time),
             unit=settings.get("unit", options.unit),
             sheet=settings.get("sheet"),
@@ -92,7 +96,10 @@ def _duration(text: str) -> datetime.timedelta:
 
 
 def located(column: str, tables: Mapping[str, EventFiles]) -> tuple[str | None, str | None]:
-    """The table of events that a metric's column is in, if any; and its name there, unless it is the table itself."""
+    """Split a metric's NAME.COL into its table of events and its column.
+
+    The table is None for a column of the exposures. The column is None if the metric names only a table.
+    """
     if column in tables:
         return column, None
     table, _, name = column.partition(".")

@@ -15,31 +15,33 @@ if TYPE_CHECKING:
     from tossup.tables import Metric
 
 
-class Chosen(NamedTuple):
-    metric: Metric  # whose events, if it has any, are still without their frame
-    table: str | None  # of events
-    column: str  # as the option has it
+class ChosenMetric(NamedTuple):
+    """A metric, and where its data are."""
+
+    metric: Metric  # If it has events, they get their frame once the files are read.
+    table: str | None  # This names its table of events, if it has one.
+    column: str  # This is as the user wrote it, such as orders.amount.
 
 
-def chosen_metrics(options: Namespace, tables: Mapping[str, EventFiles]) -> dict[str, Chosen]:
+def chosen_metrics(options: Namespace, tables: Mapping[str, EventFiles]) -> dict[str, ChosenMetric]:
     from tossup.tables import Conversion, Count, Mean, Quantile, Ratio
 
-    found: list[tuple[str, Chosen]] = []
+    found: list[tuple[str, ChosenMetric]] = []
 
-    def add(kind: Any, name: str, column: str, second: str | None = None, **more: Any) -> None:
-        """`second` is a column that it is divided by."""
+    def add(kind: Any, name: str, column: str, denominator: str | None = None, **more: Any) -> None:
+        """Add a metric of this class. `more` holds its other arguments."""
         table, own = located(column, tables)
         if own is None and kind not in (Conversion, Count):
             raise ValueError(f"{column!r} is a table of events; name one of its columns, as {column}.COL")
-        if second is not None:
-            other_table, other = located(second, tables)
+        if denominator is not None:
+            other_table, other = located(denominator, tables)
             if other_table != table or other is None:
-                raise ValueError(f"{column!r} and {second!r} must be columns of one table")
-            second = other
+                raise ValueError(f"{column!r} and {denominator!r} must be columns of one table")
+            denominator = other
         events = None if table is None else tables[table].events(None)
-        columns = [own] if second is None else [own, second]
+        columns = [own] if denominator is None else [own, denominator]
         metric = kind(*columns, minimize=column in options.minimize, events=events, **more)
-        found.append((name, Chosen(metric, table, column)))
+        found.append((name, ChosenMetric(metric, table, column)))
 
     def per(column: str) -> str:
         return "event" if column in options.per_event else "unit"
@@ -50,10 +52,18 @@ def chosen_metrics(options: Namespace, tables: Mapping[str, EventFiles]) -> dict
     for column in options.count:
         add(Count, column, column, options.exposure, n=options.n)
     for column in options.mean:
-        spread = {"cap": options.cap, "n": options.n, "variance": options.variance}
-        add(Mean, column, column, covariate=covariates, per=per(column), **spread)
-    for column, second in options.ratio:
-        add(Ratio, f"{column}/{second}", column, second, covariate=covariates, cap=options.cap)
+        add(
+            Mean,
+            column,
+            column,
+            covariate=covariates,
+            per=per(column),
+            cap=options.cap,
+            n=options.n,
+            variance=options.variance,
+        )
+    for column, denominator in options.ratio:
+        add(Ratio, f"{column}/{denominator}", column, denominator, covariate=covariates, cap=options.cap)
     for column, q in options.quantile:
         add(Quantile, f"{column} p{100 * float(q):g}", column, q=float(q))
 
@@ -67,10 +77,12 @@ def chosen_metrics(options: Namespace, tables: Mapping[str, EventFiles]) -> dict
         name = strays.pop()
         raise ValueError(f"no metric uses --events {name}; add one, such as --conversion {name} or --mean {name}.COL")
     names = [name for name, _ in found]
-    return {
-        name if names.count(name) == 1 else f"{name} ({type(chosen.metric).__name__.lower()})": chosen
-        for name, chosen in found
-    }
+    by_name = {}
+    for name, chosen in found:
+        if names.count(name) > 1:  # One column has several metrics, which their kinds tell apart.
+            name = f"{name} ({type(chosen.metric).__name__.lower()})"
+        by_name[name] = chosen
+    return by_name
 
 
 def successes(options: Namespace) -> dict[str, list[str]]:
@@ -80,7 +92,10 @@ def successes(options: Namespace) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
     for text in options.success:
         column, _, value = text.partition("=")
-        columns, value = ([column], value) if value and column in options.conversion else (options.conversion, text)
+        if value and column in options.conversion:
+            columns = [column]
+        else:  # The whole text is the value, even if it holds an equals sign.
+            columns, value = options.conversion, text
         for column in columns:
             found.setdefault(column, []).append(normalize("NFC", value.strip()))
     return found

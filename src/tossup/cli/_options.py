@@ -6,13 +6,15 @@ import argparse
 import re
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 from unicodedata import normalize
 
 from tossup.distributions import LiftPrior
 
 if TYPE_CHECKING:
     from collections.abc import Callable
+
+_Saved = TypeVar("_Saved")
 
 
 def rate(text: str) -> float:
@@ -31,6 +33,7 @@ def lift(text: str) -> float:
 
 
 def named_shares(shares: list[str]) -> dict[str, float] | None:
+    """Read a split from words such as A=0.9, or return None if there are none."""
     try:
         split = {normalize("NFC", name): float(share) for name, share in (text.rsplit("=", 1) for text in shares)}
     except ValueError:
@@ -41,14 +44,14 @@ def named_shares(shares: list[str]) -> dict[str, float] | None:
 
 
 def named_splits(given: list[list[str]]) -> dict[str, dict[str, float]]:
-    """By the day or the segment that each begins with."""
+    """Read each --ramp or --stratum as a split, keyed by the day or the segment that is its first word."""
     parts = {normalize("NFC", key): named_shares(shares) or {} for key, *shares in given}
     if len(parts) < len(given) or not all(parts.values()):
         raise ValueError("each --ramp or --stratum needs its own day or segment and then shares, as in 4 A=1 B=1")
     return parts
 
 
-def saved(read: Callable[[bytes], Any], name: str) -> Any:
+def load_saved(read: Callable[[bytes], _Saved], name: str) -> _Saved:
     """What `read` makes of the file that an option names."""
     try:
         return read(Path(name).read_bytes())
@@ -65,7 +68,7 @@ def save(path: Path, text: str) -> None:
 
 def _lift_prior(text: str) -> LiftPrior:
     try:
-        return LiftPrior(lift(text)) if re.fullmatch(r"[\d.e+-]+%?", text) else saved(LiftPrior.from_json, text)
+        return LiftPrior(lift(text)) if re.fullmatch(r"[\d.e+-]+%?", text) else load_saved(LiftPrior.from_json, text)
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
 
@@ -132,13 +135,17 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--totals", choices=["drop", "keep"], help="for rows that look like totals of others")
 
 
-def reading(options: argparse.Namespace) -> dict[str, Any]:
-    """Those options, for a `Request`; once it is known that files can be read."""
+def reading_options(options: argparse.Namespace) -> dict[str, Any]:
+    """The options of `add_reading`, as arguments for a `Request`. Call it before importing `tossup.files`."""
     for package in ("duckdb", "pyarrow", "chardet", "python_calamine", "xopen"):
         if find_spec(package) is None:
             raise ValueError(f"reading files needs {package}: install tossup with its 'cli' extra")
-    return {"sheets": options.sheet} | {
-        name: getattr(options, name) for name in ("skip", "encoding", "decimal", "totals")
+    return {
+        "sheets": options.sheet,
+        "skip": options.skip,
+        "encoding": options.encoding,
+        "decimal": options.decimal,
+        "totals": options.totals,
     }
 
 

@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any
 from unicodedata import normalize
 
 from tossup.cli._metrics import successes
-from tossup.cli._options import named_shares, named_splits, reading
+from tossup.cli._options import named_shares, named_splits, reading_options
 
 if TYPE_CHECKING:
     from argparse import Namespace
     from collections.abc import Iterable, Mapping
 
     from tossup.cli._events import EventFiles
-    from tossup.cli._metrics import Chosen
+    from tossup.cli._metrics import ChosenMetric
     from tossup.files import Role, Table
     from tossup.tables import Analysis
 
-_ORIGIN = "file or sheet"
+_SOURCE_COLUMN = "file or sheet"  # Without --variant, this added column holds the variants.
 
 
 def _splits(options: Namespace) -> tuple[Any, set[str]]:
@@ -32,10 +32,13 @@ def _splits(options: Namespace) -> tuple[Any, set[str]]:
         split = named_shares(options.split)
         return split, set(split or ())
     parts = named_splits(options.ramp or options.stratum)
-    return Ramp(parts) if options.ramp else parts, {name for shares in parts.values() for name in shares}
+    variants = {name for shares in parts.values() for name in shares}
+    return (Ramp(parts) if options.ramp else parts), variants
 
 
-def _values(options: Namespace, metrics: Iterable[Chosen]) -> tuple[dict[str, Role], dict[str, list[str]]]:
+def _metric_columns(
+    options: Namespace, metrics: Iterable[ChosenMetric]
+) -> tuple[dict[str, Role], dict[str, list[str]]]:
     """The columns that these metrics need of their table, and what counts as a success in any of them."""
     from tossup.files import Role
     from tossup.tables.needs import EACH_EVENT
@@ -44,7 +47,7 @@ def _values(options: Namespace, metrics: Iterable[Chosen]) -> tuple[dict[str, Ro
     named, found = successes(options), {}
     for metric, _, column in metrics:
         needs = metric.needs
-        roles = dict.fromkeys(needs.required, Role.NUMBER) | roles
+        roles = dict.fromkeys(needs.required, Role.NUMBER) | roles  # An earlier metric's stricter role stands.
         if needs.is_count:
             roles[needs.outcome] = Role.OUTCOME if needs.is_binary else Role.WHOLE
         if needs.size is not None:
@@ -56,9 +59,13 @@ def _values(options: Namespace, metrics: Iterable[Chosen]) -> tuple[dict[str, Ro
 
 
 def _read_events(
-    options: Namespace, tables: Mapping[str, EventFiles], metrics: Iterable[Chosen], exposures: Table, stack: ExitStack
+    options: Namespace,
+    tables: Mapping[str, EventFiles],
+    metrics: Iterable[ChosenMetric],
+    exposures: Table,
+    stack: ExitStack,
 ) -> dict[str, Table]:
-    """Files that several tables share are read once."""
+    """Read each table of events. Files that several tables share are read once."""
     from tossup.files import Request, Role, read
 
     found: dict[str, Table] = {}
@@ -66,24 +73,25 @@ def _read_events(
         if name in found:
             continue
         names = [other for other in tables if tables[other].source == own.source]
-        roles, named = _values(options, (chosen for chosen in metrics if chosen.table in names))
+        roles, named = _metric_columns(options, (chosen for chosen in metrics if chosen.table in names))
         keys = {own.unit: Role.UNIT} if own.time is None else {own.unit: Role.UNIT, own.time: Role.TIME}
-        settings: dict[str, Any] = reading(options) | {"skip": 0, "sheets": [] if own.sheet is None else [own.sheet]}
+        settings: dict[str, Any] = reading_options(options) | {
+            "skip": 0,
+            "sheets": [] if own.sheet is None else [own.sheet],
+        }
         request = Request(keys | roles, successes=named, date_format=options.date_format, **settings)
         table = stack.enter_context(read(own.files, request, beside=exposures))
         if own.time is not None and options.time is not None and (table.zone is None) != (exposures.zone is None):
-            ours, theirs = (
-                f"column {options.time!r} of {options.files[0]!r}",
-                f"column {own.time!r} of {own.files[0]!r}",
-            )
-            zoned, other = (theirs, ours) if table.zone else (ours, theirs)
+            in_exposures = f"column {options.time!r} of {options.files[0]!r}"
+            in_events = f"column {own.time!r} of {own.files[0]!r}"
+            zoned, other = (in_events, in_exposures) if table.zone else (in_exposures, in_events)
             raise ValueError(f"the times in {zoned} have a zone, but those in {other} have none; export them alike")
         found |= dict.fromkeys(names, table)
     return found
 
 
 def _as_of(text: str | None, zone: str | None) -> Any:
-    """The files' times have lost their zone, so one that is given with a zone is moved to their clock."""
+    """Read --as-of. The files' times have lost their zone, so a time with a zone is moved to their clock."""
     from tossup._days import parse_day
     from tossup.tables.aggregate.clock import zone_named
 
@@ -93,27 +101,34 @@ def _as_of(text: str | None, zone: str | None) -> Any:
     return moment
 
 
-def analysis_of(options: Namespace, tables: Mapping[str, EventFiles], chosen: Mapping[str, Chosen]) -> Analysis:
-    settings = reading(options)
+def analysis_of(options: Namespace, tables: Mapping[str, EventFiles], chosen: Mapping[str, ChosenMetric]) -> Analysis:
+    """Read the files, and analyse them."""
+    settings = reading_options(options)
     from tossup.files import Request, Role, read
     from tossup.tables import analyze
 
-    values, named_successes = _values(options, (each for each in chosen.values() if each.table is None))
+    values, named_successes = _metric_columns(options, (each for each in chosen.values() if each.table is None))
     roles = dict.fromkeys(options.covariate, Role.NUMBER) | values | dict.fromkeys(options.category, Role.LABEL)
     keys = dict.fromkeys(options.by, Role.LABEL) | dict.fromkeys(options.segments, Role.SEGMENT)
     keys |= {options.unit: Role.UNIT, options.variant: Role.VARIANT, options.time: Role.TIME}
     columns = {name: role for name, role in (keys | roles).items() if name is not None}
 
-    control, (split, in_split) = options.control and normalize("NFC", options.control), _splits(options)
+    control = options.control and normalize("NFC", options.control)
     variants = options.variants and [normalize("NFC", name) for name in options.variants]
-    named = {*(variants or ()), *in_split, *[control] * bool(control)}
-    origin = _ORIGIN if options.variant is None else None
+    split, named_variants = _splits(options)
+    named_variants.update(variants or ())
+    if control:
+        named_variants.add(control)
+    source_column = _SOURCE_COLUMN if options.variant is None else None
     request = Request(
-        columns, origin, named, bool(variants), named_successes, date_format=options.date_format, **settings
+        columns,
+        source_column=source_column,
+        variants=named_variants,
+        keeps_only_named=bool(variants),
+        successes=named_successes,
+        date_format=options.date_format,
+        **settings,
     )
-    same = ("unit", "by", "segments", "time", "cumulative", "missing", "impossible", "lift_prior", "design", "level")
-    given: dict[str, Any] = {name: getattr(options, name) for name in same}
-    given |= {"control": control, "variants": variants, "split": split}
     with ExitStack() as stack:
         rows = stack.enter_context(read(options.files, request))
         events = _read_events(options, tables, chosen.values(), rows, stack)
@@ -121,18 +136,35 @@ def analysis_of(options: Namespace, tables: Mapping[str, EventFiles], chosen: Ma
         for name, (_, table, _) in chosen.items():
             if table is not None:
                 metrics[name] = replace(metrics[name], events=tables[table].events(events[table].relation))
-        as_of = _as_of(options.as_of, rows.zone)
-        analysis = analyze(rows.relation, origin or options.variant, metrics, as_of=as_of, **given)
+        analysis = analyze(
+            rows.relation,
+            source_column or options.variant,
+            metrics,
+            control=control,
+            variants=variants,
+            split=split,
+            unit=options.unit,
+            by=options.by,
+            segments=options.segments,
+            time=options.time,
+            as_of=_as_of(options.as_of, rows.zone),
+            cumulative=options.cumulative,
+            missing=options.missing,
+            impossible=options.impossible,
+            lift_prior=options.lift_prior,
+            design=options.design,
+            level=options.level,
+        )
         notes = list(dict.fromkeys(note for table in events.values() for note in table.notes))
         for name in analysis.impossible_rows:
-            notes.append(
-                _impossible_rows(events.get(chosen[name].table or "", rows), analysis, name, options.impossible)
-            )
+            table = chosen[name].table
+            source = events[table] if table else rows
+            notes.append(_impossible_rows(source, analysis, name, options.impossible))
     return replace(analysis, source_notes=(*rows.notes, *notes))
 
 
 def _impossible_rows(table: Table, analysis: Analysis, metric: str, choice: str) -> str:
-    """A note with their lines, which only the files know."""
+    """A note with the places of a metric's impossible rows, which only the files know."""
     from tossup.tables.needs import Values
 
     needs, count = analysis.metrics[metric].needs, analysis.impossible_rows[metric]

@@ -9,15 +9,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tossup.cli._events import add_events, event_files
 from tossup.cli._metrics import chosen_metrics
-from tossup.cli._options import add_level, add_prior, add_reading, lift, save, saved
+from tossup.cli._options import add_level, add_prior, add_reading, lift, load_saved, save
 from tossup.cli._tables import analysis_of
 from tossup.distributions import LiftPrior
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
+    from tossup.planning import Design
     from tossup.tables import Analysis, Metric, Recommendation
 
+# Each of these options needs one of those that it lists, or it would be ignored silently.
 _APPLIES_TO = {
     "trials": ["conversion"],
     "success": ["conversion"],
@@ -108,26 +110,26 @@ def add_arguments(parser: ArgumentParser) -> None:
     deciding.add_argument("--save-lift-prior", type=Path, metavar="FILE", help="fit one to the experiments of --by")
 
 
-def _design(name: str) -> Any:
+def _design(name: str) -> Design:
     from tossup.planning import Design
 
-    return saved(Design.from_json, name)
+    return load_saved(Design.from_json, name)
 
 
-class _Guardrail(NamedTuple):
+class _Margin(NamedTuple):
     name: str
     margin: float
-    sign: str  # of the change that it may suffer, as `plan` takes it; or empty
+    sign: str  # This is "+" for a rise and "-" for a fall, as `plan` takes them, or else empty.
 
 
-def _guardrail(text: str) -> _Guardrail:
+def _guardrail(text: str) -> _Margin:
     name, _, margin = text.rpartition("=")
     if not name:
         raise ArgumentTypeError(f"write METRIC=MARGIN, such as errors=2%, not {text!r}")
-    return _Guardrail(name, abs(lift(margin)), margin[0] if margin[0] in "+-" else "")
+    return _Margin(name, margin=abs(lift(margin)), sign=margin[0] if margin[0] in "+-" else "")
 
 
-def _margins(guardrails: list[_Guardrail], metrics: Mapping[str, Metric]) -> dict[str, float]:
+def _margins(guardrails: list[_Margin], metrics: Mapping[str, Metric]) -> dict[str, float]:
     margins = {name: margin for name, margin, _ in guardrails}
     if len(margins) < len(guardrails):
         raise ValueError("--guardrail names a metric twice")
@@ -140,7 +142,7 @@ def _margins(guardrails: list[_Guardrail], metrics: Mapping[str, Metric]) -> dic
 
 
 @dataclass(frozen=True)
-class Decided:
+class DecidedAnalysis:
     """An analysis, followed by what to do about it."""
 
     analysis: Analysis
@@ -153,15 +155,15 @@ class Decided:
         return self.analysis.to_dict() | {"decision": self.decision.to_dict()}
 
 
-def run(options: Namespace) -> Analysis | Decided:
+def run(options: Namespace) -> Analysis | DecidedAnalysis:
     for option, needed in _APPLIES_TO.items():
         if getattr(options, option) not in (None, []) and not any(getattr(options, name) for name in needed):
             raise ValueError(f"--{option.replace('_', '-')} applies to --{' or --'.join(needed)}, which was not given")
     tables = event_files(options)
-    metrics, names = (
-        chosen_metrics(options, tables),
-        [*options.files, *(n for own in tables.values() for n in own.files)],
-    )
+    metrics = chosen_metrics(options, tables)
+    names = list(options.files)
+    for table in tables.values():
+        names += table.files
     files = [path for path in map(Path, names) if path.exists()]
     for output in (options.html, options.save_lift_prior):
         if output is not None and output.exists() and any(map(output.samefile, files)):
@@ -177,4 +179,4 @@ def run(options: Namespace) -> Analysis | Decided:
         save(options.save_lift_prior, LiftPrior.fit(analysis).to_json())
     if options.html is not None:
         save(options.html, analysis.to_html(None, decision, title=options.title))
-    return analysis if decision is None else Decided(analysis, decision)
+    return analysis if decision is None else DecidedAnalysis(analysis, decision)

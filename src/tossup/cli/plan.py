@@ -6,16 +6,18 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tossup.cli._options import add_prior, add_reading, lift, named_splits, rate, reading, save
+from tossup.cli._options import add_prior, add_reading, lift, named_splits, rate, reading_options, save
 
 if TYPE_CHECKING:
     import argparse
     from collections.abc import Callable
 
+    from tossup._checks import Floats
     from tossup.planning import Design, Guardrail, Plan, Simulation
 
 
 _RULES = ("always-valid", "group-sequential", "evidence", "prob-best", "expected-loss", "value-remaining", "fixed")
+_DEFAULT_LOSS = 1e-4  # For a conversion rate, this is a hundredth of a point.
 
 
 def deviation(text: str) -> float | str:
@@ -76,7 +78,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _guardrail(words: list[str]) -> tuple[str, Guardrail]:
-    """The sign of its change says which way is worse."""
+    """Read one --guardrail. The sign of its change says which way is worse."""
     from tossup.planning import Guardrail
 
     name, _, change = words[0].rpartition("=")
@@ -97,14 +99,14 @@ def _guardrail(words: list[str]) -> tuple[str, Guardrail]:
 def _design(options: argparse.Namespace) -> Design:
     from tossup.planning import Design, Ramp, stop
 
-    threshold = [] if options.threshold is None else [options.threshold]
+    threshold = [] if options.threshold is None else [options.threshold]  # With none, each rule has its own default.
     max_days = Design.max_days if options.max_days is None else options.max_days
     rules: dict[str, Callable[[], stop.Rule]] = {
         "always-valid": lambda: stop.AlwaysValid(*threshold),
         "group-sequential": lambda: stop.GroupSequential(*threshold),
         "evidence": lambda: stop.Evidence(*threshold),
         "prob-best": lambda: stop.ProbBest(*threshold),
-        "expected-loss": lambda: stop.ExpectedLoss(*threshold or [1e-4]),
+        "expected-loss": lambda: stop.ExpectedLoss(*(threshold or [_DEFAULT_LOSS])),
         "value-remaining": lambda: stop.ValueRemaining(*threshold),
         "fixed": lambda: stop.FixedHorizon(max_days, *threshold),
     }
@@ -116,15 +118,24 @@ def _design(options: argparse.Namespace) -> Design:
     guardrails = dict(map(_guardrail, options.guardrail))
     if len(guardrails) < len(options.guardrail):
         raise ValueError("--guardrail names a metric twice")
+    rule_name = options.stop or ("prob-best" if threshold else "always-valid")
     return Design(
-        options.visitors_per_day, allocation, rules[options.stop or ("prob-best" if threshold else "always-valid")](),
-        min_days=options.min_days, max_days=max_days, prior=options.prior, refresh=options.refresh,
-        minimize=options.minimize, lift_prior=options.lift_prior, min_lift=options.min_lift, guardrails=guardrails,
-    )  # fmt: skip
+        visitors_per_day=options.visitors_per_day,
+        allocation=allocation,
+        stop=rules[rule_name](),
+        min_days=options.min_days,
+        max_days=max_days,
+        prior=options.prior,
+        refresh=options.refresh,
+        minimize=options.minimize,
+        lift_prior=options.lift_prior,
+        min_lift=options.min_lift,
+        guardrails=guardrails,
+    )
 
 
-def _sample(options: argparse.Namespace) -> Any:
-    settings = reading(options)
+def _sample(options: argparse.Namespace) -> Floats:
+    settings = reading_options(options)
     from tossup.files import read_column
 
     values, notes = read_column(*options.sample, **settings)
@@ -133,33 +144,38 @@ def _sample(options: argparse.Namespace) -> Any:
     return values
 
 
-def run(options: argparse.Namespace) -> Plan[Design] | Simulation[Design]:
+def _asks_one_question(options: argparse.Namespace) -> bool:
+    if options.rates is not None:  # A sample then gives only the shape of the values.
+        return options.baseline is None and not options.lift and not options.arms
+    has_one_baseline = (options.baseline is None) != (options.sample is None)
+    return has_one_baseline and (options.lift is not None or options.max_days is not None)
+
+
+def run(options: argparse.Namespace) -> Plan | Simulation:
     from tossup.random import default_rng
 
-    has_baseline = (options.baseline is not None) + (options.sample is not None and options.rates is None)
-    has_question = options.lift is not None or options.max_days is not None
-    if not (
-        has_baseline == 1 and has_question
-        if options.rates is None
-        else not (has_baseline or options.lift or options.arms)
-    ):
+    if not _asks_one_question(options):
         raise ValueError("give --baseline and --lift, or --baseline and --max-days, or --rates; --sample is a baseline")
-    design, sample = _design(options), options.sample and _sample(options)
-    common: dict[str, Any] = {"sd": options.sd, "correlation": options.correlation, "workers": options.workers}
-    common |= {"runs": options.runs, "rng": default_rng(options.seed)}
-    error_rate = {} if options.false_winner_rate is None else {"false_winner_rate": options.false_winner_rate}
-    result: Plan[Design] | Simulation[Design]
+    design = _design(options)
+    sample = _sample(options) if options.sample else None
+    common: dict[str, Any] = {
+        "sd": options.sd,
+        "correlation": options.correlation,
+        "runs": options.runs,
+        "rng": default_rng(options.seed),
+        "workers": options.workers,
+    }
+    result: Plan | Simulation
     if options.rates is None:
         baseline = options.baseline if sample is None else sample
-        common |= {"power": options.power, "arms": options.arms, **error_rate}
-        is_lift_wanted = options.lift is None
-        result = (
-            design.detectable_lift(baseline, **common)
-            if is_lift_wanted
-            else design.days_needed(baseline, options.lift, **common)
-        )
+        common.update(power=options.power, arms=options.arms, false_winner_rate=options.false_winner_rate)
+        if options.lift is None:
+            result = design.detectable_lift(baseline, **common)
+        else:
+            result = design.days_needed(baseline, options.lift, **common)
     else:
-        design = design.calibrate(options.rates, sample=sample, **error_rate, **common) if error_rate else design
+        if options.false_winner_rate is not None:
+            design = design.calibrate(options.rates, options.false_winner_rate, sample=sample, **common)
         result = design.simulate(options.rates, sample=sample, **common)
     if options.save is not None:
         save(options.save, result.design.to_json())

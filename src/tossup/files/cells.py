@@ -19,6 +19,8 @@ import pyarrow.compute as pc
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
+    from numpy.typing import NDArray
+
     from tossup._checks import Floats
 
 KEEP, DROP = "#", "_"
@@ -26,118 +28,123 @@ MISSING = frozenset(["", "--", "na", "n/a", "#n/a", "<na>", "null", "(null)", "\
 
 _INVISIBLE = "\0\ufeff\u200b\u200e\u200f"
 _PADDING = " \t\r\n\u00a0\u2009\u202f\u3000" + _INVISIBLE
-_SAMPLE = 2000  # cells
+# A column is taken to have hardly any repeats if this share of its first _SAMPLE cells are distinct.
+_SAMPLE, _MOSTLY_DISTINCT = 2000, 0.9
 _NINES = bytes.maketrans(b"012345678", b"999999999")
 
 
 def folded(text: object) -> str:
-    """What is left of a name without its case, its spacing or its Unicode form."""
+    """A name without its case, spacing, underscores or Unicode form, for comparing it with others."""
     return re.sub(f"[\\s_{_INVISIBLE}]", "", unicodedata.normalize("NFKC", str(text)).casefold())
 
 
-def _offsets(texts: Any) -> Any:
+def _offsets(texts: Any) -> NDArray[np.int32]:
+    """Where each cell starts in an Arrow array's buffer of text, followed by where the last one ends."""
     return np.frombuffer(texts.buffers()[1], np.int32, len(texts) + 1, 4 * texts.offset)
 
 
-def joined(texts: Any) -> bytes:
-    """The bytes of an array of text, in which one search shows whether any cell has a character."""
+def raw_bytes(texts: Any) -> bytes:
+    """The cells' text, end to end. One search of it shows whether any cell has a character."""
     offsets = _offsets(texts)
     return texts.buffers()[2][offsets[0] : offsets[-1]].to_pybytes()  # type: ignore[no-any-return]
 
 
-def has_no_text(texts: Any) -> Any:
-    return np.diff(_offsets(texts)) == 0
+def has_no_text(texts: Any) -> NDArray[np.bool_]:
+    is_empty: NDArray[np.bool_] = np.diff(_offsets(texts)) == 0
+    return is_empty
 
 
 def trimmed(texts: Any) -> Any:
     return pc.utf8_trim(texts, _PADDING)
 
 
-def as_mask(flags: Any) -> Any:
+def as_mask(flags: Any) -> NDArray[np.bool_]:
     return np.array(flags.fill_null(False).to_numpy(zero_copy_only=False))
 
 
 def encoded(column: Any) -> Any:
-    """As a dictionary. Where the first cells hardly repeat, it is quicker to keep the repeats than to find them."""
+    """The column as an Arrow dictionary. If its cells hardly repeat, the repeats are kept, which is quicker."""
     if pa.types.is_dictionary(column.type):
         return column
-    if len(pc.unique(column[:_SAMPLE])) > 0.9 * _SAMPLE:
+    if len(pc.unique(column[:_SAMPLE])) > _MOSTLY_DISTINCT * _SAMPLE:
         return pa.DictionaryArray.from_arrays(np.arange(len(column), dtype=np.int32), column, safe=False)
     return column.dictionary_encode(null_encoding="encode")
 
 
 class Cells:
-    """One column of a batch: `texts` in the order in which they first appear, and each row's index among them."""
+    """One column of a batch. `texts` holds its distinct cells, trimmed, in the order in which they first appear."""
 
     def __init__(self, column: Any, place: Callable[[int], str]) -> None:
         column = encoded(column)
         texts = column.dictionary
-        if pa.types.is_floating(texts.type):  # which Arrow would write with an exponent, even if they are whole
+        if pa.types.is_floating(texts.type):  # Arrow would write even a whole float with an exponent.
             with suppress(pa.ArrowInvalid):
                 texts = texts.cast(pa.int64())
         texts = texts.cast(pa.string()).fill_null("")
-        content = np.frombuffer(joined(texts), np.int8)  # in which a byte beyond ASCII is negative
-        if content.min(initial=ord("#")) <= ord('"'):  # so there may be spaces or quotes too
-            texts.validate(full=True)  # as UTF-8
-            if ord('"') in content:  # quotes that follow a space are still in the cell
+        content = np.frombuffer(raw_bytes(texts), np.int8)
+        # One pass shows whether any cell has a space, a quote or a byte beyond ASCII, which is negative as an int8.
+        if content.min(initial=ord("#")) <= ord('"'):
+            texts.validate(full=True)  # This checks that it is UTF-8.
+            if ord('"') in content:  # Quotes that follow a space are still in the cell.
                 texts = pc.replace_substring_regex(texts, r'^\s+"(.*)"\s*$', r"\1")
             texts = trimmed(texts)
         self.texts, self._indices, self._place = texts, column.indices, place
 
     def in_rows(self, values: Any) -> Any:
-        """From a value for each text to one for each row."""
+        """Expand a value for each of `texts` to one for each row."""
         return pa.DictionaryArray.from_arrays(self._indices, values, safe=False)
 
     def counts(self) -> Any:
         """The number of rows with each text."""
         return np.bincount(self._indices.to_numpy())
 
-    def first(self, is_wanted: Any) -> str:
-        """For a message, the first of the cells in a mask, and where it is."""
+    def first(self, is_wanted: NDArray[np.bool_]) -> str:
+        """Quote the first of `texts` that is in a mask, with its place, for a message."""
         index = int(np.argmax(is_wanted))
         return f"{self.texts[index].as_py()!r:.80} on {self.place(index)}"
 
     def place(self, index: int) -> str:
+        """The place of the first row with this one of `texts`."""
         return self._place(pc.index(self._indices, index).as_py())
 
 
 class Shapes:
-    """The distinct shapes of some cells, and each cell's code among them."""
+    """The `distinct` shapes of some cells, and in `codes` each cell's index among them."""
 
     def __init__(self, texts: Any) -> None:
-        self._texts, self._bytes, offsets = texts, joined(texts), _offsets(texts)
+        self._texts, self._bytes, offsets = texts, raw_bytes(texts), _offsets(texts)
         buffers = pa.py_buffer(offsets - offsets[0]), pa.py_buffer(self._bytes.translate(_NINES))
         shapes = pa.StringArray.from_buffers(len(texts), *buffers).dictionary_encode()
         self.distinct: list[str] = shapes.dictionary.to_pylist()
         self.codes = shapes.indices.to_numpy().astype(np.intp)
 
     def spread(self, values: Sequence[Any]) -> Any:
-        """From a value for each shape to one for each cell."""
+        """Expand a value for each shape to one for each cell."""
         return np.array(values)[self.codes]
 
     def rewritten(self, templates: Sequence[str]) -> Any:
-        """Each cell as its shape's template has it, or null if nothing is left."""
-        if all(
-            template and template == KEEP * len(shape) for template, shape in zip(templates, self.distinct, strict=True)
-        ):
+        """Apply each shape's template to its cells. A cell of which nothing is left becomes null."""
+        pairs = list(zip(templates, self.distinct, strict=True))
+        if all(template and template == KEEP * len(shape) for template, shape in pairs):
             return self._texts
-        plans = pa.array(list(map(_for_bytes, templates, self.distinct)), pa.string())
-        plan = np.frombuffer(joined(plans.take(self.codes)), np.uint8)
-        written = np.where(plan == ord(KEEP), np.frombuffer(self._bytes, np.uint8), plan)[plan != ord(DROP)]
-        lengths = self.spread([len(own) - own.count(DROP) for own in plans.to_pylist()])
+        byte_templates = pa.array([_for_bytes(template, shape) for template, shape in pairs], pa.string())
+        # The cells' templates, end to end, line up byte for byte with the cells themselves.
+        steps = np.frombuffer(raw_bytes(byte_templates.take(self.codes)), np.uint8)
+        written = np.where(steps == ord(KEEP), np.frombuffer(self._bytes, np.uint8), steps)[steps != ord(DROP)]
+        lengths = self.spread([len(own) - own.count(DROP) for own in byte_templates.to_pylist()])
         offsets = np.concatenate([[0], lengths.cumsum()]).astype(np.int32)
         is_filled = np.packbits(lengths > 0, bitorder="little")
         return pa.StringArray.from_buffers(len(lengths), *map(pa.py_buffer, (offsets, written, is_filled)))
 
     def numbers(self, templates: Sequence[str]) -> Floats:
-        """For templates that leave a plain number; or nothing, which is NaN."""
+        """Apply templates that leave a plain number. A cell of which nothing is left becomes NaN."""
         if not "".join(templates).strip(DROP):
             return np.full(len(self.codes), np.nan)
         return np.array(self.rewritten(templates).cast(pa.float64()).to_numpy(zero_copy_only=False))
 
 
 def _for_bytes(template: str, shape: str) -> str:
-    """A template with a character for each byte. One that is short drops the rest of the cell."""
+    """Widen a template to have a character for each byte. One that is short drops the rest of the cell."""
     template = template.ljust(len(shape), DROP)
     if shape.isascii():
         return template

@@ -1,4 +1,4 @@
-"""The wanted columns' values in each batch, by the rules for their roles."""
+"""Turn the wanted columns of each batch into values, by the rules for their roles."""
 
 from __future__ import annotations
 
@@ -38,13 +38,15 @@ class Columns:
                 self.times[name] = Times(name, request.date_format, zone)
             elif not role.is_numeric:
                 self.labels[name] = Labels(name, role, request.variants)
-        # By the files' delimiter too, since they may come from different countries.
+        # These are kept apart by the files' delimiter too, since such files may come from different countries.
         self._numbers: dict[tuple[str, str], Numbers] = {}
         self._peers: dict[str, list[Numbers]] = defaultdict(list)
 
     def values(self, name: str, batch: Any, sheet: Sheet, header: Header) -> Any:
-        role, place = self._request.columns[name], header.places[name][0]
-        column, known = batch[str(place)], None
+        """Read the wanted column `name` of one batch."""
+        role, position = self._request.columns[name], header.positions[name][0]
+        column = batch[str(position)]
+        typed_numbers = None  # A workbook or JSON may hold some cells as numbers, and others as text.
         if pa.types.is_nested(column.type) or (role.is_numeric and pa.types.is_temporal(column.type)):
             raise ValueError(f"column {name!r} of {sheet.title} holds {column.type} values; save it as plain ones")
         if role is Role.TIME and (pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)):
@@ -52,9 +54,9 @@ class Columns:
         if role.is_numeric and name not in self.labels:
             if column.type != pa.string():
                 return column.cast(pa.float64(), safe=False)
-            if number_column(place) in batch.schema.names:
-                known = batch[number_column(place)]
-                column = pc.if_else(known.is_null(), column, "")
+            if number_column(position) in batch.schema.names:
+                typed_numbers = batch[number_column(position)]
+                column = pc.if_else(typed_numbers.is_null(), column, "")
 
         cells = Cells(column, lambda row: sheet.place(batch[LINE][row].as_py()))
         if name in self.labels:
@@ -65,10 +67,10 @@ class Columns:
         if key not in self._numbers:
             self._numbers[key] = Numbers(name, role, self._request.decimal, header.delimiter, peers)
         values = cells.in_rows(self._numbers[key].values(cells))
-        return values if known is None else pc.coalesce(known, values.dictionary_decode())
+        return values if typed_numbers is None else pc.coalesce(typed_numbers, values.dictionary_decode())
 
     def settle(self, notes: list[str]) -> bool:
-        """Refuse a column that cannot be read in one way throughout. Gives whether every guess was right."""
+        """Refuse a column that cannot be read in one way throughout. Return whether every guess was right."""
         columns: list[Labels | Numbers | Times] = [*self.labels.values(), *self._numbers.values(), *self.times.values()]
-        verdicts = [column.settle(notes) for column in columns]
-        return all(verdicts)
+        were_right = [column.settle(notes) for column in columns]  # Every column must be settled.
+        return all(were_right)

@@ -1,4 +1,8 @@
-"""Dates as text, and the order of their day, month and year."""
+"""Read dates from text, and find the order of their day, month and year.
+
+A date such as 03/04/2026 fits several orders. Each date rules out the orders that it does not fit, and the column is
+accepted if all of the orders that are left read every date alike.
+"""
 
 from __future__ import annotations
 
@@ -14,16 +18,18 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 _ORDERS = {"day first": "dmy", "month first": "mdy", "year first": "ymd"}
-# How they start in English, French, German, Spanish, Italian, Portuguese and Dutch, without accents.
+# The months' names start so in English, French, German, Spanish, Italian, Portuguese and Dutch, without accents.
 _MONTHS = (
     "jan ene gen", "feb fev", "mar mrz maa mrt", "apr avr abr", "may mai mag mei", "jun juin giu",
     "jul juil lug", "aug aou ago", "sep set", "oct okt ott out", "nov", "dec dez dic",
 )  # fmt: skip
+# If reading the year first spreads the dates this many times as widely as another order, it has taken days for years.
+_IMPLAUSIBLE_SPAN = 5
 
 
 @lru_cache(maxsize=10_000)
 def readings(text: str) -> dict[str, datetime.datetime]:
-    """What it is in each order that makes a date of it. Weekdays and words such as "of" are passed over."""
+    """The date that this text is, in each order that it fits. Weekdays and words such as "of" are ignored."""
     bare = unicodedata.normalize("NFKD", text.lower()).encode("ascii", "ignore").decode()
     numbers, words = re.findall(r"\d+", text, re.ASCII), re.findall("[a-z]{3,}", bare)
     if re.fullmatch(r"(19|20)\d{6}", text):
@@ -37,7 +43,8 @@ def readings(text: str) -> dict[str, datetime.datetime]:
             order = "ymd"
         elif months and len(numbers[-1]) == 4:
             order = "dmy"
-        parts = dict(zip(order.replace("m", "") if months else order, numbers, strict=True))
+        numbered_parts = order.replace("m", "") if months else order  # A month that is named has no number.
+        parts = dict(zip(numbered_parts, numbers, strict=True))
         if len(parts["y"]) in (2, 4) and len(parts["d"]) <= 2:
             year = int(parts["y"]) if len(parts["y"]) == 4 else 2000 + int(parts["y"])
             with suppress(ValueError):
@@ -49,13 +56,14 @@ class Dates:
     """The dates of one column, in the files that have one delimiter."""
 
     def __init__(self, pattern: str | None) -> None:
-        self._pattern, self._orders = pattern, list(_ORDERS)  # those that fit every date so far
-        self._seen: dict[str, str] = {}  # where each date first is
-        self._misfits: dict[str, str] = {}  # for each other order, the first date that ruled it out
-        self._guesses: set[tuple[str, str]] = set()  # each date, and an order by which it has been read
+        self._pattern = pattern  # This is the user's --date-format, if any.
+        self._orders = list(_ORDERS)  # These fit every date so far.
+        self._seen: dict[str, str] = {}  # This quotes each date's first cell, with its place.
+        self._misfits: dict[str, str] = {}  # This quotes the first date that ruled out each other order.
+        self._guesses: set[tuple[str, str]] = set()  # Each is a date and an order in which it has been read.
 
     def see(self, text: str, example: Callable[[], str]) -> bool:
-        """Gives whether it is a date."""
+        """Take note of a text, and return whether it is a date. `example` quotes its cell for a message."""
         if self._pattern:
             return self.value(text) is not None
         if text not in self._seen and readings(text):
@@ -66,6 +74,7 @@ class Dates:
         return text in self._seen
 
     def value(self, text: str) -> datetime.datetime | None:
+        """Read a date that has been seen, in the likeliest order so far."""
         if self._pattern:
             return _by_pattern(text, self._pattern)
         order = self._orders[0] if self._orders else min(readings(text))
@@ -73,13 +82,13 @@ class Dates:
         return readings(text)[order]
 
     def settle(self, subject: str) -> bool:
-        """Decide on the order. Gives whether the values so far were read by it."""
+        """Decide on the order. Return whether the values so far were read by it."""
         if not self._orders:
             first, second = self._misfits["month first"], self._misfits["day first"]
             raise ValueError(f"{subject} dates in different orders: {first} and {second}")
         if self._seen and len(self._orders) > 1 and "year first" in self._orders:
             spans = {order: _span([readings(text)[order] for text in self._seen]) for order in self._orders}
-            if spans["year first"] > 5 * min(spans.values()):  # it has taken days for years
+            if spans["year first"] > _IMPLAUSIBLE_SPAN * min(spans.values()):
                 self._orders.remove("year first")
         for pair, text in itertools.product(itertools.combinations(self._orders, 2), self._seen):
             if readings(text)[pair[0]] != readings(text)[pair[1]]:
@@ -97,17 +106,22 @@ def _span(days: list[datetime.datetime]) -> datetime.timedelta:
 
 @lru_cache(maxsize=10_000)
 def _by_pattern(text: str, pattern: str) -> datetime.datetime | None:
-    """The text may have lost its time of day, which is read apart. A workbook's own dates need not fit the pattern."""
-    if text.isdigit() and len(text) in (5, 7):  # saved as a number, without its first 0
+    """Read a date by the user's format.
+
+    The text may have lost its time of day, which is read apart. A workbook's own dates are in ISO form, whatever the
+    format says.
+    """
+    if text.isdigit() and len(text) in (5, 7):  # It was saved as a number, and lost its first 0.
         text = "0" + text
-    for attempt in (pattern, re.sub(r"(T|,? +(at +)?)%[HI].*", "", pattern), "%Y-%m-%d"):
+    without_time = re.sub(r"(T|,? +(at +)?)%[HI].*", "", pattern)
+    for attempt in (pattern, without_time, "%Y-%m-%d"):
         with suppress(ValueError):
             return datetime.datetime.strptime(text, attempt).replace(tzinfo=None)
     return None
 
 
 def _pattern_for(text: str, order: str) -> str:
-    """With the date's own separator and length of year."""
+    """The --date-format to suggest for this order, with the date's own separator and length of year."""
     parts = re.search(r"(\d+)(\D+)(\d+)\D+(\d+)", text)
     if parts is None:
         return " ".join({"d": "%d", "m": "%b", "y": "%y"}[part] for part in order)

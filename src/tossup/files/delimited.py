@@ -1,4 +1,9 @@
-"""CSV and its kin, in UTF-8. Arrow splits the rows into cells, and every line of the file is accounted for."""
+"""Read CSV and other delimited text, in UTF-8.
+
+The file is cut into blocks of whole lines, which Arrow splits into cells on several threads. A quoted value may hold
+line breaks, so a block can end within a row; that row is then split again with the next block. The lines are also
+counted without Arrow, and the two counts must agree, so that no row is lost silently.
+"""
 
 from __future__ import annotations
 
@@ -18,19 +23,22 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from tossup.files import sheets
-from tossup.files.cells import MISSING, as_mask, joined, trimmed
+from tossup.files.cells import MISSING, as_mask, raw_bytes, trimmed
 from tossup.files.sheets import FIELDS, LINE, SEARCHED_ROWS, Row, Sheet
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Collection, Iterable, Iterator
 
+    from numpy.typing import NDArray
+
     from tossup.files.sheets import Header
 
-NO_DELIMITER = "\x1f"  # for a file of one column, whose values may hold any of the others
+NO_DELIMITER = "\x1f"  # This is for a file of one column, whose values may hold any of the usual delimiters.
 
-_LONGEST_ROW = 4_000_000  # bytes
-_MOST_THREADS = 4  # that split blocks. More would only wait for the one that converts them
-_NO_FIELD = ["", "Grand total"]  # past the header's fields. Google Analytics marks its total there
+_LONGEST_ROW = 4_000_000  # This is in bytes. It bounds how far a quote that is never closed is followed.
+_MOST_THREADS = 4  # More threads that split blocks would only wait for the one that converts them.
+_LINES_PER_ROW = 5  # The search for the header allows its rows this many lines each, on average.
+_NO_FIELD = ["", "Grand total"]  # These are ignored past the header's fields, where Google Analytics marks its total.
 _LINE_BREAK = "\r\n|\r|\n"
 
 
@@ -48,7 +56,7 @@ class Delimited(Sheet):
 
     def head(self, delimiter: str, skip: int, wanted: Collection[str]) -> list[Row]:
         with self.path.open(encoding="utf-8-sig", newline="") as file:
-            reader = _split(itertools.islice(file, skip, skip + 5 * SEARCHED_ROWS), delimiter)
+            reader = _split(itertools.islice(file, skip, skip + _LINES_PER_ROW * SEARCHED_ROWS), delimiter)
             return [Row(skip + reader.line_num, cells) for cells in itertools.islice(reader, SEARCHED_ROWS)]
 
     def batches(self, header: Header) -> Iterator[Any]:
@@ -56,22 +64,25 @@ class Delimited(Sheet):
             start = sum(len(line.encode(errors="surrogateescape")) for line in itertools.islice(text, header.line))
             first: list[str] = next(_split(itertools.islice(text, 1), header.delimiter), [])
         # Rows may end in more or fewer delimiters than the header does.
-        split = partial(_Block.split, header=header, size=len(first if len(first) >= header.width else header.names))
+        size = len(first) if len(first) >= header.width else len(header.names)
+        split = partial(_Block.split, header=header, size=size)
         line, unfinished = header.line + 1, b""
         for block in _in_threads(split, self._blocks(start)):
-            if unfinished:  # so it was split from the middle of a row
+            if unfinished:  # This block began within a row, so its own splitting is wrong.
                 block = split(unfinished + block.content)
-            batch, heights, unfinished = block.batch, block.heights, b""
-            lines = line + heights.cumsum() - heights
+            batch, line_counts, unfinished = block.batch, block.line_counts, b""
+            lines = line + line_counts.cumsum() - line_counts  # Each row is numbered by its first line.
             batch = batch.append_column(LINE, pa.array(lines))
-            for row in batch.take(np.flatnonzero(heights > 1)).to_pylist():
+            for row in batch.take(np.flatnonzero(line_counts > 1)).to_pylist():
                 self._check_quotes(header, row)
-            if heights.sum() == block.lines + 1:  # the last line break is within quotes
+            if line_counts.sum() == block.lines + 1:  # The last line break is within quotes.
                 unfinished = b"".join(block.content.splitlines(keepends=True)[lines[-1] - line :])
-                batch, heights = batch[:-1], heights[:-1]
-            elif heights.sum() != block.lines:
-                raise ValueError(f"the {block.lines:,} lines from {self.place(line)} gave rows for {heights.sum():,}")
-            line += int(heights.sum())
+                batch, line_counts = batch[:-1], line_counts[:-1]
+            elif line_counts.sum() != block.lines:
+                raise ValueError(
+                    f"the {block.lines:,} lines from {self.place(line)} gave rows for {line_counts.sum():,}"
+                )
+            line += int(line_counts.sum())
             if len(unfinished) > _LONGEST_ROW:
                 break
             if len(batch):
@@ -80,7 +91,7 @@ class Delimited(Sheet):
             raise ValueError(f"a quote on {self.place(line)} is not closed")
 
     def _blocks(self, start: int) -> Iterator[bytes]:
-        """Each is whole lines."""
+        """Read the file from the byte `start`, in blocks of whole lines."""
         with self.path.open("rb") as file:
             file.seek(start)
             while content := file.read(sheets.BATCH_BYTES):
@@ -93,14 +104,18 @@ class Delimited(Sheet):
 
     def _check_quotes(self, header: Header, row: dict[str, Any]) -> None:
         """A value may run over several lines. If those look like rows, a stray quote has swallowed them."""
-        cells = [row[str(place)] for place in range(min(row[FIELDS], len(row) - 2))]
+        columns = len(row) - 2  # The row also holds its FIELDS and its LINE.
+        cells = [row[str(position)] for position in range(min(row[FIELDS], columns))]
         lines = re.split(_LINE_BREAK, header.delimiter.join(cells).rstrip("\r\n"))
 
         def is_row(fields: list[str]) -> bool:
-            return len(fields) >= header.width and all(_may_be_number(fields[i]) for i in header.numeric_places)
+            return len(fields) >= header.width and all(_may_be_number(fields[i]) for i in header.numeric_positions)
 
         first, second = (line.split(header.delimiter) for line in [*lines, ""][:2])
-        is_prose = any(theirs[:1] == " " != ours[:1] for ours, theirs in zip(first, second, strict=False))
+        # Prose has a space after a comma, in a field where the real row above it has none.
+        is_prose = any(
+            below.startswith(" ") and not above.startswith(" ") for above, below in zip(first, second, strict=False)
+        )
         if len(lines) > 1 and is_row(first) and is_row(second) and not is_prose:
             raise ValueError(f"a stray quote on {self.place(row[LINE])} would swallow the rows below it")
 
@@ -109,15 +124,15 @@ class _Block(NamedTuple):
     """Some lines, split into rows."""
 
     content: bytes
-    lines: int  # counted by their ends alone, as a check on the splitting
+    lines: int  # They are counted by their ends alone, as a check on the splitting.
     batch: Any
-    heights: Any  # the number of lines in each row
+    line_counts: NDArray[np.int64]  # This is the number of lines in each row.
 
     @classmethod
     def split(cls, content: bytes, header: Header, size: int) -> _Block:
         if not content.endswith((b"\n", b"\r")):
             content += b"\n"
-        schema, ragged = pa.schema((str(place), pa.string()) for place in range(size)), []
+        schema, ragged = pa.schema((str(position), pa.string()) for position in range(size)), []
 
         def set_aside(row: Any) -> str:
             """Arrow calls this for each row with another number of fields."""
@@ -134,22 +149,23 @@ class _Block(NamedTuple):
         )
         columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
         batch = _with_fields(pa.record_batch(columns, schema=schema), header)
-        if ragged:
+        if ragged:  # Split these rows in Python, and put them back where they were.
             rows = pa.RecordBatch.from_pylist([_as_row(row.text, header, size) for row in ragged], batch.schema)
             positions = [row.number - 1 - earlier for earlier, row in enumerate(ragged)]
             order = np.insert(np.arange(len(batch)), positions, len(batch) + np.arange(len(rows)))
             batch = pa.concat_batches([batch, rows]).take(order)
 
-        lines, heights = _count_lines(content), np.ones(len(batch), np.int64)
+        lines, line_counts = _count_lines(content), np.ones(len(batch), np.int64)
         if b'"' in content:
             for cells in batch.columns[:size]:
-                if any(map(joined(cells).__contains__, b"\r\n")):
-                    heights += pc.count_substring_regex(cells, _LINE_BREAK).to_numpy()
-        return cls(content, lines, batch, heights)
+                text = raw_bytes(cells)
+                if b"\r" in text or b"\n" in text:
+                    line_counts += pc.count_substring_regex(cells, _LINE_BREAK).to_numpy()
+        return cls(content, lines, batch, line_counts)
 
 
 def _in_threads(split: Callable[[bytes], _Block], contents: Iterable[bytes]) -> Iterator[_Block]:
-    """In order, and only a few ahead."""
+    """Split the blocks on threads, and yield them in order. Only a few are read ahead, which bounds the memory."""
     threads, coming = min(pa.cpu_count(), _MOST_THREADS), deque[Future[_Block]]()
     with ThreadPoolExecutor(threads) as pool:
         for content in contents:
@@ -168,21 +184,22 @@ def _count_lines(content: bytes) -> int:
 
 
 def _may_be_number(field: str) -> bool:
-    """Or a short word for an outcome, as against a part of a sentence."""
+    """Whether a field could be a number or a one-word outcome, rather than a part of a sentence."""
     return field.lower() in MISSING or " " not in field.strip() or any(map(str.isdigit, field))
 
 
 def _with_fields(batch: Any, header: Header) -> Any:
-    """Empty fields past the header's are not counted."""
+    """Add the column FIELDS. Empty fields past the header's are not counted."""
     fields = np.full(len(batch), min(batch.num_columns, len(header.names)), np.int32)
-    for place in range(len(header.names), batch.num_columns):
-        fields[~as_mask(pc.is_in(trimmed(batch[place]), pa.array(_NO_FIELD)))] = place + 1
+    for position in range(len(header.names), batch.num_columns):
+        fields[~as_mask(pc.is_in(trimmed(batch[position]), pa.array(_NO_FIELD)))] = position + 1
     return batch.append_column(FIELDS, pa.array(fields))
 
 
 def _as_row(text: str, header: Header, size: int) -> dict[str, Any]:
-    cells = next(_split([text + "\n"], header.delimiter))  # Arrow takes the break off, even within quotes
+    """Split one ragged row, and pad or cut it to `size` cells."""
+    cells = next(_split([text + "\n"], header.delimiter))  # Arrow takes the line break off, even within quotes.
     while len(cells) > len(header.names) and cells[-1].strip() in _NO_FIELD:
         cells.pop()
     padded = itertools.chain(cells, itertools.repeat(""))
-    return {str(place): next(padded) for place in range(size)} | {FIELDS: len(cells)}
+    return {str(position): next(padded) for position in range(size)} | {FIELDS: len(cells)}

@@ -1,4 +1,4 @@
-"""Columns of names."""
+"""Read columns of names, and outcomes that are written as names."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tossup._checks import listing
-from tossup.files.cells import as_mask, folded, joined
+from tossup.files.cells import as_mask, folded, raw_bytes
 from tossup.files.request import Role
 
 if TYPE_CHECKING:
@@ -18,13 +18,13 @@ if TYPE_CHECKING:
 
     from tossup.files.cells import Cells
 
-# "None" may be an arm, and "NA" a place.
+# Fewer words count as missing than for numbers, since "None" may be an arm, and "NA" a region.
 _MISSING_NAMES = frozenset(["", "--", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "\\N", "NaN", "nan"])
-_MOST_NAMES = 20_000  # that are remembered. Past that, a column is not of variants
+_MOST_NAMES = 20_000  # Only this many are remembered. A column with more does not hold variants.
 
 
 def _spelling(name: str) -> str:
-    """The same for names that differ only in case or spacing, and for 1 and 1.0."""
+    """A key that is the same for names that differ only in case or spacing, and for 1 and 1.0."""
     return re.sub(r"^(\d+)\.0$", r"\1", folded(name))
 
 
@@ -35,10 +35,10 @@ class Labels:
         self._column, self._role, self._named = column, role, named
         missing = _MISSING_NAMES | {"NA"} if role in (Role.VARIANT, Role.OUTCOME) else _MISSING_NAMES
         self._missing = pa.array(missing - set(named), pa.string())
-        self.first_places: dict[str, str] = {}  # of each variant
+        self.first_seen: dict[str, str] = {}  # This is the place of each variant's first cell.
 
     def values(self, cells: Cells) -> Any:
-        names, content = cells.texts, joined(cells.texts)
+        names, content = cells.texts, raw_bytes(cells.texts)
         if not content.isascii():
             names = pa.array([unicodedata.normalize("NFC", name) for name in names.to_pylist()])
         if self._role in (Role.LABEL, Role.UNIT) and b"E+" in content:
@@ -48,23 +48,23 @@ class Labels:
                     f"column {self._column!r} holds {cells.first(is_rounded)}, which a spreadsheet has rounded. Export "
                     "it again, with that column as text"
                 )
-        if self._role is Role.UNIT and b".0" in content:  # as pandas writes whole numbers, once one is missing
+        if self._role is Role.UNIT and b".0" in content:  # pandas writes whole numbers so, once one is missing.
             names = pc.replace_substring_regex(names, r"^(\d+)\.0$", r"\1")
         names = pc.if_else(pc.is_in(names, self._missing), None, names)
         if self._role in (Role.VARIANT, Role.OUTCOME):
-            for index, name in enumerate(names[: _MOST_NAMES - len(self.first_places)].to_pylist()):
-                if name is not None and name not in self.first_places:
-                    self.first_places[name] = cells.place(index)
+            for index, name in enumerate(names[: _MOST_NAMES - len(self.first_seen)].to_pylist()):
+                if name is not None and name not in self.first_seen:
+                    self.first_seen[name] = cells.place(index)
         return names
 
     def settle(self, notes: list[str]) -> bool:
         """Refuse two variants that are spelt almost alike, unless the user has named both."""
         spellings: dict[str, str] = {}
-        for name, place in self.first_places.items():
+        for name, place in self.first_seen.items():
             other = spellings.setdefault(_spelling(name), name)
             if other != name and not (other in self._named and name in self._named):
                 raise ValueError(
-                    f"column {self._column!r} holds both {other!r} on {self.first_places[other]} and {name!r} on "
+                    f"column {self._column!r} holds both {other!r} on {self.first_seen[other]} and {name!r} on "
                     f"{place}. Spell them alike; or if they are different variants, name both with --variants"
                 )
         return True
@@ -81,12 +81,12 @@ class Successes(Labels):
         return pa.array([None if name is None else float(self._is_success(name)) for name in names], pa.float64())
 
     def settle(self, notes: list[str]) -> bool:
-        successes = [name for name in self.first_places if self._is_success(name)]
+        successes = [name for name in self.first_seen if self._is_success(name)]
         if not successes:
             raise ValueError(
-                f"column {self._column!r} never holds {listing(self._named)}, but only {listing(self.first_places)}. "
+                f"column {self._column!r} never holds {listing(self._named)}, but only {listing(self.first_seen)}. "
                 "To name a success for one column alone, write --success COL=VALUE"
             )
-        failures = listing(name for name in self.first_places if name not in successes) or "nothing"
+        failures = listing(name for name in self.first_seen if name not in successes) or "nothing"
         notes.append(f"In column {self._column!r}, counted {listing(successes)} as success, and {failures} as failure.")
         return True

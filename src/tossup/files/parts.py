@@ -16,7 +16,7 @@ from tossup.files.rows import Rows
 from tossup.files.sheets import LINE
 from tossup.files.sources import wrong_encoding
 from tossup.files.times import DAY, SECOND
-from tossup.files.totals import SUSPICION, Suspicion, Tally, Totals
+from tossup.files.totals import SUSPICION, ColumnSums, Suspicion, Totals
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -27,21 +27,24 @@ if TYPE_CHECKING:
     from tossup.files.sheets import Header, Sheet
 
 
-class Summary(NamedTuple):
-    tally: Tally
-    digest: int | None  # the same for the same rows, in any order
+class Fingerprint(NamedTuple):
+    """Enough about a sheet to tell whether another repeats it, or sums it up."""
+
+    totals: ColumnSums
+    digest: int | None  # This is the same for the same rows, in any order.
 
 
 class Part:
-    """Making one converts the sheet. Once the columns are settled, `open` makes its `relation`."""
+    """One sheet's rows. Making a part converts the sheet. Once the columns are settled, `open` makes its `relation`."""
 
     def __init__(self, sheet: Sheet, header: Header, request: Request, columns: Columns, path: Path) -> None:
         self.sheet, self._request, self._columns, self._path = sheet, request, columns, path
-        self.aliases = {name: f"column{i}" for i, name in enumerate(request.columns)}  # so that no name is read as SQL
+        # The columns get plain names, so that none of the user's is ever read as SQL.
+        self.aliases = {name: f"column{i}" for i, name in enumerate(request.columns)}
         self._numeric = [self.aliases[name] for name, role in request.columns.items() if role.is_numeric]
         self._rows, self._totals = Rows(sheet, header, request.variant), Totals(sheet, header, request)
-        self._with_gaps: set[str] = set()  # the aliases of the columns in which some value is missing
-        self.relation: Any = None
+        self._with_gaps: set[str] = set()  # These are the aliases of the columns in which some value is missing.
+        self.relation: duckdb.DuckDBPyRelation
         writer = None
         with explained(sheet), pa.OSFile(str(path), "w") as file:
             for batch in _one_ahead(map(self._totals.marked, self._rows)):
@@ -59,42 +62,41 @@ class Part:
         return pa.record_batch(values | {LINE: batch[LINE].cast(pa.uint32()), SUSPICION: suspicions})
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
-        """DuckDB calls this for each pass."""
+        """DuckDB calls this for each pass over the rows."""
         return pa.ipc.open_stream(pa.OSFile(str(self._path))).__arrow_c_stream__(requested_schema)
 
-    def open(self, connection: Any, notes: list[str], *, may_repeat: bool) -> Summary:
+    def open(self, connection: duckdb.DuckDBPyConnection, notes: list[str], *, may_repeat: bool) -> Fingerprint:
         """Make the relation, without the totals; and check that no other row is lost."""
         self.relation, variant = connection.from_arrow(self), self._request.variant
-        for end, line in self._totals.ends(
-            {} if variant is None else self._columns.labels[variant].first_places
-        ).items():
+        first_seen = {} if variant is None else self._columns.labels[variant].first_seen
+        for end, line in self._totals.ends(first_seen).items():
             raised = f"CASE WHEN {LINE} = {line} AND {SUSPICION} = 0 THEN {end:d} ELSE {SUSPICION} END"
             self.relation = self.relation.select(f"* REPLACE ({raised} AS {SUSPICION})")
         notes += self._rows.notes()
-        skipped, tallies = self._rows.skipped.total(), self._tallies()
-        if dropped := self._totals.suspects_to_drop(tallies):
+        skipped, sums_by_suspicion = self._rows.skipped.total(), self._sums_by_suspicion()
+        if dropped := self._totals.suspects_to_drop(sums_by_suspicion):
             self.relation = self.relation.filter(f"{SUSPICION} NOT IN {[int(suspicion) for suspicion in dropped]}")
-            count = sum(tallies.pop(suspicion).rows for suspicion in dropped)
+            count = sum(sums_by_suspicion.pop(suspicion).rows for suspicion in dropped)
             notes.append(self._totals.note(dropped, count))
             skipped += count
-        tally = Tally.of(list(tallies.values()))
-        if tally.rows + skipped != self._rows.count:
-            counts = f"{tally.rows:,} were read and {skipped:,} skipped"
+        sums = ColumnSums.of(list(sums_by_suspicion.values()))
+        if sums.rows + skipped != self._rows.count:
+            counts = f"{sums.rows:,} were read and {skipped:,} skipped"
             raise ValueError(f"{self.sheet.title} has {self._rows.count:,} rows, but {counts}")
-        notes += self._gaps(tally.rows)
-        return Summary(tally, self._digest() if may_repeat else None)
+        notes += self._notes_on_gaps(sums.rows)
+        return Fingerprint(sums, digest=self._digest() if may_repeat else None)
 
-    def _tallies(self) -> dict[Suspicion, Tally]:
+    def _sums_by_suspicion(self) -> dict[Suspicion, ColumnSums]:
         terms = [f"sum({name}), max({name}), count_if({name} != 0)" for name in self._numeric]
         found = {}
-        for suspicion, rows, *numbers in self.relation.aggregate(
-            ", ".join([SUSPICION, "count(*)", *terms]), SUSPICION
-        ).fetchall():
-            sums, largest, counts = np.array(numbers, float).reshape(-1, 3).T
-            found[Suspicion(suspicion)] = Tally(rows, sums, largest, int(np.nan_to_num(counts).max(initial=0)))
+        grouped = self.relation.aggregate(", ".join([SUSPICION, "count(*)", *terms]), SUSPICION)
+        for suspicion, rows, *numbers in grouped.fetchall():
+            sums, largest, nonzero = np.array(numbers, float).reshape(-1, 3).T
+            most_nonzero = int(np.nan_to_num(nonzero).max(initial=0))
+            found[Suspicion(suspicion)] = ColumnSums(rows=rows, sums=sums, largest=largest, terms=most_nonzero)
         return found
 
-    def _gaps(self, rows: int) -> Iterator[str]:
+    def _notes_on_gaps(self, rows: int) -> Iterator[str]:
         for name, role in self._request.columns.items():
             if role in (Role.VARIANT, Role.TIME) and self.aliases[name] in self._with_gaps:
                 gaps = self.relation.filter(f"{self.aliases[name]} IS NULL")
@@ -106,7 +108,7 @@ class Part:
                     yield f"Left out {count:,} of {rows:,} rows, which have no {name!r}; the first is {place}."
 
     def _refuse_names_given_once(self, column: str, line: int) -> None:
-        """As a pivot table gives them, or a merged cell."""
+        """Refuse a sheet that names each variant only on its first row, as a pivot table or a merged cell does."""
         alias = self.aliases[column]
         if self.relation.aggregate(f"count({alias}) = count(DISTINCT {alias})").fetchall()[0][0]:
             raise ValueError(
@@ -115,23 +117,23 @@ class Part:
             )
 
     def _digest(self) -> int:
-        """With times to the minute, as some formats have them."""
+        """Hash the rows. Times count only to the minute, since some formats keep no more."""
         roles = self._request.columns
         cells = [
             f"{alias} // {60 * SECOND}" if roles[name] is Role.TIME else alias for name, alias in self.aliases.items()
         ]
         return self.relation.aggregate(f"sum(hash(row({', '.join(cells)})))").fetchall()[0][0]  # type: ignore[no-any-return]
 
-    def named(self) -> Any:
-        """The relation as the request has it."""
+    def named(self) -> duckdb.DuckDBPyRelation:
+        """The relation, with the names and types that the request asked for."""
         columns = []
         for name, alias in self.aliases.items():
             if name in self._columns.times:
                 is_numbered = self._columns.times[name].has_day_numbers
                 alias = f"({alias} / {DAY})::VARCHAR" if is_numbered else f"make_timestamp({alias})"
             columns.append(duckdb.SQLExpression(alias).alias(name))
-        if self._request.origin is not None:
-            columns.append(duckdb.ConstantExpression(self.sheet.name).alias(self._request.origin))
+        if self._request.source_column is not None:
+            columns.append(duckdb.ConstantExpression(self.sheet.name).alias(self._request.source_column))
         return self.relation.select(*columns)
 
 

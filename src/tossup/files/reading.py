@@ -24,25 +24,25 @@ from tossup.files.totals import sums_up
 from tossup.files.workbooks import Worksheet
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Sequence
+    from collections.abc import Callable, Iterator, Sequence
 
     from tossup._checks import Floats
     from tossup.files.sheets import Header, Sheet
 
-_LISTED = 5  # rows in a note
+_LISTED = 5  # A note lists the places of this many rows.
 
 
 @dataclass(frozen=True)
 class Table:
     """What was read. It lasts as long as the `read` that gave it."""
 
-    relation: Any  # DuckDB's, with the wanted columns and any origin
-    notes: list[str]  # on whatever was skipped or assumed
-    zone: str | None  # whose wall clock its times are on, if they had zones
+    relation: duckdb.DuckDBPyRelation  # It has the wanted columns, and any source column.
+    notes: list[str]  # These say what was skipped or assumed.
+    zone: str | None  # If its times had zones, they are now on this zone's wall clock.
     _parts: Sequence[Part]
-    _connection: Any
+    _connection: duckdb.DuckDBPyConnection
 
-    def places(self, columns: Sequence[str], is_wanted: Any) -> list[str]:
+    def places(self, columns: Sequence[str], is_wanted: Callable[..., Any]) -> list[str]:
         """Where the first few rows of some kind are. `is_wanted` makes a narwhals condition of those columns."""
         import narwhals.stable.v2 as nw
 
@@ -78,35 +78,39 @@ def read_column(name: str, column: str, **options: Any) -> tuple[Floats, list[st
     return np.ma.filled(values, np.nan), table.notes
 
 
-def _read(names: Sequence[str], request: Request, folder: Path, connection: Any, zone: str | None) -> Table:
+def _read(
+    names: Sequence[str], request: Request, folder: Path, connection: duckdb.DuckDBPyConnection, zone: str | None
+) -> Table:
     notes: list[str] = []
     sheets = [sheet for i, name in enumerate(names) for sheet in sheets_of(name, request, folder / f"file{i}", notes)]
     headers, columns = _headers(sheets, request, notes), Columns(request, zone)
 
     def converted() -> list[Part]:
-        return [Part(*each, request, columns, folder / f"sheet{i}") for i, each in enumerate(headers)]
+        return [
+            Part(sheet, header, request, columns, folder / f"sheet{i}") for i, (sheet, header) in enumerate(headers)
+        ]
 
     parts = converted()
-    if not columns.settle(notes):
+    if not columns.settle(notes):  # Some guess was wrong, so convert again with what is now known.
         parts = converted()
-    may_repeat = len(parts) > 1 and request.origin is None
-    summaries = [part.open(connection, notes, may_repeat=may_repeat) for part in parts]
+    may_repeat = len(parts) > 1 and request.source_column is None
+    fingerprints = [part.open(connection, notes, may_repeat=may_repeat) for part in parts]
     if may_repeat:
-        for (first, ours), (second, theirs) in itertools.combinations(zip(parts, summaries, strict=True), 2):
+        for (first, ours), (second, theirs) in itertools.combinations(zip(parts, fingerprints, strict=True), 2):
             both = f"{first.sheet.title} and {second.sheet.title}"
             if ours.digest == theirs.digest:
                 raise ValueError(f"{both} have the same rows, which would count twice")
-            if sums_up(ours.tally, theirs.tally):
+            if sums_up(ours.totals, theirs.totals):
                 raise ValueError(
                     f"{both} have the same totals, so one seems to sum up the other. Give only one, as by --sheet"
                 )
     relation = reduce(duckdb.DuckDBPyRelation.union, [part.named() for part in parts])
     zones = (times.zone for times in columns.times.values() if times.has_zones)
-    return Table(relation, notes, next(zones, None), parts, connection)
+    return Table(relation, notes, zone=next(zones, None), _parts=parts, _connection=connection)
 
 
 def _headers(sheets: Sequence[Sheet], request: Request, notes: list[str]) -> list[tuple[Sheet, Header]]:
-    """Of a workbook's several sheets, those without the table are passed over."""
+    """Find each sheet's header. Of a workbook's several sheets, those without the table are skipped."""
     if request.sheets and not any(isinstance(sheet, Worksheet) for sheet in sheets):
         raise ValueError("--sheet is for workbooks, and none of the files is one")
     found, faults = [], []
@@ -124,9 +128,9 @@ def _headers(sheets: Sequence[Sheet], request: Request, notes: list[str]) -> lis
         if not any(other.path == sheet.path for other in sheets):
             raise ValueError(f"no sheet has all of the columns: {fault}")
     names = [sheet.name for sheet in sheets]
-    if request.origin is not None and len(names) == 1:
+    if request.source_column is not None and len(names) == 1:
         raise ValueError("pass --variant with the column that names each row's arm, or give a file or sheet for each")
-    if request.origin is not None and len(set(names)) < len(names):
+    if request.source_column is not None and len(set(names)) < len(names):
         raise ValueError(
             f"without --variant, the names of files or sheets are the variants, but they repeat: {listing(names)}"
         )

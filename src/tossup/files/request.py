@@ -1,22 +1,24 @@
-"""What is wanted of some files."""
+"""What the caller wants to read from some files."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
     from collections.abc import Collection, Mapping, Sequence
 
 
 class Role(Enum):
+    """What a column is for, which decides how its cells are read."""
+
     VARIANT = "variant"
     SEGMENT = "segment"
-    LABEL = "label"  # of an experiment or a category
+    LABEL = "label"  # It names an experiment or a category.
     UNIT = "unit"
     TIME = "time"
-    OUTCOME = "outcome"  # 0 or 1, or a word for either
+    OUTCOME = "outcome"  # It is 0 or 1, or a word for either.
     WHOLE = "whole"
     NUMBER = "number"
 
@@ -27,17 +29,19 @@ class Role(Enum):
 
 @dataclass(frozen=True)
 class Request:
-    columns: Mapping[str, Role]  # by the names that they are to have
-    origin: str | None = None  # a further column, for the name of each row's file or sheet
-    variants: Collection[str] = ()  # that the user has named, which are names whatever they look like
-    is_choosy: bool = False  # whether other variants are left out
-    successes: Mapping[str, Collection[str]] = field(default_factory=dict)  # for some outcomes, what counts as 1
+    """The wanted columns, and how to read them. The fields from `sheets` on are options of the command."""
+
+    columns: Mapping[str, Role]  # The result's columns have these names, however the files spell them.
+    source_column: str | None = None  # A column of this name is added, with the name of each row's file or sheet.
+    variants: Collection[str] = ()  # The user has named these, so none is taken for a missing value or a total.
+    keeps_only_named: bool = False  # The analysis will leave all other variants out.
+    successes: Mapping[str, Collection[str]] = field(default_factory=dict)  # These values of an outcome count as 1.
     sheets: Sequence[str] = ()
     skip: int = 0
     encoding: str | None = None
     decimal: str | None = None
     date_format: str | None = None
-    totals: str | None = None  # "drop" or "keep"
+    totals: Literal["drop", "keep"] | None = None
 
     @property
     def variant(self) -> str | None:

@@ -1,7 +1,8 @@
 """A sheet is a table in a file. It gives its first rows as lists, to find the header in, and then batches.
 
-A batch is an Arrow record batch. Each column of cells is named by its place, from "0", and holds text unless the format
-has a type for the whole column. Beside them are each row's LINE and, for some formats, the other columns named here.
+A batch is an Arrow record batch. Each column of cells is named by its position, from "0", and holds text unless the
+format has a type for the whole column. Beside them are each row's LINE and, for some formats, the other columns
+named here.
 """
 
 from __future__ import annotations
@@ -23,47 +24,49 @@ if TYPE_CHECKING:
     from pathlib import Path
 
 LINE = "line"
-FIELDS = "fields"  # how many a row of text had, before it was padded or cut to the header's size
-BATCH_ROWS, BATCH_BYTES = 250_000, 4_000_000  # enough that Python's work on each batch is small beside Arrow's
-SEARCHED_ROWS = 200  # for the header
+FIELDS = "fields"  # This is how many a row of text had, before it was padded or cut to the header's size.
+BATCH_ROWS, BATCH_BYTES = 250_000, 4_000_000  # Python's work on a batch this large is small beside Arrow's.
+SEARCHED_ROWS = 200  # The header must be among this many.
 
-_SEARCHED_RECORDS = 100_000  # of JSON, for a key that the first ones lack
+_SEARCHED_RECORDS = 100_000  # This many lines of JSON are searched for a key that the first ones lack.
 
 
-def number_column(place: int) -> str:
-    """Holds the cells that are numbers already, in a format where each cell has its own type."""
-    return f"number {place}"
+def number_column(position: int) -> str:
+    """The name of the column for cells that are numbers already, in a format where each cell has its own type."""
+    return f"number {position}"
 
 
 class Row(NamedTuple):
-    line: int  # its last, from 1; or 0 for names that are not in a row
+    line: int  # This is its last line, from 1; or 0 for names that are in no row, such as Parquet's.
     cells: Sequence[str]
 
 
 class Header(NamedTuple):
     delimiter: str
-    line: int  # the last before the data
+    line: int  # This is the last line before the data.
     names: list[str]
-    places: dict[str, list[int]]  # of each wanted column, and of any others with the same name
-    numeric_places: list[int]
+    positions: dict[str, list[int]]  # Each wanted name has several if several columns share it.
+    numeric_positions: list[int]
 
     @property
     def width(self) -> int:
-        """Up to its last name."""
-        return max(place for place, name in enumerate(self.names, 1) if name)
+        """The number of columns, up to the last one that has a name."""
+        return max(position for position, name in enumerate(self.names, 1) if name)
 
     @property
-    def wanted_places(self) -> list[int]:
-        return sorted({place for places in self.places.values() for place in places})
+    def wanted_positions(self) -> list[int]:
+        return sorted({position for positions in self.positions.values() for position in positions})
 
 
 @dataclass(frozen=True)
 class Sheet:
-    title: str  # for messages
-    name: str  # as a variant
+    """One table in a file. Each format has a subclass."""
+
+    title: str  # Messages call it this.
+    name: str  # This is its variant, if the files or sheets are the variants.
     path: Path
-    delimiters: ClassVar[Sequence[str]] = [""]  # that it may have
-    is_laid_out: ClassVar[bool] = True  # whether a person may have added blank rows, notes and headers
+    delimiters: ClassVar[Sequence[str]] = [""]  # The search for the header tries each of these.
+    may_be_edited: ClassVar[bool] = True  # A person may have added blank rows, notes and headers.
 
     def head(self, delimiter: str, skip: int, wanted: Collection[str]) -> list[Row]:
         """The rows that may be the header, after `skip` lines."""
@@ -78,23 +81,23 @@ class Sheet:
 
 @dataclass(frozen=True)
 class Parquet(Sheet):
-    is_laid_out = False
+    may_be_edited = False
 
     def head(self, delimiter: str, skip: int, wanted: Collection[str]) -> list[Row]:
         return [Row(0, parquet.read_schema(self.path).names)]
 
     def batches(self, header: Header) -> Iterator[Any]:
-        line, places = 1, header.wanted_places
+        line, positions = 1, header.wanted_positions
         with parquet.ParquetFile(self.path, pre_buffer=False, buffer_size=BATCH_BYTES) as file:
-            names = [file.schema_arrow.names[place] for place in places]
+            names = [file.schema_arrow.names[position] for position in positions]
             for batch in file.iter_batches(BATCH_ROWS, columns=names, use_threads=False):
-                columns = {str(place): _plain(batch[name]) for place, name in zip(places, names, strict=True)}
+                columns = {str(position): _plain(batch[name]) for position, name in zip(positions, names, strict=True)}
                 yield pa.record_batch(columns | {LINE: np.arange(line, line + len(batch))})
                 line += len(batch)
 
 
 def _plain(column: Any) -> Any:
-    """With one type for all kinds of text."""
+    """The column with no dictionary, and with one type for all kinds of text."""
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     is_text = column.type in (pa.large_string(), pa.string_view(), pa.null())
@@ -105,8 +108,8 @@ def _plain(column: Any) -> Any:
 class JsonLines(Sheet):
     """An object on each line, in UTF-8. A key within a key is a column, such as ``order.amount``."""
 
-    is_laid_out = False
-    pointers: dict[str, str] = field(default_factory=dict)  # to each column, as in RFC 6901
+    may_be_edited = False
+    pointers: dict[str, str] = field(default_factory=dict)  # `head` finds each column's JSON Pointer (RFC 6901).
 
     def place(self, line: int) -> str:
         return f"line {line:,} of {self.title}"
@@ -128,16 +131,17 @@ class JsonLines(Sheet):
         return [Row(0, list(self.pointers))]
 
     def batches(self, header: Header) -> Iterator[Any]:
-        places, pointers, line = header.wanted_places, list(self.pointers.values()), 1
+        positions, pointers, line = header.wanted_positions, list(self.pointers.values()), 1
+        # In the query, $1 lists the pointers and $2 the keys as they are written. SQL counts a list's items from 1.
         cells = ", ".join(
-            f"coalesce(cells[{i}] ->> '$', '') AS \"{place}\", "
-            f'try_cast(cells[{i}]::VARCHAR AS DOUBLE) AS "{number_column(place)}"'
-            for i, place in enumerate(places, 1)
+            f"coalesce(cells[{i}] ->> '$', '') AS \"{position}\", "
+            f'try_cast(cells[{i}]::VARCHAR AS DOUBLE) AS "{number_column(position)}"'
+            for i, position in enumerate(positions, 1)
         )
-        keys = [f'"{pointers[place].rpartition("/")[2]}":' for place in places]
-        is_respelt = " OR ".join(  # a line that lacks a key may have it in another case
+        keys = [f'"{pointers[position].rpartition("/")[2]}":' for position in positions]
+        is_respelt = " OR ".join(  # A line that lacks a key may have it in another case.
             f"CASE WHEN cells[{i}] IS NULL THEN contains(lower(text), lower($2[{i}])) > contains(text, $2[{i}]) END"
-            for i in range(1, len(places) + 1)
+            for i in range(1, len(positions) + 1)
         )
         query = f"""
             SELECT {cells}, line AS {LINE}, cells IS NULL AS is_faulty, {is_respelt} AS is_respelt
@@ -147,7 +151,7 @@ class JsonLines(Sheet):
         with self.path.open(encoding="utf-8-sig") as file, duckdb.connect(config={"threads": 1}) as connection:
             while texts := [text.strip() for text in file.readlines(BATCH_BYTES)]:
                 connection.register("lines", pa.table({"text": texts, "line": np.arange(line, line + len(texts))}))
-                found = pa.table(connection.sql(query, params=[[pointers[place] for place in places], keys]))
+                found = pa.table(connection.sql(query, params=[[pointers[position] for position in positions], keys]))
                 if faulty := found.filter(found["is_faulty"])[LINE][:1].to_pylist():
                     raise self._not_an_object(faulty[0])
                 if respelt := found.filter(found["is_respelt"])[LINE][:1].to_pylist():
@@ -157,6 +161,7 @@ class JsonLines(Sheet):
 
 
 def _pointers(record: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Yield the name and the JSON Pointer of each value in an object, at any depth."""
     for key, value in record.items():
         pointer = "/" + key.replace("~", "~0").replace("/", "~1")
         if isinstance(value, dict):

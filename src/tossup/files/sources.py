@@ -19,14 +19,16 @@ if TYPE_CHECKING:
 
     from tossup.files.request import Request
 
-ENCODING_SAMPLE = 10_000_000  # bytes
+ENCODING_SAMPLE = 10_000_000  # The encoding is guessed from this many bytes.
 
+_COPY_SIZE = 1 << 20
+_PARQUET_START, _ZIP_START, _XLS_START = b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _OTHER_FORMATS = {b"[{": "a JSON array", b"<?xml": "XML", b"<html": "HTML", b"<!doc": "HTML", b"<table": "HTML"}
 
 
 def sheets_of(name: str, request: Request, scratch: Path, notes: list[str]) -> Sequence[Sheet]:
-    """`scratch` is a path to which any copy of the file may be written, with any suffix."""
+    """Open a file by its content, not its name. Any copies are written to `scratch`, with any suffix."""
     title, bare = "standard input" if name == "-" else repr(name), Path(name)
     if bare.suffix.lower() in (".gz", ".bz2", ".xz", ".zst"):
         bare = bare.with_suffix("")
@@ -34,9 +36,9 @@ def sheets_of(name: str, request: Request, scratch: Path, notes: list[str]) -> S
     start = _start(path, 4)
     if not start:
         raise ValueError(f"{title} is empty")
-    if start == b"PAR1":
+    if start == _PARQUET_START:
         return [Parquet(title, bare.stem, path)]
-    if start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+    if start in (_ZIP_START, _XLS_START):
         return worksheets(path, bare.stem, title, request.sheets, notes)
 
     path = _as_utf8(path, title, request.encoding, scratch.with_suffix(".utf8"), notes)
@@ -44,7 +46,9 @@ def sheets_of(name: str, request: Request, scratch: Path, notes: list[str]) -> S
     for prefix, kind in _OTHER_FORMATS.items():
         if start.startswith(prefix):
             raise _unsupported(title, kind)
-    return [(JsonLines if start.startswith(b'{"') else Delimited)(title, bare.stem, path)]
+    if start.startswith(b'{"'):
+        return [JsonLines(title, bare.stem, path)]
+    return [Delimited(title, bare.stem, path)]
 
 
 def _unsupported(title: str, kind: str) -> ValueError:
@@ -57,7 +61,7 @@ def _start(path: Path, size: int) -> bytes:
 
 
 def _unpacked(name: str, title: str, copy: Path) -> Path:
-    """A regular file that is not compressed, so that it can be read more than once."""
+    """The file itself if it is regular and not compressed, or else such a copy, which can be read more than once."""
     path = Path(name)
     if name != "-" and not path.exists():
         raise ValueError(f"there is no file {title}")
@@ -66,19 +70,20 @@ def _unpacked(name: str, title: str, copy: Path) -> Path:
             if stream is file and name != "-" and path.is_file():
                 return path
             with copy.open("wb") as target:
-                shutil.copyfileobj(stream, target, 1 << 20)
-    except Exception as error:  # each decompressor has errors of its own
+                shutil.copyfileobj(stream, target, _COPY_SIZE)
+    except Exception as error:  # Each decompressor has errors of its own.
         cause = getattr(error, "strerror", None) or f"it may be damaged or cut short ({error})"
         raise ValueError(f"cannot read {title}: {cause}") from None
     return copy
 
 
 def _as_utf8(path: Path, title: str, encoding: str | None, copy: Path, notes: list[str]) -> Path:
+    """The file itself if it is in UTF-8, or else a copy that is."""
     if encoding is None:
         import chardet
 
         with path.open("rb") as file:
-            sample = file.read(ENCODING_SAMPLE) + file.readline(ENCODING_SAMPLE)  # so that no character is cut in two
+            sample = file.read(ENCODING_SAMPLE) + file.readline(ENCODING_SAMPLE)  # This cuts no character in two.
         found = chardet.detect(sample, max_bytes=len(sample), include_encodings=_ENCODINGS)
         if (encoding := found["encoding"]) is None:
             raise _unsupported(title, f"binary ({found['mime_type']})")
@@ -88,7 +93,7 @@ def _as_utf8(path: Path, title: str, encoding: str | None, copy: Path, notes: li
         return path
     try:
         with path.open(encoding=encoding, newline="") as text, copy.open("w", encoding="utf-8", newline="") as target:
-            shutil.copyfileobj(text, target, 1 << 20)
+            shutil.copyfileobj(text, target, _COPY_SIZE)
     except UnicodeError:
         raise wrong_encoding(title, encoding) from None
     return copy

@@ -1,4 +1,8 @@
-"""Columns of times. Each becomes microseconds since 1970 on one wall clock; or, for a day's number, since day 0."""
+"""Read columns of times. Each becomes microseconds since 1970 on one wall clock, or for a day's number, since day 0.
+
+A cell is either one number, such as a Unix time, or a date with perhaps a time of day and an offset from UTC. The size
+of a number shows what it counts. The parts of a date are cut out by the templates that `cells` describes.
+"""
 
 from __future__ import annotations
 
@@ -15,6 +19,8 @@ from tossup.files.cells import DROP, KEEP, MISSING, Shapes, as_mask
 from tossup.files.dates import Dates, readings
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from tossup._checks import Floats
     from tossup.files.cells import Cells
 
@@ -22,24 +28,26 @@ SECOND = 10**6
 DAY = 86_400 * SECOND
 
 
-class Count(NamedTuple):
+class NumericTime(NamedTuple):
     """A way to write a time as one number, and the numbers that are taken to be written so."""
 
     least: float
     most: float
-    unit: float  # in microseconds
-    origin: float = 0  # the number at the start of 1970
+    unit: float  # This is in microseconds.
+    origin: float = 0  # This is the number at the start of 1970.
 
 
 _DATE, _DAY_NUMBER, _SERIAL = "a date", "a day's number", "a spreadsheet's serial date"
-_COUNTS = {
-    _SERIAL: Count(36_526, 73_051, DAY, 25_569),  # the years 2000 to 2099
-    _DAY_NUMBER: Count(-1e5, 1e5, DAY),  # a larger one is more likely a date without its separators
-    "Unix seconds": Count(1e8, 1e11, SECOND),  # the years 1973 to 5138
-    "Unix milliseconds": Count(1e11, 1e14, 1e3),
-    "Unix microseconds": Count(1e14, 1e17, 1),
-    "Unix nanoseconds": Count(1e17, 1e20, 1e-3),
+_NUMERIC_TIMES = {
+    _SERIAL: NumericTime(36_526, 73_051, DAY, 25_569),  # These are the years 2000 to 2099.
+    _DAY_NUMBER: NumericTime(-1e5, 1e5, DAY),  # A larger one is more likely a date without its separators.
+    "Unix seconds": NumericTime(1e8, 1e11, SECOND),  # These are the years 1973 to 5138.
+    "Unix milliseconds": NumericTime(1e11, 1e14, 1e3),
+    "Unix microseconds": NumericTime(1e14, 1e17, 1),
+    "Unix nanoseconds": NumericTime(1e17, 1e20, 1e-3),
 }
+_COMPACT_LENGTHS = (8, 10, 12, 14)  # These are YYYYMMDD, and that with HH, HHMM or HHMMSS.
+# This matches a shape, in which every digit is a 9.
 _TIME_OF_DAY = re.compile(
     r"""(?:T|,?\s+|,?\s+at\s+) (?P<clock>99?[:h]99(?P<seconds>:99(?P<fraction>[.,]9{1,6})?)?) (?(fraction)9*)
     \s*(?:(?P<half>[ap])\.?m\.?)?
@@ -48,35 +56,37 @@ _TIME_OF_DAY = re.compile(
 )
 
 
-class Form(NamedTuple):
+class TimeFormat(NamedTuple):
     """How the cells of one shape are read. The first four are templates."""
 
     number: str = ""
     date: str = ""
-    clock: str = ""  # leaves the digits of HHMMSS, or of the start of that
-    offset: str = ""  # leaves a sign and the digits of HHMM, or of the hours alone
-    clock_scale: int = 1  # fills those digits out
+    clock: str = ""  # It leaves the digits of HHMMSS, or of the start of that.
+    offset: str = ""  # It leaves a sign and the digits of HHMM, or of the hours alone.
+    clock_scale: int = 1  # Multiplying by these pads the clock to HHMMSS, and the offset to HHMM.
     offset_scale: int = 1
-    half: str = ""  # "a" or "p", on a 12-hour clock
+    half: str = ""  # This is "a" or "p", on a 12-hour clock.
     has_zone: bool = False
 
 
 @lru_cache(maxsize=10_000)
-def _form(shape: str, has_pattern: bool, is_compact: bool) -> Form:
+def _format_of(shape: str, has_pattern: bool, is_compact: bool) -> TimeFormat:
+    """How to read the cells of this shape. `has_pattern` says that the user gave a --date-format."""
     if shape.lower() in MISSING:
-        return Form()
-    if is_compact and shape.isdigit() and len(shape) in (8, 10, 12, 14):
-        return Form(date=KEEP * 8, clock=DROP * 8 + KEEP * (len(shape) - 8), clock_scale=10 ** (14 - len(shape)))
+        return TimeFormat()
+    if is_compact and shape.isdigit() and len(shape) in _COMPACT_LENGTHS:
+        return TimeFormat(date=KEEP * 8, clock=DROP * 8 + KEEP * (len(shape) - 8), clock_scale=10 ** (14 - len(shape)))
     if not has_pattern and re.fullmatch(r"-?9+([.,]9+)?(e\+9+)?", shape):
-        return Form(number=re.sub("[^.]", KEEP, shape.replace(",", ".")))
+        return TimeFormat(number=re.sub("[^.]", KEEP, shape.replace(",", ".")))
     time = _TIME_OF_DAY.search(shape)
     if time is None:
-        return Form(date=KEEP * len(shape))
+        return TimeFormat(date=KEEP * len(shape))
 
     def digits(part: str) -> str:
-        return DROP * time.start(part) + (time[part] or "").translate(str.maketrans("9,:hH", KEEP + "." + DROP * 3))
+        steps = str.maketrans({"9": KEEP, ",": ".", ":": DROP, "h": DROP, "H": DROP})
+        return DROP * time.start(part) + (time[part] or "").translate(steps)
 
-    return Form(
+    return TimeFormat(
         date=KEEP * time.start() or KEEP,
         clock=digits("clock"),
         offset=digits("offset"),
@@ -92,12 +102,12 @@ class Times:
 
     def __init__(self, column: str, pattern: str | None, zone: str | None) -> None:
         self._subject, self._pattern = f"column {column!r} holds", pattern
-        self._dates: dict[str, Dates] = {}  # by the files' delimiter, since they may come from different countries
-        self._kinds: dict[str, str] = {}  # the first cell of each
-        self._is_compact: bool | None = None  # whether they are like 20261211, as the first one shows
+        self._dates: dict[str, Dates] = {}  # Files with different delimiters may come from different countries.
+        self._kinds: dict[str, str] = {}  # This quotes the first cell of each kind of time.
+        self._is_compact: bool | None = None  # The first cell shows whether they are like 20261211.
         self._zones: Counter[str] = Counter()
-        self._guesses: set[str] = set()  # the zones that times have been moved to
-        self.zone = zone  # once it is known for certain
+        self._guesses: set[str] = set()  # Times have been moved to these zones.
+        self.zone = zone  # This is None until it is known for certain.
 
     @property
     def has_day_numbers(self) -> bool:
@@ -108,7 +118,7 @@ class Times:
         return bool(self._zones)
 
     def typed_values(self, times: Any, place: str) -> Any:
-        """Of a column that holds dates or timestamps already."""
+        """Read a column that holds dates or timestamps already."""
         self._kinds.setdefault(_DATE, f"dates in {place}")
         zone = getattr(times.type, "tz", None)
         times = times.cast(pa.timestamp("us"), safe=False)
@@ -124,15 +134,15 @@ class Times:
             if is_filled.any():
                 first = cells.texts[is_filled.argmax()].as_py()
                 self._is_compact = not self._pattern and first.isdigit() and _is_compact(first)
-        forms = [_form(shape, bool(self._pattern), bool(self._is_compact)) for shape in shapes.distinct]
+        forms = [_format_of(shape, bool(self._pattern), bool(self._is_compact)) for shape in shapes.distinct]
         times, has_zone = np.zeros(len(cells.texts), np.int64), shapes.spread([form.has_zone for form in forms])
 
-        counts = shapes.numbers([form.number for form in forms])
-        is_count = ~np.isnan(counts)
-        if is_count.any():
-            kind = self._kind_of(cells, counts)
-            times[is_count] = np.round((counts[is_count] - _COUNTS[kind].origin) * _COUNTS[kind].unit)
-            has_zone |= is_count & kind.startswith("Unix")
+        numbers = shapes.numbers([form.number for form in forms])
+        is_number = ~np.isnan(numbers)
+        if is_number.any():
+            kind = self._kind_of(cells, numbers)
+            times[is_number] = np.round((numbers[is_number] - _NUMERIC_TIMES[kind].origin) * _NUMERIC_TIMES[kind].unit)
+            has_zone |= is_number & kind.startswith("Unix")
         is_date = shapes.spread([bool(form.date) for form in forms])
         if is_date.any():
             self._kinds.setdefault(_DATE, cells.first(is_date))
@@ -141,9 +151,9 @@ class Times:
         if has_zone.any():
             instants = times - self._offsets(cells, shapes, forms, has_zone)
             times = np.where(has_zone, self._local(pa.array(instants)).to_numpy(), times)
-        return pa.array(times, mask=~(is_count | is_date))
+        return pa.array(times, mask=~(is_number | is_date))
 
-    def _refuse(self, cells: Cells, is_wrong: Any) -> None:
+    def _refuse(self, cells: Cells, is_wrong: NDArray[np.bool_]) -> None:
         if not is_wrong.any():
             return
         fault = "is not a date; if it is one, pass --date-format, such as %d/%m/%Y"
@@ -151,11 +161,11 @@ class Times:
             fault = f"does not fit --date-format {self._pattern!r}"
         raise ValueError(f"{self._subject} {cells.first(is_wrong)}, which {fault}")
 
-    def _kind_of(self, cells: Cells, counts: Floats) -> str:
-        """Where there are several kinds, `settle` refuses the column."""
-        is_left = ~np.isnan(counts)
-        for kind, count in _COUNTS.items():
-            is_kind = is_left & (counts >= count.least) & (counts < count.most)
+    def _kind_of(self, cells: Cells, numbers: Floats) -> str:
+        """Find what these numbers count, from their size. A column with several kinds of time is refused."""
+        is_left = ~np.isnan(numbers)
+        for kind, way in _NUMERIC_TIMES.items():
+            is_kind = is_left & (numbers >= way.least) & (numbers < way.most)
             if is_kind.any():
                 self._kinds.setdefault(kind, cells.first(is_kind))
                 is_left &= ~is_kind
@@ -169,19 +179,24 @@ class Times:
             raise ValueError(f"{self._subject} {first}, but also {second}")
 
     def _midnights(self, cells: Cells, texts: Any, delimiter: str) -> Any:
+        """The start of each cell's day, or 0 for a cell with no date."""
         dates, encoded = self._dates.setdefault(delimiter, Dates(self._pattern)), texts.dictionary_encode()
         distinct = encoded.dictionary.to_pylist()
 
-        def has(text: str) -> Any:
+        def has(text: str) -> NDArray[np.bool_]:
             return as_mask(pc.equal(texts, text))
 
+        def example(text: str) -> str:
+            return cells.first(has(text))
+
         for text in distinct:
-            if not dates.see(text, partial(lambda text: cells.first(has(text)), text)):
+            if not dates.see(text, partial(example, text)):
                 self._refuse(cells, has(text))
         midnights = np.array([dates.value(text) for text in distinct], "datetime64[us]").astype(np.int64)
         return pa.array(midnights).take(encoded.indices).fill_null(0).to_numpy()
 
-    def _times_of_day(self, cells: Cells, shapes: Shapes, forms: list[Form]) -> Any:
+    def _times_of_day(self, cells: Cells, shapes: Shapes, forms: list[TimeFormat]) -> Any:
+        """The microseconds since midnight in each cell."""
         clock = np.nan_to_num(shapes.numbers([form.clock for form in forms]))
         clock = np.round(clock * shapes.spread([form.clock_scale * SECOND for form in forms])).astype(np.int64)
         hours_and_minutes = clock // (100 * SECOND)
@@ -193,7 +208,7 @@ class Times:
             hours = hours + 12 * ((half == "p") & (hours < 12)) - 12 * ((half == "a") & (hours == 12))
         return (60 * hours + minutes) * (60 * SECOND) + microseconds
 
-    def _offsets(self, cells: Cells, shapes: Shapes, forms: list[Form], has_zone: Any) -> Any:
+    def _offsets(self, cells: Cells, shapes: Shapes, forms: list[TimeFormat], has_zone: NDArray[np.bool_]) -> Any:
         """How far each time is ahead of UTC. Each offset is counted as a zone."""
         written = np.nan_to_num(shapes.numbers([form.offset for form in forms]))
         written = (written * shapes.spread([form.offset_scale for form in forms])).astype(np.int64)
@@ -209,11 +224,12 @@ class Times:
         return self.zone or max(sorted(self._zones), key=self._zones.__getitem__)
 
     def _local(self, instants: Any) -> Any:
+        """Move times in UTC to the wall clock of the likeliest zone so far."""
         self._guesses.add(zone := self._commonest_zone())
         return pc.local_timestamp(instants.cast(pa.timestamp("us", zone))).cast(pa.int64())
 
     def settle(self, notes: list[str]) -> bool:
-        """Decide on the order of the dates, and on the zone. Gives whether the values so far were read by those."""
+        """Decide on the order of the dates, and on the zone. Return whether the values so far were read by those."""
         self._require_one_kind()
         for kind, example in self._kinds.items():
             if kind not in (_DATE, _DAY_NUMBER):
@@ -225,5 +241,5 @@ class Times:
 
 
 def _is_compact(digits: str) -> bool:
-    """With a time of day, a year before 2000 is more likely the start of a Unix time."""
-    return len(digits) in (8, 10, 12, 14) and bool(readings(digits[:8])) and (len(digits) == 8 or digits[0] == "2")
+    """Whether this is a date such as 20261211. With a time of day, a year before 2000 is more likely a Unix time."""
+    return len(digits) in _COMPACT_LENGTHS and bool(readings(digits[:8])) and (len(digits) == 8 or digits[0] == "2")

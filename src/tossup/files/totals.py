@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tossup.files.cells import as_mask, encoded, has_no_text, joined, trimmed
+from tossup.files.cells import as_mask, encoded, has_no_text, raw_bytes, trimmed
 from tossup.files.header import counted
 from tossup.files.request import Role
 from tossup.files.rows import row_text
@@ -25,28 +25,34 @@ from tossup.files.sheets import LINE
 if TYPE_CHECKING:
     from collections.abc import Collection, Mapping, Sequence
 
+    from tossup._checks import Floats
     from tossup.files.request import Request
     from tossup.files.sheets import Header, Sheet
 
-SUSPICION = "suspicion"  # the column that holds each row's
+SUSPICION = "suspicion"  # This column holds each row's `Suspicion`.
 
 _WORDS = "(sub-?|sous-|grand )?totals?|total général|totale|totaal|summe|gesamt|(gesamt)?ergebnis|合計"
-_LETTERS = b"lLmMnN" + "合".encode()[:1]  # every name has one of these bytes. Numbers, times and hashes have none
-_ROUNDING = 1e-4  # by which a total may differ from the sum of values that were each rounded
-_OVERLAP = 0.05  # by which one may fall short of a sum that counts some users twice
-_LEAST_SIZE = 1.5  # rows for each total that no word vouches for: halfway from a row of data to the sum of two
-_MANY_TERMS = 9  # that are not 0. A row may be the sum of fewer by chance, and of more hardly ever
+# Every name for a total has one of these bytes. Numbers, times and hashes have none, so their columns are passed over.
+_LETTERS = b"lLmMnN" + "合".encode()[:1]
+_ROUNDING = 1e-4  # A total may differ by this fraction from the sum of values that were each rounded.
+_OVERLAP = 0.05  # A total of users may fall this far short of a sum that counts some of them twice.
+# A total that no word marks must stand for this many rows, which is halfway from a row of data to the sum of two.
+_LEAST_SIZE = 1.5
+_MANY_TERMS = 9  # A row may by chance be the sum of this many numbers other than 0, but hardly ever of more.
+_SUMMARY_RATIO = 5  # A sheet that sums up another is taken to have under a fifth of its rows.
 
 
 class Suspicion(IntEnum):
+    """Why a row may be a total."""
+
     NONE = 0
-    EMPTY_LABEL = 1  # before the numbers, as SQL's ROLLUP leaves one
+    EMPTY_LABEL = 1  # A label before the numbers is empty, as SQL's ROLLUP leaves it.
     NO_VARIANT = 2
-    PHRASE = 3  # a cell such as "North total", "Show total" or "All devices"
-    WORD = 4  # a cell such as "Total" or "Total: Search"
-    WORD_AND_NO_VARIANT = 5  # so the row could not be analysed anyway
-    FIRST_ROW = 6  # where the sheet has no variants
-    LAST_ROW = 7  # unless other rows have its variant
+    PHRASE = 3  # It has a cell such as "North total", "Show total" or "All devices".
+    WORD = 4  # It has a cell such as "Total" or "Total: Search".
+    WORD_AND_NO_VARIANT = 5  # Such a row could not be analysed anyway.
+    FIRST_ROW = 6  # This applies only where the sheet has no column of variants.
+    LAST_ROW = 7  # This does not apply if other rows have its variant.
 
 
 _NAMED = {Suspicion.WORD, Suspicion.WORD_AND_NO_VARIANT}
@@ -57,24 +63,32 @@ _PATTERNS = {
 }
 
 
-class Tally(NamedTuple):
-    """Of some rows. The arrays have an entry for each column of numbers, which is NaN if the rows have none."""
+class ColumnSums(NamedTuple):
+    """The sums of some rows. The arrays have an entry for each column of numbers, which is NaN if it is empty."""
 
     rows: int
-    sums: Any
-    largest: Any
-    terms: int  # the most numbers in any column that are not 0
+    sums: Floats
+    largest: Floats
+    terms: int  # This counts the numbers other than 0, in the column that has the most.
 
     @classmethod
-    def of(cls, tallies: Sequence[Tally]) -> Tally:
-        rows, sums, largest, terms = zip(*tallies, strict=True)
+    def of(cls, groups: Sequence[ColumnSums]) -> ColumnSums:
+        """Combine several groups of rows."""
+        rows, sums, largest, terms = zip(*groups, strict=True)
         has_numbers = ~np.isnan(sums).all(axis=0)
         return cls(
-            sum(rows), np.where(has_numbers, np.nansum(sums, axis=0), np.nan), np.fmax.reduce(largest), sum(terms)
+            rows=sum(rows),
+            sums=np.where(has_numbers, np.nansum(sums, axis=0), np.nan),
+            largest=np.fmax.reduce(largest),
+            terms=sum(terms),
         )
 
-    def is_multiple_of(self, other: Tally, *, least_size: float, is_near_enough: bool) -> bool:
-        """`least_size` is the number of the other rows that each of these must stand for, on average."""
+    def is_multiple_of(self, other: ColumnSums, *, least_size: float, allows_overlap: bool) -> bool:
+        """Whether, in every column, these sums are the same whole multiple of the `other` rows' sums.
+
+        That multiple is the number of levels of totals. `least_size` is the number of the other rows that each of these
+        must stand for, on average.
+        """
         is_given = ~np.isnan(self.sums)
         ours, theirs = self.sums[is_given], other.sums[is_given]
         if not (ours.any() and np.isfinite([ours, theirs]).all() and theirs.any()):
@@ -83,54 +97,68 @@ class Tally(NamedTuple):
         levels = round(ours[column] / theirs[column])
         if not (1 <= levels <= self.rows and levels * other.rows >= least_size * self.rows):
             return False
-        return np.allclose(ours, levels * theirs, _OVERLAP, 0) if is_near_enough else _are_equal(ours, levels * theirs)
+        if allows_overlap:
+            return np.allclose(ours, levels * theirs, rtol=_OVERLAP, atol=0)
+        return _are_equal(ours, levels * theirs)
 
 
 def _example(batch: Any, row: int) -> tuple[int, str]:
     return batch[LINE][row].as_py(), row_text(batch, row)
 
 
-def _that_add_up(tallies: Mapping[Suspicion, Tally], named: set[Suspicion]) -> set[Suspicion]:
-    """The fewest kinds of suspect, with those that are `named`, that are totals of all the other rows; or none."""
-    unnamed = sorted(tallies.keys() & {Suspicion.EMPTY_LABEL, Suspicion.NO_VARIANT, Suspicion.PHRASE})
+def _that_add_up(groups: Mapping[Suspicion, ColumnSums], named: set[Suspicion]) -> set[Suspicion]:
+    """Find the fewest kinds of suspect that, with those that are `named`, are totals of all the other rows."""
+    unnamed = sorted(groups.keys() & {Suspicion.EMPTY_LABEL, Suspicion.NO_VARIANT, Suspicion.PHRASE})
     choices = [{*named, *more} for count in range(len(unnamed) + 1) for more in itertools.combinations(unnamed, count)]
     if not named:
-        choices = [*choices[1:], *({end} for end in sorted(tallies.keys() & _ENDS))]
-    aside = tallies.keys() & {Suspicion.WORD_AND_NO_VARIANT}  # these may be totals of rows that the file lacks
+        del choices[0]  # It is the empty set.
+        choices += [{end} for end in sorted(groups.keys() & _ENDS)]
+    aside = groups.keys() & {Suspicion.WORD_AND_NO_VARIANT}  # These may be totals of rows that the file lacks.
+
+    def combined(kinds: Collection[Suspicion]) -> ColumnSums:
+        return ColumnSums.of([groups[kind] for kind in kinds])
+
     for kinds in choices:
-        if not (rest := tallies.keys() - kinds - aside):
+        rest = groups.keys() - kinds - aside
+        if not rest:
             continue
-        suspects, with_aside, others = (Tally.of([tallies[k] for k in own]) for own in (kinds, kinds | aside, rest))
+        others = combined(rest)
         # If no suspect is larger than the other rows, they are just more such rows, which happen to tie.
-        if (with_aside.largest > others.largest).any() and suspects.is_multiple_of(
-            others, least_size=0 if named else _LEAST_SIZE, is_near_enough=kinds == {Suspicion.PHRASE}
-        ):
+        if not (combined(kinds | aside).largest > others.largest).any():
+            continue
+        least_size = 0 if named else _LEAST_SIZE
+        if combined(kinds).is_multiple_of(others, least_size=least_size, allows_overlap=kinds == {Suspicion.PHRASE}):
             return kinds
     return set()
 
 
-def _are_equal(first: Any, second: Any) -> bool:
+def _are_equal(first: Floats, second: Floats) -> bool:
+    """Whole numbers must be equal exactly, and others to within rounding."""
     pairs = zip(first, second, strict=True)
     return all(a == b if a.is_integer() and b.is_integer() else math.isclose(a, b, rel_tol=_ROUNDING) for a, b in pairs)
 
 
 class Totals:
-    """The totals of one sheet."""
+    """Finds the totals of one sheet."""
 
     def __init__(self, sheet: Sheet, header: Header, request: Request) -> None:
         self._sheet, self._request, self._choice = sheet, request, request.totals
-        self._roles = {str(place): role for name, role in request.columns.items() for place in header.places[name]}
-        self._first_number = min(header.numeric_places, default=0)
-        self._examples: dict[Suspicion, tuple[int, str]] = {}  # the line and the text of the first
+        self._roles = {str(place): role for name, role in request.columns.items() for place in header.positions[name]}
+        self._first_number = min(header.numeric_positions, default=0)
+        self._examples: dict[Suspicion, tuple[int, str]] = {}  # These are the first such row's line and text.
 
     def _is_searched(self, role: Role | None) -> bool:
-        """A total of separate experiments is one more, and variants that were not chosen are left out later."""
+        """Whether a name for a total is looked for in a column with this role.
+
+        A total of separate experiments is just one more experiment, and variants that were not chosen are left out
+        later.
+        """
         if role is Role.VARIANT:
-            return not self._request.is_choosy
+            return not self._request.keeps_only_named
         return role not in (Role.LABEL, Role.UNIT)
 
     def marked(self, batch: Any) -> Any:
-        """With the suspicion that each row's cells raise."""
+        """Add the column SUSPICION, from the text of each row's cells."""
         columns = dict(zip(batch.schema.names, batch.columns, strict=True))
         suspicions = np.zeros(len(batch), np.int8)
         for name in filter(str.isdigit, batch.schema.names):
@@ -138,11 +166,12 @@ class Totals:
             if self._choice == "keep" or not self._is_searched(role) or column.type != pa.string():
                 continue
             if int(name) < self._first_number and role is not Role.VARIANT:
-                np.maximum(suspicions, has_no_text(column), out=suspicions)
-            if not any(map(joined(column).__contains__, _LETTERS)):
+                np.maximum(suspicions, has_no_text(column), out=suspicions)  # True is EMPTY_LABEL.
+            content = raw_bytes(column)
+            if not any(letter in content for letter in _LETTERS):
                 continue
             cells = encoded(column)
-            if role in (Role.VARIANT, Role.SEGMENT):  # which saves doing it again
+            if role in (Role.VARIANT, Role.SEGMENT):  # `Cells` then need not encode it again.
                 columns[name] = cells
             for suspicion, pattern in _PATTERNS.items():
                 is_name = as_mask(pc.match_substring_regex(cells.dictionary, pattern, ignore_case=True))
@@ -151,53 +180,60 @@ class Totals:
                 is_name &= ~as_mask(pc.is_in(trimmed(cells.dictionary), pa.array(self._request.variants, pa.string())))
                 is_suspect = is_name[cells.indices.to_numpy()]
                 suspicions[is_suspect] = np.maximum(suspicions[is_suspect], suspicion)
-                if role is Role.TIME:  # the name is no date
+                if role is Role.TIME:  # The name would be refused as a date.
                     columns[name] = pc.if_else(is_suspect, "", columns[name])
         return pa.record_batch(columns | {SUSPICION: suspicions})
 
     def suspicions(self, batch: Any, variants: Any) -> Any:
-        """Of a batch that is `marked`, now that its variants have been read. The first row of each kind is kept."""
+        """Complete the suspicions of a `marked` batch, now that its variants are read. Keep an example of each."""
         suspicions = batch[SUSPICION].to_numpy()
         if variants is not None and variants.dictionary.null_count and self._choice != "keep":
             raised = np.where(suspicions == Suspicion.WORD, Suspicion.WORD_AND_NO_VARIANT, Suspicion.NO_VARIANT)
             suspicions = np.where(as_mask(variants.dictionary_decode().is_null()), raised.astype(np.int8), suspicions)
-        for suspicion in set(Suspicion) - {Suspicion.NONE, *self._examples} if suspicions.any() else ():
-            for row in np.flatnonzero(suspicions == suspicion)[:1]:
-                self._examples[suspicion] = _example(batch, row)
+        if suspicions.any():
+            for suspicion in set(Suspicion) - {Suspicion.NONE, *self._examples}:
+                rows = np.flatnonzero(suspicions == suspicion)
+                if len(rows):
+                    self._examples[suspicion] = _example(batch, rows[0])
         self._examples.setdefault(Suspicion.FIRST_ROW, _example(batch, 0))
         self._examples[Suspicion.LAST_ROW] = _example(batch, len(batch) - 1)
         return suspicions
 
-    def ends(self, first_places: Mapping[str, str]) -> dict[Suspicion, int]:
-        """The lines that are suspects for their place alone. `first_places` are those of the variants."""
+    def ends(self, first_seen: Mapping[str, str]) -> dict[Suspicion, int]:
+        """The lines that are suspects only for being first or last. `first_seen` has each variant's first place."""
         first, last = (self._examples[end][0] for end in (Suspicion.FIRST_ROW, Suspicion.LAST_ROW))
         if self._choice == "keep":
             return {}
         if self._request.variant is None:
             return {Suspicion.FIRST_ROW: first, Suspicion.LAST_ROW: last}
-        places = [place for name, place in first_places.items() if name not in self._request.variants]
+        places = [place for name, place in first_seen.items() if name not in self._request.variants]
         return {Suspicion.LAST_ROW: last} if self._sheet.place(last) in places else {}
 
-    def suspects_to_drop(self, tallies: Mapping[Suspicion, Tally]) -> Collection[Suspicion]:
-        """A word for a total vouches for the fewest other suspects that make its sum come out. Others are in doubt."""
-        dropped = _NAMED & tallies.keys()
-        if dropped == tallies.keys():  # a word that is in every row says nothing
+    def suspects_to_drop(self, groups: Mapping[Suspicion, ColumnSums]) -> Collection[Suspicion]:
+        """Decide which kinds of suspect are totals, or ask the user.
+
+        Rows with a word for a total are dropped if their sum comes out, along with the fewest other suspects that it
+        needs. Any other suspects that add up are uncertain.
+        """
+        dropped = _NAMED & groups.keys()
+        if dropped == groups.keys():  # A word that is in every row says nothing.
             return ()
         if dropped:
-            found = _that_add_up(tallies, {min(dropped)})
+            found = _that_add_up(groups, {min(dropped)})
             if not found and Suspicion.WORD in dropped:
                 self._ask(Suspicion.WORD, "has a name for a total", "But such rows do not add up to the others")
             dropped |= found
-        while found := _that_add_up({kind: tally for kind, tally in tallies.items() if kind not in dropped}, set()):
-            doubtful = found - {Suspicion.NO_VARIANT}
-            if self._request.variant is None and Tally.of(list(tallies.values())).terms > _MANY_TERMS:
-                doubtful -= _ENDS
-            if doubtful:
-                self._ask(max(doubtful), "may be a total", "Such rows add up to the others")
+        while found := _that_add_up({kind: group for kind, group in groups.items() if kind not in dropped}, set()):
+            uncertain = found - {Suspicion.NO_VARIANT}
+            if self._request.variant is None and ColumnSums.of(list(groups.values())).terms > _MANY_TERMS:
+                uncertain -= _ENDS
+            if uncertain:
+                self._ask(max(uncertain), "may be a total", "Such rows add up to the others")
             dropped |= found
         return dropped
 
     def _ask(self, suspicion: Suspicion, claim: str, evidence: str) -> None:
+        """Raise an error that asks for --totals, unless it was given."""
         if self._choice is None:
             line, text = self._examples[suspicion]
             raise ValueError(
@@ -211,7 +247,11 @@ class Totals:
         return f"Skipped the total on {self._sheet.place(line)}: {text}{more}."
 
 
-def sums_up(first: Tally, second: Tally) -> bool:
+def sums_up(first: ColumnSums, second: ColumnSums) -> bool:
     """Whether one sheet seems to be a summary of another."""
     few, many = sorted([first.rows, second.rows])
-    return many > 5 * few and max(first.terms, second.terms) > _MANY_TERMS and _are_equal(first.sums, second.sums)
+    return (
+        many > _SUMMARY_RATIO * few
+        and max(first.terms, second.terms) > _MANY_TERMS
+        and _are_equal(first.sums, second.sums)
+    )

@@ -1,4 +1,4 @@
-"""A workbook's sheets."""
+"""Read a workbook's sheets, with calamine."""
 
 from __future__ import annotations
 
@@ -23,17 +23,19 @@ if TYPE_CHECKING:
 
     from tossup.files.sheets import Header
 
+# A workbook is held in memory whole, unlike the other formats, so its size is limited.
 MOST_WORKBOOK_BYTES, MOST_UNPACKED_BYTES = 50_000_000, 400_000_000
 
+# This matches a cell with a formula in an .xlsx. The groups are its column's letters and its saved value.
 _FORMULA = re.compile(rb'<c r="([A-Z]+)\d+"[^>]*><f[^>]*>[^<]*</f>(?:<v>([^<]*)</v>)?')
 
 
 @dataclass(frozen=True)
 class Worksheet(Sheet):
     cells: Any
-    merges: list[Any]  # the first and the last cell of each, as its row and its column from 0
-    is_chosen: bool  # by name, or as the only one; so it must have a table
-    uncalculated: frozenset[int]  # the columns of the workbook's formulas, if nothing has worked them out
+    merges: list[Any]  # Each merged range is its first and last cell, as a row and a column from 0.
+    is_chosen: bool  # It was named, or is the only sheet, so it must have the table.
+    uncalculated: frozenset[int]  # These columns of the workbook have formulas that nothing has calculated.
 
     def _rows(self, skip: int) -> Iterator[tuple[int, list[Any]]]:
         return itertools.islice(enumerate(self.cells.iter_rows(preserve_errors=True), 1), skip, None)
@@ -42,49 +44,50 @@ class Worksheet(Sheet):
         return [Row(line, list(map(_text, row))) for line, row in itertools.islice(self._rows(skip), SEARCHED_ROWS)]
 
     def batches(self, header: Header) -> Iterator[Any]:
-        for name, (place, *_) in header.places.items():
-            if place + self.cells.start[1] in self.uncalculated:
+        for name, (position, *_) in header.positions.items():
+            if position + self.cells.start[1] in self.uncalculated:
                 raise ValueError(
                     f"column {name!r} of {self.title} has formulas that were never calculated. Open the workbook in a "
                     "spreadsheet, and save it"
                 )
-        rows = self._unmerged(self._rows(header.line), set(header.wanted_places) - set(header.numeric_places))
+        rows = self._unmerged(self._rows(header.line), set(header.wanted_positions) - set(header.numeric_positions))
         while part := list(itertools.islice(rows, sheets.BATCH_ROWS)):
             lines, cells = zip(*part, strict=True)
             columns = {LINE: pa.array(lines)}
-            for place, column in enumerate(zip(*cells, strict=True)):
-                columns[str(place)] = pa.array(map(_text, column), pa.string())
-                if place in header.numeric_places:
+            for position, column in enumerate(zip(*cells, strict=True)):
+                columns[str(position)] = pa.array(map(_text, column), pa.string())
+                if position in header.numeric_positions:
                     numbers = [cell if type(cell) in (int, float) else None for cell in column]
-                    columns[number_column(place)] = pa.array(numbers, pa.float64())
+                    columns[number_column(position)] = pa.array(numbers, pa.float64())
             yield pa.record_batch(columns)
 
-    def _unmerged(self, rows: Iterator[tuple[int, list[Any]]], places: Collection[int]) -> Iterator[Any]:
-        """With each merged cell of these columns in all of its rows."""
+    def _unmerged(self, rows: Iterator[tuple[int, list[Any]]], positions: Collection[int]) -> Iterator[Any]:
+        """Yield the rows, with each merged cell of these columns repeated in all of its rows."""
         last_lines = {(top + 1, left - self.cells.start[1]): bottom + 1 for (top, left), (bottom, _) in self.merges}
-        merged = dict.fromkeys(places, ("", 0))  # each column's latest merged cell, and its last line
+        merged = dict.fromkeys(positions, ("", 0))  # This is each column's latest merged cell, and its last line.
         for line, row in rows:
-            for place in places:
-                if (line, place) in last_lines:
-                    merged[place] = row[place], last_lines[line, place]
-                elif line <= merged[place][1]:
-                    row[place] = merged[place][0]
+            for position in positions:
+                if (line, position) in last_lines:
+                    merged[position] = row[position], last_lines[line, position]
+                elif line <= merged[position][1]:
+                    row[position] = merged[position][0]
             yield line, row
 
 
 def _text(cell: Any) -> str:
     if isinstance(cell, float) and cell.is_integer():
         return f"{cell:.0f}"
-    return str(getattr(cell, "value", cell))  # an error, such as #DIV/0!, has its text there
+    return str(getattr(cell, "value", cell))  # An error, such as #DIV/0!, has its text in `value`.
 
 
 def worksheets(path: Path, stem: str, title: str, wanted: Sequence[str], notes: list[str]) -> list[Worksheet]:
+    """Open the `wanted` sheets, or by default all that are visible. `stem` names the variant of a single sheet."""
     import python_calamine as calamine
 
     try:
-        parts = _parts(path, title)
-        uncalculated = _uncalculated(path) if "xl/workbook.xml" in parts else frozenset()
-        has_merges = "content.xml" not in parts  # calamine does not read those of .ods
+        members = _archive_members(path, title)
+        uncalculated = _uncalculated(path) if "xl/workbook.xml" in members else frozenset()
+        has_merges = "content.xml" not in members  # calamine does not read the merged cells of an .ods.
         with path.open("rb") as file, calamine.CalamineWorkbook.from_filelike(file) as book:
             shown = [sheet.name for sheet in book.sheets_metadata if sheet.visible == calamine.SheetVisibleEnum.Visible]
             names = [_sheet_named(name, book.sheet_names, title) for name in wanted] or shown
@@ -112,8 +115,8 @@ def worksheets(path: Path, stem: str, title: str, wanted: Sequence[str], notes: 
         raise ValueError(f"cannot read {title} as a workbook: {error}") from None
 
 
-def _parts(path: Path, title: str) -> Collection[str]:
-    """The names of the files within it, once it is known not to be too large."""
+def _archive_members(path: Path, title: str) -> Collection[str]:
+    """The names of the files within a workbook. One that is too large is refused."""
     sizes = {}
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
@@ -131,21 +134,37 @@ def _parts(path: Path, title: str) -> Collection[str]:
 
 
 def _uncalculated(path: Path) -> frozenset[int]:
-    """A program that writes formulas leaves 0 or nothing for their values, and asks for them to be calculated."""
+    """Find the columns of an .xlsx whose formulas were never calculated.
+
+    A program that writes formulas leaves 0 or nothing for their values, and asks for them to be calculated on loading.
+    """
     with zipfile.ZipFile(path) as archive:
         if b'fullCalcOnLoad="1"' not in archive.read("xl/workbook.xml"):
             return frozenset()
-        texts = (archive.read(name) for name in archive.namelist() if name.startswith("xl/worksheets/sheet"))
-        found = Counter(
-            (cell[1], cell[2] in (None, b"", b"0"))
-            for text in texts
-            if b"</f>" in text
-            for cell in _FORMULA.finditer(text)
-        )
-    letters = [
-        column for (column, is_blank), count in found.items() if is_blank and count > 1 and not found[column, False]
-    ]
-    return frozenset(sum((letter - 64) * 26**i for i, letter in enumerate(column[::-1])) - 1 for column in letters)
+        blank: Counter[bytes] = Counter()
+        calculated = set()
+        for name in archive.namelist():
+            text = archive.read(name) if name.startswith("xl/worksheets/sheet") else b""
+            if b"</f>" not in text:
+                continue
+            for cell in _FORMULA.finditer(text):
+                letters, value = cell.groups()
+                if value in (None, b"", b"0"):
+                    blank[letters] += 1
+                else:
+                    calculated.add(letters)
+    # A single blank formula may be a total under a column of plain values.
+    return frozenset(
+        _column_index(letters) for letters, count in blank.items() if count > 1 and letters not in calculated
+    )
+
+
+def _column_index(letters: bytes) -> int:
+    """Turn a column's letters into its index, so that A is 0 and AA is 26."""
+    number = 0
+    for letter in letters:
+        number = 26 * number + letter - ord("A") + 1
+    return number - 1
 
 
 def _sheet_named(name: str, names: list[str], title: str) -> str:

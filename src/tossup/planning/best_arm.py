@@ -1,21 +1,22 @@
 """Rules that look for the best of several arms, none of which is a control.
 
-Each measures some doubt about the champion, and stops once that is small enough. `Evidence` holds its error rate
-however often it is checked. The others name false winners far more often than their thresholds suggest, unless
-`Design.calibrate` has set them.
+Each computes a stopping statistic for the champion, as `rule` explains, and stops once that is small enough. `Evidence`
+holds its error rate however often it is checked. The others name false winners far more often than their thresholds
+suggest, unless `Design.calibrate` has set them.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from tossup._checks import Floats, fraction, real_number, whole_number
+from tossup._checks import fraction, real_number
 from tossup.comparison.arms import check_level
 from tossup.comparison.sequential import evidence
-from tossup.planning.rule import BayesFactorRule, Rule, round_numbers
+from tossup.planning.rule import TINY, Assessment, BayesFactorRule, LossScale, Rule
+from tossup.planning.traffic import read_count
 
 if TYPE_CHECKING:
     from tossup.planning.look import Look
@@ -33,9 +34,9 @@ class Evidence(BayesFactorRule):
         Positive. The default holds them to 5%.
     """
 
-    def _doubt(self, look: Look) -> tuple[Any, Any]:
+    def _assess(self, look: Look) -> Assessment:
         leader, _, weakest = evidence(look.posterior, None, minimize=look.minimize)
-        return 1 / np.maximum(weakest, 1e-300), leader
+        return Assessment(1 / np.maximum(weakest, TINY), leader)
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,8 @@ class ProbBest(Rule):
     def __post_init__(self) -> None:
         vars(self)["threshold"] = check_level(fraction(self.threshold, "threshold"))
 
-    def _doubt(self, look: Look) -> tuple[Any, Any]:
-        return 1 - look.prob_best().max(axis=-1), look.champion()
+    def _assess(self, look: Look) -> Assessment:
+        return Assessment(1 - look.prob_best().max(axis=-1), look.champion())
 
 
 @dataclass(frozen=True)
@@ -68,22 +69,17 @@ class ExpectedLoss(Rule):
     """
 
     threshold: float
-    _most_doubt: ClassVar[float] = np.inf
+    _scale = LossScale()
 
     def __post_init__(self) -> None:
         vars(self)["threshold"] = real_number(self.threshold, "threshold")
         if self.threshold <= 0:
             raise ValueError(f"threshold must be positive, not {self.threshold!r}")
 
-    def _doubt(self, look: Look) -> tuple[Any, Any]:
+    def _assess(self, look: Look) -> Assessment:
         losses, champion = look.expected_loss(), look.champion()
-        return np.take_along_axis(losses, np.asarray(champion)[..., np.newaxis], -1)[..., 0][()], champion
-
-    def _setting(self, limit: Any) -> Any:
-        return limit
-
-    def _limits(self, unit: float) -> Floats:
-        return round_numbers(0.5 * unit, 1e-13 * unit)
+        champions_loss = np.take_along_axis(losses, np.asarray(champion)[..., np.newaxis], axis=-1)[..., 0]
+        return Assessment(champions_loss[()], champion)
 
 
 @dataclass(frozen=True)
@@ -110,11 +106,11 @@ class ValueRemaining(Rule):
         if self.threshold < 0:
             raise ValueError(f"threshold must not be negative, but is {self.threshold!r}")
 
-    def _doubt(self, look: Look) -> tuple[Any, Any]:
+    def _assess(self, look: Look) -> Assessment:
         champion = look.champion()
         if look.arms.shape[-1] == 1:
-            return 0.0 * champion, champion
-        return look.arms.chance_beaten(np.asarray(champion), self.threshold, look.minimize), champion
+            return Assessment(np.zeros(np.shape(champion)), champion)  # A single arm cannot be beaten.
+        return Assessment(look.arms.chance_beaten(np.asarray(champion), self.threshold, look.minimize), champion)
 
 
 @dataclass(frozen=True)
@@ -133,7 +129,7 @@ class FixedHorizon(Rule):
     threshold: float = 0.0
 
     def __post_init__(self) -> None:
-        vars(self)["days"] = whole_number(self.days, "days", 1)
+        vars(self)["days"] = read_count(self.days, "days", 1)
         vars(self)["threshold"] = 0.0 if self.threshold == 0 else ProbBest(self.threshold).threshold
 
-    _doubt = ProbBest._doubt
+    _assess = ProbBest._assess

@@ -24,17 +24,18 @@ if TYPE_CHECKING:
 
 Spending: TypeAlias = Literal["obrien-fleming"] | float
 
-_FAR = 10.0  # a z value that stands for an infinite one, in the search for the drift
+_FAR = 10.0  # This z value stands in for an infinite one, in the search for the drift.
 
 
 class Schedule(NamedTuple):
     """The looks of one test."""
 
-    shares: tuple[float, ...]  # of the planned sample; they are positive, and do not fall
-    is_complete: bool  # whether the last look ends the test, and so spends all of the error that is left
+    shares: tuple[float, ...]  # The share of the planned sample at each look is positive, and never falls.
+    is_complete: bool  # The last look ends the test, and so spends all of the error that is left.
 
 
 def _spent_at_each(schedule: Schedule, error: float, spending: Spending) -> Floats:
+    """The part of the `error` rate that each look may use."""
     shares = np.minimum(schedule.shares, 1)
     if schedule.is_complete:
         shares[-1] = 1
@@ -47,9 +48,10 @@ def _spent_at_each(schedule: Schedule, error: float, spending: Spending) -> Floa
 
 @lru_cache(maxsize=256)
 def efficacy(schedule: Schedule, alpha: float, spending: Spending) -> Floats:
-    """The z values that a variant with no lift ever exceeds with the chance `alpha`."""
+    """The z value at each look above which a variant wins. With no lift, it ever does so with the chance `alpha`."""
     times = np.array(schedule.shares)
-    heights = heights_crossed(times, _spent_at_each(schedule, alpha, spending), np.full(len(times), -np.inf))
+    no_floors = np.full(len(times), -np.inf)
+    heights = heights_crossed(times, _spent_at_each(schedule, alpha, spending), no_floors)
     boundaries: Floats = heights / np.sqrt(times)
     boundaries.flags.writeable = False
     return boundaries
@@ -57,9 +59,9 @@ def efficacy(schedule: Schedule, alpha: float, spending: Spending) -> Floats:
 
 @lru_cache(maxsize=256)
 def futility(schedule: Schedule, alpha: float, beta: float, spending: Spending, drift: float) -> Floats:
-    """The z values that a variant with this drift falls under, before it wins, with the chance `beta`.
+    """The z value at each look under which a variant is given up. With this drift, that has the chance `beta`.
 
-    Its shortfall from the drift is a Brownian motion too, whose paths end at the floor where the variant wins.
+    The variant's shortfall from the drift is a Brownian motion too. Its paths end at a floor, where the variant wins.
     """
     times = np.array(schedule.shares)
     floors = drift * times - efficacy(schedule, alpha, spending) * np.sqrt(times)
@@ -71,7 +73,7 @@ def futility(schedule: Schedule, alpha: float, beta: float, spending: Spending, 
 
 @lru_cache(maxsize=256)
 def planned_drift(schedule: Schedule, alpha: float, beta: float, spending: Spending) -> float:
-    """The z value that the whole sample must expect, to win with the chance 1 - beta. The boundaries then meet."""
+    """The expected z value of the whole sample at which the power is 1 - beta. The two boundaries then meet."""
     from scipy.optimize import brentq
 
     last = efficacy(schedule, alpha, spending)[-1]
@@ -79,5 +81,5 @@ def planned_drift(schedule: Schedule, alpha: float, beta: float, spending: Spend
     def overlap(drift: float) -> float:
         return float(np.clip(futility(schedule, alpha, beta, spending, drift)[-1] - last, -_FAR, _FAR))
 
-    of_one_look = -NormalDist().inv_cdf(alpha) - NormalDist().inv_cdf(beta)  # no test needs less
-    return float(brentq(overlap, of_one_look - 1, of_one_look + _FAR, xtol=1e-6))
+    fixed_horizon_drift = -NormalDist().inv_cdf(alpha) - NormalDist().inv_cdf(beta)  # No sequential test needs less.
+    return float(brentq(overlap, fixed_horizon_drift - 1, fixed_horizon_drift + _FAR, xtol=1e-6))

@@ -2,36 +2,43 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
 from tossup._checks import listing, real_array, real_number
-from tossup._estimate import estimate
-from tossup.distributions import Beta
+from tossup._core.integrating.comparison import MAX_SHAPE
+from tossup._display import frozen
+from tossup.comparison.exact import check_range
+from tossup.distributions import Beta, LiftPrior
+from tossup.distributions.lift_prior import with_lift_prior
 from tossup.planning import storage
+from tossup.planning.characteristics import operating_characteristics
+from tossup.planning.guardrail import Guardrail, check_min_lift
 from tossup.planning.live import Verdict, judge_totals
-from tossup.planning.outcomes import read_baseline
-from tossup.planning.results import Plan, Simulation, Tradeoff
+from tossup.planning.outcomes import rate_prior
+from tossup.planning.results import Plan, Simulation, Tradeoff, simulation_of, tradeoff_of
 from tossup.planning.runs import run
-from tossup.planning.setup import Setup
-from tossup.planning.sizing import Question, calibrated, check_error_rate, read_targets
-from tossup.planning.table import Table
-from tossup.planning.truth import check_guardrail_names, read_truth
-from tossup.random import default_rng
+from tossup.planning.scenario import check_guardrail_names, read_scenario
+from tossup.planning.sequential import MOST_LOOKS, shipping_rule
+from tossup.planning.sizing import Planner, calibrated, check_error_rate
+from tossup.planning.stop import AlwaysValid, FixedHorizon, GroupSequential, Rule
+from tossup.planning.traffic import Split, read_allocation, read_count
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping
-
     from numpy.typing import ArrayLike
 
     from tossup.planning.outcomes import Deviation
     from tossup.random import Seed
 
-RUNS = 10_000
+RUNS = 10_000  # This many measure an error rate of 5% to within about 0.2 points.
+_MOST_DAYS = 100_000
 
 
-class Design(Setup):
+@dataclass(frozen=True)
+class Design:
     """An experiment that is checked at the end of each day.
 
     Parameters
@@ -66,6 +73,68 @@ class Design(Setup):
     True
     """
 
+    visitors_per_day: int
+    allocation: Split = "even"
+    stop: Rule = AlwaysValid()  # noqa: RUF009 (it is frozen)
+    _: KW_ONLY
+    min_days: int = 1
+    max_days: int = 365
+    prior: Beta | tuple[float, float] | Literal["auto"] = "auto"
+    refresh: Literal["day", "visitor"] = "day"
+    minimize: bool = False
+    lift_prior: LiftPrior | None = None
+    min_lift: float = 0.0
+    guardrails: Mapping[str, Guardrail] = field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        fields = vars(self)
+        if not isinstance(self.stop, Rule):
+            raise TypeError(f"stop must be a rule, such as tossup.stop.ProbBest(0.95), not {self.stop!r}")
+        for name in ("visitors_per_day", "min_days", "max_days"):
+            fields[name] = read_count(fields[name], name, 1)
+        if isinstance(self.stop, FixedHorizon):
+            fields["min_days"] = fields["max_days"] = self.stop.days
+        if not self.min_days <= self.max_days <= _MOST_DAYS:
+            raise ValueError(f"max_days must be from min_days ({self.min_days}) to {_MOST_DAYS:,}, not {self.max_days}")
+        if self.visitors_per_day * self.max_days > MAX_SHAPE / 2:
+            raise ValueError(f"visitors_per_day times max_days must be at most {MAX_SHAPE / 2:g}")
+
+        fields["allocation"] = read_allocation(self.allocation)
+        if self.refresh not in ("day", "visitor"):
+            raise ValueError(f"refresh must be 'day' or 'visitor', not {self.refresh!r}")
+        if self.refresh == "visitor" and self.allocation != "thompson":
+            raise ValueError("refresh='visitor' applies only to allocation='thompson'")
+        fields["minimize"] = bool(self.minimize)
+        check_range(rate_prior(self.prior))
+        with_lift_prior(Beta(1, 1), self.lift_prior)  # This checks the lift prior's type.
+
+        guardrails = {} if self.guardrails is None else self.guardrails
+        if not (isinstance(guardrails, Mapping) and all(isinstance(each, Guardrail) for each in guardrails.values())):
+            example = "{'errors': Guardrail(baseline=0.1, margin=0.02, minimize=True)}"
+            raise TypeError(f"a design's guardrails must be such as {example}, not {guardrails!r}")
+        fields["guardrails"] = frozen({str(name): guardrail for name, guardrail in guardrails.items()})
+        fields["min_lift"] = check_min_lift(self.min_lift)
+        self._check_rule()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"guardrails": dict(self.guardrails)}  # Pickle refuses a read-only mapping.
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, guardrails=frozen(state["guardrails"]))
+
+    def _check_rule(self) -> None:
+        """Check that the rule suits the rest of the design."""
+        name = type(self.stop).__name__
+        if (self.guardrails or self.min_lift) and shipping_rule(self.stop) is None:
+            raise ValueError(f"guardrails and min_lift need a control, but {name} has none; leave stop out")
+        if isinstance(self.stop, GroupSequential):
+            if self.allocation == "thompson":
+                raise ValueError(
+                    f"{name} needs a split that is fixed beforehand; for Thompson sampling, leave stop out"
+                )
+            if self.max_days > MOST_LOOKS:
+                raise ValueError(f"{name} takes a max_days of at most {MOST_LOOKS:,}, not {self.max_days:,}")
+
     def simulate(
         self,
         rates: ArrayLike | Beta,
@@ -78,7 +147,7 @@ class Design(Setup):
         rng: Seed = None,
         workers: int = 1,
         keep_paths: bool = False,
-    ) -> Simulation[Self]:
+    ) -> Simulation:
         """Run the whole experiment many times.
 
         Parameters
@@ -111,8 +180,8 @@ class Design(Setup):
         Simulation
             Each run's outcome, and their averages.
         """
-        truth = read_truth(rates, sd, sample, correlation)._replace(guardrails=guardrails)
-        return Simulation._of(self, run(self, truth, runs, rng, workers, keep_paths=keep_paths))
+        scenario = read_scenario(rates, sd, sample, correlation)._replace(guardrails=guardrails)
+        return simulation_of(self, run(self, scenario, runs, rng, workers, keep_paths=keep_paths))
 
     def sweep(
         self,
@@ -124,7 +193,7 @@ class Design(Setup):
         correlation: float = 0.0,
         rng: Seed = None,
         workers: int = 1,
-    ) -> Tradeoff[Self]:
+    ) -> Tradeoff:
         """Error rates and duration at every threshold of the stopping rule, from one set of runs.
 
         Parameters
@@ -137,10 +206,9 @@ class Design(Setup):
         Tradeoff
             From the loosest threshold to the strictest.
         """
-        table = Table(self, read_truth(rates, sd, sample, correlation), np.array([self.max_days]), runs, rng, workers)
-        right, wrong = (estimate(p, np.sqrt(p * (1 - p) / table.runs)) for p in (table.right[0], table.wrong[0]))
-        days_error = np.sqrt(np.maximum(table.days_squared - table.days**2, 0) / (table.runs - 1))
-        return Tradeoff(self, self.stop._setting(table.limits), right, wrong, estimate(table.days, days_error))
+        scenario = read_scenario(rates, sd, sample, correlation)
+        horizons = np.array([self.max_days])
+        return tradeoff_of(self, operating_characteristics(self, scenario, horizons, runs, rng, workers))
 
     def calibrate(
         self,
@@ -175,7 +243,7 @@ class Design(Setup):
             This design, with that threshold in its rule.
         """
         target = check_error_rate(false_winner_rate, runs)
-        return calibrated(self, read_truth(rates, sd, sample, correlation), target, runs, rng, workers)
+        return calibrated(self, read_scenario(rates, sd, sample, correlation), target, runs, rng, workers)
 
     def days_needed(
         self,
@@ -190,7 +258,7 @@ class Design(Setup):
         runs: int = RUNS,
         rng: Seed = None,
         workers: int = 1,
-    ) -> Plan[Self]:
+    ) -> Plan:
         """How long the experiment must be allowed to run, to ship a `lift` over the `baseline` with chance `power`.
 
         Run the plan's own `design`. Its rule is a `GroupSequential`, in place of the default. Under Thompson sampling,
@@ -220,10 +288,19 @@ class Design(Setup):
         Plan
             The design to run and its length in `days`, beside the classical test's.
         """
-        mean, outcome = read_baseline(baseline, sd, correlation)
-        targets = read_targets(self, power, false_winner_rate, runs)
-        asked = Question(self, mean, outcome, self._arms(arms), *targets, runs, default_rng(rng), workers)
-        return asked.days_needed(real_number(lift, "lift"))
+        planner = Planner(
+            self,
+            baseline,
+            sd=sd,
+            correlation=correlation,
+            arms=arms,
+            power=power,
+            false_winner_rate=false_winner_rate,
+            runs=runs,
+            rng=rng,
+            workers=workers,
+        )
+        return planner.days_needed(real_number(lift, "lift"))
 
     def detectable_lift(
         self,
@@ -237,7 +314,7 @@ class Design(Setup):
         runs: int = RUNS,
         rng: Seed = None,
         workers: int = 1,
-    ) -> Plan[Self]:
+    ) -> Plan:
         """The smallest gain that is found with chance `power` by `max_days`. It is the inverse of `days_needed`.
 
         Parameters
@@ -250,10 +327,19 @@ class Design(Setup):
         Plan
             The design to run, and the `lift`, which is negative if lower is better.
         """
-        mean, outcome = read_baseline(baseline, sd, correlation)
-        targets = read_targets(self, power, false_winner_rate, runs)
-        asked = Question(self, mean, outcome, self._arms(arms), *targets, runs, default_rng(rng), workers)
-        return asked.detectable_lift()
+        planner = Planner(
+            self,
+            baseline,
+            sd=sd,
+            correlation=correlation,
+            arms=arms,
+            power=power,
+            false_winner_rate=false_winner_rate,
+            runs=runs,
+            rng=rng,
+            workers=workers,
+        )
+        return planner.detectable_lift()
 
     def judge(
         self,
@@ -289,7 +375,8 @@ class Design(Setup):
             both are lists. Labelled counts give the winner's name, or None. The control wins if every variant has
             failed, and a test that is given up has no winner.
         """
-        if day is None or hasattr(successes, "batch_shape") != (trials is None):
+        is_posterior = hasattr(successes, "batch_shape")
+        if day is None or is_posterior != (trials is None):
             raise TypeError("write judge(successes, trials, day), or judge(posterior, day=day)")
         days = real_array(day, "day")
         if not ((days >= 1) & (days % 1 == 0)).all():
@@ -323,5 +410,11 @@ class Design(Setup):
         -------
         Design
             One that gives the same verdicts.
+
+        Raises
+        ------
+        ValueError
+            If the text is not a saved design, or a field is missing or invalid.
         """
-        return cls(**storage.read(text))
+        design: Self = storage.read(text, cls)
+        return design

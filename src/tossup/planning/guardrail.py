@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -46,22 +46,25 @@ class Guardrail:
         fields = vars(self)
         fields.update({name: real_number(fields[name], name) for name in ("baseline", "correlation")})
         fields.update(margin=check_margin(self.margin, "margin"), minimize=bool(self.minimize))
-        self._outcome()
+        guardrail_outcome(self)  # This checks that the metric can exist.
         if isinstance(self.sd, np.generic):
             fields["sd"] = self.sd.item()
 
-    def _outcome(self) -> Outcome:
-        return read_baseline(self.baseline, self.sd, self.correlation)[1]
+
+def guardrail_outcome(guardrail: Guardrail) -> Outcome:
+    """The model of a guardrail's metric."""
+    _, outcome = read_baseline(guardrail.baseline, guardrail.sd, guardrail.correlation)
+    return outcome
 
 
-def check_margin(margin: Any, name: str) -> float:
+def check_margin(margin: object, name: str) -> float:
     size = real_number(margin, name)
     if not 0 <= size < 1:
         raise ValueError(f"{name} must be a fraction from 0 to 1, not {size:g}; 2% is 0.02")
     return size
 
 
-def check_min_lift(min_lift: Any) -> float:
+def check_min_lift(min_lift: object) -> float:
     size = real_number(min_lift, "min_lift")
     if not -1 < size < 1:
         raise ValueError(f"min_lift must be a fraction between -1 and 1, not {size:g}; 2% is 0.02")

@@ -8,7 +8,17 @@ import numpy as np
 
 from tossup.planning.boundaries import Schedule
 from tossup.planning.look import Look
-from tossup.planning.sequential import NO_BOUNDARIES, AlwaysValid, Boundaries, GroupSequential, ShippingRule, standing
+from tossup.planning.rule import winner_at
+from tossup.planning.sequential import (
+    NO_BOUNDARIES,
+    AlwaysValid,
+    Boundaries,
+    GroupSequential,
+    ShippingRule,
+    always_valid_boundaries,
+    group_sequential_boundaries,
+    standing,
+)
 from tossup.planning.traffic import fixed_arms, information, steps_of
 from tossup.planning.verdicts import NO_WINNER, Requirement, Verdicts, verdicts
 
@@ -18,41 +28,44 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from tossup._checks import Floats
-    from tossup.planning.setup import Setup
+    from tossup.planning.design import Design
 
-WHOLE = 1 - 1e-9  # a share of the sample that is all of it, but for rounding
+WHOLE_SAMPLE = 1 - 1e-9  # A share of the planned sample this large is all of it, apart from rounding.
 
 
 class Checkpoints(NamedTuple):
-    """Arrays have an entry for each look."""
+    """The boundaries at each look, and whether the test is over by then."""
 
     boundaries: Boundaries
-    is_over: NDArray[np.bool_]  # whether the test has ended by then, with a verdict or without
+    is_over: NDArray[np.bool_]  # The test has ended by then, with a verdict or without.
 
 
-def requirements(design: Setup) -> list[Requirement]:
-    """Of the metric to improve, and then of each guardrail."""
-    count = len(design.guardrails)
-    return [Requirement(design.min_lift), *(Requirement(-each.margin, count) for each in design.guardrails.values())]
+def requirements(design: Design) -> list[Requirement]:
+    """What the metric to improve must show, and then what each guardrail must."""
+    found = [Requirement(least_gain=design.min_lift)]
+    for guardrail in design.guardrails.values():
+        found.append(Requirement(least_gain=-guardrail.margin, guardrails=len(design.guardrails)))
+    return found
 
 
-def planned_information(design: Setup, arms: int) -> Floats:
-    """By the end of each day. A design with weights has its own number of arms."""
+def planned_information(design: Design, arms: int) -> Floats:
+    """The information that is planned by the end of each day. A design with weights has its own number of arms."""
     shares = steps_of(design.allocation, fixed_arms(design.allocation) or arms).daily_shares(design.max_days)
     return np.cumsum(information(design.visitors_per_day * shares))
 
 
 def one_look(rule: ShippingRule, requirement: Requirement, variants: Any) -> Boundaries:
-    """For a look with no plan behind it. To a group-sequential test it is the only one."""
+    """The boundaries for a look with no plan behind it. A group-sequential test takes it to be the only one."""
     if isinstance(rule, AlwaysValid):
-        return rule._boundaries(requirement, variants)
+        return always_valid_boundaries(rule, requirement, variants)
     assert isinstance(rule, GroupSequential)
     only = Schedule((1.0,), is_complete=True)
-    return Boundaries(*(each[0] for each in rule._boundaries(requirement, variants, only, only)))
+    passing, failing, futile = group_sequential_boundaries(rule, requirement, variants, schedule=only, planned=only)
+    return Boundaries(passing[0], failing[0], futile[0])
 
 
 def checkpoints(
-    design: Setup,
+    design: Design,
     requirement: Requirement,
     variants: Any,
     days: NDArray[Any],
@@ -60,24 +73,28 @@ def checkpoints(
     *,
     is_final: bool = False,
 ) -> Checkpoints:
-    """For one experiment's looks, in order, on these days and with this much information; by default, as planned.
+    """Find the boundaries for one metric at looks on these `days`.
 
-    Only a group-sequential test needs them to be of one experiment, with one number of `variants`.
-    With `is_final`, the last of them ends the test if none has before.
+    `seen` is the information that is in by each look; by default, what was planned. With `is_final`, the last look ends
+    the test if none has before. For a group-sequential test, the looks must be those of one experiment, in order, with
+    one number of `variants`.
     """
-    rule, is_open, is_over = design.stop, days >= design.min_days, days >= design.max_days
+    rule = design.stop
+    is_open = days >= design.min_days  # A verdict may be given on these days.
+    is_over = days >= design.max_days
     if is_final:
         is_open[-1] = is_over[-1] = True
     if isinstance(rule, GroupSequential):
         planned = planned_information(design, variants + 1)
         shares = (planned[days - 1] if seen is None else seen) / planned[-1]
-        is_over |= is_open & (shares >= WHOLE)
-        is_open &= (shares > 0) & (np.cumsum(is_over) <= 1)
+        is_over |= is_open & (shares >= WHOLE_SAMPLE)
+        is_open &= (shares > 0) & (np.cumsum(is_over) <= 1)  # The look that ends the test is its last.
         found = NO_BOUNDARIES
         if is_open.any():
             schedule = Schedule(tuple(shares[is_open].tolist()), is_complete=bool(is_over[is_open][-1]))
-            daily = Schedule(tuple((planned[design.min_days - 1 :] / planned[-1]).tolist()), is_complete=True)
-            found = rule._boundaries(requirement, variants, schedule, daily)
+            daily_shares = planned[design.min_days - 1 :] / planned[-1]
+            daily = Schedule(tuple(daily_shares.tolist()), is_complete=True)
+            found = group_sequential_boundaries(rule, requirement, variants, schedule=schedule, planned=daily)
     else:
         assert isinstance(rule, ShippingRule)
         found = one_look(rule, requirement, np.broadcast_to(variants, days.shape)[is_open])
@@ -87,21 +104,17 @@ def checkpoints(
     return Checkpoints(boundaries, is_over)
 
 
-def judge_looks(design: Setup, looks: Sequence[Look], boundaries: Sequence[Boundaries]) -> Verdicts:
-    """From a look at the metric to improve, and at each of the design's guardrails."""
+def judge_looks(design: Design, looks: Sequence[Look], boundaries: Sequence[Boundaries]) -> Verdicts:
+    """Apply the rule for shipping to a look at the metric to improve, followed by a look at each guardrail."""
     assert isinstance(design.stop, ShippingRule)
     variants = looks[0].arms.shape[-1] - 1
     gain, *guardrails = (
-        standing(design.stop, *each, variants) for each in zip(looks, requirements(design), boundaries, strict=True)
+        standing(design.stop, look, requirement, own_boundaries, variants)
+        for look, requirement, own_boundaries in zip(looks, requirements(design), boundaries, strict=True)
     )
-    return verdicts(gain, guardrails, lambda which: looks[0].ask(Look.merits, which))
+    return verdicts(gain, guardrails, merits=lambda which: looks[0].ask(Look.merits, which))
 
 
-def best_arm(design: Setup, look: Look, days: Any) -> Any:
-    """The winner by a rule that is not a shipping rule. One of the user's own need not know of `minimize`."""
-    rule = design.stop
-    if not rule._is_custom:
-        winner = rule._winner(look)
-    else:
-        winner = rule.winner(look.posterior, minimize=True) if look.minimize else rule.winner(look.posterior)
-    return np.where(days >= design.min_days, winner, NO_WINNER)
+def best_arm(design: Design, look: Look, days: int | NDArray[Any]) -> NDArray[np.intp]:
+    """The winner under a rule that has no control. There is none before the design's first look."""
+    return np.where(days >= design.min_days, winner_at(design.stop, look), NO_WINNER)

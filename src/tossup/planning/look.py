@@ -1,4 +1,4 @@
-"""One look at an experiment, or at a batch of them: what rules and allocations may ask, each worked out once."""
+"""One look at an experiment, or at a batch of them. It computes what rules ask of the posterior, and caches it."""
 
 from __future__ import annotations
 
@@ -17,18 +17,23 @@ if TYPE_CHECKING:
 
     from tossup._checks import Floats
 
-_DIGITS = 12  # to which arms with the same data have the same chance, or the same share of the largest loss
+# Arms with the same data have the same results to this many digits, so rounding to it makes their ties exact.
+_DIGITS = 12
+_JEFFREYS = 0.5  # Jeffreys' prior adds half of an event to each count.
 
 
 class Look:
-    """A sampled posterior gets the same draws every time, so that a verdict does not change from call to call."""
+    """The arms' posterior at one moment.
+
+    A posterior that must be sampled always gets the same draws, so that a verdict does not change between calls.
+    """
 
     __slots__ = ("_loss", "_prob_best", "arms", "minimize", "posterior")
 
     def __init__(self, posterior: Any, *, minimize: bool) -> None:
         self.posterior, self.minimize, self.arms = posterior, minimize, as_arms(posterior, rng=0)
-        self._prob_best: Any = None
-        self._loss: Any = None
+        self._prob_best: Floats | None = None
+        self._loss: Floats | None = None
 
     def prob_best(self) -> Floats:
         if self._prob_best is None:
@@ -40,27 +45,30 @@ class Look:
             self._prob_best, self._loss = self.arms.rank(self.minimize, True, True)
         return np.asarray(self._loss)
 
-    def champion(self) -> Any:
+    def champion(self) -> NDArray[np.intp]:
         """The arm most likely to be best; of several with the same data, the first."""
-        return self.prob_best().round(_DIGITS).argmax(axis=-1)
+        champion: NDArray[np.intp] = self.prob_best().round(_DIGITS).argmax(axis=-1)
+        return champion
 
     def merits(self) -> Floats:
-        """Of the variants, which follow the control. The one with the least expected loss has the most."""
+        """Rank the variants, which follow the control. The one with the least expected loss has the highest merit."""
         losses = np.nan_to_num(self.expected_loss()[..., 1:])
-        merits: Floats = -(losses / np.maximum(losses.max(axis=-1, keepdims=True), 1e-300)).round(_DIGITS)
+        largest = np.maximum(losses.max(axis=-1, keepdims=True), 1e-300)
+        merits: Floats = -(losses / largest).round(_DIGITS)
         return merits
 
     def chance_of_gain(self, least: float) -> Floats:
-        """That each variant improves on the control by more than this fraction of it."""
+        """The chance that each variant improves on the control by more than the fraction `least`."""
         lifts = lift(self.posterior[..., 1:], self.posterior[..., :1], rng=0)
         return np.asarray(lifts.cdf(-least) if self.minimize else lifts.sf(least))
 
     def second_opinion(self) -> Look | None:
-        """The same data under the "auto" prior, if theirs is only the flat default."""
+        """The same data under the "auto" prior, or None unless their prior is the flat default."""
         other = self.posterior.second_opinion() if isinstance(self.posterior, Conjugate) else None
         return None if other is None else Look(other, minimize=self.minimize)
 
     def without_pooling(self) -> Look:
+        """The same data without any prior on lifts."""
         pooled = self.posterior
         if not isinstance(pooled, Pooled):
             return self
@@ -72,13 +80,14 @@ class Look:
         if not isinstance(rates, Beta | Gamma) or rates.prior is None:
             return None
         first, second = rates.parameters
-        events, rest = np.maximum(first - rates.prior.parameters[0], 0), second - rates.prior.parameters[1]
+        events = np.maximum(first - rates.prior.parameters[0], 0)
+        rest = second - rates.prior.parameters[1]  # These are a Beta's failures, or a Gamma's exposure.
         if isinstance(rates, Beta):
-            return Look(Beta(events + 0.5, np.maximum(rest, 0) + 0.5), minimize=self.minimize)
-        return Look(Gamma(events + 0.5, np.where(rest > 0, rest, second)), minimize=self.minimize)
+            return Look(Beta(events + _JEFFREYS, np.maximum(rest, 0) + _JEFFREYS), minimize=self.minimize)
+        return Look(Gamma(events + _JEFFREYS, np.where(rest > 0, rest, second)), minimize=self.minimize)
 
     def ask(self, question: Callable[[Look], Floats], which: NDArray[np.bool_]) -> Floats:
-        """A costly question's answer for some of the experiments, along one new first axis."""
+        """Answer a costly question for only the experiments in the mask `which`, along one new first axis."""
         if isinstance(self.posterior, Integrable | Pooled):
             return question(Look(self.posterior[which], minimize=self.minimize))
         return question(self)[which]

@@ -1,4 +1,12 @@
-"""What a simulated visitor does, and the posterior that an analysis would make of many: a model for each metric."""
+"""Models of a metric: what a simulated visitor does, and the posterior that an analysis would make of many visitors.
+
+A simulation does not draw visitors one by one. A visitor's outcome takes one of a few values, so a day's totals come
+from one multinomial draw, however many visitors there are. A conversion has two values. Any other distribution is
+replaced by its Gauss quadrature rule: a few points, with chances, that have the same first moments.
+
+*Totals* have axes (statistic, run, arm). The statistics are the sum of the outcomes, the number of trials and, for
+`Values`, the sum of squared deviations from the mean.
+"""
 
 from __future__ import annotations
 
@@ -24,41 +32,52 @@ if TYPE_CHECKING:
 
 Deviation: TypeAlias = float | Literal["poisson"] | None
 
-_POINTS = 6  # that a visitor's value may take. They match the true distribution's first 11 moments
+_POINTS = 6  # A Gauss rule with this many values matches the true distribution's first 11 moments.
+_MOST_VARIATION = 50  # A Gamma's deviation over its mean is capped here, which limits its skewness to 100.
+_LEAST_SAMPLE = 20  # Fewer past values say too little about their spread.
+LARGEST_VALUE = 1e150  # The square of a value much larger than this would overflow.
+_PLACEHOLDER = 3.0  # This is valid as every parameter and statistic, for the runs that have no posterior yet.
+# A sum of squares is only rounding error if it is under these multiples of the variance and of n times mean squared.
+_ROUNDING_OF_VARIANCE, _ROUNDING_OF_MEAN = 1e-18, 1e-26
 
 
 class Outcome:
-    """`totals` are the kernel's, with axes (statistic, run, arm)."""
+    """The model of one metric."""
 
-    statistics: ClassVar[int] = 2
+    statistics: ClassVar[int] = 2  # This is the length of the totals' first axis.
     is_rate: bool = False
-    slices: float = 1  # the trials that the kernel makes of one visitor
-    least: float = 0.0  # of a mean
+    trials_per_visitor: float = 1
+    least: float = 0.0  # A mean must be from `least` to `most`.
     most: float = math.inf
 
     def check(self, means: Floats) -> None:
+        """Raise an error unless this metric can have these means."""
         require(
             np.isfinite(means) & (means >= self.least) & (means <= self.most),
             "has the mean {}, which this metric cannot have",
             means,
         )
+        check_size(means, "a mean")
 
     def deviation(self, mean: Any) -> Any:
-        """Of one visitor's outcome, as the analysis sees it."""
+        """The standard deviation of one visitor's outcome at this mean, after any adjustment for a covariate."""
         raise NotImplementedError
 
-    def law(self, means: Floats) -> tuple[Floats, Floats]:
+    def distribution(self, means: Floats) -> tuple[Floats, Floats]:
         """The values that an outcome may take, and their chances, along a new last axis."""
-        chance = means / self.slices
+        chance = means / self.trials_per_visitor
         return np.array([1.0, 0.0]), np.stack([chance, 1 - chance], axis=-1)
 
     def posterior(self, totals: Floats, prior: Prior | None) -> tuple[Integrable, NDArray[np.bool_] | bool]:
-        """And whether each run has one yet. Where it has not, its arms are all alike."""
+        """The posterior, and whether each run has data enough for one. Where it has not, its arms are all alike."""
         raise NotImplementedError
 
 
 class Conversions(Outcome):
-    is_rate, most = True, 1.0
+    """Each visitor converts or does not."""
+
+    is_rate = True
+    most = 1.0
 
     def check(self, means: Floats) -> None:
         problem = "has the rate {}; rates are from 0 to 1, so write 4% as 0.04. For another metric, pass sd"
@@ -75,7 +94,8 @@ class Conversions(Outcome):
 class Counts(Outcome):
     """Poisson events, as rare successes in very many trials."""
 
-    slices, most = 2.0**40, 1e6
+    trials_per_visitor = 2.0**40
+    most = 1e6  # A trial's chance is then under 1e-6, so the binomial is as good as a Poisson.
 
     def check(self, means: Floats) -> None:
         require((means >= 0) & (means <= self.most), "has {} events a visitor; Poisson counts take 0 to 1e6", means)
@@ -84,7 +104,7 @@ class Counts(Outcome):
         return np.sqrt(mean)
 
     def posterior(self, totals: Floats, prior: Prior | None) -> tuple[Integrable, bool]:
-        data = Statistics.of_counts(totals[0], totals[1] / self.slices)
+        data = Statistics.of_counts(totals[0], totals[1] / self.trials_per_visitor)
         return Gamma.from_statistics(data, auto_prior(Gamma.family, data)), True
 
 
@@ -95,11 +115,11 @@ class Values(Outcome):
     points: Floats
     chances: Floats
     sd: float
-    growth: Callable[[Any], Any] | None = None  # the deviation at any mean, as a multiple of `sd`
+    growth: Callable[[Any], Any] | None = None  # It gives the deviation at any mean, as a multiple of `sd`.
     least: float = -math.inf
     most: float = math.inf
     is_rate: bool = False
-    variation: float = math.inf  # the deviation over the typical mean, where that is positive
+    variation: float = math.inf  # This is the deviation over the typical mean, where that is positive.
     statistics: ClassVar[int] = 3
 
     @property
@@ -109,34 +129,44 @@ class Values(Outcome):
     def deviation(self, mean: Any) -> Any:
         return self.sd if self.growth is None else self.sd * self.growth(mean)
 
-    def law(self, means: Floats) -> tuple[Floats, Floats]:
+    def distribution(self, means: Floats) -> tuple[Floats, Floats]:
         means = means[..., np.newaxis]
         return means + self.deviation(means) * self.points, self.chances
 
     def posterior(self, totals: Floats, prior: Prior | None) -> tuple[Integrable, NDArray[np.bool_]]:
         total, n, squares = totals
         with np.errstate(all="ignore"):
-            squares = np.where(squares > 1e-18 * self.sd**2 + 1e-26 * total**2 / n, squares, 0)
+            rounding = _ROUNDING_OF_VARIANCE * self.sd**2 + _ROUNDING_OF_MEAN * total**2 / n
+            squares = np.where(squares > rounding, squares, 0)
             if is_skewed_and_positive(self.skewness, self.variation):
                 return self._skewed_posterior(total / n, squares / n, n)
             squares = n * self._shared_spread(squares / n, n)
             ready = ((n > 2) & (squares > 0)).all(axis=-1, keepdims=True)
             data = Statistics(n, n, total / n, squares)
         if not ready.all():
-            data = Statistics(*(np.where(ready, field, 3.0) for field in data))
+            data = Statistics(*(np.where(ready, field, _PLACEHOLDER) for field in data))
         return StudentT.from_statistics(data, StudentT.flat_prior), ready[..., 0]
 
     def _skewed_posterior(self, mean: Floats, variance: Floats, n: Floats) -> tuple[Integrable, NDArray[np.bool_]]:
-        own = variance / mean**2
-        largest_share = np.minimum(self.skewness * self.variation / n, 1)  # of the total, as the jackknife sees it
-        shape = (n - 1) / np.fmax(self._shared_spread(own, n), own * (1 + largest_share))
+        """The posterior for positive, skewed values, whose mean is more likely to be underestimated."""
+        relative_variance = variance / mean**2
+        # The jackknife widens the variance by about the largest value's share of the total.
+        largest_share = np.minimum(self.skewness * self.variation / n, 1)
+        shape = (n - 1) / np.fmax(self._shared_spread(relative_variance, n), relative_variance * (1 + largest_share))
         ready = ((n > 2) & (variance > 0) & (mean > 0) & (shape > 1)).all(axis=-1, keepdims=True)
-        parameters = np.where(ready, [shape, shape * mean, n], 3.0)
+        parameters = np.where(ready, [shape, shape * mean, n], _PLACEHOLDER)
         return InverseGamma.from_parameters(parameters, InverseGamma.flat_prior), ready[..., 0]
 
     def _shared_spread(self, own: Floats, n: Floats) -> Floats:
+        """Widen each arm's `own` variance towards the arms' pooled one, for a tail that it may not have seen."""
         pooled = (own * n).sum(axis=-1, keepdims=True) / n.sum(axis=-1, keepdims=True)
         return with_unseen_tail(own, pooled, self.skewness, n)
+
+
+def check_size(values: float | Floats, name: str) -> None:
+    largest = np.abs(values).max()
+    if largest > LARGEST_VALUE:
+        raise ValueError(f"{name} is too large, at {largest:g}; use a unit in which it is under {LARGEST_VALUE:g}")
 
 
 def outcome_model(typical: float, sd: Deviation, sample: ArrayLike | None, correlation: float) -> Outcome:
@@ -148,20 +178,32 @@ def outcome_model(typical: float, sd: Deviation, sample: ArrayLike | None, corre
     if not correlation:
         return model
     if not isinstance(model, Values):
-        model.check(np.asarray(typical))
-        if not model.deviation(typical):
-            raise ValueError(f"a metric whose mean is {typical:g} does not vary, so it has no correlation")
-        shape = _standardised(np.array([0.0, 1.0]), np.array([1 - typical, typical])) if model.is_rate else None
-        points, chances = shape or _gamma_points(1 / (2 * math.sqrt(typical)))
-        own = float(model.deviation(typical))
-        model = Values(
-            points, chances, own, partial(_over, own, model.deviation), model.least, model.most, model.is_rate
-        )
+        model = _as_values(model, typical)
+    # Adjusting for a covariate removes the part of the variance that it explains.
     return replace(model, sd=model.sd * math.sqrt(1 - correlation**2))
 
 
+def _as_values(model: Outcome, typical: float) -> Values:
+    """Restate conversions or counts as real values, which they become once they are adjusted for a covariate."""
+    model.check(np.asarray(typical))
+    sd = float(model.deviation(typical))
+    if not sd:
+        raise ValueError(f"a metric whose mean is {typical:g} does not vary, so it has no correlation")
+    if model.is_rate:
+        points, chances = _standardised(np.array([0.0, 1.0]), np.array([1 - typical, typical]))
+    else:  # This Gamma is as skewed as the Poisson.
+        points, chances = _gamma_points(1 / (2 * math.sqrt(typical)))
+    growth = partial(_relative_deviation, sd, model.deviation)
+    return Values(points, chances, sd, growth, least=model.least, most=model.most, is_rate=model.is_rate)
+
+
+def rate_prior(prior: Beta | tuple[float, float] | Literal["auto"]) -> Beta:
+    """A design's prior on conversion rates, as a distribution."""
+    return Beta.from_counts(0, 0, prior)
+
+
 def read_baseline(baseline: ArrayLike, sd: Deviation, correlation: float) -> tuple[float, Outcome]:
-    """The control's mean, or a sample of its past values."""
+    """Read a baseline, which is the control's mean or a sample of its past values, as a mean and a model."""
     sample = past_values(baseline) if np.ndim(baseline) else None
     mean = real_number(baseline, "baseline") if sample is None else float(sample.mean())
     if sample is None and sd is None and not 0 < mean < 1:
@@ -173,16 +215,19 @@ def read_baseline(baseline: ArrayLike, sd: Deviation, correlation: float) -> tup
     return mean, outcome
 
 
-def _over(divisor: float, function: Callable[[Any], Any], mean: Any) -> Any:
-    return function(mean) / divisor
+def _relative_deviation(typical_sd: float, deviation: Callable[[Any], Any], mean: Any) -> Any:
+    return deviation(mean) / typical_sd
 
 
 def past_values(sample: ArrayLike) -> Floats:
     values = real_array(sample, "the sample")
-    if values.ndim != 1 or len(values) < 20:
-        raise ValueError(f"a sample needs at least 20 past values, one for each visitor; its shape is {values.shape}")
+    if values.ndim != 1 or len(values) < _LEAST_SAMPLE:
+        raise ValueError(
+            f"a sample needs at least {_LEAST_SAMPLE} past values, one for each visitor; its shape is {values.shape}"
+        )
     if not (finite := np.isfinite(values)).all():
         raise ValueError(f"the sample has {values[finite.argmin()]} at position {finite.argmin()}; fill or drop it")
+    check_size(values, "a value in the sample")
     if np.ptp(values) == 0:
         raise ValueError(f"every value in the sample is {values[0]:g}, so it says nothing of their spread")
     return values
@@ -195,9 +240,10 @@ def _of_deviation(typical: float, sd: Deviation) -> Outcome:
         return Counts()
     if isinstance(sd, str) or not real_number(sd, "sd") > 0:
         raise ValueError(f"sd must be positive, or 'poisson', not {sd!r}")
+    check_size(float(sd), "sd")
     if typical <= 0:
         return Values(*_gamma_points(0), float(sd))
-    return Values(*_gamma_points(min(sd / typical, 50)), float(sd), variation=sd / typical)
+    return Values(*_gamma_points(min(sd / typical, _MOST_VARIATION)), float(sd), variation=sd / typical)
 
 
 def _of_sample(values: Floats, sd: Deviation) -> Outcome:
@@ -210,16 +256,16 @@ def _of_sample(values: Floats, sd: Deviation) -> Outcome:
     if len(points) > _POINTS:
         points, chances = _standardised(*condense(points, chances, _POINTS))
     mean, sd = float(values.mean()), float(values.std(ddof=1))
-    if abs(mean) < np.abs(values).mean() / 2:  # gains and losses largely cancel, so scaling would hardly move the mean
+    if abs(mean) < np.abs(values).mean() / 2:  # Gains and losses largely cancel, so a lift shifts the values.
         return Values(points, chances, sd)
-    growth = partial(_over, abs(mean), np.abs)
+    growth = partial(_relative_deviation, abs(mean), np.abs)
     if mean < 0:
         return Values(points, chances, sd, growth, most=0)
     return Values(points, chances, sd, growth, least=0, variation=sd / mean)
 
 
 def _standardised(values: Floats, chances: Floats) -> tuple[Floats, Floats]:
-    """The likeliest goes last, where it needs no draw."""
+    """Scale a distribution to mean 0 and deviation 1. Its likeliest value goes last, where it needs no draw."""
     order, gaps = np.argsort(chances, kind="stable"), values - chances @ values
     return gaps[order] / math.sqrt(chances @ gaps**2), chances[order]
 
@@ -227,6 +273,6 @@ def _standardised(values: Floats, chances: Floats) -> tuple[Floats, Floats]:
 def _gamma_points(variation: float) -> tuple[Floats, Floats]:
     """The Gauss rule of a Gamma with this coefficient of variation, which at 0 is a normal (Golub and Welsch, 1969)."""
     k = np.arange(_POINTS)
-    beside = np.sqrt(k[1:] * (1 + k[:-1] * variation**2))
-    points, vectors = np.linalg.eigh(np.diag(2.0 * k * variation) + np.diag(beside, -1))
+    off_diagonal = np.sqrt(k[1:] * (1 + k[:-1] * variation**2))
+    points, vectors = np.linalg.eigh(np.diag(2.0 * k * variation) + np.diag(off_diagonal, -1))
     return _standardised(points, vectors[0] ** 2)

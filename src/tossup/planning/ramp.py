@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import math
 import numbers
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -36,7 +37,9 @@ class Ramp:
             example = "{1: {'A': 9, 'B': 1}, 4: {'A': 1, 'B': 1}}"
             raise TypeError(f"a Ramp maps the first day of each step to its split, such as {example}, not {steps!r}")
         days = [_read_day(day) for day in steps]
-        if len({isinstance(day, datetime.date) for day in days}) > 1 or len(set(map(day_number, days))) < len(days):
+        mixes_dates_and_numbers = len({isinstance(day, datetime.date) for day in days}) > 1
+        repeats_a_day = len(set(map(day_number, days))) < len(days)
+        if mixes_dates_and_numbers or repeats_a_day:
             raise ValueError(f"a Ramp's steps must begin on different days, all dates or all numbers: {listing(steps)}")
         self._given = dict(steps)
         self._steps = sorted(zip(days, steps.values(), strict=True), key=lambda step: day_number(step[0]))
@@ -66,6 +69,8 @@ def _read_day(day: Any) -> Any:
             f"a Ramp's step begins at {day}, in a time zone; give it with none, as the clocks read in the zone where "
             "the days are cut, such as by .tz_convert(zone).tz_localize(None)"
         )
+    if isinstance(day, int) and abs(day) > sys.float_info.max:
+        raise ValueError("a Ramp's step begins on a day whose number is too large for a float")
     if isinstance(day, datetime.date) or (isinstance(day, numbers.Real) and math.isfinite(day)):
         return day
     raise TypeError(f"a Ramp's step begins on a date or a day's number, not on {day!r}")

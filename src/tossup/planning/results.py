@@ -1,28 +1,28 @@
-"""What simulating a design gives, and how it reads."""
+"""The results of simulating a design, and their reports."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tossup._display import Report, Result, number
 from tossup._estimate import Estimate, ScalarEstimate, estimate
+from tossup.planning.description import as_dict, describe
+from tossup.planning.rule import scale_of
 from tossup.planning.sequential import shipping_rule
-from tossup.planning.setup import Setup
-from tossup.planning.storage import as_plain
 from tossup.planning.verdicts import CONTROL, NO_WINNER
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from tossup._checks import Floats
+    from tossup.planning.characteristics import OperatingCharacteristics
+    from tossup.planning.design import Design
     from tossup.planning.outcomes import Outcome
-    from tossup.planning.runs import Outcomes
-
-Design = TypeVar("Design", bound=Setup)  # a result holds the very design that gave it
+    from tossup.planning.runs import RunResults
 
 
 def _mean(values: NDArray[Any]) -> ScalarEstimate:
@@ -31,7 +31,7 @@ def _mean(values: NDArray[Any]) -> ScalarEstimate:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Simulation(Result, Generic[Design]):
+class Simulation(Result):
     """The outcome of each simulated run. The summary properties each carry a ``std_error``.
 
     Attributes
@@ -63,26 +63,6 @@ class Simulation(Result, Generic[Design]):
     prob_best: Floats | None
     _outcome: Outcome
     _is_right: NDArray[np.bool_]
-
-    @classmethod
-    def _of(cls, design: Design, outcomes: Outcomes) -> Self:
-        outcome, rates, would_be_right, days, winner, counts, paths = outcomes
-        best = (np.min if design.minimize else np.max)(rates, axis=1, keepdims=True)
-        lost = (counts[:, 1] * np.abs(best - rates)).sum(axis=1)
-        allocation, prob_best = (None if paths is None else paths[:, : days.max(), i] for i in range(2))
-        return cls(
-            design=design,
-            days=days,
-            winner=winner,
-            conversions_lost=lost,
-            rates=rates,
-            successes=counts[:, 0],
-            trials=counts[:, 1],
-            allocation=allocation,
-            prob_best=prob_best,
-            _outcome=outcome,
-            _is_right=(winner != NO_WINNER) & would_be_right[np.arange(len(winner)), winner],
-        )
 
     @property
     def mean_days(self) -> ScalarEstimate:
@@ -127,7 +107,7 @@ class Simulation(Result, Generic[Design]):
         """
         found = {name: getattr(self, name) for name in _SUMMARY}
         summary = {name: {"value": float(value), "std_error": value.std_error} for name, value in found.items()}
-        return {"design": as_plain(self.design), "runs": len(self.days), **summary}
+        return {"design": as_dict(self.design), "runs": len(self.days), **summary}
 
     def _report(self) -> Report:
         rows = []
@@ -141,7 +121,26 @@ class Simulation(Result, Generic[Design]):
         notes = [f"Of {len(self.days):,} runs, half ended by day {half}, and 90% by day {most}."]
         if (np.ptp(self.rates, axis=1) == 0).all() and not (self.design.min_lift or self.design.guardrails):
             notes.append("The arms are identical, so every winner is a wrong one.")
-        return Report(["", "Average", "Std. error"], rows, [*notes, self.design._describe(self._outcome)])
+        return Report(["", "Average", "Std. error"], rows, [*notes, describe(self.design, self._outcome)])
+
+
+def simulation_of(design: Design, runs: RunResults) -> Simulation:
+    best = runs.rates.min(axis=1, keepdims=True) if design.minimize else runs.rates.max(axis=1, keepdims=True)
+    longest = runs.days.max()
+    winner_would_be_right = runs.would_be_right[np.arange(len(runs.winner)), runs.winner]
+    return Simulation(
+        design=design,
+        days=runs.days,
+        winner=runs.winner,
+        conversions_lost=(runs.visitors * np.abs(best - runs.rates)).sum(axis=1),
+        rates=runs.rates,
+        successes=runs.sums,
+        trials=runs.visitors,
+        allocation=None if runs.paths is None else runs.paths[:, :longest, 0],
+        prob_best=None if runs.paths is None else runs.paths[:, :longest, 1],
+        _outcome=runs.outcome,
+        _is_right=(runs.winner != NO_WINNER) & winner_would_be_right,
+    )
 
 
 _SUMMARY = {
@@ -155,7 +154,7 @@ _SUMMARY = {
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Tradeoff(Result, Generic[Design]):
+class Tradeoff(Result):
     """A design's performance at each setting of its rule, from the loosest to the strictest.
 
     Attributes
@@ -176,25 +175,41 @@ class Tradeoff(Result, Generic[Design]):
 
     @property
     def limits(self) -> Floats:
-        """The doubt that each threshold allows: the loss itself, one minus a probability, or 1 / evidence."""
-        limits: Floats = self.design.stop._setting(self.thresholds)
-        return limits
+        """Each threshold on a scale where less is stricter: a loss, one minus a probability, or 1 / Bayes factor."""
+        return scale_of(self.design.stop).convert(self.thresholds)
 
     def _report(self) -> Report:
         limits = self.limits
-        wanted = np.outer(10.0 ** (np.ceil(np.log10(limits[0])) - np.arange(1, 13)), [5, 1]).ravel()
-        shown = np.unique(np.abs(np.log(limits / wanted[wanted > limits[-1], np.newaxis])).argmin(axis=1))
+        # Show the limits that are nearest to 5 and 1 times each power of ten, as in 0.5, 0.1, 0.05 and 0.01.
+        powers_of_ten = 10.0 ** (np.ceil(np.log10(limits[0])) - np.arange(1, 13))
+        wanted = np.outer(powers_of_ten, [5, 1]).ravel()
+        wanted = wanted[wanted > limits[-1]]
+        distances = np.abs(np.log(limits / wanted[:, np.newaxis]))
+        shown = np.unique(distances.argmin(axis=1))
         columns = self.right_winner_rate, self.wrong_winner_rate
         rows = [
             [f"{self.thresholds[i]:.9g}", *(f"{share[i]:.1%}" for share in columns), number(self.mean_days[i])]
             for i in shown
         ]
         header = [self.design.stop.tuned.capitalize(), "Right winner", "Wrong winner", "Days"]
-        return Report(header, rows, [self.design._describe()])
+        return Report(header, rows, [describe(self.design)])
+
+
+def tradeoff_of(design: Design, found: OperatingCharacteristics) -> Tradeoff:
+    """The tradeoff at the first horizon, which for a sweep is the only one."""
+    right, wrong = found.right[0], found.wrong[0]
+    days_variance = np.maximum(found.days_squared - found.days**2, 0)
+    return Tradeoff(
+        design=design,
+        thresholds=scale_of(design.stop).convert(found.limits),
+        right_winner_rate=estimate(right, np.sqrt(right * (1 - right) / found.runs)),
+        wrong_winner_rate=estimate(wrong, np.sqrt(wrong * (1 - wrong) / found.runs)),
+        mean_days=estimate(found.days, np.sqrt(days_variance / (found.runs - 1))),
+    )
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Plan(Result, Generic[Design]):
+class Plan(Result):
     """How long an experiment must be allowed to run, and the lift that it will then find, beside the classical test.
 
     Attributes
@@ -217,8 +232,8 @@ class Plan(Result, Generic[Design]):
 
     design: Design
     lift: float
-    with_lift: Simulation[Design]
-    without_lift: Simulation[Design]
+    with_lift: Simulation
+    without_lift: Simulation
     classical_visitors_per_arm: int
     classical_visitors: int
     classical_power: float
@@ -258,11 +273,14 @@ class Plan(Result, Generic[Design]):
         }
 
     def _report(self) -> Report:
-        found, false, classical_false = self.with_lift.right_winner_rate, self.without_lift.wrong_winner_rate, 1.0
+        found = self.with_lift.right_winner_rate
+        false = self.without_lift.wrong_winner_rate
+        classical_false = self.false_winner_rate
         without = "at the margin" if self.design.min_lift < 0 else "without it"
         labels = "Finds the lift", f"False winner, {without}"
         if shipping_rule(self.design.stop) is not None and self.with_lift.ship_rate >= found:
-            false, classical_false = self.without_lift.ship_rate, 0.5  # the other half of its errors keep the control
+            false = self.without_lift.ship_rate
+            classical_false /= 2  # The other half of a two-sided test's errors keep the control.
             labels = "Ships, with the lift", f"Ships, {without}"
         classical_days = f"{self.classical_days:,}"
         rows = [
@@ -270,9 +288,9 @@ class Plan(Result, Generic[Design]):
             ["Days on average, with the lift", f"{self.with_lift.mean_days:,.1f}", classical_days],
             [f"Days on average, {without}", f"{self.without_lift.mean_days:,.1f}", classical_days],
             [labels[0], f"{found:.1%} ± {found.std_error:.1%}", f"{self.classical_power:.1%}"],
-            [labels[1], f"{false:.1%} ± {false.std_error:.1%}", f"{classical_false * self.false_winner_rate:.1%}"],
+            [labels[1], f"{false:.1%} ± {false.std_error:.1%}", f"{classical_false:.1%}"],
         ]
-        notes = [f"{self._aim()} {self._classical_size()}", self.design._describe(self.with_lift._outcome)]
+        notes = [f"{self._aim()} {self._classical_size()}", describe(self.design, self.with_lift._outcome)]
         return Report(["", "This design", "Classical test"], rows, notes)
 
     def _aim(self) -> str:

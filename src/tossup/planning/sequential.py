@@ -1,7 +1,10 @@
 """The two tests that say whether a variant passes a check against the control, however often they are asked.
 
-Each has a statistic, which is positive where the variant is ahead of what is asked of it, and boundaries for that.
-They share out the error rates in the same way (Schultzberg, Ankargren and Frånberg, 2024):
+Each has a test statistic, which is positive where the variant is ahead of what is required of it. For `AlwaysValid` it
+is a signed Bayes factor, and for `GroupSequential` a z value. A check passes when the statistic is above one boundary,
+and fails when it is below another.
+
+The two tests share out the error rates in the same way (Schultzberg, Ankargren and Frånberg, 2024):
 
 - Shipping needs every check to pass, so each may have the whole error rate. The variants divide it between them.
 - Any one check can rule a variant out. The metric to improve has half of that error rate, and the guardrails divide
@@ -20,29 +23,33 @@ from tossup.comparison.arms import count_arms
 from tossup.comparison.sequential import evidence
 from tossup.distributions import Normal, Pooled
 from tossup.planning.boundaries import Schedule, Spending, efficacy, futility, planned_drift
-from tossup.planning.rule import BayesFactorRule, Rule
+from tossup.planning.rule import TINY, Assessment, BayesFactorRule, Rule, is_custom
 from tossup.planning.verdicts import CONTROL, Requirement, Standing, verdicts
 
 if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
+    from numpy.typing import ArrayLike, NDArray
 
     from tossup.planning.look import Look
 
-MOST_LOOKS = 10_000  # of a group-sequential test, whose boundaries then take about a second
-_STRICTEST = 6.5  # the highest z value that is asked for: a posterior's tails are right to about 1e-11
-_FARTHEST_TAIL = 1e-12  # which is past that
-_MOST_SPENDING = 20
+MOST_LOOKS = 10_000  # The boundaries of a group-sequential test with this many take about a second.
+_HIGHEST_Z = 6.5  # No boundary is higher, since a posterior's tails are right only to about 1e-11.
+_SMALLEST_TAIL = 1e-12  # Tails are clipped to this, whose z value is finite and still above _HIGHEST_Z.
+_MOST_SPENDING = 20  # At this power, the first half of the sample already spends only a millionth of the error.
 
 
 class Boundaries(NamedTuple):
-    """For a test's statistic. Each is a number, or an array with an entry for each look or each experiment."""
+    """The values of a test statistic above which a check passes, and below which it fails or is given up.
+
+    Each is a number, or an array with an entry for each look or each experiment.
+    """
 
     passing: Any
     failing: Any
     futile: Any
 
 
-NO_BOUNDARIES = Boundaries(np.inf, -np.inf, -np.inf)  # of a day on which the test is not looked at
+# These cannot be crossed. They are for a day on which the test is not looked at.
+NO_BOUNDARIES = Boundaries(passing=np.inf, failing=-np.inf, futile=-np.inf)
 
 
 class ShippingRule(Rule):
@@ -53,49 +60,51 @@ class ShippingRule(Rule):
         """The chance of shipping a variant that should not be."""
         raise NotImplementedError
 
-    def _statistic(self, look: Look, null_gain: float) -> Floats:
+    def _test_statistic(self, look: Look, null_gain: float) -> Floats:
+        """For each variant, the evidence that its gain is above `null_gain`, or if negative, below it."""
         raise NotImplementedError
 
     def _agreed_statistic(self, look: Look, null_gain: float) -> Floats:
-        """The weakest among the priors that must agree, since no verdict may rest on a prior.
+        """The test statistic that is nearest to 0 under several priors, since no verdict may rest on one prior.
 
-        A flat default favours an arm with little data. One that the arms share is evidence for a small lift, and so
-        for being within a margin.
+        A flat default prior favours an arm with little data. A prior that the arms share draws them together, which
+        would count as evidence for being within a margin.
         """
-        agreed = self._statistic(look, null_gain)
+        agreed = self._test_statistic(look, null_gain)
         for other in (look.second_opinion(), look.under_jeffreys() if null_gain else None):
             if other is not None:
-                theirs = self._statistic(other, null_gain)
+                theirs = self._test_statistic(other, null_gain)
                 agreed = np.clip(agreed, np.minimum(theirs, 0), np.maximum(theirs, 0))
         return agreed
 
 
 def shipping_rule(rule: Rule) -> ShippingRule | None:
     """The rule, if it is one of tossup's own that compare variants with a control."""
-    return rule if isinstance(rule, ShippingRule) and not rule._is_custom else None
+    return rule if isinstance(rule, ShippingRule) and not is_custom(rule) else None
 
 
 def standing(
-    rule: ShippingRule, look: Look, requirement: Requirement, boundaries: Boundaries, variants: Any
+    rule: ShippingRule, look: Look, requirement: Requirement, boundaries: Boundaries, variants: int | NDArray[np.intp]
 ) -> Standing:
-    """How each variant stands on one metric. `variants` is their number, in each experiment or in all."""
+    """Check each variant on one metric. `variants` is their number, in each experiment or in all."""
     passing, failing, futile = (np.asarray(each)[..., np.newaxis] for each in boundaries)
-    ahead = behind = rule._agreed_statistic(look, requirement.null_gain)
-    passes = ahead > passing
+    for_passing = for_failing = rule._agreed_statistic(look, requirement.null_gain)
+    passes = for_passing > passing
     if requirement.least_gain > 0:
-        behind = rule._agreed_statistic(look, requirement.least_gain)
-        _require_chance(passes, look, requirement.least_gain, 0.5)
-    if isinstance(look.posterior, Pooled):  # a lift prior may withhold a pass, but only the data can earn one
-        _require_chance(passes, look, requirement.null_gain, 1 - rule._alpha / np.asarray(variants))
-    return Standing(passes, behind < failing, (ahead < futile) & ~passes)
+        # The variant must be shown to gain, and its median must reach the least gain. It fails if shown to fall short.
+        for_failing = rule._agreed_statistic(look, requirement.least_gain)
+        _require_chance(passes, look, gain=requirement.least_gain, least_chance=0.5)
+    if isinstance(look.posterior, Pooled):  # A lift prior may withhold a pass, but only the data can earn one.
+        _require_chance(passes, look, gain=requirement.null_gain, least_chance=1 - rule._alpha / np.asarray(variants))
+    return Standing(passes=passes, fails=for_failing < failing, is_futile=(for_passing < futile) & ~passes)
 
 
-def _require_chance(passes: Any, look: Look, gain: float, least: Any) -> None:
-    """Take back the passes of the variants that are less likely than that to have this gain."""
-    which = passes.any(axis=-1)
+def _require_chance(passes: NDArray[np.bool_], look: Look, *, gain: float, least_chance: float | Floats) -> None:
+    """Take back, in place, the passes of variants whose chance of this gain is under `least_chance`."""
+    which = np.asarray(passes.any(axis=-1))
     if which.any():
         chances = look.ask(lambda some: some.chance_of_gain(gain), which)
-        passes[which] &= chances >= np.broadcast_to(least, which.shape)[which][:, np.newaxis]
+        passes[which] &= chances >= np.broadcast_to(least_chance, which.shape)[which][:, np.newaxis]
 
 
 @dataclass(frozen=True)
@@ -120,25 +129,36 @@ class AlwaysValid(BayesFactorRule, ShippingRule):
     def _alpha(self) -> float:
         return 1 / self.threshold
 
-    def _statistic(self, look: Look, null_gain: float) -> Floats:
+    def _test_statistic(self, look: Look, null_gain: float) -> Floats:
         """The Bayes factor for a lift on the side that the data favour, which has half of the two-sided prior."""
         null_lift = -null_gain if look.minimize else null_gain
         return 2 * evidence(look.posterior, CONTROL, minimize=look.minimize, null_lift=null_lift).against_pivot[..., 1:]
 
-    def _boundaries(self, requirement: Requirement, variants: Any) -> Boundaries:
-        return Boundaries(self.threshold * variants, -2 * self.threshold * max(requirement.guardrails, 1), -np.inf)
+    def _winner(self, look: Look) -> NDArray[np.intp]:
+        any_gain = Requirement(least_gain=0.0)
+        variants = count_arms(look.arms.shape) - 1
+        gain = standing(self, look, any_gain, always_valid_boundaries(self, any_gain, variants), variants)
+        return verdicts(gain, guardrails=[], merits=lambda which: look.ask(type(look).merits, which)).winner[()]
 
-    def _winner(self, look: Look) -> Any:
-        any_gain, variants = Requirement(0.0), count_arms(look.arms.shape) - 1
-        gain = standing(self, look, any_gain, self._boundaries(any_gain, variants), variants)
-        return verdicts(gain, [], lambda which: look.ask(type(look).merits, which)).winner[()]
-
-    def _doubt(self, look: Look) -> tuple[Any, Any]:
-        """The reciprocal of the highest threshold at which there is a winner, and that winner."""
-        factors = self._statistic(look, 0.0)
+    def _assess(self, look: Look) -> Assessment:
+        """The statistic is the reciprocal of the highest threshold at which there would be a winner."""
+        factors = self._test_statistic(look, null_gain=0.0)
         strongest = factors.max(axis=-1)
+        # This solves `always_valid_boundaries` for the threshold: the best variant passes, or else all of them fail.
         threshold = np.where(strongest > 0, strongest / factors.shape[-1], -strongest / 2)
-        return 1 / np.maximum(threshold, 1e-300), np.where(strongest > 0, 1 + factors.argmax(axis=-1), CONTROL)
+        champion = np.where(strongest > 0, 1 + factors.argmax(axis=-1), CONTROL)
+        return Assessment(1 / np.maximum(threshold, TINY), champion)
+
+
+def always_valid_boundaries(
+    rule: AlwaysValid, requirement: Requirement, variants: int | NDArray[np.intp]
+) -> Boundaries:
+    """The boundaries for one metric, which are the same at every look."""
+    return Boundaries(
+        passing=rule.threshold * variants,
+        failing=-2 * rule.threshold * max(requirement.guardrails, 1),
+        futile=-np.inf,
+    )
 
 
 @dataclass(frozen=True)
@@ -173,11 +193,12 @@ class GroupSequential(ShippingRule):
         fields["futility"] = bool(self.futility)
         if not self.alpha < min(self.power, 0.5):
             raise ValueError(f"alpha must be under 0.5 and under the power, such as 0.025, not {self.alpha:g}")
-        if not isinstance(self.spending, str):
+        if isinstance(self.spending, str):
+            is_valid = self.spending == "obrien-fleming"
+        else:
             fields["spending"] = real_number(self.spending, "spending")
-        if self.spending != "obrien-fleming" and (
-            isinstance(self.spending, str) or not 0 < self.spending <= _MOST_SPENDING
-        ):
+            is_valid = 0 < self.spending <= _MOST_SPENDING
+        if not is_valid:
             raise ValueError(
                 f"spending must be 'obrien-fleming', or a power from 0 to {_MOST_SPENDING}, not {self.spending!r}"
             )
@@ -235,24 +256,26 @@ class GroupSequential(ShippingRule):
     def _alpha(self) -> float:
         return self.alpha
 
-    def _statistic(self, look: Look, null_gain: float) -> Floats:
+    def _test_statistic(self, look: Look, null_gain: float) -> Floats:
         """The z value that has the posterior's own tail, so that skew and few units count as in its intervals."""
         chances = look.without_pooling().chance_of_gain(null_gain)
-        return Normal(0, 1).ppf(np.clip(chances, _FARTHEST_TAIL, 1 - _FARTHEST_TAIL))
+        return Normal(0, 1).ppf(np.clip(chances, _SMALLEST_TAIL, 1 - _SMALLEST_TAIL))
 
-    def _boundaries(self, requirement: Requirement, variants: int, schedule: Schedule, planned: Schedule) -> Boundaries:
-        """A guardrail is never futile, since the plan may not have allowed for it."""
-        passing, failing = (
-            np.minimum(efficacy(schedule, self.alpha / shared_by, self.spending), _STRICTEST)
-            for shared_by in (variants, max(requirement.guardrails, 1))
-        )
-        futile = np.full(len(passing), -np.inf)
-        if not requirement.guardrails and len(planned.shares) > 1:
-            futile = self._futile(schedule, planned, self.alpha / variants)
-        return Boundaries(passing, -failing, futile)
-
-    def _doubt(self, look: Look) -> tuple[Any, Any]:
+    def _assess(self, look: Look) -> Assessment:
         raise TypeError("a GroupSequential rule must know how far the test has got, so ask its Design to judge")
+
+
+def group_sequential_boundaries(
+    rule: GroupSequential, requirement: Requirement, variants: int, *, schedule: Schedule, planned: Schedule
+) -> Boundaries:
+    """The boundaries for one metric at each look of the `schedule`, in a test that was to have the `planned` looks."""
+    passing = efficacy(schedule, rule.alpha / variants, rule.spending)
+    failing = efficacy(schedule, rule.alpha / max(requirement.guardrails, 1), rule.spending)
+    futile = np.full(len(passing), -np.inf)
+    # A guardrail is never given up as futile, since the plan may not have allowed for it.
+    if not requirement.guardrails and len(planned.shares) > 1:
+        futile = rule._futile(schedule, planned, rule.alpha / variants)
+    return Boundaries(passing=np.minimum(passing, _HIGHEST_Z), failing=-np.minimum(failing, _HIGHEST_Z), futile=futile)
 
 
 def _read_schedule(shares: ArrayLike) -> Schedule:

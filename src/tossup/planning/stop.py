@@ -1,8 +1,4 @@
-"""Rules for ending an experiment.
-
-`AlwaysValid` and `GroupSequential` ask whether to ship a variant in place of the control, which is the first arm. The
-others look for the best arm, and treat all arms alike.
-"""
+"""All of the stopping rules. Users import them from `tossup.stop`, which describes them."""
 
 from tossup.planning.best_arm import Evidence, ExpectedLoss, FixedHorizon, ProbBest, ValueRemaining
 from tossup.planning.rule import Rule

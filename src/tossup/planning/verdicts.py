@@ -26,8 +26,8 @@ CONTROL, NO_WINNER = 0, -1
 class Requirement(NamedTuple):
     """What one metric must show. A gain is a lift, or where lower is better its negative."""
 
-    least_gain: float  # `min_lift`, or the negative of a guardrail's margin
-    guardrails: int = 0  # for a guardrail, how many there are
+    least_gain: float  # This is `min_lift`, or the negative of a guardrail's margin.
+    guardrails: int = 0  # For a guardrail, this is how many share the error rate. For the metric to improve it is 0.
 
     @property
     def null_gain(self) -> float:
@@ -36,25 +36,30 @@ class Requirement(NamedTuple):
 
 
 class Standing(NamedTuple):
-    """How the variants stand on one metric."""
+    """The result of each variant's check on one metric. A check that neither passes nor fails is unclear."""
 
     passes: NDArray[np.bool_]
     fails: NDArray[np.bool_]
-    is_futile: NDArray[np.bool_]  # whether it is too far behind to pass within the planned sample
+    is_futile: NDArray[np.bool_]  # The variant is too far behind to pass within the planned sample.
 
 
 class Verdicts(NamedTuple):
-    """For each experiment."""
+    """The verdict on each experiment."""
 
-    winner: NDArray[np.intp]  # an arm's index: a variant to ship, CONTROL if all of them failed, or NO_WINNER
-    is_settled: NDArray[np.bool_]  # whether it has a winner, or is given up
+    winner: NDArray[np.intp]  # This is the variant to ship, CONTROL if all of them failed, or NO_WINNER.
+    is_settled: NDArray[np.bool_]  # The experiment has a winner, or has been given up.
 
 
 def verdicts(gain: Standing, guardrails: Sequence[Standing], merits: Callable[[NDArray[np.bool_]], Floats]) -> Verdicts:
-    """`merits` ranks the variants of the chosen experiments. It is asked only of those in which several may ship."""
+    """Combine the checks on the metric to improve, `gain`, with those on the guardrails.
+
+    `merits` ranks the variants of the experiments in a mask. It is costly, so it is called only where several variants
+    may ship.
+    """
     may_ship, has_failed = gain.passes, gain.fails
     for guardrail in guardrails:
-        may_ship, has_failed = may_ship & guardrail.passes, has_failed | guardrail.fails
+        may_ship = may_ship & guardrail.passes
+        has_failed = has_failed | guardrail.fails
 
     winner = np.where(has_failed.all(axis=-1), CONTROL, NO_WINNER)
     if may_ship.any():
@@ -63,4 +68,5 @@ def verdicts(gain: Standing, guardrails: Sequence[Standing], merits: Callable[[N
         if (is_contested := candidates > 1).any():
             ranks = np.where(may_ship[is_contested], np.nan_to_num(merits(is_contested)), -np.inf)
             winner[is_contested] = 1 + ranks.argmax(axis=-1)
-    return Verdicts(winner, (winner != NO_WINNER) | (has_failed | gain.is_futile).all(axis=-1))
+    none_is_left = (has_failed | gain.is_futile).all(axis=-1)
+    return Verdicts(winner, is_settled=(winner != NO_WINNER) | none_is_left)

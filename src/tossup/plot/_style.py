@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.axis import Axis
 
-# Okabe and Ito's palette, which colour-blind readers can tell apart.
+# This is Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY = COLOURS = (
     "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#555555",
 )  # fmt: skip
@@ -26,6 +26,7 @@ def line(index: int) -> dict[str, Any]:
 
 
 def axes(ax: Axes | None, xlabel: str, ylabel: str, height: float = 3.6) -> Axes:
+    """Label the given axes, or those of a new figure of this height in inches."""
     if ax is None:
         from matplotlib import pyplot
 
@@ -41,16 +42,21 @@ def text(name: object) -> str:
 
 
 def shortened(name: str, most: int = 44) -> str:
-    """A label's two ends tell it from its neighbours, and its whole length would squeeze the axes."""
+    """Cut the middle out of a long label, which would squeeze the axes. Its ends tell it from its neighbours."""
     return name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}"
 
 
 def row_label(row: Mapping[str, Any], keys: Sequence[str], segments: Sequence[str]) -> str:
-    """For a row of an analysis."""
-    if row.get("split_by") in segments:  # it is about one value of that column, with all of the others'
+    """Name a row of an analysis by its values in the columns `keys`, some of which may be `segments`."""
+    if row.get("split_by") in segments:  # The row is about one value of that column, whatever the other segments are.
         return ", ".join(str(row[key]) for key in keys if key not in segments or key == row["split_by"])
-    names = ("Overall" if key in segments and row["overall"] else str(row[key]) for key in keys)
-    return ", ".join(name for i, name in enumerate(names) if not (keys[i] in segments[1:] and row["overall"]))
+    names = []
+    for key in keys:
+        if key not in segments or not row["overall"]:
+            names.append(str(row[key]))
+        elif key == segments[0]:  # One word stands for all of the segments.
+            names.append("Overall")
+    return ", ".join(names)
 
 
 def legend(ax: Axes, handles: Sequence[Any], names: Sequence[object], **options: Any) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -23,14 +23,22 @@ if TYPE_CHECKING:
     from tossup._checks import Floats
     from tossup.random import Seed
 
-_ENDS = np.array([0.001, 0.999])
+_ENDS = np.array([0.001, 0.999])  # A density is drawn between these quantiles.
+_POINTS = 300  # This many points, or bins, make a curve look smooth.
+_NORMAL_IQR = 1.34  # A normal's interquartile range is this many deviations.
+_SILVERMAN = 0.9  # Silverman's bandwidth is this times the deviation times n ** -0.2.
+_TALLEST_SPIKE = 3  # The axis reaches at most this multiple of the density at the median.
+_LONGEST_TAIL = 5  # A tail is cut this many interquartile ranges out, so that it cannot squeeze the body out of sight.
 
 
-def _grid(low: Any, high: Any) -> Floats:
+def _grid(low: Floats, high: Floats) -> Floats:
     """Points across all of the ranges, and close enough within each to show a narrow arm."""
     low, high = np.atleast_1d(low, high)
-    flanks = np.clip(np.linspace(2 * low - high, 2 * high - low, 300), low.min(), high.max())
-    return np.unique([np.linspace(low.min(), high.max(), 300), *np.linspace(low, high, 300).T, *flanks.T])
+    across_all = np.linspace(low.min(), high.max(), _POINTS)
+    within_each = np.linspace(low, high, _POINTS)
+    # A narrow arm's tails get points too, for one more of its widths on each side.
+    around_each = np.clip(np.linspace(2 * low - high, 2 * high - low, _POINTS), low.min(), high.max())
+    return np.unique([across_all, *within_each.T, *around_each.T])
 
 
 def _smoothed(draws: Draws, column: Floats, low: float, high: float) -> tuple[Floats, Floats]:
@@ -39,16 +47,16 @@ def _smoothed(draws: Draws, column: Floats, low: float, high: float) -> tuple[Fl
 
     if not low < high:
         raise ValueError("nearly all of the draws are tied, so they have no density to draw")
-    mass, edges = np.histogram(column, 300, (low, high), weights=draws.weights.relative() / draws.weights.total)
-    spread = np.ptp(draws.weights.quantiles(column, np.array([0.25, 0.75]))) / 1.34
-    width = max(0.9 * spread * draws.weights.ess**-0.2 / (edges[1] - edges[0]), 0.5)
-    return (edges[1:] + edges[:-1]) / 2, ndimage.gaussian_filter1d(mass / np.diff(edges), width)
+    mass, edges = np.histogram(column, _POINTS, (low, high), weights=draws.weights.relative() / draws.weights.total)
+    spread = np.ptp(draws.weights.quantiles(column, np.array([0.25, 0.75]))) / _NORMAL_IQR
+    bandwidth_in_bins = max(_SILVERMAN * spread * draws.weights.ess**-0.2 / (edges[1] - edges[0]), 0.5)
+    return (edges[1:] + edges[:-1]) / 2, ndimage.gaussian_filter1d(mass / np.diff(edges), bandwidth_in_bins)
 
 
 def _height(x: Floats, density: Floats) -> float:
     """A curve's peak, or for a spike at a bound, a height that shows its body."""
     mass = np.cumsum(np.nan_to_num(density[1:], posinf=0) * np.diff(x))
-    return float(min(density.max(), 3 * density[1 + np.searchsorted(mass, mass[-1] / 2)]))
+    return float(min(density.max(), _TALLEST_SPIKE * density[1 + np.searchsorted(mass, mass[-1] / 2)]))
 
 
 def _finish(ax: Axes, *, is_rate: bool) -> Axes:
@@ -79,7 +87,8 @@ def updating(prior: Distribution, posterior: Distribution, *, ax: Axes | None = 
     is_rate = isinstance(posterior, Beta)
     ax = style.axes(ax, "Rate" if is_rate else "Value", "Density")
     # The likelihood lies beyond the posterior, on the side away from the prior.
-    x = _grid(*np.transpose([prior.ppf([0.01, 0.99]), posterior.ppf(_ENDS), posterior.ppf([1e-7, 1 - 1e-7])]))
+    lows, highs = np.transpose([prior.ppf([0.01, 0.99]), posterior.ppf(_ENDS), posterior.ppf([1e-7, 1 - 1e-7])])
+    x = _grid(lows, highs)
     x = x[np.isfinite(prior.logpdf(x)) & np.isfinite(posterior.logpdf(x))]
     log_likelihood, density = posterior.logpdf(x) - prior.logpdf(x), posterior.pdf(x)
     likelihood = np.exp(log_likelihood - log_likelihood.max()) * _height(x, density)
@@ -162,7 +171,7 @@ def contrast(distribution: Contrast, margin: float = 0.0, *, minimize: bool = Fa
     if np.ndim(distribution.median()):
         raise ValueError("contrast draws one pair of arms; index them, as in lift(posterior[1], posterior[0])")
     low, quarter, three_quarters, high = distribution.ppf([0.001, 0.25, 0.75, 0.999]).tolist()
-    reach = 5 * (three_quarters - quarter)  # a heavy tail must not squeeze the body out of sight
+    reach = _LONGEST_TAIL * (three_quarters - quarter)
     low, high = max(low, quarter - reach), min(high, three_quarters + reach)
     if isinstance(distribution, SampledContrast):
         x, density = _smoothed(distribution.draws, distribution.draws.values, low, high)
@@ -180,8 +189,8 @@ def contrast(distribution: Contrast, margin: float = 0.0, *, minimize: bool = Fa
     )
     ax.axvline(margin, color=style.GREY, linewidth=1)
     ax.set_ylim(top=1.2 * density[np.isfinite(density)].max())
-    odds = distribution.cdf(margin) if minimize else distribution.sf(margin)
-    style.legend(ax, [area], [f"Treatment wins: {chance(float(odds))}"], loc="upper right")
+    chance_to_win = distribution.cdf(margin) if minimize else distribution.sf(margin)
+    style.legend(ax, [area], [f"Treatment wins: {chance(float(chance_to_win))}"], loc="upper right")
     if is_lift or distribution.is_rate:
         style.percent(ax.xaxis, signed=True)
     return _finish(ax, is_rate=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,12 +13,17 @@ from tossup.plot import _style as style
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+    from tossup._checks import Floats
     from tossup.inference import Chains
     from tossup.particles import Particles
     from tossup.particles.values import Quantity
 
+_FAINTEST = 1e-3  # A particle with less than this share of the largest weight would be invisible.
+# The opacities add up to about that of this many solid points, so that a dense cloud still shows its shape.
+_TOTAL_INK, _LEAST_OPACITY = 500, 0.1
 
-def _scalar(sample: Particles, quantity: Quantity) -> np.ndarray[tuple[int], np.dtype[np.float64]]:
+
+def _scalar(sample: Particles, quantity: Quantity) -> Floats:
     values = sample.evaluate(quantity)
     if values.ndim > 1:
         raise ValueError(f"{quantity!r} is a vector; pick an entry with a function, such as lambda v: v['x'][:, 0]")
@@ -49,10 +55,11 @@ def particles(sample: Particles, x: Quantity, y: Quantity, *, most: int = 20_000
     """
     ax = style.axes(ax, _label(x), _label(y))
     weights = sample.weighting.relative()
-    visible = np.flatnonzero(weights > 1e-3)
-    shown = visible[:: -(-len(visible) // most)]
+    visible = np.flatnonzero(weights > _FAINTEST)
+    stride = math.ceil(len(visible) / most)
+    shown = visible[::stride]
     colours = np.repeat(to_rgba_array(style.BLUE), len(shown), axis=0)
-    colours[:, 3] = weights[shown] * np.clip(500 / weights[shown].sum(), 0.1, 1)
+    colours[:, 3] = weights[shown] * np.clip(_TOTAL_INK / weights[shown].sum(), _LEAST_OPACITY, 1)
     ax.scatter(_scalar(sample, x)[shown], _scalar(sample, y)[shown], s=10, c=colours, linewidths=0)
     ax.set_title(f"Opacity shows weight; effective size {sample.ess:,.0f}", loc="right", fontsize="small")
     return ax

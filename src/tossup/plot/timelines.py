@@ -10,7 +10,7 @@ from matplotlib import dates, ticker
 from tossup._checks import Floats, real_array
 from tossup._display import legible_range
 from tossup.comparison.arms import arm_names
-from tossup.planning import Design, Simulation, Tradeoff, stop
+from tossup.planning import Simulation, Tradeoff, stop
 from tossup.plot import _style as style
 
 if TYPE_CHECKING:
@@ -21,11 +21,13 @@ if TYPE_CHECKING:
 
     from tossup.tables import Analysis
 
-_MOST_BANDS = 28
+_MOST_BANDS = 28  # The seven colours and four dashes make this many distinct lines.
+_MOST_DOTS = 40  # A line with this many days or more has no dot for each.
+_FAR_LIFT = 1e6  # An infinite bound is drawn here, which is off any scale.
 
 
-def _path(source: Simulation[Design] | ArrayLike, field: str, run: int) -> Floats:
-    """Values with axes (day, arm)."""
+def _path(source: Simulation | ArrayLike, field: str, run: int) -> Floats:
+    """One run's `field` from a simulation, or the user's own array, with axes (day, arm)."""
     if isinstance(source, Simulation):
         if source.allocation is None:
             raise ValueError("the simulation kept no paths; pass keep_paths=True to simulate")
@@ -58,6 +60,7 @@ def _series(
 
 
 def _mark_days(ax: Axes, example: Any) -> None:
+    """Put the x axis's ticks on whole days. `example` shows whether those are numbers or dates."""
     first, last = ax.dataLim.intervalx
     ax.set_xlim(first - 0.5, last + 0.5)
     if isinstance(example, int | float):
@@ -99,18 +102,18 @@ def lift_by_day(
     if not 0 < len(series) <= _MOST_BANDS:
         raise ValueError(f"lift_by_day draws 1 to {_MOST_BANDS} variants, not {len(series):,}")
     across = "Day" if period in (None, 1) else f"First of {period} days"
-    ax = style.axes(
-        ax,
-        across,
-        f"{'Lift' if period is None else 'Own lift'} over {analysis.control}, with {100 * analysis.level:g}% interval",
-    )
-    limits = legible_range(
-        [ends for _, own in series.values() for ends in own[0 if period else len(own) // 5 :]], of_lifts=True
-    )
+    subject = "Lift" if period is None else "Own lift"
+    ax = style.axes(ax, across, f"{subject} over {analysis.control}, with {100 * analysis.level:g}% interval")
+    intervals = []
+    for _, ends in series.values():
+        # A cumulative lift's first intervals are very wide, so the first fifth of the days do not set the scale.
+        first = 0 if period else len(ends) // 5
+        intervals += ends[first:]
+    limits = legible_range(intervals, of_lifts=True)
     lines = []
     for index, (days, ends) in enumerate(series.values()):
-        low, centre, high = np.clip(np.transpose(ends), -1e6, 1e6)
-        lines += ax.plot(days, centre, marker="." if len(days) < 40 else "", **style.line(index))
+        low, centre, high = np.clip(np.transpose(ends), -_FAR_LIFT, _FAR_LIFT)
+        lines += ax.plot(days, centre, marker="." if len(days) < _MOST_DOTS else "", **style.line(index))
         ax.fill_between(days, low, high, color=style.line(index)["color"], alpha=0.15, linewidth=0)
     _mark_days(ax, days[0])
     ax.axhline(0, color=style.GREY, linewidth=1, zorder=0)
@@ -121,7 +124,7 @@ def lift_by_day(
 
 
 def prob_best_by_day(
-    source: Analysis | Simulation[Design] | ArrayLike,
+    source: Analysis | Simulation | ArrayLike,
     names: Iterable[object] | None = None,
     *,
     thresholds: Sequence[float] | float | None = None,
@@ -164,12 +167,14 @@ def prob_best_by_day(
 
     ax = style.axes(ax, "Day", "Chance to be best")
     lines = [
-        ax.plot(*curve, marker="." if len(curve[0]) < 40 else "", **style.line(i))[0] for i, curve in enumerate(curves)
+        ax.plot(*curve, marker="." if len(curve[0]) < _MOST_DOTS else "", **style.line(i))[0]
+        for i, curve in enumerate(curves)
     ]
     for index, threshold in enumerate(np.atleast_1d(thresholds).tolist()):
         lines.append(ax.axhline(threshold, color="black", linewidth=0.8, linestyle=("--", ":", "-.")[index % 3]))
         labels += (f"Stop at {100 * threshold:g}%",)
-    _mark_days(ax, curves[0][0][0])
+    first_days, _ = curves[0]
+    _mark_days(ax, first_days[0])
     ax.set_ylim(0, 1.03)
     style.percent(ax.yaxis)
     style.legend(ax, lines, labels, loc="center left", bbox_to_anchor=(1, 0.5))
@@ -177,7 +182,7 @@ def prob_best_by_day(
 
 
 def traffic(
-    source: Simulation[Design] | ArrayLike,
+    source: Simulation | ArrayLike,
     names: Iterable[object] | None = None,
     *,
     run: int = 0,
@@ -211,7 +216,7 @@ def traffic(
     colours = [style.line(i)["color"] for i in range(path.shape[1])]
     edges = np.arange(len(path) + 1) + 0.5
     bands = ax.stackplot(edges, np.vstack([shares, shares[-1]]).T, colors=colours, step="post", linewidth=0)
-    for index, band in enumerate(bands):  # hatching takes over when the colours run out
+    for index, band in enumerate(bands):  # Hatching takes over when the colours run out.
         band.set(hatch=("", "//", "..", "xx")[index // len(style.COLOURS) % 4], edgecolor="white")
     ax.set(xlim=(edges[0], edges[-1]), ylim=(0, 1))
     ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
@@ -220,7 +225,7 @@ def traffic(
     return ax
 
 
-def tradeoff(sweep: Tradeoff[Design], *, ax: Axes | None = None) -> Axes:
+def tradeoff(sweep: Tradeoff, *, ax: Axes | None = None) -> Axes:
     """How often the winner is right or wrong, and how long runs take, as the stopping rule gets stricter.
 
     Parameters
@@ -240,16 +245,13 @@ def tradeoff(sweep: Tradeoff[Design], *, ax: Axes | None = None) -> Axes:
     ax = style.axes(ax, "Most expected loss" if is_loss else f"Stopping {rule.tuned}", "Share of runs")
     limits = sweep.thresholds if is_evidence else sweep.limits
     # Leave out the thresholds at either end that change next to nothing.
-    change = np.cumsum(
-        np.abs(np.diff(sweep.mean_days / sweep.mean_days[-1])) + np.abs(np.diff(sweep.wrong_winner_rate))
-    )
+    days_change = np.abs(np.diff(sweep.mean_days / sweep.mean_days[-1]))
+    change = np.cumsum(days_change + np.abs(np.diff(sweep.wrong_winner_rate)))
     first, last = np.searchsorted(change, change[-1] * np.array([0.001, 0.99]))
     shown = slice(first, last + 2) if last > first else slice(None)
-    curves = {
-        "Wrong winner": (sweep.wrong_winner_rate, style.RED),
-        "Right winner": (sweep.right_winner_rate, style.BLUE),
-    }
-    curves = {name: curve for name, curve in curves.items() if name == "Wrong winner" or np.any(curve[0][shown])}
+    curves = {"Wrong winner": (sweep.wrong_winner_rate, style.RED)}
+    if np.any(sweep.right_winner_rate[shown]):  # Between equal arms, no winner is right.
+        curves["Right winner"] = (sweep.right_winner_rate, style.BLUE)
     lines = [ax.plot(limits[shown], share[shown], color=colour)[0] for share, colour in curves.values()]
     ax.set(xscale="log", xlim=(limits[shown][0], limits[shown][-1]), ylim=(0, 1.03))
     if not (is_loss or is_evidence):
