@@ -8,6 +8,7 @@ from saved_files import (
     CLEAN,
     DATA,
     dated,
+    many_batches_first,
     workbook,
     written,
 )
@@ -43,6 +44,7 @@ def test_missing_values(run):
         ("v;x\nA;1,5\nA;3\n", "--mean x --decimal .", "does not fit --decimal"),
     ],
 )
+@many_batches_first
 def test_a_mark_before_three_digits(run, content, options, expected):
     found = run(content, options=["--variant", "v", *options.split()])
     if isinstance(expected, str):
@@ -51,6 +53,7 @@ def test_a_mark_before_three_digits(run, content, options, expected):
         assert found["rows"][0]["n" if "trials" in options else "mean"] == expected
 
 
+@many_batches_first
 def test_options_settle_what_a_file_cannot(run):
     early = written(rows=[(*row[:3], row[3].replace(day=row[3].day - 10)) for row in DATA])
     for pattern in ("%d/%m/%Y", "%m.%d.%y"):

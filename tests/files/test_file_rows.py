@@ -10,18 +10,20 @@ import pytest
 from tossup.cli import main
 from tossup.files import delimited, read_column, rows
 
-from saved_files import CLEAN, DATA, HEADER, dated, parquet, workbook, written
+from saved_files import CLEAN, DATA, HEADER, dated, many_batches_first, parquet, workbook, written
 
 BOUGHT, SPEND = (sum(row[i] for row in DATA) for i in (1, 2))
 
 
 @pytest.mark.parametrize("name", ["Total", "Grand Total", "TOTAL:", "Gesamtergebnis", ""])
+@many_batches_first
 def test_a_last_row_of_totals_is_skipped(run, name):
     assert run(CLEAN) == run(CLEAN + f"{name},{BOUGHT},{SPEND},\n")
     assert "line 62" in run.notes
 
 
 @pytest.mark.parametrize("name", ["Everyone", "All", "Show total"])
+@many_batches_first
 def test_a_last_row_with_a_name_of_its_own_is_asked_about(run, name):
     content = CLEAN + f"{name},{BOUGHT},{SPEND},\n"
     assert "line 62 of 'data.csv'" in run(content)
@@ -98,6 +100,7 @@ def test_parquet_s_times_are_cut_in_their_own_zone(run):
     assert run(zoned) == run(written(rows=late))
 
 
+@many_batches_first
 def test_dates_without_separators(run):
     for pattern in ("%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S"):
         assert run(dated(pattern)) == run(CLEAN)
@@ -144,6 +147,7 @@ def test_an_advertising_export_s_totals_are_skipped(run, variant, account):
     assert "and 3 more such rows" in run.notes
 
 
+@many_batches_first
 def test_a_name_alone_drops_no_row(run):
     content = "v,n,x\nControl,10000,400\nHide price,10000,470\n{},10000,620\n"
     for name in ("Show total", "Total Care", "All"):
@@ -211,6 +215,7 @@ SEGMENTS = "g,v,n,x\nx,A,1000,50\ny,A,1000,60\nx,B,1000,70\ny,B,1000,80\n"
         (",,4000,260,Grand total\n", True),
     ],
 )
+@many_batches_first
 def test_subtotals_are_never_counted_unasked(run, totals, is_vouched_for):
     more = [] if is_vouched_for else ["--totals", "drop"]
     assert sizes(run(SEGMENTS + totals, options=COUNTS, more=more)) == {"A": 2000, "B": 2000}

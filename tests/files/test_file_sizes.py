@@ -22,6 +22,7 @@ MONEY = [
 ]
 TIMES = ["%Y-%m-%dT%H:%M:%S", "%d/%m/%Y %H:%M:%S", "%m/%d/%Y %I:%M:%S %p", "%b %d, %Y at %H:%M:%S", "%Y%m%d%H%M%S"]
 NOTES = ["", "x", '5" wide', "a, b; c", "first part\nand the second", "one more\r\n\r\nand its end\n", "é"]
+SEEDS = [*range(8), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(8, 40))]
 
 
 def random_file(rng):
@@ -56,7 +57,7 @@ def results(path, monkeypatch, rng):
     return found
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_every_row_has_the_value_that_was_written(tmp_path, monkeypatch, seed):
     rng, path = np.random.default_rng(seed), tmp_path / "data.csv"
     rows, text = random_file(rng)
@@ -67,7 +68,7 @@ def test_every_row_has_the_value_that_was_written(tmp_path, monkeypatch, seed):
     np.testing.assert_allclose([row[2] for row in first[0]], [row[2] for row in rows], rtol=5e-4 if "e+" in text else 0)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_a_damaged_file_is_read_alike_or_refused_alike(tmp_path, monkeypatch, seed):
     rng, path = np.random.default_rng(seed), tmp_path / "data.csv"
     _, text = random_file(rng)
@@ -80,6 +81,7 @@ def test_a_damaged_file_is_read_alike_or_refused_alike(tmp_path, monkeypatch, se
         assert others == [first, first]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 def test_memory_does_not_grow_with_the_file(tmp_path):
     script = (

@@ -25,6 +25,7 @@ from saved_files import (
     dated,
     grouped,
     json_lines,
+    many_batches_first,
     ods,
     parquet,
     workbook,
@@ -108,6 +109,7 @@ SAME = {
 
 
 @pytest.mark.parametrize("form", SAME)
+@many_batches_first
 def test_a_saved_file_gives_the_clean_files_result(run, form):
     found = run(SAME[form])
     assert found == run(CLEAN)
@@ -137,6 +139,7 @@ def test_a_saved_file_gives_the_clean_files_result(run, form):
     ],
     ids=range(9),
 )
+@many_batches_first
 def test_what_is_skipped_is_reported(run, content, note):
     clean = run(CLEAN)
     assert run.notes == ""
@@ -171,6 +174,12 @@ def test_a_file_s_name_stays_text(run):
     assert [row["variant"] for row in rows] == names
 
 
+def test_a_dash_is_standard_input(run, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(gzip.compress(CLEAN.encode())))))
+    assert run({}, options=["-", *OPTIONS]) == run(CLEAN)
+
+
+@pytest.mark.slow
 def test_standard_input():
     command = [sys.executable, "-m", "tossup", "analyze", "-", *OPTIONS, "--json"]
     outputs = [
@@ -248,6 +257,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("cause", FAULTS)
+@many_batches_first
 def test_other_files_get_a_message_that_names_the_cause(run, cause):
     assert cause in run(FAULTS[cause])
 
@@ -299,7 +309,10 @@ def test_an_accent_at_the_end_of_the_sample_is_not_garbled(run, monkeypatch, shi
         assert "Name its encoding with --encoding" in run(content.encode("cp1252"), options=options)
 
 
-@pytest.mark.parametrize("write", [xls, xlsb, ods, lambda rows: workbook(data=rows)])
+@pytest.mark.parametrize(
+    "write",
+    [*(pytest.param(write, marks=pytest.mark.slow) for write in (xls, xlsb, ods)), lambda rows: workbook(data=rows)],
+)
 def test_a_damaged_workbook_gives_a_message_or_a_result(tmp_path, capsys, write):
     content, rng, statuses = write([HEADER, *DATA]), np.random.default_rng(0), set()
     for place in rng.integers(len(content), size=25):

@@ -143,6 +143,7 @@ def test_hillstroms_spend_and_what_a_covariate_saves():
         (ts.Design(1000, max_days=20), 0.04, {"correlation": 0.5}),
     ],
 )
+@pytest.mark.slow
 def test_the_detectable_lift_needs_that_many_days(design, baseline, metric):
     plan = design.detectable_lift(baseline, runs=3000, rng=1, **metric)
     assert (plan.lift < 0) == design.minimize

@@ -33,8 +33,12 @@ def test_the_reference_boundaries():
 
 
 @pytest.mark.kernels
-@pytest.mark.parametrize("shares", [[0.1, 0.5, 0.51, 0.9], [0.3, 0.3001, 0.7, 1.4], [0.001, 0.999, 1]], ids=str)
-@pytest.mark.parametrize("spending", [1, 3])
+@pytest.mark.parametrize(
+    "shares",
+    [pytest.param([0.1, 0.5, 0.51, 0.9], marks=pytest.mark.slow), [0.3, 0.3001, 0.7, 1.4], [0.001, 0.999, 1]],
+    ids=str,
+)
+@pytest.mark.parametrize("spending", [pytest.param(1, marks=pytest.mark.slow), 3])
 def test_boundaries_spend_their_share_at_uneven_looks(shares, spending):
     found = ts.stop.GroupSequential(0.05, spending=spending).boundaries(shares)
     for looks in range(2, len(shares) + 1):
@@ -54,6 +58,7 @@ def test_the_futility_boundary_spends_the_chance_of_missing_the_lift():
 
 
 @pytest.mark.kernels
+@pytest.mark.slow
 def test_a_year_of_daily_looks_holds_its_error_rate():
     shares, rng = np.arange(1, 366) / 365, np.random.default_rng(0)
     z = rng.normal(size=(40_000, 365)).cumsum(axis=1) / np.sqrt(np.arange(1, 366))

@@ -196,9 +196,10 @@ def test_command(capsys):
             "ts.Design(100, 'thompson', ts.stop.FixedHorizon(9000)).simulate([.1, .1], 10**5, workers=2)",
             b"of 100,000",
         ),
-        (
+        pytest.param(
             "ts.infer(lambda m: m.observe(0, ts.Normal(m.simulate('x', ts.Normal(0, 1)), 1)), 10**7, 'mcmc', chains=2)",
             b"draw ",
+            marks=pytest.mark.slow,
         ),
     ],
     ids=["simulate", "infer"],

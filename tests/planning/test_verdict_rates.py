@@ -1,6 +1,6 @@
 """How often each verdict is wrong under daily looks, and that plans, tables and decisions give the same ones.
 
-`pytest -s` prints the figures in docs/shipping.md.
+`pytest -s -m ""` prints the figures in docs/shipping.md.
 """
 
 import numpy as np
@@ -10,8 +10,12 @@ import pytest
 import tossup as ts
 
 RULES = {"AlwaysValid": ts.stop.AlwaysValid(), "GroupSequential": ts.stop.GroupSequential(spending=3)}
-MOST_SHIPS = {"AlwaysValid": 0.05, "GroupSequential": 0.03}  # the second is 2.5%, and the simulation's error
+MOST_SHIPS = {"AlwaysValid": 0.05, "GroupSequential": 0.03}  # The second is 2.5% plus the simulation's error.
 SALES, ERRORS, MARGIN = 0.05, 0.1, 0.05
+
+
+def slow(value):
+    return pytest.param(value, marks=pytest.mark.slow)
 
 
 def guardrails(count, margin=MARGIN):
@@ -19,8 +23,8 @@ def guardrails(count, margin=MARGIN):
 
 
 @pytest.mark.parametrize("rule", RULES)
-@pytest.mark.parametrize("arms", [2, 3, 5])
-@pytest.mark.parametrize("count", [1, 2, 4])
+@pytest.mark.parametrize("arms", [2, slow(3), slow(5)])
+@pytest.mark.parametrize("count", [1, slow(2), slow(4)])
 def test_every_verdict_holds_its_error_rate(rule, arms, count):
     design = ts.Design(4000 * arms, stop=RULES[rule], max_days=28, guardrails=guardrails(count))
 
@@ -47,7 +51,7 @@ REVENUE = (np.random.default_rng(0).random(50_000) < 0.03) * np.random.default_r
 
 
 @pytest.mark.parametrize("rule", RULES)
-@pytest.mark.parametrize("split", [[1, 1], [9, 1], [1, 9]], ids=str)
+@pytest.mark.parametrize("split", [slow([1, 1]), [9, 1], slow([1, 9])], ids=str)
 @pytest.mark.parametrize(
     ("mean", "min_lift", "metric"),
     [
@@ -90,10 +94,10 @@ def first_stops(result):
 RAMP = ts.Ramp({1: {"A": 18, "B": 1, "C": 1}, 6: {"A": 1, "B": 1, "C": 1}})
 
 
-@pytest.mark.parametrize("lift", [0.15, 0])
+@pytest.mark.parametrize("lift", [0.15, slow(0)])
 @pytest.mark.parametrize(
     "design",
-    [ts.Design(2000), ts.Design(9000, RAMP, guardrails=guardrails(2, 0.08))],
+    [ts.Design(2000), slow(ts.Design(9000, RAMP, guardrails=guardrails(2, 0.08)))],
     ids=["two arms", "three arms, a ramp and two guardrails"],
 )
 def test_the_outcome_matches_the_plan(design, lift):
@@ -123,6 +127,7 @@ def test_the_outcome_matches_the_plan(design, lift):
             assert day_before.decide(where={"test": test}).verdict == "continue"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pace", [0.5, 1, 2.5])
 def test_traffic_that_is_not_as_planned_keeps_the_error_rate(pace):
     design = ts.Design(2000, stop=RULES["GroupSequential"], max_days=18)
@@ -139,6 +144,7 @@ def test_traffic_that_is_not_as_planned_keeps_the_error_rate(pace):
         assert least < ever < (1 if lift else most)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sales", "errors", "margin", "ships", "keeps"),
     [
@@ -162,8 +168,8 @@ def test_decide_with_no_design_is_the_default_designs_rule(sales, errors, margin
     ships_without_design = [verdicts.get(test, (127, False))[1] for test in range(120)]
     assert np.mean(stops["ships"] == ships_without_design) > 0.9
 
-    truth = {f"g{number}": own for number, own in enumerate(errors)}
-    simulated = design.simulate(sales, guardrails=truth, rng=1)
+    true_rates = {f"g{number}": own for number, own in enumerate(errors)}
+    simulated = design.simulate(sales, guardrails=true_rates, rng=1)
     print(f"\nships {simulated.ship_rate:.1%}, keeps {(simulated.winner == 0).mean():.1%}")
     assert stops["ships"].mean() == pytest.approx(simulated.ship_rate, abs=0.1)
     assert ships[0] <= simulated.ship_rate <= ships[1]

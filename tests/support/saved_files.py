@@ -8,6 +8,7 @@ from datetime import datetime
 
 import openpyxl
 import pandas as pd
+import pytest
 import xlwt
 
 HEADER = ["arm", "bought", "spend", "when"]
@@ -16,6 +17,10 @@ DATA = [
     for i in range(60)
 ]
 OPTIONS = ["--variant", "arm", "--conversion", "bought", "--mean", "spend", "--control", "A", "--time", "when"]
+# Reading in many batches is the harder case, so a test with this mark reads in one batch only among the slow tests.
+many_batches_first = pytest.mark.parametrize(
+    "run", ["in many", pytest.param("in one batch", marks=pytest.mark.slow)], indirect=True
+)
 
 
 def written(delimiter=",", outcome=str, money=str, time=str, rows=DATA):
