@@ -1,4 +1,20 @@
-"""Off-policy evaluation: what another policy would have earned, from a log of choices and their probabilities."""
+"""Off-policy evaluation: what another policy would have earned, from a log of choices and their probabilities.
+
+Give each row the *weight* w = target / logged: the target policy's probability of the logged choice, over the
+probability that it had. Weights average 1, and weighting turns a mean over the log into one over the target's choices.
+With r for the rewards, the three estimates of the target's value are:
+
+    inverse propensity   mean(w r)
+    self-normalised      sum(w r) / sum(w)
+    doubly robust        mean(w (r - predicted) + expected), where `expected` is the model's reward for the target
+
+A row's *share* is its weight over the estimate's denominator. Its *error* is its term in the estimate's deviation from
+the value, and the squared errors add up to the variance. `sampling/off_policy.pyx` sums both in one pass.
+
+The standard error is too small just when the heavy rows happened to earn nothing. So each side of the interval takes
+the widest of the normal margin, a Wilson-type margin, and with units, a margin for skew. It then grows with the share
+of the target's choices that the log lacks.
+"""
 
 from __future__ import annotations
 
@@ -12,12 +28,14 @@ from tossup._core.sampling import pareto
 from tossup._display import Printable, Report, interval, number
 from tossup.bandit.log import Column, Log, Sums, require_labels_alike
 from tossup.bandit.units import (
+    Margins,
     Units,
     UnitSums,
     effective_number,
+    margins_if_skewed,
     norm,
-    reach_if_skewed,
     read_units,
+    score_margins,
     upper_tail,
     with_correlation,
 )
@@ -37,9 +55,16 @@ _METHODS = {
     "inverse_propensity": "By inverse propensity",
     "doubly_robust": "Doubly robust",
 }
-_FEW = 25  # effective rows, or units
-_FEW_REWARDS = 5
-_CANCELLED = 1e-3  # a sum of squares that falls to this share of itself on being centred is found again
+# There is a warning if the effective number of rows or units is below this, or that of those which carry the value.
+_MIN_ESS, _MIN_REWARDED = 25, 5
+# There is one if the mean weight misses 1 by more than this, and by more than this many standard errors.
+_MEAN_WEIGHT_TOLERANCE, _MEAN_WEIGHT_ERRORS = 0.1, 4
+# There is one if a row or unit has more than this share of the weight, and Pareto k is above the usual threshold.
+_MAX_WEIGHT_SHARE, _MAX_PARETO_K = 0.05, 0.7
+# A sum of squares that falls to this share of itself on being centred has lost digits, and is summed again.
+_CANCELLATION = 1e-3
+# Choices that the log lacks are taken to pay within this many standard deviations of the mean reward.
+_UNSEEN_DEVIATIONS = 2
 _NORMAL = NormalDist()
 
 
@@ -96,21 +121,24 @@ class PolicyValue(Printable):
 
 
 class _Estimate(NamedTuple):
+    """One policy's value, and its diagnostics. Where rows share units, the last four numbers are of units."""
+
     value: float
     std_error: float
-    policy: Policy  # which now gives each row's share of the value, and of its error
-    sums: Sums  # of its ratios, as shares
-    mean_ratio: float  # which is under 1 by the share of the policy's choices that the log lacks
-    mean_ratio_error: float  # its standard error
-    ess: float  # this and the next three are of units, where rows share them
+    policy: Policy  # It has been centred and scaled, and so gives each row's share and error.
+    sums: Sums  # These were taken before that scaling, so their shares are the weights.
+    mean_weight: float
+    mean_weight_error: float  # its standard error
+    ess: float
     pareto_k: float
-    heaviest: float  # the largest row's share of the weight
-    paying: float  # the effective number of rows whose rewards carry the value
+    largest_share: float  # of the total weight
+    rewarded: float  # the effective number of rows whose rewards carry the value
     by_unit: UnitSums | None = None
 
     @property
     def unseen(self) -> float:
-        return max(1 - self.mean_ratio, 0)
+        """The share of the policy's choices that the log lacks, which is what the mean weight falls short by."""
+        return max(1 - self.mean_weight, 0)
 
 
 def evaluate_policy(
@@ -189,55 +217,61 @@ def evaluate_policy(
     log = Log(rewards, logged, chosen, predicted)
     units = None if unit is None else read_units(unit, log.rows)
     policies = {"target": target} if baseline is None else {"target": target, "baseline": baseline}
-    estimates, found = [_estimate(log, name, policy, method) for name, policy in policies.items()], []
+    estimates = [_estimate(log, name, policy, method) for name, policy in policies.items()]
     if units is not None:
         estimates = [_allow_for_units(log, units, estimate, method) for estimate in estimates]
+    values = []
     for name, estimate in zip(policies, estimates, strict=True):
-        z = _critical_value(level, [estimate])
-        reach = _reach_if_alike(log.residuals, estimate.sums, estimate.policy.scale, z)
-        unit_errors = None if estimate.by_unit is None else estimate.by_unit.errors
-        found.append(_summary(log, [estimate], estimate.std_error, unit_errors, reach, z, method, level))
+        values.append(_value(log, estimate, method, level))
         _warn_if_unreliable(name, log.rows, estimate)
     if baseline is None:
-        return found[0]
-    return replace(_difference(log, estimates, method, level), policies=tuple(found))
+        return values[0]
+    return replace(_difference(log, estimates, method, level), policies=tuple(values))
 
 
 def _estimate(log: Log, name: str, given: ArrayLike, method: Method) -> _Estimate:
-    """One pass about a typical value usually gives both the value and its error."""
-    policy, largest, rows = log.read(name, given), pareto.Largest(log.rows), log.rows
+    """One pass, with the errors taken about a guess at the value, usually gives both the value and its error."""
+    policy = log.read_policy(name, given)
+    rows = log.rows
     is_normalised = method == "self_normalised"
     if is_normalised:
         policy.centre = log.residuals.typical
     else:
         policy.offset = log.rewards.mean
-    sums = log.add_up(policy, None, largest)[0]
+    largest = pareto.Largest(rows)
+    sums, _ = log.add_up(policy, largest=largest)
     if not sums.shares:
         raise ValueError(f"the {name} policy would have made none of the logged choices, so the log says nothing of it")
+
+    # Correct the guess so that the errors add up to 0, and their sum of squares to match.
     if is_normalised:
-        step = sums.errors / sums.shares
-        squares = sums.squared_errors - step * (2 * sums.errors_by_shares - step * sums.squared_shares)
-        value = policy.centre = policy.centre + step
+        correction = sums.errors / sums.shares
+        squares = sums.squared_errors - correction * (2 * sums.errors_by_shares - correction * sums.squared_shares)
+        policy.centre += correction
+        value = policy.centre
     else:
         squares = sums.squared_errors - sums.errors * sums.errors / rows
-        value = policy.offset = policy.offset + sums.errors / rows
-    if squares < _CANCELLED * sums.squared_errors:
-        squares = log.add_up(policy)[0].squared_errors
+        policy.offset += sums.errors / rows
+        value = policy.offset
+    if squares < _CANCELLATION * sums.squared_errors:
+        centred_sums, _ = log.add_up(policy)
+        squares = centred_sums.squared_errors
     policy.scale = 1 / sums.shares if is_normalised else 1 / rows
-    error = policy.scale * math.sqrt(squares if is_normalised else squares * rows / (rows - 1))
+
     ess = sums.shares / sums.squared_shares * sums.shares if sums.squared_shares else 1.0
-    tail, mean_ratio = largest.in_order(), sums.shares / rows
+    largest_weights = largest.in_order()
+    mean_weight = sums.shares / rows
     return _Estimate(
         value=value,
-        std_error=error,
+        std_error=policy.scale * math.sqrt(squares if is_normalised else squares * rows / (rows - 1)),
         policy=policy,
         sums=sums,
-        mean_ratio=mean_ratio,
-        mean_ratio_error=mean_ratio * math.sqrt(max(1 / ess - 1 / rows, 0)),
+        mean_weight=mean_weight,
+        mean_weight_error=mean_weight * math.sqrt(max(1 / ess - 1 / rows, 0)),
         ess=ess,
-        pareto_k=_pareto_k(tail),
-        heaviest=float(tail[-1]) / sums.shares,
-        paying=sums.parts**2 / sums.squared_parts if sums.squared_parts else 0,
+        pareto_k=_pareto_k(largest_weights),
+        largest_share=float(largest_weights[-1]) / sums.shares,
+        rewarded=sums.influence**2 / sums.squared_influence if sums.squared_influence else 0,
     )
 
 
@@ -249,16 +283,16 @@ def _pareto_k(tail: Floats) -> float:
 def _allow_for_units(log: Log, units: Units, estimate: _Estimate, method: Method) -> _Estimate:
     """The same value, with the error and the diagnostics found from each unit's sums."""
     by_unit = units.add_up(log, estimate.policy, is_normalised=method == "self_normalised")
-    weights = by_unit.shares / by_unit.shares.sum()
-    ratios = by_unit.shares / estimate.policy.scale  # which is the scale of `estimate.sums`
+    normalised = by_unit.shares / by_unit.shares.sum()
+    weights = by_unit.shares / estimate.policy.scale  # This is the scale of `estimate.sums`.
     return estimate._replace(
         std_error=norm(by_unit.errors),
-        sums=with_correlation(estimate.sums, ratios, by_unit.correlation),
-        mean_ratio_error=estimate.mean_ratio * norm(weights - by_unit.rows / log.rows),
-        ess=effective_number(weights),
-        pareto_k=_pareto_k(upper_tail(weights)),
-        heaviest=float(weights.max()),
-        paying=effective_number(by_unit.parts),
+        sums=with_correlation(estimate.sums, weights, by_unit.correlation),
+        mean_weight_error=estimate.mean_weight * norm(normalised - by_unit.rows / log.rows),
+        ess=effective_number(normalised),
+        pareto_k=_pareto_k(upper_tail(normalised)),
+        largest_share=float(normalised.max()),
+        rewarded=effective_number(by_unit.influence),
         by_unit=by_unit,
     )
 
@@ -272,100 +306,140 @@ def _critical_value(level: float, estimates: list[_Estimate]) -> float:
     return float(StudentT(degrees_of_freedom).ppf(probability))
 
 
+def _value(log: Log, estimate: _Estimate, method: Method, level: float) -> PolicyValue:
+    """One policy's result."""
+    z = _critical_value(level, [estimate])
+    unit_errors = None if estimate.by_unit is None else estimate.by_unit.errors
+    margins = _wilson_margins(log.residuals, estimate.sums, z, scale=estimate.policy.scale)
+    margins = margins.widest(_error_margins(estimate.std_error, unit_errors, z))
+    margins = _allow_for_unseen(log, margins, method, unseen=estimate.unseen, net_unseen=estimate.unseen)
+
+    value = estimate.value
+    low, high = value - margins.below, value + margins.above
+    # The interval stops where the rewards must, unless the estimate itself is beyond that.
+    if log.rewards.least >= 0:
+        low = max(low, min(0.0, value))
+    if log.rewards.is_binary:
+        high = min(high, max(1.0, value))
+    return PolicyValue(
+        value=value,
+        std_error=estimate.std_error,
+        interval=(low, high),
+        level=level,
+        ess=estimate.ess,
+        pareto_k=estimate.pareto_k,
+        rows=log.rows,
+        method=method,
+        units=None if unit_errors is None else len(unit_errors),
+    )
+
+
 def _difference(log: Log, estimates: list[_Estimate], method: Method, level: float) -> PolicyValue:
     """The target's value less the baseline's. Gains are the rows that the target weights more, and losses the rest."""
     target, baseline = estimates
     gains, losses = log.add_up(target.policy, baseline.policy)
     if target.by_unit is None or baseline.by_unit is None:
         unit_errors = None
-        error = math.sqrt(gains.squared_errors * (1 if method == "self_normalised" else log.rows / (log.rows - 1)))
+        bessel_correction = 1 if method == "self_normalised" else log.rows / (log.rows - 1)
+        std_error = math.sqrt(gains.squared_errors * bessel_correction)  # Either side's errors are of all the rows.
     else:
         unit_errors = target.by_unit.errors - baseline.by_unit.errors
-        error = norm(unit_errors)
+        std_error = norm(unit_errors)
         # What a unit's rows have in common cancels between its gains and its losses, so only its net share counts.
-        net, correlation = target.by_unit.shares - baseline.by_unit.shares, target.by_unit.correlation
-        gains = with_correlation(gains, net.clip(min=0), correlation)
-        losses = with_correlation(losses, net.clip(max=0), correlation)
+        net_shares = target.by_unit.shares - baseline.by_unit.shares
+        gains = with_correlation(gains, net_shares.clip(min=0), target.by_unit.correlation)
+        losses = with_correlation(losses, net_shares.clip(max=0), target.by_unit.correlation)
+
+    # The two sides' margins combine as in Newcombe's interval for a difference of proportions.
     z = _critical_value(level, estimates)
-    gains_down, gains_up = _reach_if_alike(log.residuals, gains, 1, z)
-    losses_down, losses_up = _reach_if_alike(log.residuals, losses, 1, z)
-    reach = math.hypot(gains_down, losses_up), math.hypot(gains_up, losses_down)  # as in Newcombe's interval
-    return _summary(log, estimates, error, unit_errors, reach, z, method, level)
+    of_gains = _wilson_margins(log.residuals, gains, z)
+    of_losses = _wilson_margins(log.residuals, losses, z)
+    margins = Margins(
+        below=math.hypot(of_gains.below, of_losses.above), above=math.hypot(of_gains.above, of_losses.below)
+    )
+    margins = margins.widest(_error_margins(std_error, unit_errors, z))
+    unseen = math.hypot(target.unseen, baseline.unseen)
+    margins = _allow_for_unseen(log, margins, method, unseen=unseen, net_unseen=target.unseen - baseline.unseen)
+
+    value = target.value - baseline.value
+    return PolicyValue(
+        value=value,
+        std_error=std_error,
+        interval=(value - margins.below, value + margins.above),
+        level=level,
+        ess=min(target.ess, baseline.ess),
+        pareto_k=max(target.pareto_k, baseline.pareto_k),
+        rows=log.rows,
+        method=method,
+        units=None if unit_errors is None else len(unit_errors),
+    )
 
 
-def _summary(
-    log: Log,
-    estimates: list[_Estimate],
-    error: float,
-    unit_errors: Floats | None,
-    reach: tuple[float, float],
-    z: float,
-    method: Method,
-    level: float,
-) -> PolicyValue:
-    """Of one policy, or of the first less the second."""
-    rewards, residuals, value, unseen = log.rewards, log.residuals, estimates[0].value, estimates[0].unseen
-    if len(estimates) == 2:
-        value, unseen = value - estimates[1].value, unseen - estimates[1].unseen
-    down, up = max(z * error, reach[0]), max(z * error, reach[1])
-    if unit_errors is not None:
-        skewed_down, skewed_up = reach_if_skewed(unit_errors, z)
-        down, up = max(down, skewed_down), max(up, skewed_up)
-
-    # Choices that were too rare to be logged may have paid unlike the rest.
-    gap = min(rewards.mean - rewards.least, rewards.most - rewards.mean, 2 * math.sqrt(rewards.variance))
-    missed = gap * math.hypot(*[estimate.unseen for estimate in estimates])
-    down, up = math.hypot(down, missed), math.hypot(up, missed)
-    if method != "self_normalised":  # which took them to pay 0
-        down, up = down + max(-unseen * residuals.mean, 0), up + max(unseen * residuals.mean, 0)
-
-    low, high = value - down, value + up
-    if len(estimates) == 1 and rewards.least >= 0:
-        low, high = max(low, min(0.0, value)), min(high, max(1.0, value) if rewards.is_binary else math.inf)
-    ess, k = min([each.ess for each in estimates]), max([each.pareto_k for each in estimates])
-    units = None if unit_errors is None else len(unit_errors)
-    return PolicyValue(value, error, (low, high), level, ess, k, log.rows, method, units=units)
+def _error_margins(std_error: float, unit_errors: Floats | None, z: float) -> Margins:
+    """The usual z standard errors, or more on a side towards which the units' errors are skewed."""
+    margins = Margins(z * std_error, z * std_error)
+    return margins if unit_errors is None else margins.widest(margins_if_skewed(unit_errors, z))
 
 
-def _reach_if_alike(rewards: Column, sums: Sums, scale: float, z: float) -> tuple[float, float]:
-    """The interval's reach down and up, if any row might have earned any of the rewards.
+def _wilson_margins(rewards: Column, sums: Sums, z: float, *, scale: float = 1) -> Margins:
+    """The margins if any row might have earned any of the rewards, and not only the one that it did.
 
-    The usual error is too small just when the heavy rows happened to earn nothing. This one is not, and it lets the
-    variance grow with the mean, as Wilson's interval does. `scale` turns the sums' shares into those of the value.
+    The variance grows with the mean, as in Wilson's interval. `scale` turns the sums' shares into those of the value.
     """
-    total, squares = sums.shares * scale, sums.squared_shares * scale * scale
+    total = sums.shares * scale
+    squares = sums.squared_shares * scale * scale
     if not total:
-        return 0, 0
+        return Margins(0, 0)
     weighted_mean = rewards.typical + sums.residuals / sums.shares
+    # Find one reward's variance at that mean, and the slope at which the variance changes with the mean.
     if rewards.is_binary:
         rate = min(max(weighted_mean, 0), 1)
-        bend = 1 + z * z * squares / total / total
-        variance, growth = rate * (1 - rate) / bend, (1 - 2 * rate) / bend
+        denominator = 1 + z * z * squares / total / total  # This is Wilson's 1 + z**2 / n, at the effective size.
+        variance = rate * (1 - rate) / denominator
+        slope = (1 - 2 * rate) / denominator
     else:
-        growth = rewards.third / rewards.variance if rewards.variance else 0
-        variance = max(rewards.variance + growth * (weighted_mean - rewards.mean), 0)
-    shift = z * z / 2 * growth * squares / total
-    reach = math.sqrt(shift * shift + z * z * variance * squares)
-    return reach - shift, reach + shift
+        slope = rewards.third_moment / rewards.variance if rewards.variance else 0
+        variance = max(rewards.variance + slope * (weighted_mean - rewards.mean), 0)
+    return score_margins(z * z * variance * squares, shift=z * z / 2 * slope * squares / total)
+
+
+def _allow_for_unseen(log: Log, margins: Margins, method: Method, *, unseen: float, net_unseen: float) -> Margins:
+    """Widen the margins, because choices that were too rare to be logged may have paid unlike the rest.
+
+    `unseen` is the share of such choices. For a difference, the two policies' shares add in quadrature there, and
+    `net_unseen` is the target's less the baseline's.
+    """
+    rewards = log.rewards
+    plausible_gap = min(
+        rewards.mean - rewards.least, rewards.most - rewards.mean, _UNSEEN_DEVIATIONS * math.sqrt(rewards.variance)
+    )
+    below = math.hypot(margins.below, plausible_gap * unseen)
+    above = math.hypot(margins.above, plausible_gap * unseen)
+    if method != "self_normalised":
+        # The other methods take those choices' residuals to be 0, which is a bias in a known direction.
+        missing = net_unseen * log.residuals.mean
+        below += max(-missing, 0)
+        above += max(missing, 0)
+    return Margins(below, above)
 
 
 def _warn_if_unreliable(name: str, rows: int, estimate: _Estimate) -> None:
-    mean = estimate.mean_ratio
     noun, count = ("row", rows) if estimate.by_unit is None else ("unit", len(estimate.by_unit.rows))
     advice = f"Log more {noun}s, or explore more, as with min_share."
-    if estimate.ess < _FEW:
+    tolerance = max(_MEAN_WEIGHT_TOLERANCE, _MEAN_WEIGHT_ERRORS * estimate.mean_weight_error)
+    if estimate.ess < _MIN_ESS:
         warn_unreliable(f"for the {name} policy, {count:,} {noun}s are worth only {estimate.ess:.1f}. {advice}")
-    elif abs(mean - 1) > max(0.1, 4 * estimate.mean_ratio_error):
+    elif abs(estimate.mean_weight - 1) > tolerance:
         warn_unreliable(
-            f"the {name} policy's weights average {mean:.3g}, and should average 1. Either it makes choices that the "
-            "log lacks, or the probabilities are not those of the logged choices."
+            f"the {name} policy's weights average {estimate.mean_weight:.3g}, and should average 1. Either it makes "
+            "choices that the log lacks, or the probabilities are not those of the logged choices."
         )
-    elif estimate.paying < _FEW_REWARDS:
+    elif estimate.rewarded < _MIN_REWARDED:
         warn_unreliable(
-            f"the {name} policy's value rests on the rewards of only about {estimate.paying:.0f} {noun}s. {advice}"
+            f"the {name} policy's value rests on the rewards of only about {estimate.rewarded:.0f} {noun}s. {advice}"
         )
-    elif estimate.heaviest > 0.05 and estimate.pareto_k > 0.7:
+    elif estimate.largest_share > _MAX_WEIGHT_SHARE and estimate.pareto_k > _MAX_PARETO_K:
         warn_unreliable(
-            f"one {noun} has {estimate.heaviest:.0%} of the {name} policy's weight, and the weights' Pareto k is "
-            f"{estimate.pareto_k:.2f}, above 0.7. {advice}"
+            f"one {noun} has {estimate.largest_share:.0%} of the {name} policy's weight, and the weights' Pareto k is "
+            f"{estimate.pareto_k:.2f}, above {_MAX_PARETO_K}. {advice}"
         )

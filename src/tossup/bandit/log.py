@@ -1,4 +1,7 @@
-"""A log of choices, as off-policy evaluation reads it: checked columns, and each policy's chances in them."""
+"""A log of choices, as off-policy evaluation reads it: checked columns, and each policy's probabilities in them.
+
+A row's *residual* is its reward less any model's prediction of it. `evaluation` defines the other terms.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tossup._checks import real_array
-from tossup._core.sampling.off_policy import LEAST_CHANCE, MOST_CHANCE, Policy, add_up, describe
+from tossup._core.sampling.off_policy import MAX_PROBABILITY, MIN_PROBABILITY, Policy, add_up, describe
 from tossup.particles.weights import warn_unreliable
 
 if TYPE_CHECKING:
@@ -17,46 +20,55 @@ if TYPE_CHECKING:
     from tossup._checks import Floats
     from tossup._core.sampling.pareto import Largest
 
-_LARGEST = 1e100  # of a reward, whose cube must be a float
-_UNLOGGED = 0.005  # the share of a policy's choices that may be of arms that the log lacks
-_SAMPLE = 500  # rows or more, whose median stands for that of all
+# A reward must be smaller than this, so that its cube is a float.
+_MAX_REWARD = 1e100
+# The arms' probabilities in a row must add up to within this of 1.
+_TOTAL_TOLERANCE = 1e-3
+# There is a warning if more than this share of a policy's choices are of arms that the log lacks.
+_MAX_UNLOGGED_SHARE = 0.005
+# The median of about this many rows, or more, stands for that of all.
+_MEDIAN_SAMPLE = 500
 
 
 class Column(NamedTuple):
-    """Rewards, or what a model leaves of them."""
+    """Rewards or residuals, with their summary statistics."""
 
     values: Floats
-    typical: float  # about their median
+    typical: float  # roughly their median, about which sums are taken so that they keep their digits
     mean: float
     variance: float
-    third: float  # their third central moment
+    third_moment: float  # about the mean
     least: float
     most: float
     is_binary: bool
 
 
 class Sums(NamedTuple):
-    """Over rows, of the terms that `off_policy.Policy` defines. Shares are those on one side of 0."""
+    """Sums over the rows, of the errors and shares that `off_policy.Policy` defines.
+
+    For the difference of two policies, the positive shares and the negative have a `Sums` each.
+    """
 
     errors: float
     squared_errors: float
     errors_by_shares: float
     shares: float
     squared_shares: float
-    residuals: float  # times their shares, and less the typical one
-    parts: float  # each row's in the value, apart from the typical reward
-    squared_parts: float
+    residuals: float  # of share * (residual - typical residual)
+    influence: float  # of share * |reward - typical reward|, which is how far the row moves the value
+    squared_influence: float
 
 
 def _describe(values: Floats) -> Column:
-    sample = values[:: len(values) // _SAMPLE | 1].copy()  # an odd stride, since arms often take turns
+    stride = (len(values) // _MEDIAN_SAMPLE) | 1  # It is made odd, since two arms often take turns.
+    sample = values[::stride].copy()
     sample.partition(len(sample) // 2)
     typical = float(sample[len(sample) // 2])
     return Column(values, typical, *describe(values, typical))
 
 
 def require_labels_alike(**columns: object) -> None:
-    """Columns are read by position, which pandas' users would not expect of two that are in different orders."""
+    """Raise an error if pandas columns have different indexes, since they are read by position."""
     first_of_length: dict[int, tuple[str, Any]] = {}
     for name, column in columns.items():
         index: Any = getattr(column, "index", None)
@@ -67,24 +79,27 @@ def require_labels_alike(**columns: object) -> None:
 
 
 def _require_rows(valid: ArrayLike, values: Floats, name: str, rule: str) -> None:
+    """Raise an error that names the first row that is not valid, and the rule that it breaks."""
     if not np.all(valid):
         place = np.unravel_index(np.argmin(valid), values.shape)
         raise ValueError(f"row {place[0]} has the {name} {values[place]:g}; {rule}")
 
 
-def _require_chances(chances: Floats, name: str) -> None:
-    if not (chances.min() >= 0 and chances.max() <= MOST_CHANCE):
-        _require_rows(
-            (chances >= 0) & (chances <= MOST_CHANCE), chances, f"{name} probability", "it must be from 0 to 1"
-        )
+def _require_probabilities(probabilities: Floats, name: str) -> None:
+    if not (probabilities.min() >= 0 and probabilities.max() <= MAX_PROBABILITY):
+        valid = (probabilities >= 0) & (probabilities <= MAX_PROBABILITY)
+        _require_rows(valid, probabilities, f"{name} probability", "it must be from 0 to 1")
 
 
 def _require_sizes(values: Floats, name: str) -> None:
-    _require_rows(np.abs(values) < _LARGEST, values, name, "it must be finite, and within 1e100")
+    _require_rows(np.abs(values) < _MAX_REWARD, values, name, "it must be finite, and within 1e100")
 
 
 class Log:
-    """The arguments are those of `evaluate_policy`."""
+    """The checked columns of a log. The arguments are those of `evaluate_policy`.
+
+    With `predicted`, the `residuals` are set when the first policy is read, since that gives the number of arms.
+    """
 
     def __init__(
         self, rewards: ArrayLike, logged: ArrayLike, chosen: ArrayLike | None, predicted: ArrayLike | None
@@ -96,60 +111,67 @@ class Log:
             )
         self.rows = len(values)
         self.rewards = self.residuals = _describe(self._column(values, "rewards"))
-        if not -_LARGEST < self.rewards.least <= self.rewards.most < _LARGEST or math.isnan(self.rewards.mean):
+        if not -_MAX_REWARD < self.rewards.least <= self.rewards.most < _MAX_REWARD or math.isnan(self.rewards.mean):
             _require_sizes(values, "reward")
-        self._unchecked: dict[str, Floats] = {}
+        self._probabilities_by_policy: dict[str, Floats] = {}
         self._logged = self._column(logged, "logged")
         self._chosen = None if chosen is None else self._column(chosen, "chosen")
-        self._model = None if predicted is None else self._table(predicted, "predicted")
+        self._predicted = None if predicted is None else self._table(predicted, "predicted")
 
-    def read(self, name: str, policy: ArrayLike) -> Policy:
+    def read_policy(self, name: str, policy: ArrayLike) -> Policy:
+        """Read a policy in either of the forms that `evaluate_policy` takes."""
         if self._chosen is None:
-            chances, expected = self._column(policy, name), None
+            probabilities, expected = self._column(policy, name), None
         else:
-            chances, expected = self._chances(name, policy, self._chosen)
-        self._unchecked[name] = chances
-        return Policy(chances, self._logged, expected)
+            probabilities, expected = self._read_table(name, policy, self._chosen)
+        self._probabilities_by_policy[name] = probabilities
+        return Policy(probabilities, self._logged, expected)
 
     def add_up(self, first: Policy, second: Policy | None = None, largest: Largest | None = None) -> tuple[Sums, Sums]:
-        """For the positive shares and for the negative. The same pass checks the chances."""
-        residuals, rewards = self.residuals, self.rewards
-        found = add_up(first, second, residuals.values, residuals.typical, rewards.values, rewards.typical, largest)
-        if found is None:
-            valid = (self._logged > LEAST_CHANCE) & (self._logged <= MOST_CHANCE)
-            _require_rows(valid, self._logged, "logged probability", "it must be above 0, and at most 1")
-            for name, chances in self._unchecked.items():
-                _require_chances(chances, name)
-        assert found is not None
-        return Sums._make(found[0]), Sums._make(found[1])
+        """The sums for the positive shares and for the negative, of the first policy less any second.
 
-    def _chances(self, name: str, policy: ArrayLike, chosen_values: Floats) -> tuple[Floats, Floats | None]:
-        """Those of the chosen arms, from every arm's; and what the model predicts for the policy."""
-        table, model = self._table(policy, name), self._model
+        The same pass checks the probabilities, and offers the shares to `largest`.
+        """
+        residuals, rewards = self.residuals, self.rewards
+        sums = add_up(first, second, residuals.values, residuals.typical, rewards.values, rewards.typical, largest)
+        if sums is None:  # Some probability is out of range, so find which.
+            valid = (self._logged > MIN_PROBABILITY) & (self._logged <= MAX_PROBABILITY)
+            _require_rows(valid, self._logged, "logged probability", "it must be above 0, and at most 1")
+            for name, probabilities in self._probabilities_by_policy.items():
+                _require_probabilities(probabilities, name)
+        assert sums is not None
+        positive, negative = sums
+        return Sums._make(positive), Sums._make(negative)
+
+    def _read_table(self, name: str, policy: ArrayLike, chosen_values: Floats) -> tuple[Floats, Floats | None]:
+        """From every arm's probability, find the chosen arms', and any model's expected reward for the policy."""
+        table, predicted = self._table(policy, name), self._predicted
         arms = table.shape[1]
         totals = table @ np.ones(arms)
         if arms:
-            _require_chances(table, name)
-        if not (totals.min() > 0.999 and totals.max() < 1.001):
+            _require_probabilities(table, name)
+        if not (totals.min() > 1 - _TOTAL_TOLERANCE and totals.max() < 1 + _TOTAL_TOLERANCE):
             rule = "the arms' must add up to 1; with one for each row, leave chosen= out"
-            _require_rows(np.abs(totals - 1) < 1e-3, totals, f"total {name} probability", rule)
+            _require_rows(np.abs(totals - 1) < _TOTAL_TOLERANCE, totals, f"total {name} probability", rule)
         chosen = _positions(chosen_values, arms)
         unlogged = np.bincount(chosen, minlength=arms) == 0
-        if unlogged.any() and (shares := table.mean(axis=0) * unlogged).sum() > _UNLOGGED:
+        if unlogged.any() and (shares := table.mean(axis=0) * unlogged).sum() > _MAX_UNLOGGED_SHARE:
             warn_unreliable(
                 f"{shares.sum():.1%} of the {name} policy's choices are of arms that the log lacks, such as arm "
                 f"{shares.argmax()}, so it cannot say what they earn"
             )
-        if model is None:
-            return _pick(table, chosen), None
-        if model.shape[1] != arms:
-            raise ValueError(f"predicted has {model.shape[1]} arms, but {name} has {arms}")
+        if predicted is None:
+            return _at_chosen(table, chosen), None
+        if predicted.shape[1] != arms:
+            raise ValueError(f"predicted has {predicted.shape[1]} arms, but {name} has {arms}")
         if self.residuals is self.rewards:
-            _require_sizes(model, "predicted reward")
-            self.residuals = _describe(self.rewards.values - _pick(model, chosen))
-        return _pick(table, chosen), np.broadcast_to(np.einsum("ij,ij->i", table, model), self.rows)
+            _require_sizes(predicted, "predicted reward")
+            self.residuals = _describe(self.rewards.values - _at_chosen(predicted, chosen))
+        expected = np.einsum("ij,ij->i", table, predicted)
+        return _at_chosen(table, chosen), np.broadcast_to(expected, self.rows)
 
     def _column(self, given: ArrayLike, name: str) -> Floats:
+        """One value for each row. A single number stands for all."""
         values = real_array(given, name)
         if values.ndim == 0:
             return np.broadcast_to(values, self.rows)
@@ -159,7 +181,7 @@ class Log:
         return values if values.flags.aligned else values.copy()
 
     def _table(self, given: ArrayLike, name: str) -> Floats:
-        """With axes (row, arm). One row stands for all."""
+        """An array with axes (row, arm). A single row stands for all."""
         values = real_array(given, name)
         if values.ndim == 1:
             return values[np.newaxis]
@@ -182,6 +204,6 @@ def _positions(chosen: Floats, arms: int) -> NDArray[np.intp]:
     return positions
 
 
-def _pick(table: Floats, chosen: NDArray[np.intp]) -> Floats:
+def _at_chosen(table: Floats, chosen: NDArray[np.intp]) -> Floats:
     picked: Floats = table[0].take(chosen) if len(table) == 1 else table[np.arange(len(table)), chosen]
     return picked

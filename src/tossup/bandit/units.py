@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from tossup._core.sampling.off_policy import Policy
     from tossup.bandit.log import Column, Log, Sums
 
-_MOST_LEVERAGE = 1 - 1e-9  # a unit with all the weight has no error but rounding, which must not be divided by 0
+# A unit with all the weight has no error but rounding, which must not be divided by 0.
+_MAX_LEVERAGE = 1 - 1e-9
 
 
 class UnitSums(NamedTuple):
@@ -32,7 +33,7 @@ class UnitSums(NamedTuple):
     rows: Floats
     shares: Floats
     errors: Floats  # corrected for leverage, so that their squares add up to the variance
-    parts: Floats  # as in `Sums`
+    influence: Floats  # as in `Sums`
     correlation: float  # between the residuals of two rows in one unit, whatever the policy
 
 
@@ -43,24 +44,24 @@ class Units(NamedTuple):
     number: int  # of different units
 
     def add_up(self, log: Log, policy: Policy, *, is_normalised: bool) -> UnitSums:
-        """For a policy that has been centred on its value."""
+        """Sum each unit's rows, for a policy whose errors have been centred on its value."""
         residuals, rewards = log.residuals, log.rewards
         table = add_up_units(
             policy, self.codes, self.number, residuals.values, residuals.mean, rewards.values, rewards.typical
         )
-        rows, deviations, shares, errors, parts = table.T.copy()
+        rows, deviations, shares, errors, influence = table.T.copy()
 
         # A unit pulls the estimate towards itself by its leverage, which is its share of the denominator, and so hides
         # some of its own error. This is Bell and McCaffrey's correction, CR2.
         leverage = shares if is_normalised else rows / log.rows
-        errors /= np.sqrt(1 - np.minimum(leverage, _MOST_LEVERAGE))
-        return UnitSums(rows, shares, errors, parts, _intraclass_correlation(residuals, rows, deviations))
+        errors /= np.sqrt(1 - np.minimum(leverage, _MAX_LEVERAGE))
+        return UnitSums(rows, shares, errors, influence, _intraclass_correlation(residuals, rows, deviations))
 
 
 def _intraclass_correlation(residuals: Column, rows: Floats, deviations: Floats) -> float:
     """The mean product of deviations over the pairs of rows that share a unit, as a share of the variance."""
     if not residuals.variance:
-        return 1.0  # the log cannot say, so take the worst case
+        return 1.0  # The log cannot say, so take the worst case.
     total_rows = len(residuals.values)
     products = deviations @ deviations - total_rows * residuals.variance
     pairs = rows @ rows - total_rows
@@ -73,18 +74,37 @@ def with_correlation(sums: Sums, unit_shares: Floats, correlation: float) -> Sum
     return sums._replace(squared_shares=squares)
 
 
-def reach_if_skewed(errors: Floats, z: float) -> tuple[float, float]:
-    """The interval's reach down and up, from each unit's error.
+class Margins(NamedTuple):
+    """How far an interval reaches below its estimate, and above it."""
+
+    below: float
+    above: float
+
+    def widest(self, other: Margins) -> Margins:
+        return Margins(max(self.below, other.below), max(self.above, other.above))
+
+
+def score_margins(variance_term: float, shift: float) -> Margins:
+    """The margins of a score interval, such as Wilson's, in which the variance changes with the true value.
+
+    If the variance at a distance d above the estimate is v + slope * d, the ends solve d**2 = z**2 * (v + slope * d).
+    The arguments are z**2 * v, and z**2 * slope / 2.
+    """
+    half_width = math.sqrt(shift * shift + variance_term)
+    return Margins(below=half_width - shift, above=half_width + shift)
+
+
+def margins_if_skewed(errors: Floats, z: float) -> Margins:
+    """An interval's margins, from each unit's error.
 
     Where a few units earn much, a log that happens to hold too few of them has both a low value and a low error. So, as
     in Wilson's interval, the variance grows with the value, at the rate of the third moment over the second.
     """
     variance = float(errors @ errors)
     if not variance:
-        return 0, 0
-    shift = z * z / 2 * float((errors * errors) @ errors) / variance
-    reach = math.sqrt(shift * shift + z * z * variance)
-    return reach - shift, reach + shift
+        return Margins(0, 0)
+    third_moment = float((errors * errors) @ errors)
+    return score_margins(z * z * variance, shift=z * z / 2 * third_moment / variance)
 
 
 def norm(values: Floats) -> float:
@@ -136,7 +156,7 @@ def _number_array(ids: NDArray[Any]) -> Units:
     if kind in "fmM":  # floats, durations and dates
         _require_present(np.isnan(ids))
     if kind == "f":
-        ids = (ids.astype(np.float64) + 0.0).view(np.int64)  # adding 0 gives -0 the bits of 0
+        ids = (ids.astype(np.float64) + 0.0).view(np.int64)  # Adding 0 gives -0 the bits of 0.
     elif kind not in "biumM":
         return _number_objects(ids.tolist())
     return Units(*number_integers(np.require(ids, np.int64, ["C", "A", "E"])))

@@ -1,4 +1,7 @@
-"""The sums over a log's rows that off-policy evaluation needs. Columns are flat, and may be strided or broadcast."""
+"""The sums over a log's rows that off-policy evaluation needs. `bandit.evaluation` teaches the method.
+
+Columns are flat, and may be strided or broadcast. They are read a block of rows at a time.
+"""
 
 import numpy as np
 
@@ -15,21 +18,21 @@ from tossup._core.vecmath cimport larger, smaller
 cdef enum:
     BLOCK = 128  # short, so that the next block is fetched from memory while this one is added up
 
-cdef double least_chance = 1e-100  # of a logged choice, so that a ratio's square is a float
-cdef double most_chance = 1 + 1e-9  # rounding may pass 1
-LEAST_CHANCE, MOST_CHANCE = least_chance, most_chance
+cdef double min_probability = 1e-100  # of a logged choice, so that a ratio's square is a float
+cdef double max_probability = 1 + 1e-9  # rounding may pass 1
+MIN_PROBABILITY, MAX_PROBABILITY = min_probability, max_probability
 
 
-cdef inline const double* block_of(const double[:] column, Py_ssize_t start, int n, double* room) noexcept nogil:
-    """In place where it can be. It is padded with zeros to whole vectors."""
+cdef inline const double* block_of(const double[:] column, Py_ssize_t start, int n, double* buffer) noexcept nogil:
+    """The n values from `start`, padded with zeros to whole vectors. They are copied only if they must be."""
     cdef Py_ssize_t stride = column.strides[0] // <Py_ssize_t>sizeof(double)
     cdef int i
     if stride == 1 and n % VECTOR == 0:
         return &column[start]
-    read_block(&column[start], stride, n, room)
+    read_block(&column[start], stride, n, buffer)
     for i in range(n, whole_vectors(n)):
-        room[i] = 0
-    return room
+        buffer[i] = 0
+    return buffer
 
 
 cdef int check_column(const double[:] column, Py_ssize_t rows) except -1:
@@ -38,29 +41,35 @@ cdef int check_column(const double[:] column, Py_ssize_t rows) except -1:
     return 0
 
 
-cdef struct Shape:
+cdef struct PowerSums:
     double first, second, third  # sums of powers, about an origin
     double least, most
     bint is_binary
 
 
-cdef inline void add_shape(Shape* shape, const double* x, double origin, int n) noexcept nogil:
-    """For a block whose padding is the origin."""
-    cdef double[VECTOR] first, second, third, least, most, others
+cdef inline void add_powers(PowerSums* sums, const double* x, double origin, int n) noexcept nogil:
+    """Add a block to the sums. Its padding must equal the origin."""
+    cdef double[VECTOR] first, second, third, least, most, non_binary
     cdef double value, d
     cdef int vector, i
     for i in range(VECTOR):
-        first[i], second[i], third[i], least[i], most[i], others[i] = 0, 0, 0, shape.least, shape.most, 0
+        first[i] = second[i] = third[i] = non_binary[i] = 0
+        least[i], most[i] = sums.least, sums.most
     for vector in range(n // VECTOR):
         for i in range(VECTOR):
             value = x[vector * VECTOR + i]
-            d, others[i] = value - origin, others[i] + fabs(value * (value - 1))
-            first[i], second[i], third[i] = first[i] + d, second[i] + d * d, third[i] + d * d * d
+            d = value - origin
+            non_binary[i] += fabs(value * (value - 1))
+            first[i] += d
+            second[i] += d * d
+            third[i] += d * d * d
             least[i], most[i] = smaller(least[i], value), larger(most[i], value)
-    shape.first, shape.second = shape.first + vector_total(first), shape.second + vector_total(second)
-    shape.third, shape.is_binary = shape.third + vector_total(third), shape.is_binary and vector_total(others) == 0
+    sums.first += vector_total(first)
+    sums.second += vector_total(second)
+    sums.third += vector_total(third)
+    sums.is_binary = sums.is_binary and vector_total(non_binary) == 0
     for i in range(VECTOR):
-        shape.least, shape.most = smaller(shape.least, least[i]), larger(shape.most, most[i])
+        sums.least, sums.most = smaller(sums.least, least[i]), larger(sums.most, most[i])
 
 
 def describe(const double[:] values, double origin):
@@ -69,40 +78,41 @@ def describe(const double[:] values, double origin):
     `origin` must be a typical one of them. The mean is NaN if any is.
     """
     cdef Py_ssize_t rows = len(values), start = 0
-    cdef Shape shape = Shape(0, 0, 0, INFINITY, -INFINITY, True)
-    cdef double[BLOCK] room
+    cdef PowerSums sums = PowerSums(first=0, second=0, third=0, least=INFINITY, most=-INFINITY, is_binary=True)
+    cdef double[BLOCK] buffer
     cdef const double* x
     cdef int n, i
     check_column(values, rows)
     with nogil:
         while start < rows:
             n = min(BLOCK, rows - start)
-            x = block_of(values, start, n, room)
+            x = block_of(values, start, n, buffer)
             for i in range(n, whole_vectors(n)):
-                room[i] = origin
-            add_shape(&shape, x, origin, whole_vectors(n))
+                buffer[i] = origin
+            add_powers(&sums, x, origin, whole_vectors(n))
             start += n
-    cdef double offset = shape.first / rows, second = shape.second / rows
-    cdef double third = shape.third / rows - offset * (3 * second - 2 * offset * offset)
-    return origin + offset, larger(0, second - offset * offset), third, shape.least, shape.most, shape.is_binary
+    cdef double offset = sums.first / rows, second = sums.second / rows
+    cdef double third = sums.third / rows - offset * (3 * second - 2 * offset * offset)
+    return origin + offset, larger(0, second - offset * offset), third, sums.least, sums.most, sums.is_binary
 
 
 cdef struct Sums:
-    # Over rows, of errors e, of shares s on one side of 0, and of residuals d about their origin.
+    # Each name lists the factors of a sum over rows: e for errors, s for the shares on one side of 0, and d for
+    # residuals less their origin. `Policy` defines errors and shares.
     double e, ee, es
     double s, ss, sd
-    double parts, squared_parts  # of s |reward - typical|
+    double influence, squared_influence  # of s |reward - typical|
 
 
 cdef inline void add_rows(
     Sums* sums, const double* shares, double side, const double* errors, const double* residuals, double origin,
     const double* rewards, double typical, int n,
 ) noexcept nogil:
-    cdef double[VECTOR] e, ee, es, s, ss, sd, parts, squared_parts
+    cdef double[VECTOR] e, ee, es, s, ss, sd, influence, squared_influence
     cdef double share, error, part
     cdef int vector, i, row
     for i in range(VECTOR):
-        e[i] = ee[i] = es[i] = s[i] = ss[i] = sd[i] = parts[i] = squared_parts[i] = 0
+        e[i] = ee[i] = es[i] = s[i] = ss[i] = sd[i] = influence[i] = squared_influence[i] = 0
     for vector in range(n // VECTOR):
         for i in range(VECTOR):
             row = vector * VECTOR + i
@@ -110,51 +120,62 @@ cdef inline void add_rows(
             part = share * fabs(rewards[row] - typical)
             e[i], ee[i], es[i] = e[i] + error, ee[i] + error * error, es[i] + error * share
             s[i], ss[i], sd[i] = s[i] + share, ss[i] + share * share, sd[i] + share * (residuals[row] - origin)
-            parts[i], squared_parts[i] = parts[i] + part, squared_parts[i] + part * part
-    sums.e, sums.ee, sums.es = sums.e + vector_total(e), sums.ee + vector_total(ee), sums.es + vector_total(es)
-    sums.s, sums.ss, sums.sd = sums.s + vector_total(s), sums.ss + vector_total(ss), sums.sd + vector_total(sd)
-    sums.parts, sums.squared_parts = sums.parts + vector_total(parts), sums.squared_parts + vector_total(squared_parts)
+            influence[i], squared_influence[i] = influence[i] + part, squared_influence[i] + part * part
+    sums.e += vector_total(e)
+    sums.ee += vector_total(ee)
+    sums.es += vector_total(es)
+    sums.s += vector_total(s)
+    sums.ss += vector_total(ss)
+    sums.sd += vector_total(sd)
+    sums.influence += vector_total(influence)
+    sums.squared_influence += vector_total(squared_influence)
 
 
 @cython.final
 cdef class Policy:
-    """Its chances of the logged choices, and what a model `expected` it to earn on each row, or None.
+    """A policy's probabilities of the logged choices, and what a model `expected` it to earn on each row, or None.
 
-    With w for a chance over the logged one, a row's share of the value is scale * w, and its error is
-    scale * (w * (residual - centre) + expected - offset).
+    With w for a row's probability over the logged one, the row has two terms:
+
+        share = scale * w
+        error = scale * (w * (residual - centre) + expected - offset)
+
+    The caller sets `scale`, `centre` and `offset` so that the errors add up to the estimate less its value.
     """
 
-    cdef const double[:] chances, logged, expected
+    cdef const double[:] probabilities, logged, expected
     cdef bint has_expected
     cdef public double scale, centre, offset
 
-    def __cinit__(self, const double[:] chances, const double[:] logged, const double[:] expected):
-        self.chances, self.logged, self.expected, self.has_expected = chances, logged, expected, expected is not None
+    def __cinit__(self, const double[:] probabilities, const double[:] logged, const double[:] expected):
+        self.probabilities, self.logged, self.expected = probabilities, logged, expected
+        self.has_expected = expected is not None
         self.scale = 1
-        check_column(chances, len(chances))
-        check_column(logged, len(chances))
+        check_column(probabilities, len(probabilities))
+        check_column(logged, len(probabilities))
         if self.has_expected:
-            check_column(expected, len(chances))
+            check_column(expected, len(probabilities))
 
-    cdef bint find(
+    cdef bint find_terms(
         self, const double* residuals, Py_ssize_t start, int n, double* shares, double* errors
     ) noexcept nogil:
-        """Padded with zeros. False if a chance is out of range."""
-        cdef double[BLOCK] room, other_room
-        cdef const double* chances = block_of(self.chances, start, n, room)
-        cdef const double* logged = block_of(self.logged, start, n, other_room)
+        """Write n rows' shares and errors, padded with zeros. Return False if a probability is out of range."""
+        cdef const double* expected
+        cdef double[BLOCK] buffer, other_buffer
+        cdef const double* probabilities = block_of(self.probabilities, start, n, buffer)
+        cdef const double* logged = block_of(self.logged, start, n, other_buffer)
         cdef double scale = self.scale, centre = self.centre, offset = self.scale * self.offset
-        cdef double least = least_chance, most = most_chance
+        cdef double least = min_probability, most = max_probability
         cdef long long valid = 0
         cdef int i
         for i in range(n):
-            shares[i] = scale * (chances[i] / logged[i])
+            shares[i] = scale * (probabilities[i] / logged[i])
             errors[i] = shares[i] * (residuals[i] - centre) - offset
-            valid += (chances[i] >= 0) & (chances[i] <= most) & (logged[i] > least) & (logged[i] <= most)
+            valid += (probabilities[i] >= 0) & (probabilities[i] <= most) & (logged[i] > least) & (logged[i] <= most)
         if self.has_expected:
-            chances = block_of(self.expected, start, n, room)
+            expected = block_of(self.expected, start, n, buffer)
             for i in range(n):
-                errors[i] += scale * chances[i]
+                errors[i] += scale * expected[i]
         for i in range(n, whole_vectors(n)):
             shares[i] = errors[i] = 0
         return valid == n
@@ -166,10 +187,10 @@ def add_up(
 ):
     """The `Sums` for the positive shares and for the negative, of the first policy less any second.
 
-    It is None if a chance is out of range. The shares are also offered to `largest`.
+    It is None if a probability is out of range. The shares are also offered to `largest`.
     """
-    cdef Py_ssize_t rows = first.chances.shape[0], start = 0
-    cdef double[BLOCK] residual_room, reward_room, shares, errors, other_shares, other_errors
+    cdef Py_ssize_t rows = first.probabilities.shape[0], start = 0
+    cdef double[BLOCK] residual_buffer, reward_buffer, shares, errors, other_shares, other_errors
     cdef Sums gains = Sums(0, 0, 0, 0, 0, 0, 0, 0), losses = gains
     cdef const double* residual
     cdef const double* reward
@@ -178,15 +199,16 @@ def add_up(
     check_column(residuals, rows)
     check_column(rewards, rows)
     if is_difference:
-        check_column(second.chances, rows)
+        check_column(second.probabilities, rows)
     with nogil:
         while start < rows:
             n = min(BLOCK, rows - start)
-            residual, reward = block_of(residuals, start, n, residual_room), block_of(rewards, start, n, reward_room)
-            if not first.find(residual, start, n, shares, errors):
+            residual = block_of(residuals, start, n, residual_buffer)
+            reward = block_of(rewards, start, n, reward_buffer)
+            if not first.find_terms(residual, start, n, shares, errors):
                 break
             if is_difference:
-                if not second.find(residual, start, n, other_shares, other_errors):
+                if not second.find_terms(residual, start, n, other_shares, other_errors):
                     break
                 for i in range(n):
                     shares[i], errors[i] = shares[i] - other_shares[i], errors[i] - other_errors[i]
@@ -201,11 +223,11 @@ def add_up(
 
 
 cdef inline tuple as_tuple(Sums sums):
-    return sums.e, sums.ee, sums.es, sums.s, sums.ss, sums.sd, sums.parts, sums.squared_parts
+    return sums.e, sums.ee, sums.es, sums.s, sums.ss, sums.sd, sums.influence, sums.squared_influence
 
 
 cdef enum:  # the columns of `add_up_units`
-    UNIT_ROWS, UNIT_DEVIATIONS, UNIT_SHARES, UNIT_ERRORS, UNIT_PARTS, UNIT_COLUMNS
+    UNIT_ROWS, UNIT_DEVIATIONS, UNIT_SHARES, UNIT_ERRORS, UNIT_INFLUENCE, UNIT_COLUMNS
 
 
 def add_up_units(
@@ -215,10 +237,10 @@ def add_up_units(
     """The sums within each unit, with axes (unit, column). `codes` gives each row's unit, from 0.
 
     The columns are the number of rows, the residuals less their `mean`, the shares, the errors, and the shares times
-    the rewards' distances from the `typical` one. `add_up` must have checked the chances.
+    the rewards' distances from the `typical` one. `add_up` must have checked the probabilities.
     """
-    cdef Py_ssize_t rows = policy.chances.shape[0], start = 0, code
-    cdef double[BLOCK] residual_room, reward_room, shares, errors
+    cdef Py_ssize_t rows = policy.probabilities.shape[0], start = 0, code
+    cdef double[BLOCK] residual_buffer, reward_buffer, shares, errors
     cdef const double* residual
     cdef const double* reward
     cdef double* unit
@@ -232,8 +254,9 @@ def add_up_units(
     with nogil:
         while start < rows:
             n = min(BLOCK, rows - start)
-            residual, reward = block_of(residuals, start, n, residual_room), block_of(rewards, start, n, reward_room)
-            policy.find(residual, start, n, shares, errors)
+            residual = block_of(residuals, start, n, residual_buffer)
+            reward = block_of(rewards, start, n, reward_buffer)
+            policy.find_terms(residual, start, n, shares, errors)
             for i in range(n):
                 code = codes[start + i]
                 if not 0 <= code < units:
@@ -244,7 +267,7 @@ def add_up_units(
                 unit[<int>UNIT_DEVIATIONS] += residual[i] - mean
                 unit[<int>UNIT_SHARES] += shares[i]
                 unit[<int>UNIT_ERRORS] += errors[i]
-                unit[<int>UNIT_PARTS] += shares[i] * fabs(reward[i] - typical)
+                unit[<int>UNIT_INFLUENCE] += shares[i] * fabs(reward[i] - typical)
             start += n
     return table
 

@@ -8,8 +8,8 @@ from tossup._core.sampling.pareto import Largest
 _Floats: TypeAlias = NDArray[np.float64]
 _Sums: TypeAlias = tuple[float, float, float, float, float, float, float, float]
 
-LEAST_CHANCE: float
-MOST_CHANCE: float
+MIN_PROBABILITY: float
+MAX_PROBABILITY: float
 
 def describe(values: _Floats, origin: float) -> tuple[float, float, float, float, float, bool]: ...
 
@@ -17,7 +17,7 @@ class Policy:
     scale: float
     centre: float
     offset: float
-    def __init__(self, chances: _Floats, logged: _Floats, expected: _Floats | None) -> None: ...
+    def __init__(self, probabilities: _Floats, logged: _Floats, expected: _Floats | None) -> None: ...
 
 def add_up(
     first: Policy,
