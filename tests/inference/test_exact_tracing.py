@@ -9,7 +9,7 @@ from scipy import special, stats
 from scipy.special import logsumexp
 
 import tossup as ts
-from tossup.inference.compiled import CompiledModel, Fitting
+from tossup.inference.compiled import bind
 from tossup.inference.tracing import Graph, Traced
 
 pytestmark = pytest.mark.kernels
@@ -118,9 +118,9 @@ def test_random_programs_give_numpys_values_or_are_not_traced():
             x = m.simulate("x", ts.Normal(0, 2), 4)
             return program(x, m.simulate("k", ts.Poisson(2), 4), m.simulate("flag", ts.Bernoulli(0.5), 4))
 
-        fitting = Fitting(CompiledModel(model), None)
-        found = fitting.program(places=False).importance(50, ts.random.default_rng(seed), 1)
-        traced.append(fitting._model._recordings[False][0].has_all_values)
+        compiled = bind(model).program(with_coordinates=False)
+        found = compiled.importance(50, ts.random.default_rng(seed), 1)
+        traced.append(compiled.has_all_values)
         with np.errstate(all="ignore"):
             wanted = program(found["x"], found["k"], found["flag"])
         is_tame = np.all([(np.abs(values * 1.0) < 1e6).all(axis=1) for values in wanted.values()], axis=0)

@@ -10,7 +10,7 @@ from scipy import special
 import tossup as ts
 from tossup._core.models.operations import Op
 from tossup._core.models.tape import Tape
-from tossup.inference.compiled import CompiledModel, Fitting
+from tossup.inference.compiled import bind
 from tossup.inference.kernel import BLOCK, Kernel
 from tossup.inference.tracing import Traced
 from tossup.inference.tracing.ufuncs import evaluate
@@ -21,7 +21,7 @@ RNG = np.random.default_rng(0)
 
 
 def prepare(model):
-    return Fitting(CompiledModel(model), None).program(places=True)
+    return bind(model).program(with_coordinates=True)
 
 
 def check(function, size, low=0.1, high=0.9):
@@ -36,7 +36,7 @@ def check(function, size, low=0.1, high=0.9):
         return {"found": found}
 
     program, rng = prepare(model), np.random.default_rng(1)
-    assert program.stopped_by is None
+    assert program.trace_error is None
     kernel, position = Kernel(program, ts.random.default_rng(0)), rng.normal(size=(2 * size + 1, BLOCK))
     x, y, s = np.split(low + (high - low) * special.expit(position.T), [size, 2 * size], axis=1)
     found, want = program.values(position, kernel.rng, 1)["found"], function(x, y, s)
@@ -215,7 +215,7 @@ def test_a_linear_models_cost_does_not_grow_with_its_rows(mean, scale):
     found = Kernel(program, ts.random.default_rng(0)).evaluate(position)
     b, s = position[:3].T, position[3:].T
     assert_allclose(found.log_likelihood, ts.Normal(mean(b, s), scale(s)).logpdf(Y).sum(axis=1), rtol=1e-12)
-    assert program.stopped_by is None
+    assert program.trace_error is None
     assert program.density_cost < 300 + 10 * ROWS * (np.ndim(scale(1)) > 0)  # the errors' own logs
 
 

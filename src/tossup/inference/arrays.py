@@ -13,15 +13,19 @@ from tossup.inference.tracing.symbolic import refuse_masked
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-ONE_AT_A_TIME = (
+VECTORISING_ADVICE = (
     "Either write it for all particles at once, with np.where in place of `if` and NumPy's functions in place of "
     "`math`'s; or pass vectorized=False to infer, which runs the model for one particle at a time"
 )
 
 _FACTORISING = (np.linalg.cholesky, np.linalg.solve, np.linalg.inv)
-_JITTER = 256  # floats: well past what rounding moves a result by
-_MOST_COUNT = 2**24  # past which a whole number is more likely a measurement that has run out of digits
-_SMALLEST, _LARGEST = 1e-300, 1e300  # sizes beyond which a tape and NumPy underflow and overflow differently
+# A jittered result moves by this many floats, which is well past what rounding moves it by.
+_JITTER = 256
+# A whole number is taken to be exact, and is not jittered, up to this size. A larger one has more likely run out of
+# digits.
+_MAX_COUNT = 2**24
+# Beyond these sizes, a tape and NumPy underflow and overflow differently.
+_SMALLEST, _LARGEST = 1e-300, 1e300
 
 
 class ManyParticlesError(ValueError, TypeError):
@@ -40,21 +44,25 @@ class Latent(np.ndarray[Any, np.dtype[Any]], ByParticle):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if "out" in options:
-            options["out"] = tuple(map(plain, options["out"]))
+            options["out"] = tuple(map(_as_plain_array, options["out"]))
         if "where" in options:
-            options["where"] = plain(options["where"])
-        found = getattr(ufunc, method)(*map(plain, inputs), **options)
-        return self.of(found) if "out" not in options or type(found) is not np.ndarray else found.view(type(self))
+            options["where"] = _as_plain_array(options["where"])
+        result = getattr(ufunc, method)(*map(_as_plain_array, inputs), **options)
+        if "out" in options and type(result) is np.ndarray:
+            return result.view(type(self))  # It must stay the array that was written to, so it is never jittered.
+        return self.of(result)
 
     def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, options: Any) -> Any:
         for values in args:
             refuse_masked(values)
         if function in _FACTORISING:
-            return self.of(_where_possible(function, *map(plain, args), **options))
+            return self.of(_where_possible(function, *map(_as_plain_array, args), **options))
         return self.of(super().__array_function__(function, types, args, options))
 
     def _refuse(self) -> NoReturn:
-        raise ManyParticlesError(f"the model uses a latent as one number, but it holds many particles. {ONE_AT_A_TIME}")
+        raise ManyParticlesError(
+            f"the model uses a latent as one number, but it holds many particles. {VECTORISING_ADVICE}"
+        )
 
     def __bool__(self) -> bool:
         self._refuse()
@@ -63,24 +71,25 @@ class Latent(np.ndarray[Any, np.dtype[Any]], ByParticle):
 
 
 class Jittered(Latent):
-    """One whose every result is moved by a little more than rounding (Parker, 1997), but for whole numbers.
+    """An array whose every result is moved by a little more than rounding: Monte Carlo arithmetic (Parker, 1997).
 
-    Where that changes what a model gives, NumPy cannot be said to have evaluated it.
+    Where that changes what a model gives, NumPy's own answer has lost its digits, and cannot be held against a tape.
     """
 
     @classmethod
     def of(cls, result: Any) -> Any:
         if type(result) is np.ndarray and result.dtype.kind == "f" and result.flags.owndata:
-            size, gap = np.abs(result), np.abs(result - np.rint(result))
+            size = np.abs(result)
+            is_count = (result == np.rint(result)) & (size < _MAX_COUNT)
             jitter = _JITTER * np.spacing(size) * np.random.default_rng().choice([-1, 1], result.shape)
-            moved = np.where((gap == 0) & (size < _MOST_COUNT), result, result + jitter)
+            moved = np.where(is_count, result, result + jitter)
             is_extreme = ((size > 0) & (size <= _SMALLEST)) | ((size >= _LARGEST) & (size < np.inf))
-            is_nearly_one = (size < 1) & (1 - size < np.abs(jitter))  # a chance whose complement has no digits left
+            is_nearly_one = (size < 1) & (1 - size < np.abs(jitter))  # One minus it has no digits left.
             result = np.where(is_extreme | is_nearly_one, np.nan, moved).astype(result.dtype)
         return super().of(result)
 
 
-def plain(values: Any) -> Any:
+def _as_plain_array(values: Any) -> Any:
     refuse_masked(values)
     return np.asarray(values) if hasattr(values, "__array__") and not isinstance(values, Traced) else values
 
@@ -92,11 +101,13 @@ def _where_possible(function: Callable[..., Any], matrices: Any, *others: Any, *
     except np.linalg.LinAlgError:
         if np.ndim(matrices) < 3:
             raise
+    factorise = function if function is np.linalg.cholesky else np.linalg.inv
     fails = np.zeros((*matrices.shape[:-2], 1, 1), bool)
     for index in np.ndindex(matrices.shape[:-2]):
         try:
-            (function if function is np.linalg.cholesky else np.linalg.inv)(matrices[index], **options)
+            factorise(matrices[index], **options)
         except np.linalg.LinAlgError:
             fails[index] = True
-    found = function(np.where(fails, np.eye(matrices.shape[-1]), matrices), *others, **options)
-    return np.where(fails[..., 0] if others and np.ndim(others[0]) == 1 else fails, np.nan, found)
+    result = function(np.where(fails, np.eye(matrices.shape[-1]), matrices), *others, **options)
+    gives_vectors = bool(others) and np.ndim(others[0]) == 1  # as `solve` does for a vector
+    return np.where(fails[..., 0] if gives_vectors else fails, np.nan, result)

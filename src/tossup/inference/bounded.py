@@ -1,4 +1,7 @@
-"""Factors that find their own bounds: truncated variables, and SciPy's families that have no formula here."""
+"""Factors whose support is known only from their parameters: truncated ones, and SciPy's that have no formula here.
+
+Each borrows its coordinate from the standard factor with as many bounds: none, one or two.
+"""
 
 from __future__ import annotations
 
@@ -13,76 +16,85 @@ from tossup.inference.factors import Factor, Point, Random, Shape, Terms, common
 from tossup.inference.tracing import Traced
 from tossup.inference.tracing.symbolic import opaque
 
-_PERIODIC = {"vonmises"}  # whose density SciPy repeats along the whole line, though its draws are of one turn
+# SciPy repeats these densities along the whole line, though their draws are within one turn.
+_PERIODIC = {"vonmises"}
 
 
-def _is_open(end: Any) -> bool:
+def _is_unbounded(end: Any) -> bool:
     return not isinstance(end, Traced) and bool(np.isinf(end).any())
 
 
-class _Between(Factor):
-    """A continuous variable on its `support`, which has `observed` and a way to be drawn."""
+class _OnInterval(Factor):
+    """A continuous variable on any interval. A subclass gives `support`, `observed` and `_draw`.
+
+    A point's x is that of the standard factor, which `value` maps to the interval.
+    """
 
     def _draw(self, random: Random) -> Any:
         raise NotImplementedError
 
     @property
     def _standard(self) -> Factor:
-        """One with as many bounds, whose coordinate this has."""
-        open_ends = sum(map(_is_open, self.support))
-        return (factors.Uniform, factors.Positive, Factor)[open_ends]()
+        """The factor with as many bounds, whose coordinate this one has."""
+        has_no_low, has_no_high = map(_is_unbounded, self.support)
+        if has_no_low and has_no_high:
+            return Factor()
+        return factors.Positive() if has_no_low or has_no_high else factors.Uniform()
 
-    def at(self, z: Any) -> Point:
-        return self._standard.at(z)
+    def constrain(self, z: Any) -> Point:
+        return self._standard.constrain(z)
 
     def value(self, point: Point) -> Any:
         low, high = self.support
-        if _is_open(low):
-            return point.x if _is_open(high) else high - 1 / point.x
-        return low + point.x if _is_open(high) else np.minimum(low + (high - low) * point.x, high)
+        if _is_unbounded(low):
+            return point.x if _is_unbounded(high) else high - 1 / point.x
+        return low + point.x if _is_unbounded(high) else np.minimum(low + (high - low) * point.x, high)
 
     def jacobian(self, point: Point) -> Terms:
         low, high = self.support
-        if _is_open(low):
-            return [] if _is_open(high) else [(-1, point.log)]
-        return [*self._standard.jacobian(point), (1, 0.0 if _is_open(high) else np.log(high - low))]
+        if _is_unbounded(low):
+            return [] if _is_unbounded(high) else [(-1, point.log)]
+        return [*self._standard.jacobian(point), (1, 0.0 if _is_unbounded(high) else np.log(high - low))]
 
     def terms(self, point: Point) -> Terms:
         return self.observed(self.value(point))
 
     def draw(self, random: Random) -> Point:
         low, high = self.support
-        if any(_is_open(end) and np.isfinite(end).any() for end in (low, high)):
+        if any(_is_unbounded(end) and np.isfinite(end).any() for end in (low, high)):
             raise ValueError("a latent is bounded for some of its entries but not for others")
         x = self._draw(random)
-        if _is_open(low) and _is_open(high):
-            return self.at(x)
-        above, below = (1.0 if _is_open(end) else np.maximum(np.abs(x - end), factors.LEAST) for end in (low, high))
-        return self.at(np.log(above) - np.log(below))
+        if _is_unbounded(low) and _is_unbounded(high):
+            return self.constrain(x)
+        from_low = 1.0 if _is_unbounded(low) else np.maximum(np.abs(x - low), factors.TINY)
+        from_high = 1.0 if _is_unbounded(high) else np.maximum(np.abs(x - high), factors.TINY)
+        return self.constrain(np.log(from_low) - np.log(from_high))
 
 
 class _Truncated(Factor):
-    """A bound may be None."""
+    """Another factor, given that low <= X <= high. Either bound may be None."""
 
     def __init__(self, base: Factor, low: Any, high: Any) -> None:
         self.base, self.low, self.high = base, low, high
         self.parameters = (*base.parameters, *(end for end in (low, high) if end is not None))
-        self.start = np.ceil(low) - 1 if low is not None and base.is_discrete else low  # the last value left out
+        self.start = low  # the largest value that is left out
+        if low is not None and base.is_discrete:
+            self.start = np.ceil(low) - 1
 
     @property
     def shape(self) -> Shape:
         return common_shape([self.base.shape, np.shape(self.low), np.shape(self.high)])
 
-    def faults(self) -> list[Any]:
+    def out_of_range(self) -> list[Any]:
         is_empty = [] if self.low is None or self.high is None else [self.low > self.high]
-        return self.base.faults() + is_empty
+        return self.base.out_of_range() + is_empty
 
-    def _ends(self) -> tuple[Any, Any]:
+    def _bounds(self) -> tuple[Any, Any]:
         least, most = self.base.support
         if self.low is not None:
-            least = self.low if _is_open(least) else np.maximum(least, self.low)
+            least = self.low if _is_unbounded(least) else np.maximum(least, self.low)
         if self.high is not None:
-            most = self.high if _is_open(most) else np.minimum(most, self.high)
+            most = self.high if _is_unbounded(most) else np.minimum(most, self.high)
         return least, most
 
     def _log_between(self, start: Any, end: Any) -> Any:
@@ -108,7 +120,9 @@ class _Truncated(Factor):
         return part - self._log_between(self.start, self.high)
 
     def _draw(self, random: Random) -> Any:
-        u, log_mass = random(Op.UNIFORM), self._log_between(self.start, self.high)
+        """Invert the base's cdf at a uniform point of the part that is kept, working with the logs of both tails."""
+        u = random(Op.UNIFORM)
+        log_mass = self._log_between(self.start, self.high)
         below, above = np.log(u) + log_mass, np.log1p(-u) + log_mass
         if self.start is not None:
             below = np.logaddexp(below, self.base.log_tail(self.start, upper=False))
@@ -117,20 +131,20 @@ class _Truncated(Factor):
         return np.clip(self.base.quantile(below, above), *self.support)
 
 
-class _TruncatedContinuous(_Truncated, _Between):
+class _TruncatedContinuous(_Truncated, _OnInterval):
     @property
     def support(self) -> tuple[Any, Any]:  # type: ignore[override]
-        return self._ends()
+        return self._bounds()
 
 
 class _TruncatedCount(_Truncated, counts.Count):
     @property
     def least(self) -> Any:
-        return np.ceil(self._ends()[0])
+        return np.ceil(self._bounds()[0])
 
     @property
     def most(self) -> Any:
-        return np.floor(self._ends()[1])
+        return np.floor(self._bounds()[1])
 
     def terms(self, point: Point) -> Terms:
         return self.observed(point.x)
@@ -143,7 +157,7 @@ def truncated(base: Factor, low: Any, high: Any) -> Factor:
     return (_TruncatedCount if base.is_discrete else _TruncatedContinuous)(base, low, high)
 
 
-class _Other(Factor):
+class _ScipyFamily(Factor):
     """A family of SciPy's, through its own methods. In a trace, what they would give is opaque."""
 
     def __init__(self, family: Any, *parameters: Any) -> None:
@@ -157,7 +171,7 @@ class _Other(Factor):
         elif Traced not in map(type, parameters):
             self.low, self.high = family.support(*parameters)
 
-    def faults(self) -> list[Any]:
+    def out_of_range(self) -> list[Any]:
         return [np.isnan(self.low)]
 
     def _method(self, name: str, x: Any) -> Any:
@@ -177,15 +191,17 @@ class _Other(Factor):
         if isinstance(u, Traced):
             return self._method("ppf", u)
         parameters = np.broadcast_arrays(u, *self.parameters)[1:]
-        valid, seed = ~np.isnan(self.family.support(*parameters)[0]), int(u.flat[0] * 2**52)
-        draws, valid = np.full(u.shape, np.nan), np.broadcast_to(valid, u.shape)
-        if valid.any():
-            chosen, rng = [values[valid] for values in parameters], np.random.default_rng(seed)
-            draws[valid] = self.family.rvs(*chosen, size=valid.sum(), random_state=rng)
+        low, _ = self.family.support(*parameters)
+        is_valid = np.broadcast_to(~np.isnan(low), u.shape)  # SciPy's support is NaN for parameters out of range.
+        rng = np.random.default_rng(int(u.flat[0] * 2**52))  # One of our draws seeds SciPy's.
+        draws = np.full(u.shape, np.nan)
+        if is_valid.any():
+            valid_parameters = [values[is_valid] for values in parameters]
+            draws[is_valid] = self.family.rvs(*valid_parameters, size=is_valid.sum(), random_state=rng)
         return draws
 
 
-class OtherContinuous(_Other, _Between):
+class ScipyContinuous(_ScipyFamily, _OnInterval):
     @property
     def support(self) -> tuple[Any, Any]:  # type: ignore[override]
         return self.low, self.high
@@ -198,8 +214,8 @@ class OtherContinuous(_Other, _Between):
         return self._rvs(random)
 
 
-class OtherDiscrete(_Other, counts.Count):
-    """The whole number counts from `loc`; or for a family made from a list of values, along that list."""
+class ScipyDiscrete(_ScipyFamily, counts.Count):
+    """A point's x counts from `loc`. For a family made from a list of values, it is a position in that list."""
 
     def __init__(self, family: Any, *parameters: Any) -> None:
         super().__init__(family, *parameters)
@@ -217,11 +233,16 @@ class OtherDiscrete(_Other, counts.Count):
         return np.minimum(np.nan_to_num(self.high - self.loc), super().most)
 
     def value(self, point: Point) -> Any:
-        return self.loc + (point.x if self.listed is None else np.take(self.listed, np.nan_to_num(point.x).astype(int)))
+        if self.listed is None:
+            return self.loc + point.x
+        return self.loc + np.take(self.listed, np.nan_to_num(point.x).astype(int))
 
     def terms(self, point: Point) -> Terms:
         return self.observed(self.value(point))
 
     def _draw(self, random: Random) -> Any:
         draws = np.nan_to_num(self._rvs(random) - self.loc)
-        return np.rint(draws) if self.listed is None else np.abs(draws[..., np.newaxis] - self.listed).argmin(-1) * 1.0
+        if self.listed is None:
+            return np.rint(draws)
+        nearest = np.abs(draws[..., np.newaxis] - self.listed).argmin(axis=-1)
+        return nearest.astype(float)

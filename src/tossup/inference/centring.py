@@ -1,6 +1,18 @@
-"""Learn how much the data say about each latent whose prior depends on others, and rescale it to suit.
+"""Choose, for each latent in a hierarchy, how far to centre it: dynamic rescaling (Kleppe, 2019).
 
-With nothing learnt, such a latent is non-centred. With much data it is centred. `Model._place` has the formula.
+Suppose that z ~ Normal(centre, 1 / precision), where the centre and the precision depend on other latents. If the data
+say little about z, the posterior is a funnel, and z is best sampled *non-centred*, as (z - centre) * sqrt(precision).
+If they say much, z is best sampled as it is, *centred*. One formula covers both cases and all between them.
+
+Let the data act on z as one normal observation. Its *pseudo-data* are its precision P, and h, which is P times its
+value. Given the other latents, z is then normal, with precision `precision + P`. The sampler's coordinate is z
+standardised by that distribution:
+
+    coordinate = (z - centre) * root - (h - P * centre) / root,    where root = sqrt(precision + P).
+
+With no pseudo-data, that is non-centred. Such a latent is said to be *rescaled*. Its *centring terms* are the
+deviation z - centre, the centre and the precision. `Model._make_point` goes from the coordinate to z, and
+`Program.set_rescaled_coordinates` goes back. This module learns P and h. Any values leave the posterior unchanged.
 """
 
 from __future__ import annotations
@@ -14,30 +26,37 @@ if TYPE_CHECKING:
     from tossup.inference.program import Program
 
 
-def recentre(program: Program, points: Floats, gradients: Floats, *others: Floats) -> None:
-    """Refit the program's pseudo-data to these points, and move them and the `others` to the new coordinates.
+def recentre(program: Program, points: Floats, gradients: Floats, also_move: Floats | None = None) -> None:
+    """Refit the program's pseudo-data to these points. Then convert them, and `also_move`, to the new coordinates.
 
-    The slope of the log density, less the prior's, would be linear in the latent if the data were one normal
-    observation of it. So a weighted regression of one on the other gives that observation.
+    If the data were one normal observation, their score (the derivative of their log likelihood) would be h - P z. So
+    a weighted regression of the score on z gives P and h.
     """
     rows = program.layout.is_rescaled
-    frames = [program.frames(position) for position in (points, *others)]
-    (deviation, centre, precision), old = frames[0], program.pseudo_data[:, rows]
+    positions = [points] if also_move is None else [points, also_move]
+    terms = [program.centring_terms(position) for position in positions]
+    deviation, centre, precision = terms[0]
+    old = program.pseudo_data[:, rows]
     with np.errstate(all="ignore"):
+        # Each point is weighted by z's conditional variance there.
         weights = 1 / (precision + old[0][:, np.newaxis])
-        z, pull = centre + deviation, gradients[rows] / np.sqrt(weights) + precision * deviation
-        sound = np.isfinite(z * pull * weights).all(axis=0)
-        z, pull, weights = (part if sound.all() else part[:, sound] for part in (z, pull, weights))
+        z = centre + deviation
+        # The gradient with respect to z, less the prior's part of it, is the data's score.
+        score = gradients[rows] / np.sqrt(weights) + precision * deviation
+        is_finite = np.isfinite(z * score * weights).all(axis=0)
+        if not is_finite.all():
+            z, score, weights = z[:, is_finite], score[:, is_finite], weights[:, is_finite]
         weights /= weights.sum(axis=1, keepdims=True)
-        mean_z, mean_pull = _means(weights, z), _means(weights, pull)
+        mean_z, mean_score = _row_dots(weights, z), _row_dots(weights, score)
         z -= mean_z[:, np.newaxis]
-        weights *= z
-        slope = np.maximum(-_means(weights, pull) / _means(weights, z), 0)
-        new = np.array([slope, mean_pull + slope * mean_z])
+        weighted_z = np.multiply(weights, z, out=weights)
+        data_precision = np.maximum(-_row_dots(weighted_z, score) / _row_dots(weighted_z, z), 0)
+        new = np.array([data_precision, mean_score + data_precision * mean_z])
         program.pseudo_data[:, rows] = np.where(np.isfinite(new).all(axis=0), new, old)
-    for position, own in zip((points, *others), frames, strict=True):
-        program.move_to_pseudo_data(position, own)
+    for position, own_terms in zip(positions, terms, strict=True):
+        program.set_rescaled_coordinates(position, own_terms)
 
 
-def _means(weights: Floats, values: Floats) -> Floats:
-    return np.einsum("ij,ij->i", weights, values)  # type: ignore[no-any-return]
+def _row_dots(first: Floats, second: Floats) -> Floats:
+    result: Floats = np.einsum("ij,ij->i", first, second)
+    return result

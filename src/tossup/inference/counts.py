@@ -1,9 +1,13 @@
-"""The factors of discrete variables. A coordinate is a real number, and its value is the nearest whole one."""
+"""The factors of discrete variables.
+
+A count's coordinate is a real number, and its value is the nearest whole one. So the density of the coordinate is a
+step function, and the same proposals and the same bridge sampling serve discrete and continuous latents.
+"""
 
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -25,11 +29,14 @@ from tossup.inference.factors import (
 from tossup.inference.tracing import Traced, UntraceableError
 from tossup.inference.tracing.ufuncs import record
 
-_MOST_COUNT = 2.0**53
+if TYPE_CHECKING:
+    from tossup._checks import Floats
+
+_MAX_COUNT = 2.0**53  # Past this, floats skip whole numbers.
 
 
 class Count(Factor):
-    """A variable on the whole numbers from 0 to `most`."""
+    """A variable on the whole numbers from `least` to `most`."""
 
     is_discrete = True
     dtype: type = int
@@ -40,25 +47,27 @@ class Count(Factor):
 
     @property
     def most(self) -> Any:
-        return _MOST_COUNT
+        return _MAX_COUNT
 
     @property
     def support(self) -> tuple[Any, Any]:  # type: ignore[override]
         return self.least, self.most
 
-    def at(self, z: Any) -> Point:
+    def constrain(self, z: Any) -> Point:
         """A value past the support is impossible, but the model must still run, so it is given the nearest."""
         return Point(np.clip(np.rint(z), self.least, self.most), z)
 
     def jacobian(self, point: Point) -> Terms:
+        """Each value has an interval of length 1, so this only rules out coordinates past the support."""
         return impossible(np.rint(point.z) != point.x)
 
     def log_tail(self, x: Any, *, upper: bool) -> Any:
         inside = self._tail(np.clip(np.floor(x), 0, np.maximum(self.most - 1, 0)), upper=upper)
-        return np.log(np.where(x < 0, float(upper), np.where(x >= self.most, float(not upper), inside)))
+        before_support, after_support = (1.0, 0.0) if upper else (0.0, 1.0)
+        return np.log(np.where(x < 0, before_support, np.where(x >= self.most, after_support, inside)))
 
     def _tail(self, k: Any, *, upper: bool) -> Any:
-        """For a whole k from 0 and under the most. With no closed form, it adds up the probabilities."""
+        """P(X <= k) or P(X > k), for a whole k from 0 and under `most`. By default it adds up the probabilities."""
         if isinstance(self.most, Traced):
             raise UntraceableError("that distribution's tails cannot be traced where its range depends on a latent")
         counts = (np.full((), float(count)) for count in range(int(np.max(self.most)) + 1))
@@ -69,6 +78,7 @@ class Count(Factor):
         return [*impossible(whole != x), *self.terms(Point(whole))]
 
     def draw(self, random: Random) -> Point:
+        """The coordinate is uniform on the interval that rounds to the count."""
         count = self._draw(random)
         return Point(count, count + (random(Op.UNIFORM) - 0.5))
 
@@ -83,18 +93,19 @@ class _OutOfTrials(Count):
     def most(self) -> Any:
         return self.parameters[0]
 
-    def faults(self) -> list[Any]:
+    def out_of_range(self) -> list[Any]:
         return [self.most < 0, self.most != np.rint(self.most)]
 
     def _log_choose(self, k: Any) -> Terms:
+        """The log of the binomial coefficient, which is 0 for a single trial."""
         if isinstance(self.most, np.ndarray | float) and np.all(self.most <= 1):
             return []
         return [(1, log_rising(self.most - k + 1, k) - log_gamma(k + 1))]
 
 
 class Binomial(_OutOfTrials):
-    def faults(self) -> list[Any]:
-        return [*super().faults(), self.parameters[1] < 0, self.parameters[1] > 1]
+    def out_of_range(self) -> list[Any]:
+        return [*super().out_of_range(), self.parameters[1] < 0, self.parameters[1] > 1]
 
     def terms(self, point: Point) -> Terms:
         n, p = self.parameters
@@ -114,19 +125,19 @@ class LogitBinomial(_OutOfTrials):
         n, logits = self.parameters
         return [(point.x, logits), (-n, record(Op.SOFTPLUS, logits)), *self._log_choose(point.x)]
 
-    def _by_chance(self) -> Binomial:
+    def _as_binomial(self) -> Binomial:
         return Binomial(self.parameters[0], record(Op.EXPIT, self.parameters[1]))
 
     def _tail(self, k: Any, *, upper: bool) -> Any:
-        return self._by_chance()._tail(k, upper=upper)
+        return self._as_binomial()._tail(k, upper=upper)
 
     def _draw(self, random: Random) -> Any:
-        return self._by_chance()._draw(random)
+        return self._as_binomial()._draw(random)
 
 
 class BetaBinomial(_OutOfTrials):
-    def faults(self) -> list[Any]:
-        return [*super().faults(), *(shape < 0 for shape in self.parameters[1:])]
+    def out_of_range(self) -> list[Any]:
+        return [*super().out_of_range(), *(shape < 0 for shape in self.parameters[1:])]
 
     def terms(self, point: Point) -> Terms:
         n, a, b = self.parameters
@@ -138,7 +149,7 @@ class BetaBinomial(_OutOfTrials):
 
 
 class Poisson(Count):
-    def faults(self) -> list[Any]:
+    def out_of_range(self) -> list[Any]:
         return [self.parameters[0] < 0]
 
     def terms(self, point: Point) -> Terms:
@@ -150,13 +161,13 @@ class Poisson(Count):
 
     def _draw(self, random: Random) -> Any:
         """With this many trials, a Binomial is a Poisson to the last digit for any rate that matters."""
-        return random(Op.BINOMIAL, _MOST_COUNT, self.parameters[0] / _MOST_COUNT)
+        return random(Op.BINOMIAL, _MAX_COUNT, self.parameters[0] / _MAX_COUNT)
 
 
 class NegativeBinomial(Count):
     """By its mean and its dispersion."""
 
-    def faults(self) -> list[Any]:
+    def out_of_range(self) -> list[Any]:
         return [parameter < 0 for parameter in self.parameters]
 
     def terms(self, point: Point) -> Terms:
@@ -176,13 +187,15 @@ class NegativeBinomial(Count):
 
 
 class FailuresBefore(NegativeBinomial):
-    """Success number n, as in SciPy. A trace keeps the digits of log(1 - p) where p is a share that is near 1."""
+    """The failures before success number n, which is SciPy's form. It keeps the digits of log(1 - p) for p near 1."""
 
     def __init__(self, n: Any, p: Any) -> None:
-        self.chance, self.parameters = p, (n * (1 - p) / p, n)
+        mean = n * (1 - p) / p
+        super().__init__(mean, n)
+        self.p = p
 
     def terms(self, point: Point) -> Terms:
-        n, p = self.parameters[1], self.chance
+        n, p = self.parameters[1], self.p
         return [(n, np.log(p)), (point.x, np.log1p(-p)), (1, log_rising(n, point.x)), (-1, log_gamma(point.x + 1))]
 
 
@@ -190,7 +203,9 @@ class Categorical(Count):
     """Its one parameter is probabilities or logits, with the categories on its last axis."""
 
     def __init__(self, table: Any, *, in_logits: bool) -> None:
-        self.table, self.in_logits, self.parameters = table, in_logits, (table,)
+        super().__init__(table)
+        self.table = table
+        self.in_logits = in_logits
         self.log_p = log_softmax(table) if in_logits else np.log(table)
 
     @property
@@ -201,28 +216,38 @@ class Categorical(Count):
     def most(self) -> float:
         return self.table.shape[-1] - 1.0  # type: ignore[no-any-return]
 
-    def faults(self) -> list[Any]:
-        return [] if self.in_logits else faults_of_shares(self.table)
+    def out_of_range(self) -> list[Any]:
+        return [] if self.in_logits else shares_out_of_range(self.table)
 
     def terms(self, point: Point) -> Terms:
         if isinstance(point.x, Traced) or np.ndim(point.x) > 1 or self.table.ndim != 3:
             return [(point.x == k, self.log_p[..., k]) for k in range(self.table.shape[-1])]
+        # With known codes and a row of probabilities for each datum, indexing is quicker than a term for each category.
         codes = np.atleast_1d(point.x).astype(np.intp)
         return [(1, self.log_p[:, np.arange(self.table.shape[1]), codes])]
 
     def _draw(self, random: Random) -> Any:
-        u, below = random(Op.UNIFORM), np.cumsum(np.exp(self.log_p), axis=-1)
-        return sum(((u > below[..., k]) * 1.0 for k in range(self.table.shape[-1] - 1)), 0 * u)
+        # Invert the cdf: count the cumulative probabilities that a uniform draw exceeds.
+        u = random(Op.UNIFORM)
+        cumulative = np.cumsum(np.exp(self.log_p), axis=-1)
+        code = 0 * u
+        for k in range(self.table.shape[-1] - 1):
+            code = code + (u > cumulative[..., k]) * 1.0
+        return code
 
 
-def faults_of_shares(table: Any) -> list[Any]:
+def shares_out_of_range(table: Any) -> list[Any]:
     return [np.any(table < 0, axis=-1), np.abs(np.sum(table, axis=-1) - 1) > SHARES_TOLERANCE]
 
 
-def walk_range(factor: Count, shape: Shape) -> Any:
-    """For each entry, where the coordinates' range begins and how long it is; or 0 if it is open, or can change."""
+def walk_range(factor: Count, shape: Shape) -> Floats:
+    """The range around which each entry's random walk wraps, as a row of starts and a row of lengths.
+
+    Both are 0, for no wrapping, where the support has no end or depends on other latents.
+    """
     least, most = factor.least, factor.most
     if any(np.ndim(end) > len(shape) and len(end) > 1 for end in (least, most)):
         least, most = 0.0, math.inf
-    length = np.where(most - least < _MOST_COUNT, most - least + 1, 0)
-    return np.array([np.broadcast_to(part, (1, *shape)).ravel() for part in (np.where(length, least - 0.5, 0), length)])
+    length = np.where(most - least < _MAX_COUNT, most - least + 1, 0)
+    start = np.where(length, least - 0.5, 0)
+    return np.array([np.broadcast_to(row, (1, *shape)).ravel() for row in (start, length)])

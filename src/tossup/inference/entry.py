@@ -1,4 +1,4 @@
-"""`infer`: one entry for the three methods."""
+"""`infer`: check the arguments, run the chosen method, and assemble the result."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ import numpy as np
 
 from tossup._checks import whole_number
 from tossup._parallel import thread_count
-from tossup.inference import diagnostics, evidence, mcmc
-from tossup.inference.compiled import CompiledModel, Fitting, check_at, checked_count, mismatch
+from tossup.inference import diagnostics, evidence, mcmc, verification
+from tossup.inference.compiled import BoundModel, CompiledModel, bind
 from tossup.inference.kernel import BLOCK, Kernel
-from tossup.inference.plain import PlainReplay, run_one_at_a_time
 from tossup.inference.replay import Replay
 from tossup.inference.results import Chains, Inferred, Provenance
 from tossup.inference.runs import Output
-from tossup.inference.tapes import Compiled
+from tossup.inference.tapes import CompiledProgram
+from tossup.inference.unvectorized import UnvectorizedReplay, run_one_at_a_time
 from tossup.particles.weights import DeferredEvidence, Evidence, History, Weights
 from tossup.random import default_rng
 
@@ -35,12 +35,17 @@ if TYPE_CHECKING:
 Method = Literal["smc", "importance", "mcmc"]
 
 _METHODS = get_args(Method)
-_MOST_VALUES = 10**9  # particles times latents
-_MOST_CHAINS = 4096
-_SHORTEST = 16  # draws in a chain: fewer could not show whether it has mixed
-_FEWEST_KEPT = 8  # of those, in a chain that the user sees
-_DRAWS_A_BLOCK, _MOST_BLOCKS = 5000, 16  # of chains: each block repeats the warm-up
-_SEARCHED = 1 << 14  # importance draws, among which some heavy ones are picked for a check
+# Particles times latents may be at most this, which is 8 GB.
+_MAX_VALUES = 10**9
+_MAX_CHAINS = 4096
+# A chain makes at least the first number of draws, since fewer could not show whether it has mixed. If the user wants
+# fewer, it is thinned, to no fewer than the second.
+_MIN_DRAWS_MADE, _MIN_DRAWS_RETURNED = 16, 8
+# By default there is a block of chains for every so many draws, up to this many blocks. Each block repeats the warm-up,
+# so a costly model gets half as many.
+_DRAWS_PER_BLOCK, _MAX_BLOCKS = 5000, 16
+# Standard errors come from batch means. Batches of this many autocorrelation times are as good as independent.
+_BATCH_LENGTH = 10
 
 
 def infer(
@@ -109,142 +114,148 @@ def infer(
         raise ValueError('with vectorized=False, the model is a plain function and the method is "importance"')
     if method != "mcmc" and chains is not None:
         raise ValueError(f'chains applies to method="mcmc", not to {method!r}')
-    size, generator = whole_number(particles, "particles", 2 if method == "importance" else 100), default_rng(rng)
+    size = whole_number(particles, "particles", 2 if method == "importance" else 100)
+    generator = default_rng(rng)
     if method == "mcmc":
         chains = BLOCK if chains is None else whole_number(chains, "chains", 2)
-    if chains is not None and chains > _MOST_CHAINS:
-        raise ValueError(f"chains must be at most {_MOST_CHAINS:,}, not {chains:,}")
+    if chains is not None and chains > _MAX_CHAINS:
+        raise ValueError(f"chains must be at most {_MAX_CHAINS:,}, not {chains:,}")
     workers = thread_count(workers)
-    fitting = Fitting(model, data) if isinstance(model, CompiledModel) else Fitting(CompiledModel(model, data), None)
+    bound = bind(model, data)
     if not vectorized:
-        return _one_at_a_time(fitting, size, generator)
+        return _one_at_a_time(bound, size, generator)
 
-    # If the tapes prove to differ from the function on the posterior, the next program is the function's own.
+    # A method gives None if the tapes prove to differ from the function. The next program then runs the function.
     while True:
-        program = fitting.program(places=method != "importance")
-        if size * program.dimensions > _MOST_VALUES:
+        program = bound.program(with_coordinates=method != "importance")
+        if size * program.dimensions > _MAX_VALUES:
             raise ValueError(
-                f"particles times latents must be at most {_MOST_VALUES:,}, not {size * program.dimensions:,}"
+                f"particles times latents must be at most {_MAX_VALUES:,}, not {size * program.dimensions:,}"
             )
         if method == "importance":
-            result = _by_importance(fitting, program, size, generator, workers)
+            result = _by_importance(bound, program, size, generator, workers)
         else:
-            result = _by_chains(fitting, Kernel(program, generator, workers), size, chains)
+            result = _by_chains(bound, Kernel(program, generator, workers), size, chains)
         if result is not None:
             return result
 
 
-def _one_at_a_time(fitting: Fitting, size: int, rng: Generator) -> Inferred:
-    found = run_one_at_a_time(partial(fitting.function, **fitting.data), size, rng)
-    weights = Weights(found.log_weights, history=_cut_off(found.in_range, size))
+def _one_at_a_time(model: BoundModel, size: int, rng: Generator) -> Inferred:
+    draws = run_one_at_a_time(partial(model.function, **model.data), size, rng)
+    weights = Weights(draws.log_weights, history=_renormalised(draws.in_range, size))
     weights.check()
-    replay, heaviest = PlainReplay(fitting.function, fitting.data, found.latents), np.array([weights.kernel.heaviest])
-    replay.remember(heaviest, found.log_weights[heaviest])
-    return Inferred(found.values, weights, Provenance(found.derived, found.labels, "vectorized is False", replay))
+    heaviest = np.array([weights.kernel.heaviest])
+    replay = UnvectorizedReplay(model.function, model.data, draws.latents)
+    replay.remember(heaviest, draws.log_weights[heaviest])
+    provenance = Provenance(draws.derived, draws.labels, trace_error="vectorized is False", replay=replay)
+    return Inferred(draws.values, weights, provenance)
 
 
-def _cut_off(in_range: int, size: int) -> History:
-    """The weights' mean is over those particles that are in range, whose number is then no source of error."""
+def _renormalised(in_range: int, size: int) -> History:
+    """Correct the evidence for a prior that is cut off, so that it is the mean weight of the particles in range.
+
+    Their number is then no source of error, so its variance is subtracted too.
+    """
     share = evidence.share_in_range(in_range, size)
-    return History(Evidence(-share.log, -(share.variance or 0)))
+    return History(Evidence(log=-share.log, variance=-(share.variance or 0)))
 
 
-def _by_importance(fitting: Fitting, program: Program, size: int, rng: Generator, workers: int) -> Inferred | None:
+def _by_importance(model: BoundModel, program: Program, size: int, rng: Generator, workers: int) -> Inferred | None:
+    """Draw from the prior, and weight each draw by its likelihood."""
     outputs = program.importance(size, rng, workers)
-    log_weights, history = outputs[Output.LOG_LIKELIHOOD], History()
-    if Output.CUT_OFF in outputs and (in_range := int(np.count_nonzero(outputs[Output.CUT_OFF] == 0))) > 0:
-        history = _cut_off(in_range, size)
+    log_weights = outputs[Output.LOG_LIKELIHOOD]
+    history = History()
     if Output.CUT_OFF in outputs:
         log_weights = log_weights + outputs[Output.CUT_OFF]
-    if not log_weights.max() < math.inf:
+        if in_range := int(np.count_nonzero(outputs[Output.CUT_OFF] == 0)):
+            history = _renormalised(in_range, size)
+    if not log_weights.max() < math.inf:  # A NaN or infinite likelihood gets no weight.
         log_weights = np.where(log_weights < math.inf, log_weights, -math.inf)
 
-    if _needs_checking(program) and not _is_right(program, outputs, _some_of_each(log_weights, checked_count(program))):
+    if not verification.verify_importance_draws(program, outputs, log_weights):
         return None
     try:
         weights = Weights(log_weights, history=history)
     except ValueError:
         raise program.interpreter.explain_impossible(size, rng) from None
     weights.check()
-    values, heaviest = diagnostics.named_values(outputs, weights), np.array([weights.kernel.heaviest])
+    values = diagnostics.named_values(outputs, weights)
     diagnostics.check_ties(program.layout, values, weights)
-    return Inferred(values, weights, _provenance(fitting, program, values, heaviest, log_weights[heaviest]))
+    heaviest = np.array([weights.kernel.heaviest])
+    return Inferred(values, weights, _provenance(model, program, values, heaviest, log_weights[heaviest]))
 
 
-def _some_of_each(log_weights: Floats, count: int) -> NDArray[np.intp]:
-    """Draws from the prior, and the heaviest of each of as many stretches."""
-    half = min(count // 2, len(log_weights))
-    stretches = log_weights[: min(_SEARCHED, len(log_weights)) // half * half].reshape(half, -1)
-    heaviest = stretches.argmax(axis=1) + stretches.shape[1] * np.arange(half)
-    return np.concatenate([[log_weights.argmax()], heaviest, np.arange(half)])
-
-
-def _needs_checking(program: Program) -> bool:
-    return not isinstance(program, Compiled) or not program.tapes.is_checked
-
-
-def _is_right(program: Program, outputs: Outputs, rows: NDArray[np.intp], position: Floats | None = None) -> bool:
-    """Check a program on some of its draws. Tapes need that only once, so it must not use the fit's generator."""
-    outputs = {key: values[rows] for key, values in outputs.items()}
-    if not isinstance(program, Compiled):
-        latents = {key: x for key, x in outputs.items() if isinstance(key, str) and key not in program.layout.derived}
-        program.interpreter.check_independence(latents, default_rng(0))
-        return True
-    if position is None:
-        program.tapes.refusal = mismatch(program.check_draws(outputs, default_rng(0)))
+def _by_chains(model: BoundModel, kernel: Kernel, size: int, wanted_chains: int | None) -> Inferred | None:
+    """Serve both "mcmc", which has `wanted_chains`, and "smc", which has None and also estimates the evidence."""
+    program = kernel.program
+    if wanted_chains:
+        chains = wanted_chains
+        draws = max(math.ceil(size / chains), _MIN_DRAWS_RETURNED)
+        size = chains * draws
     else:
-        program.tapes.refusal = check_at(program, position, default_rng(0))
-    program.tapes.is_checked = program.tapes.refusal is None
-    return program.tapes.is_checked
+        chains = _default_chains(program, size)
+        draws = math.ceil(size / chains)
+    stride = math.ceil(_MIN_DRAWS_MADE / draws)
+    with kernel.progress:
+        kept = mcmc.sample(kernel, mcmc.Request(chains=chains, draws=draws * stride))
+    trace = kept.round.trace
+    outputs = {key: column[::stride][:size] for key, column in kept.values.items()}
+
+    # A block of evenly spaced draws serves to check the program now, and that the data are unchanged later.
+    rows = np.arange(BLOCK) * size // BLOCK
+    position = np.ascontiguousarray(trace[:-1].reshape(program.dimensions, -1)[:, rows * stride])
+    if not verification.verify_chain_draws(program, outputs, rows, position):
+        return None
+    log_likelihoods = kernel.evaluate(position, gradient=False).log_likelihood
+    diagnostics.check_chains(kept)
+
+    autocorrelation_time = max(kept.worst_latent.autocorrelation_time / stride, 1)
+    history = History(
+        evidence=Evidence(variance=None) if wanted_chains else _evidence(kernel, kept),
+        efficiency=1 / autocorrelation_time,
+    )
+    batches_per_chain = max(int(draws / (_BATCH_LENGTH * autocorrelation_time)), 1)
+    batch_edges = np.arange(chains * batches_per_chain + 1) * draws // batches_per_chain
+    weights = Weights(np.zeros(size), np.unique(np.minimum(batch_edges, size)), history, checked=True)
+    values = diagnostics.named_values(outputs, weights)
+    diagnostics.check_ties(program.layout, values, weights)
+
+    trajectories = trace[0].size * kept.round.thinning / kept.adaptation.settings.hmc_period
+    provenance = _provenance(model, program, values, rows, log_likelihoods)._replace(
+        chains=size // draws, draws=draws, divergences=round(kept.round.rates.divergences * trajectories)
+    )
+    if wanted_chains:
+        return Chains(values, weights, provenance)
+    return Inferred(values, weights, provenance)
+
+
+def _default_chains(program: Program, size: int) -> int:
+    """How many chains to run. Up to a quarter are given up for a number that divides the size."""
+    blocks = size // _DRAWS_PER_BLOCK
+    if program.is_costly:
+        blocks //= 2
+    most = min(BLOCK * min(max(blocks, 1), _MAX_BLOCKS), size // _MIN_DRAWS_RETURNED)
+    for count in range(most, 3 * most // 4, -1):
+        if size % count == 0:
+            return count
+    return most
+
+
+def _evidence(kernel: Kernel, kept: mcmc.Draws) -> Evidence | DeferredEvidence:
+    """It waits until it is read, unless it needs the model function, whose variables might have changed by then."""
+    # The user's generator may go on to other work, so the estimate gets one of its own.
+    kernel.rng = default_rng(int(kernel.rng.integers(2**63)))
+    estimate = partial(evidence.estimate, kept.adaptation, evidence.thinned(kept.round.trace))
+    if isinstance(kernel.program, CompiledProgram) and kernel.program.is_self_contained:
+        return DeferredEvidence(estimate)
+    return estimate()
 
 
 def _provenance(
-    fitting: Fitting, program: Program, values: Outputs, rows: NDArray[np.intp], log_likelihoods: Floats
+    model: BoundModel, program: Program, values: Outputs, rows: NDArray[np.intp], log_likelihoods: Floats
 ) -> Provenance:
+    """The log likelihoods are those of the draws in `rows`."""
     layout = program.layout
-    replay = Replay(fitting.function, fitting.data, {name: values[name] for name in layout.rows})
+    replay = Replay(model.function, model.data, {name: values[name] for name in layout.rows})
     replay.remember(rows, log_likelihoods)
-    return Provenance(layout.derived, layout.labels, program.stopped_by, replay)
-
-
-def _request(kernel: Kernel, size: int, wanted_chains: int | None) -> tuple[int, int]:
-    """How many chains, and draws from each. If it can, it takes a number of chains that divides the size."""
-    if wanted_chains:
-        return wanted_chains, max(-(-size // wanted_chains), _FEWEST_KEPT)
-    blocks = size // _DRAWS_A_BLOCK // (2 if mcmc.is_costly(kernel) else 1)
-    most = min(BLOCK * min(max(blocks, 1), _MOST_BLOCKS), size // _FEWEST_KEPT)
-    chains = next((count for count in range(most, 3 * most // 4, -1) if size % count == 0), most)
-    return chains, -(-size // chains)
-
-
-def _by_chains(fitting: Fitting, kernel: Kernel, size: int, wanted_chains: int | None) -> Inferred | None:
-    program, (chains, draws) = kernel.program, _request(kernel, size, wanted_chains)
-    every, size = -(-_SHORTEST // draws), chains * draws if wanted_chains else size
-    with kernel.progress:
-        found = mcmc.sample(kernel, mcmc.Request(chains, draws * every))
-    sample, time = found.sample, max(found.autocorrelation_time / every, 1)
-    outputs = {key: column[::every][:size] for key, column in found.values.items()}
-    rows = np.arange(BLOCK) * size // BLOCK
-    position = np.ascontiguousarray(sample.trace[:-1].reshape(program.dimensions, -1)[:, rows * every])
-    if _needs_checking(program) and not _is_right(program, outputs, rows, position):
-        return None
-    log_likelihoods = kernel.evaluate(position, gradient=False).log_likelihood
-    diagnostics.check_chains(found)
-
-    history = History(Evidence(variance=None), 1 / time)
-    if not wanted_chains:
-        kernel.rng = default_rng(int(kernel.rng.integers(2**63)))  # the user's generator may go on to other work
-        find = partial(evidence.estimate, found.adaptation, evidence.thinned(sample.trace))
-        is_self_contained = isinstance(program, Compiled) and program.is_self_contained
-        history = History(DeferredEvidence(find) if is_self_contained else find(), 1 / time)
-    # Stretches of a chain are as good as independent if they are long beside its autocorrelation time.
-    stretches = max(int(draws / (10 * time)), 1)
-    edges = np.unique(np.minimum(np.arange(chains * stretches + 1) * draws // stretches, size))
-    weights = Weights(np.zeros(size), edges, history, checked=True)
-    values = diagnostics.named_values(outputs, weights)
-    diagnostics.check_ties(program.layout, values, weights)
-    trajectories = sample.trace[0].size * sample.iterations / found.adaptation.settings.hmc_period
-    provenance = _provenance(fitting, program, values, rows, log_likelihoods)._replace(
-        chains=size // draws, draws=draws, divergences=round(sample.rates.divergences * trajectories)
-    )
-    return (Chains if wanted_chains else Inferred)(values, weights, provenance)
+    return Provenance(layout.derived, layout.labels, trace_error=program.trace_error, replay=replay)

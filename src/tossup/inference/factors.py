@@ -1,7 +1,22 @@
-"""Distributions as a model sees them: log densities as sums of weight * value, and draws.
+"""Distributions as a model sees them. Each is a `Factor` of the joint density, written as formulas.
 
-The formulas take arrays or `Traced` values alike, so a model gives the same numbers whichever way it runs. Each
-continuous variable also has a coordinate z on the whole real line, in which it moves, and which rises with it.
+A log density is a list of `Terms`, and stands for the sum of weight * value. A Beta's is (a - 1) * log(x), plus
+(b - 1) * log(1 - x), plus a constant. Keeping the two sides apart lets a sum over many data skip any term whose weight
+is 0, and take a weight that they all share out of the sum.
+
+A latent's value is called x. It also has a *coordinate* z on the whole real line, in which the samplers move, and which
+rises with x. That is x itself, its log or its logit, by its support. A `Point` holds both.
+
+The formulas take numbers, NumPy arrays and `Traced` ones alike, which is what `Any` means here and in `counts`,
+`vectors` and `bounded`. So a model gives the same numbers whichever way it runs, and tracing finds the gradients. They
+must not branch on a parameter's value, except through `np.where` or `is_number`.
+
+To add a distribution:
+
+1. Subclass `Factor` for the real line, `Positive`, `Uniform` for (0, 1), or `counts.Count`. Write `terms` and `draw`
+   (`_draw` for a count). Write `out_of_range`, unless the only rule is that the last parameter is not negative.
+2. Write `log_tail` if it is to be truncated or censored, and `centre_and_precision` if it may be a hierarchy's prior.
+3. Add it to the tables in `catalogue`, and to `OURS` in `tests/inference/test_factors.py`.
 """
 
 from __future__ import annotations
@@ -21,38 +36,50 @@ from tossup.inference.tracing.ufuncs import record
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-Terms: TypeAlias = list[tuple[Any, Any]]  # (weight, value): a value of no weight adds nothing, even if it is infinite
-Random: TypeAlias = Callable[..., Any]  # random(op, *operands) gives draws with the shape of the latent
-Shape: TypeAlias = tuple[int, ...]  # of one particle's array
-Place: TypeAlias = Callable[["Factor", Shape], "Point"]  # gives a factor coordinates of that shape, or draws it
+# Pairs of a weight and a value. A value whose weight is 0 adds nothing, even if it is infinite or NaN.
+Terms: TypeAlias = list[tuple[Any, Any]]
+# random(op, *operands) gives draws, by one of the tape's random operations, with the shape of the latent.
+Random: TypeAlias = Callable[..., Any]
+# The shape of one particle's array.
+Shape: TypeAlias = tuple[int, ...]
+# make_point(factor, shape) gives independent entries of that factor, from the next coordinates or by drawing them.
+MakePoint: TypeAlias = Callable[["Factor", Shape], "Point"]
 
-LEAST, MOST, BELOW_ONE = 1e-300, 1e300, 1 - 2.0**-53  # where a value stops short of a bound, while its z goes on
-_MOST_SHAPE = 1e13  # past this, rounding in a Beta's or Gamma's log density would pass 0.1
-_HALVINGS = 64  # of the range of arcsinh(x), which leave an interval of under 1e-16 of x
+# A value stops at these, short of 0, infinity and 1, while its coordinate goes on.
+TINY, HUGE, BELOW_ONE = 1e-300, 1e300, 1 - 2.0**-53
+# Past this shape parameter, rounding in a Beta's or Gamma's log density would exceed 0.1.
+_MAX_SHAPE = 1e13
+# Halving the range of arcsinh(x) this many times leaves an interval of under 1e-16 of x.
+_HALVINGS = 64
 
 
 class Point:
-    """A value. Where it was made from a coordinate, its logs come from that, and are exact near the bounds."""
+    """A value x, with its coordinate z, log(x) as `log`, and log(1 - x) as `log1m`.
+
+    Those that are not given are computed when first read. Logs that come from a coordinate are exact near the bounds.
+    """
 
     def __init__(self, x: Any, z: Any = None, **logs: Any) -> None:
         self.x = x
-        self.deviation: Any = None
-        vars(self).update(logs if z is None else {"z": z, **logs})
+        self.deviation: Any = None  # A rescaled latent's z less its prior's centre, which `Model` sets.
+        vars(self).update(logs)  # This fills in the cached properties.
+        if z is not None:
+            self.z = z
 
     @cached_property
     def z(self) -> Any:
-        """For a share that was drawn directly. Any other point is given its z."""
-        return self.log - self.log_rest
+        """The logit. Only a point that was drawn from `Uniform` lacks its z."""
+        return self.log - self.log1m
 
     @cached_property
     def log(self) -> Any:
         return np.log(self.x)
 
     @cached_property
-    def log_rest(self) -> Any:
+    def log1m(self) -> Any:
         return np.log1p(-self.x)
 
-    def less(self, centre: Any) -> Any:
+    def deviation_from(self, centre: Any) -> Any:
         """The distance from the prior's centre. A rescaled latent knows it with more digits than it has itself."""
         return self.x - centre if self.deviation is None else self.deviation
 
@@ -62,20 +89,25 @@ def log_gamma(x: Any) -> Any:
 
 
 def log_rising(x: Any, k: Any) -> Any:
+    """log Gamma(x + k) - log Gamma(x), which keeps its digits where x is large."""
     return record(Op.LOG_RISING, x, k)
 
 
-def log_complement(log_chance: Any) -> Any:
-    return np.log(-np.expm1(log_chance))
+def log_complement(log_p: Any) -> Any:
+    """log(1 - p), from log(p)."""
+    return np.log(-np.expm1(log_p))
 
 
 def is_number(values: Any, number: float) -> bool:
-    """Whether they are data, and all equal to it."""
+    """Whether the values are known, as traced ones are not, and are all equal to this number."""
     return not isinstance(values, Traced) and bool(np.all(np.equal(values, number)))
 
 
 class Factor:
-    """A continuous variable on the real line. Subclasses set `parameters`, which are broadcast only when used."""
+    """A distribution's formulas. The defaults are for a continuous variable on the whole real line.
+
+    The `parameters` are not broadcast against each other, so that work on one that all entries share is done once.
+    """
 
     parameters: tuple[Any, ...]
     is_discrete = False
@@ -88,23 +120,23 @@ class Factor:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """That of the parameters together, less the event's."""
+        """The parameters' shape when broadcast together, without the axes of one value."""
         return common_shape([getattr(values, "shape", ()) for values in self.parameters])
 
-    def build(self, place: Place, shape: Shape) -> Any:
-        """A latent's value. One with several parts places each."""
-        return self.value(place(self, shape))
+    def build(self, make_point: MakePoint, shape: Shape) -> Any:
+        """Make a latent's value. A distribution of vectors calls `make_point` for each of its independent parts."""
+        return self.value(make_point(self, shape))
 
-    def faults(self) -> list[Any]:
-        """Where the parameters are out of range. At the very edge, which an underflow can reach, a density is NaN."""
+    def out_of_range(self) -> list[Any]:
+        """Masks of where the parameters are out of range. At the very edge, as after underflow, a density is NaN."""
         return [self.parameters[-1] < 0]
 
     def terms(self, point: Point) -> Terms:
-        """The log density, within the support."""
+        """The log density of a point that is known to be in the support."""
         raise NotImplementedError
 
     def observed(self, x: Any) -> Terms:
-        """The log density of any value."""
+        """The log density of any value, which is -inf outside the support."""
         return self.terms(Point(x))
 
     def log_tail(self, x: Any, *, upper: bool) -> Any:
@@ -112,10 +144,13 @@ class Factor:
         raise TypeError(f"a {type(self).__name__} has no cdf or sf")
 
     def quantile(self, log_below: Any, log_above: Any) -> Any:
-        """The point with these tails, of which the smaller has the digits. By bisection, which is not worth a tape."""
+        """The x with these logs of P(X <= x) and P(X > x). The smaller is used, since it has more digits.
+
+        By default it is found by bisection, which would make too long a tape.
+        """
         if isinstance(log_below, Traced):
             return opaque("draws from that truncated distribution cannot be traced", [log_below], log_below.shape)
-        low, high = (np.arcsinh(np.clip(end, -MOST, MOST)) for end in self.support)
+        low, high = (np.arcsinh(np.clip(end, -HUGE, HUGE)) for end in self.support)
         for _ in range(_HALVINGS):
             middle = (low + high) / 2
             below, above = (self.log_tail(np.sinh(middle), upper=upper) for upper in (False, True))
@@ -123,11 +158,12 @@ class Factor:
             low, high = np.where(is_short, middle, low), np.where(is_short, high, middle)
         return np.rint(np.sinh(high)) if self.is_discrete else np.sinh(high)
 
-    def at(self, z: Any) -> Point:
+    def constrain(self, z: Any) -> Point:
+        """The point that has this coordinate."""
         return Point(z, z)
 
     def jacobian(self, point: Point) -> Terms:
-        """log |dx / dz|."""
+        """The terms of log |dx / dz|, which turn a density of x into one of z."""
         return []
 
     def value(self, point: Point) -> Any:
@@ -135,10 +171,11 @@ class Factor:
         return point.x
 
     def draw(self, random: Random) -> Point:
+        """A random point. Drawing z itself, where that is possible, keeps the digits near a bound."""
         raise NotImplementedError
 
-    def centre(self) -> tuple[Any, Any] | None:
-        """Roughly where z lies, and its precision, if the other latents can move those far."""
+    def centre_and_precision(self) -> tuple[Any, Any] | None:
+        """Roughly the mean of z and one over its variance, which `centring` uses; or None to leave z as it is."""
         return None
 
 
@@ -154,15 +191,16 @@ def summed(terms: Terms) -> Any:
 
 
 def impossible(*conditions: Any) -> Terms:
+    """Terms that make the log density -inf wherever any of these masks is true."""
     return [(condition, -math.inf) for condition in conditions]
 
 
 class _Symmetric(Factor):
-    """Its last two parameters are a location and a scale."""
+    """A symmetric distribution whose last two parameters are a location and a scale."""
 
     def terms(self, point: Point) -> Terms:
         loc, scale = self.parameters
-        return self._terms(point.less(loc), scale)
+        return self._terms(point.deviation_from(loc), scale)
 
     def _terms(self, deviation: Any, scale: Any) -> Terms:
         raise NotImplementedError
@@ -179,9 +217,9 @@ class _Symmetric(Factor):
 
     def draw(self, random: Random) -> Point:
         loc, scale = self.parameters[-2:]
-        return self.at(loc + scale * self._standard(random))
+        return self.constrain(loc + scale * self._standard(random))
 
-    def centre(self) -> tuple[Any, Any]:
+    def centre_and_precision(self) -> tuple[Any, Any]:
         loc, scale = self.parameters[-2:]
         return loc, 1 / (scale * scale)
 
@@ -197,13 +235,15 @@ class Normal(_Symmetric):
         return random(Op.NORMAL)
 
     def quantile(self, log_below: Any, log_above: Any) -> Any:
-        (loc, scale), z = self.parameters, record(Op.NDTRI_EXP, np.minimum(log_below, log_above))
+        loc, scale = self.parameters
+        z = record(Op.NDTRI_EXP, np.minimum(log_below, log_above))
         return loc + scale * np.where(log_below < log_above, z, -z)
 
 
 class StudentT(_Symmetric):
-    def faults(self) -> list[Any]:
-        return [self.parameters[0] < 0, self.parameters[2] < 0]
+    def out_of_range(self) -> list[Any]:
+        df, _, scale = self.parameters
+        return [df < 0, scale < 0]
 
     def _standard_log_cdf(self, z: Any) -> Any:
         df = self.parameters[0]
@@ -212,13 +252,14 @@ class StudentT(_Symmetric):
 
     def terms(self, point: Point) -> Terms:
         df, loc, scale = self.parameters
-        deviation, width = point.less(loc), df * scale * scale
+        deviation, width = point.deviation_from(loc), df * scale * scale
         normaliser = log_rising(df / 2, 0.5) - np.log(math.pi * width) / 2
         return [(-(df + 1) / 2, np.log1p(deviation * deviation / width)), (1, normaliser)]
 
     def _standard(self, random: Random) -> Any:
-        half = self.parameters[0] / 2
-        return random(Op.NORMAL) * np.sqrt(half) * np.exp(-random(Op.LOG_GAMMA, half) / 2)
+        # A t is a normal over the root of an independent Gamma(df / 2) that is scaled to have mean 1.
+        half_df = self.parameters[0] / 2
+        return random(Op.NORMAL) * np.sqrt(half_df) * np.exp(-random(Op.LOG_GAMMA, half_df) / 2)
 
 
 class Laplace(_Symmetric):
@@ -229,7 +270,7 @@ class Laplace(_Symmetric):
         return [(-1 / scale, np.abs(deviation)), (-1, np.log(2 * scale))]
 
     def _standard(self, random: Random) -> Any:
-        return np.log(random(Op.UNIFORM) / random(Op.UNIFORM))
+        return np.log(random(Op.UNIFORM) / random(Op.UNIFORM))  # This is the difference of two exponentials.
 
 
 class Logistic(_Symmetric):
@@ -244,7 +285,7 @@ class Logistic(_Symmetric):
 
 
 class Positive(Factor):
-    """z is the log."""
+    """A variable above 0, whose coordinate is its log. A subclass gives its tails by either of the private methods."""
 
     support = (0.0, math.inf)
 
@@ -260,8 +301,8 @@ class Positive(Factor):
     def observed(self, x: Any) -> Terms:
         return [*impossible(x < 0), *self.terms(Point(np.abs(x)))]
 
-    def at(self, z: Any) -> Point:
-        return Point(record(Op.CLIP, np.exp(z), LEAST, MOST), z, log=z)
+    def constrain(self, z: Any) -> Point:
+        return Point(record(Op.CLIP, np.exp(z), TINY, HUGE), z, log=z)
 
     def jacobian(self, point: Point) -> Terms:
         return [(1, point.log)]
@@ -269,7 +310,8 @@ class Positive(Factor):
 
 class LogNormal(Positive):
     def __init__(self, mu: Any, sigma: Any) -> None:
-        self.of_log, self.parameters = Normal(mu, sigma), (mu, sigma)
+        super().__init__(mu, sigma)
+        self.of_log = Normal(mu, sigma)
 
     def observed(self, x: Any) -> Terms:
         return [*impossible(x <= 0), *self.terms(Point(np.where(x > 0, x, 1)))]
@@ -286,17 +328,18 @@ class LogNormal(Positive):
         return np.exp(self.of_log.quantile(log_below, log_above))
 
     def draw(self, random: Random) -> Point:
-        return self.at(self.of_log.draw(random).z)
+        return self.constrain(self.of_log.draw(random).z)
 
-    def centre(self) -> tuple[Any, Any]:
-        return self.of_log.centre()
+    def centre_and_precision(self) -> tuple[Any, Any]:
+        return self.of_log.centre_and_precision()
 
 
 class Half(Positive):
     """The absolute value of a variable that is symmetric about 0."""
 
     def __init__(self, whole: _Symmetric) -> None:
-        self.whole, self.parameters = whole, whole.parameters
+        super().__init__(*whole.parameters)
+        self.whole = whole
 
     def _log_survival(self, x: Any) -> Any:
         return np.minimum(self.whole.log_tail(x, upper=True) + math.log(2), 0)
@@ -305,16 +348,18 @@ class Half(Positive):
         return [*self.whole.terms(Point(point.x)), (1, math.log(2))]
 
     def draw(self, random: Random) -> Point:
-        return self.at(np.log(np.abs(self.whole.draw(random).x)))
+        return self.constrain(np.log(np.abs(self.whole.draw(random).x)))
 
-    def centre(self) -> tuple[Any, Any]:
+    def centre_and_precision(self) -> tuple[Any, Any]:
         return np.log(self.parameters[-1]), 1.0
 
 
 class Gamma(Positive):
-    def faults(self) -> list[Any]:
+    """Its parameters are a shape and a rate."""
+
+    def out_of_range(self) -> list[Any]:
         shape, rate = self.parameters
-        return [shape < 0, shape > _MOST_SHAPE, rate < 0]
+        return [shape < 0, shape > _MAX_SHAPE, rate < 0]
 
     def _log_tail(self, x: Any, *, upper: bool) -> Any:
         shape, rate = self.parameters
@@ -328,14 +373,16 @@ class Gamma(Positive):
 
     def draw(self, random: Random) -> Point:
         shape, rate = self.parameters
-        return self.at(random(Op.LOG_GAMMA, shape) - np.log(rate))
+        return self.constrain(random(Op.LOG_GAMMA, shape) - np.log(rate))
 
-    def centre(self) -> tuple[Any, Any]:
+    def centre_and_precision(self) -> tuple[Any, Any]:
         shape, rate = self.parameters
         return np.log(shape / rate), shape
 
 
 class InverseGamma(Gamma):
+    """Its parameters are a shape and a scale."""
+
     def _log_tail(self, x: Any, *, upper: bool) -> Any:
         return super()._log_tail(np.divide(1, x), upper=not upper)
 
@@ -347,15 +394,17 @@ class InverseGamma(Gamma):
         return [(-shape - 1, point.log), (-scale, 1 / point.x), (shape, np.log(scale)), (-1, log_gamma(shape))]
 
     def draw(self, random: Random) -> Point:
-        return self.at(-super().draw(random).z)
+        return self.constrain(-super().draw(random).z)
 
-    def centre(self) -> tuple[Any, Any]:
-        centre, precision = super().centre()
+    def centre_and_precision(self) -> tuple[Any, Any]:
+        centre, precision = super().centre_and_precision()
         return -centre, precision
 
 
 class Weibull(Positive):
-    def faults(self) -> list[Any]:
+    """Its parameters are a shape and a scale."""
+
+    def out_of_range(self) -> list[Any]:
         return [parameter < 0 for parameter in self.parameters]
 
     def _log_survival(self, x: Any) -> Any:
@@ -369,9 +418,9 @@ class Weibull(Positive):
 
     def draw(self, random: Random) -> Point:
         shape, scale = self.parameters
-        return self.at(np.log(scale) + random(Op.LOG_GAMMA, 1.0) / shape)
+        return self.constrain(np.log(scale) + random(Op.LOG_GAMMA, 1.0) / shape)
 
-    def centre(self) -> tuple[Any, Any]:
+    def centre_and_precision(self) -> tuple[Any, Any]:
         shape, scale = self.parameters
         return np.log(scale), shape * shape
 
@@ -389,22 +438,22 @@ class Lomax(Weibull):
 
     def draw(self, random: Random) -> Point:
         shape, scale = self.parameters
-        return self.at(np.log(scale) + random(Op.LOG_GAMMA, 1.0) - random(Op.LOG_GAMMA, shape))
+        return self.constrain(np.log(scale) + random(Op.LOG_GAMMA, 1.0) - random(Op.LOG_GAMMA, shape))
 
-    def centre(self) -> tuple[Any, Any]:
+    def centre_and_precision(self) -> tuple[Any, Any]:
         shape, scale = self.parameters
         return np.log(scale / shape), shape / (1 + shape)
 
 
 class Uniform(Factor):
-    """On (0, 1), where z is the logit."""
+    """Uniform on (0, 1), with the logit as its coordinate. It is also the base of other variables on that range."""
 
     support = (0.0, 1.0)
 
     def log_tail(self, x: Any, *, upper: bool) -> Any:
         return np.log(np.clip(1 - x if upper else x, 0, 1))
 
-    def faults(self) -> list[Any]:
+    def out_of_range(self) -> list[Any]:
         return []
 
     def terms(self, point: Point) -> Terms:
@@ -413,21 +462,21 @@ class Uniform(Factor):
     def observed(self, x: Any) -> Terms:
         return [*impossible(x < 0, x > 1), *self.terms(Point(np.clip(x, 0, 1)))]
 
-    def at(self, z: Any) -> Point:
-        log_rest = -record(Op.SOFTPLUS, z)
-        return Point(record(Op.CLIP, record(Op.EXPIT, z), LEAST, BELOW_ONE), z, log=z + log_rest, log_rest=log_rest)
+    def constrain(self, z: Any) -> Point:
+        log1m = -record(Op.SOFTPLUS, z)
+        return Point(record(Op.CLIP, record(Op.EXPIT, z), TINY, BELOW_ONE), z, log=z + log1m, log1m=log1m)
 
     def jacobian(self, point: Point) -> Terms:
-        return [(1, point.log), (1, point.log_rest)]
+        return [(1, point.log), (1, point.log1m)]
 
     def draw(self, random: Random) -> Point:
         return Point(random(Op.UNIFORM))
 
 
 class Beta(Uniform):
-    def faults(self) -> list[Any]:
+    def out_of_range(self) -> list[Any]:
         a, b = self.parameters
-        return [a < 0, b < 0, a + b > _MOST_SHAPE]
+        return [a < 0, b < 0, a + b > _MAX_SHAPE]
 
     def log_tail(self, x: Any, *, upper: bool) -> Any:
         a, b = self.parameters
@@ -435,29 +484,34 @@ class Beta(Uniform):
 
     def terms(self, point: Point) -> Terms:
         a, b = self.parameters
-        return [(a - 1, point.log), (b - 1, point.log_rest), (1, log_rising(a, b) - log_gamma(b))]
+        return [(a - 1, point.log), (b - 1, point.log1m), (1, log_rising(a, b) - log_gamma(b))]
 
     def draw(self, random: Random) -> Point:
         a, b = self.parameters
         if is_number(a, 1) and is_number(b, 1):
             return super().draw(random)
-        return self.at(random(Op.LOG_GAMMA, a) - random(Op.LOG_GAMMA, b))
+        return self.constrain(random(Op.LOG_GAMMA, a) - random(Op.LOG_GAMMA, b))
 
-    def centre(self) -> tuple[Any, Any]:
+    def centre_and_precision(self) -> tuple[Any, Any]:
         a, b = self.parameters
         return np.log(a / b), a * b / (a + b)
 
 
-class Moved(Factor):
+class LocationScale(Factor):
     """loc + scale * another variable, whose coordinate it keeps."""
 
     def __init__(self, base: Factor, loc: Any, scale: Any = 1.0) -> None:
-        self.base, self.loc, self.scale, self.parameters = base, loc, scale, (*base.parameters, loc, scale)
-        self.terms, self.at, self.jacobian = base.terms, base.at, base.jacobian  # type: ignore[method-assign]
-        self.draw, self.centre = base.draw, base.centre  # type: ignore[method-assign]
+        super().__init__(*base.parameters, loc, scale)
+        self.base, self.loc, self.scale = base, loc, scale
+        # Points are those of the base. Only `value` and the methods that take an x apply the shift and the scale.
+        self.terms = base.terms  # type: ignore[method-assign]
+        self.constrain = base.constrain  # type: ignore[method-assign]
+        self.jacobian = base.jacobian  # type: ignore[method-assign]
+        self.draw = base.draw  # type: ignore[method-assign]
+        self.centre_and_precision = base.centre_and_precision  # type: ignore[method-assign]
 
-    def faults(self) -> list[Any]:
-        return [*self.base.faults(), self.scale < 0]
+    def out_of_range(self) -> list[Any]:
+        return [*self.base.out_of_range(), self.scale < 0]
 
     @property
     def support(self) -> tuple[Any, Any]:  # type: ignore[override]

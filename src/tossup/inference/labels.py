@@ -16,6 +16,8 @@ from tossup.inference.tracing.graph import ancestry, is_elementwise
 from tossup.inference.tracing.symbolic import labels_of
 
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
     from tossup.inference.runs import Run
     from tossup.inference.tracing import Graph, Node
     from tossup.particles.values import Labels
@@ -26,14 +28,16 @@ def labels_of_data(data: Any) -> Labels | None:
 
 
 def check_order(where: str, labels: Labels | None, others: Names | None) -> Labels | None:
-    """Arrays in a model meet by position. Gives whichever labels there are."""
-    own = labels and labels[-1]
+    """Raise an error if the last axis has the other names in another order. Return whichever labels there are."""
+    own = labels[-1] if labels else None
     if own and others and own != others and set(own) == set(others):
         raise ValueError(
             f"in {where}, data labelled {listing(own, 5)} meet data labelled {listing(others, 5)}. A model takes them "
             "by position, so put them in one order, as reindex does"
         )
-    return labels or (others and (others,)) or None
+    if labels:
+        return labels
+    return (others,) if others else None
 
 
 def declared_labels(run: Run) -> dict[str, Labels]:
@@ -46,41 +50,51 @@ def declared_labels(run: Run) -> dict[str, Labels]:
 
 
 def traced_labels(run: Run, graph: Graph) -> dict[str, Labels]:
-    found = declared_labels(run)
-    labelled = [(run.sites[name].value.node, labels) for name, labels in found.items()] + graph.labelled
-    for each in run.observations:
-        if each.labels and each.factor is not None:
-            for x in each.factor.parameters:
-                if isinstance(x, Traced):  # one that all rows of a table share has only the columns' labels
-                    labelled.append(
-                        (
-                            x.node,
-                            each.labels[1:]
-                            if x.ndim == 3 and x.shape[1] == 1 and len(each.labels) == 2
-                            else each.labels,
-                        )
-                    )
+    """The declared labels, and those that other values take from the labelled data that they meet."""
+    result = declared_labels(run)
+    labelled = [(run.sites[name].value.node, labels) for name, labels in result.items()]
+    labelled += [*graph.labelled, *_parameter_labels(run)]
     labelled = [(node, labels) for node, labels in labelled if node.length > 1 and any(labels)]
     if not labelled:
-        return found
+        return result
 
     values = {name: site.value for name, site in run.sites.items()} | run.derived
-    values = {name: array for name, array in values.items() if isinstance(array, Traced)}
-    group = _groups([*(array.node for array in values.values()), *(node for node, _ in labelled)])
-    by_group: dict[Node, Labels] = {}
+    arrays = {name: array for name, array in values.items() if isinstance(array, Traced)}
+    group = _groups([*(array.node for array in arrays.values()), *(node for node, _ in labelled)])
+    labels_by_group: dict[Node, Labels] = {}
     for node, labels in labelled:
-        if node.length % math.prod(len(axis) for axis in labels if axis) == 0:
-            check_order("the model", by_group.setdefault(group[node], labels), labels[-1])
-    for name, array in values.items():
-        labels = by_group.get(group[array.node], ())
-        lengths = [len(axis) if axis else length for axis, length in zip(labels, array.shape[1:], strict=False)]
-        if labels and len(labels) == array.ndim - 1 and tuple(lengths) == array.shape[1:]:
-            found.setdefault(name, labels)
-    return found
+        labelled_entries = math.prod(len(names) for names in labels if names)
+        if node.length % labelled_entries == 0:
+            first_labels = labels_by_group.setdefault(group[node], labels)
+            check_order("the model", first_labels, labels[-1])
+    for name, array in arrays.items():
+        labels = labels_by_group.get(group[array.node], ())
+        if labels and _fits(labels, array.shape[1:]):
+            result.setdefault(name, labels)
+    return result
+
+
+def _parameter_labels(run: Run) -> Iterator[tuple[Node, Labels]]:
+    """The parameters of labelled data's distributions, each with those labels."""
+    for observation in run.observations:
+        labels = observation.labels
+        if not labels or observation.factor is None:
+            continue
+        for parameter in observation.factor.parameters:
+            if isinstance(parameter, Traced):
+                # One that all rows of a table share has only the columns' labels.
+                is_shared_by_rows = len(labels) == 2 and parameter.ndim == 3 and parameter.shape[1] == 1
+                yield parameter.node, labels[1:] if is_shared_by_rows else labels
+
+
+def _fits(labels: Labels, shape: tuple[int, ...]) -> bool:
+    if len(labels) != len(shape):
+        return False
+    return all(not names or len(names) == length for names, length in zip(labels, shape, strict=True))
 
 
 def _groups(roots: list[Node]) -> dict[Node, Node]:
-    """For each node, one that stands for all those whose entries match its own."""
+    """For each node, the one that represents all those whose entries match its own. This is a union-find."""
     parent = {node: node for node in ancestry(roots)}
 
     def find(node: Node) -> Node:
@@ -90,7 +104,9 @@ def _groups(roots: list[Node]) -> dict[Node, Node]:
         return node
 
     for node in list(parent):
-        for arg in node.args if is_elementwise(node.op) else ():
+        if not is_elementwise(node.op):
+            continue
+        for arg in node.args:
             if arg.length == node.length and not arg.is_known:
                 parent[find(arg)] = find(node)
     return {node: find(node) for node in parent}

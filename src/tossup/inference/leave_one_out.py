@@ -20,7 +20,7 @@ from tossup.particles.weights import warn_unreliable
 if TYPE_CHECKING:
     from tossup._checks import Floats
 
-DOUBTFUL_K = 0.7  # above which a datum's estimate is unreliable
+_MAX_PARETO_K = 0.7  # Above this, that paper finds a datum's estimate unreliable.
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -71,7 +71,8 @@ class LeaveOneOut(Result):
             )
         if self.observed.shape == other.observed.shape and not np.array_equal(self.observed, other.observed):
             raise ValueError("the models are of different data, or of data in different orders or on different scales")
-        return estimate(*map(np.asarray, _total(self.pointwise - other.pointwise)))
+        total, std_error = _total(self.pointwise - other.pointwise)
+        return estimate(np.asarray(total), np.asarray(std_error))
 
     def to_dict(self) -> dict[str, Any]:
         """The result as plain JSON types.
@@ -81,21 +82,23 @@ class LeaveOneOut(Result):
         dict
             The attributes by name.
         """
-        plain = np.vectorize(json_number, otypes=[object])
-        return {name: plain(value).tolist() for name, value in vars(self).items()}
+        to_json = np.vectorize(json_number, otypes=[object])
+        return {name: to_json(value).tolist() for name, value in vars(self).items()}
 
     def _report(self) -> Report:
         row = [number(self.elpd, self.std_error), number(self.std_error), number(self.effective_parameters)]
-        doubtful = np.count_nonzero(self.pareto_k > DOUBTFUL_K)
-        note = f"Of {self.pointwise.size:,} data, {doubtful or 'none'} had a Pareto k over {DOUBTFUL_K}."
+        doubtful = np.count_nonzero(self.pareto_k > _MAX_PARETO_K)
+        note = f"Of {self.pointwise.size:,} data, {doubtful or 'none'} had a Pareto k over {_MAX_PARETO_K}."
         return Report(["ELPD", "Std. error", "Effective parameters"], [row], [note], labels=0)
 
 
 def _total(pointwise: Floats) -> tuple[float, float]:
+    """The sum over the data, and its standard error."""
     return float(pointwise.sum()), math.sqrt(pointwise.size * pointwise.var())
 
 
 def _log_mean(log_values: Floats, log_weights: Floats) -> float:
+    """The log of the values' weighted mean."""
     weights = np.exp(log_weights - log_weights.max())
     terms = log_values + (log_weights - log_weights.max())
     return float(terms.max() + math.log(np.exp(terms - terms.max()).sum() / weights.sum()))
@@ -103,17 +106,28 @@ def _log_mean(log_values: Floats, log_weights: Floats) -> float:
 
 def leave_one_out(log_likelihoods: Floats, log_weights: Floats, observed: Floats) -> LeaveOneOut:
     """`log_likelihoods` has the draws on its first axis, and the data on the others."""
-    found = []
-    for datum in log_likelihoods.reshape(len(log_weights), -1).T:
-        datum = np.ascontiguousarray(datum)
-        ratios = log_weights - datum
-        tail = pareto.fit_tail(ratios, top := ratios.max())
-        found.append((_log_mean(datum, pareto.smooth(ratios, top, tail)), _log_mean(datum, log_weights), tail.k))
-    pointwise, fitted, shapes = np.transpose(found).reshape(3, *(log_likelihoods.shape[1:] or (1,)))
-    if doubtful := np.count_nonzero(shapes > DOUBTFUL_K):
+    by_datum = []
+    for column in log_likelihoods.reshape(len(log_weights), -1).T:
+        log_likelihood = np.ascontiguousarray(column)
+        log_ratios = log_weights - log_likelihood
+        top = log_ratios.max()
+        tail = pareto.fit_tail(log_ratios, top)
+        left_out = _log_mean(log_likelihood, pareto.smooth(log_ratios, top, tail))
+        by_datum.append((left_out, _log_mean(log_likelihood, log_weights), tail.k))
+    data_shape = log_likelihoods.shape[1:] or (1,)
+    pointwise, in_sample, pareto_k = np.transpose(by_datum).reshape(3, *data_shape)
+    if doubtful := np.count_nonzero(pareto_k > _MAX_PARETO_K):
         warn_unreliable(
-            f"{doubtful:,} of {shapes.size:,} data have a Pareto k over {DOUBTFUL_K}, so the fit depends on each too "
-            "much for loo to stand in for leaving it out. Look at them, by pareto_k; or sum out latents that have one "
-            "datum."
+            f"{doubtful:,} of {pareto_k.size:,} data have a Pareto k over {_MAX_PARETO_K}, so the fit depends on "
+            "each too much for loo to stand in for leaving it out. Look at them, by pareto_k; or sum out latents that "
+            "have one datum."
         )
-    return LeaveOneOut(*_total(pointwise), float((fitted - pointwise).sum()), pointwise, shapes, observed)
+    elpd, std_error = _total(pointwise)
+    return LeaveOneOut(
+        elpd=elpd,
+        std_error=std_error,
+        effective_parameters=float((in_sample - pointwise).sum()),
+        pointwise=pointwise,
+        pareto_k=pareto_k,
+        observed=observed,
+    )

@@ -1,11 +1,11 @@
-"""Find the posterior's modes, by climbing from the prior.
+"""Find the posterior's modes, by optimising from many draws from the prior.
 
-Chains first start from where the climbs end. If they then mix, there is one mode, and tempering is not needed.
-Otherwise the climbs make up for tempering, which favours wide modes and can lose a narrow one that holds most of the
-mass. A summit that its particles do not cover gets a Gaussian, and is kept if importance sampling finds mass in it.
+The optima serve twice. Chains first start from them, and if they then mix, tempering is not needed. Otherwise the
+optima make up for tempering, which favours wide modes and can lose a narrow one that holds most of the mass. An optimum
+that the particles do not cover gets a Gaussian, which is kept if importance sampling finds mass in it.
 
-A narrow mode may draw in only a thousandth of the prior. So many draws are screened, by one gradient each, and half of
-the climbs start from those whose gradients point most directly away from the best draw.
+Only a thousandth of the prior may lead to a narrow mode. So many draws are screened, by one gradient each, and half of
+the optimisations start from those whose gradients point most directly away from the best draw.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from tossup._core.sampling.ascent import climb
+from tossup._core.sampling import bfgs
 from tossup.inference import geometry
 from tossup.inference.kernel import BLOCK, Kernel
 from tossup.random import stream_key
@@ -25,101 +25,134 @@ if TYPE_CHECKING:
     from tossup._checks import Floats
     from tossup.random import Generator
 
-_MOST_STEPS = 60  # of a climb
-_MOST_MODES = 8
-_NEGLIGIBLE = 1e-4  # of the mass
-_SCREENING_WORK = 1e7  # operations, which are a few milliseconds
+_MAX_BFGS_STEPS = 60
+# This many points are screened for each draw that the user wants, within this many operations: a few milliseconds.
+_SCREENED_PER_DRAW, _MAX_SCREENING_WORK = 1.5, 1e7
+# A mode matters unless its log density is lower than the best by the first of these, plus the second for each
+# dimension. That allows for one that is a hundred times as wide in every dimension, since log(100) is 4.6.
+_MAX_SHORTFALL, _MAX_SHORTFALL_PER_DIMENSION = 10, 5
+
+# One search examines at most this many optima, and keeps those with more than this share of the posterior's mass.
+_MAX_NEW_MODES, _MIN_MASS = 8, 1e-4
+# A mode's Gaussian is refitted this many times, to this many points of its own. As many then weigh it.
+_REFITS, _POINTS_PER_MODE = 3, 4 * BLOCK
+# A distribution covers a point if its density there is above this quantile of that at its own points.
+_COVERED_QUANTILE = 0.1
+# A point counts towards a new mode's mass only if that mode's log density there beats the known modes' by this much.
+_MIN_LOG_ADVANTAGE = 3
+# While a mode is fitted, its discrete coordinates are all but fixed. After that, each has the standard deviation of a
+# uniform variable on the interval that rounds to its value.
+_FIXED_SCALE, _UNIT_INTERVAL_SCALE = 1e-3, 12**-0.5
 
 
-class Summits(NamedTuple):
-    """Where each climb ended. The last axis is the climbs."""
+class Optima(NamedTuple):
+    """Where each optimisation ended. Every array has the optimisations on its last axis."""
 
     points: Floats
-    heights: Floats
-    covariances: Floats
+    log_densities: Floats
+    covariances: Floats  # as BFGS estimates them
 
-    def is_hopeful(self, height: float) -> NDArray[np.bool_]:
-        """A mode that is a hundred times as wide in each dimension can matter though it is that much lower."""
-        return self.heights > height - 10 - 5 * len(self.points)
+    def may_matter(self, log_density: float) -> NDArray[np.bool_]:
+        """Whether each could hold much mass, beside a mode with this log density."""
+        dimensions = len(self.points)
+        return self.log_densities > log_density - _MAX_SHORTFALL - _MAX_SHORTFALL_PER_DIMENSION * dimensions
 
-    def scattered(self, count: int, rng: Generator) -> Floats | None:
-        """Points about each summit that may matter, or None if no climb had any density."""
-        chosen = np.flatnonzero(self.is_hopeful(self.heights.max()))
+    def draw_nearby(self, count: int, rng: Generator) -> Floats | None:
+        """Points around the optima that may matter, or None if no optimum has any density."""
+        chosen = np.flatnonzero(self.may_matter(self.log_densities.max()))
         if not len(chosen):
             return None
         chosen = np.resize(chosen, count)
         deviations = np.sqrt(np.abs(self.covariances.diagonal().T[:, chosen]))
-        return self.points[:, chosen] + deviations * rng.standard_normal(deviations.shape)  # type: ignore[no-any-return]
+        points: Floats = self.points[:, chosen] + deviations * rng.standard_normal(deviations.shape)
+        return points
 
 
-def find_summits(kernel: Kernel, draws: int) -> Summits:
-    """More are screened for a fit of more `draws`."""
+def find_optima(kernel: Kernel, total_draws: int) -> Optima:
+    """Screen the prior, more thoroughly for a fit of more draws, and optimise from the most promising points."""
     program = kernel.program
-    blocks = int(min(1.5 * draws, _SCREENING_WORK / program.gradient_cost) // BLOCK)
+    is_discrete = program.layout.is_discrete
+    blocks = int(min(_SCREENED_PER_DRAW * total_draws, _MAX_SCREENING_WORK / program.gradient_cost) // BLOCK)
     screened = kernel.evaluate(program.prior_draws(BLOCK * max(blocks, 1), kernel.rng).position)
-    is_discrete, position, climbs = program.layout.is_discrete, screened.position, program.target.width or BLOCK
+    position = screened.position
     with np.errstate(all="ignore"):
-        heights = screened.log_prior + screened.log_likelihood
-        is_usable = np.isfinite(heights + screened.gradient.sum(axis=0))
-        best = np.where(is_usable, heights, -np.inf).argmax()
-        offsets = position[:, [best]] - position
-        scales = np.sort(np.abs(offsets[:, :BLOCK]), axis=1)[:, BLOCK // 2] * ~is_discrete
+        log_densities = screened.log_prior + screened.log_likelihood
+        is_usable = np.isfinite(log_densities + screened.gradient.sum(axis=0))
+        best = np.where(is_usable, log_densities, -np.inf).argmax()
+
+        # A coordinate's scale is the median distance to the best point. A discrete one's is 0, which holds it still.
+        to_best = position[:, [best]] - position
+        scales = np.sort(np.abs(to_best[:, :BLOCK]), axis=1)[:, BLOCK // 2] * ~is_discrete
         scales[~np.isfinite(scales)] = 1
-        slopes, offsets = (
-            screened.gradient * scales[:, np.newaxis],
-            offsets / np.where(scales, scales, np.inf)[:, np.newaxis],
-        )
-        cosines = _dots(slopes, offsets) / np.sqrt(_dots(slopes, slopes) * _dots(offsets, offsets))
-    by_direction = np.argpartition(np.where(is_usable & (cosines <= 1), cosines, np.inf), climbs // 2)[: climbs // 2]
-    others = np.argsort(~is_usable[: 4 * BLOCK], kind="stable")[: climbs // 2 - 1]
-    starts = np.ascontiguousarray(position[:, np.concatenate([[best], others, by_direction])])
-    starts[is_discrete] = np.rint(starts[is_discrete])
-    return Summits(starts, *climb(program.target, starts, scales, _MOST_STEPS))
+
+        # In those units, find the cosine of the angle between each point's gradient and its way to the best point.
+        gradients = screened.gradient * scales[:, np.newaxis]
+        to_best = to_best / np.where(scales, scales, np.inf)[:, np.newaxis]
+        lengths = np.sqrt(_column_dots(gradients, gradients) * _column_dots(to_best, to_best))
+        cosines = _column_dots(gradients, to_best) / lengths
+
+    half = (program.target.width or BLOCK) // 2
+    pointing_away = np.argpartition(np.where(is_usable & (cosines <= 1), cosines, np.inf), half)[:half]
+    first_usable = np.argsort(~is_usable[: 4 * BLOCK], kind="stable")[: half - 1]
+    points = np.ascontiguousarray(position[:, np.concatenate([[best], first_usable, pointing_away])])
+    points[is_discrete] = np.rint(points[is_discrete])
+    log_densities, covariances = bfgs.maximise(program.target, points, scales, _MAX_BFGS_STEPS)
+    return Optima(points, log_densities, covariances)
 
 
-def _dots(first: Floats, second: Floats) -> Floats:
-    return np.einsum("ij,ij->j", first, second)  # type: ignore[no-any-return]
+def _column_dots(first: Floats, second: Floats) -> Floats:
+    result: Floats = np.einsum("ij,ij->j", first, second)
+    return result
 
 
-def _surround(kernel: Kernel, summit: Floats, scales: Floats) -> geometry.Gaussian:
-    """The Gaussian that the gradients about a summit give."""
-    discrete = kernel.program.layout.is_discrete
-    rows = np.flatnonzero(~discrete)
-    part = geometry.Gaussian(summit, np.where(discrete, 1e-3, scales), np.empty((0, len(summit))), np.empty(0))
-    for _ in range(3):
-        points = geometry.combine([part]).sample(4 * BLOCK, stream_key(kernel.rng))
-        fit = geometry.fit_by_gradients(points[rows], kernel.evaluate(points).gradient[rows], kernel.rng)
-        part = part._replace(axes=np.zeros((len(fit.axes), len(summit))), stretches=fit.stretches)
-        part.scales[rows], part.axes[:, rows] = fit.scales, fit.axes
-    part.scales[discrete] = 12**-0.5  # that of a whole number's own interval
-    return part
+def _fit_mode(kernel: Kernel, optimum: Floats, scales: Floats) -> geometry.Gaussian:
+    """A Gaussian centred on an optimum, which is fitted to the gradients around it, starting from these scales."""
+    is_discrete = kernel.program.layout.is_discrete
+    rows = np.flatnonzero(~is_discrete)
+    mode = geometry.diagonal(optimum, np.where(is_discrete, _FIXED_SCALE, scales))
+    for _ in range(_REFITS):
+        points = geometry.as_mixture([mode]).sample(_POINTS_PER_MODE, stream_key(kernel.rng))
+        gradients = kernel.evaluate(points).gradient
+        continuous = geometry.fit_by_gradients(points[rows], gradients[rows], kernel.rng)
+        mode = geometry.with_rows_from(mode, rows, continuous)
+    mode.scales[is_discrete] = _UNIT_INTERVAL_SCALE
+    return mode
 
 
 def missed_modes(
-    kernel: Kernel, known: list[geometry.Gaussian], shares: Floats, points: Floats, draws: int
+    kernel: Kernel, known: list[geometry.Gaussian], shares: Floats, points: Floats, total_draws: int
 ) -> list[geometry.Gaussian]:
-    """Gaussians for the modes that a mixture, fitted to these points, leaves out."""
+    """Gaussians for the modes that are left out by the `known` mixture, which was fitted to these points."""
     if kernel.program.layout.is_discrete.all():
         return []
-    mixture, log_density = geometry.combine(known, shares), kernel.log_density(points)
-    fitted = mixture.log_density(points)
-    covered, log_mass = np.quantile(fitted, 0.1), np.median(log_density - fitted)
-    summits, heights, covariances = climbs = find_summits(kernel, draws)
+    mixture = geometry.as_mixture(known, shares)
+    log_posterior = kernel.log_density(points)
+    log_mixture = mixture.log_density(points)
+    covered_above = np.quantile(log_mixture, _COVERED_QUANTILE)
+    log_known_mass = np.median(log_posterior - log_mixture)
+    optima = find_optima(kernel, total_draws)
+    missed: list[geometry.Gaussian] = []
     with np.errstate(all="ignore"):
-        hopeful = climbs.is_hopeful(np.median(log_density)) & ~(mixture.log_density(summits) > covered)
-        found: list[geometry.Gaussian] = []
-        for _ in range(_MOST_MODES):
-            if not hopeful.any():
+        is_covered = mixture.log_density(optima.points) > covered_above
+        is_candidate = optima.may_matter(np.median(log_posterior)) & ~is_covered
+        for _ in range(_MAX_NEW_MODES):
+            if not is_candidate.any():
                 break
-            best = np.where(hopeful, heights, -np.inf).argmax()
-            part = _surround(kernel, summits[:, best].copy(), np.sqrt(np.abs(covariances[..., best].diagonal())))
-            own = geometry.combine([part])
-            sample = own.sample(4 * BLOCK, stream_key(kernel.rng))
-            proposed, others = own.log_density(sample), geometry.combine(known + found).log_density(sample)
-            # The mass that it would be the one to propose, as a share of all that is known.
-            log_weights = (kernel.log_density(sample) - proposed - log_mass)[proposed > others + 3]
-            if np.exp(log_weights).sum() / len(proposed) > _NEGLIGIBLE:
-                found.append(part)
-            hopeful &= own.log_density(summits) < np.quantile(proposed, 0.1)
-            hopeful[best] = False
-    return found
+            best = np.where(is_candidate, optima.log_densities, -np.inf).argmax()
+            scales = np.sqrt(np.abs(optima.covariances[..., best].diagonal()))
+            mode = _fit_mode(kernel, optima.points[:, best].copy(), scales)
+
+            # Estimate, by importance sampling, the mass that only this mode would propose, relative to the known mass.
+            proposal = geometry.as_mixture([mode])
+            sample = proposal.sample(_POINTS_PER_MODE, stream_key(kernel.rng))
+            log_proposal = proposal.log_density(sample)
+            log_others = geometry.as_mixture(known + missed).log_density(sample)
+            log_weights = kernel.log_density(sample) - log_proposal - log_known_mass
+            is_its_own = log_proposal > log_others + _MIN_LOG_ADVANTAGE
+            if np.exp(log_weights[is_its_own]).sum() / _POINTS_PER_MODE > _MIN_MASS:
+                missed.append(mode)
+
+            # Other optimisations that ended in the same mode need not be examined.
+            is_candidate &= proposal.log_density(optima.points) < np.quantile(log_proposal, _COVERED_QUANTILE)
+            is_candidate[best] = False
+    return missed

@@ -1,21 +1,22 @@
-"""A model, made ready for the samplers. This kind runs the function itself; `tapes` has the faster kind.
+"""A program is a model as the samplers see it: a log density over coordinates, and a way back to the latents' values.
 
-A latent on which the likelihood depends is sampled, and has coordinates. Any other is a forward latent, which is drawn
-from its prior afterwards. Positions have a row for each coordinate and a column for each particle.
+This kind runs the function itself, and takes gradients by finite differences. `tapes` has the compiled kind.
+Only sampled latents have coordinates. A *position* has a row for each coordinate and a column for each particle.
 """
 
 from __future__ import annotations
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from tossup._core.models import target as targets
-from tossup._core.models.target import Row
-from tossup.inference.interpreter import Interpreter, Outputs, results_given_values, undefined_parameter
+from tossup._core.models.target import PythonTarget, Row, Target
+from tossup.inference.arrays import Latent
+from tossup.inference.interpreter import Interpreter, Outputs, probe, results_given_values, undefined_parameter
 from tossup.inference.labels import declared_labels
-from tossup.inference.runs import Output, Run, is_nothing
+from tossup.inference.runs import Output, Results, Run, Undefined, is_constant_zero
+from tossup.random import default_rng
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
@@ -23,65 +24,90 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from tossup._checks import Floats
+    from tossup.inference.model import Function
     from tossup.particles.values import Labels
     from tossup.random import Generator
 
 POSITION = int(Row.POSITION)
 
-_DIFFERENCE = 1e-5  # the step of a finite difference, in the posterior's deviations
-_RUN_COST, _ENTRY_COST = 3000, 100  # of NumPy, for each particle and each of its entries, in a tape's operations
+# A finite difference steps by this share of a coordinate's standard deviation, or of its size if that is more.
+_STEP_PER_DEVIATION, _STEP_PER_SIZE = 1e-5, 1e-10
+# A particle with a larger coordinate than this has diverged, and the function is not run on it.
+_MAX_COORDINATE = 1e100
+# Running the function in NumPy takes as long as this many of a tape's operations, for each particle and for each entry.
+_RUN_COST, _ENTRY_COST = 3000, 100
+# A compiled gradient of more operations than this is costly enough to be run on fewer particles.
+_COSTLY_GRADIENT = 20_000
+# The test for forward latents uses about this many numbers in all, on between these many particles.
+_TESTED_ENTRIES, _MIN_TESTED, _MAX_TESTED = 1e6, 16, 256
 
 
 class Layout(NamedTuple):
     """Where a model's latents lie among the coordinates."""
 
     rows: dict[str, slice]  # of each sampled latent
-    is_discrete: NDArray[np.bool_]
-    is_rescaled: NDArray[np.bool_]
-    walk_ranges: Floats  # with axes (start or length, discrete coordinate)
+    is_discrete: NDArray[np.bool_]  # for each coordinate
+    is_rescaled: NDArray[np.bool_]  # for each coordinate, as `centring` describes
+    walk_ranges: Floats  # two rows, of starts and of lengths, with a column for each discrete coordinate
     derived: frozenset[str]
     labels: Mapping[str, Labels]
-    has_free_terms: bool  # which could hide a hierarchy: a `factor`, or data that depend on latents
+    may_hide_hierarchy: bool  # whether it has a `factor`, or data that depend on latents, which `centring` cannot see
 
     @classmethod
     def of(cls, run: Run, sampled: list[str], labels: Mapping[str, Labels]) -> Layout:
         rows, blocks, start = {}, [], 0
         for name in sampled:
-            own = run.sites[name].blocks
-            rows[name] = slice(start, start := start + sum(block.entries for block in own))
-            blocks += own
-        kinds = np.array([(block.walk_range is not None, block.is_rescaled) for block in blocks], bool)
-        is_discrete, is_rescaled = kinds.repeat([block.entries for block in blocks], axis=0).T
-        walks = [block.walk_range for block in blocks if block.walk_range is not None]
-        walk_ranges = np.concatenate(walks, axis=1) if walks else np.empty((2, 0))
-        has_free_terms = any(np.ndim(each.data) > len(each.shape) for each in run.observations)
-        return cls(rows, is_discrete, is_rescaled, walk_ranges, frozenset(run.derived), labels, has_free_terms)
+            own_blocks = run.sites[name].blocks
+            stop = start + sum(block.entries for block in own_blocks)
+            rows[name] = slice(start, stop)
+            blocks += own_blocks
+            start = stop
+        entries = [block.entries for block in blocks]
+        walk_ranges = [block.walk_range for block in blocks if block.walk_range is not None]
+        return cls(
+            rows=rows,
+            is_discrete=np.array([block.walk_range is not None for block in blocks], bool).repeat(entries),
+            is_rescaled=np.array([block.is_rescaled for block in blocks], bool).repeat(entries),
+            walk_ranges=np.concatenate(walk_ranges, axis=1) if walk_ranges else np.empty((2, 0)),
+            derived=frozenset(run.derived),
+            labels=labels,
+            may_hide_hierarchy=any(np.ndim(each.data) > len(each.shape) for each in run.observations),
+        )
+
+    def latent_at(self, coordinate: int) -> str:
+        """The name of the latent to which this coordinate belongs."""
+        return next(name for name, rows in self.rows.items() if rows.start <= coordinate < rows.stop)
 
 
 class PriorDraws(NamedTuple):
     position: Floats
-    is_in_range: NDArray[np.bool_]  # whether the model's parameters are, which is where its prior is not cut off
+    is_in_range: NDArray[np.bool_]  # whether each draw's parameters are, so that the prior is not cut off there
 
 
 class Program:
-    """One fit's model. Gradients come from finite differences.
+    """One fit's model.
 
     Attributes
     ----------
-    stopped_by : str or None
+    trace_error : str or None
         Why the function could not be compiled.
     pseudo_data : ndarray
-        What rescales the latents whose priors depend on others. `centring` changes it in place.
+        Two rows, with a column for each coordinate, which `centring` describes and changes in place.
     scales : ndarray
-        Each coordinate's rough deviation, which the samplers keep up to date.
+        Each coordinate's rough standard deviation, which adaptation keeps up to date.
+    may_be_cut_off : bool
+        False if every draw from the prior is known to be in range.
     """
 
     may_be_cut_off = True
 
-    def __init__(self, interpreter: Interpreter, layout: Layout, stopped_by: str | None) -> None:
-        self.interpreter, self.layout, self.stopped_by = interpreter, layout, stopped_by
+    def __init__(self, interpreter: Interpreter, layout: Layout, trace_error: str | None) -> None:
+        self.interpreter = interpreter
+        self.layout = layout
+        self.trace_error = trace_error
         self.dimensions = len(layout.is_discrete)
-        self.pseudo_data, self.scales = np.zeros((2, self.dimensions)), np.ones(self.dimensions)
+        self.pseudo_data = np.zeros((2, self.dimensions))
+        self.scales = np.ones(self.dimensions)
 
     @property
     def density_cost(self) -> int:
@@ -92,124 +118,183 @@ class Program:
     def gradient_cost(self) -> int:
         return self.density_cost * (1 + int(np.count_nonzero(~self.layout.is_discrete)))
 
-    @cached_property
-    def target(self) -> targets.Target:
-        return targets.Interpreted(self.dimensions, self._evaluate)
+    @property
+    def is_costly(self) -> bool:
+        """Whether fewer particles would save much time. In NumPy they would not, since each call has a fixed cost."""
+        return self.trace_error is None and self.gradient_cost > _COSTLY_GRADIENT
 
     @cached_property
-    def _rng(self) -> Generator:
-        """For forward latents, where their values are not wanted."""
-        from tossup.random import default_rng
+    def target(self) -> Target:
+        """The log density, as the Cython kernels take it."""
+        return PythonTarget(self.dimensions, self._fill_workspace)
 
+    @cached_property
+    def _spare_rng(self) -> Generator:
+        """It draws the forward latents of runs in which their values are not wanted."""
         return default_rng(0)
 
-    def at(self, position: Floats, read: Callable[[Run], Any], rng: Generator, **options: Any) -> Outputs:
-        """What `read` takes from the function's runs at these positions."""
-        sources: dict[str, Any] = {"placed": self.layout.rows, "position": position, "pseudo_data": self.pseudo_data}
-        return self.interpreter.outputs(read, position.shape[1], rng, **sources, **options)
+    def run_at(
+        self,
+        position: Floats,
+        read: Callable[[Run], Results],
+        rng: Generator,
+        *,
+        given: Outputs | None = None,
+        array_type: type[Latent] = Latent,
+        with_likelihood: bool = True,
+    ) -> Outputs:
+        """What `read` takes from the function's runs at this position. The options are those of `NumpyBackend`."""
+        return self.interpreter.outputs(
+            read,
+            position.shape[1],
+            rng,
+            given=given,
+            with_coordinates=self.layout.rows,
+            position=position,
+            pseudo_data=self.pseudo_data,
+            array_type=array_type,
+            with_likelihood=with_likelihood,
+        )
+
+    def values(self, position: Floats, rng: Generator, workers: int) -> Outputs:
+        """The latents and derived quantities at this position."""
+        return self.run_at(position, lambda run: run.values(self.layout.rows), rng, with_likelihood=False)
 
     def importance(self, size: int, rng: Generator, workers: int) -> Outputs:
-        """Draws from the prior, and all that depends on them."""
+        """Draws from the prior, as values, with their likelihoods and all else that depends on them."""
         return self.interpreter.outputs(lambda run: results_given_values(run, self.layout.rows), size, rng)
 
     def prior_draws(self, size: int, rng: Generator) -> PriorDraws:
+        """Draws from the prior, as coordinates."""
         sampled = self.layout.rows
 
-        def read(run: Run) -> dict[Any, Any]:
-            blocks = [block.coordinates() for name in sampled for block in run.sites[name].blocks]
-            position = np.concatenate([z.reshape(len(z), -1) for z in blocks], axis=1)
+        def read(run: Run) -> Results:
+            blocks = [block for name in sampled for block in run.sites[name].blocks]
+            coordinates = [block.drawn_coordinates() for block in blocks if block.drawn_coordinates]
+            position = np.concatenate([z.reshape(len(z), -1) for z in coordinates], axis=1)
             return {"position": position, Output.CUT_OFF: run.cut_off(sampled)}
 
-        found = self.interpreter.outputs(read, size, rng, observes=False)
-        position = np.ascontiguousarray(found["position"].T)
-        if self.pseudo_data.any():  # those coordinates are for none
-            self._rescale(position)
-        return PriorDraws(position, found[Output.CUT_OFF] == 0)
+        outputs = self.interpreter.outputs(read, size, rng, with_likelihood=False)
+        position = np.ascontiguousarray(outputs["position"].T)
+        if self.pseudo_data.any():
+            # Those coordinates are the non-centred ones, so convert them.
+            pseudo_data = self.pseudo_data.copy()
+            self.reset_pseudo_data()
+            terms = self.centring_terms(position)
+            self.pseudo_data[...] = pseudo_data
+            self.set_rescaled_coordinates(position, terms)
+        return PriorDraws(position, is_in_range=outputs[Output.CUT_OFF] == 0)
 
-    def _rescale(self, position: Floats) -> None:
-        kept = self.pseudo_data.copy()
+    def reset_pseudo_data(self) -> None:
+        """Make every hierarchy non-centred, which suits the prior."""
         self.pseudo_data[...] = 0
-        frames = self.frames(position)
-        self.pseudo_data[...] = kept
-        self.move_to_pseudo_data(position, frames)
 
-    def move_to_pseudo_data(self, position: Floats, frames: Floats) -> None:
-        """Give the rescaled coordinates, in place, the values at which the present pseudo-data have these frames."""
-        rows, (deviation, centre, precision) = self.layout.is_rescaled, frames
-        data_precision, data_pull = self.pseudo_data[:, rows, np.newaxis]
-        with np.errstate(all="ignore"):
-            root = np.sqrt(precision + data_precision)
-            position[rows] = deviation * root - (data_pull - data_precision * centre) / root
-
-    def values(self, position: Floats, rng: Generator, workers: int) -> Outputs:
-        return self.at(position, lambda run: run.values(self.layout.rows), rng, observes=False)
-
-    def frames(self, position: Floats) -> Floats:
+    def centring_terms(self, position: Floats) -> Floats:
         """The deviation, centre and precision of each rescaled coordinate, with axes (3, coordinate, particle)."""
 
-        def read(run: Run) -> dict[str, Any]:
-            frames = [block.frame for name in self.layout.rows for block in run.sites[name].blocks if block.frame]
-            each = [np.stack(np.broadcast_arrays(*frame), axis=1).reshape(len(frame[0]), 3, -1) for frame in frames]
-            return {"frames": np.concatenate(each, axis=2)}
+        def read(run: Run) -> Results:
+            by_block = []
+            for name in self.layout.rows:
+                for block in run.sites[name].blocks:
+                    if block.centring_terms:
+                        terms = np.stack(np.broadcast_arrays(*block.centring_terms), axis=1)
+                        by_block.append(terms.reshape(len(terms), 3, -1))
+            return {"terms": np.concatenate(by_block, axis=2)}
 
-        return np.moveaxis(self.at(position, read, self._rng, observes=False)["frames"], 0, -1)
+        outputs = self.run_at(position, read, self._spare_rng, with_likelihood=False)
+        return np.moveaxis(outputs["terms"], 0, -1)
+
+    def set_rescaled_coordinates(self, position: Floats, centring_terms: Floats) -> None:
+        """Write into the position the coordinates that have these terms, under the present pseudo-data."""
+        rows = self.layout.is_rescaled
+        deviation, centre, precision = centring_terms
+        data_precision, data_shift = self.pseudo_data[:, rows, np.newaxis]
+        with np.errstate(all="ignore"):
+            root = np.sqrt(precision + data_precision)
+            position[rows] = deviation * root - (data_shift - data_precision * centre) / root
 
     def find_undefined(self, position: Floats) -> str | None:
-        """The parameter, if any, that is NaN at most of these points."""
-        found: list[str | None] = []
-        self.at(position, lambda run: found.append(undefined_parameter(run)) or {}, self._rng)  # type: ignore[func-returns-value]
-        return next(filter(None, found), None)
+        """Describe the parameter, if any, that is NaN at most of these points."""
+        descriptions = []
 
-    def _densities(self, run: Run) -> dict[Any, Any]:
-        return {Output.LOG_PRIOR: run.log_prior(self.layout.rows), Output.LOG_LIKELIHOOD: run.log_likelihood()}
+        def read(run: Run) -> Results:
+            if description := undefined_parameter(run):
+                descriptions.append(description)
+            return {}
 
-    def _evaluate(self, work: Floats, with_gradient: bool) -> None:
-        position, slopes = work[POSITION:].reshape(2, self.dimensions, -1)
-        moved = np.flatnonzero(~self.layout.is_discrete & with_gradient)
-        sane = (np.abs(position) < 1e100).all(axis=0)
-        points = np.repeat(position[:, np.newaxis, sane], 1 + len(moved), axis=1)
-        steps = np.maximum(_DIFFERENCE * self.scales[moved, np.newaxis], 1e-10 * np.abs(points[moved, 0]))
-        points[moved, 1 + np.arange(len(moved))] += steps
-        work[Row.LOG_PRIOR : POSITION], slopes[...] = -np.inf, 0
-        if sane.any() and (totals := self.at(points.reshape(self.dimensions, -1), self._densities, self._rng)):
-            found = np.reshape(list(totals.values()), (2, 1 + len(moved), -1))
-            work[Row.LOG_PRIOR : POSITION, sane] = found[:, 0]
-            with np.errstate(all="ignore"):
-                prior, likelihood = (found[:, 1:] - found[:, :1]) / steps
-                slopes[np.ix_(moved, sane)] = prior + work[Row.POWER, 0] * likelihood
+        self.run_at(position, read, self._spare_rng)
+        return descriptions[0] if descriptions else None
+
+    def _fill_workspace(self, workspace: Floats, with_gradient: bool) -> None:
+        """Write the log densities, and perhaps the gradient, at the workspace's position."""
+        position, gradient = workspace[POSITION:].reshape(2, self.dimensions, -1)
+        log_densities = workspace[Row.LOG_PRIOR : POSITION]
+        log_densities[...] = -np.inf
+        gradient[...] = 0
+        is_usable = (np.abs(position) < _MAX_COORDINATE).all(axis=0)
+        if not is_usable.any():
+            return
+
+        # One batch holds each point, and a copy of it for each coordinate that is stepped.
+        stepped = np.flatnonzero(~self.layout.is_discrete & with_gradient)
+        points = np.repeat(position[:, np.newaxis, is_usable], 1 + len(stepped), axis=1)
+        steps = np.maximum(
+            _STEP_PER_DEVIATION * self.scales[stepped, np.newaxis], _STEP_PER_SIZE * np.abs(points[stepped, 0])
+        )
+        points[stepped, 1 + np.arange(len(stepped))] += steps
+        batch = points.reshape(self.dimensions, -1)
+        outputs = self.run_at(batch, lambda run: run.log_densities(self.layout.rows), self._spare_rng)
+        if not outputs:  # The function could run for none of them.
+            return
+
+        totals = np.reshape([outputs[Output.LOG_PRIOR], outputs[Output.LOG_LIKELIHOOD]], (2, 1 + len(stepped), -1))
+        log_densities[:, is_usable] = totals[:, 0]
+        with np.errstate(all="ignore"):
+            of_prior, of_likelihood = (totals[:, 1:] - totals[:, :1]) / steps
+            gradient[np.ix_(stepped, is_usable)] = of_prior + workspace[Row.POWER, 0] * of_likelihood
 
 
-def uncompiled(interpreter: Interpreter, first: Run, stopped_by: str, rng: Generator) -> Program:
-    """With no graph to tell, a latent is taken to be forward if it follows the last of the data."""
-    statements = len(first.observations)
+def uncompiled(function: Function, *, trace_error: str) -> Program:
+    """The program that runs the function. With no graph to tell, a latent after the last of the data is forward."""
+    rng = default_rng(0)
+    interpreter, run = probe(function, rng)
+    observations = len(run.observations)
     sampled = [
-        name for name, site in first.sites.items() if site.observations_before < statements or site.must_be_sampled
+        name for name, site in run.sites.items() if site.observations_before < observations or site.must_be_sampled
     ]
-    sampled = _without_forecasts(interpreter, sampled, rng) or list(first.sites)[:1]
-    return Program(interpreter, Layout.of(first, sampled, declared_labels(first)), stopped_by)
+    sampled = _without_forward_latents(interpreter, sampled, rng) or list(run.sites)[:1]
+    return Program(interpreter, Layout.of(run, sampled, declared_labels(run)), trace_error)
 
 
-def _without_forecasts(interpreter: Interpreter, sampled: list[str], rng: Generator) -> list[str]:
-    """An earlier latent changes the fit if its parameters can be out of range. So those are tried: is one forward?"""
-    size = int(np.clip(1e6 / interpreter.entries, 16, 256))
-    drawn = interpreter.outputs(lambda run: run.values(()), size, rng, observes=False)
-    is_cut = [any(key.name == name for key in drawn if not isinstance(key, str)) for name in sampled]
-    if not any(is_cut):
-        return sampled
+def _without_forward_latents(interpreter: Interpreter, candidates: list[str], rng: Generator) -> list[str]:
+    """Drop the candidates on which, by experiment, nothing depends.
 
-    def inputs(run: Run) -> dict[Any, Any]:
-        """Of every statement that is known to matter."""
-        found = [each.data if each.factor is None else each.log_likelihood for each in run.observations]
-        found += [each.log_likelihood for each in run.observations]
-        found += [run.log_prior_of_values(kept), run.cut_off(kept)]
-        return {i: values for i, values in enumerate(found) if values is not None and not is_nothing(values)}
+    Sampling a forward latent is harmless, unless its parameters can be out of range, which would cut off the prior.
+    So from the first such latent on, each is shuffled among the particles, and is forward if that changes nothing.
+    """
+    size = int(np.clip(_TESTED_ENTRIES / interpreter.entries, _MIN_TESTED, _MAX_TESTED))
+    drawn = interpreter.outputs(lambda run: run.values(sampled=()), size, rng, with_likelihood=False)
+    has_cut_off = [Undefined(name) in drawn for name in candidates]
+    if not any(has_cut_off):
+        return candidates
+    given = {name: drawn[name] for name in candidates}
+    sampled = list(candidates)
 
-    given, kept = {name: drawn[name] for name in sampled}, list(sampled)
-    for name in reversed(sampled[is_cut.index(True) :]):
-        kept.remove(name)
-        before = interpreter.outputs(inputs, size, rng, given=given)
-        after = interpreter.outputs(inputs, size, rng, given=given | {name: np.roll(given[name], 1, axis=0)})
-        is_same = before.keys() == after.keys() and all(np.array_equal(before[i], after[i], True) for i in before)
-        if not (is_same and all(np.isfinite(values).any() for values in before.values())):
-            kept = [each for each in sampled if each in kept or each == name]
-    return kept
+    def read(run: Run) -> Results:
+        """Everything that is known to matter to the fit."""
+        arrays = [each.data for each in run.observations if each.factor is None]
+        arrays += [each.log_likelihood for each in run.observations]
+        arrays += [run.log_prior_of_values(sampled), run.cut_off(sampled)]
+        return {i: array for i, array in enumerate(arrays) if array is not None and not is_constant_zero(array)}
+
+    for name in reversed(candidates[has_cut_off.index(True) :]):
+        sampled.remove(name)
+        before = interpreter.outputs(read, size, rng, given=given)
+        after = interpreter.outputs(read, size, rng, given=given | {name: np.roll(given[name], 1, axis=0)})
+        is_unchanged = before.keys() == after.keys() and all(
+            np.array_equal(before[key], after[key], equal_nan=True) for key in before
+        )
+        is_conclusive = all(np.isfinite(values).any() for values in before.values())
+        if not (is_unchanged and is_conclusive):
+            sampled = [each for each in candidates if each in sampled or each == name]
+    return sampled

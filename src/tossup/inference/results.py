@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -10,10 +11,11 @@ import numpy as np
 
 from tossup._checks import fraction, listing, whole_number
 from tossup._display import Report, frozen
-from tossup.inference.compiled import same_arguments
+from tossup.inference.compiled import replacement_arguments
 from tossup.inference.leave_one_out import LeaveOneOut, leave_one_out
-from tossup.inference.replay import Replay, pick
+from tossup.inference.replay import Replay, select_data
 from tossup.inference.summary import Summary, diagnose, summarise
+from tossup.inference.to_arviz import to_arviz
 from tossup.particles import Particles, Weights
 from tossup.random import default_rng
 
@@ -25,8 +27,8 @@ if TYPE_CHECKING:
     from tossup.particles.values import Labels
     from tossup.random import Generator, Seed
 
-_MOST_NUMBERS = 50_000_000  # draws times data, in one result of a replay: 400 MB
-_FEWEST_SCORED = 1000  # draws that `loo` uses, however many data there are
+# `loo` thins the draws until draws times data is at most this, which is 400 MB, but keeps at least about this many.
+_MAX_LOO_NUMBERS, _MIN_LOO_DRAWS = 50_000_000, 1000
 
 
 class Provenance(NamedTuple):
@@ -34,10 +36,10 @@ class Provenance(NamedTuple):
 
     derived: Collection[str]
     labels: Mapping[str, Labels]
-    stopped_by: str | None
+    trace_error: str | None
     replay: Replay | None  # None after pickling, since a function may not survive that
-    chains: int = 0  # that are whole, among the first particles
-    draws: int = 0  # in each
+    chains: int = 0  # the number of whole chains, which lie end to end at the start of the particles
+    draws: int = 0  # in each chain
     divergences: int = 0
 
 
@@ -64,12 +66,12 @@ class Inferred(Particles):
     @property
     def compiled(self) -> bool:
         """Whether the model was traced and ran as a tape. If not, the function itself was called at every step."""
-        return self._provenance.stopped_by is None
+        return self._provenance.trace_error is None
 
     @property
     def trace_error(self) -> str | None:
         """What stopped the trace, and on which line; or None if the model was compiled."""
-        return self._provenance.stopped_by
+        return self._provenance.trace_error
 
     @property
     def divergences(self) -> int:
@@ -98,7 +100,7 @@ class Inferred(Particles):
         return summarise(self, fraction(level, "level"), self._provenance.chains, self._provenance.draws)
 
     def _equal_rows(self, size: int | None, rng: Generator) -> NDArray[np.intp]:
-        """Of draws that have equal weights. By default all, and in their own order if they have already."""
+        """The rows of an equally weighted sample. If the weights are equal already, the draws keep their order."""
         size = len(self) if size is None else whole_number(size, "size", 1)
         if self.weighting.is_equal:
             return np.arange(size) * len(self) // size
@@ -131,10 +133,12 @@ class Inferred(Particles):
             Equally weighted draws on the first axis, and then the shape of the data. They are NaN where a parameter
             is out of range. A `Categorical`'s are its codes.
         """
-        generator, arguments = default_rng(rng), same_arguments(self._replay.data, data)
+        generator = default_rng(rng)
+        arguments = replacement_arguments(self._replay.data, data)
         if arguments is not None and self.labels:
             self._replay.check_labels(self.labels, arguments)
-        return pick(self._replay.replicates(self._equal_rows(size, generator), generator, arguments), name)
+        rows = self._equal_rows(size, generator)
+        return select_data(self._replay.replicates(rows, generator, arguments), name)
 
     def prior_predictive(self, name: str | None = None, size: int = 1000, *, rng: Seed = None) -> NDArray[Any]:
         """Draw the data that the model expected, before it had seen any.
@@ -149,7 +153,7 @@ class Inferred(Particles):
         ndarray
             As for `predictive`.
         """
-        return pick(self._replay.prior_replicates(whole_number(size, "size", 1), default_rng(rng)), name)
+        return select_data(self._replay.prior_replicates(whole_number(size, "size", 1), default_rng(rng)), name)
 
     def loo(self, name: str | None = None) -> LeaveOneOut:
         """Score the model by leave-one-out cross-validation, with Pareto-smoothed importance sampling.
@@ -170,18 +174,21 @@ class Inferred(Particles):
             If any datum's Pareto k is over 0.7.
         """
         rows = np.flatnonzero(self.log_weights > -np.inf)
-        first = self._replay.log_likelihoods(rows[:1])
-        if not first:
+        at_one_draw = self._replay.log_likelihoods(rows[:1])
+        if not at_one_draw:
             raise ValueError("loo needs each datum's likelihood: use observe, or give a factor a name")
-        if name is not None and name not in first:
-            raise ValueError(f"there are no data named {name!r}; the names are {listing(first)}")
-        most = max(_MOST_NUMBERS // sum(each.size for each in first.values()), _FEWEST_SCORED)
-        rows = rows[:: -(-len(rows) // most)]
-        found = self._replay.log_likelihoods(rows)
-        observed = [x.ravel() for key, (x, _) in self._replay.observed().items() if name in (None, key)]
-        if name is None and len(found) > 1:
-            found = {"all": np.hstack([x.reshape(len(rows), -1) for x in found.values()])}
-        return leave_one_out(pick(found, name), self.log_weights[rows], np.concatenate([[], *observed]))
+        if name is not None and name not in at_one_draw:
+            raise ValueError(f"there are no data named {name!r}; the names are {listing(at_one_draw)}")
+        data_count = sum(values.size for values in at_one_draw.values())
+        max_draws = max(_MAX_LOO_NUMBERS // data_count, _MIN_LOO_DRAWS)
+        rows = rows[:: math.ceil(len(rows) / max_draws)]
+        by_name = self._replay.log_likelihoods(rows)
+        if name is None and len(by_name) > 1:
+            log_likelihoods = np.hstack([values.reshape(len(rows), -1) for values in by_name.values()])
+        else:
+            log_likelihoods = select_data(by_name, name)
+        observed = [values.ravel() for key, (values, _) in self._replay.observed().items() if name in (None, key)]
+        return leave_one_out(log_likelihoods, self.log_weights[rows], np.concatenate([[], *observed]))
 
     def to_arviz(self, *, data_groups: bool = True, rng: Seed = None) -> Any:
         """Hand the fit to ArviZ, which must be installed. Weighted particles are resampled, and make one chain.
@@ -199,18 +206,17 @@ class Inferred(Particles):
         InferenceData or DataTree
             Whichever that version of ArviZ uses.
         """
-        from tossup.inference.to_arviz import to_arviz
-
-        generator, (chains, draws) = default_rng(rng), self._provenance[-3:-1]
-        rows = (
-            np.arange(chains * draws).reshape(chains, draws)
-            if chains
-            else self._equal_rows(None, generator)[np.newaxis]
-        )
+        generator = default_rng(rng)
+        chains, draws = self._provenance.chains, self._provenance.draws
+        if chains:
+            rows = np.arange(chains * draws).reshape(chains, draws)
+        else:
+            rows = self._equal_rows(None, generator)[np.newaxis]
         return to_arviz(self, rows, self._provenance.replay if data_groups else None, generator)
 
     def _report(self) -> Report:
-        report, way = super()._report(), "compiled" if self.compiled else f"in Python: {self.trace_error}"
+        report = super()._report()
+        way = "compiled" if self.compiled else f"in Python: {self.trace_error}"
         diverged = f" {self.divergences:,} trajectories diverged." if self.divergences else ""
         return report._replace(notes=[*report.notes, f"The model ran {way}.{diverged}"])
 
@@ -230,7 +236,7 @@ class Chains(Inferred):
 
     @cached_property
     def _mixing(self) -> dict[str, NDArray[Any]]:
-        """R-hat and the effective size, on each one's first axis."""
+        """For each value, an array whose first axis has its R-hat and its effective sample size."""
         found = {}
         for name, trace in self.traces.items():
             entries = np.moveaxis(trace.reshape(*trace.shape[:2], -1), -1, 0)

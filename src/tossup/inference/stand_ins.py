@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _MODULES = ("scipy", "scipy.special", "scipy.stats")
 _METHODS = ("pdf", "pmf", "cdf", "sf", "logpdf", "logpmf", "logcdf", "logsf")
-_DEEPEST = 6  # helpers that call helpers
+_MAX_DEPTH = 6  # Helpers that call helpers are followed this far, which bounds the search.
 
 
 def _logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False) -> Any:
@@ -49,11 +49,13 @@ def _has_trace(*values: Any) -> bool:
     return any(_has_trace(*each) if type(each) in (list, tuple) else isinstance(each, Traced) for each in values)
 
 
-def _either(traced: Callable[..., Any], real: Callable[..., Any], *args: Any, **options: Any) -> Any:
+def _traced_or_real(traced: Callable[..., Any], real: Callable[..., Any], *args: Any, **options: Any) -> Any:
     return (traced if _has_trace(*args, *options.values()) else real)(*args, **options)
 
 
 class _Module:
+    """Stands for one of SciPy's modules, and gives stand-ins for what is in it."""
+
     def __init__(self, module: ModuleType) -> None:
         self._module = module
 
@@ -62,10 +64,11 @@ class _Module:
 
 
 class _Frozen:
-    """As SciPy's, which takes far longer to make."""
+    """Stands for a frozen distribution. It is also far quicker to make than SciPy's."""
 
     def __init__(self, family: Any, *args: Any, **kwds: Any) -> None:
-        self.dist, self.args, self.kwds, self.rvs = family, args, kwds, None
+        self.dist, self.args, self.kwds = family, args, kwds
+        self.rvs = None  # `recipe_for` knows a frozen distribution by these four attributes.
 
     def __getattr__(self, name: str) -> Any:
         if name in _METHODS:
@@ -79,6 +82,8 @@ class _Frozen:
 
 
 class _Family:
+    """Stands for a family, such as `scipy.stats.norm`."""
+
     def __init__(self, family: Any) -> None:
         self._family = family
 
@@ -94,7 +99,7 @@ class _Family:
         real = getattr(self._family, name)
         if name not in _METHODS:
             return real
-        return partial(_either, lambda x, *args, **kwds: formula(self(*args, **kwds), name, x), real)
+        return partial(_traced_or_real, lambda x, *args, **kwds: formula(self(*args, **kwds), name, x), real)
 
 
 def with_stand_ins(value: Any, callers: tuple[Any, ...] = ()) -> Any:
@@ -103,7 +108,7 @@ def with_stand_ins(value: Any, callers: tuple[Any, ...] = ()) -> Any:
     if isinstance(value, ModuleType):
         return _Module(value) if value.__name__ in _MODULES else value
     if special and (name := next((name for name in _SPECIAL if value is getattr(special, name)), None)):
-        return partial(_either, _SPECIAL[name], value)
+        return partial(_traced_or_real, _SPECIAL[name], value)
     if stats and issubclass(type(value), stats.rv_continuous | stats.rv_discrete):
         return _Family(value)
     if stats and isinstance(value, stats.distributions.rv_frozen):
@@ -117,7 +122,7 @@ def with_stand_ins(value: Any, callers: tuple[Any, ...] = ()) -> Any:
             return getattr(owner, value.__name__)
         function = with_stand_ins(value.__func__, callers)
         return value if function is value.__func__ else MethodType(function, owner)
-    if isinstance(value, FunctionType) and value not in callers and len(callers) < _DEEPEST:
+    if isinstance(value, FunctionType) and value not in callers and len(callers) < _MAX_DEPTH:
         package = (value.__module__ or "").partition(".")[0]
         if package not in LIBRARIES and package not in sys.stdlib_module_names:
             return _copy(value, (*callers, value))
@@ -125,6 +130,7 @@ def with_stand_ins(value: Any, callers: tuple[Any, ...] = ()) -> Any:
 
 
 def _names(code: CodeType) -> Iterator[str]:
+    """The global names and attributes that this code uses, or that any function defined within it does."""
     yield from code.co_names
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
@@ -136,11 +142,15 @@ def _import(*args: Any, **options: Any) -> Any:
 
 
 def _copy(function: FunctionType, callers: tuple[Any, ...]) -> FunctionType:
-    names, changed = set(_names(function.__code__)), {}
+    """A copy whose globals and closure hold stand-ins; or the function itself, if it needs none."""
+    names = set(_names(function.__code__))
+    changed = {}
     for name in names & function.__globals__.keys():
-        if (stand_in := with_stand_ins(function.__globals__[name], callers)) is not function.__globals__[name]:
+        original = function.__globals__[name]
+        stand_in = with_stand_ins(original, callers)
+        if stand_in is not original:
             changed[name] = stand_in
-    if not names.isdisjoint(_MODULES):  # it imports them itself
+    if not names.isdisjoint(_MODULES):  # The function imports SciPy within its own body.
         changed["__builtins__"] = vars(builtins) | {"__import__": _import}
     closure = function.__closure__ or ()
     cells = tuple(_cell(cell, callers) for cell in closure)
@@ -154,7 +164,7 @@ def _copy(function: FunctionType, callers: tuple[Any, ...]) -> FunctionType:
 def _cell(cell: CellType, callers: tuple[Any, ...]) -> CellType:
     try:
         contents = cell.cell_contents
-    except ValueError:  # it has yet to be assigned
+    except ValueError:  # The variable has yet to be assigned.
         return cell
     stand_in = with_stand_ins(contents, callers)
     return cell if stand_in is contents else CellType(stand_in)

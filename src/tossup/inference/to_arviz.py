@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from tossup.particles import Particles
     from tossup.random import Generator
 
-_PRIOR_DRAWS = 1000
+_PRIOR_DRAWS = 1000  # as `prior_predictive` makes by default
 
 
 def to_arviz(fit: Particles, rows: NDArray[np.intp], replay: Replay | None, rng: Generator) -> Any:
@@ -28,7 +28,8 @@ def to_arviz(fit: Particles, rows: NDArray[np.intp], replay: Replay | None, rng:
     def by_chain(arrays: Outputs) -> Outputs:
         return {name: values.reshape(*rows.shape, *values.shape[1:]) for name, values in arrays.items()}
 
-    groups, labels = {"posterior": {name: values[rows] for name, values in fit.values.items()}}, dict(fit.labels)
+    groups = {"posterior": {name: values[rows] for name, values in fit.values.items()}}
+    labels = dict(fit.labels)
     if replay is not None:
         observed = replay.observed()
         labels |= {name: own for name, (_, own) in observed.items() if own}
@@ -36,17 +37,16 @@ def to_arviz(fit: Particles, rows: NDArray[np.intp], replay: Replay | None, rng:
         groups["log_likelihood"] = by_chain(replay.log_likelihoods(rows.ravel()))
         groups["posterior_predictive"] = by_chain(replay.replicates(rows.ravel(), rng))
         with contextlib.suppress(RarePriorError):
-            groups["prior_predictive"] = {
-                k: x[np.newaxis] for k, x in replay.prior_replicates(_PRIOR_DRAWS, rng).items()
-            }
+            prior = replay.prior_replicates(_PRIOR_DRAWS, rng)
+            groups["prior_predictive"] = {name: values[np.newaxis] for name, values in prior.items()}
     groups = {name: arrays for name, arrays in groups.items() if arrays}
-    for group, arrays in groups.items():  # ArviZ takes even one datum to have an axis
+    for group, arrays in groups.items():  # ArviZ expects an axis even for a single datum.
         if group not in ("posterior", "observed_data"):
             groups[group] = {name: np.atleast_3d(values) for name, values in arrays.items()}
     dims = {name: [f"{name}_dim_{axis}" for axis in range(len(axes))] for name, axes in labels.items()}
     coords = {dims[name][axis]: list(own) for name in labels for axis, own in enumerate(labels[name]) if own}
 
-    with warnings.catch_warnings():  # many short chains are no mistake
+    with warnings.catch_warnings():  # Many short chains are no mistake.
         warnings.filterwarnings("ignore", ".*(More chains|chain dimension to be longer)", UserWarning)
         if arviz.__version__.startswith("0."):
             return arviz.from_dict(**groups, coords=coords, dims=dims)  # type: ignore[arg-type]

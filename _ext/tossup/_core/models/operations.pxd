@@ -1,6 +1,8 @@
 from tossup._core.sampling.sampler cimport Stream
 
 
+# The order matters: code tells the groups apart by comparing with ADD, WHERE, UNIFORM and LOAD, which begin them.
+# The operands are called a, b and c.
 cpdef enum Op:
     # Of one operand, entry by entry.
     COPY
@@ -33,7 +35,7 @@ cpdef enum Op:
     REMAINDER
     MAXIMUM
     LOGADDEXP
-    LOG_RISING
+    LOG_RISING  # log Gamma(a + b) - log Gamma(a)
     LESS
     LESS_EQUAL
     EQUAL

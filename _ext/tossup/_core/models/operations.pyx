@@ -1,4 +1,8 @@
-"""The tape's elementwise operations. Each is one flat loop, over entries and particles alike."""
+"""The tape's elementwise operations. Each is one flat loop, over entries and particles alike.
+
+A new operation needs a member of `Op` in its group (and in the stub), a loop here, and a derivative in
+`inference.tracing.gradient`. `inference.tracing.ufuncs` then gives it NumPy's or SciPy's name.
+"""
 
 from libc.math cimport M_SQRT2, atan, cos, fabs, floor, rint, sin, sqrt
 from libc.stdint cimport uint64_t

@@ -6,11 +6,11 @@ from tossup._core.sampling.sampler cimport Stream
 
 cdef struct Instruction:
     int64_t op
-    int64_t entries  # to process. In a loop it is the loop's own, and they come a chunk at a time
-    int64_t rows[4]  # where the result and the operands begin
-    int64_t moving  # which of those, as bits, advance with the chunk. The others hold just one chunk
-    int64_t table
-    int64_t size  # of the side that is used whole; or for LOOP, the instructions in its body
+    int64_t entries  # how many to process, which in a loop come a chunk at a time
+    int64_t rows[4]  # the workspace's rows at which the result and up to three operands begin
+    int64_t moving  # bit k is set if rows[k] advances with the chunk, and clear if those rows are reused for each
+    int64_t table  # the position of its numbers or indices among the tape's tables, or -1
+    int64_t size  # the length of the operand or result that is used whole; or for LOOP, the instructions in its body
 
 
 @final
@@ -27,4 +27,4 @@ cdef class Tape:
     cdef void execute(
         self, const Instruction* instruction, Py_ssize_t start, Py_ssize_t n, double* work, Stream* stream
     ) noexcept nogil
-    cdef void play(self, Py_ssize_t first, Py_ssize_t last, double* work, Stream* stream) noexcept nogil
+    cdef void run_instructions(self, Py_ssize_t first, Py_ssize_t last, double* work, Stream* stream) noexcept nogil

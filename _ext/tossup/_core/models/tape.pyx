@@ -1,7 +1,11 @@
 """Run a compiled model on a block of particles.
 
-The workspace has a row for each entry of each live value, and a column for each of `width` particles. Long values
-are never held whole: a LOOP takes them a chunk of entries at a time, so that they stay in the cache.
+A tape is a list of instructions, which `inference.tracing.schedule` writes. Each applies one `Op` to rows of a
+workspace, and may read a table of numbers or indices. The workspace has a row for each entry of each live value, and a
+column for each of `width` particles, so the cost of reading an instruction is shared by all of them.
+
+Long values are never held whole: a LOOP takes them a chunk of entries at a time, so that they stay in the cache.
+A tile is LANES neighbouring columns, which is as many as the inner loops keep in registers.
 """
 
 cimport numpy as cnp
@@ -24,7 +28,7 @@ from tossup._core.workspace cimport aligned, allocate
 cnp.import_array()
 
 cdef enum:
-    MOST_CHUNK = 1000  # entries: so many factors of 2 still fit in a float
+    MAX_CHUNK = 1000  # `add_softpluses` multiplies a chunk's factors of up to 2, and 2**1000 still fits in a double.
 
 
 cdef inline void combine(
@@ -151,7 +155,7 @@ cdef class Tape:
         self.rows, self.width, self.chunk = rows, width, chunk
         if not (
             own_code.shape[1] * sizeof(int64_t) == sizeof(Instruction) and 0 <= constants <= self.length
-            and rows > 0 and 0 < chunk <= MOST_CHUNK and width > 0 and width % LANES == 0
+            and rows > 0 and 0 < chunk <= MAX_CHUNK and width > 0 and width % LANES == 0
         ):
             raise ValueError("the tape's sizes are not valid")
         self.code = <const Instruction*>&own_code[0, 0]
@@ -160,11 +164,14 @@ cdef class Tape:
             if not -1 <= self.code[i].table < len(tables):
                 raise ValueError(f"instruction {i} has no table")
             self.check(i, tables[self.code[i].table] if self.code[i].table >= 0 else None)
-            for j in range(i + 1, i + 1 + self.code[i].size * (self.code[i].op == LOOP)):
+            if self.code[i].op != LOOP:
+                continue
+            for j in range(i + 1, i + 1 + self.code[i].size):
                 if self.code[j].entries != self.code[i].entries or self.code[j].op >= CUMSUM:
                     raise ValueError(f"instruction {j} does not fit its loop")
 
     cdef int hold(self, object code, tuple tables) except -1:
+        """Keep the arrays alive, and point to their data. Pointer 0 stays NULL, for instructions with no table."""
         cdef Py_ssize_t i
         self.owners = code, tables
         self.tables = <const void**>PyMem_Calloc(len(tables) + 1, sizeof(void*))
@@ -197,19 +204,24 @@ cdef class Tape:
         PyMem_Free(self.tables)
 
     cdef int check(self, Py_ssize_t position, object table) except -1:
+        """Raise an error unless this instruction stays within the workspace and its table."""
         cdef const Instruction* instruction = &self.code[position]
         cdef int64_t op = instruction.op, entries = instruction.entries, size = instruction.size, extent
-        cdef bint valid = 0 <= op <= LOOP and entries > 0 and size > 0
+        cdef bint valid = 0 <= op <= LOOP and entries > 0 and size > 0, is_whole, is_moving
         cdef int k
         if op == LOOP:
             valid &= position + size < (self.constants if position < self.constants else self.length)
-        for k in range(1 + operand_count(<Op>op) if op != LOOP else 0):
-            if accumulates(op) if k == 0 else op == SPREAD or op == GATHER or op == MATVEC:
-                extent, valid = size, valid and not instruction.moving >> k & 1
-            else:
-                extent = entries if instruction.moving >> k & 1 else min(entries, self.chunk)
-                valid &= op != CUMSUM or extent == entries
-            valid &= 0 <= instruction.rows[k] <= self.rows - extent
+        else:
+            for k in range(1 + operand_count(<Op>op)):  # the result, and then the operands
+                is_whole = accumulates(op) if k == 0 else op == SPREAD or op == GATHER or op == MATVEC
+                is_moving = (instruction.moving >> k) & 1
+                if is_whole:
+                    extent = size
+                    valid &= not is_moving
+                else:
+                    extent = entries if is_moving else min(entries, self.chunk)
+                    valid &= op != CUMSUM or extent == entries
+                valid &= 0 <= instruction.rows[k] <= self.rows - extent
         if op == GATHER or op == SCATTER:
             valid = valid and table.dtype == np.intp and table.size == entries
             valid = valid and 0 <= table.min() <= table.max() < size
@@ -223,6 +235,7 @@ cdef class Tape:
     cdef void execute(
         self, const Instruction* instruction, Py_ssize_t start, Py_ssize_t n, double* work, Stream* stream
     ) noexcept nogil:
+        """Apply an instruction to the n entries from `start`."""
         cdef Py_ssize_t width = self.width, tile
         cdef Op op = <Op>instruction.op
         cdef double* at[4]
@@ -239,7 +252,7 @@ cdef class Tape:
                 op, at[1] + tile * LANES, at[2] + tile * LANES, at[0] + tile * LANES,
                 self.tables[instruction.table + 1], start, n, instruction.size, width)
 
-    cdef void play(self, Py_ssize_t first, Py_ssize_t last, double* work, Stream* stream) noexcept nogil:
+    cdef void run_instructions(self, Py_ssize_t first, Py_ssize_t last, double* work, Stream* stream) noexcept nogil:
         """An instruction outside any loop is a loop of its own. The stream is needed only by a random tape."""
         cdef const Instruction* head
         cdef Py_ssize_t body, chunk, start, i
@@ -276,12 +289,12 @@ cdef class Tape:
         cdef double[::1] memory = allocate(self.rows * width)
         cdef double* work = aligned(memory)
         with nogil:
-            self.play(0, self.constants, work, &stream)
+            self.run_instructions(0, self.constants, work, &stream)
             while start < size:
                 n = min(width, size - start)
                 for row in range(given):
                     memcpy(work + (first_row + row) * width, &inputs[row, start], n * sizeof(double))
-                self.play(self.constants, self.length, work, &stream)
+                self.run_instructions(self.constants, self.length, work, &stream)
                 for row in range(outputs.shape[0]):
                     memcpy(&outputs[row, start], work + (first_row + given + row) * width, n * sizeof(double))
                 start += n

@@ -1,4 +1,4 @@
-"""The two kinds of target: a compiled model, and a Python function."""
+"""A target is the density that a sampler draws from. It comes from a compiled model's tapes, or from Python."""
 
 from cython cimport final
 from libc.string cimport memcpy
@@ -18,8 +18,8 @@ cdef class Target:
 
 
 @final
-cdef class Compiled(Target):
-    """Compiled(dimensions, density, gradient), for two tapes that share only the rows of `Row`."""
+cdef class TapeTarget(Target):
+    """TapeTarget(dimensions, density, gradient), for two tapes that share only the rows of `Row`."""
 
     cdef Tape density, gradient
 
@@ -30,20 +30,20 @@ cdef class Compiled(Target):
         self.rows = max(POSITION + 2 * dimensions, density.rows, gradient.rows)
 
     cdef void prepare(self, double* work) noexcept nogil:
-        self.density.play(0, self.density.constants, work, NULL)
-        self.gradient.play(0, self.gradient.constants, work, NULL)
+        self.density.run_instructions(0, self.density.constants, work, NULL)
+        self.gradient.run_instructions(0, self.gradient.constants, work, NULL)
 
     cdef int evaluate(self, double* work, Py_ssize_t width, bint density, bint gradient) except -1 nogil:
         if density:
-            self.density.play(self.density.constants, self.density.length, work, NULL)
+            self.density.run_instructions(self.density.constants, self.density.length, work, NULL)
         if gradient:
-            self.gradient.play(self.gradient.constants, self.gradient.length, work, NULL)
+            self.gradient.run_instructions(self.gradient.constants, self.gradient.length, work, NULL)
         return 0
 
 
 @final
-cdef class Interpreted(Target):
-    """Interpreted(dimensions, function), where ``function(workspace, gradient)`` writes into the array it is lent."""
+cdef class PythonTarget(Target):
+    """PythonTarget(dimensions, function), where ``function(workspace, gradient)`` fills in the workspace."""
 
     cdef object function
 
@@ -54,14 +54,14 @@ cdef class Interpreted(Target):
 
     cdef int evaluate(self, double* work, Py_ssize_t width, bint density, bint gradient) except -1 nogil:
         with gil:
-            self.lend(work, width, gradient)
+            self.call_function(work, width, gradient)
         return 0
 
-    cdef int lend(self, double* work, Py_ssize_t width, bint gradient) except -1:
+    cdef int call_function(self, double* work, Py_ssize_t width, bint gradient) except -1:
         """A traceback can outlive the workspace, so Python is given a copy."""
         copy = np.empty((self.rows, width))
-        cdef double[:, ::1] lent = copy
-        memcpy(&lent[0, 0], work, self.rows * width * sizeof(double))
+        cdef double[:, ::1] copy_view = copy
+        memcpy(&copy_view[0, 0], work, self.rows * width * sizeof(double))
         self.function(copy, gradient)
-        memcpy(work, &lent[0, 0], self.rows * width * sizeof(double))
+        memcpy(work, &copy_view[0, 0], self.rows * width * sizeof(double))
         return 0

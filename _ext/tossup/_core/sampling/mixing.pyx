@@ -1,4 +1,10 @@
-"""How well Markov chains have mixed, by Vehtari, Gelman, Simpson, Carpenter and Bürkner's (2021) measures."""
+"""How well Markov chains have mixed, by the measures of Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021).
+
+Each chain is split in half, so that a chain that drifts disagrees with itself. `within` is the mean of the halves'
+variances, `between` is the variance of their means, and `pooled` estimates the posterior's variance from both.
+R-hat is sqrt(pooled / within), which falls to 1 as the halves come to agree. The autocorrelation time is the number
+of draws that are worth one independent draw, and the effective sample size (ESS) is the number of draws over that.
+"""
 
 from libc.math cimport INFINITY, log10, sqrt
 
@@ -42,13 +48,13 @@ cdef double autocorrelation_time(const double[:, ::1] halves, double within, dou
             if least <= 0:
                 break
             total += 2 * least
-    return larger(total, 1 / log10(<double>size))
+    return larger(total, 1 / log10(<double>size))  # As in Stan, this caps the ESS of antithetic chains.
 
 
-def diagnose(const double[:, :, :] traces not None):
+def split_r_hat_and_ess(const double[:, :, :] traces not None):
     """Split R-hat and the effective sample size of each quantity, given axes (quantity, chain, draw).
 
-    One that is constant, or not finite, has mixed perfectly.
+    The result has a row for each measure. A quantity that is constant, or not finite, counts as perfectly mixed.
     """
     cdef Py_ssize_t chains = traces.shape[1], draws = traces.shape[2] // 2, k
     cdef double between, within, pooled

@@ -6,6 +6,10 @@ An iteration makes up to three kinds of step, each accepted by Metropolis' rule:
     random walk   of one discrete coordinate at a time
     HMC           of all continuous coordinates together, by Hamiltonian Monte Carlo (Neal, 2011)
 
+HMC gives each particle a random momentum, and follows the motion of a body whose potential energy is minus the log
+density. The leapfrog integrator alternates a "kick", which adds the gradient to the momentum, with a "drift", which
+adds the velocity to the position. Exact motion would conserve energy, so the error in energy decides acceptance.
+
 Each block has its own random stream, so results do not depend on how blocks are shared among threads.
 """
 
@@ -20,17 +24,24 @@ from tossup._core.sampling.sampler cimport LANES, Stream, fill_normals, fill_uni
 from tossup._core.vecmath cimport larger, smaller, vexp, vlog
 from tossup._core.workspace cimport aligned, allocate
 
-cdef double DIVERGENT = 1000  # an error in energy this large means that the integration has broken down
-cdef double STEEPEST = 1e150  # a gradient past this is taken as 0: any fixed field keeps the move exact
-cdef double SHORTEST_WALK = 0.8  # so that a random walk usually reaches another whole number
+# A trajectory whose error in energy is larger than this has diverged. Stan uses the same threshold.
+cdef double MAX_ENERGY_ERROR = 1000
+# A larger gradient is taken as 0, to avoid overflow. HMC stays exact with any fixed function in place of the gradient.
+cdef double MAX_GRADIENT = 1e150
+# A random walk's scale is at least this, so that it usually reaches another whole number.
+cdef double MIN_WALK_SCALE = 0.8
 
 
-cpdef enum Count:  # the rows of the totals that each particle keeps
-    INDEPENDENCE_ACCEPTED  # their chances of acceptance, added up
-    HMC_ACCEPTED  # the same
+cpdef enum Statistic:  # the rows of the totals that each particle keeps
+    INDEPENDENCE_ACCEPTED  # the sum of the independence steps' probabilities of acceptance
+    HMC_ACCEPTED  # the sum of the HMC steps' probabilities of acceptance
     OUT_OF_SUPPORT  # HMC steps that ended where the density is as good as 0, with no error in integration to blame
     DIVERGENCES
-    COUNTS
+    STATISTICS  # the number of rows
+
+
+cdef enum:  # the columns of `walks`, which has a row for each discrete coordinate
+    WALK_COORDINATE, WALK_SCALE, WALK_START, WALK_LENGTH, WALK_COLUMNS
 
 
 cdef struct Settings:
@@ -43,7 +54,7 @@ cdef struct Settings:
 
 
 cdef enum:
-    VECTORS = 9  # the rows of one number for each particle that a Block needs
+    VECTORS = 9  # rows of one number a particle: two that follow `scratch`, and seven from `log_prior` to `energy`
 
 
 @final
@@ -65,16 +76,16 @@ cdef class Block:
     cdef double *log_prior
     cdef double *log_likelihood
     cdef double *log_ratio  # what Metropolis' rule adds to the rise in log density
-    cdef double *chance
+    cdef double *acceptance
     cdef double *accepted
-    cdef double *steps
+    cdef double *step_sizes
     cdef double *energy
     cdef double *totals
     cdef bint has_gradient
 
     def __cinit__(self, Target target, Settings settings, Py_ssize_t width):
         cdef Py_ssize_t size = target.dimensions * width, j
-        cdef double[::1] memory = allocate((target.rows + VECTORS + COUNTS) * width + 4 * size)
+        cdef double[::1] memory = allocate((target.rows + VECTORS + STATISTICS) * width + 4 * size)
         self.target, self.settings, self.width, self.size, self.memory = target, settings, width, size, memory
         self.work = aligned(memory)
         self.proposal = self.work + POSITION * width
@@ -83,8 +94,8 @@ cdef class Block:
         self.scratch = self.position + 3 * size  # with two rows to spare
         self.log_prior = self.scratch + size + 2 * width
         self.log_likelihood, self.log_ratio = self.log_prior + width, self.log_prior + 2 * width
-        self.chance, self.accepted = self.log_prior + 3 * width, self.log_prior + 4 * width
-        self.steps, self.energy = self.log_prior + 5 * width, self.log_prior + 6 * width
+        self.acceptance, self.accepted = self.log_prior + 3 * width, self.log_prior + 4 * width
+        self.step_sizes, self.energy = self.log_prior + 5 * width, self.log_prior + 6 * width
         self.totals = self.log_prior + 7 * width
         for j in range(width):
             self.work[POWER * width + j] = settings.power
@@ -101,6 +112,7 @@ cdef class Block:
         return 0
 
     cdef void keep_accepted(self, double* kept, const double* proposed, Py_ssize_t rows) noexcept nogil:
+        """Copy these rows of `proposed` into `kept`, for the particles whose proposals were accepted."""
         cdef const double* accepted = self.accepted
         cdef Py_ssize_t width = self.width, i, j
         cdef double old, new
@@ -109,7 +121,7 @@ cdef class Block:
                 old, new = kept[i * width + j], proposed[i * width + j]
                 kept[i * width + j] = new if accepted[j] else old
 
-    cdef void judge(self) noexcept nogil:
+    cdef void accept_or_reject(self) noexcept nogil:
         """Metropolis' rule. `log_ratio` becomes the whole log ratio, which is -inf for an impossible proposal."""
         cdef const double* log_prior = self.work + LOG_PRIOR * self.width
         cdef const double* log_likelihood = self.work + LOG_LIKELIHOOD * self.width
@@ -121,11 +133,11 @@ cdef class Block:
             gain += self.log_ratio[j]
             self.log_ratio[j] = gain if fabs(gain) < INFINITY else -INFINITY
         for j in range(self.width):
-            self.chance[j] = vexp(smaller(self.log_ratio[j], 0))
-            self.accepted[j] = 1.0 if self.accepted[j] < self.chance[j] else 0.0
+            self.acceptance[j] = vexp(smaller(self.log_ratio[j], 0))
+            self.accepted[j] = 1.0 if self.accepted[j] < self.acceptance[j] else 0.0
         self.keep_accepted(self.log_prior, log_prior, 2)
 
-    cdef void count(self, Count row, const double* values) noexcept nogil:
+    cdef void add_to_total(self, Statistic row, const double* values) noexcept nogil:
         cdef Py_ssize_t j
         for j in range(self.width):
             self.totals[row * self.width + j] += values[j]
@@ -138,40 +150,43 @@ cdef class Block:
         for j in range(self.width):
             self.log_ratio[j] -= self.energy[j]
         self.target.evaluate(self.work, self.width, True, False)
-        self.judge()
+        self.accept_or_reject()
         self.keep_accepted(self.position, self.proposal, self.target.dimensions)
-        self.count(INDEPENDENCE_ACCEPTED, self.chance)
+        self.add_to_total(INDEPENDENCE_ACCEPTED, self.acceptance)
         self.has_gradient = False
         return 0
 
     cdef int random_walk_steps(self, const double[:, ::1] walks) except -1 nogil:
         cdef double* current
         cdef double* proposed
-        cdef double low, period, reach
+        cdef double low, period, scale
         cdef Py_ssize_t k, j
         memcpy(self.proposal, self.position, self.size * sizeof(double))
         for k in range(walks.shape[0]):
-            current = self.position + <Py_ssize_t>walks[k, 0] * self.width
+            current = self.position + <Py_ssize_t>walks[k, <int>WALK_COORDINATE] * self.width
             proposed = self.proposal + (current - self.position)
-            low, period = walks[k, 2], walks[k, 3]
+            low, period = walks[k, <int>WALK_START], walks[k, <int>WALK_LENGTH]
             fill_normals(&self.stream, proposed, self.width)
-            fill_uniforms(&self.stream, self.steps, self.width)
+            fill_uniforms(&self.stream, self.step_sizes, self.width)
             for j in range(self.width):
-                reach = walks[k, 1] * self.steps[j] / sqrt(1 - self.steps[j])  # at times far, for a distant tail
-                proposed[j] = current[j] + proposed[j] * larger(reach, SHORTEST_WALK)
+                # The scale is random, with a heavy tail, so that a step sometimes reaches a distant value.
+                scale = walks[k, <int>WALK_SCALE] * self.step_sizes[j] / sqrt(1 - self.step_sizes[j])
+                proposed[j] = current[j] + proposed[j] * larger(scale, MIN_WALK_SCALE)
+                # A step past one end of a bounded range wraps around to the other, which keeps the walk symmetric.
                 proposed[j] -= period * floor((proposed[j] - low) / period) if period else 0
                 self.log_ratio[j] = 0
             self.target.evaluate(self.work, self.width, True, False)
-            self.judge()
+            self.accept_or_reject()
             self.keep_accepted(current, proposed, 1)
             memcpy(proposed, current, self.width * sizeof(double))
         self.has_gradient = False
         return 0
 
-    # The momentum is kept times the inverse mass's scales, so that only its stretch stands between it and velocity.
+    # The inverse mass matrix is D S S D, where D holds its scales and S is its stretch. `momentum` stores D times the
+    # true momentum. So a kick adds D times the gradient, and a drift adds D times the `velocity`, S S momentum.
 
     cdef void kick(self, StudentMixture inverse_mass, const double* gradient, double fraction) noexcept nogil:
-        cdef const double* steps = self.steps
+        cdef const double* step_sizes = self.step_sizes
         cdef double* momentum = self.momentum
         cdef Py_ssize_t width = self.width, i, j
         cdef double scale, slope
@@ -179,7 +194,7 @@ cdef class Block:
             scale = fraction * inverse_mass.scales[0, i]
             for j in range(width):
                 slope = gradient[i * width + j]
-                momentum[i * width + j] += scale * steps[j] * (slope if fabs(slope) < STEEPEST else 0)
+                momentum[i * width + j] += scale * step_sizes[j] * (slope if fabs(slope) < MAX_GRADIENT else 0)
 
     cdef const double* velocity(self, StudentMixture inverse_mass) noexcept nogil:
         if inverse_mass.axes.shape[1] == 0:
@@ -190,14 +205,14 @@ cdef class Block:
 
     cdef void drift(self, StudentMixture inverse_mass) noexcept nogil:
         cdef const double* velocity = self.velocity(inverse_mass)
-        cdef const double* steps = self.steps
+        cdef const double* step_sizes = self.step_sizes
         cdef double* proposal = self.proposal
         cdef Py_ssize_t width = self.width, i, j
         cdef double scale
         for i in range(inverse_mass.dimensions):
             scale = inverse_mass.scales[0, i]
             for j in range(width):
-                proposal[i * width + j] += scale * steps[j] * velocity[i * width + j]
+                proposal[i * width + j] += scale * step_sizes[j] * velocity[i * width + j]
 
     cdef void add_kinetic_energy(self, const double* velocity, double sign) noexcept nogil:
         cdef const double* momentum = self.momentum
@@ -209,14 +224,14 @@ cdef class Block:
 
     cdef int hmc_step(self, StudentMixture inverse_mass) except -1 nogil:
         cdef Py_ssize_t step, j
-        cdef bint last, broken, blew_up
+        cdef bint last, is_hopeless, has_diverged
         if self.has_gradient:
             memcpy(self.proposal, self.position, self.size * sizeof(double))
         else:
             self.evaluate_here(False, True)
-        fill_uniforms(&self.stream, self.steps, self.width)
+        fill_uniforms(&self.stream, self.step_sizes, self.width)
         for j in range(self.width):
-            self.steps[j] = self.settings.step_size * vexp(self.settings.jitter * vlog(self.steps[j]))
+            self.step_sizes[j] = self.settings.step_size * vexp(self.settings.jitter * vlog(self.step_sizes[j]))
             self.energy[j] = 0
         fill_normals(&self.stream, self.momentum, self.size)
         self.add_kinetic_energy(self.momentum, 1)
@@ -231,13 +246,15 @@ cdef class Block:
 
         self.add_kinetic_energy(self.velocity(inverse_mass), -1)
         memcpy(self.log_ratio, self.energy, self.width * sizeof(double))
-        self.judge()
+        self.accept_or_reject()
         self.keep_accepted(self.position, self.proposal, 2 * inverse_mass.dimensions)  # and the gradients, which follow
-        self.count(HMC_ACCEPTED, self.chance)
+        self.add_to_total(HMC_ACCEPTED, self.acceptance)
         for j in range(self.width):
-            broken, blew_up = self.log_ratio[j] < -DIVERGENT, not self.energy[j] > -DIVERGENT
-            self.totals[OUT_OF_SUPPORT * self.width + j] += broken and not blew_up
-            self.totals[DIVERGENCES * self.width + j] += broken and blew_up
+            # `energy` holds the fall in kinetic energy. If that alone is huge, the integration is to blame.
+            is_hopeless = self.log_ratio[j] < -MAX_ENERGY_ERROR
+            has_diverged = not self.energy[j] > -MAX_ENERGY_ERROR
+            self.totals[OUT_OF_SUPPORT * self.width + j] += is_hopeless and not has_diverged
+            self.totals[DIVERGENCES * self.width + j] += is_hopeless and has_diverged
         return 0
 
 
@@ -269,10 +286,11 @@ def advance(
     if (
         state.shape[0] != POSITION + 2 * d or n == 0 or n % width or width % LANES
         or not 0 <= first <= last <= n // width
-        or (totals.shape[0], totals.shape[1]) != (COUNTS, n) or trace.shape[1] > n or key.shape[0] != 4
+        or (totals.shape[0], totals.shape[1]) != (STATISTICS, n) or trace.shape[1] > n or key.shape[0] != 4
         or has_hmc and (inverse_mass.dimensions != d or settings.leapfrog_steps < 1 or settings.hmc_period < 1)
         or has_proposal and proposer.dimensions != d
-        or walks.shape[1] != 4 or not all([0 <= walks[i, 0] < d for i in range(walks.shape[0])])
+        or walks.shape[1] != WALK_COLUMNS
+        or not all([0 <= walks[i, <int>WALK_COORDINATE] < d for i in range(walks.shape[0])])
     ):
         raise ValueError("the arrays' shapes do not agree")
     cdef Block block = Block(target, settings, width)
@@ -281,7 +299,7 @@ def advance(
             start, traced = index * width, min(width, trace.shape[1] - index * width)
             seed_words(&block.stream, &key[0], index)
             copy_rows(&state[<int>POSITION, start], n, block.position, width, d, width)
-            copy_rows(&totals[0, start], n, block.totals, width, COUNTS, width)
+            copy_rows(&totals[0, start], n, block.totals, width, STATISTICS, width)
             block.evaluate_here(True, has_hmc and not has_proposal and walks.shape[0] == 0)
             for draw in range(trace.shape[2]):
                 for i in range(draw * settings.iterations, (draw + 1) * settings.iterations):
@@ -294,8 +312,9 @@ def advance(
                 for i in range(min(d, trace.shape[0])):
                     for j in range(traced):
                         trace[i, start + j, draw] = block.position[i * width + j]
-                for j in range(traced if trace.shape[0] > d else 0):
-                    trace[d, start + j, draw] = block.log_prior[j] + settings.power * block.log_likelihood[j]
+                if trace.shape[0] > d:
+                    for j in range(traced):
+                        trace[d, start + j, draw] = block.log_prior[j] + settings.power * block.log_likelihood[j]
             copy_rows(block.log_prior, width, &state[<int>LOG_PRIOR, start], n, 2, width)
             copy_rows(block.position, width, &state[<int>POSITION, start], n, 2 * d, width)
-            copy_rows(block.totals, width, &totals[0, start], n, COUNTS, width)
+            copy_rows(block.totals, width, &totals[0, start], n, STATISTICS, width)

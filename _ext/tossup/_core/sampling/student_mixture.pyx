@@ -1,7 +1,11 @@
-"""A mixture of multivariate t's, each the image of a sphere: stretched along a few axes, then scaled and moved.
+"""A mixture of multivariate Student's t distributions, whose scale matrices are diagonal plus low rank.
 
-With as many axes as dimensions that is any covariance, and with few it costs little more than a diagonal one.
-One serves as the inverse mass matrix of HMC, and several as an independence proposal that crosses between modes.
+A draw from a component is centre + D S t, where t is a standard multivariate t and D is the diagonal matrix of
+`scales`. The stretch S = I + sum((stretch - 1) axis axis') multiplies lengths along a few orthonormal `axes`, and
+leaves all other directions alone. Any power of S is found by raising the `stretches` to that power.
+
+With as many axes as dimensions, that gives any covariance. With few, it costs little more than a diagonal one.
+A single component serves as HMC's inverse mass matrix, and several as an independence proposal that crosses modes.
 """
 
 from cython cimport final
@@ -97,7 +101,7 @@ cdef class StudentMixture:
         for j in range(width):
             radii[j] = sqrt(self.df / 2 / radii[j])
         fill_normals(stream, block, self.dimensions * width)
-        for k in range(self.count):  # each fills the columns that picked it, and leaves the others' normals
+        for k in range(self.count):  # Each component transforms only the columns that picked it.
             low, high = high, high + self.shares[k] if k + 1 < self.count else 1
             memcpy(scratch, block, self.dimensions * width * sizeof(double))
             self.stretch(k, 1, scratch, width)

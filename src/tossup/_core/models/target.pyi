@@ -17,8 +17,8 @@ class Target:
     rows: int
     width: int
 
-class Compiled(Target):
+class TapeTarget(Target):
     def __init__(self, dimensions: int, density: Tape, gradient: Tape) -> None: ...
 
-class Interpreted(Target):
+class PythonTarget(Target):
     def __init__(self, dimensions: int, function: Callable[[NDArray[np.float64], bool], None]) -> None: ...

@@ -16,46 +16,47 @@ from tossup.inference.tracing.ufuncs import record
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Mapping, Sequence
 
-_FEW = 32  # entries along an axis that are worth taking one by one
-
-
+# An axis of up to this many entries is reduced one slice at a time, and a longer one by halves.
+_FEW = 32
+# A latent may choose among at most this many entries, since each costs a comparison.
+_MAX_TABLE_LENGTH = 1000
 _ASSOCIATIVE = (np.add, np.multiply, np.maximum, np.minimum, np.logaddexp, np.logical_and, np.logical_or)
-_LONGEST_TABLE = 1000  # entries that a latent may choose among, each of which costs a comparison
 
 
-def _only_moves(options: Mapping[str, Any]) -> None:
+def _refuse_copy_options(options: Mapping[str, Any]) -> None:
     if unknown := [name for name in ("out", "dtype", "order", "copy") if options.get(name) is not None]:
         raise UntraceableError(f"{unknown[0]}= cannot be traced")
 
 
-def _moving_one(function: Callable[..., Any], x: Traced, *args: Any, **options: Any) -> Traced:
-    _only_moves(options)
-    return rearrange(lambda labels: function(labels, *args, **options), x)
+def _rearrange_one(function: Callable[..., Any], x: Traced, *args: Any, **options: Any) -> Traced:
+    _refuse_copy_options(options)
+    return rearrange(lambda ids: function(ids, *args, **options), x)
 
 
-def _joining(function: Callable[..., Any], arrays: Sequence[Any], *args: Any, **options: Any) -> Traced:
-    _only_moves(options)
-    return rearrange(lambda *labels: function(labels, *args, **options), *arrays)
+def _rearrange_many(function: Callable[..., Any], arrays: Sequence[Any], *args: Any, **options: Any) -> Traced:
+    _refuse_copy_options(options)
+    return rearrange(lambda *ids: function(ids, *args, **options), *arrays)
 
 
 def _choose(indices: Traced, choices: Sequence[Any]) -> Traced:
-    picked = _where(indices == indices, choices[0], choices[0])
+    """choices[indices], as a chain of `where`. Negative indices count from the end."""
+    picked = _where(indices == indices, choices[0], choices[0])  # This broadcasts the first choice to the indices.
     for i, choice in enumerate(choices[1:], 1):
         picked = _where((indices == i) | (indices == i - len(choices)), choice, picked)
     return picked
 
 
 def _broadcast_to(array: Traced, shape: tuple[int, ...], subok: bool = False) -> Traced:
-    return rearrange(lambda labels: np.broadcast_to(labels, shape), array)
+    return rearrange(lambda ids: np.broadcast_to(ids, shape), array)
 
 
-def _kind(x: Any) -> Any:
+def _dtype_for_promotion(x: Any) -> Any:
     return x.dtype if isinstance(x, Traced) else x if np.isscalar(x) else np.asarray(x).dtype
 
 
 def _where(condition: Any, a: Any, b: Any, /) -> Traced:
     result: Traced = record(Op.WHERE, condition, a, b)
-    return result.like(result.node, dtype=np.result_type(_kind(a), _kind(b)))
+    return result.like(result.node, dtype=np.result_type(_dtype_for_promotion(a), _dtype_for_promotion(b)))
 
 
 def _full_like(x: Traced, fill_value: Any, dtype: Any = None) -> Traced:
@@ -67,17 +68,18 @@ def _astype(x: Traced, dtype: Any, copy: bool = True) -> Traced:
     return x if not copy and x.dtype == dtype else x.cast(dtype)
 
 
-def _along(x: Traced, axis: int | None) -> int:
+def _checked_axis(x: Traced, axis: int | None) -> int:
+    """The axis as a number from 0. It must not be that of the particles."""
     if axis is None or axis % x.ndim == x.axis:
         raise MixingError("an operation mixes the particles")
     return axis % x.ndim
 
 
-def _part(x: Traced, axis: int, key: Any) -> Traced:
+def _index_axis(x: Traced, axis: int, key: Any) -> Traced:
     return x[(slice(None),) * axis + (key,)]
 
 
-def _to_combine(ufunc: np.ufunc, x: Traced, dtype: Any) -> Traced:
+def _prepare_reduction(ufunc: np.ufunc, x: Traced, dtype: Any) -> Traced:
     """A copy, of the type that a reduction gives."""
     if ufunc not in _ASSOCIATIVE or dtype is not None:
         raise UntraceableError(f"that reduction by {ufunc.__name__} cannot be traced")
@@ -85,39 +87,45 @@ def _to_combine(ufunc: np.ufunc, x: Traced, dtype: Any) -> Traced:
 
 
 def _reduce(ufunc: np.ufunc, x: Traced, axis: Any = 0, keepdims: bool = False, dtype: Any = None) -> Traced:
-    axes, x = [_along(x, one) for one in (axis if isinstance(axis, tuple) else [axis])], _to_combine(ufunc, x, dtype)
+    axes = [_checked_axis(x, one) for one in (axis if isinstance(axis, tuple) else [axis])]
+    x = _prepare_reduction(ufunc, x, dtype)
     for one in axes:
         x = _reduce_one(ufunc, x, one)
-    return x if keepdims else _moving_one(np.squeeze, x, tuple(axes))
+    return x if keepdims else _rearrange_one(np.squeeze, x, tuple(axes))
 
 
 def _reduce_one(ufunc: np.ufunc, x: Traced, axis: int) -> Traced:
-    length, shape = x.shape[axis], (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+    """Reduce along one axis, which is kept with a length of 1."""
+    length = x.shape[axis]
+    shape = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
     if ufunc is np.add and length == x.entries:
         return x.like(x.graph.total(x.node, length), shape, x.dtype)
     if ufunc is np.add:
+        # Scatter each entry to the number of the sum that it belongs to.
         groups = x.entries // length
-        index = np.arange(groups).reshape([1 if i == x.axis else n for i, n in enumerate(shape)]).repeat(length, axis)
+        one_particle = [1 if i == x.axis else n for i, n in enumerate(shape)]
+        index = np.arange(groups).reshape(one_particle).repeat(length, axis)
         total: Node | None = x.graph.scatter_by_matrix(x.node, index.ravel(), groups)
         if total or length > _FEW or x.entries <= LONG:
             return x.like(total or x.graph.scatter(x.node, index.ravel(), groups), shape, x.dtype)
-    if length <= _FEW:  # so that each slice can stream
-        return functools.reduce(ufunc, (_part(x, axis, [i]) for i in range(length)))
+    if length <= _FEW:  # Each slice can then be streamed, and the whole need never be stored.
+        return functools.reduce(ufunc, (_index_axis(x, axis, [i]) for i in range(length)))
     half = length // 2
-    pairs = ufunc(_part(x, axis, slice(half)), _part(x, axis, slice(half, 2 * half)))
+    pairs = ufunc(_index_axis(x, axis, slice(half)), _index_axis(x, axis, slice(half, 2 * half)))
     if length % 2:
-        pairs = _joining(np.concatenate, [pairs, _part(x, axis, [-1])], axis)
+        pairs = _rearrange_many(np.concatenate, [pairs, _index_axis(x, axis, [-1])], axis)
     return _reduce_one(ufunc, pairs, axis)
 
 
 def _accumulate(ufunc: np.ufunc, x: Traced, axis: int | None = 0, dtype: Any = None) -> Traced:
-    axis, x = _along(x, axis), _to_combine(ufunc, x, dtype)
+    axis, x = _checked_axis(x, axis), _prepare_reduction(ufunc, x, dtype)
     if ufunc is np.add and x.shape[axis] == x.entries:
         return x.like(x.graph.cumsum(x.node, x.entries), dtype=x.dtype)
-    reach = 1
-    while reach < x.shape[axis]:  # each pass doubles the entries that each has taken in
-        combined = ufunc(_part(x, axis, slice(-reach)), _part(x, axis, slice(reach, None)))
-        x, reach = _joining(np.concatenate, [_part(x, axis, slice(reach)), combined], axis), 2 * reach
+    shift = 1
+    while shift < x.shape[axis]:  # This is a parallel scan: each pass doubles the entries that each has taken in.
+        combined = ufunc(_index_axis(x, axis, slice(-shift)), _index_axis(x, axis, slice(shift, None)))
+        x = _rearrange_many(np.concatenate, [_index_axis(x, axis, slice(shift)), combined], axis)
+        shift *= 2
     return x
 
 
@@ -141,21 +149,23 @@ def _comparators(length: int) -> Iterator[Any]:
 
 
 def _sort(a: Traced, axis: int = -1) -> Traced:
-    axis, a = _along(a, axis), a.cast(a.dtype)
+    axis, a = _checked_axis(a, axis), a.cast(a.dtype)
     entries = np.arange(a.shape[axis]).reshape(-1, *[1] * (a.ndim - 1 - axis))
     for partners in _comparators(a.shape[axis]):
-        other = _part(a, axis, partners)
-        a = _where(np.where(entries < partners.reshape(entries.shape), other < a, a < other), other, a)
+        other = _index_axis(a, axis, partners)
+        keeps_smaller = entries < partners.reshape(entries.shape)
+        swaps = np.where(keeps_smaller, other < a, a < other)
+        a = _where(swaps, other, a)
     return a
 
 
 def _take_along_axis(arr: Traced, indices: Any, axis: int = -1) -> Any:
     if not isinstance(indices, Traced):
-        return _moving_one(np.take_along_axis, arr, indices, axis)
-    axis = _along(indices, axis)
-    if arr.shape[axis] > _LONGEST_TABLE:
-        raise UntraceableError(f"a latent can be traced as an index of up to {_LONGEST_TABLE:,} entries")
-    return _choose(indices, [_part(arr, axis, [i]) for i in range(arr.shape[axis])])
+        return _rearrange_one(np.take_along_axis, arr, indices, axis)
+    axis = _checked_axis(indices, axis)
+    if arr.shape[axis] > _MAX_TABLE_LENGTH:
+        raise UntraceableError(f"a latent can be traced as an index of up to {_MAX_TABLE_LENGTH:,} entries")
+    return _choose(indices, [_index_axis(arr, axis, [i]) for i in range(arr.shape[axis])])
 
 
 def _index_by_latent(x: Traced, key: tuple[Any, ...]) -> Any:
@@ -166,23 +176,28 @@ def _index_by_latent(x: Traced, key: tuple[Any, ...]) -> Any:
 
 
 def _arg_extreme(better: np.ufunc, x: Traced, axis: int | None = None, *, keepdims: bool = False) -> Traced:
-    axis = _along(x, axis)
-    best = _part(x, axis, [0])
+    axis = _checked_axis(x, axis)
+    best = _index_axis(x, axis, [0])
     index = _full_like(best, 0, int)
     for i in range(1, x.shape[axis]):
-        wins = better(_part(x, axis, [i]), best)
-        best, index = _where(wins, _part(x, axis, [i]), best), _where(wins, i, index)
-    return index if keepdims else _moving_one(np.squeeze, index, axis)
+        wins = better(_index_axis(x, axis, [i]), best)
+        best, index = _where(wins, _index_axis(x, axis, [i]), best), _where(wins, i, index)
+    return index if keepdims else _rearrange_one(np.squeeze, index, axis)
 
 
 def _diff(a: Traced, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Traced:
-    ends = [
-        end if end is None or np.ndim(end) else _full_like(_part(a, _along(a, axis), [0]), end, np.asarray(end).dtype)
-        for end in (prepend, append)
-    ]
-    a = _joining(np.concatenate, [part for part in (ends[0], a, ends[1]) if part is not None], axis)
+    def as_slice(end: Any) -> Any:
+        """A single number is broadcast to one slice of the array."""
+        if np.ndim(end):
+            return end
+        return _full_like(_index_axis(a, _checked_axis(a, axis), [0]), end, np.asarray(end).dtype)
+
+    before = [] if prepend is None else [as_slice(prepend)]
+    after = [] if append is None else [as_slice(append)]
+    a = _rearrange_many(np.concatenate, [*before, a, *after], axis)
     for _ in range(n):
-        later, earlier = _part(a, _along(a, axis), slice(1, None)), _part(a, _along(a, axis), slice(-1))
+        later = _index_axis(a, _checked_axis(a, axis), slice(1, None))
+        earlier = _index_axis(a, _checked_axis(a, axis), slice(-1))
         a = later != earlier if a.dtype == bool else later - earlier
     return a
 
@@ -211,8 +226,8 @@ def _round(a: Traced, decimals: int = 0) -> Any:
 
 def _interp(x: Any, xp: Any, fp: Any, left: float | None = None, right: float | None = None) -> Any:
     """Each piece gives its value to the points that have reached its start."""
-    if isinstance(xp, Traced) or isinstance(fp, Traced) or len(xp) > _LONGEST_TABLE or (np.diff(xp) <= 0).any():
-        raise UntraceableError(f"np.interp can be traced on up to {_LONGEST_TABLE:,} fixed and rising points")
+    if isinstance(xp, Traced) or isinstance(fp, Traced) or len(xp) > _MAX_TABLE_LENGTH or (np.diff(xp) <= 0).any():
+        raise UntraceableError(f"np.interp can be traced on up to {_MAX_TABLE_LENGTH:,} fixed and rising points")
     xp, fp = np.asarray(xp, float), np.asarray(fp, float)
     found = _where(x == x, fp[0] if left is None else left, np.nan)
     for start, value, slope in zip(xp, fp, np.diff(fp) / np.diff(xp), strict=False):
@@ -221,7 +236,7 @@ def _interp(x: Any, xp: Any, fp: Any, left: float | None = None, right: float | 
 
 
 def _triangle(function: Callable[..., Any], m: Traced, k: int = 0) -> Traced:
-    _along(m, -2)
+    _checked_axis(m, -2)
     return _where(function(np.ones(m.shape[-2:], bool), k), m, m.dtype.type(0))
 
 
@@ -235,8 +250,8 @@ _JOINING = "concatenate stack hstack vstack dstack column_stack"
 _REDUCING: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "any": np.logical_or, "all": np.logical_and}
 _REDUCING |= {"max": np.maximum, "amax": np.maximum, "min": np.minimum, "amin": np.minimum}
 
-Traced.functions |= {name: partial(_moving_one, getattr(np, name)) for name in _MOVING.split()}
-Traced.functions |= {name: partial(_joining, getattr(np, name)) for name in _JOINING.split()}
+Traced.functions |= {name: partial(_rearrange_one, getattr(np, name)) for name in _MOVING.split()}
+Traced.functions |= {name: partial(_rearrange_many, getattr(np, name)) for name in _JOINING.split()}
 Traced.functions |= {name: partial(_reduction, ufunc) for name, ufunc in _REDUCING.items()}
 Traced.functions |= {
     "reduce": _reduce,
@@ -252,7 +267,7 @@ Traced.functions |= {
     "zeros_like": lambda a, dtype=None: _full_like(a, 0, dtype),
     "ones_like": lambda a, dtype=None: _full_like(a, 1, dtype),
     "empty_like": lambda a, dtype=None: _full_like(a, 0, dtype),
-    "append": lambda arr, values, axis=None: _joining(np.concatenate, [arr, values], axis),
+    "append": lambda arr, values, axis=None: _rearrange_many(np.concatenate, [arr, values], axis),
     "cumsum": lambda a, axis=None: _accumulate(np.add, a, axis),
     "cumprod": lambda a, axis=None: _accumulate(np.multiply, a, axis),
     "mean": _mean,
@@ -269,6 +284,6 @@ Traced.functions |= {
     "interp": _interp,
     "tril": partial(_triangle, np.tril),
     "triu": partial(_triangle, np.triu),
-    "flatten": lambda a: _moving_one(np.ravel, a).cast(a.dtype),
+    "flatten": lambda a: _rearrange_one(np.ravel, a).cast(a.dtype),
     "nan_to_num": _nan_to_num,
 }

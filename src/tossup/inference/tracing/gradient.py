@@ -1,5 +1,9 @@
 """Reverse-mode differentiation of a graph, into more nodes of the same graph.
 
+A node's *adjoint* is the derivative of the final result with respect to it. The sweep visits the nodes from last to
+first. It sums what a node's consumers have passed back, and passes that on to each of the node's arguments, times the
+partial derivative with respect to that argument.
+
 An adjoint is kept as a scale of length 1 times a vector, and the two are multiplied as late as possible. So a weight
 that all rows share, such as a precision, costs nothing for each row.
 """
@@ -20,8 +24,11 @@ if TYPE_CHECKING:
 
     from numpy.typing import NDArray
 
-_RELATIVE_STEP = 1e-5  # of a central difference
-_FLAT = {Op.FLOOR_DIVIDE, Op.FLOOR, Op.RINT, Op.LESS, Op.LESS_EQUAL, Op.EQUAL}
+# A central difference steps by this share of its argument, which is about the cube root of a float's precision.
+_RELATIVE_STEP = 1e-5
+# A gather counts as sparse if its argument is more than this many times as long.
+_SPARSE_RATIO = 4
+_PIECEWISE_CONSTANT = {Op.FLOOR_DIVIDE, Op.FLOOR, Op.RINT, Op.LESS, Op.LESS_EQUAL, Op.EQUAL}
 
 
 class Adjoint(NamedTuple):
@@ -30,20 +37,21 @@ class Adjoint(NamedTuple):
 
 
 def _partial(graph: Graph, node: Node, position: int) -> list[Node]:
-    """The factors of an elementwise node's derivative with respect to one argument."""
+    """An elementwise node's derivative with respect to one argument, as a list of factors. No factors means 1."""
     f, one, number = graph.apply, graph.one, graph.number
-    x, other = node.args[position], node.args[1 - position if len(node.args) > 1 and position < 2 else 0]
+    x = node.args[position]
+    other = node.args[1] if position == 0 and len(node.args) > 1 else node.args[0]
     match node.op:
         case Op.ADD:
             return []
         case Op.SUBTRACT:
-            return [graph.minus_one] * position
+            return [graph.minus_one] if position == 1 else []
         case Op.MULTIPLY | Op.CHAIN:
             return [other]
         case Op.MULTIPLY_ADD:
-            return [other] * (position < 2)
-        case Op.CLIP:  # it only keeps a latent off its bounds
-            return [graph.zero] * (position > 0)
+            return [other] if position < 2 else []
+        case Op.CLIP:  # It only keeps a latent off its bounds, so it counts as the identity.
+            return [] if position == 0 else [graph.zero]
         case Op.DIVIDE:
             reciprocal = f(Op.DIVIDE, one, node.args[1])
             return [graph.minus_one, node, reciprocal] if position else [reciprocal]
@@ -80,7 +88,7 @@ def _partial(graph: Graph, node: Node, position: int) -> list[Node]:
             return [f(Op.TRIGAMMA, x)]
         case Op.POWER if position == 0:
             return [other, f(Op.CHAIN, node, f(Op.DIVIDE, one, x))]
-        case Op.POWER:  # its last argument is only a copy of what the first gives
+        case Op.POWER:  # Its last argument is only log |first|, whose derivative is counted above.
             return [f(Op.CHAIN, node, node.args[2])] if position == 1 else [graph.zero]
         case Op.REMAINDER:
             return [graph.minus_one, f(Op.FLOOR_DIVIDE, *node.args)] if position else []
@@ -97,11 +105,13 @@ def _partial(graph: Graph, node: Node, position: int) -> list[Node]:
 
 
 def _tail_partial(graph: Graph, node: Node, position: int) -> list[Node]:
-    """The density, for the point. A shape has no closed form, and takes a central difference.
+    """The derivative of a Beta's or Gamma's tail. With respect to the point, it is the density.
 
-    That changes no posterior: Metropolis' rule needs only the log density to be exact.
+    With respect to a shape it has no closed form, and takes a central difference. That changes no posterior, because
+    Metropolis' rule needs only the log density to be exact.
     """
-    f, op, (a, b, c) = graph.apply, Op(node.op), node.args
+    f, op = graph.apply, Op(node.op)
+    a, b, c = node.args
 
     def log_power(shape: Node, log: Node) -> Node:
         return f(Op.CHAIN, f(Op.SUBTRACT, shape, graph.one), log)
@@ -114,18 +124,20 @@ def _tail_partial(graph: Graph, node: Node, position: int) -> list[Node]:
         return [f(Op.EXP, f(Op.ADD, kernel, f(Op.SUBTRACT, f(Op.LOG_RISING, a, b), f(Op.GAMMALN, b))))]
     shape = node.args[position]
     step = f(Op.MULTIPLY, graph.number(_RELATIVE_STEP), shape)
-    ends = (
-        f(op, *node.args[:position], f(way, shape, step), *node.args[position + 1 :]) for way in (Op.ADD, Op.SUBTRACT)
-    )
-    return [graph.number(0.5), f(Op.DIVIDE, f(Op.SUBTRACT, *ends), step)]
+    before, after = node.args[:position], node.args[position + 1 :]
+    above = f(op, *before, f(Op.ADD, shape, step), *after)
+    below = f(op, *before, f(Op.SUBTRACT, shape, step), *after)
+    return [graph.number(0.5), f(Op.DIVIDE, f(Op.SUBTRACT, above, below), step)]
 
 
-class _Sweep:
+class _ReverseSweep:
+    """Holds the parts of each node's adjoint, until all of its consumers have been visited."""
+
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.parts: defaultdict[Node, list[Adjoint]] = defaultdict(list)
         # Adjoints of a few entries each. Scattering them one by one would be quadratic in a loop over entries.
-        self.picks: defaultdict[Node, list[tuple[NDArray[np.intp], Node]]] = defaultdict(list)
+        self.sparse_parts: defaultdict[Node, list[tuple[NDArray[np.intp], Node]]] = defaultdict(list)
 
     def times(self, adjoint: Adjoint, factor: Node) -> Adjoint:
         if factor.length == 1:
@@ -141,9 +153,10 @@ class _Sweep:
     def collect(self, node: Node) -> Adjoint:
         """The sum of all that the node's consumers have passed back."""
         graph = self.graph
-        if picks := self.picks.pop(node, None):
-            indices, values = zip(*picks, strict=True)
+        if sparse_parts := self.sparse_parts.pop(node, None):
+            indices, values = zip(*sparse_parts, strict=True)
             self.add(node, graph.one, graph.scatter(graph.concatenate(values), np.concatenate(indices), node.length))
+        # Parts with the same vector add their scales, and then those with the same scale add their vectors.
         by_vector: dict[Node, Node] = {}
         for scale, vector in self.parts.pop(node, ()):
             by_vector[vector] = graph.apply(Op.ADD, by_vector.get(vector, graph.zero), scale)
@@ -158,9 +171,11 @@ class _Sweep:
         return self.times(Adjoint(graph.one, graph.one), total)
 
     def pass_back(self, node: Node, position: int, adjoint: Adjoint) -> None:
-        graph, arg, (scale, vector) = self.graph, node.args[position], adjoint
-        if node.op == Op.GATHER and node.length * 4 < min(arg.length, LONG):
-            self.picks[arg].append((node.table, graph.spread(self.product(adjoint), node.length)))
+        """Give one of the node's arguments its part of the node's adjoint."""
+        graph, arg = self.graph, node.args[position]
+        scale, vector = adjoint
+        if node.op == Op.GATHER and node.length * _SPARSE_RATIO < min(arg.length, LONG):
+            self.sparse_parts[arg].append((node.table, graph.spread(self.product(adjoint), node.length)))
         elif node.op == Op.GATHER:
             self.add(arg, scale, graph.scatter(vector, node.table, arg.length))
         elif node.op == Op.SCATTER:
@@ -178,30 +193,33 @@ class _Sweep:
             self.pass_elementwise(node, position, adjoint)
 
     def pass_elementwise(self, node: Node, position: int, adjoint: Adjoint) -> None:
-        graph, arg, last = self.graph, node.args[position], self.graph.one
+        graph, arg = self.graph, node.args[position]
+        last = graph.one  # The last factor is held back, so that it can be fused with a sum.
         if node.op == Op.WHERE:
-            branches = [self.product(adjoint), graph.zero][:: 1 if position == 1 else -1]
-            adjoint = self.times(Adjoint(graph.one, graph.one), graph.apply(Op.WHERE, node.args[0], *branches))
+            passed = self.product(adjoint)
+            if_true, if_false = (passed, graph.zero) if position == 1 else (graph.zero, passed)
+            adjoint = self.times(Adjoint(graph.one, graph.one), graph.apply(Op.WHERE, node.args[0], if_true, if_false))
         else:
             factors = _partial(graph, node, position)
             if graph.zero in factors:
                 return
             for factor in factors:
                 adjoint, last = self.times(adjoint, last), factor
-        if arg.length < node.length:
+        if arg.length < node.length:  # The argument was broadcast, so its adjoint is a sum over the entries.
             self.add(arg, adjoint.scale, graph.dot(adjoint.vector, last, node.length))
         else:
             self.parts[arg].append(self.times(adjoint, last))
 
     def split(self, node: Node, adjoint: Adjoint) -> None:
+        """Give each part of a concatenation its own entries of the adjoint."""
         start = 0
         for part in node.args:
             self.add(part, adjoint.scale, self.graph.gather(adjoint.vector, np.arange(start, start + part.length)))
             start += part.length
 
 
-def _first_slope(node: Node) -> int:
-    """A condition has none."""
+def _first_differentiable(node: Node) -> int:
+    """The position of the first argument that has a derivative. A condition has none."""
     return 1 if node.op == Op.WHERE else 0
 
 
@@ -209,9 +227,9 @@ def gradient(graph: Graph, terms: Sequence[tuple[Node, Node]], inputs: Sequence[
     """The derivatives, with respect to each of the inputs, of the sum of weight * term. Weights are held constant."""
     nodes, varying = ancestry([term for _, term in terms]), set(inputs)
     for node in nodes:
-        if node.op not in _FLAT and not varying.isdisjoint(node.args[_first_slope(node) :]):
+        if node.op not in _PIECEWISE_CONSTANT and not varying.isdisjoint(node.args[_first_differentiable(node) :]):
             varying.add(node)
-    sweep = _Sweep(graph)
+    sweep = _ReverseSweep(graph)
     for weight, term in terms:
         sweep.add(term, weight, graph.one)
     for node in reversed(nodes):
@@ -223,7 +241,7 @@ def gradient(graph: Graph, terms: Sequence[tuple[Node, Node]], inputs: Sequence[
         if node.op == CONCATENATE:
             sweep.split(node, adjoint)
             continue
-        for position in range(_first_slope(node), len(node.args)):
+        for position in range(_first_differentiable(node), len(node.args)):
             if node.args[position] in varying:
                 sweep.pass_back(node, position, adjoint)
     return [sweep.product(sweep.collect(node)) for node in inputs]

@@ -1,4 +1,13 @@
-"""A computation on one particle, as operations on flat vectors. One of length 1 broadcasts against any other."""
+"""A computation on one particle, as operations on flat vectors. One of length 1 broadcasts against any other.
+
+`Graph` simplifies as it goes: it shares repeated operations, folds constants, fuses products with sums, and rewrites a
+few expressions, such as log(exp(x)), to forms that are quicker or keep more digits. A method that tries a rewrite
+returns None if it does not apply.
+
+A *gather* picks entries by a table of indices, as x[indices] does. A *scatter* is its transpose, and adds each entry
+into the place that its index names. A gather that is longer than its argument *repeats* values, as when each row of
+data takes its group's effect, and work is moved to before it where that is possible.
+"""
 
 from __future__ import annotations
 
@@ -21,17 +30,23 @@ if TYPE_CHECKING:
 # that cannot be traced, which matters only if the tape needs it.
 INPUT, CONCATENATE, OPAQUE = -1, -2, -3
 
-LONG = 4096  # entries: a longer value is computed again wherever it is needed, and never stored if that can be helped
+# A value of more entries than this would crowd the cache. It is computed again wherever it is needed, and is stored
+# only if it must be.
+LONG = 4096
+# A matrix's multiply-add is about this many times as quick as an entry of any other instruction.
+DENSE_ADVANTAGE = 8
 
-DENSE_ADVANTAGE = 8  # a matrix's multiply-add is about this many times as quick as an entry of any other instruction
-
-_FEW = 32  # entries, for which a fused sum saves nothing
+# A sum of softpluses is fused into one instruction only if it has more entries than this. With fewer it saves nothing.
+_FEW = 32
 _FOLDS = {Op.ADD: operator.add, Op.SUBTRACT: operator.sub, Op.MULTIPLY: operator.mul}
-_OPPOSITES = {Op.LESS: operator.ge, Op.LESS_EQUAL: operator.gt}
+_NEGATIONS = {Op.LESS: operator.ge, Op.LESS_EQUAL: operator.gt}
 
 
 class Node:
-    """One value. `table` is an input's row, an opaque node's cause, or what its instruction reads."""
+    """One value, of `length` entries. `order` rises as nodes are made, so each comes after its arguments.
+
+    `table` is the numbers or indices that its instruction reads; or an input's row; or an opaque node's cause.
+    """
 
     __slots__ = ("args", "is_known", "length", "op", "order", "table")
 
@@ -44,13 +59,19 @@ class Node:
 
 
 def _bounds(node: Node) -> tuple[float, float]:
+    """The least and the most that the node's entries can be, as far as is plain from its operation."""
     if node.is_known and node.length == 1:
         return node.table[0], node.table[0]
     if node.op == Op.CLIP:
-        return _bounds(node.args[1])[0], _bounds(node.args[2])[1]
+        _, low, high = node.args
+        return _bounds(low)[0], _bounds(high)[1]
     if node.op == Op.GATHER:
         return _bounds(node.args[0])
-    return (0, 1) if node.op in (Op.UNIFORM, Op.EXPIT) else (0 if node.op == Op.EXP else -np.inf, np.inf)
+    if node.op in (Op.UNIFORM, Op.EXPIT):
+        return 0, 1
+    if node.op == Op.EXP:
+        return 0, np.inf
+    return -np.inf, np.inf
 
 
 def opaque_cause(roots: Sequence[Node]) -> str | None:
@@ -132,7 +153,7 @@ class Graph:
             found[node] = node if args == node.args else self.node(node.op, args, node.length, node.table, node)
         return [found[replacements.get(root, root)] for root in roots]
 
-    def setting(self, values: Floats) -> Node:
+    def variable(self, values: Floats) -> Node:
         """Numbers that may be changed in place between runs of the tape."""
         return self.node(Op.LOAD, (), len(values), values, object())
 
@@ -142,24 +163,27 @@ class Graph:
 
     def apply(self, op: Op, *args: Node) -> Node:
         """An elementwise operation."""
-        rewritten = (
-            self._arithmetic(op, *args) if len(args) == 2 else self._unary(op, *args) if len(args) == 1 else None
-        )
+        rewritten = None
+        if len(args) == 2:
+            rewritten = self._binary(op, *args)
+        elif len(args) == 1:
+            rewritten = self._unary(op, *args)
         return rewritten or self.node(op, args, max([arg.length for arg in args]))
 
     def power(self, x: Node, y: Node) -> Node:
+        """The instruction also takes log |x|, so that the gradient can share it."""
         return self.apply(Op.POWER, x, y, self.apply(Op.LOG, self.apply(Op.ABSOLUTE, x)))
 
     def negative(self, x: Node) -> Node:
         return self.apply(Op.MULTIPLY, self.minus_one, x)
 
-    def _arithmetic(self, op: Op, a: Node, b: Node) -> Node | None:
-        if op in _OPPOSITES and _OPPOSITES[op](_bounds(a)[0], _bounds(b)[1]):
-            return self.zero  # as most checks on a parameter's range are
+    def _binary(self, op: Op, a: Node, b: Node) -> Node | None:
+        if op in _NEGATIONS and _NEGATIONS[op](_bounds(a)[0], _bounds(b)[1]):
+            return self.zero  # The comparison can never hold. That removes most checks on a parameter's range.
         if op == Op.CHAIN and (a.equals(0) or b.equals(0)):
             return self.zero
         if op == Op.CHAIN and ((a.is_known and a.table.all()) or (b.is_known and np.isfinite(b.table).all())):
-            op = Op.MULTIPLY
+            op = Op.MULTIPLY  # It cannot be 0 times infinity, so the two are the same.
         if a.is_known and b.is_known and op in _FOLDS:
             return self.constant(_FOLDS[op](a.table, b.table))
         if op == Op.MULTIPLY:
@@ -168,34 +192,43 @@ class Graph:
             return a
         if op == Op.ADD:
             return b if a.equals(0) else self._fused(a, b) or self._fused(b, a)
-        if op == Op.DIVIDE and (rest := self._rest(b, a)):  # the logistic function, in its two usual spellings
+        if op == Op.DIVIDE:
+            return self._quotient(a, b)
+        if op == Op.LOGADDEXP and (a.equals(0) or b.equals(0)):
+            return self.apply(Op.SOFTPLUS, b if a.equals(0) else a)
+        return None
+
+    def _quotient(self, a: Node, b: Node) -> Node | None:
+        if rest := self._other_addend(b, a):
+            # The logistic function is usually written exp(x) / (exp(x) + 1), or 1 / (1 + exp(-x)).
             if a.op == Op.EXP and rest.equals(1):
                 return self.apply(Op.EXPIT, a.args[0])
             if a.equals(1) and rest.op == Op.EXP:
                 return self.apply(Op.EXPIT, self.negative(rest.args[0]))
             return None
-        if op == Op.DIVIDE and b.length == 1 < a.length and not b.is_known:  # one division, and not one for each entry
+        # Division is slow, so a divisor that many entries share is inverted once.
+        if b.length == 1 < a.length and not b.is_known:
             return self.apply(Op.MULTIPLY, self.apply(Op.DIVIDE, self.one, b), a)
-        if op == Op.DIVIDE and b.op == Op.GATHER and b.args[0].length < b.length:
+        if b.op == Op.GATHER and b.args[0].length < b.length:
             return self.apply(Op.MULTIPLY, self.gather(self.apply(Op.DIVIDE, self.one, b.args[0]), b.table), a)
-        if op == Op.DIVIDE and b.equals(1):
-            return a
-        if op == Op.LOGADDEXP and (a.equals(0) or b.equals(0)):
-            return self.apply(Op.SOFTPLUS, b if a.equals(0) else a)
-        return None
+        return a if b.equals(1) else None
 
-    def _rest(self, whole: Node, part: Node) -> Node | None:
+    def _other_addend(self, whole: Node, part: Node) -> Node | None:
         """What was added to `part` to make `whole`, if anything."""
         if whole.op not in (Op.ADD, Op.MULTIPLY_ADD):
             return None
         first = whole.args[0] if whole.op == Op.ADD else self.apply(Op.MULTIPLY, *whole.args[:2])
-        return whole.args[-1] if part is first else first if part is whole.args[-1] else None
+        second = whole.args[-1]
+        if part is first:
+            return second
+        return first if part is second else None
 
     def _log_share(self, part: Node, rest: Node) -> Node:
+        """log(part / (part + rest))."""
         return self.negative(self.apply(Op.LOG1P, self.apply(Op.DIVIDE, rest, part)))
 
     def _product(self, a: Node, b: Node) -> Node:
-        """A known factor comes first."""
+        """If either factor is known, it must be `a`."""
         if a.equals(1):
             return b
         if a.is_known and a.length == 1 and b.op == Op.MULTIPLY and b.args[0].is_known:
@@ -213,10 +246,10 @@ class Graph:
         if op == Op.ABSOLUTE and (x.is_known or _bounds(x)[0] >= 0):
             return self.constant(np.abs(x.table)) if x.is_known else x
         if op == Op.LOG1P and x.op == Op.MULTIPLY and x.args[0].equals(-1):
-            return self._log_complement(x.args[1]) or self._before_repeating(op, x)
-        return self._before_repeating(op, x)
+            return self._log_complement(x.args[1]) or self._apply_before_gather(op, x)
+        return self._apply_before_gather(op, x)
 
-    def _before_repeating(self, op: Op, x: Node) -> Node | None:
+    def _apply_before_gather(self, op: Op, x: Node) -> Node | None:
         """A function of each row's group's value is computed once for each group."""
         repeats = x.op == Op.GATHER and x.args[0].length < x.length
         return self.gather(self.apply(op, x.args[0]), x.table) if repeats else None
@@ -228,16 +261,17 @@ class Graph:
             return inner.args[0]
         if inner.op == Op.EXPIT:
             return self.apply(Op.SUBTRACT, inner.args[0], self.apply(Op.SOFTPLUS, inner.args[0]))
-        if x.op == Op.DIVIDE and (rest := self._rest(x.args[1], x.args[0])):
+        if x.op == Op.DIVIDE and (rest := self._other_addend(x.args[1], x.args[0])):
             return self._log_share(x.args[0], rest)
         if x.op == Op.SUBTRACT and x.args[0].equals(1):
             return self._log_complement(x.args[1])
-        return self.constant(np.log(x.table)) if x.is_known else self._before_repeating(Op.LOG, x)
+        return self.constant(np.log(x.table)) if x.is_known else self._apply_before_gather(Op.LOG, x)
 
     def _log_complement(self, p: Node) -> Node | None:
+        """log(1 - p), for the same forms of p."""
         if p.op == Op.GATHER and p.args[0].length < p.length:
             return self.gather(self.apply(Op.LOG1P, self.negative(p.args[0])), p.table)
-        if p.op == Op.DIVIDE and (rest := self._rest(p.args[1], p.args[0])):
+        if p.op == Op.DIVIDE and (rest := self._other_addend(p.args[1], p.args[0])):
             return self._log_share(rest, p.args[0])
         inner = p.args[0] if p.op == Op.CLIP else p
         return self.negative(self.apply(Op.SOFTPLUS, inner.args[0])) if inner.op == Op.EXPIT else None
@@ -249,6 +283,7 @@ class Graph:
         return self.node(Op.GATHER, (x,), length, np.zeros(length, dtype=np.intp), "spread")
 
     def gather(self, x: Node, indices: NDArray[np.intp]) -> Node:
+        """x[indices]. From a long value that is not stored, it picks the arguments' entries instead."""
         if x.length == 1 or (len(indices) == x.length and (indices == np.arange(x.length)).all()):
             return x
         if len(indices) > 1 and (indices == indices[0]).all():
@@ -267,6 +302,7 @@ class Graph:
         return self.node(Op.GATHER, (x,), len(indices), indices, indices.tobytes())
 
     def _from_one_part(self, whole: Node, indices: NDArray[np.intp]) -> Node | None:
+        """A gather from a concatenation, as one from a single part, if the indices all lie in one."""
         start, least, most = 0, indices.min(), indices.max()
         for part in whole.args:
             if least < start + part.length:
@@ -324,6 +360,7 @@ class Graph:
         return self.node(Op.DOT, (weights, x), 1)
 
     def total(self, x: Node, length: int) -> Node:
+        """The sum of `x` over `length` entries."""
         if x.length == 1:
             return self.apply(Op.MULTIPLY, self.number(length), x)
         if x.is_known:

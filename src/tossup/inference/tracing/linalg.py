@@ -14,7 +14,7 @@ from tossup._checks import real_array
 from tossup.distributions.multivariate import diagonal_of, solve_lower
 from tossup.inference.tracing.symbolic import MixingError, Traced, UntraceableError, refuse_masked
 
-LARGEST = 100  # rows of a matrix. Its tape grows with their cube
+_MAX_ORDER = 100  # A matrix has at most this many rows, since its tape's work grows with their cube.
 
 
 def _operand(x: Any) -> Any:
@@ -23,15 +23,19 @@ def _operand(x: Any) -> Any:
 
 
 def _order(matrix: Any) -> int:
+    """The number of rows of a square matrix that can be traced."""
     if isinstance(matrix, Traced) and matrix.axis >= matrix.ndim - 2:
         raise MixingError("an operation mixes the particles")
-    if matrix.ndim < 2 or matrix.shape[-1] != matrix.shape[-2] or matrix.shape[-1] > LARGEST:
-        raise UntraceableError(f"linear algebra can be traced on square matrices of up to {LARGEST} rows")
+    if matrix.ndim < 2 or matrix.shape[-1] != matrix.shape[-2] or matrix.shape[-1] > _MAX_ORDER:
+        raise UntraceableError(f"linear algebra can be traced on square matrices of up to {_MAX_ORDER} rows")
     return int(matrix.shape[-1])
 
 
 def _cholesky(a: Traced, /, *, upper: bool = False) -> Any:
-    """The outer-product form, on the lower triangle packed by columns."""
+    """Take one column at a time, and subtract its outer product from the rest of the lower triangle.
+
+    That triangle is packed by columns into one axis.
+    """
     if upper:
         return np.swapaxes(_cholesky(np.swapaxes(a, -1, -2)), -1, -2)  # type: ignore[arg-type]
     k, done = _order(a), []
@@ -42,16 +46,21 @@ def _cholesky(a: Traced, /, *, upper: bool = False) -> Any:
         if length > 1:
             across, down = np.triu_indices(length - 1)
             rest = rest[..., length:] - done[-1][..., 1 + down] * done[-1][..., 1 + across]
+    # Unpack the columns. Every place above the diagonal points to a 0 that follows them.
     places = np.full((k, k), len(rows))
     places[rows, columns] = np.arange(len(rows))
     return np.concatenate([*done, np.zeros_like(done[-1])], axis=-1)[..., places]
 
 
 def _triangulate(a: Any, b: Any) -> tuple[Any, Any, Any]:
-    """Householder's reflections, which are stable with no pivoting. Gives R and Q' b, and the determinant's sign."""
+    """Factorise a = Q R by Householder's reflections, which need no pivoting. Return R, Q' b, and det(Q).
+
+    `b` may be None. Each reflection zeroes one column below the diagonal, and finishes one row.
+    """
     k, rows, sign = _order(a), [], 1.0
     rest = a
     if b is not None:
+        # Adding these zeros broadcasts a and b to the same leading axes, so that they can be reflected together.
         batch = np.zeros_like((a[..., :1] + b[..., :1]) > 0, dtype=float)
         rest = np.concatenate([a + batch, b + batch], axis=-1)
     for j in range(k - 1):
@@ -62,6 +71,7 @@ def _triangulate(a: Any, b: Any) -> tuple[Any, Any, Any]:
         rest = rest - normal * (np.sum(normal * rest, axis=-2, keepdims=True) / (length * normal[..., :1, :]))
         rows.append(rest[..., :1, :])
         rest, sign = rest[..., 1:, 1:], -sign
+    # Put the zeros back at the start of each finished row.
     padded = [np.concatenate([np.zeros_like(rows[0][..., :j]), row], axis=-1) for j, row in enumerate(rows) if j]
     if rows:
         rest = np.concatenate([np.zeros_like(rows[0][..., : k - 1]), rest], axis=-1)
@@ -70,7 +80,7 @@ def _triangulate(a: Any, b: Any) -> tuple[Any, Any, Any]:
 
 
 def _is_lower(matrix: Traced) -> bool:
-    """Whether the graph shows it to be, as it does of a Cholesky factor."""
+    """Whether the graph shows the matrix to be lower triangular, as it does of a Cholesky factor."""
     above = matrix[(..., *np.triu_indices(matrix.shape[-1], 1))].node if matrix.shape[-1] > 1 else matrix.graph.zero
     return above is matrix.graph.zero
 
@@ -86,6 +96,7 @@ def _solve(a: Any, b: Any, /) -> Any:
     if _is_lower(a):
         return np.swapaxes(solve_lower(a[..., np.newaxis, :, :], np.swapaxes(b, -1, -2)), -1, -2)
     upper, rotated, _ = _triangulate(a, b)
+    # With its rows and columns reversed, an upper triangle is a lower one.
     backwards = solve_lower(upper[..., np.newaxis, ::-1, ::-1], np.swapaxes(rotated[..., ::-1, :], -1, -2))
     return np.swapaxes(backwards[..., ::-1], -1, -2)
 

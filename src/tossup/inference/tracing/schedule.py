@@ -3,6 +3,10 @@
 Short values are computed whole. Long ones are computed a chunk at a time, in loops that fuse all the work of one
 length. A loop's results are ready only once it ends, which sorts nodes into levels: each level runs its short
 instructions, and then its loops.
+
+A node is *looped* if its instruction runs in a loop, and *streamed* if only its current chunk is ever held. A
+*register* stands for the rows of the workspace that hold a value. `_Planner` puts the steps in order, and `_allocate`
+then gives rows to the registers, reusing those that are no longer needed.
 """
 
 from __future__ import annotations
@@ -17,12 +21,17 @@ from tossup.inference.tracing.graph import CONCATENATE, INPUT, LONG, Node, ances
 if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
 
-_CHUNK = 512  # numbers, over entries and particles: eight live chunks fit the first-level cache
+# A chunk has this many numbers, over entries and particles, so that eight live chunks fit the first-level cache.
+_CHUNK = 512
+# A function of one operand, such as exp or log, costs about as much as this many additions.
+_FUNCTION_COST = 6
 
-_SUMS = {Op.SCATTER, Op.VECMAT, Op.DOT, Op.SUM_SOFTPLUS}  # these loop over their argument, and hold their result whole
+# These loop over their argument, and hold their result whole.
+_SUMS = {Op.SCATTER, Op.VECMAT, Op.DOT, Op.SUM_SOFTPLUS}
+# These need all of their argument at once.
 _READ_WHOLE = {Op.GATHER, Op.MATVEC, Op.CUMSUM, CONCATENATE}
 _NEVER_LOOPED = {INPUT, Op.CUMSUM, CONCATENATE}
-RANDOM = {Op.UNIFORM, Op.NORMAL, Op.LOG_GAMMA, Op.BINOMIAL}
+_RANDOM = {Op.UNIFORM, Op.NORMAL, Op.LOG_GAMMA, Op.BINOMIAL}
 
 
 class _Register:
@@ -48,12 +57,17 @@ def _entries(node: Node) -> int:
     return max([arg.length for arg in node.args]) if node.op in _SUMS else node.length
 
 
-def work(roots: Sequence[Node]) -> int:
+def operation_count(roots: Sequence[Node]) -> int:
     """Roughly how many arithmetic operations it takes to compute these for one particle."""
-    return sum(
-        node.table.size if node.op in (Op.MATVEC, Op.VECMAT) else _entries(node) * (6 if 0 < node.op < Op.ADD else 1)
-        for node in ancestry(roots)
-    )
+    total = 0
+    for node in ancestry(roots):
+        if node.op in (Op.MATVEC, Op.VECMAT):
+            total += node.table.size
+        elif Op.COPY < node.op < Op.ADD:
+            total += _FUNCTION_COST * _entries(node)
+        else:
+            total += _entries(node)
+    return total
 
 
 class _Planner:
@@ -61,10 +75,10 @@ class _Planner:
 
     def __init__(self, outputs: Sequence[tuple[int, Node]], chunk: int) -> None:
         self.chunk, self.nodes = chunk, ancestry([node for _, node in outputs])
-        self.constants: list[list[_Step]] = []
+        self.constants: list[list[_Step]] = []  # blocks that need to run only once in a workspace
         self.blocks: list[list[_Step]] = []
         self.registers: dict[Node, _Register] = {}
-        self._spreads: dict[tuple[Node, int], _Register] = {}
+        self.spreads: dict[tuple[Node, int], _Register] = {}
         self._fixed: set[Node] = set()  # short values that are the same for every particle
         self._looped = {node for node in self.nodes if node.op not in _NEVER_LOOPED and _entries(node) > chunk}
         self._streamed = {node for node in self._looped if node.op not in _SUMS}
@@ -88,15 +102,18 @@ class _Planner:
     def _levels(self) -> dict[Node, int]:
         """Each node's level. Along the way, long values that must be stored leave `_streamed`."""
         levels: dict[Node, int] = {}
-        stored = {node for node in self._streamed if node.op in RANDOM or node in self._rows}
+        stored = {node for node in self._streamed if node.op in _RANDOM or node in self._rows}
         for node in self.nodes:
-            in_step = node in self._looped and node.op not in _READ_WHOLE
-            level = levels[node] = max(
-                [levels[arg] + (arg in self._looped and not (in_step and arg in self._streamed)) for arg in node.args],
-                default=0,
-            )
+            reads_chunks = node in self._looped and node.op not in _READ_WHOLE
+            level = 0
             for arg in node.args:
-                if not in_step or (levels[arg] < level and arg.length <= LONG and arg.op != Op.LOAD):
+                # A node must wait for an argument's loop to end, unless it can take the argument a chunk at a time.
+                must_wait = arg in self._looped and not (reads_chunks and arg in self._streamed)
+                level = max(level, levels[arg] + 1 if must_wait else levels[arg])
+            levels[node] = level
+            for arg in node.args:
+                # An argument from an earlier level is stored if that is affordable, and otherwise computed again.
+                if not reads_chunks or (levels[arg] < level and arg.length <= LONG and arg.op != Op.LOAD):
                     stored.add(arg)
         self._streamed -= stored
         return levels
@@ -106,20 +123,24 @@ class _Planner:
         return register
 
     def _whole(self, node: Node) -> None:
+        """Schedule a node that runs outside any loop."""
         if node.op == INPUT:
             self.registers[node] = _Register(node.length, node.table)
             return
-        if node.op not in RANDOM and self._fixed.issuperset(node.args) and node not in self._rows:
+        if node.op not in _RANDOM and self._fixed.issuperset(node.args) and node not in self._rows:
             self._fixed.add(node)
-        blocks, out, offset = self.constants if node in self._fixed else self.blocks, self._store(node), 0
+        blocks = self.constants if node in self._fixed else self.blocks
+        out = self._store(node)
         if node.op != CONCATENATE:
             blocks.append([self._step(node, out, {})])
             return
+        offset = 0
         for part in node.args:
             blocks.append([_Step(Op.COPY, part.length, [out, self.registers[part]], offset=offset)])
             offset += part.length
 
     def _loop(self, roots: list[Node]) -> None:
+        """Schedule one loop, which computes these nodes and every streamed node that they need."""
         chunks: dict[Node, _Register] = {}
         pending = list(roots)
         while pending:
@@ -133,24 +154,25 @@ class _Planner:
     def _step(self, node: Node, out: _Register, chunks: dict[Node, _Register]) -> _Step:
         entries = _entries(node)
         if node.op in _READ_WHOLE:
-            return _Step(node.op, entries, [out, self.registers[node.args[0]]], node.table, node.args[0].length)
-        operands = [
-            self._spread(arg, min(entries, self.chunk))
-            if arg.length < entries
-            else chunks.get(arg) or self.registers[arg]
-            for arg in node.args
-        ]
-        return _Step(node.op, entries, [out, *operands], node.table, node.length if node.op in _SUMS else 1)
+            (arg,) = node.args
+            return _Step(node.op, entries, [out, self.registers[arg]], table=node.table, size=arg.length)
+        registers = [out]
+        for arg in node.args:
+            if arg.length < entries:
+                registers.append(self._spread(arg, min(entries, self.chunk)))
+            else:
+                registers.append(chunks.get(arg) or self.registers[arg])
+        return _Step(node.op, entries, registers, table=node.table, size=node.length if node.op in _SUMS else 1)
 
     def _spread(self, node: Node, rows: int) -> _Register:
         """Copies of one entry. They are made before any loop that uses them."""
         if rows == 1:
             return self.registers[node]
-        if (node, rows) not in self._spreads:
-            register = self._spreads[node, rows] = _Register(rows)
+        if (node, rows) not in self.spreads:
+            register = self.spreads[node, rows] = _Register(rows)
             blocks = self.constants if node in self._fixed else self.blocks
             blocks.append([_Step(Op.SPREAD, rows, [register, self.registers[node]])])
-        return self._spreads[node, rows]
+        return self.spreads[node, rows]
 
 
 class _Workspace:
@@ -161,14 +183,14 @@ class _Workspace:
         self._free: defaultdict[int, list[int]] = defaultdict(list)
         self._lent: set[_Register] = set()
 
-    def place(self, register: _Register, *, for_good: bool = False) -> None:
+    def place(self, register: _Register, *, permanent: bool = False) -> None:
         if register.row is not None:
             return
         if self._free[register.rows]:
             register.row = self._free[register.rows].pop()
         else:
             register.row, self.rows = self.rows, self.rows + register.rows
-        if not for_good:
+        if not permanent:
             self._lent.add(register)
 
     def release(self, registers: Iterable[_Register], now: int) -> None:
@@ -182,13 +204,13 @@ def _allocate(planner: _Planner, first_row: int) -> int:
     """Place every register, and return the rows needed."""
     workspace, now = _Workspace(first_row), 0
     for (step,) in planner.constants:
-        workspace.place(step.registers[0], for_good=True)
-    whole = {*planner.registers.values(), *planner._spreads.values()}
+        workspace.place(step.registers[0], permanent=True)
+    whole = {*planner.registers.values(), *planner.spreads.values()}
     for block in planner.blocks:
         end = now + len(block)
         for step in block:
             now += 1
-            for register in step.registers:  # what outlives a chunk must outlive the loop
+            for register in step.registers:  # What outlives a chunk must outlive the loop.
                 register.last_use = end if register in whole else now
     now = 0
     for block in planner.blocks:
@@ -213,18 +235,24 @@ def compile_tape(outputs: Sequence[tuple[int, Node]], first_row: int, width: int
     planner = _Planner(outputs, chunk)
     rows = _allocate(planner, first_row)
     code: list[list[int]] = []
-    tables = []
+    tables: list[Any] = []
     for block in planner.constants + planner.blocks:
+        # Each row of the code has the fields of an `Instruction`, which `models/tape.pxd` describes.
         if len(block) > 1:
-            code.append([Op.LOOP, block[0].entries, 0, 0, 0, 0, 0, -1, len(block)])
+            no_rows, no_table = [0, 0, 0, 0], -1
+            code.append([Op.LOOP, block[0].entries, *no_rows, 0, no_table, len(block)])
         for op, entries, registers, table, size, offset in block:
-            places, moving = [0] * 4, 0
+            first_rows = [0, 0, 0, 0]
+            moving = 0
             for k, register in enumerate(registers):
-                places[k] = register.row or 0
+                first_rows[k] = register.row or 0
                 is_whole = op in _SUMS if k == 0 else op in (Op.GATHER, Op.MATVEC)
-                moving |= (register.rows > chunk and not is_whole) << k
-            places[0] += offset
+                if register.rows > chunk and not is_whole:
+                    moving |= 1 << k
+            first_rows[0] += offset
+            table_number = -1
             if table is not None:
+                table_number = len(tables)
                 tables.append(table)
-            code.append([op, entries, *places, moving, -1 if table is None else len(tables) - 1, size])
+            code.append([op, entries, *first_rows, moving, table_number, size])
     return Tape(code, tables, len(planner.constants), rows, width, chunk), tables

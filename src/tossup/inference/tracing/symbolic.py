@@ -2,6 +2,10 @@
 
 It follows NumPy exactly, or raises `UntraceableError`. A function that it does not know gives an opaque node, which
 stops a model from compiling only if the likelihood depends on it.
+
+Indexing, reshaping, joining and all else that only moves elements share one mechanism, `rearrange`. It gives every
+element an integer id, lets NumPy move the ids, and records where they went as a gather. The ids also show where the
+axis of particles has gone, and whether particles were mixed.
 """
 
 from __future__ import annotations
@@ -27,14 +31,19 @@ if TYPE_CHECKING:
 
     from tossup.inference.tracing.graph import Graph, Node
 
-PARTICLES = 3  # the length that the axis of particles seems to have
-LIBRARIES = frozenset({"tossup", "numpy", "scipy", "pandas", "polars"})  # whose lines are not the user's
+# The length that the axis of particles seems to have. It is not 1, which would broadcast, and is small to be quick.
+PARTICLES = 3
+# Code in these packages is not the user's.
+LIBRARIES = frozenset({"tossup", "numpy", "scipy", "pandas", "polars"})
 
-_ROW = 1 << 40  # what a label gains from one particle to the next
+# An element's id is its entry, plus this much for each particle before its own.
+_PARTICLE_STRIDE = 1 << 40
+# On integers, these need their float results corrected: a power may be inexact, and a division by 0 must give 0.
+_INEXACT = (np.power, np.floor_divide, np.remainder)
 _FLOAT, _BOOL = np.dtype(float), np.dtype(bool)
 _NUMBERS = frozenset({float, int, bool, np.float64})
 # A tape has only doubles. Single precision is within its rounding, but narrow integers would wrap around.
-_FOLLOWED = frozenset(map(np.dtype, [float, np.float32, np.int64, bool]))
+_SUPPORTED_DTYPES = frozenset(map(np.dtype, [float, np.float32, np.int64, bool]))
 
 
 class UntraceableError(TypeError):
@@ -50,17 +59,22 @@ class _MissingAttributeError(UntraceableError, AttributeError):
 
 
 class _View(NamedTuple):
+    """What makes a traced array a view of another."""
+
     base: Traced
-    entries: NDArray[np.intp]  # of the base's
-    # After a reshape that merges axes, NumPy has a view or a copy, by its layout in memory. That matters only once
-    # either is written to, which is told by the base's node.
+    entries: NDArray[np.intp]  # the base's entry for each of the view's
+    # After a reshape that merges or splits axes, NumPy has a view or a copy, by its layout in memory. Which one matters
+    # only after a write. So this is then the base's node at the time, and a change to it stops the tracing.
     base_node: Node | None
 
 
 class Traced(NDArrayOperatorsMixin, ByParticle):
-    """The node holds one particle's entries in C order; or just one, if they are all the same.
+    """A symbolic array, whose `axis` is that of the particles.
 
-    Where NumPy would give a view, so does this: it reads and writes the node of the array that it came from.
+    Its node holds one particle's entries in C order, or just one if they are all the same. Where NumPy would give a
+    view, so does this: it reads and writes the node of the array that it came from.
+
+    The modules `ufuncs`, `functions` and `linalg` register their implementations in the class's two tables.
     """
 
     __array_priority__ = __pandas_priority__ = 10_000
@@ -70,7 +84,11 @@ class Traced(NDArrayOperatorsMixin, ByParticle):
     _view: _View | None = None
 
     def __init__(self, graph: Graph, node: Node, shape: tuple[int, ...], axis: int = 0, dtype: np.dtype[Any] = _FLOAT):
-        self.graph, self.shape, self.axis, self.dtype, self._node = graph, shape, axis, dtype, node
+        self.graph = graph
+        self.shape = shape
+        self.axis = axis
+        self.dtype = dtype
+        self._node = node
         self.ndim = len(shape)
 
     @property
@@ -83,11 +101,12 @@ class Traced(NDArrayOperatorsMixin, ByParticle):
         return self.graph.gather(base._node, entries)
 
     def like(self, node: Node, shape: tuple[int, ...] | None = None, dtype: np.dtype[Any] = _FLOAT) -> Traced:
+        """Another node as an array with the same axis of particles, and by default the same shape."""
         return Traced(self.graph, node, self.shape if shape is None else shape, self.axis, dtype)
 
     def cast(self, dtype: DTypeLike) -> Traced:
         """A copy, as `astype` gives."""
-        dtype, values = _followed(np.dtype(dtype)), self
+        dtype, values = _require_supported(np.dtype(dtype)), self
         if dtype.kind == "b" and self.dtype.kind != "b":
             values = self.ufuncs["not_equal"](self, 0)
         elif dtype.kind == "i" and self.dtype.kind == "f":
@@ -100,7 +119,7 @@ class Traced(NDArrayOperatorsMixin, ByParticle):
 
     @property
     def entries(self) -> int:
-        """For each particle."""
+        """How many numbers it has for each particle."""
         return self.size // PARTICLES
 
     @property
@@ -121,27 +140,27 @@ class Traced(NDArrayOperatorsMixin, ByParticle):
         parts = key if isinstance(key, tuple) else (key,)
         if Traced in map(type, parts):
             return self.functions["index by latent"](self, parts)  # type: ignore[no-any-return]
-        return rearrange(lambda labels: labels[key], self)
+        return rearrange(lambda ids: ids[key], self)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        def assign(labels: NDArray[np.intp], new: NDArray[np.intp]) -> NDArray[np.intp]:
-            labels = labels.copy()
-            labels[key] = new
-            return labels
+        def assign(ids: NDArray[np.intp], new_ids: NDArray[np.intp]) -> NDArray[np.intp]:
+            ids = ids.copy()
+            ids[key] = new_ids
+            return ids
 
         if not isinstance(value, Traced):
-            part = self[key]
-            value = part.like(aligned([part, value])[1][1])
+            value = broadcast_like(self[key], value)
         self._write(rearrange(assign, self, value.cast(self.dtype)))
 
     def _write(self, other: Traced) -> Traced:
-        """The other has the same shape and type."""
+        """Overwrite this array with another of the same shape and type. A view writes through to its base."""
         if (other.shape, other.axis) != (self.shape, self.axis):
             raise UntraceableError("an operation mixes the particles")
         if self._view is None:
             self._node = other.node
             return self
-        (base, entries, base_node), graph = self._view, self.graph
+        base, entries, base_node = self._view
+        graph = self.graph
         if base_node is not None:
             raise UntraceableError("an array was written to after a reshape that may or may not have copied it")
         sources = np.arange(base.entries)
@@ -154,16 +173,16 @@ class Traced(NDArrayOperatorsMixin, ByParticle):
         self._write(self.functions["sort"](self, axis))
 
     @cached_property
-    def labels(self) -> NDArray[np.intp]:
-        """For each element, its entry plus a multiple of _ROW for its particle."""
+    def element_ids(self) -> NDArray[np.intp]:
+        """An array of this shape, with a different integer for each element."""
         one_particle = _with_length(self.shape, self.axis, 1)
         entries = np.arange(self.entries).reshape(one_particle)
-        return entries + _particles(self.ndim, self.axis)
+        return entries + _particle_offsets(self.ndim, self.axis)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **options: Any) -> Any:
         name = ufunc.__name__
         if method == "__call__" and name in self.ufuncs and not options:
-            result = _typed(ufunc, inputs)
+            result = _call_ufunc(ufunc, inputs)
         elif method in ("reduce", "accumulate") and name in self.ufuncs:
             result = _call(f"{name}.{method}", self.functions[method], (ufunc, *inputs), options)
         elif method == "at" or "where" in options:
@@ -172,7 +191,7 @@ class Traced(NDArrayOperatorsMixin, ByParticle):
             result = _opaque_call(name, getattr(ufunc, method), inputs, options)
         if out is None:
             return result
-        if not isinstance(out[0], Traced):  # other names for that array would go on seeing its old values
+        if not isinstance(out[0], Traced):  # Other names for that array would go on seeing its old values.
             raise UntraceableError("a latent was written into a plain array; start it from np.zeros_like(latent)")
         whole, (_, node) = aligned([out[0], result])
         return out[0]._write(whole.like(node, dtype=result.dtype).cast(out[0].dtype))
@@ -193,7 +212,7 @@ class Traced(NDArrayOperatorsMixin, ByParticle):
         return self.functions["reshape"](self, shape[0] if len(shape) == 1 else shape, **options)  # type: ignore[no-any-return]
 
     def transpose(self, *axes: Any) -> Traced:
-        return rearrange(lambda labels: labels.transpose(*axes), self)
+        return rearrange(lambda ids: ids.transpose(*axes), self)
 
     def __array__(self, *args: object, **options: object) -> NoReturn:
         raise UntraceableError("a latent was made into a plain array, as indexing one or most of SciPy does")
@@ -204,13 +223,14 @@ class Traced(NDArrayOperatorsMixin, ByParticle):
     __float__ = __int__ = __index__ = __array__
 
 
-def _followed(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    if dtype not in _FOLLOWED:
+def _require_supported(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    if dtype not in _SUPPORTED_DTYPES:
         raise UntraceableError(f"arithmetic in {dtype} cannot be traced; make the data float or int64")
     return dtype
 
 
 def _call(name: str, implementation: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]) -> Any:
+    """Call a registered function. Arguments that it does not take stop the tracing, and are not an error."""
     try:
         return implementation(*args, **options)
     except TypeError:
@@ -227,28 +247,23 @@ def _result_type(ufunc: np.ufunc, kinds: tuple[Any, ...]) -> np.dtype[Any]:
         dtype = ufunc.resolve_dtypes((*kinds, None))[-1]
     except TypeError as error:
         raise UntraceableError(str(error)) from error
-    return _followed(dtype)
+    return _require_supported(dtype)
 
 
-def _typed(ufunc: np.ufunc, inputs: Sequence[Any]) -> Traced:
+def _call_ufunc(ufunc: np.ufunc, inputs: Sequence[Any]) -> Traced:
     """The tape has only floats, but booleans and integers must still act as NumPy's do."""
-    kinds: list[Any] = [
-        type(x) if type(x) in (float, int) else x.dtype if type(x) is Traced else _dtype_of(x) for x in inputs
-    ]
+    # Python's own numbers go by their types, which NumPy promotes weakly.
+    kinds: list[Any] = [type(x) if type(x) in (float, int) else _dtype_of(x) for x in inputs]
     dtype = _result_type(ufunc, tuple(kinds))
     operands = inputs
-    if dtype.kind != "b" and any(kind is _BOOL for kind in kinds):  # the formulas are for numbers
-        operands = [x.cast(np.int64) if type(x) is Traced and x.dtype == _BOOL else x for x in inputs]
-        operands = [
-            x if type(x) is Traced or kind is not _BOOL else np.multiply(x, 1)
-            for x, kind in zip(operands, kinds, strict=True)
-        ]
+    if dtype.kind != "b" and any(kind is _BOOL for kind in kinds):  # The formulas in `ufuncs` are for numbers.
+        operands = [_as_integers(x) if kind is _BOOL else x for x, kind in zip(inputs, kinds, strict=True)]
     result: Traced = Traced.ufuncs[ufunc.__name__](*operands)
     if dtype != result.dtype:
-        if dtype.kind == "i":  # a power may be inexact, and a division by 0 gives 0
-            result = np.where(np.isfinite(result), np.rint(result), 0.0) if ufunc in _INEXACT else result  # type: ignore[assignment]
-            result = result.like(result.node)
-            result.dtype = dtype
+        if dtype.kind == "i":
+            if ufunc in _INEXACT:
+                result = np.where(np.isfinite(result), np.rint(result), 0.0)  # type: ignore[assignment]
+            result = result.like(result.node, dtype=dtype)
         else:
             result = result.cast(dtype)
     for x in inputs:
@@ -257,16 +272,19 @@ def _typed(ufunc: np.ufunc, inputs: Sequence[Any]) -> Traced:
     return result
 
 
-_INEXACT = (np.power, np.floor_divide, np.remainder)
+def _as_integers(booleans: Any) -> Any:
+    return booleans.cast(np.int64) if type(booleans) is Traced else np.multiply(booleans, 1)
 
 
 def _dtype_of(values: Any) -> np.dtype[Any]:
+    if type(values) is Traced:
+        return values.dtype
     dtype = np.asarray(values).dtype
     return dtype if dtype.kind in "biuf" else _FLOAT
 
 
 def labels_of(values: Any) -> tuple[Names | None, ...] | None:
-    """Those of each axis of a pandas Series or frame. Row numbers are not labels."""
+    """The labels of each axis of a pandas Series or frame, or None. Row numbers are not labels."""
     if not hasattr(getattr(values, "index", None), "equals"):
         return None
     _, labels = align([values])
@@ -280,10 +298,14 @@ def refuse_masked(values: Any) -> None:
         raise ValueError(f"an array in the model is masked at position {position}; leave those rows out, or fill them")
 
 
+def is_library(module_name: str) -> bool:
+    return module_name.partition(".")[0] in LIBRARIES
+
+
 def users_line(frames: Iterable[tuple[FrameType, int]]) -> str:
-    """The first of these that is not in a library, in words."""
+    """Describe the first of these frames that is not in a library, for the end of a message."""
     for frame, line in frames:
-        if frame.f_globals.get("__name__", "").partition(".")[0] not in LIBRARIES:
+        if not is_library(frame.f_globals.get("__name__", "")):
             return f" (line {line} of {frame.f_code.co_name})"
     return ""
 
@@ -293,31 +315,37 @@ def opaque(cause: str, operands: Sequence[Any], shape: tuple[int, ...], dtype: D
     import traceback
 
     traced = [x for x in operands if isinstance(x, Traced)]
-    graph, cause = traced[0].graph, cause + users_line(traceback.walk_stack(sys._getframe()))
+    graph = traced[0].graph
+    cause += users_line(traceback.walk_stack(sys._getframe()))
     node = graph.opaque(cause, tuple(x.node for x in traced), math.prod(shape) // PARTICLES)
-    return Traced(graph, node, shape, 0, np.dtype(dtype))
+    return Traced(graph, node, shape, dtype=np.dtype(dtype))
 
 
 def _opaque_call(name: str, function: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]) -> Traced:
-    """The function is run on numbers to find its result's shape. It must give a new array, with a row a particle."""
-    cause, stand_ins = f"{name} cannot be traced", []
+    """Run an unknown function on ones, to find its result's shape. It must give a new array with a row a particle."""
+    cause = f"{name} cannot be traced"
+    traced, dummies = [], []
 
-    def numbers(x: Any) -> Any:
+    def with_ones(x: Any) -> Any:
         if isinstance(x, Traced):
-            stand_ins.append((x, np.ones(x.shape, x.dtype)))
-            return stand_ins[-1][1]
-        return type(x)(map(numbers, x)) if type(x) in (list, tuple) else x
+            traced.append(x)
+            dummies.append(np.ones(x.shape, x.dtype))
+            return dummies[-1]
+        return type(x)(map(with_ones, x)) if type(x) in (list, tuple) else x
 
-    if "out" in options or name in ("numpy.copyto", "numpy.put", "numpy.place", "numpy.putmask"):
+    writes_in_place = "out" in options or name in ("numpy.copyto", "numpy.put", "numpy.place", "numpy.putmask")
+    if writes_in_place:
         raise UntraceableError(cause)
     try:
-        found = function(*numbers(tuple(args)), **{key: numbers(value) for key, value in options.items()})
+        result = function(*with_ones(tuple(args)), **{key: with_ones(value) for key, value in options.items()})
     except (ValueError, TypeError, IndexError) as error:
         raise UntraceableError(cause) from error
-    is_new = type(found) is np.ndarray and not any(np.may_share_memory(found, given) for _, given in stand_ins)
-    if not (is_new and stand_ins and found.size and found.shape[:1] == (PARTICLES,) and found.dtype in _FOLLOWED):
+    is_new = type(result) is np.ndarray and not any(np.may_share_memory(result, dummy) for dummy in dummies)
+    if not (is_new and traced and result.size and result.shape[:1] == (PARTICLES,)):
         raise UntraceableError(cause)
-    return opaque(cause, [x for x, _ in stand_ins], found.shape, found.dtype)
+    if result.dtype not in _SUPPORTED_DTYPES:
+        raise UntraceableError(cause)
+    return opaque(cause, traced, result.shape, result.dtype)
 
 
 def _with_length(shape: tuple[int, ...], axis: int, length: int) -> tuple[int, ...]:
@@ -325,8 +353,8 @@ def _with_length(shape: tuple[int, ...], axis: int, length: int) -> tuple[int, .
 
 
 @cache
-def _particles(ndim: int, axis: int) -> NDArray[np.intp]:
-    return (np.arange(PARTICLES) * _ROW).reshape(_with_length((1,) * ndim, axis, PARTICLES))
+def _particle_offsets(ndim: int, axis: int) -> NDArray[np.intp]:
+    return (np.arange(PARTICLES) * _PARTICLE_STRIDE).reshape(_with_length((1,) * ndim, axis, PARTICLES))
 
 
 def _constant(graph: Graph, values: NDArray[Any], shape: tuple[int, ...], axis: int) -> Node:
@@ -343,20 +371,24 @@ def _constant(graph: Graph, values: NDArray[Any], shape: tuple[int, ...], axis: 
 
 
 def aligned(operands: Sequence[Any]) -> tuple[Traced, list[Node]]:
-    """Broadcast the operands. Gives an array with the result's shape, and a node for each of them."""
-    arrays, shapes, lead = list(operands), set(), None
+    """Broadcast the operands, of which one must be traced. Return an array of the result's shape, and their nodes."""
+    arrays = list(operands)
+    shapes = set()
+    first_traced = None
     for position, x in enumerate(operands):
         if type(x) is Traced:
-            lead = x if lead is None else lead
+            first_traced = x if first_traced is None else first_traced
         elif type(x) in _NUMBERS:
             continue
         else:
             refuse_masked(x)
             arrays[position] = x = real_array(x, "an operand")
         shapes.add(x.shape)
-    assert lead is not None
-    shape = lead.shape if len(shapes) == 1 else _broadcast(*shapes)
-    axis, graph, nodes = lead.axis + len(shape) - lead.ndim, lead.graph, []
+    assert first_traced is not None
+    graph = first_traced.graph
+    shape = first_traced.shape if len(shapes) == 1 else _broadcast(*shapes)
+    axis = first_traced.axis + len(shape) - first_traced.ndim
+    nodes = []
     for x in arrays:
         if type(x) is not Traced:
             nodes.append(graph.number(x) if type(x) in _NUMBERS else _constant(graph, x, shape, axis))
@@ -365,8 +397,16 @@ def aligned(operands: Sequence[Any]) -> tuple[Traced, list[Node]]:
         elif (node := x.node).length == 1 or x.shape == shape:
             nodes.append(node)
         else:
-            nodes.append(graph.gather(node, np.broadcast_to(x.labels, shape).take(0, axis).ravel()))
-    return lead if shape is lead.shape else Traced(graph, nodes[0], shape, axis), nodes
+            entries = np.broadcast_to(x.element_ids, shape).take(0, axis).ravel()
+            nodes.append(graph.gather(node, entries))
+    template = first_traced if shape is first_traced.shape else Traced(graph, nodes[0], shape, axis)
+    return template, nodes
+
+
+def broadcast_like(template: Traced, values: Any) -> Traced:
+    """The values as a traced array of floats, with the template's shape."""
+    _, (_, node) = aligned([template, values])
+    return template.like(node)
 
 
 @cache
@@ -381,45 +421,64 @@ def _broadcast(*shapes: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def rearrange(function: Callable[..., NDArray[np.intp]], *operands: Any) -> Traced:
-    """Apply any function that only moves elements about, by seeing where it moves their labels."""
-    lead = next((x for x in operands if isinstance(x, Traced)), None)
-    if lead is None:
+    """Apply any function that only moves elements about, by seeing where it moves their ids."""
+    first_traced = next((x for x in operands if isinstance(x, Traced)), None)
+    if first_traced is None:
         raise UntraceableError("a latent says how to rearrange an array")
-    graph, nodes, labels, offset, dtypes = lead.graph, [], [], 0, []
+    graph = first_traced.graph
+    is_single = len(operands) == 1
+
+    # The operands' entries are numbered end to end.
+    nodes, ids, dtypes = [], [], []
+    offset = 0
     for x in operands:
         if not isinstance(x, Traced):
-            refuse_masked(x)
-            values = np.asarray(x)
-            axis = lead.axis if values.ndim == lead.ndim else 0
-            if values.shape[axis : axis + 1] != (PARTICLES,) or not values.size:
-                raise UntraceableError("an array that has no row for each particle was joined to a latent")
-            node = _constant(graph, real_array(values, "an operand"), values.shape, axis)
-            x = Traced(graph, node, values.shape, axis, values.dtype)
-        nodes.append(x.node if len(operands) == 1 else graph.spread(x.node, x.entries))
-        labels.append(x.labels + offset if offset else x.labels)
+            x = _data_as_traced(x, first_traced)
+        nodes.append(x.node if is_single else graph.spread(x.node, x.entries))
+        ids.append(x.element_ids + offset if offset else x.element_ids)
         dtypes.append(x.dtype)
         offset += x.entries
     try:
-        moved = np.asarray(function(*labels))
-    except (IndexError, ValueError) as error:  # as when it picks particles by number
+        moved = np.asarray(function(*ids))
+    except (IndexError, ValueError) as error:  # It may have picked particles by number.
         raise UntraceableError(str(error)) from error
-    for axis in range(moved.ndim if moved.size else 0):
-        if moved.shape[axis] == PARTICLES:
-            first = moved.take([0], axis)
-            if first.max() < _ROW and (moved == first + _particles(moved.ndim, axis)).all():
-                node = graph.gather(graph.concatenate(nodes), first.ravel())
-                dtype = dtypes[0] if len(operands) == 1 else _followed(np.result_type(*set(dtypes)))
-                result = Traced(graph, node, moved.shape, axis, dtype)
-                if len(operands) == 1 and np.may_share_memory(moved, labels[0]):
-                    result._view = _view_of(lead, first.ravel(), moved.shape)
-                return result
+
+    # Find an axis along which the particles are still in order, each with the same entries as the first.
+    for axis, length in enumerate(moved.shape):
+        if length != PARTICLES or not moved.size:
+            continue
+        first = moved.take([0], axis)
+        if first.max() < _PARTICLE_STRIDE and (moved == first + _particle_offsets(moved.ndim, axis)).all():
+            node = graph.gather(graph.concatenate(nodes), first.ravel())
+            dtype = dtypes[0] if is_single else _require_supported(np.result_type(*set(dtypes)))
+            result = Traced(graph, node, moved.shape, axis, dtype)
+            if is_single and np.may_share_memory(moved, ids[0]):
+                result._view = _view_of(first_traced, first.ravel(), moved.shape)
+            return result
     raise UntraceableError("an operation mixes the particles, or leaves no entries")
 
 
+def _data_as_traced(data: Any, neighbour: Traced) -> Traced:
+    """An array that is to be joined to a traced one. It must have the same row for each particle."""
+    refuse_masked(data)
+    values = np.asarray(data)
+    axis = neighbour.axis if values.ndim == neighbour.ndim else 0
+    if values.shape[axis : axis + 1] != (PARTICLES,) or not values.size:
+        raise UntraceableError("an array that has no row for each particle was joined to a latent")
+    node = _constant(neighbour.graph, real_array(values, "an operand"), values.shape, axis)
+    return Traced(neighbour.graph, node, values.shape, axis, values.dtype)
+
+
 def _view_of(source: Traced, entries: NDArray[np.intp], shape: tuple[int, ...]) -> _View:
-    base, own, base_node = source._view or (source, None, None)
-    if math.prod(shape) == source.size and sorted(n for n in shape if n > 1) != sorted(
-        n for n in source.shape if n > 1
-    ):
-        base_node = base._node
-    return _View(base, entries if own is None else own[entries], base_node)
+    """A view of a view refers to the first base."""
+    base, base_node = source, None
+    if source._view is not None:
+        base, source_entries, base_node = source._view
+        entries = source_entries[entries]
+    if math.prod(shape) == source.size and _long_axes(shape) != _long_axes(source.shape):
+        base_node = base._node  # Axes were merged or split.
+    return _View(base, entries, base_node)
+
+
+def _long_axes(shape: tuple[int, ...]) -> list[int]:
+    return sorted(length for length in shape if length > 1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,8 +14,16 @@ from tossup._core.models.operations import Op
 from tossup.inference.tracing.linear import collapse
 from tossup.inference.tracing.symbolic import PARTICLES, Traced, UntraceableError, aligned, labels_of
 
-_TESTS = {Op.LESS, Op.LESS_EQUAL, Op.EQUAL}
-_NONLINEAR = {Op.SQRT, Op.EXP, Op.EXPM1, Op.LOG, Op.LOG1P, Op.EXPIT, Op.SOFTPLUS, Op.DIVIDE}  # where a sum is complete
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from numpy.typing import NDArray
+
+    from tossup._checks import Floats
+
+_COMPARISONS = {Op.LESS, Op.LESS_EQUAL, Op.EQUAL}
+# A sum that is passed to one of these is complete, so that is the time to see whether `collapse` can shorten it.
+_NONLINEAR = {Op.SQRT, Op.EXP, Op.EXPM1, Op.LOG, Op.LOG1P, Op.EXPIT, Op.SOFTPLUS, Op.DIVIDE}
 _FLOAT, _BOOL = np.dtype(float), np.dtype(bool)
 
 
@@ -26,14 +34,18 @@ def record(op: Op, *operands: Any) -> Any:
     result, nodes = aligned(operands)
     if op in _NONLINEAR:
         nodes = [collapse(result.graph, node) for node in nodes]
-    return result.like(result.graph.apply(op, *nodes), dtype=_BOOL if op in _TESTS else _FLOAT)
+    return result.like(result.graph.apply(op, *nodes), dtype=_BOOL if op in _COMPARISONS else _FLOAT)
 
 
-def evaluate(op: Op, operands: Any, shape: tuple[int, ...] = (), key: Any = None) -> Any:
+def evaluate(
+    op: Op, operands: Sequence[Any], shape: tuple[int, ...] = (), key: NDArray[np.uint64] | None = None
+) -> Floats:
     """The kernel's operation on arrays, which broadcast against each other and `shape`."""
     shape = np.broadcast_shapes(shape, *map(np.shape, operands))
     size = math.prod(shape)
-    rows, out = np.zeros((max(len(operands), 1), size + 2 - size % 2)), np.empty(size + 2 - size % 2)
+    padded_size = size + 2 - size % 2  # The kernel needs an even length above 0.
+    rows = np.zeros((max(len(operands), 1), padded_size))
+    out = np.empty(padded_size)
     for row, values in zip(rows, operands, strict=False):
         row[:size].reshape(shape)[...] = values
     operations.evaluate(op, rows, out, key)
@@ -41,7 +53,9 @@ def evaluate(op: Op, operands: Any, shape: tuple[int, ...] = (), key: Any = None
 
 
 def _power(x: Any, y: Any) -> Any:
-    exponent = np.nan if isinstance(y, Traced) or np.size(y) > 1 or np.ndim(y) > np.ndim(x) else float(np.ravel(y)[0])
+    """A few common exponents become roots and products, which are quicker than a general power."""
+    is_one_number = not isinstance(y, Traced) and np.size(y) <= 1 and np.ndim(y) <= np.ndim(x)
+    exponent = float(np.ravel(y)[0]) if is_one_number else math.nan
     if exponent == 0.5:
         return record(Op.SQRT, x)
     if exponent in (-0.5, -1, -2, -3):
@@ -53,6 +67,7 @@ def _power(x: Any, y: Any) -> Any:
 
 
 def _matmul(a: Any, b: Any) -> Any:
+    """A product with a matrix of data is one instruction. Any other is written out as products and a sum."""
     if isinstance(a, Traced) and (a.ndim, a.axis) == (2, 0) and not isinstance(b, Traced) and np.ndim(b) <= 2:
         return _times_matrix(a, b)
     if isinstance(b, Traced) and (b.ndim, b.axis) == (2, 1) and not isinstance(a, Traced) and np.ndim(a) <= 2:
