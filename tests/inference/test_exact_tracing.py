@@ -275,8 +275,10 @@ def test_an_angle_keeps_to_one_turn():
     assert fit.std("x") == pytest.approx(stats.vonmises_line(2).std(), rel=0.08)
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", [*range(5), 8, 9, 17])
 def test_a_narrow_mode_that_holds_most_of_the_mass(seed):
+    """With some of these seeds, only one chain starts in that mode, and it does not stay."""
+
     def part(x, share, mean, deviation):
         return np.log(share) + stats.norm.logpdf(x, mean, deviation).sum(axis=1)
 

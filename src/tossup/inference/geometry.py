@@ -291,3 +291,10 @@ def cluster(points: Floats) -> list[Cluster]:
         else:
             done.append(whole)
     return done
+
+
+def cluster_shares(clusters: list[Cluster]) -> Floats:
+    """The share of the points that each cluster has."""
+    sizes = np.array([len(members) for members, _ in clusters])
+    shares: Floats = sizes / sizes.sum()
+    return shares

@@ -24,6 +24,7 @@ from tossup._core.sampling.mixing import split_r_hat_and_ess
 from tossup.inference import geometry, modes, tempering
 from tossup.inference.adaptation import Adaptation
 from tossup.inference.kernel import Kernel, Population, Rates, round_up_to_block
+from tossup.random import default_rng
 
 if TYPE_CHECKING:
     from tossup._checks import Floats
@@ -142,7 +143,8 @@ def _sample_from_modes(kernel: Kernel, request: Request) -> Draws | None:
     if program.dimensions > geometry.MAX_DENSE_DIMENSIONS or program.layout.is_discrete.any():
         return None
     count = round_up_to_block(request.chains)
-    start = modes.find_optima(kernel, request.total_draws).draw_nearby(count, kernel.rng)
+    optima = modes.find_optima(kernel, request.total_draws)
+    start = optima.draw_nearby(count, kernel.rng)
     if start is None:
         return None
     possible = np.flatnonzero(kernel.log_density(start) > -np.inf)
@@ -168,13 +170,17 @@ def _sample_from_modes(kernel: Kernel, request: Request) -> Draws | None:
     adaptation.use_quarter_period()
 
     if is_small:
-        return sampler.run_untuned()
-    first_round = sampler.draw_round(_FIRST_ROUND_DRAWS)
-    if first_round.autocorrelation_time > _ACCEPTABLE_TIME:
-        return None
-    # Slow mixing may mean that there are several modes after all.
-    sampler.has_searched_for_modes = first_round.autocorrelation_time < _TARGET_TIME
-    return sampler.run(first_round, rounds_to_converge=_ROUNDS_FROM_MODES)
+        kept = sampler.run_untuned()
+    else:
+        first_round = sampler.draw_round(_FIRST_ROUND_DRAWS)
+        if first_round.autocorrelation_time > _ACCEPTABLE_TIME:
+            return None
+        # Slow mixing may mean that there are several modes after all.
+        sampler.has_searched_for_modes = first_round.autocorrelation_time < _TARGET_TIME
+        kept = sampler.run(first_round, rounds_to_converge=_ROUNDS_FROM_MODES)
+    if kept is not None and sampler.recover_lost_modes(kept.round, optima):
+        return sampler.run(kept.round, rounds_to_converge=_MAX_ROUNDS)
+    return kept
 
 
 def _sample_after_tempering(kernel: Kernel, request: Request) -> Draws:
@@ -261,6 +267,23 @@ class _Sampler:
             latest = kept.round._replace(autocorrelation_time=kept.longest_time)
         return None
 
+    def recover_lost_modes(self, latest: Round, optima: modes.Optima) -> bool:
+        """Look for mass at the starting optima that the draws do not cover, and return whether there is any.
+
+        A narrow mode may start with a single chain, which can leave it in its first steps. The rest then mix well.
+        """
+        program = self.kernel.program
+        if program.layout.is_rescaled.any():  # Recentring has changed the coordinates since the optima were found.
+            return False
+        if self.missed_modes or not optima.is_far_above(latest.trace[-1].mean()):
+            return False
+        points = _points_to_fit(latest.trace)
+        # The search has its own generator, so that one that finds nothing leaves the rest of the fit as it was.
+        kernel = Kernel(program, default_rng(0), self.kernel.workers)
+        clusters = geometry.cluster(points)
+        self.missed_modes = modes.missed_modes(kernel, points, clusters, self.request.total_draws, optima=optima)
+        return bool(self.missed_modes)
+
     def _rescale_thinning(self, latest: Round, max_thinning: int, *, may_fall: bool) -> None:
         ratio = latest.autocorrelation_time / _THINNED_TIME
         if not latest.has_converged:
@@ -291,15 +314,14 @@ class _Sampler:
 
         clusters = geometry.cluster(points)
         components = [cluster.gaussian for cluster in clusters]
-        shares = np.array([len(cluster.members) / points.shape[1] for cluster in clusters])
         adaptation.fit_mass_matrix(points, clusters=clusters)
         new_modes = []
         if search_for_modes:
-            new_modes = modes.missed_modes(self.kernel, components, shares, points, self.request.total_draws)
+            new_modes = modes.missed_modes(self.kernel, points, clusters, self.request.total_draws)
             self.missed_modes += new_modes
             self.has_searched_for_modes = True
 
-        shares = shares + _CLUSTER_BONUS / len(shares)
+        shares = geometry.cluster_shares(clusters) + _CLUSTER_BONUS / len(clusters)
         if self.missed_modes:
             count = len(self.missed_modes)
             shares = np.append(shares, np.full(count, _MISSED_MODES_SHARE / count))

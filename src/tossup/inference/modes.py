@@ -10,6 +10,7 @@ the optimisations start from those whose gradients point most directly away from
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -31,6 +32,9 @@ _SCREENED_PER_DRAW, _MAX_SCREENING_WORK = 1.5, 1e7
 # A mode matters unless its log density is lower than the best by the first of these, plus the second for each
 # dimension. That allows for one that is a hundred times as wide in every dimension, since log(100) is 4.6.
 _MAX_SHORTFALL, _MAX_SHORTFALL_PER_DIMENSION = 10, 5
+
+# Draws are suspected of having lost a mode if they fall this many standard deviations further below it than is usual.
+_MAX_EXCESS_GAP = 3
 
 # One search examines at most this many optima, and keeps those with more than this share of the posterior's mass.
 _MAX_NEW_MODES, _MIN_MASS = 8, 1e-4
@@ -56,6 +60,14 @@ class Optima(NamedTuple):
         """Whether each could hold much mass, beside a mode with this log density."""
         dimensions = len(self.points)
         return self.log_densities > log_density - _MAX_SHORTFALL - _MAX_SHORTFALL_PER_DIMENSION * dimensions
+
+    def is_far_above(self, log_density: float) -> bool:
+        """Whether the best optimum is too high to be the mode of draws that have this mean log density.
+
+        A normal's draws fall below its mode by half a chi-square, whose mean and variance are both dimensions / 2.
+        """
+        usual_gap = len(self.points) / 2
+        return bool(self.log_densities.max() - log_density > usual_gap + _MAX_EXCESS_GAP * math.sqrt(usual_gap))
 
     def draw_nearby(self, count: int, rng: Generator) -> Floats | None:
         """Points around the optima that may matter, or None if no optimum has any density."""
@@ -120,17 +132,18 @@ def _fit_mode(kernel: Kernel, optimum: Floats, scales: Floats) -> geometry.Gauss
 
 
 def missed_modes(
-    kernel: Kernel, known: list[geometry.Gaussian], shares: Floats, points: Floats, total_draws: int
+    kernel: Kernel, points: Floats, clusters: list[geometry.Cluster], total_draws: int, *, optima: Optima | None = None
 ) -> list[geometry.Gaussian]:
-    """Gaussians for the modes that are left out by the `known` mixture, which was fitted to these points."""
+    """Gaussians for the modes that the clusters of these points leave out. By default, it finds new optima to try."""
     if kernel.program.layout.is_discrete.all():
         return []
-    mixture = geometry.as_mixture(known, shares)
+    known = [cluster.gaussian for cluster in clusters]
+    mixture = geometry.as_mixture(known, geometry.cluster_shares(clusters))
     log_posterior = kernel.log_density(points)
     log_mixture = mixture.log_density(points)
     covered_above = np.quantile(log_mixture, _COVERED_QUANTILE)
     log_known_mass = np.median(log_posterior - log_mixture)
-    optima = find_optima(kernel, total_draws)
+    optima = optima or find_optima(kernel, total_draws)
     missed: list[geometry.Gaussian] = []
     with np.errstate(all="ignore"):
         is_covered = mixture.log_density(optima.points) > covered_above
