@@ -179,13 +179,14 @@ def test_a_logistic_function_that_is_written_out_does_not_overflow(logistic):
         assert_near(ts.infer(model, rng=1), "b", np.average(b, weights=weights))
 
 
-def test_a_posterior_that_an_overflow_cuts_off_says_so():
+@pytest.mark.parametrize("seed", range(1, 6))
+def test_a_posterior_that_an_overflow_cuts_off_says_so(seed):
     def model(m):
         odds = np.exp(m.simulate("b", ts.Normal(0, 100)) * SEPARATED)
         m.observe(SEPARATED > 0, ts.Bernoulli(2 * odds / (2 + 2 * odds + 0.1)))
 
     with pytest.warns(ts.UnreliableEstimateWarning, match="cut off where a parameter in observe number 1"):
-        ts.infer(model, rng=1)
+        ts.infer(model, rng=seed)
 
 
 def test_a_negative_binomial_near_its_poisson_limit():

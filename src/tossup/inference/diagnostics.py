@@ -21,9 +21,9 @@ if TYPE_CHECKING:
 
 # A posterior's standard deviation must span at least this many floats, or rounding shows in its draws.
 _MIN_FLOATS = 100
-# To explain trajectories that fail, this many points are drawn near the posterior. Of those with no density, at least
-# the second number must be found, and at most the third are examined.
-_NEARBY_POINTS, _MIN_OUTSIDE, _MAX_OUTSIDE = 4 * BLOCK, 3, 8
+# To explain trajectories that fail, this many points are drawn near the posterior. Of those with a NaN density, at
+# least the second number must be found, and at most the third are examined.
+_NEARBY_POINTS, _MIN_SUSPECTS, _MAX_SUSPECTS = 4 * BLOCK, 3, 8
 # At most this share of the posterior may have false ties, going by about this many particles.
 _MAX_TIED_SHARE, _PARTICLES_FOR_TIES = 0.01, 500
 # A funnel is looked for only among at least this many continuous coordinates, from the gradients at this many points.
@@ -52,8 +52,11 @@ def _numerical_problem(kept: mcmc.Draws) -> str | None:
         return f"the posterior of {name!r} is only a few floats wide. Subtract a constant from the data."
     if rates.out_of_support + rates.divergences > mcmc.MAX_DIVERGENCE_RATE:
         nearby = adaptation.approximation().sample(_NEARBY_POINTS, stream_key(kernel.rng))
-        outside = nearby[:, kernel.log_density(nearby) == -np.inf][:, :_MAX_OUTSIDE]
-        if outside.shape[1] >= _MIN_OUTSIDE and (undefined := kernel.program.find_undefined(outside)):
+        evaluated = kernel.evaluate(nearby, gradient=False)
+        # Points that the data merely rule out have a log density of -inf, and must not outvote the others.
+        is_nan = np.isnan(evaluated.log_prior) | np.isnan(evaluated.log_likelihood)
+        suspects = nearby[:, is_nan][:, :_MAX_SUSPECTS]
+        if suspects.shape[1] >= _MIN_SUSPECTS and (undefined := kernel.program.find_undefined(suspects)):
             return f"the posterior is cut off where {undefined}. If that is an overflow, work in logs."
     return None
 
