@@ -94,6 +94,7 @@ def learning_log(seed, means, is_revenue, floor, visitors=3000):
     return np.transpose(log)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("means", "is_revenue", "floor", "least_power"),
     [
@@ -278,6 +279,7 @@ def coverage(traffic, method, logs, *, by_unit=True):
     return hits / logs
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::tossup.UnreliableEstimateWarning")
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("traffic", TRAFFIC)

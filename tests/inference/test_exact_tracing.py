@@ -205,9 +205,16 @@ def forecast(m, a, b):
     m.simulate("day_30", ts.Poisson(a + b * 30))
 
 
-@pytest.mark.parametrize("method", ["smc", "importance"])
 @pytest.mark.parametrize("when", ["before", "after"])
-@pytest.mark.parametrize("through", [lambda x: x, np.asarray], ids=["compiled", "in NumPy"])
+@pytest.mark.parametrize(
+    ("method", "through"),
+    [
+        pytest.param("smc", lambda x: x, id="smc, compiled"),
+        pytest.param("importance", lambda x: x, id="importance, compiled"),
+        pytest.param("smc", np.asarray, id="smc, in NumPy"),
+        pytest.param("importance", np.asarray, id="importance, in NumPy", marks=pytest.mark.slow),
+    ],
+)
 @pytest.mark.filterwarnings("ignore::tossup.UncompiledModelWarning")
 def test_a_forecast_does_not_change_the_fit(method, when, through):
     size = 100_000 if method == "importance" else 4000

@@ -83,7 +83,7 @@ def test_a_latent_with_no_data_follows_its_prior(name, method, is_sampled):
         if is_sampled:
             m.factor(1e-300 * np.tanh(x))
 
-    particles = ts.infer(model, size, method, rng=1)
+    particles = ts.infer(model, size, method, rng=2)
     points = reference(1.5).ppf([0.1, 0.4, 0.8])
     want = reference(np.linspace(1, 2, 2001)[:, None]).cdf(points).mean(axis=0)
 

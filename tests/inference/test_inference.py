@@ -45,6 +45,7 @@ def test_two_rockets(method):
         assert_evidence(particles, -np.log(202))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "size"), [("importance", 100_000), ("smc", 2000), ("mcmc", 4000)])
 @pytest.mark.filterwarnings("ignore::tossup.UnreliableEstimateWarning")
 def test_two_standard_errors_cover_95_percent_of_seeds(method, size):
@@ -189,6 +190,7 @@ def test_a_posterior_that_an_overflow_cuts_off_says_so(seed):
         ts.infer(model, rng=seed)
 
 
+@pytest.mark.slow
 def test_a_negative_binomial_near_its_poisson_limit():
     y = np.random.default_rng(0).poisson(50, 30)
 
@@ -217,6 +219,7 @@ def test_no_data_add_nothing_and_a_masked_ufunc_runs_in_numpy():
     assert_near(ts.infer(model, rng=1), "value", stats.norm.expect(np.sqrt, lb=0))
 
 
+@pytest.mark.slow
 @UNCOMPILED
 def test_two_ways_to_truncate_agree():
     def model(m, by_hand):
@@ -241,7 +244,7 @@ def hierarchy(m):
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("model", [rockets, hierarchy])
+@pytest.mark.parametrize("model", [rockets, pytest.param(hierarchy, marks=pytest.mark.slow)])
 @pytest.mark.filterwarnings("ignore::tossup.UnreliableEstimateWarning")
 def test_workers_never_change_a_result(model, method):
     one, three = (ts.infer(model, 40_000, method, rng=1, workers=workers) for workers in (1, 3))

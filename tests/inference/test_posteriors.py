@@ -53,7 +53,7 @@ def assert_right(particles, moments):
         assert_allclose(particles.std(name), deviation, rtol=0.07)
 
 
-@pytest.mark.parametrize("name", SMALL | LARGE)
+@pytest.mark.parametrize("name", [*SMALL, *(pytest.param(name, marks=pytest.mark.slow) for name in LARGE)])
 def test_moments_and_evidence(name):
     particles = ts.infer(case(name).model, rng=1, workers=2)
     assert particles.compiled
@@ -61,18 +61,31 @@ def test_moments_and_evidence(name):
     assert abs(particles.log_evidence - case(name).log_evidence) < 4 * particles.log_evidence_std_error < 0.5
 
 
+def test_more_latents_than_a_dense_mass_matrix_takes():
+    regression = case("a regression on 100 columns")
+    assert_right(ts.infer(regression.model, 4000, rng=1), regression.moments)
+
+
 def test_rat_tumours(data):
     rats = posteriors.beta_binomial(*np.loadtxt(data / "rat_tumor_data.txt", skiprows=3).T, (0, 0.7))
     assert_right(ts.infer(rats.model, rng=1), rats.moments)
 
 
+@pytest.mark.slow
 def test_rockets(data):
     counts = pd.read_csv(data / "failure_counts.csv")[["numberOfFailures", "numberOfLaunches"]].to_numpy(float)
     rockets = posteriors.beta_binomial(*counts.T, (0.1, 1))
     assert_right(ts.infer(rockets.model, rng=1), rockets.moments)
 
 
-@pytest.mark.parametrize("name", ["eight groups under vague priors", "eight schools, centred", "modes twice as wide"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param("eight groups under vague priors", marks=pytest.mark.slow),
+        "eight schools, centred",
+        pytest.param("modes twice as wide", marks=pytest.mark.slow),
+    ],
+)
 def test_a_model_that_cannot_be_traced_is_as_right(name):
     def model(m):
         np.asarray(m.simulate("spare", ts.Normal(0, 1)))
@@ -85,6 +98,7 @@ def test_a_model_that_cannot_be_traced_is_as_right(name):
     assert abs(particles.log_evidence - case(name).log_evidence) < 4 * particles.log_evidence_std_error
 
 
+@pytest.mark.slow
 def test_two_standard_errors_cover_95_percent_and_the_effective_size_is_no_more_than_the_truth():
     errors, evidence, by_size = [], [], []
     for name in SMALL:
@@ -137,6 +151,7 @@ def mixture(rng):
     return model, {"share": share, "first": centres[0]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("draw", [hierarchy, robust_line, mixture])
 def test_the_truths_rank_is_uniform_on_data_from_the_prior(draw):
     """Simulation-based calibration (Talts and others, 2018)."""
@@ -151,6 +166,7 @@ def test_the_truths_rank_is_uniform_on_data_from_the_prior(draw):
     assert len(warned) <= 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("dimensions", [4, 12])
 def test_a_funnel_that_is_hidden_in_a_factor_is_right_or_says_that_it_is_not(dimensions, seed):

@@ -179,10 +179,14 @@ FUNCTIONS = {
 }
 
 
-@pytest.mark.parametrize("size", [6, 90, 4200])
+@pytest.mark.parametrize("size", [6, 90, pytest.param(4200, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_every_function(name, size):
     check(FUNCTIONS[name], size)
+
+
+def test_a_value_that_is_too_long_to_store():
+    check(FUNCTIONS["a long value and its neighbours"], 4200)
 
 
 def test_no_function_is_left_out():
