@@ -6,6 +6,9 @@ record a graph (*tracing*), and compiles the graph and its gradient to *tapes* o
 that fails, it calls the function itself. Either way the samplers see only a `Program`, which gives a log density over
 *coordinates*: the latents, mapped to the whole real line.
 
+Two words have a second meaning, which the field also gives them. In the samplers, a *trace* is a chain's draws, and
+the *kernel* is the Markov transition.
+
 Start reading at `entry`, which has `infer`.
 
 From a function to a log density:

@@ -151,7 +151,7 @@ class Ordered(Factor):
         self.base = base
         self.length = length
         self.is_exchangeable = base.shape[-1:] in ((), (1,))
-        self.out_of_order: list[Any] = []  # a mask of the particles whose latest draw was
+        self.out_of_order: list[Any] = []  # the mask of draws that were out of order, once there are any
 
     def out_of_range(self) -> list[Any]:
         return self.base.out_of_range()

@@ -51,7 +51,10 @@ def _broadcast_to(array: Traced, shape: tuple[int, ...], subok: bool = False) ->
 
 
 def _dtype_for_promotion(x: Any) -> Any:
-    return x.dtype if isinstance(x, Traced) else x if np.isscalar(x) else np.asarray(x).dtype
+    """A scalar stands for itself, since NumPy promotes Python's own numbers weakly."""
+    if isinstance(x, Traced):
+        return x.dtype
+    return x if np.isscalar(x) else np.asarray(x).dtype
 
 
 def _where(condition: Any, a: Any, b: Any, /) -> Traced:

@@ -1,8 +1,8 @@
 """From a graph to a tape.
 
 Short values are computed whole. Long ones are computed a chunk at a time, in loops that fuse all the work of one
-length. A loop's results are ready only once it ends, which sorts nodes into levels: each level runs its short
-instructions, and then its loops.
+length. A loop's results are ready only once it ends, so a node's *depth* is the number of loops that it must wait
+for, one after another. At each depth the short instructions run first, and then the loops.
 
 A node is *looped* if its instruction runs in a loop, and *streamed* if only its current chunk is ever held. A
 *register* stands for the rows of the workspace that hold a value. `_Planner` puts the steps in order, and `_allocate`
@@ -21,7 +21,7 @@ from tossup.inference.tracing.graph import CONCATENATE, INPUT, LONG, Node, ances
 if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
 
-# A chunk has this many numbers, over entries and particles, so that eight live chunks fit the first-level cache.
+# A chunk has this many numbers, over entries and particles, so that eight live chunks fit the first-depth cache.
 _CHUNK = 512
 # A function of one operand, such as exp or log, costs about as much as this many additions.
 _FUNCTION_COST = 6
@@ -74,7 +74,8 @@ class _Planner:
     """Puts the nodes in order, as blocks of steps. A block of several is a loop."""
 
     def __init__(self, outputs: Sequence[tuple[int, Node]], chunk: int) -> None:
-        self.chunk, self.nodes = chunk, ancestry([node for _, node in outputs])
+        self.chunk = chunk
+        self.nodes = ancestry([node for _, node in outputs])
         self.constants: list[list[_Step]] = []  # blocks that need to run only once in a workspace
         self.blocks: list[list[_Step]] = []
         self.registers: dict[Node, _Register] = {}
@@ -84,39 +85,42 @@ class _Planner:
         self._streamed = {node for node in self._looped if node.op not in _SUMS}
         self._rows = {node: row for row, node in outputs if node.op != INPUT}
 
-        levels = self._levels()
+        depths = self._depths()
+        # A stage is the nodes of one depth that loop over the same number of entries, or 0 for those that do not loop.
         stages: defaultdict[tuple[int, int], list[Node]] = defaultdict(list)
         for node in self.nodes:
             if node not in self._streamed:
-                stages[levels[node], _entries(node) if node in self._looped else 0].append(node)
+                loop_length = _entries(node) if node in self._looped else 0
+                stages[depths[node], loop_length].append(node)
         for (_, entries), nodes in sorted(stages.items()):
             if entries:
                 self._loop(nodes)
             else:
                 for node in nodes:
                     self._whole(node)
+        # An output that is an input, or that is wanted at two rows, is copied to its place.
         for row, node in outputs:
             if self.registers[node].row != row:
                 self.blocks.append([_Step(Op.COPY, node.length, [_Register(node.length, row), self.registers[node]])])
 
-    def _levels(self) -> dict[Node, int]:
-        """Each node's level. Along the way, long values that must be stored leave `_streamed`."""
-        levels: dict[Node, int] = {}
+    def _depths(self) -> dict[Node, int]:
+        """Each node's depth. Along the way, long values that must be stored leave `_streamed`."""
+        depths: dict[Node, int] = {}
         stored = {node for node in self._streamed if node.op in _RANDOM or node in self._rows}
         for node in self.nodes:
             reads_chunks = node in self._looped and node.op not in _READ_WHOLE
-            level = 0
+            depth = 0
             for arg in node.args:
                 # A node must wait for an argument's loop to end, unless it can take the argument a chunk at a time.
                 must_wait = arg in self._looped and not (reads_chunks and arg in self._streamed)
-                level = max(level, levels[arg] + 1 if must_wait else levels[arg])
-            levels[node] = level
+                depth = max(depth, depths[arg] + 1 if must_wait else depths[arg])
+            depths[node] = depth
             for arg in node.args:
-                # An argument from an earlier level is stored if that is affordable, and otherwise computed again.
-                if not reads_chunks or (levels[arg] < level and arg.length <= LONG and arg.op != Op.LOAD):
+                # An argument from an earlier depth is stored if that is affordable, and otherwise computed again.
+                if not reads_chunks or (depths[arg] < depth and arg.length <= LONG and arg.op != Op.LOAD):
                     stored.add(arg)
         self._streamed -= stored
-        return levels
+        return depths
 
     def _store(self, node: Node) -> _Register:
         register = self.registers[node] = _Register(node.length, self._rows.get(node))
