@@ -1,3 +1,5 @@
+"""`analyze` on tidy tables: each metric, each option, and the errors for bad calls."""
+
 import datetime
 import json
 
@@ -151,7 +153,10 @@ def test_an_aggregated_row_of_one_user_needs_no_variance(engine):
 
 def test_columns_named_by_integers():
     frame = pd.DataFrame([["x", "A", 1], ["x", "B", 0], ["y", "A", 0], ["y", "B", 1]])
-    assert ts.analyze(frame, 1, [ts.Conversion(2)], by=0).table[0].tolist() == list("xxyy")
+    result = ts.analyze(frame, 1, [ts.Conversion(2)], by=0)
+    assert result.table[0].tolist() == list("xxyy")
+    assert str(result).split()[:2] == ["0", "Metric"]
+    assert "2 separate groups" in result.to_html()
 
 
 def test_what_the_sample_ratio_check_cannot_see_is_noted():

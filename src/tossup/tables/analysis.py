@@ -2,36 +2,42 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tossup._checks import listing, whole_number
+from tossup._checks import whole_number
+from tossup._display import Result
 from tossup.planning.guardrail import check_min_lift
-from tossup.tables.aggregate.engines import as_list
-from tossup.tables.case import Case
 from tossup.tables.estimate.batches import WITHOUT_PRIOR
 from tossup.tables.estimate.groupings import by_period
-from tossup.tables.estimate.sample_ratio import MISMATCH
+from tossup.tables.estimate.sample_ratio import MISMATCH_P_VALUE
+from tossup.tables.problem import DecisionProblem
 from tossup.tables.recommendation import Recommendation, read_guardrails
 from tossup.tables.render import joins, page, remarks, report
-from tossup.tables.render.assembly import ALL, assemble, plain
-from tossup.tables.render.rows import Tabulation
+from tossup.tables.render.assembly import assemble, json_value
+from tossup.tables.render.result_table import ResultTable
 from tossup.tables.shipping import recommend
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
     from os import PathLike
 
-    from numpy.typing import NDArray
-
     from tossup._display import Report
-    from tossup.distributions import Integrable, Pooled
+    from tossup.distributions import Integrable, LiftPrior, Pooled
+    from tossup.planning import Design
+    from tossup.tables.aggregate.histograms import Cap, GroupValues
+    from tossup.tables.aggregate.joins import Join
+    from tossup.tables.aggregate.passes import Aggregates
+    from tossup.tables.looks import Looks
+    from tossup.tables.metrics import Metric
+    from tossup.tables.moments import Indices
 
 
-class Analysis(Tabulation):
+@dataclass(frozen=True, repr=False, eq=False)
+class Analysis(Result):
     """What `analyze` found.
 
     Attributes
@@ -80,6 +86,51 @@ class Analysis(Tabulation):
         From the command: what it skipped or assumed in reading the files.
     """
 
+    table: Any
+    metrics: Mapping[str, Metric]
+    by: tuple[str, ...]
+    segments: tuple[str, ...]
+    time: str | None
+    unit: str | None
+    mixed_units: int
+    impossible_rows: Mapping[str, int]
+    join: Join | None
+    control: Any
+    level: float
+    lift_priors: Mapping[str, LiftPrior]
+    design: Design | None
+    caps: Mapping[str, Mapping[GroupValues, tuple[Cap, ...]]]
+    _results: ResultTable
+    _aggregates: Aggregates  # for `periods`, which estimates again
+    _looks: Looks  # for `decide`
+    source_notes: tuple[str, ...] = ()
+
+    @property
+    def as_of(self) -> Any:
+        """The moment up to which events counted, if any metric has them."""
+        return None if self.join is None else self.join.as_of
+
+    @property
+    def waiting(self) -> Mapping[str, int]:
+        """For each metric with a window, how many units do not count yet."""
+        return self._results.waiting
+
+    def rows(self, *, latest: bool = False) -> list[dict[str, Any]]:
+        """The table as plain Python values, whichever library it came from.
+
+        Parameters
+        ----------
+        latest : bool
+            Whether to give only each segment's last day.
+
+        Returns
+        -------
+        list of dict
+            Each row by column name, with NaN for a missing number.
+        """
+        is_latest = self._results.columns["is_latest"]
+        return self._results.rows(np.flatnonzero(is_latest) if latest else np.arange(len(is_latest)))
+
     def posterior(self, metric: str | None = None, *, where: Mapping[str, Any] | None = None) -> Integrable | Pooled:
         """One metric's latest posterior, for `decide`, `value_of_information`, `lift` and the plots.
 
@@ -97,12 +148,14 @@ class Analysis(Tabulation):
             Its arms are named after the variants, with the control first. It is only a distribution, so where lower is
             better, say so again to whatever takes it.
         """
-        metric, chosen = self._metric(metric), self._where(where, whole=False)
-        rows = np.flatnonzero(chosen & self._columns["is_latest"] & (self._columns["metric"] == metric))
-        for row in self._rows(rows):
+        results = self._results
+        metric = results.metric_named(metric)
+        is_chosen = results.select_group(where) & results.columns["is_latest"] & (results.columns["metric"] == metric)
+        rows = np.flatnonzero(is_chosen)
+        for row in results.rows(rows):
             if np.isnan(row["mean"]):
                 raise ValueError(f"{metric} has no posterior for {row['variant']!r}: {row['note']}")
-        return self._estimated(metric, rows)  # type: ignore[no-any-return]
+        return self._posterior_of_rows(metric, rows)
 
     def experiments(self, metric: str | None = None) -> list[Integrable]:
         """Every experiment's latest posterior, unpooled, less those with a sample-ratio mismatch.
@@ -119,8 +172,14 @@ class Analysis(Tabulation):
         list of Beta, Gamma, InverseGamma or StudentT
             Batches, each of experiments with the same family and number of arms.
         """
-        (batches, places), p = self._assembled.latest[self._metric(metric)][0], self._columns["srm_p_value"]
-        return [batch.unpooled[~(p[places[batch.rows[:, 0]]] < MISMATCH)] for batch in batches]
+        results = self._results
+        overall = results.assembled.latest[results.metric_named(metric)][0]
+        posteriors = []
+        for batch in overall.batches:
+            p_values = results.columns["srm_p_value"][overall.table_rows[batch.rows[:, 0]]]
+            has_mismatch = p_values < MISMATCH_P_VALUE  # An unknown p-value is NaN, and is no mismatch.
+            posteriors.append(batch.unpooled[~has_mismatch])
+        return posteriors
 
     def periods(self, metric: str | None = None, *, days: int = 1) -> list[dict[str, Any]]:
         """Each period's own result, where the table has all the data up to each day.
@@ -138,13 +197,17 @@ class Analysis(Tabulation):
         list of dict
             As `rows` gives, for whole experiments and without any lift prior. The time is each period's first day.
         """
-        metric, days = self._metric(metric), whole_number(days, "days", 1)
+        results = self._results
+        metric = results.metric_named(metric)
+        days = whole_number(days, "days", 1)
         if self.time is None:
             raise ValueError("the analysis has no days; pass time= to analyze")
         with np.errstate(all="ignore"):
-            findings = by_period(self._inputs, metric, days)
-        names = self._inputs.settings.columns._replace(segments=())
-        return replace(self, segments=(), _assembled=assemble([findings], [metric], names, self.level)).rows()
+            periods = by_period(self._aggregates, results.split_plan, results.settings, metric, days)
+        settings = replace(results.settings, columns=results.settings.columns._replace(segments=()))
+        assembled = assemble([periods], [metric], settings.columns, self.level)
+        every_row = np.arange(len(assembled.columns["n"]))
+        return replace(results, assembled=assembled, settings=settings).rows(every_row)
 
     def decide(
         self,
@@ -197,23 +260,27 @@ class Analysis(Tabulation):
             metric = self._to_improve()[0]
         if min_lift is None:
             min_lift = 0.0 if self.design is None else self.design.min_lift
-        metric, chosen, columns = self._metric(metric), self._where(where, whole=True), self._columns
-        ends, more = chosen & columns["is_latest"], ["fades", *(f"own_{name}" for name in WITHOUT_PRIOR)]
-        rows = self._rows(np.flatnonzero(ends & columns["overall"]), *more)
-        case = Case(
-            analysis=self,
+        results, columns = self._results, self._results.columns
+        metric = results.metric_named(metric)
+        in_experiment = results.select_experiment(where)
+        is_latest = in_experiment & columns["is_latest"]
+        hidden = ["fades", *(f"own_{name}" for name in WITHOUT_PRIOR)]
+        overall_rows = results.rows(np.flatnonzero(is_latest & columns["overall"]), *hidden)
+        segment_rows = results.rows(np.flatnonzero(is_latest & ~columns["overall"] & (columns["metric"] == metric)))
+        problem = DecisionProblem(
+            results=results,
             looks=self._looks,
-            rows=chosen[self._assembled.latest[metric][0].places],
-            latest={(row["metric"], row["variant"]): row for row in rows},
-            parts=self._rows(np.flatnonzero(ends & ~columns["overall"] & (columns["metric"] == metric))),
+            rows=in_experiment[results.assembled.latest[metric][0].table_rows],
+            latest={(row["metric"], row["variant"]): row for row in overall_rows},
+            segment_rows=segment_rows,
             metric=metric,
-            margins=read_guardrails(guardrails, metric, self),
+            margins=read_guardrails(guardrails, metric, results),
             min_lift=check_min_lift(min_lift),
             final=bool(final),
-            has_mismatch=self._has_mismatch(ends),
+            has_mismatch=results.has_mismatch(is_latest),
             where=dict(where or {}),
         )
-        return recommend(case)
+        return recommend(problem)
 
     def to_dict(self) -> dict[str, Any]:
         """The result as plain JSON types. Numbers that are missing or infinite become None.
@@ -225,22 +292,22 @@ class Analysis(Tabulation):
             "source_notes" and "rows".
         """
         return {
-            "control": plain(self.control),
+            "control": json_value(self.control),
             "level": self.level,
             "priors": {name: metric.prior_text for name, metric in self.metrics.items()},
             "lift_priors": {name: prior.to_dict() for name, prior in self.lift_priors.items()},
             "caps": [
-                {"metric": name, "where": dict(zip(self.by, map(plain, label), strict=True)), **cap._asdict()}
+                {"metric": name, "where": dict(zip(self.by, map(json_value, label), strict=True)), **cap._asdict()}
                 for name, by_experiment in self.caps.items()
                 for label, caps in by_experiment.items()
                 for cap in caps
             ],
-            "join": None if self.join is None else joins.as_plain(self.join),
-            "summary": remarks.summary(self),
-            "warnings": [caution.text for caution in remarks.cautions(self)],
+            "join": None if self.join is None else joins.as_json(self.join),
+            "summary": remarks.summary(self._results),
+            "warnings": [caution.text for caution in remarks.cautions(self._results)],
             "source_notes": list(self.source_notes),
             "rows": [
-                {name: plain(v) for name, v in row.items()} | {"note": row["note"] or None} for row in self.rows()
+                {name: json_value(v) for name, v in row.items()} | {"note": row["note"] or None} for row in self.rows()
             ],
         }
 
@@ -276,57 +343,42 @@ class Analysis(Tabulation):
         return text
 
     def _repr_html_(self) -> str:
-        return self._page(None, None, None).body
+        return self._page(decision=None, where=None, title=None).body
 
     def _report(self) -> Report:
-        return report.printed(self)
+        return report.printed(self._results_with_source_notes())
+
+    def _results_with_source_notes(self) -> ResultTable:
+        """The command sets `source_notes` after `analyze` has returned."""
+        return replace(self._results, source_notes=self.source_notes)
 
     def _page(self, decision: Recommendation | None, where: Mapping[str, Any] | None, title: str | None) -> page.Page:
         if not isinstance(decision, Recommendation | None):
             raise TypeError(f"decision must be what decide returns, not {decision!r}")
         if where is None and decision is not None:
             where = decision.where
-        if self.by and not where and self._count_experiments() > 1:
-            return page.listing(self, title)
+        results = self._results_with_source_notes()
+        if self.by and not where and results.count_experiments() > 1:
+            return page.listing(results, title)
         if decision is None and self.control is not None:
             decision = self.decide(self._to_improve()[0], where=where)
-        return page.experiment(self, self._where(where, whole=True), decision, title)
+        return page.experiment(results, results.select_experiment(where), decision, title)
 
     def _to_improve(self) -> list[str]:
         """The metrics that are not guardrails of the design."""
         return [name for name in self.metrics if self.design is None or name not in self.design.guardrails]
 
-    def _where(self, where: Mapping[str, Any] | None, *, whole: bool) -> NDArray[np.bool_]:
-        """One experiment's rows. Unless the `whole` is wanted, those of one segment alone, or the overall ones."""
-        where, keys = dict(where or {}), self._assembled.keys
-        parts = [] if whole else [name for name in self.segments if name in where]
-        if strays := where.keys() - {*self.by, *parts}:
-            allowed = (
-                "picks an experiment, by the columns of by=" if whole else "takes the columns of by= and segments="
-            )
-            raise ValueError(f"where names {strays.pop()!r}, but here it {allowed}")
-        if len(parts) > 1:
-            parts = list(self.segments)
-        chosen = np.ones(len(self._columns["n"]), bool)
-        for name in () if whole else self.segments:
-            chosen &= (keys[name].codes != ALL) == (name in parts)
-        for name in (*self.by, *parts):
-            values = as_list(keys[name].column)
-            present = {values[code]: code for code in np.unique(keys[name].codes[chosen]).tolist()}
-            wanted = where.get(name, next(iter(present)))
-            if (name not in where and len(present) > 1) or wanted not in list(present):
-                raise ValueError(f"pick a value of {name!r} with where={{{name!r}: ...}}, from {listing(present, 10)}")
-            chosen &= keys[name].codes == present[wanted]
-        return chosen
-
-    def _estimated(self, metric: str, rows: NDArray[np.intp]) -> Any:
-        """The posterior of those of one experiment's rows that have an estimate, or None."""
-        for batches, places in self._assembled.latest[metric]:
+    def _posterior_of_rows(self, metric: str, rows: Indices) -> Integrable | Pooled:
+        """Find the batch that holds these rows of the table, which are one group's, and cut their posterior from it."""
+        for batches, table_rows in self._results.assembled.latest[metric]:
             for batch in batches:
-                if len(match := np.flatnonzero(np.isin(places[batch.rows[:, 0]], rows))):
-                    one = batch.take(match)
-                    arms, names = one.unpooled[0], [row["variant"] for row in self._rows(places[one.rows[0]])]
-                    prior = replace(arms.prior, trial_worth=float(one.trial_worth.mean()))  # type: ignore[type-var]
-                    arms = arms.from_parameters(np.asarray(arms.parameters), prior).with_names(names)
-                    return one._replace(unpooled=arms).posterior()
-        return None
+                match = np.flatnonzero(np.isin(table_rows[batch.rows[:, 0]], rows))
+                if not len(match):
+                    continue
+                look = batch.take(match)
+                arms = look.unpooled[0]
+                names = [row["variant"] for row in self._results.rows(table_rows[look.rows[0]])]
+                prior = replace(arms.prior, trial_worth=float(look.trial_worth.mean()))  # type: ignore[type-var]
+                arms = arms.from_parameters(np.asarray(arms.parameters), prior).with_names(names)
+                return look._replace(unpooled=arms).posterior()
+        raise AssertionError("every row with an estimate is in a batch")

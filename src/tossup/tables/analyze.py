@@ -18,19 +18,20 @@ from tossup.planning.stop import GroupSequential
 from tossup.tables.aggregate.combining import JoinedAggregator
 from tossup.tables.aggregate.joins import join_events
 from tossup.tables.aggregate.passes import Aggregator
-from tossup.tables.aggregate.source import Columns, Source
+from tossup.tables.aggregate.source import KeyColumns, Source
 from tossup.tables.analysis import Analysis
-from tossup.tables.estimate.groupings import Estimator, Inputs, Settings
-from tossup.tables.estimate.totals import daily_parts, refuse_running_totals
+from tossup.tables.estimate.cumulative import daily_parts, refuse_running_totals
+from tossup.tables.estimate.groupings import Estimator, Settings
 from tossup.tables.looks import Looks
 from tossup.tables.metrics import Metric, check_missing
 from tossup.tables.needs import Impossible, Missing, Needs
-from tossup.tables.render.assembly import OWN_COLUMNS, assemble, native_table
-from tossup.tables.splits import Plan, Split, read_split, split_of_design
+from tossup.tables.render.assembly import RESULT_COLUMNS, assemble, native_table
+from tossup.tables.render.result_table import ResultTable
+from tossup.tables.splits import Split, SplitPlan, read_split, split_of_design
 
 if TYPE_CHECKING:
     from tossup.tables.aggregate.cells import Cells
-    from tossup.tables.aggregate.histograms import Cap, Label
+    from tossup.tables.aggregate.histograms import Cap, GroupValues
     from tossup.tables.events import Events
 
 
@@ -119,14 +120,13 @@ def analyze(
     0     new      0.956  0.178
     1     old      0.044    NaN
     """
-    named, columns = _named(metrics), Columns(variant, _names(by), _names(segments), time, unit)
-    if isinstance(variants, str | Mapping):
-        raise TypeError(f"variants must be a list of labels, not {variants!r}")
-    chosen = None if variants is None else [name.item() if isinstance(name, np.generic) else name for name in variants]
+    named = _named(metrics)
+    columns = KeyColumns(variant=variant, by=_names(by), segments=_names(segments), time=time, unit=unit)
+    chosen = _chosen_variants(variants)
     if not isinstance(split, Mapping | Ramp | None):
         raise TypeError(f"split must map each variant to its share, such as {{'A': 9, 'B': 1}}, not {split!r}")
     _check_options(columns, named, missing, impossible, cumulative)
-    _check_plan(design, named, time, control)
+    _check_design(design, named, time, control)
     events = {name: metric.events for name, metric in named.items() if metric.events is not None}
     _check_events(events, columns, as_of)
     named = {name: _without_frame(metric) for name, metric in named.items()}
@@ -143,7 +143,7 @@ def analyze(
         lift_priors=_lift_priors(lift_prior, named, control),
         design=design,
     )
-    with np.errstate(all="ignore"):  # a faulty arm's arithmetic is set aside
+    with np.errstate(all="ignore"):  # An arm with faulty data gives NaN here, and a note says why.
         aggregator: Aggregator | JoinedAggregator
         if events:
             joined = join_events(frame, columns, needs, events, chosen, impossible, as_of)
@@ -152,31 +152,39 @@ def analyze(
             source = Source.read(frame, columns, settings.needs, chosen, impossible, is_cumulative=bool(cumulative))
             join, aggregator = None, Aggregator.of(source)
         estimators = _estimators(aggregator, settings, split, chosen, may_be_cumulative=cumulative is None)
-        parts = [estimator.findings() for estimator in estimators]
-        looks = Looks(parts[0], settings)
-        for name, result in looks.results.items():
-            if design is not None:
+        by_grouping = [estimator.results() for estimator in estimators]
+        looks = Looks(by_grouping[0], settings)
+        if design is not None:
+            for name, result in looks.results.items():
                 result.columns.update(looks.design_columns(name, design))
-    assembled = assemble(parts, list(named), columns, settings.level)
+    whole = estimators[0]
+    results = ResultTable(
+        assembled=assemble(by_grouping, list(named), columns, settings.level),
+        settings=settings,
+        split_plan=whole.plan,
+        mixed_units=whole.aggregates.cells.mixed_units,
+        join=join,
+        caps={name: _by_experiment(caps) for name, caps in zip(named, aggregator.caps, strict=True) if caps},
+        p_value_across_groups=by_grouping[0].p_value_across_groups,
+    )
     return Analysis(
-        table=native_table(source.engine, assembled, list(named), has_segments=bool(columns.segments)),
+        table=native_table(source.engine, results.assembled, list(named), has_segments=bool(columns.segments)),
         metrics=named,
         by=columns.by,
         segments=columns.segments,
         time=time,
         unit=unit,
-        mixed_units=estimators[0].aggregates.cells.mixed_units,
-        impossible_rows=_impossible_rows(estimators[0].aggregates.cells, named),
+        mixed_units=results.mixed_units,
+        impossible_rows=_impossible_rows(whole.aggregates.cells, named),
         join=join,
         control=control,
         level=settings.level,
         lift_priors=settings.lift_priors,
         design=design,
-        caps={name: _by_experiment(caps) for name, caps in zip(named, aggregator.caps, strict=True) if caps},
-        _across_groups=parts[0].across_groups,
-        _assembled=assembled,
+        caps=results.caps,
+        _results=results,
+        _aggregates=whole.aggregates,
         _looks=looks,
-        _inputs=Inputs(estimators[0].aggregates, estimators[0].plan, settings),
     )
 
 
@@ -188,7 +196,7 @@ def _estimators(
     *,
     may_be_cumulative: bool,
 ) -> list[Estimator]:
-    """For whole experiments, for each segment column alone if there are several, and for all of them together."""
+    """An estimator for each grouping: whole experiments, each segment column alone, and all of those together."""
     columns = settings.columns
     finest = aggregator.aggregate([*columns.by_keys, *columns.segment_keys])
     variants = [name for name in finest.cells.keys.variant.values if name is not None]
@@ -197,12 +205,12 @@ def _estimators(
         finest = finest._replace(cells=daily_parts(finest.cells, settings.needs))
     elif may_be_cumulative and columns.time is not None and columns.unit is None:
         refuse_running_totals(finest.cells, settings.needs)
-    is_designs = split is None
+    is_from_design = split is None
     if split is None and settings.design is not None and not isinstance(settings.design.allocation, str):
         split = split_of_design(settings.design.allocation, variants, settings.control)
 
-    def plan_of(cells: Cells) -> Plan | None:
-        return None if split is None else read_split(split, cells.keys, columns, chosen, from_first_day=is_designs)
+    def plan_of(cells: Cells) -> SplitPlan | None:
+        return None if split is None else read_split(split, cells.keys, columns, chosen, from_first_day=is_from_design)
 
     plan = plan_of(finest.cells)
 
@@ -224,18 +232,20 @@ def _estimators(
 
 
 def _needs(metric: Metric, missing: Missing, *, is_joined: bool) -> Needs:
-    """With what only the whole analysis can say."""
+    """The metric's needs, with the fields that depend on the whole analysis filled in."""
     window = None if metric.events is None else metric.events.span
-    is_settled = is_joined and (window is None or window.is_closed)
-    return replace(metric.needs, missing=metric.needs.missing or missing, window=window, is_settled=is_settled)
+    is_known_at_once = is_joined and (window is None or window.is_closed)
+    return replace(
+        metric.needs, missing=metric.needs.missing or missing, window=window, is_known_at_once=is_known_at_once
+    )
 
 
 def _without_frame(metric: Any) -> Any:
-    """So that a result does not hold on to the events, or pickle them."""
+    """The metric without its frame of events, so that a result does not hold on to that or pickle it."""
     return metric if metric.events is None else replace(metric, events=replace(metric.events, frame=None))
 
 
-def _check_events(events: Mapping[str, Events], columns: Columns, as_of: Any) -> None:
+def _check_events(events: Mapping[str, Events], columns: KeyColumns, as_of: Any) -> None:
     if events and columns.unit is None:
         raise ValueError(
             f"the events of {next(iter(events))!r} are joined to the exposures on a column; name it as unit="
@@ -245,11 +255,11 @@ def _check_events(events: Mapping[str, Events], columns: Columns, as_of: Any) ->
 
 
 def _impossible_rows(cells: Cells, metrics: Mapping[str, Metric]) -> dict[str, int]:
-    counts = (round(measured.tallies.impossible.sum()) for measured in cells.metrics)
+    counts = (round(metric_cells.cell_counts.impossible.sum()) for metric_cells in cells.metrics)
     return {name: count for name, count in zip(metrics, counts, strict=True) if count}
 
 
-def _by_experiment(by_column: list[dict[Label, Cap]]) -> dict[Label, tuple[Cap, ...]]:
+def _by_experiment(by_column: list[dict[GroupValues, Cap]]) -> dict[GroupValues, tuple[Cap, ...]]:
     labels = dict.fromkeys(label for caps in by_column for label in caps)
     return {label: tuple(caps[label] for caps in by_column if label in caps) for label in labels}
 
@@ -268,7 +278,20 @@ def _check_variants(variants: list[Any], control: Any, chosen: list[Any] | None,
 
 
 def _names(columns: Any) -> tuple[Any, ...]:
-    return () if columns is None else (columns,) if isinstance(columns, str | int) else tuple(columns)
+    """One column's name, or several, as a tuple. pandas allows names that are not text."""
+    if columns is None:
+        return ()
+    if isinstance(columns, str | int):
+        return (columns,)
+    return tuple(columns)
+
+
+def _chosen_variants(variants: Sequence[Any] | None) -> list[Any] | None:
+    if variants is None:
+        return None
+    if isinstance(variants, str | Mapping):
+        raise TypeError(f"variants must be a list of labels, not {variants!r}")
+    return [name.item() if isinstance(name, np.generic) else name for name in variants]
 
 
 def _lift_priors(given: Any, metrics: Mapping[str, Metric], control: Any) -> dict[str, LiftPrior]:
@@ -276,13 +299,13 @@ def _lift_priors(given: Any, metrics: Mapping[str, Metric], control: Any) -> dic
     for name, prior in priors.items():
         if name not in metrics:
             raise ValueError(f"lift_prior names {name!r}, but the metrics are {listing(metrics)}")
-        with_lift_prior(Beta(1, 1), prior)
+        with_lift_prior(Beta(1, 1), prior)  # This raises if the prior is not a LiftPrior.
         if prior is not None and prior.mean and control is None:
             raise ValueError(f"the lift prior of {name!r} is centred on a lift over the control; pass control=")
     return {name: prior for name, prior in priors.items() if prior is not None}
 
 
-def _check_plan(design: Any, metrics: Mapping[str, Metric], time: str | None, control: Any) -> None:
+def _check_design(design: Any, metrics: Mapping[str, Metric], time: str | None, control: Any) -> None:
     if design is None:
         return
     if not isinstance(design, Design):
@@ -308,12 +331,12 @@ def _check_plan(design: Any, metrics: Mapping[str, Metric], time: str | None, co
 
 
 def _check_options(
-    columns: Columns, metrics: Mapping[str, Metric], missing: str, impossible: str, cumulative: bool | None
+    columns: KeyColumns, metrics: Mapping[str, Metric], missing: str, impossible: str, cumulative: bool | None
 ) -> None:
     check_missing(missing)
     if impossible not in get_args(Impossible):
         raise ValueError(f"impossible must be one of {listing(get_args(Impossible))}, not {impossible!r}")
-    keys, taken = [*columns.by, *columns.segments], [columns.variant, *OWN_COLUMNS]
+    keys, taken = [*columns.by, *columns.segments], [columns.variant, *RESULT_COLUMNS]
     if columns.time is not None:
         keys.append(columns.time)
     if columns.segments:
@@ -335,6 +358,7 @@ def _check_options(
 
 
 def _named(metrics: Any) -> dict[str, Metric]:
+    """The metrics by name, from a mapping, a list or a single metric."""
     if isinstance(metrics, Mapping):
         items = list(metrics.values())
     else:

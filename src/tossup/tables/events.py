@@ -14,7 +14,7 @@ from tossup.tables.needs import DAY, Window
 
 Duration: TypeAlias = "float | datetime.timedelta | np.timedelta64"
 
-_LONGEST = 36_500  # days. A longer window is more likely in seconds
+_MOST_DAYS = 36_500  # A window of over a century was more likely given in seconds.
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +68,7 @@ class Events:
         ends = self.window if isinstance(self.window, tuple | list) else (0, self.window)
         if len(ends) != 2:
             raise ValueError(f"a window is its length, or its start and its end, not {self.window!r}")
-        return Window(_microseconds(ends[0], "window"), _microseconds(ends[1], "window"), lookback)
+        return Window(start=_microseconds(ends[0], "window"), end=_microseconds(ends[1], "window"), lookback=lookback)
 
 
 def _microseconds(duration: Any, name: str) -> float:
@@ -81,6 +81,6 @@ def _microseconds(duration: Any, name: str) -> float:
         days = duration
     else:
         raise TypeError(f"a {name} is a number of days or a timedelta, not {duration!r}")
-    if not (math.isfinite(days) and 0 <= days <= _LONGEST):
-        raise ValueError(f"a {name} must be from 0 to {_LONGEST:,} days, not {duration!r}")
+    if not (math.isfinite(days) and 0 <= days <= _MOST_DAYS):
+        raise ValueError(f"a {name} must be from 0 to {_MOST_DAYS:,} days, not {duration!r}")
     return float(round(days * DAY))

@@ -1,6 +1,14 @@
 """The rule for shipping, applied to the looks of a table. Its `stop` and `winner` columns and `decide` both come here.
 
-Arrays have an entry for each of the layout's rows, of whole experiments. Those that were not asked about are False.
+A look is an experiment at the end of one day. The rules themselves are in `tossup.planning`, so that a table is judged
+exactly as a simulated test is. This module feeds them a table's posteriors, in three steps.
+
+1.  A `Requirement` says what one metric must show: a gain, or for a guardrail no loss beyond its margin.
+2.  A `Standing` says whether each variant passes that, fails it, or is too far behind to pass in time.
+3.  A `Ruling` combines the standings of all the metrics into a winner, and says whether to stop.
+
+Arrays have an entry for each row of the layout of whole experiments. A method's `rows` say which of them to judge, and
+the rest are False in its result.
 """
 
 from __future__ import annotations
@@ -20,21 +28,24 @@ from tossup.planning.sequential import Boundaries, ShippingRule, shipping_rule, 
 from tossup.planning.stop import AlwaysValid, Evidence, GroupSequential
 from tossup.planning.traffic import information
 from tossup.planning.verdicts import CONTROL, Requirement, Standing, verdicts
-from tossup.tables.aggregate.keys import combined, positions_by_code
-from tossup.tables.estimate.sample_ratio import MISMATCH
+from tossup.tables.aggregate.keys import combine_codes, positions_by_code
+from tossup.tables.estimate.sample_ratio import MISMATCH_P_VALUE
 from tossup.tables.moments import least_by_code
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Mapping, Sequence
 
+    from numpy.typing import NDArray
+
     from tossup._checks import Floats
+    from tossup.distributions import LiftPrior
     from tossup.planning import Design
-    from tossup.tables.estimate.batches import Batch, Columns
-    from tossup.tables.estimate.groupings import Findings, Settings
+    from tossup.tables.estimate.batches import Batch, ResultColumns
+    from tossup.tables.estimate.groupings import GroupingResult, Settings
     from tossup.tables.moments import Indices, Mask
 
 
-class Planned(NamedTuple):
+class PlannedStanding(NamedTuple):
     """How one metric stands under a design."""
 
     standing: Standing
@@ -42,6 +53,8 @@ class Planned(NamedTuple):
 
 
 class Ruling(NamedTuple):
+    """What a rule says at each look."""
+
     is_winner: Mask  # the variant that ships, or the control if all of them have failed
     stop: Mask  # whether the test ends at that look
 
@@ -52,18 +65,18 @@ class History(NamedTuple):
     standings: dict[str, Standing]  # by metric, with the verdicts of earlier looks that still stand
     is_over: Mask
     ruling: Ruling  # from those standings
-    afresh: Ruling  # from each look's own evidence, as if there had been no verdict before
+    from_own_evidence: Ruling  # from each look's own evidence, as if there had been no verdict before
 
 
 def requirements(metric: str, margins: Mapping[str, float], min_lift: float) -> dict[str, Requirement]:
-    """By metric, with the one to improve first."""
+    """Each metric's requirement, with that of the metric to improve first."""
     return {metric: Requirement(min_lift)} | {name: Requirement(-size, len(margins)) for name, size in margins.items()}
 
 
 class Looks:
     """Every metric's posteriors: at each look if there is a design, and otherwise at the latest."""
 
-    def __init__(self, whole: Findings, settings: Settings) -> None:
+    def __init__(self, whole: GroupingResult, settings: Settings) -> None:
         self.layout, self.settings = whole.layout, settings
         self.results = dict(zip(settings.metrics, whole.results, strict=True))
         variants = whole.keys.variant.values
@@ -72,36 +85,47 @@ class Looks:
 
     @cached_property
     def _variants(self) -> Indices:
-        """How many each row's experiment has had. They share its error rate, whether or not they have an estimate."""
+        """The number of variants besides the control in each row's experiment.
+
+        They share its error rate, whether or not they have an estimate.
+        """
         layout = self.layout
         counts = np.bincount(layout.group, layout.is_latest & ~self.is_control).astype(np.intp)
         return np.maximum(counts, 1)[layout.group]
 
     def by_rule(self, metric: str, requirement: Requirement, rule: ShippingRule, rows: Mask) -> Standing:
-        """At looks that have no plan behind them."""
+        """One metric's standing at looks that have no design behind them."""
         lift_prior = None if requirement.guardrails else self.settings.lift_priors.get(metric)
         boundaries = one_look(rule, requirement, int(self._variants[rows].max()))
-        return self._standing(metric, requirement, rule, boundaries, rows, lift_prior, "auto")
+        return self._standing(metric, requirement, rule, boundaries, rows, lift_prior, prior="auto")
 
     def history(
         self, asked: Mapping[str, Requirement], design: Design, rows: Mask, *, is_final: bool = False
     ) -> History:
-        """Under a shipping rule, at all of the looks of the experiments that have these rows.
+        """Apply a design's shipping rule at every look of the experiments that have these rows.
 
-        The latest winner stands on later looks that name none. But a guardrail must pass on each look's own evidence.
+        Once a look has named a winner, that verdict carries over to later looks that name none. But a guardrail must
+        pass on each look's own evidence.
         """
         metric, layout = next(iter(asked)), self.layout
         planned = {name: self._by_design(name, each, design, rows, is_final=is_final) for name, each in asked.items()}
-        afresh = self.ruling(metric, list(planned.values()), rows)
-        then = self._latest_marked(layout.any_arm(afresh.is_winner))
-        could_ship = np.all([each.standing.passes for each in planned.values()], axis=0)[then] & (then >= 0)
-        was_kept = layout.any_arm(afresh.is_winner & self.is_control)[then] & (then >= 0)
+        from_own_evidence = self.ruling(metric, list(planned.values()), rows)
+        named_at = self._latest_marked(layout.any_arm(from_own_evidence.is_winner))
+        was_named = named_at >= 0
+        passed_all = np.all([each.standing.passes for each in planned.values()], axis=0)[named_at] & was_named
+        control_was_kept = layout.any_arm(from_own_evidence.is_winner & self.is_control)[named_at] & was_named
         for name, ((passes, fails, is_futile), is_over) in planned.items():
-            passed, failed = could_ship & (name == metric), was_kept & fails[then]
-            carried = Standing((passes | passed) & ~fails, (fails | failed) & ~passes, is_futile & ~passed)
-            planned[name] = Planned(self.unless_reversed(name, asked[name], carried), is_over)
+            passed_earlier = passed_all & (name == metric)
+            failed_earlier = control_was_kept & fails[named_at]
+            carried = Standing(
+                passes=(passes | passed_earlier) & ~fails,
+                fails=(fails | failed_earlier) & ~passes,
+                is_futile=is_futile & ~passed_earlier,
+            )
+            planned[name] = PlannedStanding(self.unless_reversed(name, asked[name], carried), is_over)
         standings = {name: each.standing for name, each in planned.items()}
-        return History(standings, planned[metric].is_over, self.ruling(metric, list(planned.values()), rows), afresh)
+        ruling = self.ruling(metric, list(planned.values()), rows)
+        return History(standings, planned[metric].is_over, ruling, from_own_evidence)
 
     def unless_reversed(self, metric: str, requirement: Requirement, found: Standing) -> Standing:
         """A pass or a failure from an earlier day lapses if the estimate is now on the other side, or is missing."""
@@ -113,37 +137,44 @@ class Looks:
     def _latest_marked(self, is_marked: Mask) -> Indices:
         """For each row, the latest of its arm's marked rows up to then, or -1."""
         arm = self.layout.arm
-        by_arm, found = np.argsort(arm, kind="stable"), np.empty(len(arm), np.intp)
-        place = np.maximum.accumulate(np.where(is_marked[by_arm], np.arange(len(arm)), -1))
-        found[by_arm] = np.where((place >= 0) & (arm[by_arm[place]] == arm[by_arm]), by_arm[place], -1)
+        by_arm = np.argsort(arm, kind="stable")
+        position = np.maximum.accumulate(np.where(is_marked[by_arm], np.arange(len(arm)), -1))
+        latest = by_arm[position]
+        is_of_same_arm = (position >= 0) & (arm[latest] == arm[by_arm])
+        found = np.empty(len(arm), np.intp)
+        found[by_arm] = np.where(is_of_same_arm, latest, -1)
         return found
 
     def _by_design(
         self, metric: str, requirement: Requirement, design: Design, rows: Mask, *, is_final: bool = False
-    ) -> Planned:
-        rule, priors = shipping_rule(design.stop), (design.lift_prior, design.prior)
+    ) -> PlannedStanding:
+        """One metric's standing at each look, against the design's boundaries for that day."""
+        rule = shipping_rule(design.stop)
         assert rule is not None
-        if requirement.guardrails:  # a prior that large lifts are rare must not excuse a harm
-            priors = None, "auto"
+        lift_prior, prior = design.lift_prior, design.prior
+        if requirement.guardrails:  # A prior that large lifts are rare must not excuse a harm.
+            lift_prior, prior = None, "auto"
         boundaries, is_over = self._checkpoints(metric, requirement, design, rows, is_final=is_final)
-        found = self._standing(metric, requirement, rule, boundaries, rows, *priors)
-        is_past = is_over & is_over[self.layout.previous] & (self.layout.previous >= 0)
-        if not isinstance(rule, GroupSequential) or not is_past.any():
-            return Planned(found, is_over)
+        found = self._standing(metric, requirement, rule, boundaries, rows, lift_prior, prior)
+        is_past_end = is_over & is_over[self.layout.previous] & (self.layout.previous >= 0)
+        if not isinstance(rule, GroupSequential) or not is_past_end.any():
+            return PlannedStanding(found, is_over)
 
-        # Its error is all spent, so its last look stands, unless evidence that needs no plan has come in since.
-        later = AlwaysValid(1 / rule.alpha)
-        since = self._standing(
-            metric, requirement, later, one_look(later, requirement, self._variants), is_past, *priors
-        )
-        size = self.layout.size
-        last = least_by_code(self.layout.arm, np.where(is_over, np.arange(size), size - 1))[self.layout.arm]
-        ended = Standing(*(each[np.where(is_past, last, np.arange(size)).astype(np.intp)] for each in found))
-        passes, fails = since.passes | (ended.passes & ~since.fails), since.fails | (ended.fails & ~since.passes)
-        return Planned(Standing(passes, fails, ended.is_futile & ~passes), is_over)
+        # A group-sequential test has spent all of its error by its last planned look. So that look's standing holds
+        # afterwards, unless later data are enough for an always-valid test, which needs no plan.
+        unplanned = AlwaysValid(1 / rule.alpha)
+        boundaries = one_look(unplanned, requirement, self._variants)
+        since = self._standing(metric, requirement, unplanned, boundaries, is_past_end, lift_prior, prior)
+        size, arm = self.layout.size, self.layout.arm
+        last_planned = least_by_code(arm, np.where(is_over, np.arange(size), size - 1))[arm]
+        judged_at = np.where(is_past_end, last_planned, np.arange(size)).astype(np.intp)
+        ended = Standing(*(each[judged_at] for each in found))
+        passes = since.passes | (ended.passes & ~since.fails)
+        fails = since.fails | (ended.fails & ~since.passes)
+        return PlannedStanding(Standing(passes, fails, ended.is_futile & ~passes), is_over)
 
     def best_arms(self, metric: str, design: Design, rows: Mask) -> Ruling:
-        """By a rule that has no control. While an arm has no estimate, nobody wins."""
+        """Apply a rule that looks for the best arm, and has no control. While an arm has no estimate, nobody wins."""
         is_winner, days = np.zeros(self.layout.size, bool), self.results[metric].columns["days_run"]
         for batch in self._batches(metric, rows):
             look = self._look(metric, batch.for_evidence(), design.lift_prior, design.prior)
@@ -152,39 +183,55 @@ class Looks:
             is_winner[batch.rows] = (np.arange(batch.rows.shape[1]) == chosen[:, np.newaxis]) & is_complete
         return Ruling(is_winner, rows & ((days >= design.max_days) | self.layout.any_arm(is_winner)))
 
-    def ruling(self, metric: str, planned: Sequence[Planned], rows: Mask) -> Ruling:
-        """From the metric to improve, and then each guardrail. One with a longer window may be waited for."""
-        layout, (gain, *guardrails) = self.layout, planned
+    def ruling(self, metric: str, planned: Sequence[PlannedStanding], rows: Mask) -> Ruling:
+        """Combine the standings of the metric to improve, and then of each guardrail.
+
+        A test whose time is up goes on if a variant has passed, and a guardrail with a longer window is still to end.
+        """
+        layout = self.layout
+        gain, *guardrails = planned
         chosen = np.flatnonzero(rows & ~self.is_control & layout.any_arm(self.is_control))
         is_winner, is_settled = np.zeros((2, layout.size), bool)
         if len(chosen):
-            look = combined(np.zeros(len(chosen), np.intp), layout.look[chosen])
+            look = combine_codes(np.zeros(len(chosen), np.intp), layout.look[chosen])
             place = np.arange(len(chosen)) - np.searchsorted(look, look)
 
-            def by_look(values: Any, absent: Any) -> Any:
-                """With axes (look, variant). A variant that a look lacks is as one that has failed."""
+            def by_look(values: NDArray[Any], absent: float) -> NDArray[Any]:
+                """The values with axes (look, variant). A variant that a look lacks counts as having failed."""
                 table = np.full((look[-1] + 1, place.max() + 1), absent)
                 table[look, place] = values[chosen]
                 return table
 
-            first, *others = (Standing(*map(by_look, each.standing, (False, True, False))) for each in planned)
-            winner, settled = verdicts(first, others, lambda which: by_look(self.merits(metric), 0.0)[which])
-            is_winner[chosen], is_settled[chosen] = winner[look] == 1 + place, settled[look]
+            first, *others = (
+                Standing(
+                    passes=by_look(each.standing.passes, absent=False),
+                    fails=by_look(each.standing.fails, absent=True),
+                    is_futile=by_look(each.standing.is_futile, absent=False),
+                )
+                for each in planned
+            )
+            winner, settled = verdicts(first, others, lambda which: by_look(self.ranking_scores(metric), 0.0)[which])
+            is_winner[chosen] = winner[look] == 1 + place  # `verdicts` numbers the variants from 1.
+            is_settled[chosen] = settled[look]
             have_all_failed = np.zeros(layout.size, bool)
             have_all_failed[chosen] = winner[look] == CONTROL
             is_winner |= self.is_control & layout.any_arm(have_all_failed)
         is_awaited = np.any([~each.is_over for each in guardrails], axis=0) & layout.any_arm(gain.standing.passes)
         return Ruling(is_winner, layout.any_arm(is_settled) | (gain.is_over & ~is_awaited))
 
-    def merits(self, metric: str) -> Floats:
-        """Risk comes before lift, since two variants' lifts may be of different days. It needs all of the arms."""
+    def ranking_scores(self, metric: str) -> Floats:
+        """A score to choose among variants that pass. The highest is best.
+
+        It is the negative of the risk, since two variants' lifts may be of different days. The risk is unknown unless
+        all arms have estimates, and then the lift is used.
+        """
         columns = self.results[metric].columns
         gains = -columns["lift"] if self.settings.metrics[metric].minimize else columns["lift"]
-        merits = np.where(np.isfinite(columns["expected_loss"]), -columns["expected_loss"], gains)
-        return np.where(np.isnan(merits), -np.inf, merits)
+        ranking_scores = np.where(np.isfinite(columns["expected_loss"]), -columns["expected_loss"], gains)
+        return np.where(np.isnan(ranking_scores), -np.inf, ranking_scores)
 
-    def design_columns(self, metric: str, design: Design) -> Columns:
-        """The table's. A guardrail has no verdict of its own."""
+    def design_columns(self, metric: str, design: Design) -> ResultColumns:
+        """The table's `stop` and `winner` columns. A guardrail has no verdict of its own."""
         rows = np.ones(self.layout.size, bool)
         if metric in design.guardrails:
             return {"stop": ~rows, "winner": ~rows}
@@ -195,20 +242,23 @@ class Looks:
         else:
             margins = {name: guardrail.margin for name, guardrail in design.guardrails.items()}
             is_winner, stop = self.history(requirements(metric, margins, design.min_lift), design, rows).ruling
-            is_sound = ~self.layout.any_arm(self.results[metric].columns["srm_p_value"] < MISMATCH)
+            is_sound = ~self.layout.any_arm(self.results[metric].columns["srm_p_value"] < MISMATCH_P_VALUE)
             is_winner, stop = is_winner & is_sound, stop & is_sound
         return {"stop": stop, "winner": is_winner}
 
     def _checkpoints(
         self, metric: str, requirement: Requirement, design: Design, rows: Mask, *, is_final: bool
     ) -> tuple[Boundaries, Mask]:
+        """The rule's boundaries for each row's look, and whether the planned days or sample have run out by then."""
         layout, starts = self.layout, self.layout.look_starts
         days, variants = self.results[metric].columns["days_run"][starts].astype(np.intp), self._variants[starts]
         asked = np.flatnonzero(rows[starts])
         boundaries, is_over = np.zeros((3, len(starts))), np.zeros(len(starts), bool)
         if isinstance(design.stop, GroupSequential):
             seen = self._information(metric)
-            for positions in positions_by_code(combined(np.zeros(len(asked), np.intp), layout.group[starts[asked]])):
+            for positions in positions_by_code(
+                combine_codes(np.zeros(len(asked), np.intp), layout.group[starts[asked]])
+            ):
                 own = asked[positions]
                 found = checkpoints(
                     design, requirement, variants[own[0]], days[own], seen[own].cumsum(), is_final=is_final
@@ -221,7 +271,7 @@ class Looks:
         return Boundaries(*boundaries[:, layout.look]), is_over[layout.look]
 
     def _information(self, metric: str) -> Floats:
-        """What each look's own day added. Variants are compared within days, so an uneven day tells less."""
+        """The statistical information that each look's own day added. A day with an uneven split adds less."""
         layout, users = self.layout, self.results[metric].columns["n"]
         new = np.maximum(users - np.where(layout.previous >= 0, users[layout.previous], 0), 0)
         pairs = np.column_stack([layout.across_arms(new * self.is_control), new * ~self.is_control])
@@ -234,9 +284,10 @@ class Looks:
         rule: ShippingRule,
         boundaries: Boundaries,
         rows: Mask,
-        lift_prior: Any,
+        lift_prior: LiftPrior | None,
         prior: Any,
     ) -> Standing:
+        """Hold each look's posterior, under these priors, against its boundaries."""
         found = np.zeros((3, self.layout.size), bool)
         for batch in self._batches(metric, rows):
             if batch.has_control:
@@ -249,15 +300,16 @@ class Looks:
         return Standing(*found)
 
     def _batches(self, metric: str, rows: Mask) -> Iterator[Batch]:
-        """Those of these rows' looks in which two arms or more have an estimate."""
+        """The batches of these rows' looks, where at least two arms have an estimate."""
         for batch in self.results[metric].judged:
             is_asked = rows[batch.rows[:, 0]]
             if batch.rows.shape[1] > 1 and is_asked.any():
                 yield batch if is_asked.all() else batch.take(np.flatnonzero(is_asked))
 
-    def _look(self, metric: str, batch: Batch, lift_prior: Any, prior: Any) -> Look:
-        """`prior` is a design's, on conversion rates. If it is "auto", the metric's own stands."""
+    def _look(self, metric: str, batch: Batch, lift_prior: LiftPrior | None, prior: Any) -> Look:
+        """A batch as the rules take it. `prior` is a design's, on rates. If it is "auto", the metric's own stands."""
         posterior, counts = batch.unpooled, self.results[metric].counts
         if isinstance(posterior, Beta) and counts is not None and not is_auto(prior):
-            posterior = Beta.from_counts(*counts.take(batch.rows)[:2], prior)
+            own = counts.take(batch.rows)
+            posterior = Beta.from_counts(own.events, own.trials, prior)
         return Look(with_lift_prior(posterior, lift_prior), minimize=self.settings.metrics[metric].minimize)

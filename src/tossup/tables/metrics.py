@@ -1,4 +1,37 @@
-"""The kinds of metric. Each declares what it needs of the rows, and makes its own posterior of what they show."""
+"""The kinds of metric. Each declares what it needs of the rows, and makes a posterior from what they show.
+
+Every metric but `Quantile` is a total outcome over a total denominator. For a mean, the denominator is the number of
+units. The rest of the package never asks which kind a metric is, so a new kind needs only a class in this module.
+
+Adding a metric
+---------------
+Write a frozen dataclass that inherits from `Metric`.
+
+1.  Define `needs`. It names the columns, and may add a `Constraint` that each row must meet. That is enough for a mean
+    or a ratio, in every engine and with units, segments and days.
+2.  Add the fields `minimize` and `events` if callers should be able to set them. For `missing`, `cap` or covariates,
+    pass a field on to `Needs`.
+3.  For another posterior, override `fit` and `prior_text`. `estimate.fits` has the fits for rates, means and quantiles.
+4.  Set `is_percentage` or `adds_up` if the defaults would word its report wrongly.
+
+To make it public, export it from `tossup.tables` and from `tossup`.
+
+>>> from dataclasses import dataclass
+>>> import pandas as pd
+>>> from tossup.tables.metrics import Metric
+>>> from tossup.tables.needs import Constraint, Needs
+>>> @dataclass(frozen=True)
+... class Rating(Metric):
+...     column: str
+...
+...     @property
+...     def needs(self):
+...         in_range = Constraint(lambda row: (row.outcome < 1) | (row.outcome > 5), "ratings must be from 1 to 5")
+...         return Needs(outcome=self.column, rule=in_range)
+>>> frame = pd.DataFrame({"page": ["old", "new"] * 3, "stars": [2, 4, 3, 5, 4, 3]})
+>>> ts.analyze(frame, "page", Rating("stars")).table["mean"].round(2).tolist()
+[4.0, 3.0]
+"""
 
 from __future__ import annotations
 
@@ -12,16 +45,22 @@ from tossup.distributions.prior import AUTO_NAME, is_auto
 from tossup.tables.estimate.fits import Fit, fit_mean, fit_quantile, fit_rate
 from tossup.tables.events import Events
 from tossup.tables.moments import DENOMINATOR, OUTCOME
-from tossup.tables.needs import EACH_EVENT, Missing, Needs, Rule, Values
+from tossup.tables.needs import EACH_EVENT, Constraint, Missing, Needs, Values
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
+
+    import narwhals.stable.v2 as nw
 
     from tossup.tables.estimate.observed import Observed
 
 Per = Literal["unit", "event"]
 
-_MOST_COVARIATES = 10
+_MOST_COVARIATES = 10  # The group-by sums the product of each pair, so its width grows as the square of this.
+# A whole number is at most its square. So if a column's squares sum to under this share of its total, it holds
+# fractions. If its rows also have more than this many trials on average, those fractions must be rates.
+_FRACTIONAL_SQUARES = 0.999
+_FEW_TRIALS = 2
 
 
 def check_missing(missing: object) -> None:
@@ -42,15 +81,15 @@ def _is_per_event(per: Per) -> bool:
 
 
 class Metric:
-    """What the kinds share."""
+    """The base class of the metrics. This module's docstring says how to write another."""
 
-    minimize: bool
-    events: Events | None
-    is_percentage: ClassVar[bool] = False  # whether its level reads as one
-    adds_up: ClassVar[bool] = True  # whether a loss in it is so much for each user
+    minimize: bool = False  # whether lower is better
+    events: Events | None = None  # the table that has its columns, if that is not the main one
+    is_percentage: ClassVar[bool] = False  # whether reports show its estimate as a percentage
+    adds_up: ClassVar[bool] = True  # whether a loss can be stated as so much per 1,000 users
 
     def __post_init__(self) -> None:
-        if isinstance(vars(self).get("covariate"), list):  # so that the metric can be hashed
+        if isinstance(vars(self).get("covariate"), list):  # A frozen dataclass hashes its fields.
             vars(self)["covariate"] = tuple(vars(self)["covariate"])
         if not isinstance(self.events, Events | None):
             raise TypeError(
@@ -98,19 +137,21 @@ class Metric:
 
 
 class _Rate(Metric):
-    prior: Any
+    """A metric with a conjugate prior, which the caller may give."""
+
+    prior: Any  # Each subclass narrows this to its own family.
     _family: ClassVar[type[Beta | Gamma]]
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not is_auto(self.prior):
-            belief = self._family.from_counts(0, 1, self.prior)
-            if belief.batch_shape:
+            checked = self._family.from_counts(0, 1, prior=self.prior)
+            if checked.batch_shape:
                 raise ValueError(f"a metric takes one prior for all arms, not {self.prior!r}")
-            check_range(belief)
+            check_range(checked)
 
     def _prior(self) -> Prior | None:
-        return None if is_auto(self.prior) else self._family.from_counts(0, 1, self.prior).prior
+        return None if is_auto(self.prior) else self._family.from_counts(0, 1, prior=self.prior).prior
 
     @property
     def prior_text(self) -> str:
@@ -120,28 +161,30 @@ class _Rate(Metric):
         return fit_rate(observed, self._family, self._prior())
 
 
-def _is_not_binary(row: Values) -> Any:
+def _is_not_binary(row: Values) -> nw.Expr:
     return (row.outcome != 0) & (row.outcome != 1)
 
 
-def _is_past_its_trials(row: Values) -> Any:
+def _is_past_its_trials(row: Values) -> nw.Expr:
     return (row.outcome < 0) | (row.outcome > row.denominator)
 
 
-def _is_not_a_count(row: Values) -> Any:
+def _is_not_a_count(row: Values) -> nw.Expr:
     if row.denominator is None:
         return row.outcome < 0
     return (row.outcome < 0) | (row.denominator < 0) | ((row.denominator == 0) & (row.outcome > 0))
 
 
-def _is_not_a_summary(row: Values) -> Any:
-    return (row.size < 1) | (row.variance < 0)  # type: ignore[operator]
+def _is_not_a_summary(row: Values) -> nw.Expr:
+    assert row.size is not None
+    assert row.variance is not None
+    return (row.size < 1) | (row.variance < 0)
 
 
-_BINARY = Rule(_is_not_binary, "outcomes must be 0 or 1, true or false, or yes or no")
-_SUCCESSES = Rule(_is_past_its_trials, "successes must be counts from 0 to their trials")
-_COUNTS = Rule(_is_not_a_count, "counts and exposures cannot be negative, and events need some exposure")
-_SUMMARIES = Rule(_is_not_a_summary, "each row needs an n of at least 1 and a variance that is not negative")
+_BINARY = Constraint(_is_not_binary, "outcomes must be 0 or 1, true or false, or yes or no")
+_SUCCESSES = Constraint(_is_past_its_trials, "successes must be counts from 0 to their trials")
+_COUNTS = Constraint(_is_not_a_count, "counts and exposures cannot be negative, and events need some exposure")
+_SUMMARIES = Constraint(_is_not_a_summary, "each row needs an n of at least 1 and a variance that is not negative")
 
 
 @dataclass(frozen=True)
@@ -183,7 +226,7 @@ class Conversion(_Rate):
 
     @property
     def needs(self) -> Needs:
-        rule: Rule | None = _SUCCESSES
+        rule: Constraint | None = _SUCCESSES
         if self.trials is None:
             rule = None if self.column is None else _BINARY
         return Needs(
@@ -202,7 +245,8 @@ class Conversion(_Rate):
         if self.trials is not None and not observed.grouping.has_units:
             cells = observed.cells
             total, squares = cells.total(OUTCOME).sum(), cells.products[:, OUTCOME, OUTCOME].sum()
-            if squares < 0.999 * total and cells.total(DENOMINATOR).sum() > 2 * cells.units.sum():
+            has_fractions = squares < _FRACTIONAL_SQUARES * total
+            if has_fractions and cells.total(DENOMINATOR).sum() > _FEW_TRIALS * cells.units.sum():
                 raise ValueError(
                     f"column {self.column!r} holds fractions under 1, as rates would be. It needs counts of "
                     f"successes: multiply it by {self.trials!r}"
@@ -250,7 +294,9 @@ class Count(_Rate):
         denominator = self.n if self.exposure is None else self.exposure
         outcome = EACH_EVENT if self.column is None else self.column
         rule = None if self.column is None and denominator is None else _COUNTS
-        return Needs(outcome, denominator, size=self.n, rule=rule, missing=self.missing, is_count=True)
+        return Needs(
+            outcome=outcome, denominator=denominator, size=self.n, rule=rule, missing=self.missing, is_count=True
+        )
 
 
 @dataclass(frozen=True)
@@ -344,7 +390,13 @@ class Ratio(Metric):
     @property
     def needs(self) -> Needs:
         covariates = _covariates(self.covariate)
-        return Needs(self.numerator, self.denominator, covariates=covariates, missing=self.missing, cap=self.cap)
+        return Needs(
+            outcome=self.numerator,
+            denominator=self.denominator,
+            covariates=covariates,
+            missing=self.missing,
+            cap=self.cap,
+        )
 
 
 @dataclass(frozen=True)
@@ -382,7 +434,7 @@ class Quantile(Metric):
 
     @property
     def needs(self) -> Needs:
-        return Needs(self.column, missing=self.missing, per_event=_is_per_event(self.per), quantile=self.q)
+        return Needs(outcome=self.column, missing=self.missing, per_event=_is_per_event(self.per), quantile=self.q)
 
     @property
     def prior_text(self) -> str:

@@ -1,4 +1,13 @@
-"""`Moments`: all that the estimates need to know of a metric's values, in a form that merges."""
+"""`Moments`: all that the estimates need to know of a metric's values, in a form that can be added up.
+
+Each independent unit has a vector of variables, z = (1, outcome, denominator, covariates...). A cell keeps the sum over
+its units of the matrix z z'. That one matrix holds the number of units, every total, and all that is needed for
+variances, covariances and regressions. The sum of the outcome's cubes adds its skewness. Two cells merge by adding
+their sums, so any grouping can be made without going back to the rows.
+
+Sums of squares lose their digits if the values lie far from 0, as timestamps do. So each variable is measured from an
+origin near its values, and `about` moves sums from one origin to another.
+"""
 
 from __future__ import annotations
 
@@ -8,12 +17,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tossup._checks import Floats
-from tossup._core.models.accumulation import add_by_place
+from tossup._core.models.accumulation import sum_rows_by_code
 
 Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 
-# The variables of an independent unit. Any covariates follow them.
+# The positions of a unit's variables. COVARIATES is that of the first covariate, if there are any.
 ONE, OUTCOME, DENOMINATOR, COVARIATES = range(4)
 
 
@@ -31,10 +40,9 @@ def least_by_code(codes: Indices, values: NDArray[Any]) -> NDArray[Any]:
 
 
 class Moments(NamedTuple):
-    """Of the units in each of some cells. A metric's level is its total outcome over its total denominator.
+    """The sums over the units in each of some cells.
 
-    Variables are measured from an origin near their values, so that data near 1e9 keep their digits. Moments about the
-    same origins add and subtract, so a cell may also hold what one day changed in its units' totals.
+    Moments about the same origins also subtract, so a cell may hold what one day changed in its units' totals.
     """
 
     origins: Floats  # (cell, variable)
@@ -43,7 +51,7 @@ class Moments(NamedTuple):
 
     @classmethod
     def of_units(cls, outcomes: Floats, denominators: Floats) -> Self:
-        """With one unit in each cell."""
+        """The moments of cells that have one unit each."""
         values = np.column_stack([np.ones(len(outcomes)), outcomes, denominators])
         return cls(np.zeros_like(values), values[:, :, np.newaxis] * values[:, np.newaxis], outcomes**3)
 
@@ -55,7 +63,7 @@ class Moments(NamedTuple):
         return self.products[:, ONE, variable] + self.units * self.origins[:, variable]
 
     def means(self) -> Floats:
-        """With axes (cell, variable)."""
+        """Each variable's mean, with axes (cell, variable)."""
         return self.origins + self.products[:, ONE] / self.units[:, np.newaxis]
 
     def comoments(self) -> Floats:
@@ -73,6 +81,7 @@ class Moments(NamedTuple):
         return self._cubes_after(-self.products[:, ONE, OUTCOME] / self.units)
 
     def _cubes_after(self, shift: Floats) -> Floats:
+        """The sum of cubes if `shift` were added to each outcome, by the binomial theorem."""
         sums, squares = self.products[:, ONE, OUTCOME], self.products[:, OUTCOME, OUTCOME]
         return self.cubes + shift * (3 * squares + shift * (3 * sums + shift * self.units))
 
@@ -88,22 +97,22 @@ class Moments(NamedTuple):
         products = half + half[:, :, ONE, np.newaxis] * shifts[:, np.newaxis]
         return type(self)(origins, products, self._cubes_after(shifts[:, OUTCOME]))
 
-    def shared_origins(self, places: Indices, size: int) -> Floats:
-        """For each of `size` places, the origins of one of the cells that belong there."""
+    def shared_origins(self, targets: Indices, size: int) -> Floats:
+        """For each of `size` larger cells, the origins of one of the cells whose target it is."""
         origins = np.zeros((size, self.origins.shape[1]))
-        origins[places] = self.origins
+        origins[targets] = self.origins
         return origins
 
-    def merged(self, places: Indices, origins: Floats) -> Self:
-        """The moments of all the cells that belong in each place, about that place's origins."""
-        moved, size = self.about(origins[places]), len(origins)
-        products = add_by_place(np.ascontiguousarray(moved.products).reshape(len(places), -1), places, size)
-        cubes = sum_by_code(places, moved.cubes, size)
+    def merged(self, targets: Indices, origins: Floats) -> Self:
+        """Add each cell to the larger cell that is its target. `origins` are those of the larger cells."""
+        moved, size = self.about(origins[targets]), len(origins)
+        products = sum_rows_by_code(np.ascontiguousarray(moved.products).reshape(len(targets), -1), targets, size)
+        cubes = sum_by_code(targets, moved.cubes, size)
         return type(self)(origins, products.reshape(size, *self.products.shape[1:]), cubes)
 
     def with_indicators(self, indicators: Floats) -> Self:
-        """With further covariates that are constant within each cell. They have axes (cell, covariate)."""
+        """Append covariates that are constant within each cell. `indicators` has axes (cell, covariate)."""
         crossed = self.products[:, :, ONE, np.newaxis] * indicators[:, np.newaxis]
         own = self.units[:, np.newaxis, np.newaxis] * indicators[:, :, np.newaxis] * indicators[:, np.newaxis]
         products = np.block([[self.products, crossed], [crossed.swapaxes(1, 2), own]])
-        return type(self)(np.hstack([self.origins, 0 * indicators]), products, self.cubes)
+        return type(self)(np.hstack([self.origins, np.zeros_like(indicators)]), products, self.cubes)

@@ -31,7 +31,7 @@ class Window(NamedTuple):
 
 
 class Values(NamedTuple):
-    """One row's values of a metric, as expressions. The fields are those of `Needs`."""
+    """One row's values of a metric, as expressions. Each comes from the column that the same field of `Needs` names."""
 
     outcome: nw.Expr
     denominator: nw.Expr | None = None
@@ -39,8 +39,8 @@ class Values(NamedTuple):
     variance: nw.Expr | None = None
 
 
-class Rule(NamedTuple):
-    """What every row must satisfy."""
+class Constraint(NamedTuple):
+    """A condition that every row must meet. A row that breaks it is called impossible, and `text` says why."""
 
     is_broken: Callable[[Values], nw.Expr]
     text: str
@@ -48,22 +48,27 @@ class Rule(NamedTuple):
 
 @dataclass(frozen=True)
 class Needs:
-    """The first fields name columns. Without a denominator, each unit counts once."""
+    """What a metric asks of the rows. The metric's value is its total outcome over its total denominator."""
 
+    # The user's names for the columns.
     outcome: str
-    denominator: str | None = None
-    size: str | None = None  # the users in an aggregated row
-    variance: str | None = None  # of their values, whose mean is then the outcome
+    denominator: str | None = None  # If there is none, each unit counts once.
+    size: str | None = None  # the number of users in an aggregated row
+    variance: str | None = None  # the variance of those users' values, whose mean is then the outcome
     covariates: tuple[str, ...] = ()
-    rule: Rule | None = None
+
+    # How to read them.
+    rule: Constraint | None = None
     missing: Missing | None = None  # in place of the analysis's own setting
     per_event: bool = False  # whether a unit's events count one by one, and not as their total
-    is_binary: bool = False  # whether the outcome is yes or no, which a unit's is if any of its events is
-    is_count: bool = False  # whether the outcome is a number of events, which is never far from 0 beside its spread
-    cap: float | None = None
-    quantile: float | None = None
-    window: Window | None = None  # if the outcome is in a table of events, and only the covariates with the exposures
-    is_settled: bool = False  # whether a unit's value is known all at once, where it might grow from day to day
+    is_binary: bool = False  # whether the outcome is yes or no. A unit's is yes if that of any of its events is
+    is_count: bool = False  # whether the outcome is a number of events, which needs no origin to keep its digits
+    cap: float | None = None  # the quantile at which values are cut
+    quantile: float | None = None  # If it is given, the first stage also makes a histogram of the outcome.
+
+    # A metric leaves these alone, and `analyze` fills them in.
+    window: Window | None = None  # given if the outcome is in a table of events
+    is_known_at_once: bool = False  # whether a unit's value arrives whole, and does not grow from day to day
 
     @property
     def lookbacks(self) -> tuple[str, ...]:

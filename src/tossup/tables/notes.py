@@ -1,11 +1,15 @@
-"""What an analysis has to say of a row, as codes. `render.texts` has their words."""
+"""What an analysis has to say of a row, as codes.
+
+To add a note, give it a `Code` here and its words in `render.note_texts`. A code whose severity is FAULT also takes
+away the row's estimate.
+"""
 
 from __future__ import annotations
 
 from enum import Enum, IntEnum, auto
 from typing import Any, NamedTuple
 
-from tossup.tables.moments import Indices
+from tossup.tables.moments import Indices, Mask
 
 
 class Severity(IntEnum):
@@ -73,6 +77,6 @@ class Note(NamedTuple):
     details: tuple[Any, ...] = ()  # for its text, such as the names of columns
 
 
-def note(code: Code, is_about: Any, *details: Any) -> Note:
-    """From a mask over the layout's rows."""
+def note(code: Code, is_about: Mask, *details: Any) -> Note:
+    """A note on the layout's rows for which `is_about` is true."""
     return Note(code, is_about.nonzero()[0], details)

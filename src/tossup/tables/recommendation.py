@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from tossup._display import Report, Result
 from tossup.planning.guardrail import check_margin
-from tossup.tables.render.assembly import plain
+from tossup.tables.render.assembly import json_value
 
 if TYPE_CHECKING:
-    from tossup.tables.render.rows import Tabulation
+    from tossup.tables.render.result_table import ResultTable
 
 Verdict = Literal["ship", "keep", "continue"]
 Status = Literal["passes", "fails", "unclear"]
@@ -83,24 +83,27 @@ class Recommendation(Result):
         dict
             The attributes by name.
         """
-        checks, variants = (
-            [each._asdict() | {"variant": plain(each.variant)} for each in own] for own in (self.checks, self.variants)
-        )
-        mappings = {"guardrails": dict(self.guardrails), "where": {key: plain(v) for key, v in self.where.items()}}
-        return vars(self) | {"action": plain(self.action), "checks": checks, "variants": variants, **mappings}
+        return vars(self) | {
+            "action": json_value(self.action),
+            "checks": [check._asdict() | {"variant": json_value(check.variant)} for check in self.checks],
+            "variants": [status._asdict() | {"variant": json_value(status.variant)} for status in self.variants],
+            "guardrails": dict(self.guardrails),
+            "where": {name: json_value(value) for name, value in self.where.items()},
+        }
 
     def _report(self) -> Report:
         rows = [[str(variant), metric, status, finding] for variant, metric, status, finding in self.checks]
         return Report(["Variant", "Metric", "Status", "Finding"], rows, [self.reason], labels=4)
 
 
-def read_guardrails(guardrails: Mapping[str, float] | None, primary: str, analysis: Tabulation) -> dict[str, float]:
+def read_guardrails(guardrails: Mapping[str, float] | None, primary: str, results: ResultTable) -> dict[str, float]:
+    """Each guardrail's checked margin, from the argument or else from the design."""
     if not isinstance(guardrails, Mapping | None):
         raise TypeError(f"guardrails must map metrics to margins, such as {{'errors': 0.02}}, not {guardrails!r}")
-    if guardrails is None and analysis.design is not None:
-        guardrails = {name: guardrail.margin for name, guardrail in analysis.design.guardrails.items()}
+    if guardrails is None and results.design is not None:
+        guardrails = {name: guardrail.margin for name, guardrail in results.design.guardrails.items()}
     margins = {
-        analysis._metric(name): check_margin(size, f"the margin for {name!r}")
+        results.metric_named(name): check_margin(size, f"the margin for {name!r}")
         for name, size in (guardrails or {}).items()
     }
     if primary in margins:

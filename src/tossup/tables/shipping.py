@@ -1,4 +1,8 @@
-"""Ship a variant, keep the control, or go on testing: the rule's verdict on one experiment, and the reasons for it."""
+"""Ship a variant, keep the control, or go on testing: the verdict on one experiment, and the reasons for it.
+
+`DecisionProblem` has already judged each variant on each metric. `recommend` makes a `Check` of each of those, picks
+the verdict, and puts it in words. Most functions here return one clause of the final sentence.
+"""
 
 from __future__ import annotations
 
@@ -9,85 +13,104 @@ import numpy as np
 
 from tossup._display import chance, interval, joined, number
 from tossup.planning.sequential import shipping_rule
-from tossup.tables.looks import Planned
+from tossup.tables.looks import PlannedStanding
 from tossup.tables.recommendation import Check, Recommendation, Status, VariantStatus, Verdict
 from tossup.tables.render.joins import moment_text
 
 if TYPE_CHECKING:
-    from tossup.tables.case import Case
+    from tossup.tables.problem import DecisionProblem
 
-_MOST_NAMED = 3  # metrics, segments or variants in one clause
+_MOST_NAMED = 3  # One clause names at most this many metrics, segments or variants.
 
 
-def recommend(case: Case) -> Recommendation:
-    control = case.analysis.control
+def recommend(problem: DecisionProblem) -> Recommendation:
+    control = problem.results.control
     checks = {
-        variant: [_gain(case, variant), *(_guard(case, variant, name) for name in case.margins)]
-        for variant in case.row_of
+        variant: [
+            _check_main_metric(problem, variant),
+            *(_check_guardrail(problem, variant, name) for name in problem.margins),
+        ]
+        for variant in problem.row_of
         if variant != control
     }
-    obstacle = _obstacle(case, checks)
+    obstacle = _obstacle(problem, checks)
     verdict: Verdict
-    verdict, leader, why = ("continue", None, obstacle) if obstacle else _choose(case, checks)
-    action, headline = {
-        "ship": (leader, f"Ship {leader}"),
-        "keep": (control, f"Keep {control}"),
-        "continue": (None, "Do not ship" if case.has_mismatch else "Go on testing"),
-    }[verdict]
+    if obstacle:
+        verdict, leader, why = "continue", None, obstacle
+    else:
+        verdict, leader, why = _choose(problem, checks)
+    if verdict == "ship":
+        action, headline = leader, f"Ship {leader}"
+    elif verdict == "keep":
+        action, headline = control, f"Keep {control}"
+    else:
+        action, headline = None, "Do not ship" if problem.has_mismatch else "Go on testing"
     return Recommendation(
         action=action,
         verdict=verdict,
         headline=headline,
         reason=f"{headline}: {why}.",
-        metric=case.metric,
-        guardrails=case.margins,
+        metric=problem.metric,
+        guardrails=problem.margins,
         checks=tuple(check for own in checks.values() for check in own),
-        where=case.where,
-        min_lift=case.min_lift,
-        variants=tuple(_status(case, own, verdict, leader, is_held=bool(obstacle)) for own in checks.values()),
-        has_mismatch=case.has_mismatch,
+        where=problem.where,
+        min_lift=problem.min_lift,
+        variants=tuple(_status(problem, own, verdict, leader, is_blocked=bool(obstacle)) for own in checks.values()),
+        has_mismatch=problem.has_mismatch,
     )
 
 
-def _choose(case: Case, checks: dict[Any, list[Check]]) -> tuple[Verdict, Any, str]:
+def _choose(problem: DecisionProblem, checks: dict[Any, list[Check]]) -> tuple[Verdict, Any, str]:
     """The verdict, the variant that it is about, and why."""
-    control, is_over, never = case.analysis.control, case.judgement.is_over, np.zeros(len(case.rows), bool)
-    planned = [Planned(each, never) for each in case.judgement.standings.values()]
-    is_winner, is_settled = case.looks.ruling(case.metric, planned, case.now)
+    control, is_over = problem.results.control, problem.judgement.is_over
+    # The end of the test is dealt with below, so here the ruling is asked only whether the evidence settles it.
+    never = np.zeros(len(problem.rows), bool)
+    planned = [PlannedStanding(each, is_over=never) for each in problem.judgement.standings.values()]
+    is_winner, is_settled = problem.looks.ruling(problem.metric, planned, problem.now)
     for variant in checks:
-        if is_winner[case.row_of[variant]]:
-            return "ship", variant, _why_ship(case, checks[variant])
+        if is_winner[problem.row_of[variant]]:
+            return "ship", variant, _why_ship(problem, checks[variant])
 
-    merits = case.looks.merits(case.metric)
-    leader = max(checks, key=lambda variant: (not _setback(case, checks[variant]), merits[case.row_of[variant]]))
+    ranking_scores = problem.looks.ranking_scores(problem.metric)
+    leader = max(
+        checks, key=lambda variant: (not _why_out(problem, checks[variant]), ranking_scores[problem.row_of[variant]])
+    )
     is_ruled_out = is_winner.any()  # the winner is the control
     if is_ruled_out or (is_settled.any() and not is_over):
         which = f"with {leader}," if len(checks) == 1 else f"no variant is left; with {leader}, which led,"
-        return "keep", leader, f"{which} {_setback(case, checks[leader])}{_plan(case, control)}"
+        return "keep", leader, f"{which} {_why_out(problem, checks[leader])}{_planned_rule_clause(problem, control)}"
     gain, *guards = checks[leader]
-    doubt = f"with {leader}, {gain.finding}"
+    open_question = f"with {leader}, {gain.finding}"
     if gain.status == "passes":
-        doubt = f"{leader} passes on {case.metric}, but {_doubt(guards)}"
-    if is_over and (waiting := _awaited(case, checks[leader])):
-        count = case.analysis.waiting[waiting]
-        return "continue", leader, f"{doubt}; {count:,} units are still waiting for the window of {waiting} to pass"
+        open_question = f"{leader} passes on {problem.metric}, but {_first_unpassed(guards)}"
+    if is_over and (waiting := _awaited_metric(problem, checks[leader])):
+        count = problem.results.waiting[waiting]
+        return (
+            "continue",
+            leader,
+            f"{open_question}; {count:,} units are still waiting for the window of {waiting} to pass",
+        )
     if is_over:
-        return "keep", leader, f"the test is over{_extent(case)}; {doubt}{_plan(case, control)}"
-    return "continue", leader, f"{doubt}{_plan(case, None)}"
+        return (
+            "keep",
+            leader,
+            f"the test is over{_sample_size_clause(problem)}; {open_question}{_planned_rule_clause(problem, control)}",
+        )
+    return "continue", leader, f"{open_question}{_planned_rule_clause(problem, None)}"
 
 
-def _obstacle(case: Case, checks: dict[Any, list[Check]]) -> str:
+def _obstacle(problem: DecisionProblem, checks: dict[Any, list[Check]]) -> str:
     """Why nothing can be decided, whatever the numbers say."""
-    if case.has_mismatch:
+    if problem.has_mismatch:
         return (
             "the variants' sizes do not fit the intended split (a sample-ratio mismatch), so any lift may be bias; "
             "find the cause, and test again"
         )
     if not checks:
-        return f"there is no variant to compare with {case.analysis.control}"
-    join = case.analysis.join
+        return f"there is no variant to compare with {problem.results.control}"
+    join = problem.results.join
     for table in () if join is None or join.is_as_of_given else join.tables:
-        needed = [name for name in table.metrics if name in case.requirements]
+        needed = [name for name in table.metrics if name in problem.requirements]
         if needed and table.silent_after is not None:
             return (
                 f"the events of {needed[0]} seem to end at {moment_text(table.silent_after)}, before the other "
@@ -96,71 +119,82 @@ def _obstacle(case: Case, checks: dict[Any, list[Check]]) -> str:
     return ""
 
 
-def _awaited(case: Case, checks: list[Check]) -> str | None:
+def _awaited_metric(problem: DecisionProblem, checks: list[Check]) -> str | None:
     """A metric that is unclear, and whose window has passed for fewer of the units than the test was to have."""
-    waiting = case.analysis.waiting
-    planned = 0 if case.final else waiting.get(case.metric, 0)  # a design counts its days by that metric's windows
+    waiting = problem.results.waiting
+    planned = (
+        0 if problem.final else waiting.get(problem.metric, 0)
+    )  # a design counts its days by that metric's windows
     return next((c.metric for c in checks if c.status == "unclear" and waiting.get(c.metric, 0) > planned), None)
 
 
-def _change(case: Case, metric: str, variant: Any) -> str:
-    lift, style = case.lift(metric, variant), {"percent": True, "signed": True}
+def _lift_text(problem: DecisionProblem, metric: str, variant: Any) -> str:
+    lift, style = problem.lift(metric, variant), {"percent": True, "signed": True}
     if math.isnan(lift.low):
-        return f"{metric} has no estimate of its lift ({case.latest[metric, variant]['note']})"
+        return f"{metric} has no estimate of its lift ({problem.latest[metric, variant]['note']})"
     span = interval(lift.low, lift.high, **style) + (", without the lift prior" if lift.ignores_lift_prior else "")
     return f"{metric} changes by {number(lift.median, **style)} ({span})"
 
 
-def _gain(case: Case, variant: Any) -> Check:
-    row, (passes, fails, is_futile) = case.latest[case.metric, variant], case.stands(case.metric, variant)
-    (_, gain, best), words = case.lift(case.metric, variant).gains, _change(case, case.metric, variant)
-    size = f"{abs(100 * case.min_lift):g}%"
+def _check_main_metric(problem: DecisionProblem, variant: Any) -> Check:
+    """How a variant stands on the metric to improve."""
+    row = problem.latest[problem.metric, variant]
+    passes, fails, is_futile = problem.stands(problem.metric, variant)
+    _, gain, best = problem.lift(problem.metric, variant).gains
+    words = _lift_text(problem, problem.metric, variant)
+    size = f"{abs(100 * problem.min_lift):g}%"
     short = f"short of the {size} that is worth shipping"
     if passes:
-        within = f", and is shown to be at most {size} worse" if case.min_lift < 0 else ""
-        return Check(variant, case.metric, "passes", words + within)
+        within = f", and is shown to be at most {size} worse" if problem.min_lift < 0 else ""
+        return Check(variant, problem.metric, "passes", words + within)
     if fails:
         how = "worse"
-        if case.min_lift < 0:
+        if problem.min_lift < 0:
             how = f"worse by more than the {size} that is allowed"
-        elif case.min_lift > 0 and best >= 0:
+        elif problem.min_lift > 0 and best >= 0:
             how = short
-        return Check(variant, case.metric, "fails", f"{words}, which is {how}")
+        return Check(variant, problem.metric, "fails", f"{words}, which is {how}")
     if math.isnan(gain):
         why = ""
-    elif is_futile and not case.judgement.is_over:
+    elif is_futile and not problem.judgement.is_over:
         why = ", which leaves it no real chance to pass within the planned sample"
-    elif 0 < gain < case.min_lift:
+    elif 0 < gain < problem.min_lift:
         why = f", which is probably {short}"
-    elif case.min_lift < 0:
+    elif problem.min_lift < 0:
         why = f", and showing that it loses at most {size} takes more evidence"
     else:
         chance_to_beat = row["prob_beats_control"]
-        why = f", and its {chance(chance_to_beat)} chance to beat {case.analysis.control} {_lack(case, chance_to_beat)}"
-    return Check(variant, case.metric, "unclear", words + why)
+        shortfall = _why_not_enough(problem, chance_to_beat)
+        why = f", and its {chance(chance_to_beat)} chance to beat {problem.results.control} {shortfall}"
+    return Check(variant, problem.metric, "unclear", words + why)
 
 
-def _lack(case: Case, chance_to_beat: float) -> str:
+def _why_not_enough(problem: DecisionProblem, chance_to_beat: float) -> str:
     """Why a chance to beat the control is not yet enough."""
-    design, history = case.design, case.judgement.history
-    if chance_to_beat < case.analysis.level:
+    design, history = problem.design, problem.judgement.history
+    if chance_to_beat < problem.results.level:
         return "is not enough"
-    if case.final and case.metric in case.analysis.lift_priors:
+    if problem.final and problem.metric in problem.results.lift_priors:
         return "is not enough, since the data must also show it without the lift prior"
     if design is None or history is None:
-        return "is not enough" if case.final else "is not enough yet for a test that may be checked any day"
-    if case.days_run(case.now) < design.min_days and not case.final:
+        return "is not enough" if problem.final else "is not enough yet for a test that may be checked any day"
+    if problem.days_run(problem.now) < design.min_days and not problem.final:
         return f"must wait for the plan's first look, on day {design.min_days}"
-    if shipping_rule(design.stop) is None and len(case.row_of) > 2 and not history.stop.any():
+    if shipping_rule(design.stop) is None and len(problem.row_of) > 2 and not history.stop.any():
         return "does not yet set it apart from the other variants, as the planned rule asks"
     return "has not met the planned rule"
 
 
-def _guard(case: Case, variant: Any, metric: str) -> Check:
-    worst, _, best = case.lift(metric, variant).gains
-    words, margin = _change(case, metric, variant), case.margins[metric]
-    (passes, fails, _), limit = case.stands(metric, variant), f"its {100 * margin:g}% margin"
-    status: Status = "passes" if passes else "fails" if fails else "unclear"
+def _check_guardrail(problem: DecisionProblem, variant: Any, metric: str) -> Check:
+    worst, _, best = problem.lift(metric, variant).gains
+    words, margin = _lift_text(problem, metric, variant), problem.margins[metric]
+    passes, fails, _ = problem.stands(metric, variant)
+    limit = f"its {100 * margin:g}% margin"
+    status: Status = "unclear"
+    if passes:
+        status = "passes"
+    elif fails:
+        status = "fails"
     if math.isnan(worst) and status == "unclear":
         return Check(variant, metric, status, words)
     if passes or fails:
@@ -169,97 +203,100 @@ def _guard(case: Case, variant: Any, metric: str) -> Check:
         where = f"which is probably within {limit}, though showing that takes more evidence"
     else:
         where = f"which is probably past {limit}" if best < -margin else f"which may be past {limit}"
-    return Check(variant, metric, status, f"{words}, {where}; {_direction(case, metric)}")
+    return Check(variant, metric, status, f"{words}, {where}; {_direction(problem, metric)}")
 
 
-def _direction(case: Case, metric: str) -> str:
-    return f"a {'rise' if case.analysis.metrics[metric].minimize else 'fall'} counts as worse"
+def _direction(problem: DecisionProblem, metric: str) -> str:
+    return f"a {'rise' if problem.results.metrics[metric].minimize else 'fall'} counts as worse"
 
 
-def _setback(case: Case, checks: list[Check]) -> str:
-    """What has ended a variant's chance, if anything has."""
+def _why_out(problem: DecisionProblem, checks: list[Check]) -> str:
+    """What has ended a variant's chance, or an empty text if nothing has."""
     failures = [check.finding for check in checks if check.status == "fails"]
-    if not (failures or case.judgement.is_over) and case.stands(case.metric, checks[0].variant).is_futile:
+    if not (failures or problem.judgement.is_over) and problem.stands(problem.metric, checks[0].variant).is_futile:
         return checks[0].finding
     return "; and ".join(failures)
 
 
-def _doubt(checks: list[Check]) -> str:
+def _first_unpassed(checks: list[Check]) -> str:
     return next(check.finding for check in checks if check.status != "passes")
 
 
-def _status(case: Case, checks: list[Check], verdict: Verdict, leader: Any, *, is_held: bool) -> VariantStatus:
+def _status(
+    problem: DecisionProblem, checks: list[Check], verdict: Verdict, leader: Any, *, is_blocked: bool
+) -> VariantStatus:
     gain, *guards = checks
     variant, safe = gain.variant, ", and every guardrail is within its margin" if guards else ""
-    if is_held:
-        return VariantStatus(variant, "undecided", _change(case, case.metric, variant))
+    if is_blocked:
+        return VariantStatus(variant, "undecided", _lift_text(problem, problem.metric, variant))
     if all(check.status == "passes" for check in checks):
         if variant == leader:
             return VariantStatus(variant, "ships", gain.finding + safe)
         return VariantStatus(variant, "runner-up", f"{gain.finding}{safe}, but {leader} is ahead of it")
-    passed = f"it passes on {case.metric}, but " if gain.status == "passes" else ""
-    if setback := _setback(case, checks):
+    passed = f"it passes on {problem.metric}, but " if gain.status == "passes" else ""
+    if setback := _why_out(problem, checks):
         has_failed = any(check.status == "fails" for check in checks)
         return VariantStatus(variant, "ruled out" if has_failed else "given up", passed + setback)
-    is_open = verdict == "continue" or not case.judgement.is_over
-    return VariantStatus(variant, "undecided" if is_open else "not shown", passed + _doubt(checks))
+    is_open = verdict == "continue" or not problem.judgement.is_over
+    return VariantStatus(variant, "undecided" if is_open else "not shown", passed + _first_unpassed(checks))
 
 
-def _why_ship(case: Case, checks: list[Check]) -> str:
-    variant, why = checks[0].variant, f"against {case.analysis.control}, {checks[0].finding}"
-    if case.min_lift >= 0:
-        why = f"{checks[0].finding} against {case.analysis.control}"
-    if case.margins:
+def _why_ship(problem: DecisionProblem, checks: list[Check]) -> str:
+    variant, why = checks[0].variant, f"against {problem.results.control}, {checks[0].finding}"
+    if problem.min_lift >= 0:
+        why = f"{checks[0].finding} against {problem.results.control}"
+    if problem.margins:
         by_direction: dict[str, list[str]] = {}
-        for name in case.margins:
-            change = number(case.lift(name, variant).median, percent=True, signed=True)
-            by_direction.setdefault(_direction(case, name), []).append(f"{name} {change}")
+        for name in problem.margins:
+            change = number(problem.lift(name, variant).median, percent=True, signed=True)
+            by_direction.setdefault(_direction(problem, name), []).append(f"{name} {change}")
         changes = (f"{joined(own, _MOST_NAMED)}, where {direction}" for direction, own in by_direction.items())
         why += f", and every guardrail is within its margin ({'; '.join(changes)})"
-    return why + _plan(case, variant) + _cautions(case, variant)
+    return why + _planned_rule_clause(problem, variant) + _cautions(problem, variant)
 
 
-def _extent(case: Case) -> str:
-    if (design := case.design) is None:
+def _sample_size_clause(problem: DecisionProblem) -> str:
+    if (design := problem.design) is None:
         return ""
-    seen = sum(row["n"] for (metric, _), row in case.latest.items() if metric == case.metric)
+    seen = sum(row["n"] for (metric, _), row in problem.latest.items() if metric == problem.metric)
     return (
-        f" (day {case.days_run(case.now)} from its first row, with an n of {seen:,.0f} where "
+        f" (day {problem.days_run(problem.now)} from its first row, with an n of {seen:,.0f} where "
         f"{design.visitors_per_day * design.max_days:,} visitors were planned)"
     )
 
 
-def _plan(case: Case, choice: Any) -> str:
-    """When the design's rule first named this choice; or else what it named."""
-    history, arm, last_day = case.judgement.history, case.looks.layout.arm, case.judgement.last_day
+def _planned_rule_clause(problem: DecisionProblem, choice: Any) -> str:
+    """A clause on when the design's rule first named this choice, or on what it named instead."""
+    history, arm, last_day = problem.judgement.history, problem.looks.layout.arm, problem.judgement.last_day
     if history is None or not history.is_winner.any():
         return ""
-    day = case.days_run(history.is_winner)
-    first = next(variant for variant, row in case.row_of.items() if arm[row] == arm[history.is_winner][0])
+    day = problem.days_run(history.is_winner)
+    first = next(variant for variant, row in problem.row_of.items() if arm[row] == arm[history.is_winner][0])
     if first != choice:
         return f"; the planned rule named {first} on day {day}, but all the data and checks overrule that"
-    if case.final and day == case.days_run(case.now):
+    if problem.final and day == problem.days_run(problem.now):
         return "; this was taken as the test's last look"
     if last_day is not None and last_day < day:
         return f"; the plan ended on day {last_day}, but by day {day} the data were enough without it"
-    if history.is_winner[case.row_of[choice]]:
+    if history.is_winner[problem.row_of[choice]]:
         return f"; the planned rule named {choice} on day {day}"
     return f"; the planned rule named {choice} on day {day}, and later data have weakened that but not reversed it"
 
 
-def _cautions(case: Case, variant: Any) -> str:
-    others = [name for name in case.analysis.metrics if name not in case.requirements]
-    worse = [name for name in others if case.latest[name, variant]["finding"] == "worse"]
-    hurt = [row for row in case.parts if row["variant"] == variant and row["finding"] == "worse"]
-    unjudged = [name for name in case.row_of if math.isnan(case.latest[case.metric, name]["mean"])]
+def _cautions(problem: DecisionProblem, variant: Any) -> str:
+    """A clause on what may count against shipping the variant, although it has passed."""
+    others = [name for name in problem.results.metrics if name not in problem.requirements]
+    worse = [name for name in others if problem.latest[name, variant]["finding"] == "worse"]
+    hurt = [row for row in problem.segment_rows if row["variant"] == variant and row["finding"] == "worse"]
+    unjudged = [name for name in problem.row_of if math.isnan(problem.latest[problem.metric, name]["mean"])]
     cautions = []
     if worse:
         has = "have" if len(worse) > 1 else "has"
         cautions.append(f"it is worse on {joined(worse, _MOST_NAMED)}, which {has} no guardrail")
     if hurt:
-        labels = joined([repr(case.analysis._label(row)) for row in hurt], _MOST_NAMED)
+        labels = joined([repr(problem.results.label(row)) for row in hurt], _MOST_NAMED)
         cautions.append(f"it is worse in the segment{'s' if len(hurt) > 1 else ''} {labels}")
-    if case.latest[case.metric, variant]["fades"]:
+    if problem.latest[problem.metric, variant]["fades"]:
         cautions.append("its lift fades over the days")
     if unjudged:
         cautions.append(f"{joined(list(map(repr, unjudged)), _MOST_NAMED)} had no estimate")

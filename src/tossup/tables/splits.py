@@ -1,4 +1,8 @@
-"""The intended split of traffic: the shares that a `split=` argument gives to each cell."""
+"""The intended split of traffic: the shares that a `split=` argument gives to each cell.
+
+A split may differ by experiment, by stratum and by day. Each mapping of variants to shares that is in force somewhere
+is called a regime. A stratum is a segment that has a split of its own.
+"""
 
 from __future__ import annotations
 
@@ -12,19 +16,19 @@ from tossup._checks import Floats, listing, real_array
 from tossup._days import day_number
 from tossup.planning import Ramp
 from tossup.planning.traffic import arm_names
-from tossup.tables.aggregate.keys import Keys, combined, members, positions_by_code
+from tossup.tables.aggregate.keys import Keys, combine_codes, positions_by_code, representatives
 from tossup.tables.moments import least_by_code
 
 if TYPE_CHECKING:
-    from tossup.tables.aggregate.source import Columns
+    from tossup.tables.aggregate.source import KeyColumns
     from tossup.tables.moments import Indices
 
 Split: TypeAlias = "Mapping[Any, Any] | Ramp"
 
-UNCHECKED = -1  # the shares of a day during which the split changed
+UNCHECKED = -1  # the regime of a day during which the split changed
 
 
-class Plan(NamedTuple):
+class SplitPlan(NamedTuple):
     """What a split intends for each cell."""
 
     shares: Floats  # (regime, variant): for each distinct split that is in force somewhere. Each sums to 1 or less
@@ -36,9 +40,12 @@ class Plan(NamedTuple):
 
 
 def read_split(
-    split: Split, keys: Keys, columns: Columns, chosen: Sequence[Any] | None, *, from_first_day: bool
-) -> Plan:
-    """With `from_first_day`, a ramp counts each experiment's first day as 1, even if the time column holds numbers."""
+    split: Split, keys: Keys, columns: KeyColumns, chosen: Sequence[Any] | None, *, from_first_day: bool
+) -> SplitPlan:
+    """Find each cell's regime.
+
+    With `from_first_day`, a ramp counts each experiment's first day as 1, even if the time column holds numbers.
+    """
     reader = _Reader(keys, columns, chosen, from_first_day)
     reader.read(split, np.arange(len(keys.cohort)), is_step=False, unread=tuple(keys.groups))
     shares, strata = np.array(reader.shares), tuple(key for key in columns.segment_keys if key in reader.read_keys)
@@ -47,13 +54,20 @@ def read_split(
         for cells in positions_by_code(keys.group_codes([*columns.by_keys, *strata])):
             usual[cells] = shares[np.unique(reader.regime[cells])].mean(axis=0)[keys.variant.codes[cells]]
     regime = np.where(reader.is_checked, reader.regime, UNCHECKED)
-    return Plan(shares, np.array(reader.arms, float), regime, strata, usual, reader.is_ramp)
+    return SplitPlan(
+        shares=shares,
+        arms=np.array(reader.arms, float),
+        regime=regime,
+        strata=strata,
+        usual_share=usual,
+        is_ramp=reader.is_ramp,
+    )
 
 
 class _Reader:
     """Walks down a split, which may be nested by experiment, by stratum and by day in any order."""
 
-    def __init__(self, keys: Keys, columns: Columns, chosen: Sequence[Any] | None, from_first_day: bool) -> None:
+    def __init__(self, keys: Keys, columns: KeyColumns, chosen: Sequence[Any] | None, from_first_day: bool) -> None:
         self._keys, self._columns, self._chosen, self._from_first_day = keys, columns, chosen, from_first_day
         self.shares: list[Floats] = []
         self.arms: list[int] = []
@@ -90,10 +104,13 @@ class _Reader:
     def _groups(
         self, split: Mapping[Any, Any], cells: Indices, unread: tuple[str, ...]
     ) -> tuple[tuple[str, ...], dict[Any, Indices]]:
-        """The first of these to have all of its values in the split: `by`, `segments`, both, or one segment column."""
-        by, segments = (
-            tuple(k for k in keys if k in unread) for keys in (self._columns.by_keys, self._columns.segment_keys)
-        )
+        """Find which columns the split's keys are values of, and the cells that have each value.
+
+        The candidates are tried in order: those of `by`, those of `segments`, both together, and each segment column
+        alone.
+        """
+        by = tuple(key for key in self._columns.by_keys if key in unread)
+        segments = tuple(key for key in self._columns.segment_keys if key in unread)
         candidates = [names for names in (by, segments, by + segments, *((key,) for key in segments)) if names]
         if not candidates:
             raise ValueError(
@@ -102,8 +119,12 @@ class _Reader:
             )
         lacking: list[list[Any]] = []
         for names in candidates:
-            codes = combined(np.zeros(len(cells), np.intp), *(self._keys.groups[name].codes[cells] for name in names))
-            labels = [row if len(names) > 1 else row[0] for row in self._keys.values(names, cells[members(codes)])]
+            codes = combine_codes(
+                np.zeros(len(cells), np.intp), *(self._keys.groups[name].codes[cells] for name in names)
+            )
+            labels = [
+                row if len(names) > 1 else row[0] for row in self._keys.values(names, cells[representatives(codes)])
+            ]
             lacking.append([label for label in labels if label not in split])
             if not lacking[-1]:
                 return names, {label: cells[own] for label, own in zip(labels, positions_by_code(codes), strict=True)}
@@ -111,7 +132,9 @@ class _Reader:
         raise ValueError(f"split has shares for {listing(split)}, but not for {listing(nearest, 5)}")
 
     def _steps(self, ramp: Ramp, cells: Indices) -> Iterator[tuple[Mapping[Any, Any], Indices]]:
-        keys, self.is_ramp = self._keys, True
+        """Each step of the ramp that has cells, with those cells."""
+        self.is_ramp = True
+        keys = self._keys
         if keys.day is None:
             raise ValueError("a Ramp changes the split by day, so it needs a time column")
         dates = [day for day in keys.day.values if day is not None]
@@ -133,7 +156,7 @@ class _Reader:
 
 
 def split_of_design(weights: Sequence[float] | Ramp, variants: Sequence[Any], control: Any) -> Split | None:
-    """A design's weights have no names, but its first arm is the control."""
+    """The split that a design's allocation implies, or None if it is even. Its first weight is the control's."""
     if isinstance(weights, Ramp):
         names = arm_names(weights)
         if not set(variants) <= set(names) or control not in (None, names[0]):
@@ -146,4 +169,4 @@ def split_of_design(weights: Sequence[float] | Ramp, variants: Sequence[Any], co
         return None
     if control is None or len(set(weights[1:])) > 1:
         raise ValueError(f"the design splits traffic as {list(weights)}; say which variant has which share with split")
-    return {variant: weights[variant != control] for variant in variants if variant is not None}
+    return {variant: weights[0] if variant == control else weights[1] for variant in variants if variant is not None}

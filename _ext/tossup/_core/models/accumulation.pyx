@@ -7,6 +7,7 @@ import numpy as np
 
 
 cdef int check_indices(const Py_ssize_t[::1] indices, Py_ssize_t count, Py_ssize_t least, Py_ssize_t stop) except -1:
+    """Raise unless there are `count` indices, each at least `least` and below `stop`."""
     cdef Py_ssize_t faults = indices.shape[0] != count, i
     for i in range(indices.shape[0]):
         faults += (indices[i] < least) | (indices[i] >= stop)
@@ -15,14 +16,14 @@ cdef int check_indices(const Py_ssize_t[::1] indices, Py_ssize_t count, Py_ssize
     return 0
 
 
-def add_by_place(const double[:, ::1] values not None, const Py_ssize_t[::1] places not None, Py_ssize_t size):
-    """For each of `size` places, the sum of the rows that belong there."""
+def sum_rows_by_code(const double[:, ::1] values not None, const Py_ssize_t[::1] codes not None, Py_ssize_t size):
+    """For each code from 0 to `size` - 1, the sum of the rows that have it. It is `np.bincount` for a matrix."""
     cdef double[:, ::1] totals = np.zeros((size, values.shape[1]))
     cdef Py_ssize_t row, column
-    check_indices(places, values.shape[0], 0, size)
+    check_indices(codes, values.shape[0], 0, size)
     for row in range(values.shape[0]):
         for column in range(values.shape[1]):
-            totals[places[row], column] += values[row, column]
+            totals[codes[row], column] += values[row, column]
     return totals.base
 
 

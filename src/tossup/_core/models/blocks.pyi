@@ -3,9 +3,10 @@ from typing import Any
 
 from tossup._checks import Floats
 
-class Variation(IntEnum):
+class VarianceFunction(IntEnum):
     CONSTANT = 0
     POISSON = 1
     BINOMIAL = 2
 
-def compare_within_blocks(cells: Any, plots: Any, rows: Any, variation: Variation) -> Floats: ...
+# The first three arguments are named tuples from `tables.estimate.uncertainty`, which this layer may not import.
+def compare_within_blocks(cells: Any, arm_blocks: Any, rows: Any, variance_function: VarianceFunction) -> Floats: ...

@@ -18,7 +18,7 @@ import numpy as np
 
 from tossup._days import parse_day
 from tossup.tables.aggregate.engines import TEXT, Engine, as_list
-from tossup.tables.aggregate.keys import Coded
+from tossup.tables.aggregate.keys import CodedColumn
 from tossup.tables.needs import DAY
 
 if TYPE_CHECKING:
@@ -112,15 +112,20 @@ class Calendar:
     last: float
 
     def wall_time(self, time: nw.Expr) -> nw.Expr:
-        """As the clock shows it. Its offset changes at most once a day, at a moment that bisection finds."""
+        """A time as the wall clock shows it. The clock's offset is taken to change at most once a day."""
         offset, wall_time = self.clock.offset, time + self.clock.offset(self.first)
         for start in range(int(self.first), int(self.last), int(DAY)) if self.clock.zone else ():
             before, after = offset(start), offset(start + DAY)
             if after != before:
-                times = range(start, start + int(DAY) + 1)
-                change = times[bisect.bisect(times, False, key=lambda time, before=before: offset(time) != before)]  # type: ignore[misc]
+                change = self._first_change(start)
                 wall_time += nw.when(time >= float(change)).then(after - before).otherwise(0.0)
         return wall_time
+
+    def _first_change(self, start: int) -> int:
+        """The first microsecond, in the day from `start`, at which the clock's offset is no longer what it was."""
+        before = self.clock.offset(start)
+        times = range(start, start + int(DAY) + 1)
+        return times[bisect.bisect(times, False, key=lambda time: self.clock.offset(time) != before)]
 
     def _day_of(self, time: float) -> int:
         return int((time + self.clock.offset(time)) // DAY)
@@ -128,13 +133,13 @@ class Calendar:
     def day(self, time: nw.Expr) -> nw.Expr:
         return ((self.wall_time(time) / DAY).floor() - self._day_of(self.first)).cast(nw.Int32)
 
-    def days(self, engine: Engine) -> Coded:
-        """As midnights; or as dates in Spark and Ibis, which would give a midnight a zone."""
+    def days(self, engine: Engine) -> CodedColumn:
+        """The days, as midnights. In Spark and Ibis they are dates, since those would give a midnight a zone."""
         values: list[Any] = list(range(self._day_of(self.first), self._day_of(self.last) + 1))
         if self.clock.has_dates:
             epoch = _EPOCH.date() if engine.kind.is_spark_like() or engine.kind.is_ibis() else _EPOCH
             values = [epoch + datetime.timedelta(days=day) for day in values]
-        return Coded(np.arange(len(values)), values, nw.new_series("day", values, backend=engine.result_backend))
+        return CodedColumn(np.arange(len(values)), values, nw.new_series("day", values, backend=engine.result_backend))
 
 
 def zone_named(name: str) -> datetime.tzinfo:

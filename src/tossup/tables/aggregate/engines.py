@@ -1,4 +1,8 @@
-"""The few operations that narwhals does not offer alike in every engine."""
+"""The operations that narwhals does not offer alike in every engine, or offers too slowly.
+
+A `Frame` is lazy, and may be too large for memory. A `Table` is in memory. "Native" means the engine's own type,
+without narwhals' wrapper. Each special case here says which engine it is for, and why.
+"""
 
 from __future__ import annotations
 
@@ -20,9 +24,16 @@ if TYPE_CHECKING:
 
 Frame: TypeAlias = "nw.LazyFrame[Any]"
 Table: TypeAlias = "nw.DataFrame[Any]"
+Series: TypeAlias = "nw.Series[Any]"
 FrameT = TypeVar("FrameT", "nw.LazyFrame[Any]", "nw.DataFrame[Any]")
 
 TEXT = (nw.String, nw.Categorical, nw.Enum)
+
+# `join_key` uses these ASCII control characters, which labels are not expected to hold.
+_NULL_MARK = "\x1e"
+_SEPARATOR = "\x1f"
+# Integer keys under this many times the number of rows are numbered by a table, which is quicker than hashing.
+_DENSE_RANGE = 4
 
 
 class Engine:
@@ -49,7 +60,9 @@ class Engine:
         if self.kind.is_duckdb():
             native = native.select(", ".join(f"#{place + 1} AS {alias}" for alias, place in places.items()))
         elif self.kind.is_pyarrow():
-            native = native.from_pydict({alias: _plain_arrow(native.column(place)) for alias, place in places.items()})
+            native = native.from_pydict(
+                {alias: _decoded_arrow(native.column(place)) for alias, place in places.items()}
+            )
         elif self.kind.is_pandas():
             native = pandas_frame({alias: native.iloc[:, place].array for alias, place in places.items()})
         else:
@@ -59,14 +72,17 @@ class Engine:
         return nw.from_native(native)
 
     def as_floats(self, frame: Any, names: Sequence[str]) -> Any:
-        """In their own types, small integers would overflow. Arrow will not round a large one unless it is told to."""
+        """Cast these columns to floats. In their own types, small integers would overflow when they are multiplied.
+
+        Arrow will not round a large integer unless it is told to.
+        """
         if not names:
             return frame
         if self.kind.is_pyarrow():
             native = frame.to_native()
             for name in names:
-                floats = native[name].cast("float64", safe=False)
-                native = native.set_column(native.column_names.index(name), name, floats)
+                column = native[name].cast("float64", safe=False)
+                native = native.set_column(native.column_names.index(name), name, column)
             return nw.from_native(native)
         if self.kind.is_pandas():
             native = frame.to_native()
@@ -74,11 +90,14 @@ class Engine:
                 native[name] = native[name].to_numpy(float, na_value=np.nan)
             return nw.from_native(native)
         schema = frame.collect_schema() if self.kind.is_ibis() else {}
-        changed = (self.indicator if schema.get(name) == nw.Boolean else _as_float for name in names)
-        return frame.with_columns(change(nw.col(name)) for change, name in zip(changed, names, strict=True))
+        floats = []
+        for name in names:
+            is_ibis_boolean = schema.get(name) == nw.Boolean
+            floats.append(self.indicator(nw.col(name)) if is_ibis_boolean else _as_float(nw.col(name)))
+        return frame.with_columns(floats)
 
     def indicator(self, condition: nw.Expr) -> nw.Expr:
-        """1.0 where it holds. PostgreSQL casts a boolean only to an integer."""
+        """1.0 where the condition holds, and 0.0 where it does not. PostgreSQL casts a boolean only to an integer."""
         return _as_float(condition.cast(nw.Int32) if self.kind.is_ibis() else condition)
 
     def with_days(self, frame: Any, dtype: nw.Datetime) -> Any:
@@ -93,7 +112,7 @@ class Engine:
         return frame.with_columns(day.dt.replace_time_zone(None).dt.truncate("1d"))  # some days have no midnight
 
     def with_timestamps(self, frame: Frame, name: str) -> Frame:
-        """From dates, or from ISO text with no zone."""
+        """Convert a column of dates, or of ISO text with no zone, to timestamps."""
         column = nw.col(name)
         if self.kind.is_pandas() or self.is_dask:
             library = importlib.import_module("dask.dataframe" if self.is_dask else "pandas")
@@ -110,19 +129,19 @@ class Engine:
             return nw.Implementation.PANDAS
         return self.kind if self.is_in_memory or self.kind.is_polars() else nw.Implementation.PYARROW
 
-    def kept(self, frame: Frame) -> Frame:
-        """For a frame that several passes read. One that is in memory is worked out only once."""
+    def cached(self, frame: Frame) -> Frame:
+        """Work a frame out once, if it is in memory, because several passes will read it. A lazy one stays lazy."""
         return frame.collect().lazy() if self.is_in_memory else frame
 
     def totals(self, frame: Frame, **terms: nw.Expr) -> dict[str, float]:
         """The values of some aggregations of a whole frame."""
         if self.kind.is_ibis():  # PostgreSQL may give a decimal where Ibis expects a float
-            terms = {name: term * whole_float(1) for name, term in terms.items()}
+            terms = {name: term * float_literal(1) for name, term in terms.items()}
         table = self.collect(frame.select(**terms))
-        return {name: float(numbers(table, name)[0]) for name in terms}
+        return {name: float(float_array(table, name)[0]) for name in terms}
 
     def collect(self, frame: Frame) -> Table:
-        """Left to itself, Polars may read a lazy frame whole."""
+        """Run a query. Polars is told to stream, since it might otherwise read a lazy frame whole."""
         options: dict[str, Any] = {"engine": "streaming"} if self.kind.is_polars() and not self.is_in_memory else {}
         return frame.collect(**options)
 
@@ -132,15 +151,15 @@ class Engine:
             totals = *(nw.col(name).sum() for name in sums), *(nw.col(name).min() for name in least)
             return frame.group_by(keys).agg(nw.len().alias("count"), *totals)
         table = frame.collect()
-        native, (codes, members) = table.to_native(), number_rows(table, keys)
-        columns = {key: native[key].array.take(members) for key in keys} | _pandas_sums(native, sums, codes)
+        native, (codes, representatives) = table.to_native(), number_rows(table, keys)
+        columns = {key: native[key].array.take(representatives) for key in keys} | _pandas_sums(native, sums, codes)
         for name in least:
             if native[name].dtype == float:
-                columns[name] = np.full(len(members), np.nan)
+                columns[name] = np.full(len(representatives), np.nan)
                 np.fmin.at(columns[name], codes, native[name].to_numpy())
                 continue
             ranks, values = native[name].factorize(sort=True)
-            lowest = np.full(len(members), len(values))
+            lowest = np.full(len(representatives), len(values))
             np.minimum.at(lowest, codes, np.where(ranks < 0, len(values), ranks))
             columns[name] = values.array.take(np.where(lowest < len(values), lowest, -1), allow_fill=True)
         return nw.from_native(pandas_frame(columns)).lazy()  # type: ignore[no-any-return]
@@ -151,7 +170,7 @@ class Engine:
             return frame.with_columns(nw.col(name).sum().over(keys))
         table = frame.collect()
         codes, _ = number_rows(table, keys)
-        return with_arrays(table, {name: sum_by_code(codes, numbers(table, name)).astype(np.int32)[codes]}).lazy()
+        return with_arrays(table, {name: sum_by_code(codes, float_array(table, name)).astype(np.int32)[codes]}).lazy()
 
     def sum_by(
         self, frame: Frame, keys: Sequence[str], terms: Mapping[str, nw.Expr]
@@ -159,13 +178,13 @@ class Engine:
         """The distinct keys; and for each, the sum of each term and the "count" of its rows."""
         if not self.kind.is_pandas():
             table = self.collect(self.group(frame.select(*keys, **terms), keys, [*terms], []))
-            return table.select(keys), {name: numbers(table, name) for name in (*terms, "count")}
+            return table.select(keys), {name: float_array(table, name) for name in (*terms, "count")}
         table = frame.collect()
-        codes, members = number_rows(table, keys)
+        codes, representatives = number_rows(table, keys)
         sums = _pandas_sums(table.select(**terms).to_native(), [*terms], codes)
-        return nw.from_native(table.to_native().take(members)), sums
+        return nw.from_native(table.to_native().take(representatives)), sums
 
-    def like_original(self, table: Table) -> Any:
+    def as_users_frame(self, table: Table) -> Any:
         """A result, as a native frame of the user's own kind."""
         if self.kind == table.implementation:
             return table.to_native()
@@ -176,10 +195,10 @@ class Engine:
         """Add columns that depend only on these keys. `find` gives them for a table of the keys' distinct values."""
         if self.is_in_memory:
             table = frame.collect()
-            codes, members = number_rows(table, keys)
-            found = find(table.select(keys)[members])
+            codes, representatives = number_rows(table, keys)
+            found = find(table.select(keys)[representatives])
             return with_arrays(table, {name: values[codes] for name, values in found.items()}).lazy()
-        labelled = frame.with_columns(label=label(keys))
+        labelled = frame.with_columns(label=join_key(keys))
         distinct = self.collect(distinct_rows(labelled, [*keys, "label"]))
         columns = {name: values.tolist() for name, values in find(distinct.select(keys)).items()}
         labels = distinct["label"].to_list()
@@ -191,13 +210,14 @@ class Engine:
         return labelled.join(self._uploaded({"label": labels, **columns}, frame), on="label", how="left").drop("label")
 
     def _uploaded(self, columns: Mapping[str, list[Any]], beside: Frame) -> Any:
+        """A small table, in the same engine and connection as the frame that it will be joined to."""
         if self.kind.is_duckdb():  # relations join only on their own connection
             from duckdb import ConstantExpression, FunctionExpression
 
             lists = (FunctionExpression("unnest", ConstantExpression(v)).alias(name) for name, v in columns.items())
             return nw.from_native(beside.to_native().limit(0).aggregate("count(*)").select(*lists))
         backend: Any = "polars" if self.kind.is_polars() else "pyarrow"
-        return nw.from_native(self.like_original(nw.from_dict(columns, backend=backend))).lazy()
+        return nw.from_native(self.as_users_frame(nw.from_dict(columns, backend=backend))).lazy()
 
     @property
     def has_windows(self) -> bool:
@@ -230,9 +250,10 @@ class Engine:
 
 
 def units_in_duckdb(events: Frame, groups: Sequence[str], sums: Sequence[str], least: Sequence[str]) -> Frame:
-    """`Engine.group` by unit, with one of its variants and whether it "has_several". With no variant, it is no unit.
+    """As `Engine.group` by unit, with one of each unit's variants and whether it "has_several".
 
-    A window over the units would cost DuckDB as much again as the group-by. All of these names are our own.
+    A row with no variant belongs to no unit. This is written in SQL because a window over the units would cost DuckDB
+    as much again as the group-by. All of the names in it are our own, so none needs quoting.
     """
     keys = ", ".join([*groups, "unit"])
     columns = [keys, "any_value(variant) AS variant", "min(hash(variant)) != max(hash(variant)) AS has_several"]
@@ -243,7 +264,10 @@ def units_in_duckdb(events: Frame, groups: Sequence[str], sums: Sequence[str], l
 
 
 def _pandas_sums(native: Any, names: Sequence[str], codes: Indices) -> dict[str, Floats]:
-    """pandas' own group-by has more overhead than all the rest of a small analysis, and warns of a wide result."""
+    """The "count" and each column's sum, by code.
+
+    pandas' own group-by has more overhead than all the rest of a small analysis, and it warns about a wide result.
+    """
     found = {"count": sum_by_code(codes)}
     for name in names:
         column = native[name].to_numpy(float, na_value=np.nan)
@@ -254,23 +278,26 @@ def _pandas_sums(native: Any, names: Sequence[str], codes: Indices) -> dict[str,
 
 
 def before(name: str) -> str:
+    """The name of the column that holds a running total before each row."""
     return f"{name}_before"
 
 
 def after(name: str) -> str:
+    """The name of the column that holds a running total including each row."""
     return f"{name}_after"
 
 
 def _with_running_totals(table: Table, keys: Sequence[str], names: Sequence[str], texts: Sequence[str]) -> Table:
-    owners, members = number_rows(table, keys)
-    day = numbers(table, "day").astype(np.intp)
+    """`Engine.with_running_totals` for a table in memory."""
+    owners, representatives = number_rows(table, keys)
+    day = float_array(table, "day").astype(np.intp)
     order = np.argsort(day.astype(np.min_scalar_type(day.max(initial=0))), kind="stable")  # a radix sort
-    first = np.full(len(members), np.iinfo(np.intp).max)
+    first = np.full(len(representatives), np.iinfo(np.intp).max)
     np.minimum.at(first, owners, day)
     columns: dict[str, Any] = {"cohort": first[owners], "day": day}
     for name in names:
-        values = np.ascontiguousarray(numbers(table, name))
-        columns[before(name)] = totals_before(values, owners, len(members), order)
+        values = np.ascontiguousarray(float_array(table, name))
+        columns[before(name)] = totals_before(values, owners, len(representatives), order)
         columns[after(name)] = columns[before(name)] + values
     return with_arrays(_with_least(table, keys, texts), columns)
 
@@ -279,8 +306,8 @@ def _with_least(frame: FrameT, keys: Sequence[str], names: Sequence[str]) -> Fra
     return frame.with_columns(nw.col(name).min().over(keys) for name in names) if names else frame
 
 
-def whole_float(number: int) -> nw.Expr:
-    """PostgreSQL reads a plain 1.0 as a decimal, whose sums do not come back as floats."""
+def float_literal(number: int) -> nw.Expr:
+    """A whole number as a float. PostgreSQL would read 1.0 as a decimal, whose sums do not come back as floats."""
     return nw.lit(number, nw.Int32).cast(nw.Float64)
 
 
@@ -294,54 +321,63 @@ def pandas_frame(columns: Mapping[Any, Any]) -> Any:
     return pd.DataFrame(columns, copy=False)
 
 
-def _plain_arrow(column: Any) -> Any:
-    """Arrow has few kernels for dictionaries and views."""
+def _decoded_arrow(column: Any) -> Any:
+    """An Arrow column without dictionaries or string views, for which Arrow has few kernels."""
     import pyarrow as pa
 
     if pa.types.is_dictionary(column.type):
-        chunks = [_plain_arrow(chunk.dictionary).take(chunk.indices) for chunk in column.chunks]
+        chunks = [_decoded_arrow(chunk.dictionary).take(chunk.indices) for chunk in column.chunks]
         return pa.chunked_array(chunks, None if chunks else column.type.value_type)
     return column.cast(pa.large_string()) if pa.types.is_string_view(column.type) else column
 
 
 def distinct_rows(frame: Frame, keys: Sequence[str]) -> Frame:
-    """In Dask, `unique` leaves an index that later steps fail on."""
+    """The distinct combinations of these keys. In Dask, `unique` would leave an index that later steps fail on."""
     return frame.select(keys).group_by(keys).agg(nw.len()).select(keys)
 
 
-def label(keys: Iterable[str]) -> nw.Expr:
-    """One text for each combination of these keys, to join on. Null keys would not match."""
-    parts = [nw.when(nw.col(key).is_null()).then(nw.lit("\x1e")).otherwise(nw.col(key).cast(nw.String)) for key in keys]
-    return nw.concat_str(parts, separator="\x1f") if len(parts) > 1 else parts[0]
+def join_key(keys: Iterable[str]) -> nw.Expr:
+    """One text for each combination of these keys, to join on. A join on the keys themselves would not match nulls."""
+    parts = [
+        nw.when(nw.col(key).is_null()).then(nw.lit(_NULL_MARK)).otherwise(nw.col(key).cast(nw.String)) for key in keys
+    ]
+    return nw.concat_str(parts, separator=_SEPARATOR) if len(parts) > 1 else parts[0]
 
 
-def numbers(table: Table, name: str) -> Floats:
-    """With NaN for null."""
+def with_experiment_key(left: Frame, right: Frame, by: Sequence[str]) -> tuple[Frame, Frame, list[str]]:
+    """Prepare two frames to be joined within each experiment. It also gives the columns to add to the join's keys."""
+    if not by:
+        return left, right, []
+    return left.with_columns(experiment=join_key(by)), right.with_columns(experiment=join_key(by)), ["experiment"]
+
+
+def float_array(table: Table, name: str) -> Floats:
+    """A column as floats, with NaN for null."""
     column = table.get_column(name)
     values = column.to_numpy()
     return np.asarray(column.cast(nw.Float64).to_numpy() if values.dtype == object else values, dtype=float)
 
 
-def as_list(column: Any) -> list[Any]:
-    """With None for every kind of missing value."""
+def as_list(column: Series) -> list[Any]:
+    """A column's values, with None for every kind of missing value."""
     if (column.dtype.is_integer() or column.dtype == nw.String) and not column.null_count():
         return list(column.to_list())
     pairs = zip(column.to_list(), column.is_null().to_list(), strict=True)
     return [None if null or value != value else value for value, null in pairs]
 
 
-def texts(values: list[str | None], backend: Any) -> Any:
-    """A series, which in pandas has the type that it gives to text by default."""
+def text_series(values: list[str | None], backend: Any) -> Series:
+    """A series of text. In pandas it has the type that pandas gives to text by default."""
     return nw.new_series("text", values, None if backend.is_pandas_like() else nw.String, backend=backend)
 
 
-def gathered(column: Any, rows: Indices) -> Any:
+def gathered(column: Series, rows: Indices) -> Any:
     """Some of a series' values, for `new_table`."""
     return column.to_native().array.take(rows) if column.implementation.is_pandas() else column[rows]
 
 
 def new_table(columns: Mapping[str, Any], backend: Any) -> Table:
-    """With the backend's own kind of missing value for each NaN."""
+    """A table of these columns, with the backend's own kind of missing value for each NaN."""
     if backend.is_pandas():
         copies = {name: values.copy() if isinstance(values, np.ndarray) else values for name, values in columns.items()}
         return nw.from_native(pandas_frame(copies))  # type: ignore[no-any-return]
@@ -359,7 +395,7 @@ def number_rows(table: Table, keys: Sequence[str]) -> tuple[Indices, Indices]:
     """Number the distinct combinations of these keys from 0, by hashing; and give a row that has each."""
     codes = np.zeros(len(table), np.intp)
     for position, key in enumerate(keys):
-        own = _hashed(table.get_column(key))
+        own = _codes_by_hashing(table.get_column(key))
         if position == 0:
             codes = own
             continue
@@ -367,10 +403,10 @@ def number_rows(table: Table, keys: Sequence[str]) -> tuple[Indices, Indices]:
         if codes.max(initial=0) < len(codes):  # counting is quicker than hashing
             codes = without_gaps(codes)
         else:
-            codes = _hashed(nw.new_series(key, codes, backend=table.implementation))
-    members = np.empty(codes.max(initial=-1) + 1, np.intp)
-    members[codes] = np.arange(len(codes))
-    return codes, members
+            codes = _codes_by_hashing(nw.new_series(key, codes, backend=table.implementation))
+    representatives = np.empty(codes.max(initial=-1) + 1, np.intp)
+    representatives[codes] = np.arange(len(codes))
+    return codes, representatives
 
 
 def without_gaps(codes: Indices) -> Indices:
@@ -380,16 +416,16 @@ def without_gaps(codes: Indices) -> Indices:
     return np.asarray(np.cumsum(is_used) - 1, np.intp)[codes]
 
 
-def _hashed(column: Any) -> Indices:
+def _codes_by_hashing(column: Series) -> Indices:
     native = column.to_native()
     if column.implementation.is_pyarrow():
-        return np.asarray(_plain_arrow(native).combine_chunks().dictionary_encode("encode").indices, np.intp)
+        return np.asarray(_decoded_arrow(native).combine_chunks().dictionary_encode("encode").indices, np.intp)
     if column.implementation.is_polars():
         import polars as pl
 
         rows = native.to_frame("key").with_row_index("row")
         first = rows.select(pl.col("row").min().over("key")).to_series().to_numpy()
         return np.asarray((np.cumsum(first == np.arange(len(first))) - 1)[first], np.intp)
-    if native.dtype == np.intp and len(native) and 0 <= native.min() <= native.max() < 4 * len(native):
+    if native.dtype == np.intp and len(native) and 0 <= native.min() <= native.max() < _DENSE_RANGE * len(native):
         return without_gaps(native.to_numpy())
     return np.asarray(native.factorize(use_na_sentinel=False)[0], np.intp)

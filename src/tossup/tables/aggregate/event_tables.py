@@ -11,7 +11,7 @@ import narwhals.stable.v2 as nw
 from tossup.tables.aggregate.clock import Clock
 from tossup.tables.aggregate.engines import TEXT, Engine
 from tossup.tables.aggregate.matching import count_known
-from tossup.tables.aggregate.source import Number, read_values
+from tossup.tables.aggregate.source import NumericColumn, read_values
 from tossup.tables.needs import DAY
 
 if TYPE_CHECKING:
@@ -21,7 +21,9 @@ if TYPE_CHECKING:
     from tossup.tables.events import Events
     from tossup.tables.needs import Needs
 
-_MANY_EVENTS = 20  # that a silence of over a day must have been expected to hold, for it to be no chance
+# A silence is reported if it lasts over a day, and this many events were expected in it. At a steady rate, the chance
+# of that is exp(-20), which leaves room for rates that are far from steady.
+_MANY_EVENTS = 20
 
 
 class Exposures(NamedTuple):
@@ -52,7 +54,7 @@ class EventTable:
     metrics: tuple[str, ...]
     unit: str  # the user's name for that column
     frame: Frame
-    values: Mapping[str, Number]
+    values: Mapping[str, NumericColumn]
     count: int
     with_no_time: int = 0
     last: float | None = None  # of the times
@@ -74,19 +76,19 @@ class EventTable:
             frame, values, _ = read_values(engine, keys, list(needs.values()), [], prefix="event")
         except ValueError as error:
             raise ValueError(f"in {subject}, {error}") from None
-        key_type, frame = with_plain_keys(engine, frame.lazy())
+        key_type, frame = with_widened_keys(engine, frame.lazy())
         if key_type != exposures.key_type:
             raise TypeError(
                 f"the exposures' column {exposures.unit!r} holds {exposures.key_type} values, but the events' column "
                 f"{unit!r} holds {key_type} values; convert one of them"
             )
         if exposures.clock is None or events.time is None:
-            frame = engine.kept(frame)
+            frame = engine.cached(frame)
             return cls(exposures, tuple(needs), unit, frame, values, round(engine.totals(frame, n=nw.len())["n"]))
 
         clock, frame = Clock.read(engine, frame, "happened", events.time)
         exposures.clock.require_like(clock)
-        frame, time = engine.kept(frame), nw.col("happened")
+        frame, time = engine.cached(frame), nw.col("happened")
         time_of_day = time - (time / DAY).floor() * DAY
         totals = engine.totals(frame, count=nw.len(), timed=time.count(), last=time.max(), latest=time_of_day.max())
         if not totals["timed"]:
@@ -109,7 +111,7 @@ class EventTable:
         )
 
     def counts(self, exposures: Frame, first: float, last: float) -> EventCounts:
-        """`first` and `last` are the ends of the time that its windows cover."""
+        """Count what the join leaves out. The table's windows cover the time from `first` to `last`."""
         engine, clock = self.exposures.engine, self.exposures.clock
         known = count_known(engine, self.frame, exposures)
         if not known:
@@ -141,8 +143,8 @@ class EventTable:
         return start, found["end"] if last - found["end"] > longest else None
 
 
-def with_plain_keys(engine: Engine, frame: Frame) -> tuple[Any, Frame]:
-    """The widest type of the kind that "unit" has, and the frame with that."""
+def with_widened_keys(engine: Engine, frame: Frame) -> tuple[Any, Frame]:
+    """Cast "unit" to the widest type of its kind, so that tables can be joined. It gives that type and the frame."""
     if engine.kind.is_pandas() and frame.collect_schema()["unit"] in (nw.Categorical, nw.Enum, nw.Object):
         native = frame.to_native()  # whose values may be numbers
         frame = nw.from_native(native.assign(unit=native["unit"].astype(object).convert_dtypes())).lazy()

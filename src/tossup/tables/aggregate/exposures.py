@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import narwhals.stable.v2 as nw
 
-from tossup.tables.aggregate.engines import label, whole_float
-from tossup.tables.aggregate.source import SOUND
+from tossup.tables.aggregate.engines import float_literal, with_experiment_key
+from tossup.tables.aggregate.source import PLACED
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -34,28 +34,28 @@ def first_exposures(
     keys = [*source.columns.by_keys, "variant", "unit"]
     times = ["exposed"] if "exposed" in names else []
     if may_repeat:
-        units = engine.kept(source.roll_up(rows.select(*keys, *times), source.columns.by_keys, [], times))
+        units = engine.cached(source.roll_up(rows.select(*keys, *times), source.columns.by_keys, [], times))
     else:
-        units = rows.with_columns(count=whole_float(1), standing=whole_float(SOUND))
+        units = rows.with_columns(count=float_literal(1), placement=float_literal(PLACED))
 
-    is_sound = nw.col("standing") == SOUND
-    is_kept = is_sound if source.chosen is None else is_sound & source.chosen
+    is_placed = nw.col("placement") == PLACED
+    is_kept = is_placed if source.chosen is None else is_placed & source.chosen
     conditions = {"repeated": nw.col("count") > 1, **conditions}
     counts = engine.totals(
         units,
         units=engine.indicator(is_kept).sum(),
-        mixed=(engine.indicator(~is_sound) / nw.col("standing").clip(1)).sum(),  # such a unit has that many rows
+        mixed=(engine.indicator(~is_placed) / nw.col("placement").clip(1)).sum(),  # such a unit has that many rows
         **{name: engine.indicator(is_kept & condition).sum() for name, condition in conditions.items()},
     )
     if may_repeat or source.chosen is not None:
         units = units.filter(is_kept)
     others = [name for name in names if name not in (*keys, *times)]
-    if may_repeat and others:  # of rows that are equally early, the least values are taken, so that all passes agree
-        on = ["unit", *times]
-        if by := source.columns.by_keys:
-            rows, units = (part.with_columns(experiment=label(by)) for part in (rows, units))
-            on.append("experiment")
+    if may_repeat and others:
+        # Fetch the other columns from each unit's first row. Among equally early rows the least values are taken, so
+        # that all passes agree.
+        rows, units, experiment = with_experiment_key(rows, units, source.columns.by_keys)
+        on = ["unit", *times, *experiment]
         units = engine.group(rows.join(units.select(on), on=on), [*keys, *times], [], others)
-    frame = engine.kept(units.select(names))
+    frame = engine.cached(units.select(names))
     source = replace(source, frame=frame, chosen=None, keys_may_be_null=False, may_have_mixed_units=False)
     return FirstExposures(source, {name: round(count) for name, count in counts.items()})

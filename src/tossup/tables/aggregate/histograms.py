@@ -13,9 +13,9 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from tossup.tables.aggregate.cells import read_keys
-from tossup.tables.aggregate.engines import Frame, Table, numbers, whole_float
-from tossup.tables.aggregate.keys import Coded, Keys, combined, members, positions_by_code
-from tossup.tables.aggregate.readings import Limits, Reading, final_units, read_units, rows_as_units
+from tossup.tables.aggregate.engines import Frame, Table, float_array, float_literal
+from tossup.tables.aggregate.keys import CodedColumn, Keys, combine_codes, positions_by_code, representatives
+from tossup.tables.aggregate.unit_values import Thresholds, UnitValues, final_units, read_units, rows_as_units
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
@@ -26,10 +26,16 @@ if TYPE_CHECKING:
     from tossup.tables.aggregate.source import Source
     from tossup.tables.moments import Indices
 
-_BINS = 1000  # to a factor of e
-_CROWDED = 0.01  # the share of the values in one bin that calls for finer ones
+# This many bins span a factor of e, so each is 0.1% wide.
+_BINS_PER_E = 1000
+# If the bin at the quantile holds over this share of the values, a second pass makes finer bins there.
+_CROWDED_SHARE = 0.01
+# A value's distance from the centre has the first of these added, so that its logarithm is finite. The second makes
+# that logarithm positive, so that the bin's sign can say which side of the centre it is on.
+_TINY = 1e-300
+_LOG_OFFSET = 700
 
-Label = tuple[Any, ...]  # a group's values of some keys
+GroupValues = tuple[Any, ...]  # a group's values of some keys
 
 
 class Histogram(NamedTuple):
@@ -52,9 +58,10 @@ class Histogram(NamedTuple):
         return np.interp(wanted, places, np.column_stack([lows, highs]).ravel())
 
     def is_crowded(self, q: float) -> bool:
+        """Whether the bin at this quantile holds too many different values to interpolate well."""
         ends = np.cumsum(self.counts)
         at = np.searchsorted(ends, q * ends[-1])
-        return bool(self.counts[at] > max(_CROWDED * ends[-1], 2) and self.lows[at] < self.highs[at])
+        return bool(self.counts[at] > max(_CROWDED_SHARE * ends[-1], 2) and self.lows[at] < self.highs[at])
 
 
 class Bins(NamedTuple):
@@ -100,18 +107,22 @@ class Cap(NamedTuple):
 
 
 def _bins(source: Source, frame: Frame, keys: Sequence[str], centre: nw.Expr) -> tuple[Table, Bins]:
-    """Of the frame's "x", each of which has a "count"."""
+    """Group the frame's "x" into bins by the logarithm of its distance from `centre`. Each row adds its "count"."""
     x = nw.col("x")
     side = 1 - 2 * source.engine.indicator(x < centre)
-    bins = side * ((((x - centre).abs() + 1e-300).log() + 700) * _BINS).floor()
+    log_distance = ((x - centre).abs() + _TINY).log() + _LOG_OFFSET
+    bins = side * (log_distance * _BINS_PER_E).floor()
     sums = nw.col("count").sum(), x.min().alias("low"), x.max().alias("high")
     table = source.engine.collect(frame.select(*keys, "x", "count", bin=bins).group_by(*keys, "bin").agg(*sums))
-    return table, Bins(numbers(table, "bin").astype(np.intp), *(numbers(table, n) for n in ("count", "low", "high")))
+    return table, Bins(
+        float_array(table, "bin").astype(np.intp), *(float_array(table, n) for n in ("count", "low", "high"))
+    )
 
 
-def by_group(columns: Sequence[Coded], bins: Bins) -> dict[Label, Histogram]:
-    codes = combined(np.zeros(len(bins.bin), np.intp), *(column.codes for column in columns))
-    labels = [tuple(column.values[column.codes[row]] for column in columns) for row in members(codes)]
+def by_group(columns: Sequence[CodedColumn], bins: Bins) -> dict[GroupValues, Histogram]:
+    """A histogram for each combination of these columns."""
+    codes = combine_codes(np.zeros(len(bins.bin), np.intp), *(column.codes for column in columns))
+    labels = [tuple(column.values[column.codes[row]] for column in columns) for row in representatives(codes)]
     return {label: bins.take(rows).histogram() for label, rows in zip(labels, positions_by_code(codes), strict=True)}
 
 
@@ -119,7 +130,7 @@ def _fine_bins(source: Source, values: Callable[[Source], Frame], keys: Sequence
     """Where an experiment's bins are too coarse near its quantile q, a second pass measures them from there."""
     by = source.columns.by_keys
     table, bins = _bins(source, values(source), keys, nw.lit(0.0, nw.Float64))
-    experiments = by_group([Coded.of(table, key) for key in by], bins)
+    experiments = by_group([CodedColumn.of(table, key) for key in by], bins)
     centres = {label: float(found.quantile(q)) for label, found in experiments.items() if found.is_crowded(q)}
     if not centres:
         return table, bins
@@ -127,37 +138,42 @@ def _fine_bins(source: Source, values: Callable[[Source], Frame], keys: Sequence
     return _bins(source, values(source), keys, found["centre"])
 
 
-def _values(source: Source, frame: Frame, keys: Sequence[str], reading: Reading, value: nw.Expr, count: int) -> Frame:
+def _values(
+    source: Source, frame: Frame, keys: Sequence[str], unit_values: UnitValues, value: nw.Expr, count: int
+) -> Frame:
     """The finite values, of rows that count."""
-    is_wanted = value.is_finite() if reading.is_present is None else value.is_finite() & (reading.is_present > 0)
+    is_wanted = (
+        value.is_finite() if unit_values.is_present is None else value.is_finite() & (unit_values.is_present > 0)
+    )
     frame = frame.filter(is_wanted & source.is_placed(with_day="day" in frame.collect_schema()))
-    return frame.select(*keys, *source.constants, x=value, count=whole_float(count))
+    return frame.select(*keys, *source.constants, x=value, count=float_literal(count))
 
 
-def _alone(source: Source, metric: int) -> Source:
+def _with_one_metric(source: Source, metric: int) -> Source:
     return replace(source, needs=[replace(source.needs[metric], covariates=())], texts={})
 
 
-def find_caps(source: Source, metric: int, *, of_denominator: bool) -> dict[Label, Cap]:
+def find_caps(source: Source, metric: int, *, of_denominator: bool) -> dict[GroupValues, Cap]:
     """For each experiment, the metric's quantile of the sizes that are not 0, in all of its arms and days together."""
     needs, by = source.needs[metric], source.columns.by_keys
     assert needs.cap is not None
 
     def sizes(source: Source) -> Frame:
         is_rolled_up = source.has_units and not needs.per_event
-        units = final_units(source, by, [Limits()]) if is_rolled_up else rows_as_units(source, [Limits()])
-        value = units.readings[0].values.denominator if of_denominator else units.readings[0].values.outcome
+        units = final_units(source, by, [Thresholds()]) if is_rolled_up else rows_as_units(source, [Thresholds()])
+        value = units.metrics[0].values.denominator if of_denominator else units.metrics[0].values.outcome
         assert value is not None
-        return _values(source, units.frame, by, units.readings[0], value.abs(), 1).filter(nw.col("x") > 0)
+        return _values(source, units.frame, by, units.metrics[0], value.abs(), count=1).filter(nw.col("x") > 0)
 
-    table, bins = _fine_bins(_alone(source, metric), sizes, by, needs.cap)
+    table, bins = _fine_bins(_with_one_metric(source, metric), sizes, by, needs.cap)
     column, caps = needs.denominator if of_denominator else needs.outcome, {}
-    for label, found in by_group([Coded.of(table, key) for key in by], bins).items():
+    for label, found in by_group([CodedColumn.of(table, key) for key in by], bins).items():
         cap, middles = float(found.quantile(needs.cap)), (found.lows + found.highs) / 2
+        # The share of each bin that lies above the cap, taking its values as evenly spread.
         above = np.where(found.highs > found.lows, (found.highs - cap) / (found.highs - found.lows), found.highs > cap)
         cut = found.counts @ np.clip(above, 0, 1) / found.counts.sum()
         lost = found.counts @ np.maximum(middles - cap, 0) / (found.counts @ middles)
-        caps[label] = Cap(str(column), cap, float(cut), float(lost))
+        caps[label] = Cap(str(column), cap, share_of_values=float(cut), share_of_total=float(lost))
     return caps
 
 
@@ -171,15 +187,16 @@ def sketch(source: Source, metric: int, groups: Sequence[str]) -> Sketch:
         keys += ["day", "cohort"] if has_cohorts else ["day"]
 
     def values(source: Source) -> Frame:
-        units = read_units(source, groups, [Limits()]) if is_rolled_up else rows_as_units(source, [Limits()])
-        arrivals = _values(source, units.frame, keys, units.readings[0], units.readings[0].values.outcome, 1)
+        units = read_units(source, groups, [Thresholds()]) if is_rolled_up else rows_as_units(source, [Thresholds()])
+        arrivals = _values(source, units.frame, keys, units.metrics[0], units.metrics[0].values.outcome, count=1)
         if units.earlier is None:
             return arrivals
-        departures = _values(source, units.frame, keys, units.earlier[0], units.earlier[0].values.outcome, -1)
+        # When an event changes a unit's total, the unit leaves the bin of its earlier total.
+        departures = _values(source, units.frame, keys, units.earlier[0], units.earlier[0].values.outcome, count=-1)
         return nw.concat([arrivals, departures])
 
-    table, bins = _fine_bins(_alone(source, metric), values, keys, needs.quantile)
+    table, bins = _fine_bins(_with_one_metric(source, metric), values, keys, needs.quantile)
     found = read_keys(source, table, groups, has_cohorts=has_cohorts)
     if source.units is not None:  # a cohort's windows may close on two days, and the first must not await the second
-        found = found._replace(cohort=combined(found.cohort, found.day_codes))
+        found = found._replace(cohort=combine_codes(found.cohort, found.day_codes))
     return Sketch(found, bins)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from tossup.tables.aggregate.engines import label, numbers, with_arrays
+from tossup.tables.aggregate.engines import float_array, with_arrays, with_experiment_key
 from tossup.tables.moments import sum_by_code
 
 if TYPE_CHECKING:
@@ -22,8 +22,11 @@ if TYPE_CHECKING:
 _UNKNOWN = -1  # the number of a unit that has no exposure
 
 
-def with_quick_keys(engine: Engine, exposures: Frame, tables: Sequence[Frame]) -> list[Frame]:
-    """These frames as the other functions need them. The exposures' "unit" is never missing."""
+def with_numbered_units(engine: Engine, exposures: Frame, tables: Sequence[Frame]) -> list[Frame]:
+    """The exposures and then the tables, with "unit" replaced by its number if they are in memory.
+
+    The other functions here need that. The exposures' "unit" must never be missing.
+    """
     if not engine.is_in_memory:
         return [exposures, *tables]
     frames = [frame.collect() for frame in (exposures, *tables)]
@@ -83,12 +86,10 @@ def with_sums(engine: Engine, units: Frame, events: Frame, by: Sequence[str], na
     if engine.is_in_memory and not by:
         table, rows = units.collect(), events.collect()
         wanted, codes = table["unit"].to_numpy(), rows["unit"].to_numpy()
-        weights = {"count": None} | {name: numbers(rows, name) for name in names}
+        weights = {"count": None} | {name: float_array(rows, name) for name in names}
         sums = {name: sum_by_code(codes, own, wanted.max(initial=0) + 1)[wanted] for name, own in weights.items()}
         return with_arrays(table, sums).lazy()
-    keys = ["unit"]
-    if by:
-        events, units = (part.with_columns(experiment=label(by)) for part in (events, units))
-        keys.append("experiment")
+    events, units, experiment = with_experiment_key(events, units, by)
+    keys = ["unit", *experiment]
     joined = units.join(engine.group(events, keys, names, []), on=keys, how="left")
     return joined.with_columns(nw.col("count", *names).fill_null(0))

@@ -1,9 +1,13 @@
-"""The rows that an analysis is about: the user's columns as numbers, under names of our own."""
+"""`Source`: the rows that an analysis is about, with the metrics' columns as floats.
+
+The user's columns are renamed at once, to "variant", "day", "unit", "by0", "segment0", "value0" and so on. After that
+no name can clash with one that we add, or be read by an engine as syntax.
+"""
 
 from __future__ import annotations
 
 import numbers
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import narwhals.stable.v2 as nw
@@ -11,9 +15,17 @@ import numpy as np
 
 from tossup._checks import real_array
 from tossup.tables.aggregate.days import with_day_keys
-from tossup.tables.aggregate.engines import TEXT, Engine, Frame, Table, distinct_rows, label, units_in_duckdb
-from tossup.tables.aggregate.engines import numbers as column_numbers
-from tossup.tables.aggregate.keys import Coded, value_rows
+from tossup.tables.aggregate.engines import (
+    TEXT,
+    Engine,
+    Frame,
+    Table,
+    distinct_rows,
+    float_array,
+    units_in_duckdb,
+    with_experiment_key,
+)
+from tossup.tables.aggregate.keys import CodedColumn, value_rows
 from tossup.tables.needs import EACH_EVENT
 
 if TYPE_CHECKING:
@@ -22,12 +34,14 @@ if TYPE_CHECKING:
     from tossup._checks import Floats
     from tossup.tables.needs import Impossible, Needs
 
-UNPLACED, SOUND = -1, 0  # the standing of a unit's row. It is unplaced if it lacks a variant, a day or a unit
+# The values of the column "placement". A row is unplaced if it lacks a variant, a day or a unit. A value above PLACED
+# marks a unit that is in several variants, and is the number of rows that the unit has.
+UNPLACED, PLACED = -1, 0
 
 _YES, _NO = ["1", "true", "t", "yes", "y"], ["0", "false", "f", "no", "n"]
 
 
-class Columns(NamedTuple):
+class KeyColumns(NamedTuple):
     """The user's names for the columns that say where a row belongs."""
 
     variant: str
@@ -38,7 +52,7 @@ class Columns(NamedTuple):
 
     @property
     def by_keys(self) -> tuple[str, ...]:
-        """Our own names."""
+        """Our own names for the columns of `by`."""
         return tuple(f"by{i}" for i in range(len(self.by)))
 
     @property
@@ -52,7 +66,7 @@ class Columns(NamedTuple):
         return keys | {key: column for key, column in named.items() if column is not None}
 
 
-class Number(NamedTuple):
+class NumericColumn(NamedTuple):
     """One of the frame's columns of floats."""
 
     name: str
@@ -63,13 +77,13 @@ class Number(NamedTuple):
 
 @dataclass(frozen=True)
 class Source:
-    """`frame` has the keys of `Columns`, and a column for each value that a metric needs."""
+    """The rows, and what is known about them. `frame` has the `KeyColumns` and each column that a metric needs."""
 
     engine: Engine
     frame: Frame
-    columns: Columns
-    values: Mapping[str, Number]  # by the user's names
-    covariates: Mapping[str, Number]  # the same, unless the values come from a table of events
+    columns: KeyColumns
+    values: Mapping[str, NumericColumn]  # by the user's names
+    covariates: Mapping[str, NumericColumn]  # the same, unless the values come from a table of events
     texts: Mapping[str, str]  # our names for the covariates that hold text
     needs: Sequence[Needs]  # for each metric, with `missing` filled in
     impossible: Impossible
@@ -77,18 +91,20 @@ class Source:
     chosen: nw.Expr | None  # whether a row's variant is among those to compare
     keys_may_be_null: bool
     may_have_mixed_units: bool
-    days: Coded | None = None  # if "day" holds their codes, in which the last stands for a missing day
+    days: CodedColumn | None = None  # if "day" holds their codes, in which the last stands for a missing day
     # Where each unit's values are known all at once, a row for each: its keys, its "cohort" and its covariates. `frame`
     # then has only their events, so a unit may have no rows there.
     units: Frame | None = None
-    has_other_rows: bool = False  # than events that count: exposures, or those in a lookback. Their "is_event" is 0
-    constants: tuple[str, ...] = field(default=())  # added columns that are the same for all of a unit's rows
+    # Whether `frame` also has rows that do not count as events: exposures, or events in a lookback.
+    # Their "is_event" is 0.
+    has_other_rows: bool = False
+    constants: tuple[str, ...] = ()  # added columns that are the same for all of a unit's rows
 
     @classmethod
     def read(
         cls,
         native: Any,
-        columns: Columns,
+        columns: KeyColumns,
         needs: Sequence[Needs],
         variants: Sequence[Any] | None,
         impossible: Impossible,
@@ -96,7 +112,7 @@ class Source:
         is_cumulative: bool,
         others: Mapping[str, str] | None = None,
     ) -> Self:
-        """`others` are further columns to keep as they are, by our names for them."""
+        """Check and rename the user's columns. `others` maps our names to further columns, which are kept as is."""
         engine, keys = Engine(native), columns.keys()
         required = [metric for metric in needs if metric.window is None]
         covariates = [column for metric in needs for column in metric.covariates]
@@ -147,45 +163,45 @@ class Source:
     @property
     def _dated_codes(self) -> int:
         assert self.days is not None
-        return len(self.days.values) - (self.days.values[-1:] == [None])
+        return len(self.days.values) - int(self.days.has_missing)
 
     def chosen_rows(self) -> Frame:
         return self.frame if self.chosen is None else self.frame.filter(self.chosen)
 
-    def standing(self, *, with_day: bool = True) -> nw.Expr:
-        """SOUND or UNPLACED."""
+    def placement(self, *, with_day: bool = True) -> nw.Expr:
+        """Each row's PLACED or UNPLACED."""
         return self.is_placed(with_day=with_day).cast(nw.Int32) + UNPLACED
 
     def roll_up(self, events: Frame, groups: Sequence[str], sums: Sequence[str], least: Sequence[str]) -> Frame:
-        """A row for each unit in each of these groups, as from `Engine.group`, with its "variant" and its "standing".
-
-        A unit that is in several variants has a standing of 1 or more: the number of rows that it has here.
-        """
-        standing = self.standing(with_day=False)
+        """A row for each unit in each of these groups, as from `Engine.group`, with its "variant" and "placement"."""
+        placement = self.placement(with_day=False)
         if self.may_have_mixed_units and self.engine.kind.is_duckdb():
             units = units_in_duckdb(events, groups, sums, least)
             is_mixed = ~nw.col("unit").is_null() & nw.col("has_several")
-            return units.with_columns(standing=nw.when(is_mixed).then(1).otherwise(standing))
-        units = self.engine.group(events, [*groups, "variant", "unit"], sums, least).with_columns(standing=standing)
+            return units.with_columns(placement=nw.when(is_mixed).then(1).otherwise(placement))
+        units = self.engine.group(events, [*groups, "variant", "unit"], sums, least).with_columns(placement=placement)
         if not self.may_have_mixed_units:
             return units
-        units = units.with_columns(copies=nw.col("standing") - UNPLACED)
+        # Count each unit's placed rows. It has one for each variant that it is in.
+        units = units.with_columns(copies=nw.col("placement") - UNPLACED)
         units = self.engine.summed_over(units, "copies", [*groups, "unit"])
-        is_mixed = (nw.col("standing") == SOUND) & (nw.col("copies") > 1)
-        return units.with_columns(standing=nw.when(is_mixed).then(nw.col("copies")).otherwise(nw.col("standing")))
+        is_mixed = (nw.col("placement") == PLACED) & (nw.col("copies") > 1)
+        return units.with_columns(placement=nw.when(is_mixed).then(nw.col("copies")).otherwise(nw.col("placement")))
 
     def without_mixed_units(self) -> tuple[Self, int]:
         """The source less the units that are in several variants of an experiment, and their number."""
         by = self.columns.by_keys
         units = self.roll_up(self.frame.select(*by, "variant", "unit"), by, [], [])
-        mixed = distinct_rows(units.filter(nw.col("standing") > SOUND), [*by, "unit"])
-        count = int(column_numbers(self.engine.collect(mixed.select(nw.len())), "len")[0])
+        mixed = distinct_rows(units.filter(nw.col("placement") > PLACED), [*by, "unit"])
+        count = int(float_array(self.engine.collect(mixed.select(nw.len())), "len")[0])
         frame = self.frame
-        if count and by:
-            frame, mixed = (part.with_columns(label=label(by)) for part in (frame, mixed))
-            frame = frame.join(mixed.select("label", "unit"), on=["label", "unit"], how="anti").drop("label")
-        elif count:
-            frame = frame.join(mixed, on="unit", how="anti")
+        if count:
+            frame, mixed, experiment = with_experiment_key(frame, mixed, by)
+            if experiment:
+                on = [*experiment, "unit"]
+                frame = frame.join(mixed.select(on), on=on, how="anti").drop(experiment)
+            else:
+                frame = frame.join(mixed, on="unit", how="anti")
         return replace(self, frame=frame, may_have_mixed_units=False), count
 
     def with_ordered_days(self) -> Self:
@@ -197,7 +213,7 @@ class Source:
         found = []
 
         def codes(distinct: Table) -> dict[str, Floats]:
-            found.append(Coded.of_days(distinct, exact=False))
+            found.append(CodedColumn.of_days(distinct, exact=False))
             return {"code": found[0].codes.astype(float)}
 
         frame = self.engine.with_constants(self.frame, ["day"], codes).drop("day").rename({"code": "day"})
@@ -206,7 +222,10 @@ class Source:
     def with_constants(
         self, keys: Sequence[str], tables: Mapping[str, Mapping[tuple[Any, ...], float]], default: float
     ) -> tuple[Self, dict[str, nw.Expr]]:
-        """Look some numbers up by each row's keys. Gives the source that has them, and an expression for each."""
+        """Look some numbers up by each row's keys. It gives the source that has them, and an expression for each.
+
+        `tables` maps the name of each number to its value for each combination of the keys.
+        """
         if not keys or not tables:
             return self, {name: nw.lit(float(table.get((), default)), nw.Float64) for name, table in tables.items()}
         names = {name: f"constant{len(self.constants) + i}" for i, name in enumerate(tables)}
@@ -225,7 +244,7 @@ class Source:
 
 def read_values(
     engine: Engine, keys: Mapping[str, Any], needs: Sequence[Needs], covariates: Sequence[str], *, prefix: str
-) -> tuple[Any, dict[str, Number], dict[str, str]]:
+) -> tuple[Any, dict[str, NumericColumn], dict[str, str]]:
     """A frame of some keys, these metrics' columns and some covariates; then its `values` and its `texts`."""
     required = [column for metric in needs for column in metric.required if column != EACH_EVENT]
     names = {column: f"{prefix}{i}" for i, column in enumerate(dict.fromkeys([*required, *covariates]))}
@@ -263,21 +282,26 @@ def _from_words(engine: Engine, values: nw.Expr) -> nw.Expr:
     return nw.when(text != "").then(2 * yes + no - 1)
 
 
-def _describe(engine: Engine, frame: Any, name: str, dtype: nw.dtypes.DType) -> Number:
-    """A column in memory shows at once whether it lacks any values, which saves looking for them in every sum."""
+def _describe(engine: Engine, frame: Any, name: str, dtype: nw.dtypes.DType) -> NumericColumn:
+    """Find out what a column may hold. Knowing that one in memory lacks no values saves a test in every sum."""
     may_be_null, may_be_nan = True, not (dtype.is_integer() or dtype == nw.Boolean or dtype in TEXT)
     if engine.kind.is_pandas():
-        may_be_null = bool(np.isnan(column_numbers(frame, name)).any())
+        may_be_null = bool(np.isnan(float_array(frame, name)).any())
         may_be_nan = may_be_null and not isinstance(frame.to_native()[name].dtype, np.dtype)  # where NaN is null
     elif engine.is_in_memory:
         column = frame.get_column(name)
         may_be_null = bool(column.null_count())
         may_be_nan = may_be_nan and bool(column.is_nan().any())
-    return Number(name, may_be_null, may_be_nan, dtype == nw.Boolean)
+    return NumericColumn(name, may_be_null=may_be_null, may_be_nan=may_be_nan, is_boolean=dtype == nw.Boolean)
 
 
 def _among(variants: Sequence[Any], dtype: nw.dtypes.DType) -> nw.Expr:
-    kind = str if dtype in TEXT else numbers.Real if dtype.is_numeric() else object
-    if strays := [name for name in variants if not isinstance(name, kind)]:
-        raise ValueError(f"variants has {strays[0]!r}, but the variant column holds {dtype} values")
+    """Whether a row's variant is one of these."""
+    kind: type = object
+    if dtype in TEXT:
+        kind = str
+    elif dtype.is_numeric():
+        kind = numbers.Real
+    if unexpected := [name for name in variants if not isinstance(name, kind)]:
+        raise ValueError(f"variants has {unexpected[0]!r}, but the variant column holds {dtype} values")
     return (nw.col("variant").cast(nw.String) if dtype in TEXT else nw.col("variant")).is_in(variants)

@@ -1,7 +1,13 @@
-"""The rows of a result, and the sums that lead from cells to them.
+"""`Layout`: the rows of a result, and the sums that lead from cells to them.
 
-A group is an experiment, or a segment of one. An arm is a variant in a group. A look is a group at the end of one of
-its days. It has a row for each arm that has appeared by then, and that row holds all of the arm's data so far.
+group   an experiment, or a segment of one
+arm     a variant in a group
+look    a group at the end of one of its days
+row     an arm at a look. It holds all of the arm's data so far. An arm has rows from the day that it first appears.
+
+With the arms A and B and two days, one group has two looks and four rows: (day 1, A), (day 1, B), (day 2, A) and (day
+2, B). The second stage works on flat arrays over all the rows of all groups, so that it has no Python loop over groups
+or days. `running` sums down an arm's days, and `across_arms` sums over a look's arms.
 """
 
 from __future__ import annotations
@@ -14,7 +20,7 @@ import numpy as np
 
 from tossup._core.models.accumulation import accumulate
 from tossup.comparison.arms import MAX_ARMS
-from tossup.tables.aggregate.keys import combined, members
+from tossup.tables.aggregate.keys import combine_codes, representatives
 from tossup.tables.moments import Indices, Mask, Moments, least_by_code, sum_by_code
 
 if TYPE_CHECKING:
@@ -22,7 +28,7 @@ if TYPE_CHECKING:
 
     from tossup._checks import Floats
 
-_MOST_ROWS = 10_000_000
+_MOST_ROWS = 10_000_000  # Beyond this, a column of ids has more likely been given as a segment or as the time.
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +39,7 @@ class Layout:
     group: Indices
     arm: Indices
     variant: Indices  # the code that the cells have for it
-    day: Indices  # likewise
+    day: Indices  # the code that the cells have for the look's day
     previous: Indices  # the arm's row at the look before, or -1
     is_latest: Mask  # whether the look is its group's last
     cell: Indices  # one of the arm's cells
@@ -42,8 +48,8 @@ class Layout:
     @classmethod
     def of(cls, group: Indices, variant: Indices, day: Indices) -> Self:
         """From each cell's codes. Those of the groups have no gaps."""
-        cell_arm, cell_look = combined(group, variant), combined(group, day)
-        arm_cell, look_cell = members(cell_arm), members(cell_look)
+        cell_arm, cell_look = combine_codes(group, variant), combine_codes(group, day)
+        arm_cell, look_cell = representatives(cell_arm), representatives(cell_look)
         if (arms := np.bincount(group[arm_cell]).max()) > MAX_ARMS:
             raise ValueError(f"an experiment has {arms:,} variants, over the limit of {MAX_ARMS:,}")
         first_look = least_by_code(cell_arm, cell_look)
@@ -56,7 +62,7 @@ class Layout:
         starts, arm = np.cumsum(spans) - spans, np.repeat(np.arange(len(spans)), spans)
         age = np.arange(len(arm)) - starts[arm]
         order = np.argsort(first_look[arm] + age, kind="stable")
-        row_of = members(order)
+        row_of = representatives(order)
         arm, age = arm[order], age[order]
         look, cell = first_look[arm] + age, arm_cell[arm]
         return cls(
@@ -82,12 +88,12 @@ class Layout:
 
     @cached_property
     def arms(self) -> Floats:
-        """How many each row's look has."""
+        """The number of arms in each row's look."""
         return sum_by_code(self.look)[self.look]
 
     @cached_property
     def first_rows(self) -> Indices:
-        """The first of each row's group."""
+        """The first row of each row's group."""
         return np.searchsorted(self.group, self.group)
 
     @cached_property
@@ -96,6 +102,7 @@ class Layout:
 
     @cached_property
     def has_history(self) -> bool:
+        """Whether any arm has more than one look."""
         return bool((self.previous >= 0).any())
 
     def today(self, values: NDArray[Any]) -> Floats:
@@ -106,9 +113,8 @@ class Layout:
         """From rows to rows: the sum over each arm's days so far."""
         if not self.has_history:
             return values
-        return accumulate(np.ascontiguousarray(values, float).reshape(self.size, -1), self.previous).reshape(
-            values.shape
-        )
+        flat = np.ascontiguousarray(values, float).reshape(self.size, -1)
+        return accumulate(flat, self.previous).reshape(values.shape)
 
     def total(self, values: NDArray[Any]) -> Floats:
         """From cells to rows: the sum over each arm's cells so far."""
@@ -120,7 +126,7 @@ class Layout:
         return cells.about(cells.shared_origins(arm, self.arm.max() + 1)[arm])
 
     def moments_today(self, cells: Moments) -> Moments:
-        """Of cells that are `by_arm`."""
+        """From cells to rows, as `today`. The cells must have been through `by_arm`."""
         return cells.merged(self.cell_row, cells.origins[self.cell])
 
     def running_moments(self, today: Moments) -> Moments:
@@ -140,4 +146,5 @@ class Layout:
         return np.fmin.reduceat(values, self.look_starts)[self.look]
 
     def any_arm(self, holds: Mask) -> Mask:
+        """For each row, whether the condition holds for any row of its look."""
         return self.across_arms(holds) > 0

@@ -1,4 +1,12 @@
-"""Tests that the variants' sizes fit the intended split."""
+"""The sample-ratio check: whether the variants' sizes fit the intended split.
+
+If an even split gives 50,000 and 48,500 users, chance is not the cause. Some users were lost or misassigned, and those
+are seldom typical, so the comparison is biased. This is called a sample-ratio mismatch (SRM). The test is Pearson's
+chi-squared test of the users found against the users expected.
+
+A regime is one split that is in force for some cells: a step of a ramp, or the split of one stratum. Where a group has
+several regimes, each arm's expected count and its variance are summed over them.
+"""
 
 from __future__ import annotations
 
@@ -7,18 +15,25 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from tossup.distributions import Gamma
-from tossup.tables.aggregate.keys import combined, members
+from tossup.tables.aggregate.keys import combine_codes, representatives
 from tossup.tables.splits import UNCHECKED
 
 if TYPE_CHECKING:
     from tossup._checks import Floats
     from tossup.tables.estimate.layout import Layout
     from tossup.tables.moments import Mask
-    from tossup.tables.splits import Plan
+    from tossup.tables.splits import SplitPlan
 
-MISMATCH = 0.001  # the p-value under which a split is reported as broken
-_CHANGED = 0.01  # and that under which it is said to have changed
-_LEAST_EXPECTED = 5  # in each arm, for one day's chi-squared test to hold
+# Under this p-value a split is reported as broken. It is strict because every analysis is tested, and a mismatch stops
+# any decision.
+MISMATCH_P_VALUE = 0.001
+# Under this one the split is said to have changed over the days, which stops nothing.
+_CHANGED_P_VALUE = 0.01
+# A day is tested only if each arm expects this many users, which is the usual rule for a chi-squared test.
+_LEAST_EXPECTED = 5
+# Logs are taken of p-values plus the first of these, so no log is further below 0 than the second.
+_TINY = 1e-300
+_LOG_RANGE = 1000
 
 
 class _Regime(NamedTuple):
@@ -34,27 +49,31 @@ class _Counts(NamedTuple):
     found: Floats
     expected: Floats
     variance: Floats
-    has_strays: Mask  # in an arm that was to have no share
+    has_unplanned_users: Mask  # in an arm that was to have no share
 
 
 class SampleRatio:
-    """Sizes are given for each cell, and results are for each row. Without a plan, the split is even."""
+    """The tests in one layout. They take a size for each cell, and give a result for each row."""
 
-    def __init__(self, layout: Layout, plan: Plan | None, *, adapts: bool) -> None:
-        """Where the split `adapts` to results, there is nothing to test."""
+    def __init__(self, layout: Layout, plan: SplitPlan | None, *, adapts: bool) -> None:
+        """Without a plan, the split is even. If it `adapts` to the results, there is nothing to test."""
         self._layout, self._adapts = layout, adapts
         self.lacks_an_arm = np.zeros(layout.size, bool)
         self._regimes = [_Regime(np.ones(len(layout.cell_row), bool), 1 / layout.arms)]
         if plan is None:
             return
-        group, self._regimes = layout.group[layout.cell_row], []
-        distinct = combined(group, plan.regime + 1)
-        cell = members(distinct)
-        rank = np.arange(len(cell)) - np.searchsorted(group[cell], group[cell])  # among its group's
+        # Number each group's regimes from 0. One `_Regime` then holds the first of every group, another the second.
+        group = layout.group[layout.cell_row]
+        distinct = combine_codes(group, plan.regime + 1)
+        cell = representatives(distinct)
+        rank = np.arange(len(cell)) - np.searchsorted(group[cell], group[cell])
+        self._regimes = []
         for position in range(rank.max() + 1):
-            regime = np.full(layout.group[-1] + 1, UNCHECKED)
-            regime[group[cell[rank == position]]] = plan.regime[cell[rank == position]]
-            cells, regime = (rank[distinct] == position) & (plan.regime != UNCHECKED), regime[layout.group]
+            examples = cell[rank == position]
+            regime_of_group = np.full(layout.group[-1] + 1, UNCHECKED)
+            regime_of_group[group[examples]] = plan.regime[examples]
+            regime = regime_of_group[layout.group]
+            cells = (rank[distinct] == position) & (plan.regime != UNCHECKED)
             weights = plan.shares[regime, layout.variant]
             self._regimes.append(_Regime(cells, np.nan_to_num(weights / layout.across_arms(weights))))
             has_begun = layout.any_arm(layout.total(cells) > 0)
@@ -63,42 +82,49 @@ class SampleRatio:
     def _counts(self, sizes: Floats, *, of_today: bool = False) -> _Counts:
         layout = self._layout
         found, expected, variance = np.zeros((3, layout.size))
-        has_strays = np.zeros(layout.size, bool)
+        has_unplanned_users = np.zeros(layout.size, bool)
         for cells, shares in self._regimes:
             own = layout.today(np.where(cells, sizes, 0))
             own = own if of_today else layout.running(own)
             planned = layout.across_arms(own) * shares
-            found, expected, variance = found + own, expected + planned, variance + planned * (1 - shares)
-            has_strays |= (own > 0) & (shares == 0)
-        return _Counts(found, expected, variance, has_strays)
+            found += own
+            expected += planned
+            variance += planned * (1 - shares)
+            has_unplanned_users |= (own > 0) & (shares == 0)
+        return _Counts(found, expected, variance, has_unplanned_users)
 
     def _test(self, counts: _Counts) -> Floats:
         """Pearson's test, with each arm's variance summed over the splits that it had."""
-        layout, (found, expected, variance, has_strays) = self._layout, counts
+        layout = self._layout
+        found, expected, variance, has_unplanned_users = counts
         terms = (found - expected) ** 2 / variance * (1 - expected / layout.across_arms(expected))
-        df = (layout.across_arms(variance > 0) - 1) * (not self._adapts)
+        df = np.zeros(layout.size) if self._adapts else layout.across_arms(variance > 0) - 1
         df[layout.any_arm(~np.isfinite(found))] = 0
-        return np.where(layout.any_arm(has_strays), 0, _chi_squared_tail(layout, layout.across_arms(terms), df))
+        return np.where(
+            layout.any_arm(has_unplanned_users), 0, _chi_squared_tail(layout, layout.across_arms(terms), df)
+        )
 
     def p_value(self, sizes: Floats) -> Floats:
+        """The test of all the users so far."""
         return self._test(self._counts(sizes))
 
     def worst_day(self, sizes: Floats) -> Floats:
-        """The least p-value of any one day so far, times the number of days. Days that are too small have none."""
+        """The least p-value of any single day so far, with a Bonferroni correction. Small days are not tested."""
         layout, counts = self._layout, self._counts(sizes, of_today=True)
         is_small = layout.any_arm((counts.expected > 0) & (counts.expected < _LEAST_EXPECTED))
-        logs = np.log(np.fmin(np.where(is_small, 1, self._test(counts)), 1) + 1e-300)
-        floors = 1000 * layout.group  # each group's logs lie below all of the last's, so the minimum starts afresh
+        logs = np.log(np.fmin(np.where(is_small, 1, self._test(counts)), 1) + _TINY)
+        # Each group's logs are moved below all of the previous group's, so that one running minimum serves them all.
+        floors = _LOG_RANGE * layout.group
         least: Floats = np.exp(np.minimum.accumulate(logs - floors) + floors)
         return least * layout.looks_so_far
 
-    def across_groups(self, sizes: Floats, p_values: Floats) -> float:
+    def p_value_across_groups(self, sizes: Floats, p_values: Floats) -> float:
         """The test of each variant's total over the groups that pass alone, where a small bias may add up."""
         layout = self._layout
         if layout.group[-1] == 0:
             return 1.0
         counts = self._counts(sizes)
-        rows = layout.is_latest & (p_values >= MISMATCH) & (counts.expected > 0)
+        rows = layout.is_latest & (p_values >= MISMATCH_P_VALUE) & (counts.expected > 0)
         if np.count_nonzero(np.bincount(layout.group[rows])) < 2:
             return 1.0
         found, expected = (np.bincount(layout.variant[rows], n[rows]) for n in (counts.found, counts.expected))
@@ -107,12 +133,13 @@ class SampleRatio:
 
 
 def has_split_changed(layout: Layout, sizes: Floats) -> Mask:
-    """Pearson's test that arms and days are independent so far."""
+    """Whether the arms' shares have differed between the days so far, by Pearson's test of independence."""
     today = layout.today(sizes)
     totals = layout.running(today)
-    fit = layout.across_arms(layout.running(np.nan_to_num(today**2 / layout.across_arms(today))) / totals)
+    # Pearson's statistic is n * (sum(count**2 / (day's total * arm's total)) - 1), whose sum can run over the days.
+    ratio_sum = layout.across_arms(layout.running(np.nan_to_num(today**2 / layout.across_arms(today))) / totals)
     df = (layout.arms - 1) * (layout.looks_so_far - 1)
-    return _chi_squared_tail(layout, layout.across_arms(totals) * (fit - 1), df) < _CHANGED
+    return _chi_squared_tail(layout, layout.across_arms(totals) * (ratio_sum - 1), df) < _CHANGED_P_VALUE
 
 
 def _chi_squared_tail(layout: Layout, statistic: Floats, df: Floats) -> Floats:

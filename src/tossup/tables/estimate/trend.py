@@ -1,7 +1,10 @@
 """Whether a lift fades or grows over the days.
 
-Each day's own gap from the control is regressed on the day, and apart on its reciprocal. The days are the independent
-units, so day-to-day noise of any kind is allowed for.
+Each day gives one gap between a variant and the control. If the lift is steady, those gaps have no trend. Two weighted
+regressions look for one: on the day's number, for a steady drift; and on its reciprocal, for a novelty that wears off
+quickly. Each slope gets a t test, with the larger of its classical and its robust (HC2) variance. The days are the
+independent units, so day-to-day noise of any kind is allowed for. A Bonferroni correction covers the two tests, the
+metrics and the variants.
 """
 
 from __future__ import annotations
@@ -21,19 +24,25 @@ if TYPE_CHECKING:
     from tossup.tables.moments import Mask
 
 FALSE_TRENDS = 0.01  # the chance that an experiment reports any, among all of its metrics and variants
-_FEWEST_DAYS = 4
+_FEWEST_DAYS = 4  # A line through fewer leaves at most one degree of freedom.
+_ROUNDING = 1e-9  # A slope under this share of the control's mean is rounding, however well it fits.
 
 
 def trends(
-    layout: Layout, levels: Floats, sizes: Floats, days: Floats, is_control: Mask, is_asked: Mask, metrics: int
+    layout: Layout, points: Floats, sizes: Floats, days: Floats, is_control: Mask, is_asked: Mask, metrics: int
 ) -> list[Note]:
-    """Notes for those of the asked rows whose arms have one. The other arrays are of each row's own day."""
+    """A note for each of the asked rows whose arm has a trend.
+
+    `points` and `sizes` are of each row's own day alone, and `days` has that day's number. `metrics` is how many
+    metrics the analysis has.
+    """
+    # Each row's control row, and the weight of a difference between the two.
     control = layout.across_arms(np.arange(layout.size) * is_control).astype(np.intp)
     weights = sizes * sizes[control] / (sizes + sizes[control])
     is_used = layout.any_arm(is_control) & ~is_control & (sizes > 0) & (sizes[control] > 0)
-    rows = np.flatnonzero(is_used & np.isfinite(levels + levels[control]))
+    rows = np.flatnonzero(is_used & np.isfinite(points + points[control]))
     arm, arms = layout.arm[rows], layout.arm.max() + 1
-    own, theirs, weights, days = levels[rows], levels[control[rows]], weights[rows], days[rows]
+    own, theirs, weights, days = points[rows], points[control[rows]], weights[rows], days[rows]
 
     def total(values: Floats | Mask) -> Floats:
         return sum_by_code(arm, values, arms)
@@ -41,10 +50,12 @@ def trends(
     def mean(values: Floats) -> Floats:
         return total(weights * values) / total(weights)
 
-    # A constant lift multiplies a level that may itself drift. Levels of both signs can only be compared by their gap.
+    # A constant lift multiplies a mean that may itself drift. Means of both signs can be compared only by their gap.
     base, is_multiplicative = mean(theirs), total(np.minimum(own, theirs) < 0) == 0
     ratio = np.where(is_multiplicative & (base > 0), mean(own) / base, 1)
-    gaps, count, rounding = own - ratio[arm] * theirs, total(np.ones(len(rows))), (1e-9 * base) ** 2
+    gaps = own - ratio[arm] * theirs
+    count = total(np.ones(len(rows)))
+    rounding = (_ROUNDING * base) ** 2
 
     def t_statistic(times: Floats) -> Floats:
         times = times - mean(times)[arm]
@@ -65,6 +76,7 @@ def trends(
     notes = []
     for row in asked[p_values * metrics * (layout.arms[asked] - 1) < FALSE_TRENDS]:
         own_days = np.flatnonzero(arm == layout.arm[row])
+        # The note gives the lift in the first third of the days, and in the last.
         third = math.ceil(len(own_days) / 3)
         first, last = (
             float(weights[part] @ (own - theirs)[part] / abs(weights[part] @ theirs[part]))

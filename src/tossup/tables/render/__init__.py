@@ -1,9 +1,12 @@
-"""The third stage: findings as a table, as text and as a page.
+"""The third stage: the results as a table, as text and as a page.
 
-texts          the words for each note
+note_texts     the words for each note
 assembly       every grouping and metric in one table
-rows           that table's rows, as plain values
-remarks        the sentences that go with them; `joins` has those on events, and `chance` counts lucky winners
-report         all of that in print
-page           the same for a browser, with its `details` and their `charts`
+result_table   that table with its settings, and the ways to pick its rows
+remarks        the sentences that go with the numbers
+joins          those sentences that are about tables of events
+report         the printed report
+page           the HTML page
+details        the lower part of that page
+charts         its intervals and timelines
 """

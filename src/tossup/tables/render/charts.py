@@ -13,7 +13,11 @@ from tossup._display import legible_range
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-_WIDTH, _HEIGHT, _LEFT, _BELOW, _EDGE = 360, 190, 52, 24, 10
+# A timeline's size and its margins, in the units of its SVG. The left and the bottom hold the labels.
+_WIDTH, _HEIGHT = 360, 190
+_LEFT, _BELOW, _EDGE = 52, 24, 10
+# The first of this many parts of the days does not set the scale, since its intervals are so wide.
+_PARTS_OF_DAYS = 5
 
 
 def track(low: float, centre: float, high: float, limits: tuple[float, float]) -> str:
@@ -24,10 +28,13 @@ def track(low: float, centre: float, high: float, limits: tuple[float, float]) -
     marks = [
         f'<i class="zero" style="left:{zero:.1f}%"></i>',
         f'<i class="span" style="left:{start:.1f}%;width:{end - start:.1f}%"></i>',
-        f'<i class="dot" style="left:{middle:.1f}%"></i>' * (limits[0] <= centre <= limits[1]),
-        '<i class="cut" style="left:0">◀</i>' * (low < limits[0]),
-        '<i class="cut" style="left:100%">▶</i>' * (high > limits[1]),
     ]
+    if limits[0] <= centre <= limits[1]:
+        marks.append(f'<i class="dot" style="left:{middle:.1f}%"></i>')
+    if low < limits[0]:
+        marks.append('<i class="cut" style="left:0">◀</i>')
+    if high > limits[1]:
+        marks.append('<i class="cut" style="left:100%">▶</i>')
     return f'<div class="track" aria-hidden="true">{"".join(marks)}</div>'
 
 
@@ -37,7 +44,7 @@ def timeline(days: Sequence[float], labels: tuple[str, str], ends: Sequence[Sequ
     if known.sum() < 2:
         return '<p class="soft">There are not yet two days with an estimate.</p>'
     values = np.array(ends)[known]
-    limits = legible_range(values[len(values) // 5 :], of_lifts=True)
+    limits = legible_range(values[len(values) // _PARTS_OF_DAYS :], of_lifts=True)
     x = np.interp(np.array(days)[known], [days[0], days[-1]], [_LEFT, _WIDTH - _EDGE])
     low, centre, high = np.interp(values.T, limits, [_HEIGHT - _BELOW, _EDGE])
 
@@ -60,6 +67,7 @@ def timeline(days: Sequence[float], labels: tuple[str, str], ends: Sequence[Sequ
 
 
 def _ticks(low: float, high: float) -> list[float]:
+    """Round values in this range, which is cut into at most six steps. A step is 1, 2 or 5 times a power of 10."""
     decade = 10 ** math.floor(math.log10((high - low) / 5))
     step = next(decade * digit for digit in (1, 2, 5, 10) if (high - low) / (decade * digit) <= 6)
     return [step * count for count in range(math.ceil(low / step), math.floor(high / step) + 1)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from tossup.tables.needs import DAY
-from tossup.tables.render.assembly import plain
+from tossup.tables.render.assembly import json_value
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -15,17 +15,17 @@ if TYPE_CHECKING:
     from tossup.tables.needs import Window
 
 
-def as_plain(join: Join) -> dict[str, Any]:
+def as_json(join: Join) -> dict[str, Any]:
     tables = [
         own._asdict()
         | {
             "metrics": list(own.metrics),
-            "silent_until": plain(own.silent_until),
-            "silent_after": plain(own.silent_after),
+            "silent_until": json_value(own.silent_until),
+            "silent_after": json_value(own.silent_after),
         }
         for own in join.tables
     ]
-    return join._asdict() | {"as_of": plain(join.as_of), "tables": tables}
+    return join._asdict() | {"as_of": json_value(join.as_of), "tables": tables}
 
 
 def moment_text(time: Any) -> str:
@@ -58,7 +58,7 @@ def warnings(join: Join) -> list[str]:
     return texts
 
 
-def basis(join: Join, metrics: Mapping[str, Metric]) -> list[str]:
+def assumptions(join: Join, metrics: Mapping[str, Metric]) -> list[str]:
     texts = [] if join.as_of is None else [f"The data are as of {moment_text(join.as_of)}."]
     names: dict[tuple[Window, int | None], list[str]] = {}
     for name, metric in metrics.items():

@@ -15,7 +15,7 @@ import numpy as np
 from tossup._display import chance, joined
 from tossup.tables.notes import Severity
 from tossup.tables.render import details, remarks
-from tossup.tables.render.assembly import plain
+from tossup.tables.render.assembly import json_value
 from tossup.tables.render.details import MOST_LINES, TONES, paragraphs
 
 if TYPE_CHECKING:
@@ -24,10 +24,11 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from tossup.tables.recommendation import Check, Recommendation
-    from tossup.tables.render.rows import Row, Tabulation
+    from tossup.tables.render.result_table import ResultTable, Row
 
-_MOST_VARIANTS = 24  # in the banner and the grid
-_MOST_OPEN = 3  # metrics, of which all have their details open
+_MOST_VARIANTS = 24  # The banner and the grid show at most this many.
+_MOST_OPEN = 3  # With up to this many metrics, the details of each start open.
+# A tone is a CSS class of `page.css`, which sets a colour.
 _VERDICT_TONES = {"ship": "good", "keep": "plain", "continue": "wait"}
 _CHECKS = {"passes": ("good", "passes"), "fails": ("bad", "fails"), "unclear": ("wait", "not passed")}
 _STATUS_TONES = {
@@ -54,63 +55,63 @@ def document(page: Page) -> str:
 
 
 def experiment(
-    analysis: Tabulation, chosen: NDArray[np.bool_], decision: Recommendation | None, title: str | None
+    results: ResultTable, chosen: NDArray[np.bool_], decision: Recommendation | None, title: str | None
 ) -> Page:
     """The page for the one experiment that has these rows."""
-    is_latest, is_overall = chosen & analysis._columns["is_latest"], analysis._columns["overall"]
-    whole = analysis._rows(analysis._control_first(np.flatnonzero(is_latest & is_overall)))
+    is_latest, is_overall = chosen & results.columns["is_latest"], results.columns["overall"]
+    whole = results.rows(results.control_first(np.flatnonzero(is_latest & is_overall)))
     decisive = [] if decision is None else [decision.metric, *decision.guardrails]
-    by_metric: dict[str, list[Row]] = {name: [] for name in (*decisive, *analysis.metrics)}
+    by_metric: dict[str, list[Row]] = {name: [] for name in (*decisive, *results.metrics)}
     for row in whole:
         by_metric[row["metric"]].append(row)
-    metrics, cautions = list(by_metric), remarks.cautions(analysis, chosen)
+    metrics, cautions = list(by_metric), remarks.cautions(results, chosen)
 
-    sections = [paragraphs([_extent(analysis, by_metric[metrics[0]])], "soft"), _banner(decision, cautions)]
-    sections += ["<h2>Results</h2>", _grid(analysis, by_metric, decision), _key(analysis, whole), "<h2>Details</h2>"]
-    if analysis.control is not None:
+    sections = [paragraphs([_extent(results, by_metric[metrics[0]])], "soft"), _banner(decision, cautions)]
+    sections += ["<h2>Results</h2>", _grid(results, by_metric, decision), _legend(results, whole), "<h2>Details</h2>"]
+    if results.control is not None:
         sections.append(paragraphs(["Each bar is a lift's range, and the upright line is no change."], "soft"))
     for name, rows in by_metric.items():
         is_open = name == metrics[0] or len(metrics) <= _MOST_OPEN
-        sections.append(details.metric_section(analysis, rows, decision, is_open=is_open))
-    if analysis.time is not None and analysis.control is not None:
-        sections.append(details.days_section(analysis, analysis._rows(np.flatnonzero(chosen & is_overall)), metrics))
-    if parts := analysis._rows(np.flatnonzero(is_latest & ~is_overall)):
-        sections += ["<h2>Segments</h2>", *details.group_sections(analysis, parts, metrics, analysis.segments)]
+        sections.append(details.metric_section(results, rows, decision, is_open=is_open))
+    if results.time is not None and results.control is not None:
+        sections.append(details.days_section(results, results.rows(np.flatnonzero(chosen & is_overall)), metrics))
+    if parts := results.rows(np.flatnonzero(is_latest & ~is_overall)):
+        sections += ["<h2>Segments</h2>", *details.group_sections(results, parts, metrics, results.segments)]
     sections.append(_health([row["srm_p_value"] for row in whole], cautions))
-    return _framed(_title(analysis, by_metric[metrics[0]]) if title is None else str(title), sections, analysis)
+    return _framed(_title(results, by_metric[metrics[0]]) if title is None else str(title), sections, results)
 
 
-def listing(analysis: Tabulation, title: str | None) -> Page:
+def listing(results: ResultTable, title: str | None) -> Page:
     """The page for many experiments."""
-    ends = np.flatnonzero(analysis._ends())
-    rows = analysis._rows(ends[: MOST_LINES * len(analysis.metrics) + 1])
-    sections = [f'<div class="banner plain">{paragraphs(remarks.summary(analysis))}</div>', "<h2>Results</h2>"]
-    sections += [_key(analysis, ()), *details.group_sections(analysis, rows, list(analysis.metrics), analysis.by)]
+    ends = np.flatnonzero(results.is_final_overall())
+    rows = results.rows(ends[: MOST_LINES * len(results.metrics) + 1])
+    sections = [f'<div class="banner plain">{paragraphs(remarks.summary(results))}</div>', "<h2>Results</h2>"]
+    sections += [_legend(results, ()), *details.group_sections(results, rows, list(results.metrics), results.by)]
     if len(rows) < len(ends):
         sections.append(paragraphs(["Only the first groups are shown."], "soft"))
-    sections.append(_health(analysis._columns["srm_p_value"][ends], remarks.cautions(analysis)))
-    usual = f"Experiment report: {analysis._count_experiments():,} separate groups"
-    return _framed(usual if title is None else str(title), sections, analysis)
+    sections.append(_health(results.columns["srm_p_value"][ends], remarks.cautions(results)))
+    usual = f"Experiment report: {results.count_experiments():,} separate groups"
+    return _framed(usual if title is None else str(title), sections, results)
 
 
-def _framed(title: str, sections: Iterable[str], analysis: Tabulation) -> Page:
+def _framed(title: str, sections: Iterable[str], results: ResultTable) -> Page:
     style = (resources.files(__package__) / "page.css").read_text(encoding="utf-8")
-    basis = f"<h2>What this rests on</h2>{paragraphs(remarks.basis(analysis), 'soft')}"
-    content = f"<style>{style}</style><h1>{escape(title)}</h1>{''.join(sections)}{basis}"
+    assumptions = f"<h2>What this rests on</h2>{paragraphs(remarks.assumptions(results), 'soft')}"
+    content = f"<style>{style}</style><h1>{escape(title)}</h1>{''.join(sections)}{assumptions}"
     # The further classes stop Jupyter from reading a name such as "$5 or $10" as mathematics.
     return Page(title, f'<div class="tossup tex2jax_ignore mathjax_ignore">{content}</div>')
 
 
-def _title(analysis: Tabulation, rows: Sequence[Row]) -> str:
-    """From one metric's rows."""
-    variants = joined([row["variant"] for row in rows if row["variant"] != analysis.control], 4) or "no variant"
-    name = ", ".join(f"{key} {plain(rows[0][key])}" for key in analysis.by) or "Experiment report"
-    return f"{name}: {variants}" if analysis.control is None else f"{name}: {variants} against {analysis.control}"
+def _title(results: ResultTable, rows: Sequence[Row]) -> str:
+    """The default title, from one metric's rows."""
+    variants = joined([row["variant"] for row in rows if row["variant"] != results.control], 4) or "no variant"
+    name = ", ".join(f"{key} {json_value(rows[0][key])}" for key in results.by) or "Experiment report"
+    return f"{name}: {variants}" if results.control is None else f"{name}: {variants} against {results.control}"
 
 
-def _extent(analysis: Tabulation, rows: Sequence[Row]) -> str:
+def _extent(results: ResultTable, rows: Sequence[Row]) -> str:
     size = f"The sample is {np.nansum([row['n'] for row in rows]):,.0f} in all"
-    return f"{size}." if analysis.time is None else f"{size}, up to {remarks.day_name(rows[0][analysis.time])}."
+    return f"{size}." if results.time is None else f"{size}, up to {remarks.day_name(rows[0][results.time])}."
 
 
 def _banner(decision: Recommendation | None, cautions: Sequence[remarks.Caution]) -> str:
@@ -136,36 +137,37 @@ def _banner(decision: Recommendation | None, cautions: Sequence[remarks.Caution]
     )
 
 
-def _grid(analysis: Tabulation, by_metric: Mapping[str, Sequence[Row]], decision: Recommendation | None) -> str:
-    """Every metric has a row for each variant, with the control first."""
+def _grid(results: ResultTable, by_metric: Mapping[str, Sequence[Row]], decision: Recommendation | None) -> str:
+    """The scorecard: a line for each metric, and a column for each variant with the control first."""
     checks = {}
-    for check in () if decision is None or decision.has_mismatch else decision.checks:
-        if check.status != "unclear" or check.metric in decision.guardrails:  # type: ignore[union-attr]
-            checks[check.metric, check.variant] = check
+    if decision is not None and not decision.has_mismatch:
+        for check in decision.checks:
+            if check.status != "unclear" or check.metric in decision.guardrails:
+                checks[check.metric, check.variant] = check
     lines, head = [], ""
     for name, rows in by_metric.items():
         shown = rows[: _MOST_VARIANTS + 1]
-        head = "".join(_heading(analysis, row["variant"]) for row in shown)
-        cells = "".join(_cell(analysis, row, checks.get((name, row["variant"]))) for row in shown)
-        role = details.role(analysis, name, decision)
+        head = "".join(_heading(results, row["variant"]) for row in shown)
+        cells = "".join(_cell(results, row, checks.get((name, row["variant"]))) for row in shown)
+        role = details.role(results, name, decision)
         lines.append(f'<tr><th scope="row">{escape(name)}<small>{role}</small></th>{cells}</tr>')
     table = f"<table><thead><tr><th>Metric</th>{head}</tr></thead><tbody>{''.join(lines)}</tbody></table>"
     return f'<div class="grid">{table}</div>'
 
 
-def _heading(analysis: Tabulation, variant: object) -> str:
-    if variant == analysis.control:
+def _heading(results: ResultTable, variant: object) -> str:
+    if variant == results.control:
         return f'<th scope="col" class="control">{escape(str(variant))}<small>the control</small></th>'
     return f'<th scope="col">{escape(str(variant))}</th>'
 
 
-def _cell(analysis: Tabulation, row: Row, check: Check | None) -> str:
-    if row["variant"] == analysis.control:
-        return f'<td class="soft control">{details.estimate(analysis, row)}</td>'
+def _cell(results: ResultTable, row: Row, check: Check | None) -> str:
+    if row["variant"] == results.control:
+        return f'<td class="soft control">{details.estimate(results, row)}</td>'
     if math.isnan(row.get("lift", math.nan)):
-        is_ranked = analysis.control is None and not math.isnan(row["prob_best"])
+        is_ranked = results.control is None and not math.isnan(row["prob_best"])
         best = f"<small>{escape(chance(row['prob_best']))} to be best</small>" if is_ranked else ""
-        return f'<td class="soft">{details.estimate(analysis, row)}{best}</td>'
+        return f'<td class="soft">{details.estimate(results, row)}{best}</td>'
     lift, span = details.lift_and_range(row)
     tone, word = TONES[row["finding"]], "" if row["finding"] == "unclear" else row["finding"]
     if check is not None:
@@ -174,11 +176,11 @@ def _cell(analysis: Tabulation, row: Row, check: Check | None) -> str:
     return f'<td class="{tone}"><strong>{lift}</strong>{verdict}<small class="range">{span}</small></td>'
 
 
-def _key(analysis: Tabulation, rows: Sequence[Row]) -> str:
-    if analysis.control is None:
+def _legend(results: ResultTable, rows: Sequence[Row]) -> str:
+    if results.control is None:
         return ""
     text = (
-        f"A lift is a variant's change from {analysis.control}, and its range has a {100 * analysis.level:g}% chance "
+        f"A lift is a variant's change from {results.control}, and its range has a {100 * results.level:g}% chance "
         "of holding the true one."
     )
     if (count := sum(row["finding"] is not None for row in rows)) != 1:

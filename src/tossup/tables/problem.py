@@ -1,4 +1,12 @@
-"""How one experiment's variants stand on each metric that a decision asks about, given all of its looks so far."""
+"""`DecisionProblem`: one experiment, what `decide` was asked about it, and how its variants stand given all its looks.
+
+Which rule judges it depends on the call.
+
+no design, final=False    an always-valid test, which may be checked on any day
+no design, final=True     a fixed-sample test, which needs less evidence
+a design that ships       the design's own rule, at each of its looks
+a design for a best arm   the design's rule for when to stop, and an always-valid test for the guardrails
+"""
 
 from __future__ import annotations
 
@@ -16,13 +24,14 @@ from tossup.tables.looks import Ruling, requirements
 
 if TYPE_CHECKING:
     from tossup.planning import Design
+    from tossup.planning.sequential import ShippingRule
     from tossup.tables.looks import Looks
     from tossup.tables.moments import Mask
-    from tossup.tables.render.rows import Row, Tabulation
+    from tossup.tables.render.result_table import ResultTable, Row
 
 
 class Judgement(NamedTuple):
-    """Arrays have an entry for each of the layout's rows."""
+    """What the rule found. Arrays have an entry for each of the layout's rows."""
 
     standings: dict[str, Standing]  # by metric. Only the latest look's rows count
     is_over: bool
@@ -31,7 +40,7 @@ class Judgement(NamedTuple):
 
 
 class Lift(NamedTuple):
-    """One variant's on one metric, with its interval. All are NaN if it has no estimate."""
+    """One variant's lift on one metric, with its interval. All three are NaN if it has no estimate."""
 
     low: float
     median: float
@@ -46,16 +55,16 @@ class Lift(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Case:
+class DecisionProblem:
     """One experiment's rows, and what is asked of them."""
 
-    analysis: Tabulation
+    results: ResultTable
     looks: Looks
-    rows: Mask  # the layout's, at all of the experiment's looks
-    latest: dict[tuple[str, Any], Row]  # the table's overall ones, by metric and variant
-    parts: list[Row]  # the metric's latest in each segment
-    metric: str
-    margins: dict[str, float]
+    rows: Mask  # the layout's rows, at all of the experiment's looks
+    latest: dict[tuple[str, Any], Row]  # the table's latest overall rows, by metric and variant
+    segment_rows: list[Row]  # the table's latest rows of the metric to improve, in each segment
+    metric: str  # the one to improve
+    margins: dict[str, float]  # of the guardrails
     min_lift: float
     final: bool
     has_mismatch: bool
@@ -63,12 +72,13 @@ class Case:
 
     @cached_property
     def now(self) -> Mask:
+        """The layout's rows at the experiment's latest look."""
         now: Mask = self.rows & self.looks.layout.is_latest
         return now
 
     @cached_property
     def row_of(self) -> dict[Any, int]:
-        """Each variant's latest in the layout. The table has them in the same order."""
+        """Each variant's latest row in the layout. The table has the variants in the same order."""
         variants = [variant for metric, variant in self.latest if metric == self.metric]
         return dict(zip(variants, np.flatnonzero(self.now).tolist(), strict=True))
 
@@ -78,56 +88,77 @@ class Case:
 
     @cached_property
     def design(self) -> Design | None:
-        """A rule that looks for the best arm cannot say whether one is not much worse."""
-        design = self.analysis.design
+        """The design to judge by.
+
+        A rule that looks for the best arm cannot say whether a variant is only a little worse. So for a negative
+        `min_lift`, an always-valid test takes its place.
+        """
+        design = self.results.design
         if design is not None and self.min_lift < 0 and shipping_rule(design.stop) is None:
-            return replace(design, stop=AlwaysValid(1 / (1 - self.analysis.level)))
+            return replace(design, stop=AlwaysValid(1 / (1 - self.results.level)))
         return design
 
     @cached_property
     def judgement(self) -> Judgement:
-        design, error = self.design, 1 - self.analysis.level
+        design, error = self.design, 1 - self.results.level
         if design is not None and shipping_rule(design.stop) is not None:
             return self._by_shipping_design(design)
-        rule = AlwaysValid(1 / error)
+        rule: ShippingRule
         if design is None and self.final:
-            rule = GroupSequential(error / 2, power=1 - error / 4, futility=False)  # type: ignore[assignment]
+            # With one look, this is the usual two-sided test. A variant that does not pass is given up anyway.
+            rule = GroupSequential(error / 2, power=1 - error / 4, futility=False)
+        else:
+            rule = AlwaysValid(1 / error)
         standings = {name: self.looks.by_rule(name, each, rule, self.now) for name, each in self.requirements.items()}
-        return Judgement(standings, self.final, None) if design is None else self._by_best_arm(design, standings)
+        if design is None:
+            return Judgement(standings, is_over=self.final, history=None)
+        return self._by_best_arm(design, standings)
 
     def _by_shipping_design(self, design: Design) -> Judgement:
-        standings, is_over, _, afresh = self.looks.history(self.requirements, design, self.rows, is_final=self.final)
-        if is_over[self.now].any():
-            return Judgement(standings, True, afresh, self.days_run(is_over))
-        return Judgement(standings, False, afresh)
+        history = self.looks.history(self.requirements, design, self.rows, is_final=self.final)
+        is_over = bool(history.is_over[self.now].any())
+        return Judgement(
+            history.standings,
+            is_over=is_over,
+            history=history.from_own_evidence,
+            last_day=self.days_run(history.is_over) if is_over else None,
+        )
 
     def _by_best_arm(self, design: Design, unplanned: dict[str, Standing]) -> Judgement:
         """Nothing ships until the rule stops. Then its winner does, or a variant that would with no design."""
-        layout, (passes, fails, is_futile) = self.looks.layout, unplanned[self.metric]
+        layout = self.looks.layout
+        passes, fails, is_futile = unplanned[self.metric]
         history = self.looks.best_arms(self.metric, design, self.rows)
         if history.stop.any():
             is_named = history.is_winner & (layout.look == layout.look[history.stop].min())
-            passes, fails = passes | self._carried(is_named), fails | (is_named & self.looks.is_control).any()
+            control_won = (is_named & self.looks.is_control).any()
+            passes = passes | self._rows_of_same_arms(is_named)
+            fails = fails | control_won
         elif not self.final:
             passes = np.zeros(layout.size, bool)
         gain = Standing(passes, fails, is_futile)
         standings = unplanned | {self.metric: self.looks.unless_reversed(self.metric, Requirement(self.min_lift), gain)}
         return Judgement(standings, self.final or self.days_run(self.now) >= design.max_days, history)
 
-    def _carried(self, rows: Mask) -> Mask:
+    def _rows_of_same_arms(self, rows: Mask) -> Mask:
         """All of the rows of the arms that have one of these."""
         arm = self.looks.layout.arm
         return np.isin(arm, arm[rows])
 
     def stands(self, metric: str, variant: Any) -> Standing:
+        """One variant's latest standing on one metric."""
         return Standing(*(each[self.row_of[variant]] for each in self.judgement.standings[metric]))
 
     def days_run(self, rows: Mask) -> int:
-        """By the first of these rows."""
+        """How many days the test had run by the first of these rows."""
         return int(self.looks.results[self.metric].columns["days_run"][rows][0])
 
     def lift(self, metric: str, variant: Any) -> Lift:
-        """A prior that large lifts are rare must not excuse a harm, so it is heeded only on the metric to improve."""
-        row, is_own = self.latest[metric, variant], metric != self.metric and metric in self.analysis.lift_priors
-        low, median, high = (row[f"own_{end}" if is_own else end] for end in ("lift_low", "lift", "lift_high"))
-        return Lift(low, without_rounding(median, low, high), high, self.analysis.metrics[metric].minimize, is_own)
+        """The lift that the rule saw. A guardrail's leaves out any lift prior, which must not excuse a harm."""
+        row = self.latest[metric, variant]
+        ignores_lift_prior = metric != self.metric and metric in self.results.lift_priors
+        prefix = "own_" if ignores_lift_prior else ""
+        low, median, high = row[f"{prefix}lift_low"], row[f"{prefix}lift"], row[f"{prefix}lift_high"]
+        return Lift(
+            low, without_rounding(median, low, high), high, self.results.metrics[metric].minimize, ignores_lift_prior
+        )
