@@ -68,6 +68,7 @@ def test_one_player_is_most_of_cookie_cats_variance(data):
     ]
 
 
+@pytest.mark.slow
 def test_hillstroms_spend_at_an_uneven_split(data):
     spend, rng = pd.read_csv(data / "hillstrom.csv.gz")["spend"].to_numpy(), np.random.default_rng(0)
     tests, arm = np.arange(600).repeat(20_000), np.tile(np.arange(20_000) < 2000, 600)

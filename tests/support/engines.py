@@ -1,12 +1,12 @@
-"""The same pandas frame in each engine that `analyze` takes."""
+"""The same pandas frame in each engine that `analyze` takes. An engine is imported only when a test asks for it."""
 
 import itertools
 import os
 
-import narwhals.stable.v2 as nw
 import pytest
 
-LIGHT = ["pandas", "polars", "lazy polars", "pyarrow", "duckdb", "dask"]
+# Dask needs a local cluster, which takes seconds to start and to run each query.
+LIGHT = ["pandas", "polars", "lazy polars", "pyarrow", "duckdb", pytest.param("dask", marks=pytest.mark.slow)]
 # These need the `warehouses` extra and take minutes, so they run only when asked for, with ``pytest -m warehouses``.
 WAREHOUSES = [pytest.param(name, marks=pytest.mark.warehouses) for name in ("spark", "postgres")]
 SPARK_ZONE = "America/New_York"
@@ -14,12 +14,27 @@ SPARK_ZONE = "America/New_York"
 _tables = (f"rows_{os.getpid()}_{i}" for i in itertools.count())
 
 
-def converter(name, request):
+def in_every_engine(quick, slow):
+    """Parameters for a test whose first argument is the `engine` fixture, with ``indirect=["engine"]``.
+
+    The `slow` cases are marked so, except in a warehouse, which ``pytest -m slow`` must not need.
+    """
+    parameters = []
+    for engine in [*LIGHT, *WAREHOUSES]:
+        name, marks = (engine, []) if isinstance(engine, str) else (engine.values[0], list(engine.marks))
+        parameters += [pytest.param(name, *case, marks=marks) for case in quick]
+        parameters += [pytest.param(name, *case, marks=marks or pytest.mark.slow) for case in slow]
+    return parameters
+
+
+def in_arrow(frame):
     import pyarrow as pa
 
-    def in_arrow(frame):
-        return pa.Table.from_pandas(frame, preserve_index=False)
+    return pa.Table.from_pandas(frame, preserve_index=False)
 
+
+def converter(name, request):
+    """A function that takes a pandas frame to this engine."""
     if name == "pandas":
         return lambda frame: frame
     if name in ("polars", "lazy polars"):
@@ -27,6 +42,8 @@ def converter(name, request):
 
         return pl.from_pandas if name == "polars" else lambda frame: pl.from_pandas(frame).lazy()
     if name == "pyarrow":
+        import pyarrow as pa
+
         return pa.Table.from_pandas
     if name == "duckdb":
         import duckdb
@@ -57,4 +74,6 @@ def signed(frame):
 
 
 def in_pandas(result):
+    import narwhals.stable.v2 as nw
+
     return nw.from_native(result.table).lazy().collect().to_pandas()

@@ -1,14 +1,14 @@
-"""The pooled model by brute force: a fine grid of levels, and SciPy's densities."""
+"""The pooled model by brute force: a fine grid of the arms' shared baseline, and SciPy's densities."""
 
 import numpy as np
 from scipy import special, stats
 
 
-def conditionals(posterior, deviation, level, unit):
-    """Each arm's log likelihood and posterior, given the level. Arrays have axes (level, arm)."""
-    kind, variance, level = type(posterior).__name__, deviation**2 / 2, level[:, None]
+def conditionals(posterior, deviation, baseline, unit):
+    """Each arm's log likelihood and posterior, given the baseline. Arrays have axes (baseline, arm)."""
+    kind, variance, baseline = type(posterior).__name__, deviation**2 / 2, baseline[:, None]
     if kind == "Beta":
-        wins, losses, mean = posterior.a - 1, posterior.b - 1, special.expit(level)
+        wins, losses, mean = posterior.a - 1, posterior.b - 1, special.expit(baseline)
         variance *= (((wins + losses).sum() + 2) / (losses.sum() + 1)) ** 2
         worth = np.minimum((1 / variance + 1) / (mean * (1 - mean)) - 2, 4e11)
         a, b = mean * worth, (1 - mean) * worth
@@ -16,20 +16,20 @@ def conditionals(posterior, deviation, level, unit):
         return logs.sum(axis=1) + np.log(mean * (1 - mean))[:, 0], stats.beta(a + wins, b + losses)
     if kind == "Gamma":
         events, shape = posterior.shape - 1, 1 / variance + 1
-        rate = shape / np.exp(level)
+        rate = shape / np.exp(baseline)
         logs = stats.nbinom.logpmf(events, shape, rate / (rate + posterior.rate))
-        return logs.sum(axis=1) + level[:, 0], stats.gamma(shape + events, scale=1 / (rate + posterior.rate))
+        return logs.sum(axis=1) + baseline[:, 0], stats.gamma(shape + events, scale=1 / (rate + posterior.rate))
     variance, noise = variance * unit**2, posterior.scale**2
-    keep, gap, width = variance / (variance + noise), posterior.loc - level, np.sqrt(variance + noise)
+    keep, gap, width = variance / (variance + noise), posterior.loc - baseline, np.sqrt(variance + noise)
     if kind == "Normal":
-        return stats.norm.logpdf(gap, 0, width).sum(axis=1), stats.norm(level + keep * gap, np.sqrt(keep * noise))
+        return stats.norm.logpdf(gap, 0, width).sum(axis=1), stats.norm(baseline + keep * gap, np.sqrt(keep * noise))
     df = posterior.df
     scale = np.sqrt(keep * noise * (df + (gap / width) ** 2) / (df + 1))
-    return stats.t.logpdf(gap, df, 0, width).sum(axis=1), stats.t(df + 1, level + keep * gap, scale)
+    return stats.t.logpdf(gap, df, 0, width).sum(axis=1), stats.t(df + 1, baseline + keep * gap, scale)
 
 
 def components(posterior, prior):
-    """For each spread, the weights of its levels and the arms' posteriors there."""
+    """For each spread, the weights of its baselines and the arms' posteriors there."""
     is_mean = hasattr(posterior, "loc")
     unit, span = None, (-25, 25)
     if is_mean:
@@ -38,13 +38,13 @@ def components(posterior, prior):
         span = posterior.loc.mean() + np.array([-30, 30]) * (unit + posterior.scale.max())
     found = []
     for weight, deviation in zip(*prior.components(len(posterior)), strict=True):
-        level = np.linspace(*span, 201)
+        baseline = np.linspace(*span, 201)
         for _ in range(5):
-            logs, _ = conditionals(posterior, deviation, level, unit)
+            logs, _ = conditionals(posterior, deviation, baseline, unit)
             inside = np.flatnonzero(logs > np.nanmax(logs) - 22)
-            level = np.linspace(level[max(inside[0] - 1, 0)], level[min(inside[-1] + 1, 200)], 201)
-        logs, arms = conditionals(posterior, deviation, level, unit)
-        found.append((logs + np.log(weight * (level[1] - level[0])), arms))
+            baseline = np.linspace(baseline[max(inside[0] - 1, 0)], baseline[min(inside[-1] + 1, 200)], 201)
+        logs, arms = conditionals(posterior, deviation, baseline, unit)
+        found.append((logs + np.log(weight * (baseline[1] - baseline[0])), arms))
     total = special.logsumexp([logs for logs, _ in found])
     return [(np.exp(logs - total), arms) for logs, arms in found]
 
@@ -63,7 +63,7 @@ def draws(posterior, prior, size, rng):
 
 
 def summed(posterior, prior, answer):
-    """The weighted sum of an answer for independent arms, over every level of every spread."""
+    """The weighted sum of an answer for independent arms, over every baseline of every spread."""
     total = 0
     for weights, arms in components(posterior, prior):
         kept = weights > 1e-13

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 import tossup as ts
 
 import plain_analysis
-from engines import in_pandas
+from engines import in_every_engine, in_pandas
 
 METRICS = {
     "bought": ts.Conversion("bought"),
@@ -78,8 +78,12 @@ def expected(seed, unit, time, has_strata):
 
 
 @pytest.mark.parametrize(
-    ("seed", "unit", "time", "has_strata"),
-    [(0, None, None, False), (1, "user", None, True), (2, None, "day", True), (3, "user", "day", False)],
+    ("engine", "seed", "unit", "time", "has_strata"),
+    in_every_engine(
+        quick=[(0, None, None, False), (1, "user", None, True), (3, "user", "day", False)],
+        slow=[(2, None, "day", True)],
+    ),
+    indirect=["engine"],
 )
 def test_an_engine_gives_what_the_plain_implementation_does(engine, seed, unit, time, has_strata):
     options = {"segments": "device", "split": SPLITS} if has_strata else {}

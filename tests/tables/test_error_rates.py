@@ -1,6 +1,6 @@
 """A/A tests of every metric on data as they really are, with power beside each so that width cannot buy a pass.
 
-``pytest -s tests/tables/test_error_rates.py`` prints the table in docs/tables.md.
+``pytest -s -m slow tests/tables/test_error_rates.py`` prints the table in docs/tables.md.
 """
 
 import numpy as np
@@ -102,6 +102,7 @@ def simulate(metric, make, size, share, lift, tests=TESTS):
     return pl.concat(found)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_each_tail_holds_and_a_real_lift_is_found(name):
     metric, make, size, lift, most, least = CASES[name]
@@ -241,6 +242,7 @@ def last_rows(metric, make, lift, tests=2000):
     return table.filter(pl.col("day") == pl.col("day").max()) if "time" in options else table
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", DESIGNS)
 def test_each_tail_holds_in_each_design_with_and_without_a_lift(name):
     metric, make, lift, least_power = DESIGNS[name]
@@ -255,6 +257,7 @@ def test_each_tail_holds_in_each_design_with_and_without_a_lift(name):
     assert power > least_power
 
 
+@pytest.mark.slow
 def test_three_stores_an_arm_are_as_sure_as_a_t_test():
     chances = last_rows(ts.Count("x", "n"), stores(3), 0, tests=20_000)["prob_beats_control"].to_numpy()
     certainty = np.maximum(chances, 1 - chances)
@@ -262,6 +265,7 @@ def test_three_stores_an_arm_are_as_sure_as_a_t_test():
     assert (certainty > 0.999).mean() < 0.003
 
 
+@pytest.mark.slow
 def test_a_skewed_mean_finds_a_lift_at_an_uneven_split():
     rng, found = np.random.default_rng(0), []
     arm = np.tile(np.arange(100_000) < 10_000, 50)

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import tossup as ts
 
-from engines import SPARK_ZONE, in_pandas
+from engines import SPARK_ZONE, in_every_engine, in_pandas
 
 START, DAY, TICK = pd.Timestamp("2026-03-05"), pd.Timedelta(days=1), pd.Timedelta(microseconds=1)
 WINDOWS = {
@@ -125,7 +125,11 @@ def expected(seed, zone, has_groups):
     return pd.concat(parts)
 
 
-@pytest.mark.parametrize(("seed", "zone", "has_groups"), [(0, None, False), (1, SPARK_ZONE, True)])
+@pytest.mark.parametrize(
+    ("engine", "seed", "zone", "has_groups"),
+    in_every_engine(quick=[(0, None, False)], slow=[(1, SPARK_ZONE, True)]),
+    indirect=["engine"],
+)
 def test_an_engine_joins_as_the_plain_implementation_does(engine, request, seed, zone, has_groups):
     if zone is not None and request.node.callspec.params["engine"] in ("duckdb", "postgres"):
         zone = "UTC"  # the session's

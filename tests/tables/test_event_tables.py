@@ -319,9 +319,10 @@ def simulated_shops(rng, users, share, rate, lift, tests=600):
     return exposures, pl.DataFrame({"user": user, "paid": paid, "amount": rng.lognormal(3 + taste[user], 0.7)})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("share", "rate", "lift", "least_power"), [(0.5, 0.3, 0.4, 0.5), (0.1, 0.05, 1.5, 0.3)])
 def test_each_tail_holds_and_a_lookback_adds_power(share, rate, lift, least_power):
-    """``pytest -s tests/tables/test_event_tables.py -k tail`` prints the table in docs/events.md."""
+    """``pytest -s -m slow tests/tables/test_event_tables.py -k tail`` prints the table in docs/events.md."""
     found = {}
     for gain in (0, lift):
         exposures, orders = simulated_shops(np.random.default_rng(0), 2000, share, rate, gain)

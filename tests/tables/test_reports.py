@@ -41,6 +41,7 @@ def test_findings_are_benjamini_and_hochbergs():
         )
 
 
+@pytest.mark.slow
 def test_false_findings_are_rare_and_real_ones_are_found():
     pages = findings(scorecards(2000)).groupby("test")["is_found"].any().mean()
     with_segments = findings(scorecards(300, parts=3), segments="part").groupby("test")["is_found"].any().mean()

@@ -1,3 +1,5 @@
+"""The pooling of an experiment's segments."""
+
 import numpy as np
 import pandas as pd
 import pytest

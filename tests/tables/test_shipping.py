@@ -1,3 +1,5 @@
+"""`Analysis.decide`: when a variant ships, and the reasons that it gives."""
+
 import json
 
 import numpy as np
