@@ -207,7 +207,7 @@ class Analysis(Result):
         settings = replace(results.settings, columns=results.settings.columns._replace(segments=()))
         assembled = assemble([periods], [metric], settings.columns, self.level)
         every_row = np.arange(len(assembled.columns["n"]))
-        return replace(results, assembled=assembled, settings=settings).rows(every_row)
+        return results._replace(assembled=assembled, settings=settings).rows(every_row)
 
     def decide(
         self,
@@ -350,7 +350,7 @@ class Analysis(Result):
 
     def _results_with_source_notes(self) -> ResultTable:
         """The command sets `source_notes` after `analyze` has returned."""
-        return replace(self._results, source_notes=self.source_notes)
+        return self._results._replace(source_notes=self.source_notes)
 
     def _page(self, decision: Recommendation | None, where: Mapping[str, Any] | None, title: str | None) -> page.Page:
         if not isinstance(decision, Recommendation | None):

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -31,8 +30,7 @@ if TYPE_CHECKING:
 Row = dict[str, Any]
 
 
-@dataclass(frozen=True, eq=False)
-class ResultTable:
+class ResultTable(NamedTuple):
     """The assembled columns, with what was asked for and what was left out. `Analysis` describes most fields."""
 
     assembled: Assembled
