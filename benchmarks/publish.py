@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -13,7 +14,7 @@ import pytest
 
 from tossup import _core
 
-from ratios import BEST, TODAY, Timing, floor_and_mean, markdown, tables
+from ratios import BEST, TODAY, Timing, floor_and_mean, markdown, significant, speedups, tables
 
 HERE = Path(__file__).resolve().parent
 PAGE, SURFACE, README = (HERE.parent / name for name in ("docs/performance.md", "docs/surface.md", "README.md"))
@@ -65,6 +66,17 @@ def headlines(page, build):
     return markdown(["Work", f"Time on `{build}`", "Against today's code", "Against the best NumPy"], body)
 
 
+def with_range(readme, timings):
+    """The README, with its sentence on all the calls brought up to date."""
+    ratios = list(speedups(timings).values())
+    least, most, mean = (significant(find(ratios), 2) for find in (min, max, statistics.geometric_mean))
+    sentence = (
+        f"Over all the {len(ratios)} calls and sizes that are timed, it is {least}x to {most}x as fast as the best "
+        f"NumPy, and {mean}x on average."
+    )
+    return re.sub(r"^Over all the \d+ calls.*", sentence, readme, flags=re.MULTILINE)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="*", type=Path, help="the files whose tables to rewrite: all by default")
@@ -77,10 +89,12 @@ def main():
     builds = _core.available_builds()
     timings = [timing for build in builds for timing in run(files, build, fastest=build == builds[0])]
     page = with_tables(PAGE, [timing for timing in timings if not timing.on_surface])
+    readme = README.read_text(encoding="utf-8")
     if on_surface := [timing for timing in timings if timing.on_surface]:
+        readme = with_range(readme, [timing for timing in on_surface if timing.build == builds[0]])
         page = with_table(page, "The floor and the mean", floor_and_mean(on_surface))
         SURFACE.write_text(with_tables(SURFACE, on_surface), encoding="utf-8")
-    readme = with_table(README.read_text(encoding="utf-8"), "Speed", headlines(page, builds[0]))
+    readme = with_table(readme, "Speed", headlines(page, builds[0]))
     PAGE.write_text(page, encoding="utf-8")
     README.write_text(readme, encoding="utf-8")
 

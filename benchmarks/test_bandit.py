@@ -232,6 +232,26 @@ def test_syncing(measure, contender, client, size):
     assert bandits.store.health().ok
 
 
+@pytest.fixture(params=["Redis", "SQLite"])
+def store(request, tmp_path):
+    if request.param == "SQLite":
+        return ts.bandit.SQLStore(f"sqlite:///{tmp_path}/bandits.db", "timed", interval=None)
+    return ts.bandit.RedisStore(request.getfixturevalue("client"), interval=None)
+
+
+@pytest.mark.any_build
+def test_syncing_many(measure, store):
+    bandits, keys = ts.Bandits(range(5), store=store), range(500)
+
+    def sync():
+        serve_keys(bandits, keys)
+        bandits.store.sync()
+
+    measure(f"Syncing 500 changed bandits through a `{type(store).__name__}`, for each", sync, per=len(keys))
+    bandits.close()
+    assert bandits.store.health().ok
+
+
 @pytest.fixture
 def busy_thread():
     done = threading.Event()

@@ -10,7 +10,7 @@ import pytest
 from scipy import special
 
 import tossup as ts
-from tossup.inference.summary import diagnose
+from tossup.inference.summary import rank_normalised_r_hat_and_ess
 
 import baselines
 import samplers
@@ -72,7 +72,7 @@ def needs(contender):
 
 def worst_effective_size(draws):
     traces = (np.moveaxis(values.reshape(*values.shape[:2], -1), -1, 0) for values in draws.values())
-    return min(diagnose(trace)[1] for trace in itertools.chain(*traces))
+    return min(rank_normalised_r_hat_and_ess(trace)[1] for trace in itertools.chain(*traces))
 
 
 @contenders(*SAMPLERS)

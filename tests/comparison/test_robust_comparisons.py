@@ -43,7 +43,7 @@ ROWS = {
     ts.Normal: LOC_AND_SCALE,
     ts.StudentT: st.tuples(DF, LOC_AND_SCALE).map(lambda row: (row[0], *row[1])),
 }
-LEVELS = st.floats(2e-8, 1 - 2e-8)
+GRID_POINTS = st.floats(2e-8, 1 - 2e-8)
 BEYOND_A_FLOAT = "depends on magnitudes beyond the range of a float"
 
 
@@ -105,7 +105,7 @@ def test_a_lift_is_free_of_the_unit():
 
 @pytest.mark.parametrize("family", slow_but(ROWS, quick=[ts.Beta]))
 @settings(max_examples=150)
-@given(data=st.data(), level=LEVELS, cost=POSITIVE, minimize=st.booleans())
+@given(data=st.data(), level=GRID_POINTS, cost=POSITIVE, minimize=st.booleans())
 def test_rankings_across_the_range(family, data, level, cost, minimize):
     arms = data.draw(arms_in_range(family))
     prob = ts.prob_best(arms, minimize=minimize)

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal, special, stats
 
 import tossup as ts
-from tossup.inference.summary import diagnose
+from tossup.inference.summary import rank_normalised_r_hat_and_ess
 
 METHODS = ["importance", "smc", "mcmc"]
 UNCOMPILED = pytest.mark.filterwarnings("ignore::tossup.UncompiledModelWarning")
@@ -306,7 +306,7 @@ def test_arviz_reads_chains_and_its_dimensions_are_read_by_name():
 def test_diagnostics_match_arviz(memory, drift, r_hat, ess):
     """The stored values are from arviz-stats 0.8.0, which ends the sum of autocorrelations a little differently."""
     noise = stats.norm.ppf((np.arange(4000) ** 2 * 0.6180339887498949 + 0.3) % 1).reshape(4, 1000)
-    found = diagnose(signal.lfilter([1], [1, -memory], noise) + drift * np.arange(4)[:, None])
+    found = rank_normalised_r_hat_and_ess(signal.lfilter([1], [1, -memory], noise) + drift * np.arange(4)[:, None])
     assert found[0] == pytest.approx(r_hat, rel=1e-9)
     assert found[1] == pytest.approx(ess, rel=0.03)
 

@@ -10,7 +10,7 @@ from scipy import integrate, stats
 
 import tossup as ts
 from tossup.cli import main
-from tossup.comparison.sequential import evidence
+from tossup.comparison.sequential import pivot_bayes_factors
 
 RNG = np.random.default_rng(0)
 REVENUE = (RNG.random(50_000) < 0.03) * RNG.lognormal(3, 1.2, 50_000)
@@ -50,7 +50,7 @@ def test_the_evidence_is_a_bayes_factor():
         return stats.norm.pdf(1.5, gap, error) * (stats.norm.pdf(gap, 0, level * deviations) @ weights)
 
     expected = integrate.quad(joint, -3, 6, points=[0])[0] / stats.norm.pdf(1.5, 0, error)
-    found = evidence(prior.pool(ts.Normal([10, 11.5], [0.3, 0.4])), None, minimize=False)
+    found = pivot_bayes_factors(prior.pool(ts.Normal([10, 11.5], [0.3, 0.4])), None, minimize=False)
     assert found.pivot == 1
     assert_allclose([found.weakest, *found.against_pivot], [expected, -expected, 0])
 

@@ -10,7 +10,7 @@ from scipy import optimize, stats
 
 import tossup as ts
 from tossup.cli import main
-from tossup.comparison.sequential import evidence
+from tossup.comparison.sequential import pivot_bayes_factors
 from tossup.planning import classical_sample_size
 
 ERRORS = ts.Guardrail(0.1, 0.05, minimize=True)
@@ -85,7 +85,7 @@ def test_the_evidence_about_a_margin_rests_on_the_likelihood_ratio(family, null_
         expected = (
             expected + stats.norm.pdf(z, np.array([1, -1]) * null_lift * 0.6 / error).mean() / stats.norm.pdf(z)
         ) / 2
-    found = evidence(ts.LiftPrior(deviation).pool(posterior), 0, minimize=False, null_lift=null_lift)
+    found = pivot_bayes_factors(ts.LiftPrior(deviation).pool(posterior), 0, minimize=False, null_lift=null_lift)
     assert found.against_pivot[1] == pytest.approx(np.sign(z) * expected, rel=1e-5)
 
 

@@ -159,7 +159,7 @@ cdef inline double vlog1pmx(double x) noexcept nogil:
     return (exponent * M_LN2 + (f - x)) + reduced_log1pmx(f)
 
 
-cdef inline double curved_log(double ratio, double excess) noexcept nogil:
+cdef inline double log_less_tangent(double ratio, double excess) noexcept nogil:
     """log(ratio) - excess, which is the logarithm less its tangent at 1.
 
     The ratio is positive, and `excess` is ratio - 1. The caller works that out separately, without cancellation.
@@ -171,7 +171,7 @@ cdef inline double curved_log(double ratio, double excess) noexcept nogil:
     return (exponent * M_LN2 + (f - excess)) + reduced_log1pmx(f)
 
 
-cdef inline void quarter_turned(double x, double* sine, double* cosine) noexcept nogil:
+cdef inline void sincos_quarter_turns(double x, double* sine, double* cosine) noexcept nogil:
     """Write the sine and cosine of x * pi / 2, for x from -1/2 to 1/2."""
     cdef double z = x * x
     sine[0] = x * (1.5707963267948966 + z * (-0.6459640975062443 + z * (0.07969262624604301 + z * (
@@ -182,10 +182,10 @@ cdef inline void quarter_turned(double x, double* sine, double* cosine) noexcept
             -2.5202039028029178e-05 + z * (4.710678405505227e-07 - z * 6.329396344967424e-09))))))
 
 
-cdef inline void turned(double turns, double* sine, double* cosine) noexcept nogil:
+cdef inline void sincos_turns(double turns, double* sine, double* cosine) noexcept nogil:
     """Write the sine and cosine of 2 * pi * turns, for up to 2**51 turns. The errors are absolute."""
     cdef double s, c
-    quarter_turned(turns - ((turns + ROUNDER) - ROUNDER), &s, &c)
+    sincos_quarter_turns(turns - ((turns + ROUNDER) - ROUNDER), &s, &c)
     # That was a quarter of the angle, so double it twice.
     s, c = 2 * s * c, 1 - 2 * s * s
     sine[0], cosine[0] = 2 * s * c, 1 - 2 * s * s
@@ -213,7 +213,7 @@ cdef inline void vsincos(uint64_t turn, double* sine, double* cosine) noexcept n
     # 52 bits give an angle in (-pi/4, pi/4), one bit swaps the axes, and one bit turns the point round.
     cdef double x = from_bits((turn << 2 >> 12) | 0x3FF0000000000000ULL) - 1.5 + 1.1102230246251565e-16
     cdef double s, c
-    quarter_turned(x, &s, &c)
+    sincos_quarter_turns(x, &s, &c)
     cdef uint64_t flip = turn & 0x8000000000000000ULL
     cdef uint64_t swap = (to_bits(s) ^ to_bits(c)) & (0 - (turn >> 62 & 1))
     sine[0] = from_bits(to_bits(s) ^ swap ^ flip)

@@ -171,8 +171,8 @@ def _impossible_rows(table: Table, analysis: Analysis, metric: str, choice: str)
     columns = {part: getattr(needs, part) for part in Values._fields if getattr(needs, part) is not None}
 
     def is_broken(*values: Any) -> Any:
-        assert needs.rule is not None
-        return needs.rule.is_broken(Values(**dict(zip(columns, values, strict=True))))
+        assert needs.constraint is not None
+        return needs.constraint.is_broken(Values(**dict(zip(columns, values, strict=True))))
 
     places = table.places(list(columns.values()), is_broken)
     where = ", ".join(places) + (f" and {count - len(places):,} more" if count > len(places) else "")

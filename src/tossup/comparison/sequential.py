@@ -44,7 +44,7 @@ class Factors(NamedTuple):
     weakest: Floats  # the least factor that the pivot has over another arm
 
 
-def evidence(posterior: Any, pivot: int | None, *, minimize: bool, null_lift: float = 0.0) -> Factors:
+def pivot_bayes_factors(posterior: Any, pivot: int | None, *, minimize: bool, null_lift: float = 0.0) -> Factors:
     """The Bayes factors against each arm's having `null_lift` over the pivot.
 
     If `pivot` is None, it is the arm with the best estimate in each experiment.

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from tossup._core.integrating.pooling import LEVELS, Form, mix
+from tossup._core.integrating.pooling import GRID_POINTS, Form, mix
 from tossup.distributions.base import sample_shape
 from tossup.distributions.labels import key_by_position, names_after_indexing
 from tossup.distributions.rates import Beta, Gamma
@@ -169,9 +169,11 @@ class Pooled:
     @property
     def chunk(self) -> int:
         """How many experiments' mixtures may be held at once."""
-        return max(_VALUES_PER_CHUNK // (self.unpooled.batch_shape[-1] * LEVELS * self.spreads.weights.shape[1]), 1)
+        return max(
+            _VALUES_PER_CHUNK // (self.unpooled.batch_shape[-1] * GRID_POINTS * self.spreads.weights.shape[1]), 1
+        )
 
-    def mixture(self, which: slice | NDArray[np.intp], form: Form = Form.FEWEST, levels: int = LEVELS) -> Mixture:
+    def mixture(self, which: slice | NDArray[np.intp], form: Form = Form.FEWEST, levels: int = GRID_POINTS) -> Mixture:
         """The components of some experiments.
 
         Parameters
@@ -190,7 +192,9 @@ class Pooled:
         """
         return self.mixtures(which, (form,), levels)[0]
 
-    def mixtures(self, which: slice | NDArray[np.intp], forms: tuple[Form, ...], levels: int = LEVELS) -> list[Mixture]:
+    def mixtures(
+        self, which: slice | NDArray[np.intp], forms: tuple[Form, ...], levels: int = GRID_POINTS
+    ) -> list[Mixture]:
         """`mixture` in one or two forms, which share most of their work.
 
         Parameters
@@ -277,7 +281,7 @@ class Pooled:
         arms = self.unpooled.batch_shape[-1]
         experiments, columns = np.divmod(self.cells.ravel(), arms)
         draws = np.empty((math.prod(shape), len(columns)))
-        levels = LEVELS * max(_LEVELS_TIMES_ARMS // LEVELS // arms, 1)
+        levels = GRID_POINTS * max(_LEVELS_TIMES_ARMS // GRID_POINTS // arms, 1)
         for experiment in np.unique(experiments):
             parameters, weights, *_ = self.mixture(slice(experiment, experiment + 1), Form.EVERY, levels)
             chosen = generator.choice(len(weights), len(draws), p=weights)

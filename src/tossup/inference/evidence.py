@@ -56,7 +56,7 @@ def estimate(adaptation: Adaptation, trace: Floats) -> Evidence:
     in_range = _estimate_share_in_range(kernel)
     integral = _by_bridge_sampling(kernel, adaptation.approximation(), trace) or _by_tempering(kernel)
     variance = (integral.variance or 0) + (in_range.variance or 0)
-    return Evidence(integral.log - in_range.log, variance, integral.doubt or in_range.doubt)
+    return Evidence(integral.log - in_range.log, variance, integral.warning or in_range.warning)
 
 
 def share_in_range(in_range: int, drawn: int) -> Evidence:
@@ -82,7 +82,8 @@ def _estimate_share_in_range(kernel: Kernel) -> Evidence:
     if in_range >= _MIN_IN_RANGE:
         return share
     return share._replace(
-        doubt=f"only {in_range} of {drawn:,} draws from the prior were in range and in order, too few to normalise it."
+        warning=f"only {in_range} of {drawn:,} draws from the prior were in range and in order, "
+        "too few to normalise it."
     )
 
 

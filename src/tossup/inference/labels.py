@@ -20,14 +20,14 @@ if TYPE_CHECKING:
 
     from tossup.inference.runs import Run
     from tossup.inference.tracing import Graph, Node
-    from tossup.particles.values import Labels
+    from tossup.particles.values import AxisLabels
 
 
-def labels_of_data(data: Any) -> Labels | None:
+def labels_of_data(data: Any) -> AxisLabels | None:
     return (tuple(map(str, data)),) if isinstance(data, Mapping) else labels_of(data)
 
 
-def check_order(where: str, labels: Labels | None, others: Names | None) -> Labels | None:
+def check_order(where: str, labels: AxisLabels | None, others: Names | None) -> AxisLabels | None:
     """Raise an error if the last axis has the other names in another order. Return whichever labels there are."""
     own = labels[-1] if labels else None
     if own and others and own != others and set(own) == set(others):
@@ -40,7 +40,7 @@ def check_order(where: str, labels: Labels | None, others: Names | None) -> Labe
     return (others,) if others else None
 
 
-def declared_labels(run: Run) -> dict[str, Labels]:
+def declared_labels(run: Run) -> dict[str, AxisLabels]:
     """Those that `simulate` was given, or that came with its prior."""
     return {
         name: site.labels
@@ -49,7 +49,7 @@ def declared_labels(run: Run) -> dict[str, Labels]:
     }
 
 
-def traced_labels(run: Run, graph: Graph) -> dict[str, Labels]:
+def traced_labels(run: Run, graph: Graph) -> dict[str, AxisLabels]:
     """The declared labels, and those that other values take from the labelled data that they meet."""
     result = declared_labels(run)
     labelled = [(run.sites[name].value.node, labels) for name, labels in result.items()]
@@ -61,7 +61,7 @@ def traced_labels(run: Run, graph: Graph) -> dict[str, Labels]:
     values = {name: site.value for name, site in run.sites.items()} | run.derived
     arrays = {name: array for name, array in values.items() if isinstance(array, Traced)}
     group = _groups([*(array.node for array in arrays.values()), *(node for node, _ in labelled)])
-    labels_by_group: dict[Node, Labels] = {}
+    labels_by_group: dict[Node, AxisLabels] = {}
     for node, labels in labelled:
         labelled_entries = math.prod(len(names) for names in labels if names)
         if node.length % labelled_entries == 0:
@@ -74,7 +74,7 @@ def traced_labels(run: Run, graph: Graph) -> dict[str, Labels]:
     return result
 
 
-def _parameter_labels(run: Run) -> Iterator[tuple[Node, Labels]]:
+def _parameter_labels(run: Run) -> Iterator[tuple[Node, AxisLabels]]:
     """The parameters of labelled data's distributions, each with those labels."""
     for observation in run.observations:
         labels = observation.labels
@@ -87,7 +87,7 @@ def _parameter_labels(run: Run) -> Iterator[tuple[Node, Labels]]:
                 yield parameter.node, labels[1:] if is_shared_by_rows else labels
 
 
-def _fits(labels: Labels, shape: tuple[int, ...]) -> bool:
+def _fits(labels: AxisLabels, shape: tuple[int, ...]) -> bool:
     if len(labels) != len(shape):
         return False
     return all(not names or len(names) == length for names, length in zip(labels, shape, strict=True))

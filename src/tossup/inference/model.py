@@ -26,7 +26,7 @@ from tossup.inference.labels import check_order, labels_of_data
 from tossup.inference.runs import CoordinateBlock, Observation, Run, Site
 from tossup.inference.tracing import Traced
 from tossup.inference.tracing.symbolic import refuse_masked
-from tossup.particles.values import UNNAMED
+from tossup.particles.values import DEFAULT_NAME
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
@@ -381,7 +381,7 @@ def check_truths(holds: Any, where: str) -> None:
 def as_returned(returned: object, *, is_single_value: bool) -> Mapping[str, Any]:
     """What a model returned, by name."""
     if is_single_value:
-        return {UNNAMED: returned}
+        return {DEFAULT_NAME: returned}
     if not isinstance(returned, Mapping | None):
         raise TypeError(f"a model returns an array, a dict of them, or None, not {type(returned).__name__}")
     return returned or {}

@@ -105,6 +105,7 @@ def find_optima(kernel: Kernel, total_draws: int) -> Optima:
 
     half = (program.target.width or BLOCK) // 2
     pointing_away = np.argpartition(np.where(is_usable & (cosines <= 1), cosines, np.inf), half)[:half]
+    pointing_away.sort()  # The order of a partition depends on the CPU, and a seeded fit must not.
     first_usable = np.argsort(~is_usable[: 4 * BLOCK], kind="stable")[: half - 1]
     points = np.ascontiguousarray(position[:, np.concatenate([[best], first_usable, pointing_away])])
     points[is_discrete] = np.rint(points[is_discrete])

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
     from tossup._checks import Floats
     from tossup.inference.model import Function
-    from tossup.particles.values import Labels
+    from tossup.particles.values import AxisLabels
     from tossup.random import Generator
 
 POSITION = int(Row.POSITION)
@@ -50,11 +50,11 @@ class Layout(NamedTuple):
     is_rescaled: NDArray[np.bool_]  # for each coordinate, as `centring` describes
     walk_ranges: Floats  # two rows, of starts and of lengths, with a column for each discrete coordinate
     derived: frozenset[str]
-    labels: Mapping[str, Labels]
+    labels: Mapping[str, AxisLabels]
     may_hide_hierarchy: bool  # whether it has a `factor`, or data that depend on latents, which `centring` cannot see
 
     @classmethod
-    def of(cls, run: Run, sampled: list[str], labels: Mapping[str, Labels]) -> Layout:
+    def of(cls, run: Run, sampled: list[str], labels: Mapping[str, AxisLabels]) -> Layout:
         rows, blocks, start = {}, [], 0
         for name in sampled:
             own_blocks = run.sites[name].blocks

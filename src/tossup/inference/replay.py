@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from tossup.inference.model import Function
-    from tossup.particles.values import Labels
+    from tossup.particles.values import AxisLabels
     from tossup.random import Generator
 
 # Where much of a prior is cut off, this many times the draws that are wanted are tried before giving up.
@@ -105,7 +105,7 @@ class Replay:
         del found[Output.CUT_OFF]
         return found
 
-    def check_labels(self, labels: Mapping[str, Labels], data: Mapping[str, Any]) -> None:
+    def check_labels(self, labels: Mapping[str, AxisLabels], data: Mapping[str, Any]) -> None:
         """New data must give each latent the labels that it was fitted with, since they meet it by position."""
         function = partial(self.function, **data)
         backend = TracingBackend(with_coordinates=True)
@@ -141,7 +141,7 @@ class Replay:
         self._check_data()
         return self._outputs(_log_likelihoods, rows, default_rng(0))
 
-    def observed(self) -> dict[str, tuple[NDArray[Any], Labels | None]]:
+    def observed(self) -> dict[str, tuple[NDArray[Any], AxisLabels | None]]:
         """The data, with their labels. Any that depend on latents are left out."""
         run = first_run(partial(self.function, **self.data), default_rng(0))
         found = {}

@@ -14,7 +14,7 @@ from tossup._display import Report, frozen
 from tossup.inference.compiled import replacement_arguments
 from tossup.inference.leave_one_out import LeaveOneOut, leave_one_out
 from tossup.inference.replay import Replay, select_data
-from tossup.inference.summary import Summary, diagnose, summarise
+from tossup.inference.summary import Summary, rank_normalised_r_hat_and_ess, summarise
 from tossup.inference.to_arviz import to_arviz
 from tossup.particles import Particles, Weights
 from tossup.random import default_rng
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
     from numpy.typing import NDArray
 
-    from tossup.particles.values import Labels
+    from tossup.particles.values import AxisLabels
     from tossup.random import Generator, Seed
 
 # `loo` thins the draws until draws times data is at most this, which is 400 MB, but keeps at least about this many.
@@ -35,7 +35,7 @@ class Provenance(NamedTuple):
     """How a fit was made."""
 
     derived: Collection[str]
-    labels: Mapping[str, Labels]
+    labels: Mapping[str, AxisLabels]
     trace_error: str | None
     replay: Replay | None  # None after pickling, since a function may not survive that
     chains: int = 0  # the number of whole chains, which lie end to end at the start of the particles
@@ -240,7 +240,9 @@ class Chains(Inferred):
         found = {}
         for name, trace in self.traces.items():
             entries = np.moveaxis(trace.reshape(*trace.shape[:2], -1), -1, 0)
-            found[name] = np.transpose([diagnose(entry) for entry in entries]).reshape(2, *trace.shape[2:])
+            found[name] = np.transpose([rank_normalised_r_hat_and_ess(entry) for entry in entries]).reshape(
+                2, *trace.shape[2:]
+            )
         return found
 
     @property

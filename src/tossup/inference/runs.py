@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from tossup.inference.backends import Backend
     from tossup.inference.factors import Factor, Shape
     from tossup.inference.tracing import Node
-    from tossup.particles.values import Labels
+    from tossup.particles.values import AxisLabels
 
 # An array with one number for each particle; or the float 0.0, for a sum of no terms.
 Total: TypeAlias = Any
@@ -67,7 +67,7 @@ class Site:
 
     factor: Factor
     shape: Shape  # of one particle's entries, without the axes of one value
-    labels: Labels
+    labels: AxisLabels
     observations_before: int
     blocks: list[CoordinateBlock] = field(default_factory=list)
     value: Any = None  # with the shape that the function sees
@@ -88,7 +88,7 @@ class Observation(NamedTuple):
     cut_off: Total = 0.0
     factor: Factor | None = None  # only for `observe`
     data: Any = None  # the data of `observe`, or the term of `factor`
-    labels: Labels | None = None
+    labels: AxisLabels | None = None
 
 
 @dataclass

@@ -117,7 +117,7 @@ def summarise(particles: Particles, level: float, chains: int, draws: int) -> Su
         # A quantile's effective size is that of the indicator of being below it.
         if chains:
             trace = values[: chains * draws].reshape(chains, draws)
-            r_hat, ess_bulk = diagnose(trace)
+            r_hat, ess_bulk = rank_normalised_r_hat_and_ess(trace)
             _, tail_sizes = split_r_hat_and_ess(np.array([trace <= quantile for quantile in tail_quantiles], float))
             ess_tail = tail_sizes.min()
         else:
@@ -135,7 +135,7 @@ def _weighted_size(particles: Particles, values: NDArray[Any]) -> float:
     return variance / error**2 if error else particles.ess
 
 
-def diagnose(trace: NDArray[Any]) -> tuple[float, float]:
+def rank_normalised_r_hat_and_ess(trace: NDArray[Any]) -> tuple[float, float]:
     """Rank-normalised R-hat and bulk effective size of one scalar's trace, with axes (chain, draw).
 
     R-hat is the worse of that of the draws and that of their distances from the median, which compares their spreads.

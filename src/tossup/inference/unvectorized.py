@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 
     from tossup._checks import Floats
     from tossup.inference.interpreter import Outputs
-    from tossup.particles.values import Labels
+    from tossup.particles.values import AxisLabels
     from tossup.random import Generator
 
 _MAX_LATENTS = 1_000_000  # A run that simulates more than this is taken to be in an endless loop.
@@ -70,7 +70,7 @@ class UnvectorizedModel(Model):
         self._replayed = given
         self._with_likelihood = with_likelihood
         self.latents: list[tuple[str, Any]] = []
-        self.labels: dict[str, Labels] = {}
+        self.labels: dict[str, AxisLabels] = {}
         self.data: list[_Statement] = []
         self.log_weight, self.statements = 0.0, 0
 
@@ -170,7 +170,7 @@ class UnvectorizedDraws(NamedTuple):
     values: Outputs
     log_weights: Floats
     derived: frozenset[str]
-    labels: dict[str, Labels]
+    labels: dict[str, AxisLabels]
     in_range: int  # the number of particles at which the prior is not cut off
     latents: list[list[Any]]  # of each particle, in order
 
@@ -181,7 +181,7 @@ def run_one_at_a_time(function: Function, size: int, rng: Generator) -> Unvector
     results = {}
     latents = []
     derived: set[str] = set()
-    labels: dict[str, Labels] = {}
+    labels: dict[str, AxisLabels] = {}
     in_range = size
     fewest_statements = math.inf  # in a run that finished
     latest_error, statements_before_error = None, -1  # of the run that got furthest before it failed
@@ -270,7 +270,7 @@ class UnvectorizedReplay(Replay):
         self.function(model, **(self.data if data is None else data))
         return model
 
-    def check_labels(self, labels: Mapping[str, Labels], data: Mapping[str, Any]) -> None:
+    def check_labels(self, labels: Mapping[str, AxisLabels], data: Mapping[str, Any]) -> None:
         """It is not traced, so the data give it none."""
 
     def _gathered(self, runs: list[dict[str, Any]]) -> Outputs:
@@ -295,7 +295,7 @@ class UnvectorizedReplay(Replay):
         runs = (self._run(row, default_rng(0), with_likelihood=True) for row in rows)
         return self._gathered([{each.name: each.log_likelihood for each in run.data} for run in runs])
 
-    def observed(self) -> dict[str, tuple[NDArray[Any], Labels | None]]:
+    def observed(self) -> dict[str, tuple[NDArray[Any], AxisLabels | None]]:
         assert self._fingerprint is not None
         rows, _ = self._fingerprint  # These have weight, so their runs reach the end.
         run = self._run(int(rows[0]), default_rng(0), with_likelihood=True)

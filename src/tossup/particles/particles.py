@@ -13,7 +13,7 @@ from tossup._checks import Floats, probabilities, real_array, whole_number
 from tossup._display import Printable, Report, frozen, interval, number
 from tossup.particles import pareto
 from tossup.particles.resampling import Scheme, ancestors
-from tossup.particles.values import UNNAMED, Labels, Quantity, as_column, read_labels
+from tossup.particles.values import DEFAULT_NAME, AxisLabels, Quantity, as_column, read_labels
 from tossup.particles.weights import Evidence, Weights, warn_unreliable
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ class Particles(Printable):
         labels: Mapping[str, Sequence[Sequence[object] | None]] | None = None,
     ) -> None:
         self._named = isinstance(values, Mapping)  # A user's function gets the values in the form that they came in.
-        given = values if isinstance(values, Mapping) else {UNNAMED: values}
+        given = values if isinstance(values, Mapping) else {DEFAULT_NAME: values}
         self._values = {name: as_column(column, name) for name, column in given.items()}
         self._labels = read_labels(given, self._values, labels or {})
         sizes = {name: len(column) for name, column in self._values.items()}
@@ -107,7 +107,7 @@ class Particles(Printable):
         return values
 
     @property
-    def labels(self) -> Mapping[str, Labels]:
+    def labels(self) -> Mapping[str, AxisLabels]:
         """For each value that has any, the names along each of its axes after the particles', or None."""
         return frozen(self._labels)
 
@@ -164,8 +164,8 @@ class Particles(Printable):
 
     def _name(self, name: str | None) -> str:
         """The name that a quantity stands for. None is the only value, or else the one that the model returned."""
-        if name is None and self._derived == {UNNAMED} and UNNAMED in self._values:
-            return UNNAMED
+        if name is None and self._derived == {DEFAULT_NAME} and DEFAULT_NAME in self._values:
+            return DEFAULT_NAME
         if name is None and len(self._values) != 1:
             raise ValueError(f"say which value to use: the names are {list(self._values)}")
         return next(iter(self._values)) if name is None else name
@@ -180,7 +180,7 @@ class Particles(Printable):
         draws : ndarray
             With shape ``(particles, ..., arms)``.
         """
-        if (len(self._values) == 1 or self._derived == {UNNAMED}) and (only := self.evaluate()).ndim > 1:
+        if (len(self._values) == 1 or self._derived == {DEFAULT_NAME}) and (only := self.evaluate()).ndim > 1:
             labels = self._labels.get(self._name(None), (None,))[-1]
             return list(labels) if labels else None, np.asarray(only, dtype=float)
         # Otherwise each value is an arm, leaving out derived events such as "b > a". They must be alike.
@@ -230,8 +230,8 @@ class Particles(Printable):
         evidence = self._weights.evidence
         if evidence.variance is None:
             raise ValueError('MCMC does not estimate the evidence; use method="smc"')
-        if evidence.doubt:
-            warn_unreliable(evidence.doubt)
+        if evidence.warning:
+            warn_unreliable(evidence.warning)
         return evidence
 
     @property
@@ -463,7 +463,7 @@ class Particles(Printable):
             return f"{len(self):,} draws from Markov chains."
         has_tail = self._weights.groups == 1 and self.pareto_k > -math.inf
         k = f", Pareto k {self.pareto_k:.2f}" if has_tail else ""
-        if self._weights.evidence.doubt:
+        if self._weights.evidence.warning:
             evidence = "uncertain"
         else:
             evidence = number(self.log_evidence, self.log_evidence_std_error)

@@ -15,10 +15,10 @@ if TYPE_CHECKING:
 
 Quantity: TypeAlias = str | Callable[[Any], "ArrayLike"] | None
 
-Labels: TypeAlias = tuple[tuple[str, ...] | None, ...]  # for each axis of one particle's value
+AxisLabels: TypeAlias = tuple[tuple[str, ...] | None, ...]  # for each axis of one particle's value
 
 DRAW_AXES = ("chain", "draw", "sample")  # as ArviZ names them
-UNNAMED = "value"  # the name of a lone array, or of the one that a model returns
+DEFAULT_NAME = "value"  # the name of a lone array, or of the one that a model returns
 _KEPT_DTYPES = frozenset(map(np.dtype, [bool, np.int64]))
 
 
@@ -34,7 +34,7 @@ def draws_first(values: Any, array: NDArray[Any]) -> NDArray[Any] | None:
 
 def read_labels(
     given: Mapping[str, Any], columns: Mapping[str, NDArray[Any]], labels: Mapping[str, Any]
-) -> dict[str, Labels]:
+) -> dict[str, AxisLabels]:
     """The labels of each value's axes: those that are passed, or else ArviZ's coordinates that are not integers."""
     found = {}
     for name, column in columns.items():

@@ -49,7 +49,7 @@ class Evidence(NamedTuple):
 
     log: float = 0.0
     variance: float | None = 0.0  # of that log; None for draws that say nothing of the evidence
-    doubt: str | None = None  # the text of a warning, if even that variance may be too small
+    warning: str | None = None  # the text of a warning, if even that variance may be too small
 
 
 class DeferredEvidence:
@@ -216,7 +216,7 @@ class Weights:
             before = before.get()
         log = before.log + self.log_mean
         variance = None if before.variance is None else max(before.variance + self._log_mean_variance(), 0)
-        return Evidence(log, variance, before.doubt)
+        return Evidence(log, variance, before.warning)
 
     def _log_mean_variance(self) -> float:
         """The variance of `log_mean`, by the delta method: between the draws, or between their groups."""

@@ -14,7 +14,7 @@ import numpy as np
 
 from tossup._checks import fraction, real_number
 from tossup.comparison.arms import check_level
-from tossup.comparison.sequential import evidence
+from tossup.comparison.sequential import pivot_bayes_factors
 from tossup.planning.rule import TINY, Assessment, BayesFactorRule, LossScale, Rule
 from tossup.planning.traffic import read_count
 
@@ -35,7 +35,7 @@ class Evidence(BayesFactorRule):
     """
 
     def _assess(self, look: Look) -> Assessment:
-        leader, _, weakest = evidence(look.posterior, None, minimize=look.minimize)
+        leader, _, weakest = pivot_bayes_factors(look.posterior, None, minimize=look.minimize)
         return Assessment(1 / np.maximum(weakest, TINY), leader)
 
 

@@ -54,7 +54,7 @@ def planned_information(design: Design, arms: int) -> Floats:
     return np.cumsum(information(design.visitors_per_day * shares))
 
 
-def one_look(rule: ShippingRule, requirement: Requirement, variants: Any) -> Boundaries:
+def single_look_boundaries(rule: ShippingRule, requirement: Requirement, variants: Any) -> Boundaries:
     """The boundaries for a look with no plan behind it. A group-sequential test takes it to be the only one."""
     if isinstance(rule, AlwaysValid):
         return always_valid_boundaries(rule, requirement, variants)
@@ -97,7 +97,7 @@ def checkpoints(
             found = group_sequential_boundaries(rule, requirement, variants, schedule=schedule, planned=daily)
     else:
         assert isinstance(rule, ShippingRule)
-        found = one_look(rule, requirement, np.broadcast_to(variants, days.shape)[is_open])
+        found = single_look_boundaries(rule, requirement, np.broadcast_to(variants, days.shape)[is_open])
     boundaries = Boundaries(*(np.full(len(days), closed) for closed in NO_BOUNDARIES))
     for by_look, values in zip(boundaries, found, strict=True):
         by_look[is_open] = values
@@ -115,6 +115,6 @@ def judge_looks(design: Design, looks: Sequence[Look], boundaries: Sequence[Boun
     return verdicts(gain, guardrails, merits=lambda which: looks[0].ask(Look.merits, which))
 
 
-def best_arm(design: Design, look: Look, days: int | NDArray[Any]) -> NDArray[np.intp]:
+def best_arm_winner(design: Design, look: Look, days: int | NDArray[Any]) -> NDArray[np.intp]:
     """The winner under a rule that has no control. There is none before the design's first look."""
     return np.where(days >= design.min_days, winner_at(design.stop, look), NO_WINNER)

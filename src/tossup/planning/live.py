@@ -14,12 +14,12 @@ from tossup.distributions.lift_prior import with_lift_prior
 from tossup.planning.judging import (
     WHOLE_SAMPLE,
     Checkpoints,
-    best_arm,
+    best_arm_winner,
     checkpoints,
     judge_looks,
-    one_look,
     planned_information,
     requirements,
+    single_look_boundaries,
 )
 from tossup.planning.look import Look
 from tossup.planning.sequential import Boundaries, GroupSequential, shipping_rule
@@ -59,7 +59,7 @@ def judge_totals(
 
     rule = shipping_rule(design.stop)
     if rule is None:
-        winner, stop = best_arm(design, look, days), days >= design.max_days
+        winner, stop = best_arm_winner(design, look, days), days >= design.max_days
     elif arms < 2:
         raise ValueError("a variant is judged against the control, so there must be two arms or more")
     else:
@@ -72,7 +72,7 @@ def judge_totals(
             boundaries = [each.boundaries for each in found]
             stop = found[0].is_over
         else:
-            boundaries = [one_look(rule, each, arms - 1) for each in requirements(design)]
+            boundaries = [single_look_boundaries(rule, each, arms - 1) for each in requirements(design)]
             stop = days >= design.max_days
         winner, is_settled = judge_looks(design, looks, boundaries)
         is_open = days >= design.min_days

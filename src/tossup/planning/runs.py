@@ -21,7 +21,7 @@ from tossup.distributions.lift_prior import with_lift_prior
 from tossup.distributions.prior import is_auto
 from tossup.planning.allocation import Allocation, ConstantThompson, DailyThompson
 from tossup.planning.guardrail import guardrail_outcome
-from tossup.planning.judging import best_arm, checkpoints, judge_looks, requirements
+from tossup.planning.judging import best_arm_winner, checkpoints, judge_looks, requirements
 from tossup.planning.look import Look
 from tossup.planning.outcomes import Conversions, Outcome, rate_prior
 from tossup.planning.rule import TINY, assess
@@ -303,7 +303,7 @@ class _Simulator:
         if self.boundaries:
             return self._shipping_verdicts(day, look, is_ready, guardrails)
         if self.recorder is None:
-            winner = np.where(is_ready, best_arm(design, look, day), NO_WINNER)
+            winner = np.where(is_ready, best_arm_winner(design, look, day), NO_WINNER)
         else:
             statistic, champion = assess(design.stop, look)
             statistic = np.where(is_ready, statistic, np.inf)

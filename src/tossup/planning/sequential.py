@@ -20,7 +20,7 @@ import numpy as np
 
 from tossup._checks import Floats, fraction, real_array, real_number
 from tossup.comparison.arms import count_arms
-from tossup.comparison.sequential import evidence
+from tossup.comparison.sequential import pivot_bayes_factors
 from tossup.distributions import Normal, Pooled
 from tossup.planning.boundaries import Schedule, Spending, efficacy, futility, planned_drift
 from tossup.planning.rule import TINY, Assessment, BayesFactorRule, Rule, is_custom
@@ -132,7 +132,12 @@ class AlwaysValid(BayesFactorRule, ShippingRule):
     def _test_statistic(self, look: Look, null_gain: float) -> Floats:
         """The Bayes factor for a lift on the side that the data favour, which has half of the two-sided prior."""
         null_lift = -null_gain if look.minimize else null_gain
-        return 2 * evidence(look.posterior, CONTROL, minimize=look.minimize, null_lift=null_lift).against_pivot[..., 1:]
+        return (
+            2
+            * pivot_bayes_factors(look.posterior, CONTROL, minimize=look.minimize, null_lift=null_lift).against_pivot[
+                ..., 1:
+            ]
+        )
 
     def _winner(self, look: Look) -> NDArray[np.intp]:
         any_gain = Requirement(least_gain=0.0)

@@ -62,7 +62,7 @@ def read_allocation(allocation: Split) -> Split:
         return allocation
     if not isinstance(allocation, Ramp):
         return tuple(_weights(allocation).tolist())
-    days, names = [day for day, _ in allocation.steps], arm_names(allocation)
+    days, names = [day for day, _ in allocation.steps], ramp_arm_names(allocation)
     if days[0] != 1 or not all(isinstance(day, numbers.Real) and day % 1 == 0 for day in days):
         raise ValueError(f"a design's Ramp counts whole days from 1, but its steps begin on {listing(days)}")
     for day, split in allocation.steps:
@@ -82,7 +82,7 @@ def _weights(given: ArrayLike) -> Floats:
     return weights
 
 
-def arm_names(ramp: Ramp) -> list[Any]:
+def ramp_arm_names(ramp: Ramp) -> list[Any]:
     """The names of the arms in a design's ramp. The first is the control."""
     return list(ramp.steps[0][1])
 
@@ -91,7 +91,7 @@ def fixed_arms(allocation: Split) -> int | None:
     """The number of arms that the allocation has weights for, or None if it suits any number."""
     if isinstance(allocation, str):
         return None
-    return len(arm_names(allocation) if isinstance(allocation, Ramp) else allocation)
+    return len(ramp_arm_names(allocation) if isinstance(allocation, Ramp) else allocation)
 
 
 def steps_of(allocation: Split, arms: int) -> Steps:
@@ -101,7 +101,9 @@ def steps_of(allocation: Split, arms: int) -> Steps:
     days, weights = [1], np.ones((1, arms))
     if isinstance(allocation, Ramp):
         days = [int(day) for day, _ in allocation.steps]
-        weights = np.array([[split[name] for name in arm_names(allocation)] for _, split in allocation.steps], float)
+        weights = np.array(
+            [[split[name] for name in ramp_arm_names(allocation)] for _, split in allocation.steps], float
+        )
     elif not isinstance(allocation, str):
         weights = np.array([allocation])
     weights = weights / weights.max(axis=1, keepdims=True)  # Their sum now cannot overflow.

@@ -86,12 +86,12 @@ def traces(chains: Chains, quantity: Quantity = None, *, most: int = 4, ax: Axes
     """
     if not hasattr(chains, "traces"):
         raise TypeError('traces takes the result of infer with method="mcmc"')
-    from tossup.inference.summary import diagnose
+    from tossup.inference.summary import rank_normalised_r_hat_and_ess
 
     paths = _scalar(chains, quantity).reshape(chains.chains, -1)
     ax = style.axes(ax, "Draw", _label(quantity))
     for index, path in enumerate(paths[:most]):
         ax.plot(path, linewidth=0.6, alpha=0.8, **style.line(index))
-    title = f"{min(most, len(paths))} of {len(paths)} chains; R-hat {diagnose(paths)[0]:.3f}"
+    title = f"{min(most, len(paths))} of {len(paths)} chains; R-hat {rank_normalised_r_hat_and_ess(paths)[0]:.3f}"
     ax.set_title(title, loc="right", fontsize="small")
     return ax

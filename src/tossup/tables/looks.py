@@ -22,7 +22,7 @@ import numpy as np
 from tossup.distributions import Beta
 from tossup.distributions.lift_prior import with_lift_prior
 from tossup.distributions.prior import is_auto
-from tossup.planning.judging import best_arm, checkpoints, one_look
+from tossup.planning.judging import best_arm_winner, checkpoints, single_look_boundaries
 from tossup.planning.look import Look
 from tossup.planning.sequential import Boundaries, ShippingRule, shipping_rule, standing
 from tossup.planning.stop import AlwaysValid, Evidence, GroupSequential
@@ -96,7 +96,7 @@ class Looks:
     def by_rule(self, metric: str, requirement: Requirement, rule: ShippingRule, rows: Mask) -> Standing:
         """One metric's standing at looks that have no design behind them."""
         lift_prior = None if requirement.guardrails else self.settings.lift_priors.get(metric)
-        boundaries = one_look(rule, requirement, int(self._variants[rows].max()))
+        boundaries = single_look_boundaries(rule, requirement, int(self._variants[rows].max()))
         return self._standing(metric, requirement, rule, boundaries, rows, lift_prior, prior="auto")
 
     def history(
@@ -163,7 +163,7 @@ class Looks:
         # A group-sequential test has spent all of its error by its last planned look. So that look's standing holds
         # afterwards, unless later data are enough for an always-valid test, which needs no plan.
         unplanned = AlwaysValid(1 / rule.alpha)
-        boundaries = one_look(unplanned, requirement, self._variants)
+        boundaries = single_look_boundaries(unplanned, requirement, self._variants)
         since = self._standing(metric, requirement, unplanned, boundaries, is_past_end, lift_prior, prior)
         size, arm = self.layout.size, self.layout.arm
         last_planned = least_by_code(arm, np.where(is_over, np.arange(size), size - 1))[arm]
@@ -178,7 +178,7 @@ class Looks:
         is_winner, days = np.zeros(self.layout.size, bool), self.results[metric].columns["days_run"]
         for batch in self._batches(metric, rows):
             look = self._look(metric, batch.for_evidence(), design.lift_prior, design.prior)
-            chosen = best_arm(design, look, days[batch.rows[:, 0]])
+            chosen = best_arm_winner(design, look, days[batch.rows[:, 0]])
             is_complete = self.layout.arms[batch.rows] == batch.rows.shape[1]
             is_winner[batch.rows] = (np.arange(batch.rows.shape[1]) == chosen[:, np.newaxis]) & is_complete
         return Ruling(is_winner, rows & ((days >= design.max_days) | self.layout.any_arm(is_winner)))

@@ -27,7 +27,7 @@ To make it public, export it from `tossup.tables` and from `tossup`.
 ...     @property
 ...     def needs(self):
 ...         in_range = Constraint(lambda row: (row.outcome < 1) | (row.outcome > 5), "ratings must be from 1 to 5")
-...         return Needs(outcome=self.column, rule=in_range)
+...         return Needs(outcome=self.column, constraint=in_range)
 >>> frame = pd.DataFrame({"page": ["old", "new"] * 3, "stars": [2, 4, 3, 5, 4, 3]})
 >>> ts.analyze(frame, "page", Rating("stars")).table["mean"].round(2).tolist()
 [4.0, 3.0]
@@ -226,15 +226,15 @@ class Conversion(_Rate):
 
     @property
     def needs(self) -> Needs:
-        rule: Constraint | None = _SUCCESSES
+        constraint: Constraint | None = _SUCCESSES
         if self.trials is None:
-            rule = None if self.column is None else _BINARY
+            constraint = None if self.column is None else _BINARY
         return Needs(
             outcome=EACH_EVENT if self.column is None else self.column,
             denominator=self.trials,
             size=self.trials,
             covariates=_covariates(self.covariate),
-            rule=rule,
+            constraint=constraint,
             missing=self.missing,
             per_event=_is_per_event(self.per) or self.trials is not None,
             is_binary=self.trials is None,
@@ -293,9 +293,14 @@ class Count(_Rate):
     def needs(self) -> Needs:
         denominator = self.n if self.exposure is None else self.exposure
         outcome = EACH_EVENT if self.column is None else self.column
-        rule = None if self.column is None and denominator is None else _COUNTS
+        constraint = None if self.column is None and denominator is None else _COUNTS
         return Needs(
-            outcome=outcome, denominator=denominator, size=self.n, rule=rule, missing=self.missing, is_count=True
+            outcome=outcome,
+            denominator=denominator,
+            size=self.n,
+            constraint=constraint,
+            missing=self.missing,
+            is_count=True,
         )
 
 
@@ -351,7 +356,7 @@ class Mean(Metric):
             size=self.n,
             variance=self.variance,
             covariates=_covariates(self.covariate),
-            rule=None if self.n is None else _SUMMARIES,
+            constraint=None if self.n is None else _SUMMARIES,
             missing=self.missing,
             per_event=_is_per_event(self.per),
             cap=self.cap,

@@ -58,7 +58,7 @@ class Needs:
     covariates: tuple[str, ...] = ()
 
     # How to read them.
-    rule: Constraint | None = None
+    constraint: Constraint | None = None
     missing: Missing | None = None  # in place of the analysis's own setting
     per_event: bool = False  # whether a unit's events count one by one, and not as their total
     is_binary: bool = False  # whether the outcome is yes or no. A unit's is yes if that of any of its events is

@@ -15,7 +15,7 @@ import numpy as np
 from tossup._checks import Floats, listing, real_array
 from tossup._days import day_number
 from tossup.planning import Ramp
-from tossup.planning.traffic import arm_names
+from tossup.planning.traffic import ramp_arm_names
 from tossup.tables.aggregate.keys import Keys, combine_codes, positions_by_code, representatives
 from tossup.tables.moments import least_by_code
 
@@ -158,7 +158,7 @@ class _Reader:
 def split_of_design(weights: Sequence[float] | Ramp, variants: Sequence[Any], control: Any) -> Split | None:
     """The split that a design's allocation implies, or None if it is even. Its first weight is the control's."""
     if isinstance(weights, Ramp):
-        names = arm_names(weights)
+        names = ramp_arm_names(weights)
         if not set(variants) <= set(names) or control not in (None, names[0]):
             raise ValueError(
                 f"the design's Ramp has the control {names[0]!r} and then {listing(names[1:])}, but the data have "

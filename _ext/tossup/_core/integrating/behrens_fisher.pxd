@@ -10,7 +10,7 @@ from libc.math cimport M_PI, NAN, ceil, copysign, exp, fabs, log, log1p, sqrt
 from tossup._core.family cimport STUDENT_T
 from tossup._core.integrating.newton cimport MOST_STEPS, CdfDerivatives, step_towards
 from tossup._core.lanes cimport LANES, CacheLine, dot, whole_vectors
-from tossup._core.models.incomplete cimport Shapes, Tails, describe_shapes, find_tails
+from tossup._core.models.incomplete cimport BetaShapes, Tails, describe_shapes, find_tails
 from tossup._core.vecmath cimport larger, rough_probit, smaller, vexp, vlog1p
 
 
@@ -28,7 +28,7 @@ cdef enum:
 
 cdef struct ScaleMixture:
     # The distribution of W = second - factor * first - shift, in units of the larger scale.
-    Shapes shapes  # of the one t
+    BetaShapes shapes  # of the one t
     CacheLine aligned
     double weights[MOST_NODES]
     double first_squares[MOST_NODES]  # what each arm adds to the t's squared scale

@@ -16,7 +16,7 @@ from libc.math cimport INFINITY, M_PI, NAN, fabs, sqrt
 from tossup._core.family cimport BETA, GAMMA, INVERSE_GAMMA, NORMAL, STUDENT_T, Family
 from tossup._core.integrating.pearson cimport MAX_SIZE, is_loc_and_scale, is_shape, is_size, is_supported
 from tossup._core.lanes cimport LANES, CacheLine
-from tossup._core.vecmath cimport larger, normal_tail, smaller, turned, vexp
+from tossup._core.vecmath cimport larger, normal_tail, smaller, sincos_turns, vexp
 
 
 cdef extern from *:
@@ -219,7 +219,7 @@ cdef inline void invert(
         for n in range(count):
             sizes[n] = vexp(sizes[n])
         for n in range(count):
-            turned(turns[n], &sine, &cosine)
+            sincos_turns(turns[n], &sine, &cosine)
             sines[n] += sine_weight * sizes[n] * sine
             cosines[n] += cosine_weight * sizes[n] * cosine
     for n in range(count):

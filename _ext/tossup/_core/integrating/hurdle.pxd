@@ -12,7 +12,7 @@ from libc.math cimport M_PI, sqrt
 
 from tossup._core.integrating.pearson cimport Pearson
 from tossup._core.integrating.radau cimport NODES
-from tossup._core.vecmath cimport curved_log, larger, smaller, vexp, vexpm1, vlog
+from tossup._core.vecmath cimport log_less_tangent, larger, smaller, vexp, vexpm1, vlog
 
 
 cdef extern from *:
@@ -76,8 +76,8 @@ cdef inline void add_side(
             odds[n] *= 1 + gain[n]
             per = 1 / (v[n] + u[n] * odds[n])
             term[n] = vexp(
-                power * curved_log(odds[n] * per, v[n] * excess[n] * per)
-                + b * curved_log(per, -u[n] * excess[n] * per)
+                power * log_less_tangent(odds[n] * per, v[n] * excess[n] * per)
+                + b * log_less_tangent(per, -u[n] * excess[n] * per)
             )
             sums[n] += term[n]
             left[n] = term[n] * (1 + fall[n]) * (smaller(v[n] * per * (power + b + z[n]), 1) if side > 0 else 1)
@@ -103,5 +103,6 @@ cdef inline void hurdle_log_densities(const Pearson* dist, const double* x, doub
     for n in range(NODES):
         w = z[n] * u[n] / k
         out[n] = (
-            dist.a * curved_log(u[n] * per_p, u[n] * per_p - 1) + dist.b * curved_log(v[n] * per_q, v[n] * per_q - 1)
-            + k * curved_log(w, w - 1) + dist.log_correction + vlog(dist.amplitude * step[n] * sums[n]))
+            dist.a * log_less_tangent(u[n] * per_p, u[n] * per_p - 1)
+            + dist.b * log_less_tangent(v[n] * per_q, v[n] * per_q - 1)
+            + k * log_less_tangent(w, w - 1) + dist.log_correction + vlog(dist.amplitude * step[n] * sums[n]))

@@ -15,7 +15,7 @@ from tossup._core.integrating.pearson cimport hurdle_mean, is_supported
 from tossup._core.integrating.race cimport normalise_chances
 from tossup._core.integrating.trapezoid cimport MOST_ARMS, usual_spacing
 from tossup._core.lanes cimport VECTOR, CacheLine, dot, whole_vectors
-from tossup._core.vecmath cimport larger, smaller, turned, vexp
+from tossup._core.vecmath cimport larger, smaller, sincos_turns, vexp
 
 
 cdef extern from *:
@@ -55,7 +55,7 @@ cdef inline void add_arm(
     cdef int vector, node, k, n
     for vector in range(logs.count // VECTOR):
         for n in range(VECTOR):
-            turned((logs.nodes[vector * VECTOR + n] - arm.origin) * (h / (4 * M_PI)), &sines[n], &cosines[n])
+            sincos_turns((logs.nodes[vector * VECTOR + n] - arm.origin) * (h / (4 * M_PI)), &sines[n], &cosines[n])
             step_sines[n], step_cosines[n] = 2 * sines[n] * cosines[n], 1 - 2 * sines[n] * sines[n]
             cdf[n] = density[n] = 0
         for k in range(spectrum.count):

@@ -29,7 +29,7 @@ from tossup._core.integrating.point cimport Point, distance, higher, moved, poin
 from tossup._core.integrating.radau cimport NODES, Rule, build_rule
 from tossup._core.integrating.step_size cimport GROWTH, longest_panel, usual_step
 from tossup._core.vecmath cimport larger, smaller, vexp
-from tossup._core.workspace cimport LINE
+from tossup._core.workspace cimport CACHE_LINE
 
 
 cdef extern from *:
@@ -60,10 +60,10 @@ build_rule(&rule)
 cdef bint open_sweep(Sweep* sweep, Py_ssize_t size) noexcept nogil:
     """Allocate the workspace for `size` arms. False if memory ran out."""
     sweep.size, sweep.wants_tails = size, False
-    sweep.memory = malloc(LINE + size * (sizeof(Column) + sizeof(Arm) + sizeof(Arm*) + sizeof(double)))
+    sweep.memory = malloc(CACHE_LINE + size * (sizeof(Column) + sizeof(Arm) + sizeof(Arm*) + sizeof(double)))
     if sweep.memory == NULL:
         return False
-    sweep.columns = <Column*>(<char*>sweep.memory + (LINE - <size_t>sweep.memory % LINE))
+    sweep.columns = <Column*>(<char*>sweep.memory + (CACHE_LINE - <size_t>sweep.memory % CACHE_LINE))
     sweep.arms = <Arm*>(sweep.columns + size)
     sweep.gains = <double*>(sweep.arms + size)
     sweep.active = <Arm**>(sweep.gains + size)

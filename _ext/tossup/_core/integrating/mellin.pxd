@@ -14,7 +14,9 @@ from tossup._core.family cimport HURDLE, Family
 from tossup._core.integrating.newton cimport MOST_STEPS, CdfDerivatives, cornish_fisher, step_towards
 from tossup._core.integrating.pair_query cimport CHANCE_ERROR, QUANTILE_ERROR
 from tossup._core.lanes cimport VECTOR, CacheLine, vector_total
-from tossup._core.vecmath cimport angle_of, larger, rough_probit, smaller, stirling_series, turned, vexp, vlog, vlog1p
+from tossup._core.vecmath cimport (
+    angle_of, larger, rough_probit, smaller, stirling_series, sincos_turns, vexp, vlog, vlog1p,
+)
 
 
 cdef extern from *:
@@ -219,7 +221,7 @@ cdef inline bint find_spectrum(Spectrum* spectrum, const Product* product, doubl
             add_gamma(&block, product.shape[k], product.power[k], product.side[k])
         for n in range(VECTOR):
             size = vexp(block.modulus[n])
-            turned(block.phase[n] * (0.5 / M_PI), &sine, &cosine)
+            sincos_turns(block.phase[n] * (0.5 / M_PI), &sine, &cosine)
             spectrum.real[start + n] = size * (block.real[n] * cosine - block.imaginary[n] * sine)
             spectrum.imaginary[start + n] = size * (block.real[n] * sine + block.imaginary[n] * cosine)
         spectrum.count += VECTOR
@@ -232,7 +234,7 @@ cdef inline bint find_spectrum(Spectrum* spectrum, const Product* product, doubl
 cdef inline void shifted_at(const Spectrum* spectrum, int k, double w, double* real, double* imaginary) noexcept nogil:
     """Write the characteristic function of W - w, at frequency k."""
     cdef double sine, cosine
-    turned((k + 0.5) * (spectrum.spacing * w * (0.5 / M_PI)), &sine, &cosine)
+    sincos_turns((k + 0.5) * (spectrum.spacing * w * (0.5 / M_PI)), &sine, &cosine)
     real[0] = spectrum.real[k] * cosine + spectrum.imaginary[k] * sine
     imaginary[0] = spectrum.imaginary[k] * cosine - spectrum.real[k] * sine
 

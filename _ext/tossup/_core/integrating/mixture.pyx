@@ -28,10 +28,10 @@ from tossup._core.integrating.search cimport (
 )
 from tossup._core.lanes cimport LANES, CacheLine, any_set, dot
 from tossup._core.models.columns cimport Operands
-from tossup._core.models.incomplete cimport Shapes
+from tossup._core.models.incomplete cimport BetaShapes
 from tossup._core.models.tails cimport find_chances
 from tossup._core.vecmath cimport NORMAL_PEAK, larger, normal_tail, rough_probit, smaller, vexp, vlog
-from tossup._core.workspace cimport LINE
+from tossup._core.workspace cimport CACHE_LINE
 
 # Both are far under the 1e-5 to which the components stand for the pooled model.
 cdef double TAIL_ERROR = 1e-7  # what a component may add to a CDF's error, as a share of the tail that is sought
@@ -58,7 +58,7 @@ cdef struct ComponentBlock:
     # Up to LANES components.
     Pairs pairs
     Operands arm  # for a marginal
-    Shapes shapes
+    BetaShapes shapes
     CacheLine aligned
     double weights[LANES]  # 0 in spare lanes
     double centres[LANES]  # of the normals that stand for them while a search finds its start, on its axis
@@ -319,11 +319,11 @@ def evaluate(
 
     cdef Mixture mixture
     cdef Sweep sweep
-    cdef char* memory = <char*>malloc(LINE + block_count(most) * sizeof(ComponentBlock) + most * sizeof(Fallback))
+    cdef char* memory = <char*>malloc(CACHE_LINE + block_count(most) * sizeof(ComponentBlock) + most * sizeof(Fallback))
     if memory == NULL or not open_sweep(&sweep, 2):
         free(memory)
         raise MemoryError
-    mixture.blocks = <ComponentBlock*>(memory + (LINE - <size_t>memory % LINE))
+    mixture.blocks = <ComponentBlock*>(memory + (CACHE_LINE - <size_t>memory % CACHE_LINE))
     mixture.fallbacks = <Fallback*>(mixture.blocks + block_count(most))
     mixture.kind = kind
     mixture.logarithmic = family in (BETA, GAMMA) and kind != DIFFERENCE

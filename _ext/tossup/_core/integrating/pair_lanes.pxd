@@ -18,7 +18,7 @@ from tossup._core.integrating.pair_query cimport (
 )
 from tossup._core.integrating.series cimport Table, race_by_series
 from tossup._core.lanes cimport LANES, CacheLine, any_set, pad, whole_vectors
-from tossup._core.models.incomplete cimport Shapes, Tails, describe_shapes, find_odds, find_tails
+from tossup._core.models.incomplete cimport BetaShapes, Tails, describe_shapes, find_odds, find_tails
 from tossup._core.vecmath cimport NORMAL_PEAK, larger, normal_quantile, smaller, vexp
 
 
@@ -161,7 +161,7 @@ cdef inline void race_gammas(Pairs* pairs) noexcept nogil:
 
     With their rates taken out, the second's share of their sum is a Beta variable.
     """
-    cdef Shapes shapes
+    cdef BetaShapes shapes
     cdef Tails tails
     cdef double[LANES] suits, overshoot
     cdef double odds, trailing
@@ -250,7 +250,7 @@ cdef inline void gamma_lifts(Pairs* pairs, int points, QuantileLanes* out) noexc
     """
     cdef const ArmLanes* top = &pairs.second if pairs.family == GAMMA else &pairs.first
     cdef const ArmLanes* bottom = &pairs.first if pairs.family == GAMMA else &pairs.second
-    cdef Shapes shapes
+    cdef BetaShapes shapes
     cdef double[LANES] above, odds
     cdef int k, n
     describe_shapes(&shapes, BETA, top.parameters[0], bottom.parameters[0], pairs.count)

@@ -16,7 +16,7 @@
 from libc.math cimport INFINITY, M_PI, exp, expm1, fabs, log, sqrt
 
 from tossup._core.family cimport BETA, GAMMA, HURDLE, INVERSE_GAMMA, NORMAL, STUDENT_T, Family
-from tossup._core.vecmath cimport curved_log, larger, reduced_log1pmx, smaller, stirling_series, vlog1p, vlog1pmx
+from tossup._core.vecmath cimport log_less_tangent, larger, reduced_log1pmx, smaller, stirling_series, vlog1p, vlog1pmx
 
 
 cdef extern from *:
@@ -176,7 +176,7 @@ cdef inline void describe_inverse_gamma(Pearson* dist, double shape, double scal
 cdef inline double inverse_gamma_exponent(const Pearson* dist, double x) noexcept nogil:
     """log(x f / amplitude), at a distance x from the inverse Gamma's bound."""
     cdef double gamma_value = dist.a / x
-    return dist.log_correction + dist.df * curved_log(gamma_value, gamma_value - 1)
+    return dist.log_correction + dist.df * log_less_tangent(gamma_value, gamma_value - 1)
 
 
 cdef inline double hurdle_mean(const double* values, Py_ssize_t stride) noexcept nogil:

@@ -35,7 +35,7 @@ cdef extern from *:
     const double WIDEST_FIT "1.3"
     const double HEAVY_SPREAD "0.01"  # A spread with more weight than this gets at least two nodes.
 
-LEVELS = GRID  # the usual number of points on a grid
+GRID_POINTS = GRID  # the usual number of points on a grid
 
 cdef double TOLERANCE = 1e-5  # in a probability, for each spread's rule
 cdef double NEGLIGIBLE = 1e-8  # a spread or a grid point with less weight is left out

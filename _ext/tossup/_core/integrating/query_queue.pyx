@@ -17,7 +17,7 @@ from tossup._core.integrating.pair_query cimport (
 )
 from tossup._core.lanes cimport LANES, pad, whole_vectors
 from tossup._core.models.columns cimport Operands
-from tossup._core.models.incomplete cimport Shapes
+from tossup._core.models.incomplete cimport BetaShapes
 from tossup._core.models.quantiles cimport find_quantiles
 from tossup._core.vecmath cimport larger, smaller
 
@@ -125,7 +125,7 @@ cdef void answer_quantiles(QueryQueue* queue) noexcept nogil:
 cdef void answer_intervals(QueryQueue* queue) noexcept nogil:
     """Write each arm's own interval. Each query is about one experiment, and all have the same tail."""
     cdef Operands arms
-    cdef Shapes shapes
+    cdef BetaShapes shapes
     cdef double[LANES] low, high
     cdef const PairQuery* query
     cdef Family family = GAMMA if queue.family == INVERSE_GAMMA else queue.family

@@ -16,7 +16,7 @@ from tossup._core.integrating.integrator cimport SMALL_CHANCE
 from tossup._core.integrating.pearson cimport MAX_SHAPE, MIN_SHAPE
 from tossup._core.lanes cimport LANES, VECTOR, CacheLine, any_set
 from tossup._core.models.special cimport add_stirling_errors
-from tossup._core.vecmath cimport NORMAL_PEAK, curved_log, larger, smaller, vexp
+from tossup._core.vecmath cimport NORMAL_PEAK, log_less_tangent, larger, smaller, vexp
 
 
 cdef extern from *:
@@ -53,7 +53,7 @@ cdef inline void add_deviances(
     for n in range(count):
         per_cell = 1 / cell[n]
         expected = row[n] * column[n]
-        t.half_deviance[n] -= cell[n] * curved_log(expected * per_cell, -sign * excess[n] * per_cell)
+        t.half_deviance[n] -= cell[n] * log_less_tangent(expected * per_cell, -sign * excess[n] * per_cell)
 
 
 cdef inline void weigh_table(Table* t, int count) noexcept nogil:

@@ -3,7 +3,7 @@
 from libc.math cimport hypot, sqrt
 
 from tossup._core.family cimport BETA, GAMMA, HURDLE, NORMAL, Family
-from tossup._core.models.statistics cimport Statistics, blanks, merge
+from tossup._core.models.statistics cimport Statistics, trials_without_events, merge
 from tossup._core.vecmath cimport larger
 
 
@@ -25,7 +25,7 @@ cdef inline void update_gamma(const double* prior, Statistics data, double* post
 cdef inline void update_normal(const double* prior, Statistics data, double* posterior) noexcept nogil:
     """(loc, scale) to (loc, scale), taking the values' sample variance as known."""
     posterior[0], posterior[1] = prior[0], prior[1]
-    merge(&data, Statistics(blanks(data), 0, 0, 0))
+    merge(&data, Statistics(trials_without_events(data), 0, 0, 0))
     if data.events == 0:
         return
     cdef double error = sqrt(data.squares / (data.events - 1) / data.events)
@@ -38,7 +38,7 @@ cdef inline void update_normal(const double* prior, Statistics data, double* pos
 cdef inline void update_student_t(const double* prior, Statistics data, double* posterior) noexcept nogil:
     """(df, loc, n, squares) to (df, loc, scale, n). The normal-inverse-Gamma prior acts as n earlier values."""
     cdef Statistics both = Statistics(prior[2], 0, prior[1], prior[3])
-    merge(&data, Statistics(blanks(data), 0, 0, 0))
+    merge(&data, Statistics(trials_without_events(data), 0, 0, 0))
     merge(&both, data)
     cdef double df = prior[0] + data.events
     posterior[0], posterior[1], posterior[3] = df, both.mean, both.events

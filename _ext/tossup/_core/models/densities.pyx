@@ -22,7 +22,7 @@ from tossup._core.family cimport (
 )
 from tossup._core.models.columns cimport OPERANDS, read_column
 from tossup._core.vecmath cimport (
-    HALF_LOG_2PI, TINY, TWO_TO_64, all_within, any_log, curved_log, larger, reduced_log1pmx, smaller,
+    HALF_LOG_2PI, TINY, TWO_TO_64, all_within, any_log, log_less_tangent, larger, reduced_log1pmx, smaller,
     split_exponent, stirling_series, vlog, vlog1p, vlog1pmx, whole_part,
 )
 
@@ -154,7 +154,7 @@ cdef inline double log1p_square(double z) noexcept nogil:
 
 cdef inline double log_of(double ratio, double excess) noexcept nogil:
     """log(ratio), where the excess is ratio - 1 with its own digits."""
-    return curved_log(ratio, excess) + excess
+    return log_less_tangent(ratio, excess) + excess
 
 
 cdef void parameter_normaliser(Family family, const Block* block, double* out, int n) noexcept nogil:

@@ -3,7 +3,7 @@ from tossup._core.lanes cimport LANES, CacheLine
 from tossup._core.models.expansion cimport Expansion
 
 
-cdef struct Shapes:
+cdef struct BetaShapes:
     # Beta(a, b) variables. A Gamma is the limit of b X as b grows, and a t is Beta(df / 2, 1 / 2) in df / (df + t**2).
     Family family
     int count  # of lanes, in whole vectors
@@ -29,9 +29,9 @@ cdef struct Tails:
 
 
 cdef void describe_shapes(
-    Shapes* shapes, Family family, const double* first, const double* second, int count
+    BetaShapes* shapes, Family family, const double* first, const double* second, int count
 ) noexcept nogil
-cdef void find_tails(const Shapes* shapes, Tails* tails) noexcept nogil
+cdef void find_tails(const BetaShapes* shapes, Tails* tails) noexcept nogil
 cdef void find_odds(
-    const Shapes* shapes, const double* below, const double* above, double last_step, double* odds
+    const BetaShapes* shapes, const double* below, const double* above, double last_step, double* odds
 ) noexcept nogil

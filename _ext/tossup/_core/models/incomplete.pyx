@@ -17,7 +17,7 @@ from tossup._core.models.expansion cimport Table, build_table, excess_tails, exp
 from tossup._core.models.fraction cimport Fraction, converge
 from tossup._core.models.special cimport add_stirling_errors, exp_minus_one
 from tossup._core.vecmath cimport (
-    NORMAL_PEAK, TINY, curved_log, larger, mills_ratio, rough_score, smaller, times_exp, vexp, vlog, vlog1p,
+    NORMAL_PEAK, TINY, log_less_tangent, larger, mills_ratio, rough_score, smaller, times_exp, vexp, vlog, vlog1p,
 )
 
 # The fraction finds the tail nearer to such a shape's bound. That is nearly 1, and leaves the other too few digits.
@@ -37,7 +37,7 @@ build_table(&table)
 
 
 cdef void describe_shapes(
-    Shapes* shapes, Family family, const double* first, const double* second, int count
+    BetaShapes* shapes, Family family, const double* first, const double* second, int count
 ) noexcept nogil:
     """Work out all that depends on the shapes alone, from a Beta's a and b, a Gamma's shape, or a t's df."""
     cdef double[LANES] total, errors, is_expanded
@@ -71,14 +71,14 @@ cdef void describe_shapes(
         expand(&shapes.expansion, &table, family != GAMMA, count)
 
 
-cdef inline void find_half_deviances(const Shapes* shapes, Tails* tails, double* half_deviance) noexcept nogil:
+cdef inline void find_half_deviances(const BetaShapes* shapes, Tails* tails, double* half_deviance) noexcept nogil:
     """Also fills in the gaps. They are in Loader's (2000) form, so that large shapes lose nothing."""
     cdef double x, y, gap
     cdef int n
     if shapes.family == GAMMA:
         for n in range(shapes.count):
             tails.gap[n] = gap = shapes.a[n] - tails.x[n]
-            half_deviance[n] = -shapes.a[n] * curved_log(tails.x[n] * shapes.per_a[n], -gap * shapes.per_a[n])
+            half_deviance[n] = -shapes.a[n] * log_less_tangent(tails.x[n] * shapes.per_a[n], -gap * shapes.per_a[n])
         return
     for n in range(shapes.count):
         tails.gap[n] = shapes.a[n] * tails.y[n] - shapes.b[n] * tails.x[n]
@@ -88,14 +88,14 @@ cdef inline void find_half_deviances(const Shapes* shapes, Tails* tails, double*
         return
     for n in range(shapes.count):
         x = tails.x[n] * (1 + shapes.b[n] * shapes.per_a[n])
-        half_deviance[n] = -shapes.a[n] * curved_log(x, -tails.gap[n] * shapes.per_a[n])
+        half_deviance[n] = -shapes.a[n] * log_less_tangent(x, -tails.gap[n] * shapes.per_a[n])
     for n in range(shapes.count):
         y = tails.y[n] * (1 + shapes.a[n] * shapes.per_b[n])
-        half_deviance[n] -= shapes.b[n] * curved_log(y, tails.gap[n] * shapes.per_b[n])
+        half_deviance[n] -= shapes.b[n] * log_less_tangent(y, tails.gap[n] * shapes.per_b[n])
 
 
 cdef inline void by_expansion(
-    const Shapes* shapes, const Tails* tails, const double* half_deviance, double* scaled, double* is_lower
+    const BetaShapes* shapes, const Tails* tails, const double* half_deviance, double* scaled, double* is_lower
 ) noexcept nogil:
     """One tail, times exp(half_deviance). For a t, that of x is twice that of t."""
     cdef double[LANES] z, excess
@@ -110,7 +110,7 @@ cdef inline void by_expansion(
 
 
 cdef inline void by_fraction(
-    const Shapes* shapes, const Tails* tails, const double* is_wanted, double* scaled, double* is_lower
+    const BetaShapes* shapes, const Tails* tails, const double* is_wanted, double* scaled, double* is_lower
 ) noexcept nogil:
     """The same for the wanted lanes, while the moments are still scaled. An upper tail is the lower one of 1 - X."""
     cdef Fraction f
@@ -130,7 +130,7 @@ cdef inline void by_fraction(
         is_lower[n] = lower[n] if is_wanted[n] else is_lower[n]
 
 
-cdef void find_tails(const Shapes* shapes, Tails* tails) noexcept nogil:
+cdef void find_tails(const BetaShapes* shapes, Tails* tails) noexcept nogil:
     """At x and y that are finite and not negative."""
     cdef double[LANES] half_deviance, scaled, is_lower, is_central, needs_fraction
     cdef bint is_t = shapes.family == STUDENT_T
@@ -160,7 +160,7 @@ cdef void find_tails(const Shapes* shapes, Tails* tails) noexcept nogil:
 
 
 cdef inline void guess_odds(
-    const Shapes* shapes, const double* below, const double* above, const double* log_tail, double* odds
+    const BetaShapes* shapes, const double* below, const double* above, const double* log_tail, double* odds
 ) noexcept nogil:
     """By Abramowitz and Stegun's 26.5.22, with shapes of at least 1; or for a t, from its half deviance."""
     cdef double z, first, second, per_harmonic, square, df
@@ -185,7 +185,7 @@ cdef inline void guess_odds(
 
 
 cdef void find_odds(
-    const Shapes* shapes, const double* below, const double* above, double last_step, double* odds
+    const BetaShapes* shapes, const double* below, const double* above, double last_step, double* odds
 ) noexcept nogil:
     """The x / y that has these tails, of which the smaller is used.
 

@@ -13,7 +13,7 @@ from tossup._core.lanes cimport LANES, pad, whole_vectors
 from tossup._core.models cimport incomplete, special
 from tossup._core.models.tails cimport clip, normal_cdf
 from tossup._core.sampling.sampler cimport (
-    BLOCK, Shapes, binomial, boosted_gammas, log_boosts, normals, prepare, seed_words, uniforms,
+    BLOCK, BetaShapes, binomial, boosted_gammas, log_boosts, normals, prepare, seed_words, uniforms,
 )
 from tossup._core.vecmath cimport refined_score, rough_score, vlog
 
@@ -147,7 +147,7 @@ cdef void tails(
     Family family, const double* a, const double* b, const double* c, double* out, Py_ssize_t n
 ) noexcept nogil:
     """The operands are those of BETA_CDF, or of GAMMA_TAIL."""
-    cdef incomplete.Shapes shapes
+    cdef incomplete.BetaShapes shapes
     cdef incomplete.Tails found
     cdef double[LANES] first, second
     cdef Py_ssize_t start = 0
@@ -193,7 +193,7 @@ cdef void ternary(Op op, const double* a, const double* b, const double* c, doub
 cdef void log_gammas(Stream* stream, const double* shape, double* out, int n) noexcept nogil:
     """Logs never underflow, however small the shape. One that is not positive and finite gives NaN."""
     cdef double[BLOCK] draws
-    cdef Shapes shapes
+    cdef BetaShapes shapes
     cdef int i
     for i in range(n):
         shapes.shape[i] = shape[i] if 0 < shape[i] < 1e300 else 1

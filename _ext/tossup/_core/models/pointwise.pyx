@@ -13,7 +13,7 @@ from tossup._core.family cimport (
 from tossup._core.lanes cimport LANES, whole_vectors
 from tossup._core.models.columns cimport OPERANDS, Column, Operands, read_operands
 from tossup._core.models.densities cimport log_densities
-from tossup._core.models.incomplete cimport Shapes
+from tossup._core.models.incomplete cimport BetaShapes
 from tossup._core.models.quantiles cimport FULL_ACCURACY, find_quantiles
 from tossup._core.models.special cimport exponential
 from tossup._core.models.tails cimport find_chances
@@ -74,7 +74,7 @@ cdef void scale_quantile(
 cdef bint run(Family family, Method method, const Column* columns, double* out, Py_ssize_t size) noexcept nogil:
     """Write the method's values. False if any is NaN."""
     cdef Operands operands
-    cdef Shapes shapes
+    cdef BetaShapes shapes
     cdef double[LANES] found
     cdef Py_ssize_t start = 0, missing = 0, i
     cdef int count, n

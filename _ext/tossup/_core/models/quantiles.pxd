@@ -10,11 +10,12 @@ from tossup._core.family cimport (
 )
 from tossup._core.lanes cimport LANES, any_set
 from tossup._core.models.columns cimport Operands
-from tossup._core.models.incomplete cimport Shapes, describe_shapes, find_odds
+from tossup._core.models.incomplete cimport BetaShapes, describe_shapes, find_odds
 from tossup._core.models.special cimport exponential
 from tossup._core.models.tails cimport clip, count_tails
 from tossup._core.vecmath cimport (
-    CENTRAL_GAP, any_log, central_score, curved_log, larger, quarter_turned, refined_score, rough_score, smaller,
+    CENTRAL_GAP, any_log, central_score, log_less_tangent, larger, sincos_quarter_turns, refined_score,
+    rough_score, smaller,
     whole_part,
 )
 
@@ -50,7 +51,7 @@ cdef inline void normal_scores(const double* below, const double* above, double*
 
 
 cdef inline void continuous_quantiles(
-    const Operands* operands, const Shapes* shapes, const double* below, const double* above, double last_step,
+    const Operands* operands, const BetaShapes* shapes, const double* below, const double* above, double last_step,
     double* out,
 ) noexcept nogil:
     """Of a Beta, a Gamma or a t, whose shapes are described."""
@@ -76,7 +77,7 @@ cdef inline void continuous_quantiles(
 
 
 cdef inline void count_quantiles(
-    Family family, const Operands* operands, Shapes* shapes, bint upper, const double* below, const double* above,
+    Family family, const Operands* operands, BetaShapes* shapes, bint upper, const double* below, const double* above,
     double* out, int count,
 ) noexcept nogil:
     """The least count whose tail reaches its target: double a stride from the Cornish-Fisher guess, then bisect."""
@@ -112,7 +113,7 @@ cdef inline void count_quantiles(
 
 
 cdef inline void find_quantiles(
-    Family family, const Operands* operands, Shapes* shapes, bint upper, double last_step, double* out, int count
+    Family family, const Operands* operands, BetaShapes* shapes, bint upper, double last_step, double* out, int count
 ) noexcept nogil:
     """At the operands' probabilities, which with `upper` are of the upper tail. `last_step` is for `find_odds`."""
     cdef const double* first = operands.parameters[0]
@@ -143,7 +144,7 @@ cdef inline void find_quantiles(
             out[n] = second[n] - above[n] * width if upper else first[n] + below[n] * width
     elif family == EXPONENTIAL:
         for n in range(count):
-            out[n] = (below[n] - curved_log(above[n], -below[n])) / first[n] if above[n] > 0 else INFINITY
+            out[n] = (below[n] - log_less_tangent(above[n], -below[n])) / first[n] if above[n] > 0 else INFINITY
     elif family == HALF_NORMAL:
         for n in range(count):
             halves[n], rest[n] = above[n] / 2, 0.5 + below[n] / 2
@@ -152,7 +153,7 @@ cdef inline void find_quantiles(
             out[n] = first[n] * (central_score(below[n] / 2) if below[n] < 2 * CENTRAL_GAP else out[n])
     elif family == HALF_CAUCHY:
         for n in range(count):
-            quarter_turned(smaller(below[n], above[n]), &sine, &cosine)
+            sincos_quarter_turns(smaller(below[n], above[n]), &sine, &cosine)
             out[n] = first[n] * ((sine if below[n] < 0.5 else cosine) / (cosine if below[n] < 0.5 else sine))
     elif family == BERNOULLI:
         for n in range(count):

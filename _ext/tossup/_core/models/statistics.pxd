@@ -21,7 +21,7 @@ cdef inline void merge(Statistics* total, Statistics more) noexcept nogil:
     total.events, total.trials, total.squares = events, total.trials + more.trials, total.squares + more.squares
 
 
-cdef inline double blanks(Statistics data) noexcept nogil:
+cdef inline double trials_without_events(Statistics data) noexcept nogil:
     """The trials with no event. A late reward can reach a worker before the count of its trial does."""
     return larger(data.trials - data.events, 0)
 

@@ -11,7 +11,7 @@ from tossup._core.family cimport (
 )
 from tossup._core.lanes cimport LANES
 from tossup._core.models.columns cimport Operands
-from tossup._core.models.incomplete cimport Shapes, Tails, describe_shapes, find_tails
+from tossup._core.models.incomplete cimport BetaShapes, Tails, describe_shapes, find_tails
 from tossup._core.models.special cimport exp_minus_one, logarithm
 from tossup._core.vecmath cimport NORMAL_PEAK, angle_of, larger, mills_ratio, smaller, times_exp, whole_part
 
@@ -37,7 +37,7 @@ cdef inline double central_mass(double z) noexcept nogil:
 
 
 cdef inline void continuous_tails(
-    Family family, const Operands* operands, Shapes* shapes, bint upper, double* out, int count
+    Family family, const Operands* operands, BetaShapes* shapes, bint upper, double* out, int count
 ) noexcept nogil:
     """Of a Beta, a Gamma or a t."""
     cdef const double* x = operands.x
@@ -72,7 +72,7 @@ cdef inline void continuous_tails(
 
 
 cdef inline void count_tails(
-    Family family, const Operands* operands, const double* x, Shapes* shapes, bint upper, double* out, int count
+    Family family, const Operands* operands, const double* x, BetaShapes* shapes, bint upper, double* out, int count
 ) noexcept nogil:
     """Of a Binomial or a Poisson. There are over k events just when the next after k comes in time."""
     cdef const double* first = operands.parameters[0]
@@ -96,7 +96,7 @@ cdef inline void count_tails(
 
 
 cdef inline void find_chances(
-    Family family, const Operands* operands, Shapes* shapes, bint upper, double* out, int count
+    Family family, const Operands* operands, BetaShapes* shapes, bint upper, double* out, int count
 ) noexcept nogil:
     cdef const double* x = operands.x
     cdef const double* first = operands.parameters[0]

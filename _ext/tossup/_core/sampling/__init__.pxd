@@ -15,5 +15,5 @@
 #   resampling  the scan that turns those weights into repeats
 #   student_mixture  a mixture of t's, as a mass matrix and as a proposal
 #   moves       Markov kernels for blocks of particles
-#   ascent      the climb from a block of particles to their modes
+#   bfgs        the climb from a block of particles to their modes
 #   mixing      R-hat and effective sizes

@@ -7,13 +7,13 @@ import numpy as np
 from tossup._core.family cimport DIRICHLET, HURDLE, Family, parameter_count
 from tossup._core.sampling.ranking cimport add_block
 from tossup._core.sampling.sampler cimport (
-    BLOCK, Shapes, Stream, betas, dirichlets, gammas, prepare_constant, seed_words,
+    BLOCK, BetaShapes, Stream, betas, dirichlets, gammas, prepare_constant, seed_words,
 )
 
 
 cdef void hurdles(Stream* stream, const double* parameters, double* out, int n) noexcept nogil:
     """A Beta chance to buy times an inverse Gamma mean order, from the parameters (a, b, shape, scale)."""
-    cdef Shapes first, second
+    cdef BetaShapes first, second
     cdef double[BLOCK] precisions
     cdef int i
     prepare_constant(&first, parameters[0], n)

@@ -12,7 +12,7 @@ from libc.math cimport INFINITY, fabs, sqrt
 from tossup._core.lanes cimport LANES, CacheLine, any_set, whole_vectors
 from tossup._core.sampling.sampler cimport BLOCK, uniforms
 from tossup._core.vecmath cimport (
-    NORMAL_PEAK, curved_log, larger, smaller, stirling_series, vexp, vlog1p, whole_part,
+    NORMAL_PEAK, log_less_tangent, larger, smaller, stirling_series, vexp, vlog1p, whole_part,
 )
 
 # From this mean up, rejection is the quicker. The counts at which Stirling's series is short of full accuracy then have
@@ -89,17 +89,18 @@ cdef inline void find_masses(
     if not bounded:
         for n in range(count):
             a = k[n] + 1
-            logs[n] = a * curved_log(counts.mean[n] * (1 / a), (counts.mean[n] - a) * (1 / a)) - stirling_series(a)
+            logs[n] = a * log_less_tangent(counts.mean[n] * (1 / a), (counts.mean[n] - a) * (1 / a))
+            logs[n] -= stirling_series(a)
         for n in range(count):
             out[n] = NORMAL_PEAK * vexp(logs[n]) * sqrt(k[n] + 1) / counts.mean[n]
         return
     for n in range(count):
         a, expected = k[n] + 1, counts.mean[n] + 2 * counts.chance[n]
-        logs[n] = a * curved_log(expected * (1 / a), (expected - a) * (1 / a)) - stirling_series(a)
+        logs[n] = a * log_less_tangent(expected * (1 / a), (expected - a) * (1 / a)) - stirling_series(a)
     for n in range(count):
         b, expected = larger(counts.trials[n] - k[n], 0) + 1, counts.mean[n] + 2 * counts.chance[n]
         total = counts.trials[n] + 2
-        logs[n] += b * curved_log((total - expected) * (1 / b), (k[n] + 1 - expected) * (1 / b)) + (
+        logs[n] += b * log_less_tangent((total - expected) * (1 / b), (k[n] + 1 - expected) * (1 / b)) + (
             stirling_series(total) - stirling_series(b))
     for n in range(count):
         total = counts.trials[n] + 2

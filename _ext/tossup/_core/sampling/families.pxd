@@ -9,13 +9,15 @@ from tossup._core.family cimport (
 )
 from tossup._core.models.special cimport exponential
 from tossup._core.sampling.counts cimport binomials, poissons
-from tossup._core.sampling.sampler cimport BLOCK, Shapes, Stream, betas, gammas, normals, prepare, student_ts, uniforms
-from tossup._core.vecmath cimport quarter_turned, smaller, vlog
+from tossup._core.sampling.sampler cimport (
+    BLOCK, BetaShapes, Stream, betas, gammas, normals, prepare, student_ts, uniforms,
+)
+from tossup._core.vecmath cimport sincos_quarter_turns, smaller, vlog
 
 
 cdef struct Parameters:
     # Those that are Gamma shapes have the sampler's constants beside them.
-    Shapes each[3]
+    BetaShapes each[3]
 
 
 cdef inline (double, double) range_of(Family family, int parameter) noexcept nogil:
@@ -37,7 +39,7 @@ cdef inline (double, double) range_of(Family family, int parameter) noexcept nog
 
 cdef inline void prepare_parameter(Parameters* p, Family family, int parameter, int n) noexcept nogil:
     """Derive the sampler's constants for a parameter that has new values, if it is the shape of a Gamma."""
-    cdef Shapes* shapes = &p.each[parameter]
+    cdef BetaShapes* shapes = &p.each[parameter]
     cdef int i
     if parameter == 0 and family in (STUDENT_T, CHI_SQUARE):
         for i in range(n):
@@ -85,7 +87,7 @@ cdef inline void draw_from_uniforms(
             out[i] = 1.0 if u[i] < first[i] else 0.0
     else:  # A half Cauchy is the tangent of a uniform angle.
         for i in range(n):
-            quarter_turned(smaller(u[i], 1 - u[i]), &sine, &cosine)
+            sincos_quarter_turns(smaller(u[i], 1 - u[i]), &sine, &cosine)
             out[i] = first[i] * ((sine if u[i] < 0.5 else cosine) / (cosine if u[i] < 0.5 else sine))
 
 

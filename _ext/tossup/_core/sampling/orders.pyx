@@ -5,7 +5,9 @@ The variance is drawn from its inverse Gamma, and then the mean from a normal wi
 
 from libc.math cimport INFINITY, sqrt
 
-from tossup._core.sampling.sampler cimport BLOCK, Shapes, Stream, betas, gammas, normals, prepare_constant, seed_from
+from tossup._core.sampling.sampler cimport (
+    BLOCK, BetaShapes, Stream, betas, gammas, normals, prepare_constant, seed_from,
+)
 from tossup._core.vecmath cimport vexp
 
 
@@ -19,7 +21,7 @@ cdef enum:  # the parameters
 
 
 cdef void draw_variances(
-    Stream* stream, const Shapes* shapes, double squares, double most, double* out, int n
+    Stream* stream, const BetaShapes* shapes, double squares, double most, double* out, int n
 ) noexcept nogil:
     """Inverse Gamma draws with the scale `squares`. Any that is over `most` is drawn again."""
     cdef double[BLOCK] precisions
@@ -58,7 +60,7 @@ def draw(
         raise ValueError("the posterior is out of range")
     cdef double[BLOCK] spread, noise
     cdef double* out
-    cdef Shapes precision, first, second
+    cdef BetaShapes precision, first, second
     cdef Stream stream
     cdef int n, i
     seed_from(&stream, bit_generator)

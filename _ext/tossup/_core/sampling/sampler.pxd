@@ -27,7 +27,7 @@ cdef struct Stream:
     int spares
 
 
-cdef struct Shapes:
+cdef struct BetaShapes:
     # A block of Gamma shapes, with the constants of Marsaglia and Tsang's method for each.
     double shape[BLOCK]
     double d[BLOCK]
@@ -42,16 +42,16 @@ cdef void seed_words(Stream* stream, const uint64_t* key, uint64_t index) noexce
 cdef void refill_spares(Stream* stream) noexcept nogil
 cdef double finish_gamma(Stream* stream, double d, double c, double x, double w) noexcept nogil
 
-cdef void prepare(Shapes* shapes, int n) noexcept nogil
-cdef void prepare_constant(Shapes* shapes, double shape, int n) noexcept nogil
+cdef void prepare(BetaShapes* shapes, int n) noexcept nogil
+cdef void prepare_constant(BetaShapes* shapes, double shape, int n) noexcept nogil
 
 cdef void uniforms(Stream* stream, double* out, int n) noexcept nogil
 cdef void normals(Stream* stream, double* out, int n) noexcept nogil
-cdef void boosted_gammas(Stream* stream, const Shapes* shapes, double* out, int n) noexcept nogil
-cdef void log_boosts(Stream* stream, const Shapes* shapes, double unit, double* out, int n) noexcept nogil
-cdef void gammas(Stream* stream, const Shapes* shapes, double* out, int n) noexcept nogil
-cdef void betas(Stream* stream, const Shapes* a, const Shapes* b, double* out, int n) noexcept nogil
-cdef void student_ts(Stream* stream, const Shapes* half_df, double* out, int n) noexcept nogil
+cdef void boosted_gammas(Stream* stream, const BetaShapes* shapes, double* out, int n) noexcept nogil
+cdef void log_boosts(Stream* stream, const BetaShapes* shapes, double unit, double* out, int n) noexcept nogil
+cdef void gammas(Stream* stream, const BetaShapes* shapes, double* out, int n) noexcept nogil
+cdef void betas(Stream* stream, const BetaShapes* a, const BetaShapes* b, double* out, int n) noexcept nogil
+cdef void student_ts(Stream* stream, const BetaShapes* half_df, double* out, int n) noexcept nogil
 cdef void dirichlets(
     Stream* stream, const double* alpha, Py_ssize_t categories, double* out, int n
 ) noexcept nogil

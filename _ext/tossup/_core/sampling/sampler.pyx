@@ -93,7 +93,7 @@ cdef void refill_spares(Stream* stream) noexcept nogil:
     uniforms(stream, stream.spare_uniforms, stream.spares)
 
 
-cdef void prepare(Shapes* shapes, int n) noexcept nogil:
+cdef void prepare(BetaShapes* shapes, int n) noexcept nogil:
     """Derive the constants for the first n entries of `shapes.shape`."""
     cdef long long small = 0, ones = 0
     cdef int i
@@ -105,7 +105,7 @@ cdef void prepare(Shapes* shapes, int n) noexcept nogil:
     shapes.any_small, shapes.all_one = small > 0, ones == n
 
 
-cdef void prepare_constant(Shapes* shapes, double shape, int n) noexcept nogil:
+cdef void prepare_constant(BetaShapes* shapes, double shape, int n) noexcept nogil:
     cdef double d = gamma_d(shape)
     cdef double c = gamma_c(d)
     cdef int i
@@ -133,7 +133,7 @@ cdef inline int find_negatives(const double* values, int n, int* found) noexcept
     return count
 
 
-cdef void boosted_gammas(Stream* stream, const Shapes* shapes, double* out, int n) noexcept nogil:
+cdef void boosted_gammas(Stream* stream, const BetaShapes* shapes, double* out, int n) noexcept nogil:
     """Gamma draws, with 1 added to any shape under 1."""
     cdef uint64_t[BLOCK] words
     cdef double[BLOCK] x, open_d, open_c, open_x, open_w
@@ -162,7 +162,7 @@ cdef void boosted_gammas(Stream* stream, const Shapes* shapes, double* out, int 
         out[pending[j]] = x[j] if x[j] >= 0 else one_boosted_gamma(stream, open_d[j], open_c[j])
 
 
-cdef void log_boosts(Stream* stream, const Shapes* shapes, double unit, double* out, int n) noexcept nogil:
+cdef void log_boosts(Stream* stream, const BetaShapes* shapes, double unit, double* out, int n) noexcept nogil:
     """`unit` times the log of what turns a boosted Gamma draw into a true one."""
     cdef int i
     if not shapes.any_small:
@@ -178,7 +178,7 @@ cdef void log_boosts(Stream* stream, const Shapes* shapes, double unit, double* 
 cdef double BOOST_UNIT = 2.0 ** -100
 
 
-cdef void gammas(Stream* stream, const Shapes* shapes, double* out, int n) noexcept nogil:
+cdef void gammas(Stream* stream, const BetaShapes* shapes, double* out, int n) noexcept nogil:
     cdef double[BLOCK] boost
     cdef int i
     boosted_gammas(stream, shapes, out, n)
@@ -188,7 +188,7 @@ cdef void gammas(Stream* stream, const Shapes* shapes, double* out, int n) noexc
             out[i] = times_exp(out[i], boost[i])
 
 
-cdef void betas(Stream* stream, const Shapes* a, const Shapes* b, double* out, int n) noexcept nogil:
+cdef void betas(Stream* stream, const BetaShapes* a, const BetaShapes* b, double* out, int n) noexcept nogil:
     cdef double[BLOCK] x, y, x_boost, y_boost
     cdef double gap, ratio, share
     cdef int i
@@ -208,7 +208,7 @@ cdef void betas(Stream* stream, const Shapes* a, const Shapes* b, double* out, i
         out[i] = x[i] / (x[i] + y[i])
 
 
-cdef void student_ts(Stream* stream, const Shapes* half_df, double* out, int n) noexcept nogil:
+cdef void student_ts(Stream* stream, const BetaShapes* half_df, double* out, int n) noexcept nogil:
     cdef double[BLOCK] z, boost
     cdef int i
     normals(stream, z, n)
@@ -228,7 +228,7 @@ cdef void dirichlets(
     cdef double[BLOCK] top, total, draws
     cdef double* share
     cdef double most = 0
-    cdef Shapes shapes
+    cdef BetaShapes shapes
     cdef Py_ssize_t k
     cdef int i
     for k in range(categories):

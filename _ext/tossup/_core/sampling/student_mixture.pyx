@@ -19,7 +19,7 @@ import numpy as np
 
 from tossup._core.models.special cimport log_add_exp, log_one_plus
 from tossup._core.sampling.sampler cimport (
-    LANES, Shapes, fill_normals, fill_uniforms, gammas, prepare_constant, seed_words,
+    LANES, BetaShapes, fill_normals, fill_uniforms, gammas, prepare_constant, seed_words,
 )
 
 
@@ -92,7 +92,7 @@ cdef class StudentMixture:
         cdef double* radii = scratch + self.dimensions * width
         cdef double* picks = radii + width
         cdef double centre, scale, point, low, high = 0
-        cdef Shapes half_df
+        cdef BetaShapes half_df
         cdef Py_ssize_t k, i, j
         prepare_constant(&half_df, self.df / 2, LANES)
         for j in range(width // LANES):

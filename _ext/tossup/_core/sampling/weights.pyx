@@ -15,7 +15,7 @@ import numpy as np
 from tossup._core.lanes cimport VECTOR, dot, vector_total, whole_vectors
 from tossup._core.sampling.estimate cimport Estimate, estimate, groups_of
 from tossup._core.vecmath cimport larger, vexp
-from tossup._core.workspace cimport LINE
+from tossup._core.workspace cimport CACHE_LINE
 
 
 cdef enum:
@@ -88,10 +88,10 @@ cdef class Scratch:
     """`size` zeros, from the start of a cache line. An array and its view would cost as much as a small sum."""
 
     def __cinit__(self, Py_ssize_t size):
-        self.memory = calloc(size + LINE // sizeof(double), sizeof(double)) if size >= 0 else NULL
+        self.memory = calloc(size + CACHE_LINE // sizeof(double), sizeof(double)) if size >= 0 else NULL
         if self.memory == NULL:
             raise MemoryError
-        self.values = <double*>(<char*>self.memory + (LINE - <size_t>self.memory % LINE) % LINE)
+        self.values = <double*>(<char*>self.memory + (CACHE_LINE - <size_t>self.memory % CACHE_LINE) % CACHE_LINE)
 
     def __dealloc__(self):
         free(self.memory)

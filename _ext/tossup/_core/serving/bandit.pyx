@@ -11,7 +11,7 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport floor, isnan
 
 from tossup._core.models.conjugate cimport MOST_PARAMETERS, update_beta, update_student_t
-from tossup._core.models.statistics cimport Statistics, blanks, discounted, merge
+from tossup._core.models.statistics cimport Statistics, trials_without_events, discounted, merge
 from tossup._core.serving.engine cimport Engine, slots_of, statistics_of
 from tossup._core.serving.positions cimport (
     Slot, allow_for_visibility_error, exposure, exposure_as_recorded, find_efficiencies,
@@ -42,7 +42,7 @@ cdef inline double hour_of(double moment) noexcept:
 cdef inline Statistics each_trial(const ArmStatistics* stats, double trials) noexcept:
     """Of real rewards, with the zeros among them."""
     cdef Statistics rewards = per_trial(with_largest(stats, stats.largest), trials)
-    merge(&rewards, Statistics(blanks(rewards), 0, 0, 0))
+    merge(&rewards, Statistics(trials_without_events(rewards), 0, 0, 0))
     return rewards
 
 

@@ -9,7 +9,7 @@
 
 from libc.math cimport INFINITY, exp, log, sqrt
 
-from tossup._core.models.statistics cimport Statistics, blanks, merge
+from tossup._core.models.statistics cimport Statistics, trials_without_events, merge
 from tossup._core.serving.moments cimport add_moments, origin_at
 from tossup._core.serving.priors cimport NOISE_WORTH, student_t_prior
 from tossup._core.serving.regression cimport Shape, dot, explained, factorise, invert, multiply
@@ -170,7 +170,7 @@ cdef inline double load_arm(Fit* fit, Py_ssize_t arm, const double* row, double 
         diagonal = i * fit.shape.pitch + i
         fit.gram[diagonal] += 1e-12 * settled_share * sums[diagonal] * per_scale[i] * per_scale[i]
     fit.gram[0] += prior.worth
-    merge(&rewards, Statistics(blanks(rewards), 0, 0, 0))
+    merge(&rewards, Statistics(trials_without_events(rewards), 0, 0, 0))
     return rewards.squares + rewards.events * (rewards.mean - prior.mean) ** 2
 
 

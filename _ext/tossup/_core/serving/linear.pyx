@@ -29,7 +29,7 @@ from tossup._core.serving.standardising cimport standardise, varies_a_constant
 from tossup._core.serving.arm_statistics cimport REAL_WIDTH
 from tossup._core.serving.thompson cimport set_centre
 from tossup._core.vecmath cimport larger, smaller
-from tossup._core.workspace cimport LINE
+from tossup._core.workspace cimport CACHE_LINE
 
 cnp.import_array()
 
@@ -81,12 +81,12 @@ cdef class Linear(Engine):
         cdef Fit counted
         if self.memory != NULL and live == self.fit.arms:
             return 0
-        cdef void* memory = PyMem_Calloc(lay_out(&counted, NULL, self.shape, live) * sizeof(double) + LINE, 1)
+        cdef void* memory = PyMem_Calloc(lay_out(&counted, NULL, self.shape, live) * sizeof(double) + CACHE_LINE, 1)
         if memory == NULL:
             raise MemoryError
         PyMem_Free(self.memory)
         self.memory = memory
-        lay_out(&self.fit, <double*>(<char*>memory + LINE - <size_t>memory % LINE), self.shape, live)
+        lay_out(&self.fit, <double*>(<char*>memory + CACHE_LINE - <size_t>memory % CACHE_LINE), self.shape, live)
         self.has_fit, self.is_small, self.allowance = False, fits_in_one_request(&self.fit), 0
         return 0
 

@@ -5,7 +5,7 @@
 
 from libc.math cimport INFINITY, fabs, sqrt
 
-from tossup._core.models.statistics cimport Statistics, blanks, merge
+from tossup._core.models.statistics cimport Statistics, trials_without_events, merge
 from tossup._core.serving.arm_statistics cimport (
     REAL_WIDTH, ArmStatistics, ordinary, per_trial, total_reward, with_largest,
 )
@@ -51,7 +51,7 @@ cdef inline double largest_credible(const double* rows, Py_ssize_t arms, Py_ssiz
 
 cdef inline Statistics cut_rewards(const ArmStatistics* stats, double trials, double most) noexcept nogil:
     cdef Statistics data = per_trial(with_largest(stats, smaller(larger(stats.largest, -most), most)), trials)
-    merge(&data, Statistics(blanks(data), 0, 0, 0))
+    merge(&data, Statistics(trials_without_events(data), 0, 0, 0))
     return data
 
 

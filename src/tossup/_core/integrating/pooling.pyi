@@ -8,7 +8,7 @@ from tossup._core.family import Family
 
 _Floats: TypeAlias = NDArray[np.float64]
 
-LEVELS: int
+GRID_POINTS: int
 
 class Form(IntEnum):
     FEWEST = 0

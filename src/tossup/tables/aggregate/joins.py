@@ -204,7 +204,7 @@ def _start(table: EventTable) -> nw.Expr:
 
 def _reads_single_events(needs: Needs) -> bool:
     """Whether each event is capped or binned on its own, or may be shown as an impossible row."""
-    return bool(needs.per_event and (needs.cap or needs.quantile)) or needs.rule is not None
+    return bool(needs.per_event and (needs.cap or needs.quantile)) or needs.constraint is not None
 
 
 @dataclass(frozen=True)

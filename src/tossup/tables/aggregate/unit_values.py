@@ -99,9 +99,9 @@ def given_values(source: Source, needs: Needs) -> tuple[Values, nw.Expr | None, 
     values = Values(read(needs.outcome), read(needs.denominator), size, variance)
     is_missing = functools.reduce(operator.or_, absences) if absences else None
     is_boolean = needs.is_binary and source.values[needs.outcome].is_boolean
-    if needs.rule is None or is_boolean:
+    if needs.constraint is None or is_boolean:
         return values, is_missing, None
-    is_impossible = needs.rule.is_broken(values)
+    is_impossible = needs.constraint.is_broken(values)
     if is_missing is not None:  # A row that lacks a value is counted as missing, and not also as impossible.
         is_impossible = (is_impossible & ~is_missing).fill_null(False)
     return values, is_missing, is_impossible

@@ -192,8 +192,8 @@ class Estimator:
             are_events = self.grouping.has_units and not is_of_exposures
             code = Code.MISSING_EVENTS_DROPPED if are_events else Code.MISSING_DROPPED
             notes.append(note(code, observed.has_missing & is_valid))
-        if observed.drops_impossible and observed.needs.rule is not None:
-            details = observed.needs.required, observed.needs.rule.text, None
+        if observed.drops_impossible and observed.needs.constraint is not None:
+            details = observed.needs.required, observed.needs.constraint.text, None
             notes.append(note(Code.IMPOSSIBLE_DROPPED, observed.has_impossible, *details))
         if len(cells.unplaced.cohort):
             names = [*self.settings.columns.by_keys, *self.segments]

@@ -128,8 +128,8 @@ class Observed:
             faults.append(note(Code.MISSING, self.has_missing, needs.required))
         if not np.isfinite(products.sum()):
             faults.append(note(Code.NOT_FINITE, ~np.isfinite(products.sum(axis=(1, 2))), columns))
-        if needs.rule is not None and not self.drops_impossible:
-            faults.append(note(Code.IMPOSSIBLE, self.has_impossible, needs.required, needs.rule.text, None))
+        if needs.constraint is not None and not self.drops_impossible:
+            faults.append(note(Code.IMPOSSIBLE, self.has_impossible, needs.required, needs.constraint.text, None))
         is_waiting = needs.window is not None and needs.window.is_closed
         return [*faults, note(Code.ALL_WAITING if is_waiting else Code.NO_COMPLETE_ROWS, ~(self.so_far.units > 0))]
 
