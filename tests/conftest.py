@@ -1,3 +1,8 @@
+"""Fixtures that several folders share.
+
+A wheel is tested with few packages installed, so each fixture imports its engine itself, when a test asks for it.
+"""
+
 import json
 import os
 from pathlib import Path
@@ -23,9 +28,12 @@ def data():
 
 @pytest.fixture(scope="module")
 def cluster():
+    """Two Dask workers on loopback."""
     from distributed import Client
 
-    with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as client:
+    # Even with no dashboard, the scheduler serves HTTP on port 8787. Any free port lets two test runs share a machine.
+    scheduler = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", scheduler_kwargs=scheduler) as client:
         yield client
 
 
