@@ -1,7 +1,7 @@
 """Every public call documents its parameters and its result, in numpydoc."""
 
-import importlib
 import inspect
+import pkgutil
 from functools import cached_property
 
 import pytest
@@ -22,9 +22,9 @@ MODULES = [
     "tossup.inference",
     "tossup.particles",
     "tossup.planning",
-    "tossup.planning.stop",
     "tossup.plot",
     "tossup.random",
+    "tossup.stop",
     "tossup.tables",
 ]
 RESULTS = {
@@ -55,7 +55,7 @@ def public_names(module):
 def public_api():
     """Calls and properties by name. A method is listed for each class that has it, inherited or not."""
     calls, properties = {}, {}
-    for module in map(importlib.import_module, MODULES):
+    for module in map(pkgutil.resolve_name, MODULES):
         for name in public_names(module):
             thing = getattr(module, name)
             if not (callable(thing) and is_ours(thing)):
