@@ -32,6 +32,7 @@ RESULTS = {
     "Comparison",
     "Contrast",
     "Decision",
+    "Health",
     "LeaveOneOut",
     "Plan",
     "PolicyValue",
