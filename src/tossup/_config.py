@@ -6,7 +6,7 @@ import numpy as np
 
 from tossup import _core
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 
 def show_config() -> None:

@@ -78,15 +78,10 @@ def test_imports_point_down(part):
 @pytest.mark.parametrize("part", PACKAGES)
 def test_no_modules_import_each_other_in_a_circle(part):
     modules = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in sources(part)}
-    graph = {
-        module: {
-            other
-            for other in modules
-            for name in imports(path) - annotated_owners(path)
-            if f"{name}.".startswith(f"{other}.")
-        }
-        for module, path in modules.items()
-    }
+    graph = {}
+    for module, path in modules.items():
+        names = imports(path) - annotated_owners(path)
+        graph[module] = {other for other in modules for name in names if f"{name}.".startswith(f"{other}.")}
     assert set(graphlib.TopologicalSorter(graph).static_order()) == set(modules)
 
 

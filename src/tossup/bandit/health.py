@@ -26,7 +26,7 @@ class Counters:
 class Health(NamedTuple):
     """How one worker's syncing is going. The fields from `rounds` on are counters, which only rise.
 
-    Parameters
+    Attributes
     ----------
     ok : bool
         Whether the last round succeeded, was recent, and found no problem.
