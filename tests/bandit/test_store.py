@@ -1,152 +1,19 @@
-"""`Bandits`, alone and with each kind of store: a SQLite file, and a real PostgreSQL and Redis on loopback."""
+"""The contract of a store. Each test runs on every kind in the `server` fixture, with real servers on loopback."""
 
-import copy
-import json
 import multiprocessing
 import os
-import subprocess
-import sys
 import threading
 import time
-from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
 
 import tossup as ts
-from tossup.bandit import syncing
-from tossup.bandit.stores.interface import Record, Update
-from tossup.cli import main
 
-from memory_store import MemoryStore, Server
-from servers import eventually, free_port, redis, running_postgres, running_redis
+from servers import eventually
+from store_servers import Database, sync, trials
 
 pytestmark = pytest.mark.usefixtures("kills_workers")
-
-
-def test_bandits_are_made_on_first_use():
-    bandits = ts.Bandits(lambda key: [f"{key} a", f"{key} b"], reward="real", rng=1)
-    bandits[1].update("1 a", 2.5)
-    assert (bandits.get(2), list(bandits), bandits[2].arms) == (None, [1], ("2 a", "2 b"))
-    assert copy.deepcopy(bandits)[1].evidence() == bandits[1].evidence()
-    assert isinstance(ts.Bandits(["a"], features=3)["key"], ts.LinearBandit)
-    with pytest.raises(TypeError, match="string or an integer"):
-        bandits[1, 2]
-    with pytest.raises(ValueError, match="reward must be"):
-        ts.Bandits(["a"], reward="cash")
-
-
-def test_separate_collections_assign_users_independently():
-    first, second = ts.Bandits(["a", "b"]), ts.Bandits(["a", "b"])
-    same = [
-        sum(one["k"].choose(key=k) == first["k"].choose(key=k) for k in range(4000))
-        for one in (second, copy.copy(first))
-    ]
-    assert same == [pytest.approx(2000, abs=150), 4000]
-
-
-class Database:
-    parts = ("tossup_states", "tossup_log", "tossup_heads")
-
-    def __init__(self, url):
-        self.url, self.engine = url, sa.create_engine(url, poolclass=sa.NullPool)
-
-    def store(self, name, interval):
-        return ts.bandit.SQLStore(self.url, name, interval=interval)
-
-    def run(self, statement, *rows):
-        with self.engine.begin() as connection:
-            result = connection.execute(sa.text(statement), *rows)
-            return list(map(dict, result.mappings())) if result.returns_rows else None
-
-    def back_up(self):
-        return {table: self.run(f"SELECT * FROM {table}") for table in self.parts}
-
-    def restore(self, backup):
-        for table, rows in backup.items():
-            self.lose(table)
-            if rows:
-                self.run(f"INSERT INTO {table} VALUES (:{', :'.join(rows[0])})", rows)
-
-    def lose(self, table):
-        self.run(f"DELETE FROM {table}")
-
-    def clear(self):
-        for table in self.parts:
-            self.run(f"DROP TABLE IF EXISTS {table}")
-
-    def replace(self, field, text):
-        self.run("UPDATE tossup_states SET state = :text WHERE key = :field", {"text": text, "field": field})
-
-
-class Redis:
-    parts = tuple(f"{{test}}:v3:{part}" for part in ("states", "log", "changes"))
-
-    def __init__(self, client, url):
-        self.client, self.url, self.lose, self.clear = client, url, client.delete, client.flushall
-
-    def store(self, name, interval):
-        return ts.bandit.RedisStore(self.client, name, interval=interval)
-
-    def back_up(self):
-        return {key: self.client.dump(key) for key in self.client.scan_iter()}
-
-    def restore(self, backup):
-        self.clear()
-        for key, value in backup.items():
-            self.client.restore(key, 0, value)
-
-    def replace(self, field, text):
-        self.client.hset(self.parts[0], field, text)
-
-
-@pytest.fixture(scope="module")
-def postgres_server():
-    with running_postgres() as url:
-        yield Database(url)
-
-
-@pytest.fixture(scope="module")
-def redis_server(tmp_path_factory):
-    port = free_port()
-    with running_redis(port, tmp_path_factory.mktemp("redis")), redis.Redis("127.0.0.1", port) as client:
-        yield Redis(client, f"redis://127.0.0.1:{port}")
-
-
-@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow), "redis"])
-def server(request, tmp_path):
-    if request.param == "sqlite":
-        return Database(f"sqlite:///{tmp_path}/bandits.db")
-    found = request.getfixturevalue(f"{request.param}_server")
-    found.clear()
-    return found
-
-
-only_redis = pytest.mark.parametrize("server", ["redis"], indirect=True)
-
-
-@pytest.fixture
-def worker(server):
-    with ExitStack() as stack:
-
-        def worker(arms=("a", "b"), name="test", interval=None, must_fail=None, **options):
-            bandits = ts.Bandits(arms, store=server.store(name, interval), **options)
-            if must_fail:
-                stack.enter_context(pytest.raises(RuntimeError, match=must_fail))
-            stack.callback(bandits.close)
-            return bandits
-
-        yield worker
-
-
-def sync(*workers):
-    for each in workers * 2:
-        each.store.sync()
-
-
-def trials(bandit):
-    return sum(arm["trials"] for arm in bandit.evidence().values())
 
 
 @pytest.mark.parametrize("x", [[], [[1, 2]]])
@@ -386,92 +253,6 @@ def test_stores_with_different_names_stay_apart(worker):
     ]
 
 
-@only_redis
-def test_the_default_prefix_refuses_another_collections_key(worker):
-    with worker(["red", "blue"], None) as buttons:
-        buttons["k"].update("red", 1)
-    headlines = worker(["short", "long"], None, must_fail="its own prefix")
-    headlines["k"].update("short", 1)
-    sync(headlines)
-    assert (headlines["k"].arms, worker(None, "tossup")["k"].arms) == (("short", "long"), ("red", "blue"))
-
-
-@only_redis
-def test_what_release_0_2_left_in_redis_opens_whole_while_its_workers_go_on(worker, server):
-    snapshots = json.loads((Path(__file__).parents[1] / "data/bandit_v2_redis.json").read_text())
-    early = worker(["red", "blue", "old"], "shop")
-    for step, snapshot in enumerate(snapshots, 1):
-        server.client.hset("{shop}:states", mapping=snapshot["states"])
-        server.client.zadd("{shop}:changes", snapshot["changes"])
-        first = worker(["red", "blue", "old"], "shop")["home"]
-        assert (first.arms, first.min_share) == (("red", "blue"), 0.05)
-        assert "".join(first.choose(key=key)[0] for key in range(30)) == snapshot["keys"]
-        early[7].update("old", 1)
-        reader = worker(None, "shop")
-        sync(early, reader)
-        assert reader["home"].evidence()["red"] == {"trials": 180 * step, "total": 8 * step}
-        assert reader[7].evidence()["old"] == {"trials": 41 * step, "total": 3 * step}
-    server.client.delete("{shop}:states", "{shop}:changes")
-    assert trials(worker(None, "shop")["home"]) == 680
-    assert early.store.health().losses == 0
-
-
-@pytest.mark.slow
-def test_a_process_that_serves_one_request_and_exits_works(worker, server):
-    with worker() as bandits:
-        bandits["k"].retire_arm("a")
-    store = "SQLStore(url" if isinstance(server, Database) else "RedisStore(__import__('redis').from_url(url)"
-    script = f"""
-import tossup as ts
-url = {server.url!r}
-bandit = ts.Bandits(["a", "b"], store=ts.bandit.{store}, "test"))["k"]
-bandit.update(bandit.choose(), 1)
-print(bandit.evidence()["b"]["total"])
-"""
-    assert [subprocess.check_output([sys.executable, "-c", script]).strip() for _ in range(2)] == [b"1.0", b"2.0"]
-
-
-def test_the_command_lists_a_store(worker, server, capsys):
-    with worker() as plain, worker(["x"], "other", features=1) as linear:
-        plain["home"].update_counts("a", 30, 1000)
-        plain["home"].retire_arm("b")
-        linear[7].update("x", [1], 2.5)
-    assert main(["bandits", server.url]) == 0
-    assert [line.split() for line in capsys.readouterr().out.splitlines()[1:]] == [
-        ["other", "7", "x", "live", "1", "2.50"],
-        ["test", "home", "a", "live", "1,000", "30", "100.0%"],
-        ["test", "home", "b", "retired", "0", "0"],
-    ]
-    assert main(["bandits", server.url, "--name", "other", "--key", "7", "--json"]) == 0
-    assert [(arm["key"], arm["total"]) for arm in json.loads(capsys.readouterr().out)["arms"]] == [(7, 2.5)]
-
-
-def test_the_command_names_what_is_wrong_with_a_file(tmp_path, capsys):
-    (tmp_path / "notes.txt").write_text("not a database, but long enough to have a header")
-    for name, message in [("absent.db", "there is no file"), ("notes.txt", "not a database")]:
-        assert main(["bandits", str(tmp_path / name)]) == 2
-        assert message in capsys.readouterr().err
-    assert not (tmp_path / "absent.db").exists()
-
-
-@pytest.mark.parametrize(
-    ("call", "message"),
-    [
-        (lambda: ts.bandit.SQLStore("bandits.db", "test"), "must be a database's URL"),
-        (lambda: ts.bandit.SQLStore("sqlite://", "test"), "in memory"),
-        (lambda: ts.bandit.SQLStore("mysql:///bandits", "test"), "not mysql"),
-        (lambda: ts.Bandits(["a"], max_keys=5), "needs a store"),
-        (
-            lambda: ts.Bandits(["a"], store=ts.bandit.SQLStore("sqlite:///unused.db", "test"))["k" * 3000],
-            "at most 2,000",
-        ),
-    ],
-)
-def test_a_bad_setting_is_refused(call, message):
-    with pytest.raises(ValueError, match=message):
-        call()
-
-
 def test_an_older_bandit_can_be_brought_in(worker):
     old, workers = ts.Bandit(["a", "b"]), [worker(), worker()]
     old.update_counts("a", 5, 100)
@@ -528,53 +309,6 @@ def test_a_deploy_changes_settings_but_not_one_that_was_set(worker):
     assert deploy(min_share=0.05).min_share == 0.3
 
 
-def test_evidence_that_may_have_gone_with_a_backup_is_reported():
-    server = Server()
-
-    def come_and_go(workers):
-        for _ in range(workers):
-            with ts.Bandits(["a"], store=MemoryStore(server)) as bandits:
-                bandits["key"].update("a", 1)
-
-    come_and_go(1)
-    backup = copy.deepcopy(server)
-    come_and_go(5)
-    living = ts.Bandits(["a"], store=MemoryStore(server))
-    assert trials(living["key"]) == 6
-    sync(living)
-    server.become(backup)
-    come_and_go(45)
-    sync(living)
-    assert not living.store.health().ok
-    with pytest.raises(RuntimeError, match="some may be lost"):
-        living.close()
-
-
-def test_a_row_that_something_else_wrote_hides_no_other(worker, server, capsys):
-    first = worker()
-    first["kept"].update("a", 1)
-    sync(first)
-    first.store.write(0, [Update("home", Record(b""), b"{}")])
-    second = worker(None)
-    sync(second)
-    assert trials(second["kept"]) == 1
-    assert list(second.store.health().problems) == ["home"]
-    assert main(["bandits", server.url]) == 0
-    assert "the key 'home', which tossup did not write" in capsys.readouterr().out
-
-
-def test_a_request_does_not_wait_for_a_store_that_hangs(monkeypatch):
-    monkeypatch.setattr(syncing, "_LONGEST_WAIT", 0.05)
-    store, answers = MemoryStore(Server(), interval=60), threading.Event()
-    monkeypatch.setattr(store, "poll", lambda *args, poll=store.poll: answers.wait() and poll(*args))
-    bandits = ts.Bandits(["a"], store=store)
-    bandits["key"].update("a", 1)
-    assert "did not answer" in store.health().error
-    answers.set()
-    bandits.close()
-    assert list(store.server.texts) == ['"key"']
-
-
 def test_a_clock_that_is_hours_fast_does_not_age_a_short_half_life(worker):
     healthy = worker(half_life=3600)
     fast = worker(half_life=3600, clock=lambda: time.time() + 20 * 3600, must_fail="20.0 hours ahead")
@@ -588,12 +322,3 @@ def test_a_clock_that_is_hours_fast_does_not_age_a_short_half_life(worker):
 def test_a_bandit_of_another_kind_is_not_brought_in(worker):
     with pytest.raises(ValueError, match=r"half_life=3600\.0 does not fit"):
         worker()["key"] = ts.Bandit(["a", "b"], half_life=3600)
-
-
-def test_closing_restores_a_deleted_file(tmp_path):
-    with ts.Bandits(["a"], store=ts.bandit.SQLStore(f"sqlite:///{tmp_path}/a.db", "test", interval=None)) as bandits:
-        bandits["key"].update("a", 1)
-        sync(bandits)
-        (tmp_path / "a.db").unlink()
-    with ts.Bandits(["a"], store=ts.bandit.SQLStore(f"sqlite:///{tmp_path}/a.db", "test", interval=None)) as bandits:
-        assert trials(bandits["key"]) == 1
