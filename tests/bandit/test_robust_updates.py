@@ -52,9 +52,9 @@ def test_a_bandit_records_what_is_valid_and_nothing_else(reward, data):
     # NumPy has deprecated reading an array of one element as a number.
     record(bandit.update, given_values[1:2], 1, valid=one.size == 1 and possible(one), borderline=one.ndim > 0)
     known = bandit.evidence()["a"]
-    valid = successes.ndim == trials.ndim == 0 and successes >= 0 and trials >= 0 and known["trials"] + trials <= 9e11
+    valid = successes.size == trials.size == 1 and successes >= 0 and trials >= 0 and known["trials"] + trials <= 9e11
     valid = valid and (successes == 0 if real else known["total"] + successes <= known["trials"] + trials)
-    record(bandit.update_counts, given_values[2:], trials, valid=valid)
+    record(bandit.update_counts, given_values[2:], trials, valid=valid, borderline=successes.ndim + trials.ndim > 0)
 
     assert_probabilities(bandit.allocation())
     assert 0 < ts.Bandit.from_json(bandit.to_json()).choose_with_probability()[1] <= 1

@@ -85,6 +85,7 @@ def test_a_deploy_and_a_graceful_stop_lose_nothing(tmp_path, server):
     with visitors.deploy(SERVERS[server], FOLDER=str(tmp_path), ARMS="red,green") as old:
         visitors.come(old)
         with visitors.deploy(SERVERS[server], FOLDER=str(tmp_path), ARMS="red,green,gold") as new:
+            eventually(lambda: "gold" in {row.arm for row in list_stores([store]).arms})
             visitors.come(new, rewards_to=old)  # which must accept rewards for an arm that it was not deployed with
         visitors.come(old, count=30)
     assert visitors.are_in(store)

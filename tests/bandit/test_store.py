@@ -196,6 +196,13 @@ def test_a_key_that_is_new_to_a_worker_has_the_arms_that_the_store_knows(worker,
     assert trials(operator["k"]) == 1
 
 
+def test_a_new_arm_of_a_stored_bandit_does_not_wait_for_the_next_round(worker):
+    with worker() as old:
+        old["k"].choose()
+    worker(["a", "b", "c"], interval=100)["k"].choose()
+    eventually(lambda: "c" in worker()["k"].arms)
+
+
 def test_a_bandit_that_is_let_go_of_while_in_use_is_delivered(worker):
     bandits = worker()
     in_use = bandits["k"]

@@ -79,7 +79,7 @@ def random_step(rng, arrays):
             lambda: np.clip(x, -1, other),
             lambda: np.hstack([x, y])[:, -4:],
             lambda: np.full_like(x, one([0, 2.7, -1.5])),
-            lambda: np.round(x, one([0, 1, -1])),
+            lambda: np.round(x, one([0, 1, -1])).copy(),  # older NumPy returns an array of integers itself
             lambda: x.reshape(len(x), 2, -1).transpose(0, 2, 1).reshape(len(x), -1),
             lambda: x.T.copy().T,
         ]

@@ -60,12 +60,8 @@ def test_udacitys_users_in_both_groups_are_left_out(data):
 def test_one_player_is_most_of_cookie_cats_variance(data):
     frame = pd.read_csv(data / "cookie_cats.csv.gz")
     metrics = {"raw": ts.Mean("sum_gamerounds"), "capped": ts.Mean("sum_gamerounds", cap=0.999)}
-    assert ts.analyze(frame, "version", metrics).table["note"].str.contains("cap=").tolist() == [
-        True,
-        False,
-        False,
-        False,
-    ]
+    notes = ts.analyze(frame, "version", metrics).table["note"]
+    assert notes.str.contains("cap=", na=False).tolist() == [True, False, False, False]
 
 
 @pytest.mark.slow

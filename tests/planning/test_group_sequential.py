@@ -21,8 +21,8 @@ def chance_between(shares, low, high, drift=0.0):
     """That the z value is within these limits at each look, by SciPy."""
     shares = np.array(shares)
     correlation = np.sqrt(np.minimum.outer(shares, shares) / np.maximum.outer(shares, shares))
-    law = stats.multivariate_normal(drift * np.sqrt(shares), correlation, seed=1, abseps=1e-7, releps=1e-7)
-    return law.cdf(high, lower_limit=low)
+    normal = type(stats.multivariate_normal)(seed=1)  # SciPy 1.13 takes no tolerance once the law is frozen
+    return normal.cdf(high, drift * np.sqrt(shares), correlation, abseps=1e-7, releps=1e-7, lower_limit=low)
 
 
 @pytest.mark.kernels
