@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 
@@ -119,3 +120,17 @@ def test_each_days_quantile_is_that_of_the_weighted_values_so_far(engine, per):
         weights = 1 - is_own.groupby(block).transform("mean")
         want = np.quantile(units["x"][is_own], [0.795, 0.805], weights=weights[is_own], method="inverted_cdf")
         assert want[0] <= row["mean"] <= want[1]
+
+
+def test_rows_keep_their_own_values_in_an_arrow_table_of_many_chunks():
+    """Arrow's threads return rows in any order, which a table as small as the others here seldom shows."""
+    rng = np.random.default_rng(0)
+    user = rng.integers(20_000, size=100_000)
+    frame = pd.DataFrame({"user": user, "arm": user % 2, "country": np.array(["fr", "jp", None])[user % 3]})
+    frame = frame.assign(day=rng.integers(3, size=len(user)), spend=rng.normal(5 * (user % 3)))
+    chunked = pa.Table.from_batches(pa.Table.from_pandas(frame).to_batches(500))
+    got, want = (
+        in_pandas(ts.analyze(table, "arm", ts.Mean("spend", "country"), control=0, unit="user", time="day"))
+        for table in (chunked, frame)
+    )
+    assert_allclose(got["difference_low"], want["difference_low"], rtol=1e-9)
