@@ -130,6 +130,15 @@ def test_results_have_the_batchs_shape(make, x):
         assert [end.shape for end in (*batch.interval(), *batch.support(), batch.median())] == [shape] * 5
 
 
+def test_quantiles_invert_the_tails(make):
+    batch = make(GRID)
+    if not isinstance(batch, Distribution):
+        return
+    draws = batch.sample(50, rng=1)
+    assert_allclose(batch.ppf(batch.cdf(draws)), draws, rtol=1e-6)
+    assert_allclose(batch.isf(batch.sf(draws)), draws, rtol=1e-6, atol=1e-6)  # An upper tail near 1 has few digits.
+
+
 @pytest.mark.parametrize("key", KEYS.values(), ids=KEYS)
 def test_indexing_picks_as_it_does_from_an_array(make, key):
     assert_same(make(GRID)[key], make(GRID[key]))
@@ -263,3 +272,5 @@ def test_the_documented_steps_make_a_whole_distribution():
         assert_allclose(getattr(ours, method)(0.3), getattr(scipys, method)(0.3))
     assert_allclose([ours.median(), ours.std()], [scipys.median(), scipys.std()])
     assert_same(pickle.loads(pickle.dumps(ours))["b"], Logistic(1, 2))
+    with pytest.raises(TypeError, match="Logistic, which has no factor"):
+        ts.infer(lambda m: m.simulate("x", Logistic(0, 1)), 100)

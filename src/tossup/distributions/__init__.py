@@ -26,14 +26,16 @@ For models and predictions:
 continuous, discrete, categorical, negative_binomial  single numbers
 multivariate                                          vectors and matrices
 truncated                                             any distribution of single numbers, between bounds
+count_quantiles                                       a count's quantile, from its tails
 
 To add a distribution, subclass `Distribution`, or `Discrete` for counts. `NegativeBinomial` is a short one to copy.
 
 1. Declare ``__slots__ = ()``, the `parameter_names`, a range for each in `_ranges`, and a `Parameter` attribute for
    each. The constructor passes them to `_hold`, which checks, broadcasts and labels them.
 2. Define `mean` and `var`, and `bounds` unless it covers the whole line.
-3. Define `_log_density`, `_tail`, `_quantile` and `draw`, with NumPy. Every other method follows from those four. A
-   class that names its `family` gets them from that family's compiled kernels instead.
+3. Define `_log_density`, `_tail`, `_quantile` and `draw`, with NumPy. Every other method follows from those four. For
+   a count's `_quantile`, give `search_quantile` a guess. Leave out `family` and `kernel_parameters`, which are for the
+   classes that have compiled kernels in place of those four.
 4. Export it here and from `tossup`, list it in docs/api.md, and add a line to `EXAMPLES` in
    tests/distributions/test_contract.py.
 5. For models to use it, give it a factor in `tossup.inference`, whose table maps each class to its formulas.

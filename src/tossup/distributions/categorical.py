@@ -162,17 +162,17 @@ class Categorical(Discrete):
             found += uniforms >= end
         return found
 
-    def _mass(self, holds: np.ufunc, x: Floats) -> Floats:
-        """The total probability of the categories k for which ``holds(k, x)``."""
-        mass: Floats = np.sum(self.p * holds(np.arange(len(self._parameters)), np.expand_dims(x, -1)), axis=-1)
-        return mass
-
     def _log_density(self, x: Floats) -> Floats:
+        is_x = np.arange(len(self._parameters)) == np.expand_dims(x, -1)
         with np.errstate(divide="ignore"):
-            return np.log(self._mass(np.equal, x))
+            log_density: Floats = np.log(np.sum(self.p * is_x, axis=-1))
+        return log_density
 
     def _tail(self, x: Floats, *, upper: bool) -> Floats:
-        return np.minimum(self._mass(np.greater if upper else np.less_equal, x), 1)
+        # The terms are added in the same order as in `_quantile`, so that the two round alike.
+        categories, x = np.arange(len(self._parameters)), np.expand_dims(x, -1)
+        terms = (self.p * (categories > x))[..., ::-1] if upper else self.p * (categories <= x)
+        return np.minimum(terms.cumsum(axis=-1)[..., -1], 1)
 
     def _quantile(self, q: Floats, *, upper: bool) -> Floats:
         # The quantile is the number of categories at which the tail has not yet reached q.

@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tossup._core.family import Family
 from tossup.distributions.base import Parameter
+from tossup.distributions.count_quantiles import search_quantile
 from tossup.distributions.discrete import Discrete
 from tossup.distributions.ranges import NON_NEGATIVE, POSITIVE
-from tossup.distributions.rates import Beta
+from tossup.distributions.rates import Beta, Gamma
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-
     from numpy.typing import ArrayLike, NDArray
 
     from tossup._checks import Floats
     from tossup.random import Generator
+
+_GUESSED_SHAPES = 0.01, 1e12  # The kernels find a Gamma's quantiles between these.
 
 
 class NegativeBinomial(Discrete):
@@ -39,7 +39,6 @@ class NegativeBinomial(Discrete):
     """
 
     __slots__ = ()
-    family = Family.NEGATIVE_BINOMIAL
     parameter_names = ("mean", "dispersion")
     _ranges = (NON_NEGATIVE, POSITIVE)
 
@@ -57,12 +56,9 @@ class NegativeBinomial(Discrete):
     def bounds(self) -> tuple[float, float]:
         return 0.0, math.inf
 
-    def kernel_parameters(self) -> Sequence[Floats | float]:
-        return self.dispersion, self.dispersion / (self.dispersion + self.mean())
-
     def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
-        successes, chance = self.kernel_parameters()
-        return np.asarray(rng.negative_binomial(successes, chance, shape), np.float64)
+        chance = self.dispersion / (self.dispersion + self.mean())
+        return np.asarray(rng.negative_binomial(self.dispersion, chance, shape), np.float64)
 
     def _as_beta(self, counts: Floats) -> tuple[Beta, Floats, NDArray[np.bool_]]:
         """The Beta and the point that give P(X <= k), and whether those are mirrored.
@@ -88,6 +84,9 @@ class NegativeBinomial(Discrete):
         return np.where(x < 0, float(upper), np.where(x == np.inf, float(not upper), found))[()]
 
     def _quantile(self, q: Floats, *, upper: bool) -> Floats:
-        from scipy.stats import nbinom
-
-        return np.maximum((nbinom.isf if upper else nbinom.ppf)(q, *self.kernel_parameters()), 0)
+        # The guess is the quantile of a Gamma with the same mean and variance.
+        with np.errstate(over="ignore", invalid="ignore"):
+            scale = 1 + self.mean() / self.dispersion
+            gamma = Gamma(np.clip(self.mean() / scale, *_GUESSED_SHAPES), 1)
+            guess = scale * (gamma.isf(q) if upper else gamma.ppf(q))
+        return search_quantile(self, q, guess, upper=upper)

@@ -14,6 +14,7 @@ import numpy as np
 from tossup._checks import Floats, require
 from tossup.distributions.base import Parameter, show_array
 from tossup.distributions.continuous import Uniform
+from tossup.distributions.count_quantiles import search_quantile
 from tossup.distributions.density import Distribution
 from tossup.distributions.discrete import Discrete
 from tossup.distributions.labels import NO_LABELS, align
@@ -150,6 +151,11 @@ class Truncated(Distribution):
         return np.asarray(np.minimum(part / self._mass(), 1))[()]
 
     def _quantile(self, q: Floats, *, upper: bool) -> Floats:
+        found = self._quantile_of_original(q, upper=upper)
+        return search_quantile(self, q, found, upper=upper) if self.is_discrete else found
+
+    def _quantile_of_original(self, q: Floats, *, upper: bool) -> Floats:
+        """The quantile, up to rounding, as that of the original at the matching probability."""
         base, mass = self._distribution, self._mass()
         below = base.cdf(self._last_left_out()) + mass * (1 - q if upper else q)
         above = base.sf(self.high) + mass * (q if upper else 1 - q)
@@ -157,7 +163,7 @@ class Truncated(Distribution):
         return np.asarray(np.clip(found, *self.bounds()))[()]
 
     def draw(self, rng: Generator, shape: tuple[int, ...]) -> Floats:
-        return np.asarray(self._quantile(Uniform().draw(rng, shape), upper=False))
+        return np.asarray(self._quantile_of_original(Uniform().draw(rng, shape), upper=False))
 
     def mean(self) -> Floats:
         return self._expect(lambda x: x, self._distribution.mean)

@@ -150,6 +150,8 @@ def recipe_for(distribution: Any) -> Recipe:
         return _from_scipy(distribution)
     if type(distribution).__name__ == "dirichlet_frozen":
         return Recipe(vectors.Dirichlet, (distribution.alpha,), event_axes=(1,), value_axes=1)
+    if isinstance(distribution, ours.Distribution):
+        raise TypeError(f"a model cannot use {type(distribution).__name__}, which has no factor in {__name__}")
     raise TypeError(
         "expected a distribution with a density, such as tossup.Beta(1, 1) or scipy.stats.beta(1, 1), "
         f"not {distribution!r}"
