@@ -44,6 +44,17 @@ def test_a_lift_that_changes_is_reported_as_that(metric, unit, lifts, verb):
     assert [float(word[:-1]) / 100 for word in note.split() if word.endswith("%")] == pytest.approx(thirds, abs=0.05)
 
 
+def test_a_metric_of_another_kind_is_not_given_the_trend_of_the_mean():
+    class Other(ts.Mean):
+        has_daily_points = False
+
+    rng, (day, user) = np.random.default_rng(0), np.indices((14, 400)).reshape(2, -1)
+    frame = pd.DataFrame({"day": day, "arm": user % 2, "x": rng.normal(50 + day * (user % 2))})
+    metrics = {"mean": ts.Mean("x"), "other": Other("x")}
+    notes = table_of(frame, "arm", metrics, time="day", control=0).groupby("metric")["note"].last()
+    assert ["its lift grows" in str(note) for note in notes] == [True, False]
+
+
 @pytest.mark.parametrize("metric", [ts.Mean("x", cap=0.999), ts.Quantile("x"), ts.Conversion("big")])
 def test_a_period_has_the_result_of_its_own_days(metric):
     rng, day = np.random.default_rng(0), np.arange(3, 13).repeat(400)

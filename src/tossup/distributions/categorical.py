@@ -172,7 +172,8 @@ class Categorical(Discrete):
         # The terms are added in the same order as in `_quantile`, so that the two round alike.
         categories, x = np.arange(len(self._parameters)), np.expand_dims(x, -1)
         terms = (self.p * (categories > x))[..., ::-1] if upper else self.p * (categories <= x)
-        return np.minimum(terms.cumsum(axis=-1)[..., -1], 1)
+        tail: Floats = np.minimum(terms.cumsum(axis=-1)[..., -1], 1)
+        return tail
 
     def _quantile(self, q: Floats, *, upper: bool) -> Floats:
         # The quantile is the number of categories at which the tail has not yet reached q.

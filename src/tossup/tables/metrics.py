@@ -11,8 +11,10 @@ Write a frozen dataclass that inherits from `Metric`.
     or a ratio, in every engine and with units, segments and days.
 2.  Add the fields `minimize` and `events` if callers should be able to set them. For `missing`, `cap` or covariates,
     pass a field on to `Needs`.
-3.  For another posterior, override `fit` and `prior_text`. `estimate.fits` has the fits for rates, means and quantiles.
-4.  Set `is_percentage` or `adds_up` if the defaults would word its report wrongly.
+3.  For another posterior, override `fit` and `prior_text`. `fit` is given an `Observed` and returns a `Fit`.
+    `estimate.fits` has those for rates, means and quantiles, of which `fit_quantile` is the shortest to copy.
+4.  If that `fit` estimates something other than a ratio of totals or a quantile, set `has_daily_points` to False.
+5.  Set `is_percentage` or `adds_up` if the defaults would word its report wrongly.
 
 To make it public, export it from `tossup.tables` and from `tossup`.
 
@@ -87,6 +89,7 @@ class Metric:
     events: Events | None = None  # the table that has its columns, if that is not the main one
     is_percentage: ClassVar[bool] = False  # whether reports show its estimate as a percentage
     adds_up: ClassVar[bool] = True  # whether a loss can be stated as so much per 1,000 users
+    has_daily_points: ClassVar[bool] = True  # whether `Observed.daily_points` estimates it, for the note on a trend
 
     def __post_init__(self) -> None:
         if isinstance(vars(self).get("covariate"), list):  # A frozen dataclass hashes its fields.

@@ -171,7 +171,8 @@ class Estimator:
         notes = [*result.notes, *self._left_out(observed, result.is_valid), *sizes.notes]
         if self.plan is None or not self.plan.is_ramp:
             notes.append(note(Code.SPLIT_CHANGED, sizes.has_changed & result.is_valid))
-        if layout.has_history and self.grouping.control is not None and not self.segments:
+        has_daily_lifts = layout.has_history and self.grouping.control is not None and not self.segments
+        if has_daily_lifts and settings.metrics[name].has_daily_points:
             # With units, each day's gain mixes their cohorts, in shares that differ by arm if the split has changed.
             is_asked = layout.is_latest & result.is_valid & ~(sizes.has_changed & observed.is_growing)
             is_control = layout.variant == self.grouping.control
