@@ -82,9 +82,11 @@ def test_the_command_lists_a_store(worker, server, capsys):
         plain["home"].update_counts("a", 30, 1000)
         plain["home"].retire_arm("b")
         linear[7].update("x", [1], 2.5)
+        linear["8"].update("x", [1], 1)
     assert main(["bandits", server.url]) == 0
     assert [line.split() for line in capsys.readouterr().out.splitlines()[1:]] == [
         ["other", "7", "x", "live", "1", "2.50"],
+        ["other", '"8"', "x", "live", "1", "1"],
         ["test", "home", "a", "live", "1,000", "30", "100.0%"],
         ["test", "home", "b", "retired", "0", "0"],
     ]

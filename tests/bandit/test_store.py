@@ -4,11 +4,13 @@ import multiprocessing
 import os
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import sqlalchemy as sa
 
 import tossup as ts
+from tossup.bandit.stores.interface import Update
 
 from servers import eventually
 from store_servers import Database, sync, trials
@@ -30,6 +32,40 @@ def test_workers_share_evidence_and_arms(worker, x):
         assert [each["k"].evidence()[arm]["trials"] for arm in "abc"] == [1, 0, 1]
         assert [each["k"].choose(*x, key=k) for k in range(50)] == [first["k"].choose(*x, key=k) for k in range(50)]
         assert each.store.health().ok
+
+
+def test_writers_that_race_never_replace_the_same_text(worker):
+    """Each adds 1 to a number, by compare-and-set, so a write that is not atomic loses an addition."""
+    stores, additions = [worker().store for _ in range(4)], 20
+
+    def add_up(store):
+        positions = []
+        while len(positions) < additions:
+            (old,) = store.read(['"count"'])
+            (position,) = store.write(0, [Update('"count"', old, b"%d" % (int(old.text or 0) + 1))]).positions
+            if position:
+                positions.append(position)
+        return positions
+
+    with ThreadPoolExecutor(len(stores)) as pool:
+        positions = [position for found in pool.map(add_up, stores) for position in found]
+    total = len(stores) * additions
+    assert sorted(positions) == list(range(1, total + 1))
+    assert int(stores[0].read(['"count"'])[0].text) == total
+
+
+def test_an_arm_can_be_retired_for_every_key(worker):
+    """By the recipe in the manual, with more keys than one poll lists."""
+    serving, keys = worker(), range(1100)
+    for key in keys:
+        serving[key].update("b", 1)
+    serving.store.sync()
+    with worker(None) as everything:
+        everything.store.sync()
+        for bandit in list(everything.values()):
+            bandit.retire_arm("b")
+    serving.store.sync()
+    assert {serving[key].arms for key in keys} == {("a",)}
 
 
 @pytest.mark.parametrize("has_timed_out", [False, True])

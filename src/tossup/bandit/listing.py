@@ -44,7 +44,7 @@ class Listing(Printable):
     def _report(self) -> Report:
         rows = [
             [
-                *map(str, row[:4]),
+                *map(_shown, row[:4]),
                 f"{row.trials:,.0f}",
                 f"{row.total:,.0f}" if row.total.is_integer() else f"{row.total:,.2f}",
                 "" if row.share is None else f"{row.share:.1%}",
@@ -53,6 +53,11 @@ class Listing(Printable):
         ]
         notes = self.problems or ([] if rows else ["It holds no bandits."])
         return Report(["name", "key", "arm", "status", "trials", "reward", "traffic"], rows, notes, labels=4)
+
+
+def _shown(name: Name) -> str:
+    """A string of digits is quoted, to tell it from the integer, which is another name."""
+    return f'"{name}"' if isinstance(name, str) and name.removeprefix("-").isdecimal() else str(name)
 
 
 def list_stores(stores: Iterable[Storage], key: str | None = None) -> Listing:

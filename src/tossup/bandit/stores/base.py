@@ -51,7 +51,10 @@ class Store(Storage):
             What keeps the two in step.
         """
         if self._syncer is not None:
-            raise ValueError("a store serves one Bandits; make another, with its own name")
+            raise ValueError(
+                "a store serves one Bandits, so make another store: the same name continues these bandits, and a new "
+                "name starts afresh"
+            )
         self._syncer = Syncer(self, bandits, self._interval, holds_all=holds_all, loads_all=loads_all)
         return self._syncer
 
