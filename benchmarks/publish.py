@@ -57,13 +57,14 @@ def with_tables(path, timings):
     return page
 
 
-def headlines(page, build):
+def headlines(page):
     """The README's table, for the fastest build. It is read from the page, so that a partial run keeps them alike."""
     times, ratios = {}, {}
     for work, role, label, ratio, time in RATIO_ROW.findall(page):
-        times[work], ratios[work, role] = time, f"**{ratio}** ({label})"
+        times[work] = time
+        ratios[work, role] = f"**{ratio}** ({label})" if role == TODAY else f"**{ratio}**"
     body = [[name, times[work], ratios[work, TODAY], ratios[work, BEST]] for work, name in HEADLINES.items()]
-    return markdown(["Work", f"Time on `{build}`", "Against today's code", "Against the best NumPy"], body)
+    return markdown(["Work", "Time", "Against today's code", "Against the best NumPy"], body)
 
 
 def with_range(readme, timings):
@@ -94,7 +95,7 @@ def main():
         readme = with_range(readme, [timing for timing in on_surface if timing.build == builds[0]])
         page = with_table(page, "The floor and the mean", floor_and_mean(on_surface))
         SURFACE.write_text(with_tables(SURFACE, on_surface), encoding="utf-8")
-    readme = with_table(readme, "Speed", headlines(page, builds[0]))
+    readme = with_table(readme, "Speed", headlines(page))
     PAGE.write_text(page, encoding="utf-8")
     README.write_text(readme, encoding="utf-8")
 

@@ -132,12 +132,8 @@ class AlwaysValid(BayesFactorRule, ShippingRule):
     def _test_statistic(self, look: Look, null_gain: float) -> Floats:
         """The Bayes factor for a lift on the side that the data favour, which has half of the two-sided prior."""
         null_lift = -null_gain if look.minimize else null_gain
-        return (
-            2
-            * pivot_bayes_factors(look.posterior, CONTROL, minimize=look.minimize, null_lift=null_lift).against_pivot[
-                ..., 1:
-            ]
-        )
+        factors = pivot_bayes_factors(look.posterior, CONTROL, minimize=look.minimize, null_lift=null_lift)
+        return 2 * factors.against_pivot[..., 1:]
 
     def _winner(self, look: Look) -> NDArray[np.intp]:
         any_gain = Requirement(least_gain=0.0)
