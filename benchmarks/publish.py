@@ -14,7 +14,7 @@ import pytest
 
 from tossup import _core
 
-from ratios import BEST, TODAY, Timing, floor_and_mean, markdown, significant, speedups, tables
+from ratios import BEST, TODAY, Timing, floor_and_mean, markdown, significant, tables
 
 HERE = Path(__file__).resolve().parent
 PAGE, SURFACE, README = (HERE.parent / name for name in ("docs/performance.md", "docs/surface.md", "README.md"))
@@ -67,9 +67,10 @@ def headlines(page):
     return markdown(["Work", "Time", "Against today's code", "Against the best NumPy"], body)
 
 
-def with_range(readme, timings):
-    """The README, with its sentence on all the calls brought up to date."""
-    ratios = list(speedups(timings).values())
+def with_range(readme, pages):
+    """The README, with its sentence on all the calls brought up to date from the pages' first build."""
+    rows = RATIO_ROW.findall("".join(pages))
+    ratios = [float(ratio.removesuffix("x").replace(",", "")) for _, role, _, ratio, _ in rows if role == BEST]
     least, most, mean = (significant(find(ratios), 2) for find in (min, max, statistics.geometric_mean))
     sentence = (
         f"Over all the {len(ratios)} calls and sizes that are timed, it is {least}x to {most}x as fast as the best "
@@ -90,12 +91,11 @@ def main():
     builds = _core.available_builds()
     timings = [timing for build in builds for timing in run(files, build, fastest=build == builds[0])]
     page = with_tables(PAGE, [timing for timing in timings if not timing.on_surface])
-    readme = README.read_text(encoding="utf-8")
     if on_surface := [timing for timing in timings if timing.on_surface]:
-        readme = with_range(readme, [timing for timing in on_surface if timing.build == builds[0]])
         page = with_table(page, "The floor and the mean", floor_and_mean(on_surface))
         SURFACE.write_text(with_tables(SURFACE, on_surface), encoding="utf-8")
-    readme = with_table(readme, "Speed", headlines(page))
+    readme = with_table(README.read_text(encoding="utf-8"), "Speed", headlines(page))
+    readme = with_range(readme, [page, SURFACE.read_text(encoding="utf-8")])
     PAGE.write_text(page, encoding="utf-8")
     README.write_text(readme, encoding="utf-8")
 
