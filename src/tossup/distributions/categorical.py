@@ -168,20 +168,27 @@ class Categorical(Discrete):
             log_density: Floats = np.log(np.sum(self.p * is_x, axis=-1))
         return log_density
 
+    def _table_of_tails(self, *, upper: bool) -> Floats:
+        """The tail at -1 and at each category, along the last axis. Each is added up from its own small end."""
+        table = np.zeros((*self.batch_shape, len(self._parameters) + 1))
+        if upper:
+            table[..., :-1] = self.p[..., ::-1].cumsum(axis=-1)[..., ::-1]
+        else:
+            table[..., 1:] = self.p.cumsum(axis=-1)
+        return table
+
     def _tail(self, x: Floats, *, upper: bool) -> Floats:
-        # The terms are added in the same order as in `_quantile`, so that the two round alike.
-        categories, x = np.arange(len(self._parameters)), np.expand_dims(x, -1)
-        terms = (self.p * (categories > x))[..., ::-1] if upper else self.p * (categories <= x)
-        tail: Floats = np.minimum(terms.cumsum(axis=-1)[..., -1], 1)
+        table = self._table_of_tails(upper=upper)
+        categories_up_to_x = np.minimum(np.maximum(np.floor(x) + 1, 0), len(self._parameters)).astype(np.intp)
+        owners = np.indices(self.batch_shape, sparse=True)
+        tail: Floats = np.minimum(table[(*owners, categories_up_to_x)], 1)
         return tail
 
     def _quantile(self, q: Floats, *, upper: bool) -> Floats:
-        # The quantile is the number of categories at which the tail has not yet reached q.
+        # The quantile is the number of categories, short of the last, at which the tail has not yet reached q.
         last = len(self._parameters) - 1
-        if upper:
-            falls_short = self.p[..., :0:-1].cumsum(axis=-1) > q[..., np.newaxis]
-        else:
-            falls_short = self.p[..., :-1].cumsum(axis=-1) < q[..., np.newaxis]
+        tails = self._table_of_tails(upper=upper)[..., 1:-1]
+        falls_short = tails > q[..., np.newaxis] if upper else tails < q[..., np.newaxis]
         return np.where(q == (0 if upper else 1), last, falls_short.sum(axis=-1, dtype=float))[()]
 
 

@@ -179,8 +179,9 @@ class Truncated(Distribution):
         if not (np.isfinite(low) & np.isfinite(high)).all() and not np.isfinite(untruncated()).all():
             raise ValueError(f"{self!r} keeps a tail that is too heavy to have this moment")
         if self.is_discrete:
-            first = self.ppf(_NEGLIGIBLE)
-            terms = np.max(self.isf(_NEGLIGIBLE) - first, initial=0) + 1
+            first = self._quantile_of_original(np.array(_NEGLIGIBLE), upper=False)
+            last = self._quantile_of_original(np.array(_NEGLIGIBLE), upper=True)
+            terms = np.max(last - first, initial=0) + 1
             if terms * math.prod(self.batch_shape) > _MOST_TERMS:
                 raise ValueError(f"the moments of truncated counts take up to {_MOST_TERMS:,} terms")
             counts = first + np.arange(terms).reshape(to_first_axis)
