@@ -26,12 +26,13 @@ def search_quantile(distribution: Distribution, q: Floats, guess: Floats, *, upp
         return distribution.sf(counts) <= q if upper else distribution.cdf(counts) >= q
 
     least, most = distribution.support()
-    is_most = q == (0 if upper else 1)
+    is_most = q == (0 if upper else 1)  # A tail rounds to this too soon, so these are not searched for.
     highest = np.minimum(most, _LARGEST)
 
     # Move a bracket away from the guess, doubling its width, until the quantile is over `below` and at most `above`.
     above = np.clip(np.nan_to_num(guess).round(), least, highest)
-    width = np.maximum(np.spacing(above / 2) * 2, 1)
+    gap_between_floats = above - np.nextafter(above, 0)  # It is over 1 past 2**53.
+    width = np.maximum(gap_between_floats, 1)
     below = above - width
     while True:
         at_below, at_above = has_reached(np.array([below, above]))
@@ -42,10 +43,8 @@ def search_quantile(distribution: Distribution, q: Floats, guess: Floats, *, upp
         with np.errstate(over="ignore"):
             width = 2 * width
             lower, higher = np.maximum(below - width, least - 1), np.minimum(above + width, highest)
-        below, above = (
-            np.where(moves_down, lower, np.where(moves_up, above, below)),
-            np.where(moves_down, below, np.where(moves_up, higher, above)),
-        )
+        below, above = np.where(moves_down, [lower, below], [below, above])
+        below, above = np.where(moves_up, [above, higher], [below, above])
 
     # Halve it until no whole number lies inside.
     while True:
@@ -54,4 +53,5 @@ def search_quantile(distribution: Distribution, q: Floats, guess: Floats, *, upp
         if not is_inside.any():
             return np.where(is_most, most, above)[()]
         at_middle = has_reached(middle)
-        below, above = np.where(is_inside & ~at_middle, middle, below), np.where(is_inside & at_middle, middle, above)
+        below = np.where(is_inside & ~at_middle, middle, below)
+        above = np.where(is_inside & at_middle, middle, above)

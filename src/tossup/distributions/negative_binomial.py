@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from tossup._checks import Floats
     from tossup.random import Generator
 
-_GUESSED_SHAPES = 0.01, 1e12  # The kernels find a Gamma's quantiles between these.
+_LEAST_GUESSED_SHAPE = 0.01  # The kernels leave a Gamma with a smaller shape to SciPy, which is far slower.
 
 
 class NegativeBinomial(Discrete):
@@ -87,6 +87,6 @@ class NegativeBinomial(Discrete):
         # The guess is the quantile of a Gamma with the same mean and variance.
         with np.errstate(over="ignore", invalid="ignore"):
             scale = 1 + self.mean() / self.dispersion
-            gamma = Gamma(np.clip(self.mean() / scale, *_GUESSED_SHAPES), 1)
+            gamma = Gamma(np.maximum(self.mean() / scale, _LEAST_GUESSED_SHAPE), 1)
             guess = scale * (gamma.isf(q) if upper else gamma.ppf(q))
         return search_quantile(self, q, guess, upper=upper)
